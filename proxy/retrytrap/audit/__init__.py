@@ -1,0 +1,1 @@
+"""Finds duplicate side effects in recordings."""

@@ -1,0 +1,1 @@
+"""Scripted failures: when one fires, and what the agent is shown."""

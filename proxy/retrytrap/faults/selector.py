@@ -1,0 +1,49 @@
+"""`match` in a scenario: an operation (`refund`), or `[METHOD] [HOST][/PATH]` with `*` for any text."""
+
+import fnmatch
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from retrytrap.model import Request, is_stripe, normalise_host
+
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
+_OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
+
+
+@dataclass(frozen=True)
+class Selector:
+    operation: str = ""
+    method: str = "*"
+    host: str = ""  # "" is any of Stripe's
+    path: str = "*"
+
+    def selects(self, request: Request, operation: str) -> bool:
+        if self.operation:
+            return self.operation == operation
+        if self.host:
+            on_host = any(fnmatch.fnmatchcase(name, self.host) for name in (request.host, request.authority))
+        else:
+            on_host = is_stripe(request.host)
+        return (
+            on_host and self.method in ("*", request.method) and fnmatch.fnmatchcase(request.path, self.path)
+        )
+
+
+@lru_cache(maxsize=1024)
+def parse_selector(text: str) -> Selector:
+    """Raises ValueError, with the cure, if the text is neither form."""
+    words = text.split()
+    method = words.pop(0).upper() if words and words[0].upper() in _METHODS else ""
+    if not method and len(words) == 1 and _OPERATION.fullmatch(name := words[0].lower()):
+        return Selector(operation=name)
+    if len(words) == 2 and "." in words[0] and words[1].startswith("/"):
+        words = ["".join(words)]
+    if len(words) > 1 or not (method or words) or "?" in text:
+        raise ValueError(
+            f"{text!r} is neither an operation, such as refund, nor a request, such as POST /v1/refunds"
+            " (a query goes in `params`)"
+        )
+    host, slash, path = re.sub(r"^https?://", "", words[0] if words else "").partition("/")
+    pattern = re.sub(r"\{[^/{}]*\}", "*", slash + path) or "*"
+    return Selector(method=method or "*", host=normalise_host(host), path=pattern)

@@ -1,0 +1,77 @@
+"""What an audit found, as data. Rendering is elsewhere."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+FindingKind = Literal["duplicate", "review", "possible", "risk", "unknown"]
+
+
+class Money(Struct, frozen=True):
+    amount: int  # in the currency's smallest unit
+    currency: str
+
+
+class Step(Struct, kw_only=True):
+    """One exchange, as evidence."""
+
+    file: str
+    seq: int
+    request: str  # "POST /v1/refunds"; with the host if it is not Stripe's API
+    key: str  # "A", "B", ... within the finding; "" if the request had none
+    upstream: str  # "Stripe", or the host
+    did: str  # "200 re_1"
+    saw: str  # "402 (injected after commit)"
+
+
+class Finding(Struct, kw_only=True):
+    id: str  # stable, for the accept file
+    kind: FindingKind
+    operation: str
+    target: str | None
+    excess: Money | None  # certain
+    excess_at_most: Money | None
+    headline: str  # "duplicate refund on ch_test_200: $150.00 refunded, $75.00 intended"
+    basis: str
+    steps: list[Step]
+    cause: str
+    fix: str
+    difference: list[str] = []  # how the attempts' parameters differ
+    plausible: bool | None = None  # of the fault behind it; None if there was no fault of ours
+    accepted: bool = False
+
+
+class Effect(Struct, kw_only=True, gc=False):
+    """Something that a write did, counted once however often it was asked for."""
+
+    operation: str
+    target: str | None
+    aliases: tuple[str, ...] = ()  # every id known for the target, such as a charge and its PaymentIntent
+    amount: int | None
+    currency: str | None
+    object_id: str | None
+    moves_money: bool  # or adds a debt or a credit
+    certain: bool = True  # False: the outcome is unknown
+    seq: int
+
+
+class Total(Struct, kw_only=True):
+    currency: str
+    excess: int
+    excess_at_most: int
+
+
+class Coverage(Struct, kw_only=True):
+    files: int = 0
+    exchanges: int = 0
+    writes: int = 0
+    unclassified: int = 0  # writes to APIs that nothing describes
+    unknown_outcomes: int = 0
+    foreign: list[str] = []  # formats of other tools, which are weaker evidence
+
+
+class Audit(Struct, kw_only=True):
+    findings: list[Finding] = []
+    totals: list[Total] = []
+    coverage: Coverage
+    effects: list[Effect] = []  # filled only on request

@@ -1,0 +1,1 @@
+"""Wires up one run: proxy, upstream, agent and cassette."""

@@ -1,0 +1,1 @@
+"""Scenario files: the world, the faults, and what a run must show."""
