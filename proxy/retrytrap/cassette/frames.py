@@ -1,0 +1,74 @@
+"""The bytes of a cassette: a preamble, then checked frames.
+
+msgpack alone ignores a torn record and cannot see a flipped bit. A frame's head has a check of its own,
+so a damaged length is never mistaken for a file that was cut short.
+"""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import BinaryIO
+from zlib import crc32
+
+MAGIC = b"\x89retrytrap\n"
+VERSION = 1
+PREAMBLE = MAGIC + bytes([VERSION])
+
+_MARK = b"\xc1\xf5"  # lets a salvage find the next frame; msgpack and UTF-8 never use \xc1
+_FIELDS = struct.Struct("<2sBIII")  # mark, kind, seq, payload length, payload CRC-32
+_HEAD = struct.Struct(_FIELDS.format + "I")  # and the CRC-32 of those fields
+HEAD_SIZE = _HEAD.size
+
+
+class Kind(IntEnum):
+    HEADER = 1
+    REQUEST = 2
+    OUTCOME = 3  # a later one replaces an earlier one of the same seq
+    NOTE = 4
+    SEAL = 5
+
+
+class Damaged(Exception):
+    def __init__(self, offset: int, what: str) -> None:
+        super().__init__(what)
+        self.offset = offset
+
+
+def frame(kind: Kind, seq: int, payload: bytes) -> bytes:
+    fields = _FIELDS.pack(_MARK, kind, seq, len(payload), crc32(payload))
+    return fields + crc32(fields).to_bytes(4, "little") + payload
+
+
+def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int, bytes]]:
+    """Yields (kind, seq, payload's offset, payload) up to the end of the file, or to a torn last frame."""
+    file.seek(offset)
+    while len(head := file.read(HEAD_SIZE)) == HEAD_SIZE:
+        _, kind, seq, length, payload_check, head_check = _HEAD.unpack(head)
+        if crc32(head[:-4]) != head_check:
+            if not any(head) and _only_zeros_remain(file):
+                return
+            raise Damaged(offset, "a frame's head fails its checksum")
+        start = offset + HEAD_SIZE
+        if start + length > size:
+            return
+        payload = file.read(length)
+        if crc32(payload) != payload_check:
+            raise Damaged(offset, "a frame fails its checksum")
+        yield kind, seq, start, payload
+        offset = start + length
+
+
+def _only_zeros_remain(file: BinaryIO) -> bool:
+    """After a power cut, a file can be longer than the data that reached it."""
+    return not any(block.strip(b"\0") for block in iter(lambda: file.read(2**20), b""))
+
+
+def next_frame(file: BinaryIO, offset: int) -> int:
+    """Where the first sound head after `offset` begins, or the end of the file."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        while (offset := data.find(_MARK, offset + 1)) != -1:
+            head = data[offset : offset + HEAD_SIZE]
+            if crc32(head[:-4]).to_bytes(4, "little") == head[-4:]:
+                return offset
+        return len(data)

@@ -1,0 +1,275 @@
+"""Writes a cassette as things happen, and reads one back without holding it in memory."""
+
+import contextlib
+import os
+import weakref
+from array import array
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, overload
+
+import msgpack
+import msgspec
+
+from retrytrap.cassette import frames
+from retrytrap.cassette.frames import Damaged, Kind
+from retrytrap.errors import InputError
+from retrytrap.model import Exchange, Header, Note, Outcome, Recording, Request
+
+_decode_request = msgspec.msgpack.Decoder(Exchange).decode
+_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+
+
+class Journal:
+    """Appends to a new cassette. After one failed write every later one fails, so there is never a hole."""
+
+    def __init__(self, path: Path, header: Header, *, force: bool = False) -> None:
+        self.path = path
+        self.header = header
+        self.exchanges = 0
+        self.size = 0
+        self.failure: OSError | None = None
+        self._frames = 0
+        # A command's arguments can hold bytes that are not UTF-8.
+        self._pack = msgpack.Packer(unicode_errors="replace").pack
+        self._fd = _create(path, force)
+        try:
+            self._write(frames.PREAMBLE)
+            self._append(Kind.HEADER, 0, header)
+            _sync_folder(path.parent)
+        except OSError as error:
+            os.close(self._fd)
+            path.unlink()
+            raise _unwritable(path, error) from None
+
+    def request(self, request: Request, started: float) -> Exchange:
+        exchange = Exchange(seq=self.exchanges + 1, started=started, request=request)
+        self._append(
+            Kind.REQUEST, exchange.seq, {"seq": exchange.seq, "started": started, "request": request}
+        )
+        self.exchanges += 1
+        return exchange
+
+    def outcome(self, seq: int, outcome: Outcome) -> None:
+        self._append(Kind.OUTCOME, seq, outcome)
+
+    def note(self, note: Note) -> None:
+        self._append(Kind.NOTE, 0, note)
+
+    def sync(self) -> None:
+        """Makes all that was appended so far survive a power cut. May run on another thread."""
+        try:
+            getattr(os, "fdatasync", os.fsync)(self._fd)
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def close(self, *, seal: bool = True) -> None:
+        """Closes the file. It stays unsealed, and so inconclusive, if a write has failed."""
+        if self._fd < 0:
+            return
+        with contextlib.suppress(OSError):  # kept in self.failure
+            if seal:
+                self._append(Kind.SEAL, self.exchanges, {"frames": self._frames})
+            self.sync()
+        os.close(self._fd)
+        self._fd = -1
+
+    def _append(self, kind: Kind, seq: int, record: object) -> None:
+        self._write(frames.frame(kind, seq, self._pack(msgspec.to_builtins(record, builtin_types=(bytes,)))))
+        self._frames += 1
+
+    def _write(self, data: bytes) -> None:
+        if self.failure:
+            raise OSError(self.failure.errno, self.failure.strerror)
+        try:
+            written = os.write(self._fd, data)
+            while written < len(data):
+                written += os.write(self._fd, data[written:])
+        except OSError as error:
+            self.failure = error
+            raise
+        self.size += len(data)
+
+
+def check_target(path: Path, force: bool) -> None:
+    """Refuses a place for a new cassette that would cost the user a file."""
+    if os.path.lexists(path):
+        if not path.is_file():
+            raise InputError(f"{path}: this is not a regular file. Name a file for the cassette.")
+        if not force:
+            raise InputError(f"{path}: this file exists. Choose another name, or add --force to replace it.")
+
+
+def _create(path: Path, force: bool) -> int:
+    check_target(path, force)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if force:
+            path.unlink(missing_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    reason = error.strerror if error.filename in (None, str(path)) else f"{error.filename}: {error.strerror}"
+    return InputError(f"{path}: cannot write the cassette ({reason}). Choose another place for it.")
+
+
+def _sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # some file systems cannot
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
+def is_cassette(head: bytes) -> bool:
+    """Whether a file that begins so is a cassette, perhaps one cut within its first bytes."""
+    return frames.MAGIC.startswith(head[: len(frames.MAGIC)])
+
+
+class _Exchanges(Sequence[Exchange]):
+    """Exchanges in order of arrival, read from disk on demand."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        self.places = array("Q")  # for each exchange: the offset and size of its request, then of its outcome
+
+    def __len__(self) -> int:
+        return len(self.places) // 4
+
+    @cached_property
+    def _fd(self) -> int:
+        fd = os.open(self._path, os.O_RDONLY)
+        weakref.finalize(self, os.close, fd)
+        return fd
+
+    @overload
+    def __getitem__(self, index: int) -> Exchange: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Exchange]: ...
+    def __getitem__(self, index: int | slice) -> Exchange | list[Exchange]:
+        numbers = range(len(self))
+        if isinstance(index, slice):
+            return [self._read(self._fd, number) for number in numbers[index]]
+        return self._read(self._fd, numbers[index])
+
+    def __iter__(self) -> Iterator[Exchange]:
+        # A descriptor of its own, so that auditing thousands of files leaves none open.
+        with self._path.open("rb", buffering=0) as file:
+            fd = file.fileno()
+            for number in range(len(self)):
+                yield self._read(fd, number)
+
+    def _read(self, fd: int, number: int) -> Exchange:
+        request_at, request_size, outcome_at, outcome_size = self.places[4 * number : 4 * number + 4]
+        try:
+            exchange = _decode_request(os.pread(fd, request_size, request_at))
+            if outcome_size:
+                exchange.outcome = _decode_outcome(os.pread(fd, outcome_size, outcome_at))
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{self._path}: exchange #{number + 1} at byte {request_at} cannot be read ({error})."
+                " Was the file changed while in use? Otherwise record it again."
+            ) from None
+        exchange.seq = number + 1  # differs from the stored one only in a salvage
+        return exchange
+
+
+class _Index:
+    """One pass over the frames, which checks them all and finds each exchange."""
+
+    def __init__(self, path: Path, salvage: bool) -> None:
+        self.exchanges = _Exchanges(path)
+        self.header = Header(id=str(path.absolute()), world="live")  # stands in for one that was lost
+        self.notes: list[Note] = []
+        self.sealed = False
+        self.last_seq = 0
+        self._frames = 0
+        self._numbers: dict[int, int] | None = {} if salvage else None  # seq to position, despite gaps
+
+    def read(self, file: BinaryIO, offset: int, size: int) -> None:
+        places, numbers = self.exchanges.places, self._numbers
+        request_kind, outcome_kind = int(Kind.REQUEST), int(Kind.OUTCOME)
+        for kind, seq, start, payload in frames.scan(file, offset, size):
+            if kind == request_kind:
+                if numbers is not None:
+                    numbers[seq] = len(self.exchanges)
+                elif seq != self.last_seq + 1:
+                    raise Damaged(start - frames.HEAD_SIZE, f"exchange #{seq} is out of order")
+                self.last_seq = seq
+                places.extend((start, len(payload), 0, 0))
+            elif kind == outcome_kind:
+                number = seq - 1 if numbers is None else numbers.get(seq, -1)
+                if not 0 <= 4 * number < len(places):
+                    raise Damaged(start - frames.HEAD_SIZE, f"an answer to #{seq} has no request")
+                places[4 * number + 2] = start
+                places[4 * number + 3] = len(payload)
+            else:
+                self._read_rare(kind, payload, start, size)
+            self._frames += 1
+
+    def _read_rare(self, kind: int, payload: bytes, start: int, size: int) -> None:
+        offset = start - frames.HEAD_SIZE
+        try:
+            if kind == Kind.HEADER:
+                self.header = msgspec.msgpack.decode(payload, type=Header)
+            elif kind == Kind.NOTE:
+                self.notes.append(msgspec.msgpack.decode(payload, type=Note))
+            elif kind != Kind.SEAL:
+                raise Damaged(offset, f"a frame has the unknown kind {kind}")
+            elif msgspec.msgpack.decode(payload, type=dict[str, int]).get("frames") != self._frames:
+                raise Damaged(offset, "frames that the seal counts are missing")
+            elif start + len(payload) < size:
+                raise Damaged(start + len(payload), "data follows the seal")
+            else:
+                self.sealed = True
+        except (ValueError, RecursionError) as error:
+            raise Damaged(offset, f"a record cannot be read: {error}") from None
+
+
+def read_cassette(path: Path, salvage: bool = False) -> Recording:
+    """Opens a cassette. With `salvage`, damaged frames are passed over and the result is unsealed."""
+    index = _Index(path, salvage)
+    try:
+        with path.open("rb", buffering=2**18) as file:
+            _check_preamble(path, file.read(len(frames.PREAMBLE)))
+            size = os.fstat(file.fileno()).st_size
+            offset, intact = len(frames.PREAMBLE), True
+            while True:
+                try:
+                    index.read(file, offset, size)
+                    break
+                except Damaged as damage:
+                    if not salvage:
+                        raise InputError(
+                            f"{path}: damaged at byte {damage.offset}, after exchange #{index.last_seq}:"
+                            f" {damage}. Add --salvage to read all that is sound."
+                        ) from None
+                    offset, intact = frames.next_frame(file, damage.offset), False
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror}). Check the name and its rights."
+        ) from None
+    return Recording(
+        path=str(path),
+        header=index.header,
+        exchanges=index.exchanges,
+        notes=index.notes,
+        sealed=index.sealed and intact,
+    )
+
+
+def _check_preamble(path: Path, preamble: bytes) -> None:
+    if not is_cassette(preamble):
+        raise InputError(f"{path}: this is not a retrytrap cassette.")
+    version = preamble[len(frames.MAGIC) :]
+    if version and version[0] > frames.VERSION:
+        raise InputError(
+            f"{path}: this cassette has format version {version[0]}, which is newer than this retrytrap"
+            f" reads (up to {frames.VERSION}). Upgrade retrytrap."
+        )
