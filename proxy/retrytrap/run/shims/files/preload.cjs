@@ -1,0 +1,114 @@
+// Sends a Node agent through retrytrap's proxy. Neither stripe-node nor fetch reads HTTPS_PROXY.
+//
+// It works beneath every HTTP client, at the socket, so the agent's own agents and dispatchers keep
+// their settings. A socket must exist before its tunnel does, so a relay on loopback joins the two.
+"use strict";
+
+const diagnostics = require("diagnostics_channel");
+const net = require("net");
+
+const connectDirectly = net.Socket.prototype.connect;
+const proxy = process.env.RETRYTRAP_PROXY && new URL(process.env.RETRYTRAP_PROXY);
+const exempt = (process.env.no_proxy || "").toLowerCase().split(/[\s,]+/).filter(Boolean);
+
+// undici, which is behind fetch, announces each connection just before it dials.
+const undiciDials = diagnostics.channel("undici:client:beforeConnect");
+let announced = null;
+
+function normalise(host) {
+  return String(host || "localhost").toLowerCase().replace(/^\[|\]$|\.$/g, "");
+}
+
+function isExempt(host, port) {
+  return exempt.some((entry) => {
+    const [network, bits] = entry.split("/");
+    if (bits && net.isIP(network) && net.isIP(host)) {
+      const subnet = new net.BlockList();
+      subnet.addSubnet(network, Number(bits), `ipv${net.isIP(network)}`);
+      return subnet.check(host, `ipv${net.isIP(host)}`);
+    }
+    const name = normalise(entry.replace(/^\*?\./, ""));
+    return [`.${host}`, `.${host}:${port}`].some((dotted) => dotted.endsWith(`.${name}`));
+  });
+}
+
+// Databases and other protocols are left alone: the proxy speaks only HTTP.
+function needsTunnel(options, host, port) {
+  if (`.${host}`.endsWith(".stripe.com")) return true;
+  const fromHttpAgent = "_agentKey" in options;
+  const isProxy = host === normalise(proxy.hostname) && port === Number(proxy.port || 80);
+  return (fromHttpAgent || announced === host) && !isProxy && !isExempt(host, port);
+}
+
+function connectRequest(target) {
+  const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`)).toString("base64");
+  const authorization = proxy.password ? `Proxy-Authorization: Basic ${login}\r\n` : "";
+  return `CONNECT ${target} HTTP/1.1\r\nHost: ${target}\r\n${authorization}\r\n`;
+}
+
+function openTunnel(target, onOpen, onError) {
+  const tunnel = new net.Socket({ allowHalfOpen: true }).setNoDelay();
+  const onEnd = () => onError(new Error(`retrytrap's proxy refused a tunnel to ${target}`));
+  let answer = "";
+  tunnel.on("error", onError).on("end", onEnd);
+  tunnel.on("data", function onData(data) {
+    answer += data;
+    if (!answer.includes("\r\n\r\n")) return;
+    if (answer.split(" ")[1] !== "200") return onEnd();
+    tunnel.pause().off("data", onData).off("end", onEnd).off("error", onError);
+    onOpen();
+  });
+  connectDirectly.call(tunnel, { host: normalise(proxy.hostname), port: proxy.port || 80 });
+  tunnel.write(connectRequest(target));
+  return tunnel;
+}
+
+// A close stays a close and a reset a reset: they are different faults.
+function pass(from, to) {
+  from.on("error", () => (to.resetAndDestroy && !to.destroyed ? to.resetAndDestroy() : to.destroy()));
+  from.unref().pipe(to);
+}
+
+function connectThroughProxy(socket, target, onConnect) {
+  const relay = net.createServer({ allowHalfOpen: true, noDelay: true }, (near) => {
+    relay.close();
+    tunnel.off("error", fail);
+    socket.off("close", abandon);
+    pass(near, tunnel);
+    pass(tunnel, near);
+  });
+  const fail = (error) => socket.destroy(error);
+  const abandon = () => {
+    relay.close();
+    tunnel.destroy();
+  };
+  const join = () => {
+    tunnel.on("error", fail);
+    relay.listen({ host: "127.0.0.1", port: 0, exclusive: true }, () => {
+      if (socket.destroyed) return abandon();
+      connectDirectly.call(socket, { host: "127.0.0.1", port: relay.address().port }, onConnect);
+    });
+  };
+  const tunnel = openTunnel(target, join, fail);
+  relay.on("error", fail);
+  socket.connecting = true; // so that writes wait
+  return socket.once("close", abandon);
+}
+
+function connect(...args) {
+  const [options, onConnect] = Array.isArray(args[0]) ? args[0] : args; // net.connect passes an array
+  if (options && options.port && !options.path) {
+    const [host, port] = [normalise(options.host), Number(options.port)];
+    const tunnelled = needsTunnel(options, host, port);
+    announced = null;
+    if (tunnelled) return connectThroughProxy(this, `${net.isIPv6(host) ? `[${host}]` : host}:${port}`, onConnect);
+  }
+  return connectDirectly.apply(this, args);
+}
+
+if (proxy) {
+  undiciDials.subscribe(({ connectParams }) => (announced = normalise(connectParams.hostname)));
+  net.Socket.prototype.connect = connect;
+}
+
+module.exports = { undiciDials }; // a channel that nothing holds is collected, with its subscribers
