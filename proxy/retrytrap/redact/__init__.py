@@ -1,0 +1,8 @@
+"""Takes secrets out of everything that is stored or printed."""
+
+from retrytrap.redact.credentials import credential_of, secrets_in, stripe_mode
+from retrytrap.redact.redactor import Redactor
+from retrytrap.redact.settings import RedactSettings
+from retrytrap.redact.tokens import blur
+
+__all__ = ["RedactSettings", "Redactor", "blur", "credential_of", "secrets_in", "stripe_mode"]

@@ -1,0 +1,103 @@
+"""Redaction is a list of edits, so every other byte stays as it was.
+
+An edit found in decoded text is carried back through the escapes to its place in the original.
+"""
+
+import html
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote, unquote_plus
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def shifted(edits: Iterable[Edit], offset: int) -> list[Edit]:
+    return [Edit(start + offset, end + offset, text) for start, end, text in edits]
+
+
+def disjoint(edits: list[Edit]) -> list[Edit]:
+    """In order. Of edits that overlap, the first and longest takes the place of all."""
+    kept: list[Edit] = []
+    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
+        if not kept or edit.start >= kept[-1].end:
+            kept.append(edit)
+        elif edit.end > kept[-1].end:
+            kept[-1] = kept[-1]._replace(end=edit.end)
+    return kept
+
+
+def apply(text: str, edits: list[Edit]) -> str:
+    parts: list[str] = []
+    done = 0
+    for start, end, replacement in disjoint(edits):
+        parts += (text[done:start], replacement)
+        done = end
+    return "".join([*parts, text[done:]])
+
+
+def moved(positions: Iterable[int], edits: Sequence[Edit]) -> list[int]:
+    """Where rising positions in a text lie once its disjoint edits are applied."""
+    result, index, growth = [], 0, 0
+    for position in positions:
+        while index < len(edits) and edits[index].end <= position:
+            growth += len(edits[index].text) - (edits[index].end - edits[index].start)
+            index += 1
+        if index < len(edits):
+            position = min(position, edits[index].start + len(edits[index].text))
+        result.append(position + growth)
+    return result
+
+
+@dataclass(frozen=True)
+class Escaping:
+    """A way to spell text, in which each match of `escape` stands for one character."""
+
+    escape: re.Pattern[str]
+    decode: Callable[[str], str]
+    encode: Callable[[str], str] = str
+
+    def restore(self, raw: str, edits: list[Edit]) -> list[Edit]:
+        """Edits to the decoded text, as edits to `raw`."""
+        if not edits:
+            return edits
+        after, surplus = [0], [0]  # from each decoded position on, how much longer `raw` is
+        for match in self.escape.finditer(raw):
+            after.append(match.start() - surplus[-1] + 1)
+            surplus.append(surplus[-1] + len(match[0]) - 1)
+
+        def place(position: int) -> int:
+            return position + surplus[bisect_right(after, position) - 1]
+
+        return [Edit(place(start), place(end), self.encode(text)) for start, end, text in edits]
+
+
+def _character(match: re.Match[str]) -> str:
+    escape = match[0]
+    if escape[0] == "\\":
+        return str(json.loads(f'"{escape}"'))
+    return (html.unescape(escape) if escape[0] == "&" else unquote_plus(escape))[:1] or "\ufffd"
+
+
+def _by_character(pattern: str, encode: Callable[[str], str] = str) -> Escaping:
+    escape = re.compile(pattern)
+    return Escaping(escape, lambda raw: escape.sub(_character, raw), encode)
+
+
+_HEX = "[0-9a-fA-F]"
+_TAIL = f"(?:%[89abAB]{_HEX})"
+_PERCENT = f"%(?:[0-7]{_HEX}|[cdCD]{_HEX}{_TAIL}|[eE]{_HEX}{_TAIL}{{2}}|[fF][0-4]{_TAIL}{{3}})"
+_BACKSLASH = rf'\\(?:["\\/bfnrt]|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}})'
+_ENTITY = rf"&(?:quot|apos|amp|#[0-9]{{1,6}}|#[xX]{_HEX}{{1,5}});"
+
+JSON_STRING = Escaping(re.compile(_BACKSLASH), lambda raw: json.loads(f'"{raw}"') if "\\" in raw else raw)
+FORM_VALUE = _by_character(rf"{_PERCENT}|\+", lambda text: quote(text, safe=""))
+# Text of no known syntax may use any of them.
+ANY_ESCAPES = _by_character(f"{_PERCENT}|{_BACKSLASH}|{_ENTITY}")

@@ -1,0 +1,78 @@
+"""Values known to be secret, which are then found under any name and in any place.
+
+This keeps replay true: a token that an answer gave as `access_token`, and that the agent sends
+back as `t=`, is recorded as the same stand-in both times.
+"""
+
+import re
+from collections.abc import Iterator
+
+from retrytrap.redact.edits import Edit
+from retrytrap.redact.shapes import is_key
+from retrytrap.redact.tokens import MARK
+
+# A shorter value would match all over a recording.
+SHORTEST = 8
+MOST_LEARNED = 10_000
+_FEW = 32
+
+_WORD_START = re.compile(rf"(?<![A-Za-z0-9])(?=(\S.{{{SHORTEST - 1}}}))", re.DOTALL)
+_OBJECT_ID = re.compile(
+    r"(?:[bc]?tok|cvctok|pii|pm|src|card|ba|ch|py|pi|seti|re|cus|acct|sub|in|evt|txn|tr|po|iauth)_\w+"
+)
+
+
+def is_object_id(value: str) -> bool:
+    """Stripe's ids and test values, such as tok_visa, which verdicts depend on."""
+    return _OBJECT_ID.fullmatch(value) is not None and "_secret_" not in value
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a value is unlikely to turn up by chance, as a word or an amount would."""
+    has_letters = value.lower() != value.upper()
+    if len(value) >= 16 and value not in (value.lower(), value.upper()):
+        return True
+    return len(value) >= SHORTEST and has_letters and re.search(r"[\d@]", value) is not None
+
+
+class Known:
+    def __init__(self) -> None:
+        self.additions = 0
+        self._given: dict[str, str] = {}
+        # By their first characters, least recently met first.
+        self._learned: dict[str, dict[str, str]] = {}
+
+    def give(self, secret: str, stand_in: str) -> None:
+        """A secret to find even inside a word, and never to forget."""
+        if _is_usable(secret):
+            self._given[secret] = stand_in
+
+    def learn(self, secret: str, stand_in: str) -> None:
+        if not is_distinctive(secret) or not _is_usable(secret):
+            return
+        alike = self._learned.pop(secret[:SHORTEST], {})
+        self._learned[secret[:SHORTEST]] = alike
+        if secret not in alike:
+            alike[secret] = stand_in
+            self.additions += 1
+            if len(alike) > MOST_LEARNED // 10:
+                del alike[next(iter(alike))]
+            if len(self._learned) > MOST_LEARNED:
+                del self._learned[next(iter(self._learned))]
+
+    def edits(self, text: str) -> Iterator[Edit]:
+        for secret, stand_in in self._given.items():
+            start = text.find(secret)
+            while start >= 0:
+                yield Edit(start, start + len(secret), stand_in)
+                start = text.find(secret, start + len(secret))
+        if len(self._learned) <= _FEW and not any(head in text for head in self._learned):
+            return
+        for word in _WORD_START.finditer(text):
+            for secret, stand_in in self._learned.get(word[1], {}).items():
+                if text.startswith(secret, word.start()):
+                    yield Edit(word.start(), word.start() + len(secret), stand_in)
+
+
+def _is_usable(secret: str) -> bool:
+    return len(secret) >= SHORTEST and MARK not in secret and not is_object_id(secret) and not is_key(secret)

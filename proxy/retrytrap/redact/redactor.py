@@ -1,0 +1,168 @@
+"""Redacts whole messages: their URL, headers and body."""
+
+import codecs
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
+
+from retrytrap.codings import GZIP_MAGIC, M, Undecodable, decode, decompress
+from retrytrap.model import Request, Response
+from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
+from retrytrap.redact.known import is_distinctive
+from retrytrap.redact.names import Kind, path_of
+from retrytrap.redact.scanner import Scanner
+from retrytrap.redact.settings import RedactSettings
+from retrytrap.redact.syntax import form_leaves, is_json, multipart_leaves
+from retrytrap.redact.tokens import MARK, is_token, token
+
+T = TypeVar("T")
+
+_COOKIE = re.compile(r'(?:([^;=]*+)=)?"?([^;"]*+)"?;?')
+_SESSION_COOKIE = re.compile(r"sess|sid|token|auth|csrf|xsrf|jwt|secret", re.IGNORECASE)
+_MACHINE = re.compile(r'("(?:uname|hostname)"\s*:\s*")(?:[^"\\]|\\.)*+')
+# In a query these carry credentials, though elsewhere they are ordinary words.
+_QUERY_SECRETS = {("key",), ("sig",), ("signature",), ("code",)}
+
+
+class Redactor:
+    """Remembers the secrets that it meets, so use one for all the traffic of a run."""
+
+    def __init__(self, settings: RedactSettings | None = None, secrets: Iterable[str] = ()) -> None:
+        self._scanner = Scanner(settings or RedactSettings(), secrets)
+
+    def request(self, request: Request) -> Request:
+        return self._settled(self._request, decode(request))
+
+    def response(self, response: Response) -> Response:
+        return self._settled(self._message, decode(response))
+
+    def text(self, text: str) -> str:
+        return self._settled(lambda text: apply(text, self._scanner.text(text)), text)
+
+    def value(self, value: Any) -> Any:
+        """Redacts data such as JSON holds. In a command's words, an option names the word after it."""
+        if isinstance(value, list) and all(isinstance(word, str) for word in value):
+            value = [self._argument(before, word) for before, word in pairwise(["", *value])]
+        return json.loads(self.text(json.dumps([value])))[0]
+
+    def _argument(self, before: str, word: str) -> str:
+        is_option = before.startswith("--") and "=" not in before and not word.startswith("-")
+        return apply(word, self._scanner.field(path_of(before), word)) if is_option else word
+
+    def _settled(self, redact: Callable[[T], T], subject: T) -> T:
+        """A secret that is learned late in a message may also stand earlier in it, so look again."""
+        known = self._scanner.known.additions
+        subject = redact(subject)
+        return subject if known == self._scanner.known.additions else redact(subject)
+
+    def _request(self, request: Request) -> Request:
+        request.path = apply(request.path, self._scanner.text(request.path))
+        if request.query:
+            request.query = apply(request.query, self._query(request.query))
+        return self._message(request)
+
+    def _query(self, query: str) -> list[Edit]:
+        edits = self._scanner.form(query)
+        for path, start, raw, _ in form_leaves(query):
+            if path in _QUERY_SECRETS and len(raw) >= 20 and is_distinctive(raw):
+                found = self._scanner.named(Kind.MAYBE_SECRET, FORM_VALUE.decode(raw))
+                edits += shifted(FORM_VALUE.restore(raw, found), start)
+        return edits
+
+    def _message(self, message: M) -> M:
+        """Changes the copy that `decode` made."""
+        message.headers = [(name, self._header(name, value)) for name, value in message.headers]
+        if message.body:
+            body, edits = self._body(message.body, message.header("content-type"))
+            if isinstance(message, Response) and message.chunks and body != message.body:
+                message.chunks = _refitted(message.chunks, edits, len(body))
+            message.body = body
+        return message
+
+    def _header(self, name: str, value: str) -> str:
+        name = name.lower()
+        if name in ("cookie", "set-cookie"):
+            edits = self._cookies(value, only_first=name == "set-cookie")
+        elif name.endswith(("authorization", "-signature")):
+            edits = self._scanner.named(Kind.SECRET, value)
+        else:
+            if name == "x-stripe-client-user-agent":
+                value = _MACHINE.sub(rf"\1{MARK}", value)
+            edits = self._scanner.field(path_of(name), value)
+        return apply(value, edits) if edits else value
+
+    def _cookies(self, header: str, only_first: bool) -> list[Edit]:
+        edits = []
+        for cookie in _COOKIE.finditer(header):
+            name, value = cookie[1] or "", cookie[2].strip()
+            # Other cookies may hold an id, which must stay readable elsewhere, and so are not learned.
+            if _SESSION_COOKIE.search(name):
+                edits += shifted(self._scanner.named(Kind.SECRET, cookie[2]), cookie.start(2))
+            elif value and not is_token(value):
+                edits.append(Edit(*cookie.span(2), token(value)))
+            if only_first:
+                return edits + shifted(self._scanner.text(header[cookie.end() :]), cookie.end())
+        return edits
+
+    def _body(self, body: bytes, content_type: str) -> tuple[bytes, list[Edit]]:
+        """The redacted body and, where its chunks can be kept, the edits in bytes."""
+        if body.startswith(GZIP_MAGIC):
+            return self._gzip_file(body), []
+        text, encoding = _text_of(body, content_type)
+        edits = disjoint(self._body_edits(text, content_type))
+        if not edits:
+            return body, []
+        clean = apply(text, edits).encode(encoding, "surrogateescape")
+        return clean, _in_bytes(text, edits) if encoding == "utf-8" else []
+
+    def _body_edits(self, text: str, content_type: str) -> list[Edit]:
+        kind = content_type.lower()
+        if kind.startswith("multipart/"):
+            leaves = multipart_leaves(text, content_type)
+            return [
+                edit
+                for leaf in leaves
+                for edit in shifted(self._scanner.field(leaf.path, leaf.raw), leaf.start)
+            ]
+        is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
+        return self._scanner.form(text) if is_form and not is_json(text) else self._scanner.text(text)
+
+    def _gzip_file(self, body: bytes) -> bytes:
+        try:
+            [plain] = decompress([body], "gzip")
+        except Undecodable:
+            return body
+        text, encoding = _text_of(plain, "")
+        edits = self._body_edits(text, "")
+        return (
+            gzip.compress(apply(text, edits).encode(encoding, "surrogateescape"), mtime=0) if edits else body
+        )
+
+
+def _text_of(body: bytes, content_type: str) -> tuple[str, str]:
+    """The body as text, and the encoding that gives the very same bytes back."""
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or "utf-16" in content_type.lower():
+        encoding = "utf-16-be" if body[0] in (0, 0xFE) else "utf-16-le"
+        with suppress(UnicodeDecodeError):
+            return body.decode(encoding), encoding
+    return body.decode(errors="surrogateescape"), "utf-8"
+
+
+def _in_bytes(text: str, edits: list[Edit]) -> list[Edit]:
+    edges = [0, *(edge for edit in edits for edge in (edit.start, edit.end))]
+    offsets = list(accumulate(len(text[a:b].encode(errors="surrogateescape")) for a, b in pairwise(edges)))
+    return [
+        Edit(start, end, edit.text)
+        for edit, start, end in zip(edits, offsets[::2], offsets[1::2], strict=True)
+    ]
+
+
+def _refitted(chunks: list[tuple[float, int]], edits: list[Edit], length: int) -> list[tuple[float, int]]:
+    """Keeps each boundary between chunks at the same place in the text."""
+    ends = [min(end, length) for end in moved(accumulate(size for _, size in chunks[:-1]), edits)]
+    sizes = (end - start for start, end in pairwise([0, *ends, length]))
+    return [(at, size) for (at, _), size in zip(chunks, sizes, strict=True) if size]
