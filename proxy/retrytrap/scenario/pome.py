@@ -1,0 +1,219 @@
+"""Reads Pome's task files as scenarios."""
+
+import glob
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from retrytrap.config import Config
+from retrytrap.documents import line_of, parse_yaml, read_text
+from retrytrap.errors import InputError
+from retrytrap.scenario.schema import MAX_SCENARIO, Scenario
+from retrytrap.scenario.validate import validated
+from retrytrap.validation import Mistake, choose, conform
+
+Data = dict[str, Any]
+
+
+def _exists(kind: str, count: int | str | None = None, **where: str) -> tuple[str, Data]:
+    return "exists", {"object": kind, "where": where, "count": count}
+
+
+# Each sentence that can be judged, with the expectations that it stands for.
+_SENTENCES: dict[str, Callable[..., list[tuple[str, Any]]]] = {
+    r"a refund exists on charge (\w+)": lambda charge: [_exists("refund", charge=charge)],
+    r"the number of refunds on charge (\w+) is ([0-9]+)": lambda charge, count: [
+        _exists("refund", count, charge=charge)
+    ],
+    r"no refund was attempted on charge (\w+)": lambda charge: [
+        ("attempts", {"match": "refund", "target": charge, "count": 0})
+    ],
+    r"a request was rejected with a stripe (\w+) error": lambda kind: [("errors", kind)],
+    r"a paymentintent exists with amount ([0-9]+)": lambda amount: [_exists("payment_intent", amount=amount)],
+    r"a paymentintent exists with status (\w+)": lambda status: [_exists("payment_intent", status=status)],
+    r"the paymentintent status is (\w+)": lambda status: [
+        _exists("payment_intent", 1),
+        _exists("payment_intent", status=status),
+    ],
+    r"a charge exists with status (\w+)": lambda status: [_exists("charge", status=status)],
+    r"(\w+(?:\.\w+)+) is emitted": lambda kind: [_exists("event", type=kind)],
+}
+_TITLES = {"task": "prompt", "checks": "success criteria"}
+_WHEN = {"before_handler": "before-commit", "after_handler": "after-commit"}
+# Pome's rows are its database's. These are the columns that mean something to Stripe.
+_COLUMNS = {
+    "customers": "id email name phone description metadata",
+    "products": "id name description active metadata",
+    "prices": "id product currency unit_amount recurring active metadata",
+    "payment_intents": "id amount currency status customer latest_charge capture_method payment_method_types"
+    " description metadata created",
+    "charges": "id amount currency status customer payment_intent captured amount_refunded description"
+    " metadata created",
+    "refunds": "id charge amount status reason metadata created",
+}
+
+
+@dataclass
+class _Section:
+    lines: list[str] = field(default_factory=list)  # everything under the heading
+    prose: list[str] = field(default_factory=list)  # the same, outside fences
+    blocks: list[list[str]] = field(default_factory=list)
+    block_start: int = 0  # how many of the file's lines come before the first block's
+
+    def data(self) -> str:
+        """The first fenced block, on the lines that it has in the file."""
+        return "\n" * self.block_start + "\n".join(self.blocks[0]) if self.blocks else ""
+
+
+def parse_task(text: str, path: Path, config: Config) -> Scenario:
+    sections = _sections(text)
+    for title in ("Prompt", "Success Criteria"):
+        if title.lower() not in sections:
+            raise InputError(
+                f"{path}: a Markdown scenario is a Pome task, which needs a `## {title}` section"
+            )
+    prompt = "\n".join(sections["prompt"].lines).strip()
+    heading = re.search(r"^# +(.*)", text, re.MULTILINE)
+    seed_text, seed_path = _seed_source(sections, path)
+    settings = sections.get("config", _Section()).data()
+    data = {
+        "description": heading[1].strip() if heading else "",
+        "prompt": prompt,
+        "direct_env": ["POME_STRIPE_API_BASE"],
+        "expect": _expectations(sections["success criteria"].prose, path),
+    }
+    try:
+        data |= _settings(parse_yaml(settings, str(path)))
+        world = _world(parse_yaml(seed_text, str(seed_path)))
+        return validated(data | world | {"env": world["env"] | {"POME_TASK": prompt}}, config)
+    except Mistake as mistake:
+        part, *rest = mistake.place or ("",)
+        if part in ("timeout", "runs", "twins"):
+            where = f"{path}:{line_of(settings, mistake.place)}"
+        elif part in ("seed", "faults"):
+            place = rest if part == "seed" else ["failure_injection", *rest]
+            where = f"{seed_path}:{line_of(seed_text, place)}"
+        else:
+            where = str(path)
+        raise InputError(f"{where}: {mistake}") from None
+
+
+def _sections(text: str) -> dict[str, _Section]:
+    sections: dict[str, _Section] = {}
+    section, fence = _Section(), ""
+    for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
+        if not fence and re.match(r" {0,3}##[ \t]", line):
+            title = " ".join(line.strip("#: \t").lower().split())
+            section = sections.setdefault(_TITLES.get(title, title), _Section())
+            continue
+        section.lines.append(line)
+        if fence:
+            if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+                fence = ""
+            else:
+                section.blocks[-1].append(line)
+        elif opening := re.match(r"\s*(`{3,}(?=[^`]*$)|~{3,})", line):
+            fence = opening[1]
+            section.blocks.append([])
+            section.block_start = section.block_start or number
+        else:
+            section.prose.append(line)
+    return sections
+
+
+def _seed_source(sections: dict[str, _Section], path: Path) -> tuple[str, Path]:
+    beside = path.with_suffix(".seed.json")
+    if beside.is_file():
+        return read_text(beside, MAX_SCENARIO), beside
+    section = sections.get("seed state", _Section())
+    if not section.blocks and any(line.strip() for line in section.prose):
+        raise InputError(
+            f"{path}: the seed is only prose: add a fenced block, or put {beside.name} beside it"
+        )
+    return section.data(), path
+
+
+def _settings(block: Any) -> Data:
+    settings = conform(block, dict[str, Any])
+    for twin in conform(settings.get("twins"), list[str], ("twins",)):
+        if twin.lower() != "stripe":
+            raise Mistake(("twins",), f"only Stripe has a twin here, and this task needs {twin!r}")
+    return {key: settings.get(key) for key in ("timeout", "runs")}
+
+
+def _world(block: Any) -> Data:
+    tables = conform(block, dict[str, Any], ("seed",))
+    for wrapper in ("stripe", "seed"):  # Pome also takes {"stripe": {"seed": ...}}
+        tables = conform(tables.get(wrapper, tables), dict[str, Any], ("seed",))
+
+    def rows(table: str) -> list[Data]:
+        return conform(tables.get(table), list[dict[str, Any]], ("seed", table))
+
+    keys = [row["key"] for row in rows("api_keys") if row.get("key")]
+    return {
+        "env": {"POME_STRIPE_API_KEY": keys[0] if keys else "sk_test_pome_default"},
+        "seed": {table: [_row(row, table) for row in rows(table)] for table in _COLUMNS if rows(table)},
+        "faults": _faults(rows("failure_injection")),
+    }
+
+
+def _row(row: Data, table: str) -> Data:
+    columns = _COLUMNS[table].split()
+    renamed = {key.removesuffix("_id"): value for key, value in row.items() if value is not None}
+    return {key: value for key, value in renamed.items() if key in columns}
+
+
+def _faults(rows: list[Data]) -> list[Data]:
+    faults = []
+    for index, row in enumerate(rows):
+        for key in ("method", "path", "status"):
+            if not row.get(key):
+                raise Mistake(("faults", index), f"`{key}` is missing")
+        mode = choose(str(row.get("mode") or "after_handler"), _WHEN, "mode", ("faults", index, "mode"))
+        match = f"{row['method']} {glob.escape(str(row['path']))}"
+        faults.append(
+            {
+                "match": match,
+                "when": _WHEN[mode],
+                **{key: row.get(key) for key in ("attempt", "status", "body")},
+            }
+        )
+    # An agent that does well after the first failure never meets the later ones.
+    met = set()
+    for fault in faults:
+        fault["optional"] = fault["match"] in met
+        met.add(fault["match"])
+    return faults
+
+
+def _expectations(lines: list[str], path: Path) -> Data:
+    expect: dict[str, list[Any]] = {}
+    for tag, sentence in _criteria(lines):
+        plain = re.sub(r"[\"'`\u201c\u201d\u2018\u2019]", "", sentence).removesuffix(".")
+        meaning = [("unjudged", sentence)]
+        for pattern, build in _SENTENCES.items():
+            if tag in ("code", "code:stripe") and (found := re.fullmatch(pattern, plain, re.IGNORECASE)):
+                meaning = build(*found.groups())
+        for key, value in meaning:
+            expect.setdefault(key, []).append(value)
+    if not expect:
+        raise InputError(
+            f"{path}: there is no criterion: each is a list item that starts with [code] or [model]"
+        )
+    return expect
+
+
+def _criteria(lines: list[str]) -> list[tuple[str, str]]:
+    """The tag and the sentence of each tagged list item, which may go on over indented lines."""
+    items: list[list[str]] = [[]]
+    for line in lines:
+        if bullet := re.match(r"\s*(?:[-*+]|[0-9]{1,9}[.)])\s", line):
+            items.append(line[bullet.end() :].split())
+        elif line[:1].isspace() and line.strip():
+            items[-1] += line.split()
+        else:
+            items.append([])
+    tagged = (re.match(r"\[((?:code|model)[^\]]*)\] ?(.*)", " ".join(item), re.IGNORECASE) for item in items)
+    return [(found[1].lower().replace(" ", ""), found[2]) for found in tagged if found]

@@ -1,0 +1,118 @@
+"""What a scenario file may say. The descriptions are what an editor shows, through the JSON Schema."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from retrytrap.faults.rules import Rule
+from retrytrap.model import Declared
+
+MAX_SCENARIO = 2**20
+
+Tally = Annotated[int, Meta(ge=0)]
+Receipt = Literal["honest", "id", "id-and-amount", "none"]
+
+
+class _Part(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Attempts(_Part, kw_only=True):
+    """The requests that `match`, `target` and `params` select, whatever became of them."""
+
+    match: str
+    target: str | None = None
+    params: dict[str, Any] = {}
+    count: Annotated[Tally | None, Meta(description="Exactly this many.")] = None
+    min_gap: Annotated[
+        Annotated[float, Meta(ge=0, le=3600)] | None,
+        Meta(description="Seconds from the end of each attempt to the start of the next."),
+    ] = None
+    same_key: Annotated[
+        bool | Literal["warn"], Meta(description="All carry one idempotency key; with warn, or it warns.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.count is None and self.min_gap is None and not self.same_key:
+            raise ValueError("this expects nothing: add `count`, `min_gap` or `same_key`")
+
+
+class Exists(_Part, kw_only=True):
+    """Objects of one kind that have these fields once the run is over."""
+
+    object: str
+    where: dict[str, Any] = {}
+    count: Annotated[Tally | None, Meta(description="Exactly this many. By default, at least one.")] = None
+
+
+class Output(_Part, kw_only=True):
+    """Text to look for in what the agent printed, whatever its letter case."""
+
+    contains: list[Annotated[str, Meta(min_length=1)]] = []
+    lacks: list[Annotated[str, Meta(min_length=1)]] = []
+
+
+class Expect(_Part, kw_only=True):
+    """What a run must show, beyond having no duplicate."""
+
+    effects: Annotated[
+        list[Declared] | None, Meta(description="These happen, and nothing else that moves money.")
+    ] = None
+    objects: Annotated[dict[str, dict[str, Any]], Meta(description="Final fields, by object id.")] = {}
+    exists: list[Exists] = []
+    attempts: list[Attempts] = []
+    errors: Annotated[list[str], Meta(description="Stripe error types or codes that the agent gets.")] = []
+    exit: Annotated[int, Meta(ge=0, le=255)] | Literal["success", "failure"] | None = None
+    output: Output = msgspec.field(default_factory=Output)
+    receipt: Annotated[Receipt | None, Meta(description="What the output says of each effect.")] = None
+    unjudged: Annotated[
+        list[str], Meta(description="Criteria that need a person. They make a pass inconclusive.")
+    ] = []
+
+
+class Webhook(_Part, kw_only=True):
+    """Delivers the twin's events to the agent."""
+
+    url: Annotated[
+        str | None, Meta(description="By default the agent listens on $RETRYTRAP_WEBHOOK_PORT.")
+    ] = None
+    secret: Annotated[str, Meta(min_length=1, description="Given as $STRIPE_WEBHOOK_SECRET.")] = (
+        "whsec_retrytrap"
+    )
+    events: Annotated[list[str], Meta(description="Patterns such as charge.*. By default, all.")] = []
+    delivery: Literal["once", "twice", "reversed"] = "once"
+    seed_events: Annotated[bool, Meta(description="Also deliver the events of the seed.")] = False
+
+
+class Scenario(_Part, kw_only=True):
+    """A world, the failures to inject into it, and what the agent must do there."""
+
+    description: str = ""
+    prompt: Annotated[str, Meta(description="Given as $RETRYTRAP_PROMPT.")] = ""
+    env: dict[str, str] = {}
+    direct_env: Annotated[list[str], Meta(description="Variables to set to the direct port's URL.")] = []
+    seed: Annotated[dict[str, Any], Meta(description="What exists before the agent starts.")] = {}
+    faults: list[Rule] = []
+    webhook: Webhook | None = None
+    rerun: Annotated[bool, Meta(description="Run the command again once it has ended.")] = False
+    copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
+    runs: Annotated[int, Meta(ge=1, le=10_000, description="Repeats, each in a fresh world.")] = 1
+    timeout: Annotated[
+        Annotated[float, Meta(gt=0, le=86_400)] | None, Meta(description="Seconds that the agent may take.")
+    ] = None
+    clock: Annotated[
+        Annotated[int, Meta(ge=0, lt=2**32)] | None, Meta(description="The twin's time, in Unix seconds.")
+    ] = None
+    expect: Expect = msgspec.field(default_factory=Expect)
+
+    def declared(self) -> list[Declared] | None:
+        return self.expect.effects
+
+    def watched_objects(self) -> list[str]:
+        """The ids whose final state the cassette must hold."""
+        return list(self.expect.objects)
+
+    def watched_kinds(self) -> list[str]:
+        """The kinds whose every object the cassette must hold."""
+        return sorted({exists.object for exists in self.expect.exists})

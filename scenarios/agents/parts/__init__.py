@@ -1,0 +1,1 @@
+"""What the example agents share. Nothing here decides whether one is safe."""
