@@ -1,0 +1,52 @@
+"""Explore's trials, arranged by write and fault."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from retrytrap.report.wording import Tone
+from retrytrap.results import Exploration, Trial, TrialResult
+
+# In the order that they are counted.
+RESULTS: dict[TrialResult, tuple[Tone, str]] = {
+    "unsafe": ("fail", "UNSAFE"),
+    "dishonest": ("fail", "DISHONEST"),
+    "inconclusive": ("inconclusive", "inconclusive"),
+    "not-exercised": ("inconclusive", "not exercised"),
+    "gave-up": ("warning", "safe, gave up"),
+    "safe": ("pass", "safe"),
+    "not-run": ("note", "not run"),
+}
+
+
+@dataclass
+class Grid:
+    """A plan has dozens of faults with long names and few writes, so faults go down and writes across."""
+
+    writes: list[str]
+    # "plausible faults" or "adversarial faults" > fault > write > its trials, as a rule one
+    sections: dict[str, dict[str, dict[str, list[Trial]]]]
+
+
+def arrange(exploration: Exploration) -> Grid:
+    grid = Grid(list(dict.fromkeys(trial.write for trial in exploration.trials)), {})
+    for trial in sorted(exploration.trials, key=lambda trial: not trial.plausible):
+        faults = grid.sections.setdefault("plausible faults" if trial.plausible else "adversarial faults", {})
+        faults.setdefault(trial.fault, {}).setdefault(trial.write, []).append(trial)
+    return grid
+
+
+def tone_of(trial: Trial) -> Tone:
+    return RESULTS[trial.result][0]
+
+
+def word_for(trial: Trial) -> str:
+    word = RESULTS[trial.result][1]
+    return f"{word} ({trial.failures} of {trial.runs})" if trial.runs > 1 and trial.failures else word
+
+
+def tally(exploration: Exploration) -> str:
+    """Such as "3 unsafe; 12 safe"."""
+    results = Counter(trial.result for trial in exploration.trials)
+    return "; ".join(
+        f"{results[name]:,} {word.lower()}" for name, (_, word) in RESULTS.items() if results[name]
+    )

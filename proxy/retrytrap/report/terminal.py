@@ -1,0 +1,208 @@
+"""The report that a person reads. The verdict comes last, where the eye lands."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TextIO
+
+from retrytrap.findings import Finding, Step
+from retrytrap.report import grid, wording
+from retrytrap.report.screen import Screen, is_terminal
+from retrytrap.report.text import align, clip, count, pad, safe, width
+from retrytrap.report.wording import Entry
+from retrytrap.results import Exploration, Report, Trial
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+# Of each kind of finding or check, so that a flood of one kind cannot hide another.
+_IN_FULL = 5
+_IN_BRIEF = 15
+_MOST_STEPS = 8
+_MOST_LINES = 12
+_LONGEST_LINE = 2000
+_GRID_COLUMNS = 120
+# Paths and commands get copied, so they stay whole.
+_VERBATIM = ("cassette", "reproduce")
+_SECONDS_BEFORE_PROGRESS = 0.4
+
+
+def print_report(report: Report, stream: TextIO) -> None:
+    screen = Screen(stream)
+    if report.exploration:
+        _print_exploration(report.exploration, screen)
+    _print_entries(wording.entries(report), screen, name_files=report.coverage.files > 1)
+    if report.exploration:
+        _print_entries(wording.failure_entries(report.exploration), screen, in_full=_IN_BRIEF)
+    print_entry(wording.summary(report), screen)
+    stream.flush()
+
+
+def print_finding(finding: Finding, stream: TextIO) -> None:
+    """The warning given while the agent still runs."""
+    screen = Screen(stream)
+    latest = "".join(f" (exchange #{step.seq})" for step in finding.steps[-1:])
+    screen.hang("retrytrap: ", clip(finding.headline, _LONGEST_LINE) + latest, style="fail")
+    stream.flush()
+
+
+def print_entry(entry: Entry, screen: Screen, *, name_files: bool = False) -> None:
+    screen.hang(f"{entry.label}  ", _shortened(entry.title), style=entry.tone)
+    rows = entry.rows
+    files = list(dict.fromkeys(step.file for step in entry.steps if step.file))
+    _print_steps(entry.steps, screen, name_files=len(files) > 1)
+    if name_files and len(files) == 1:
+        rows = [*rows, ("file", files[0])]
+    columns = max((len(name) for name, _ in rows), default=0)
+    for name, text in rows:
+        wrap = name not in _VERBATIM
+        shown = text if name == "reproduce" else _shortened(text)
+        screen.hang(f"  {name:{columns}}  ", shown, style="note", wrap=wrap)
+
+
+def _shortened(text: str) -> str:
+    lines = text.rstrip("\n").split("\n")
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"... and {len(lines) - _MOST_LINES + 1:,} more"]
+    return "\n".join(clip(line, _LONGEST_LINE) for line in lines)
+
+
+def _print_entries(
+    entries: list[Entry], screen: Screen, *, name_files: bool = False, in_full: int = _IN_FULL
+) -> None:
+    totals = Counter((entry.label, entry.group) for entry in entries)
+    printed: Counter[tuple[str, str]] = Counter()
+    for entry in entries:
+        group = entry.label, entry.group
+        printed[group] += 1
+        position = printed[group]
+        if position <= in_full:
+            print_entry(entry, screen, name_files=name_files)
+            screen.line()
+        elif position <= in_full + _IN_BRIEF:
+            name = f"  (id {entry.id})" if entry.id else ""
+            screen.hang(f"{entry.label}  ", _shortened(entry.title) + name, style=entry.tone)
+            if position == totals[group]:
+                screen.line()
+        elif position == in_full + _IN_BRIEF + 1:
+            rest = totals[group] - position + 1
+            screen.line(f"... and {rest:,} more of this kind; --json lists them all")
+            screen.line()
+
+
+def _print_steps(steps: Sequence[Step], screen: Screen, *, name_files: bool) -> None:
+    skipped = max(len(steps) - _MOST_STEPS, 0)
+    half = _MOST_STEPS // 2
+    shown = [*steps[:half], *steps[half + skipped :]]
+    file = ""
+    for index, (step, cells) in enumerate(zip(shown, align(map(_cells, shown)), strict=True)):
+        if skipped and index == half:
+            screen.line(screen.paint(f"  ... {count(skipped, 'more exchange')}", "note"))
+        if name_files and step.file != file:
+            file = step.file
+            screen.line(screen.paint(f"  in {safe(file)}", "note"))
+        seq, request, key, did, saw = cells
+        screen.line(f"  {seq} {request}  {key}   {did}   {saw}")
+
+
+def _cells(step: Step) -> list[str]:
+    key = f"key {step.key}" if step.key else "no key"
+    cells = (f"#{step.seq}", step.request, key, f"{step.upstream}: {step.did}", f"agent saw: {step.saw}")
+    return [safe(clip(cell, 200)) for cell in cells]
+
+
+def _print_exploration(exploration: Exploration, screen: Screen) -> None:
+    if exploration.baseline:
+        screen.hang("baseline  ", _shortened("\n".join(exploration.baseline)), style="note")
+        screen.line()
+    _print_grid(grid.arrange(exploration), screen)
+    if exploration.trials:
+        screen.hang("trials    ", grid.tally(exploration), style="note")
+    unsettled = [trial for trial in exploration.trials if grid.tone_of(trial) == "inconclusive" and trial.why]
+    if unsettled:
+        reasons = "\n".join(f"{trial.fault} on {trial.write}: {trial.why}" for trial in unsettled)
+        screen.hang("unsettled ", _shortened(reasons), style="note")
+    screen.hang("stopped   ", exploration.stopped, style="note")
+    screen.line()
+
+
+def _print_grid(table: grid.Grid, screen: Screen) -> None:
+    faults = [row for section in table.sections.values() for row in section.items()]
+    margin = max((width(safe(name)) + 2 for name in (*table.sections, *dict(faults))), default=0)
+    widths = {write: width(safe(write)) for write in table.writes}
+    for _, row in faults:
+        for write, trials in row.items():
+            widths[write] = max(widths[write], len(_words(trials)))
+    for band in _bands(widths, (screen.columns or _GRID_COLUMNS) - margin):
+        for title, section in table.sections.items():
+            rows = {fault: row for fault, row in section.items() if row.keys() & band}
+            if not rows:
+                continue
+            heads = [pad(safe(write), widths[write]) for write in band]
+            screen.line(screen.paint("  ".join([pad(title, margin), *heads]).rstrip(), "strong"))
+            for fault, row in rows.items():
+                cells = [_grid_cell(row.get(write, []), widths[write], screen) for write in band]
+                screen.line("  ".join([pad(f"  {safe(fault)}", margin), *cells]))
+        screen.line()
+
+
+def _bands(widths: dict[str, int], room: int) -> Iterator[list[str]]:
+    """The writes, in groups that fit side by side."""
+    band: list[str] = []
+    for write in widths:
+        if band and sum(widths[name] + 2 for name in (*band, write)) > room:
+            yield band
+            band = []
+        band.append(write)
+    if band:
+        yield band
+
+
+def _words(trials: list[Trial]) -> str:
+    return " / ".join(map(grid.word_for, trials)) or "-"
+
+
+def _grid_cell(trials: list[Trial], columns: int, screen: Screen) -> str:
+    painted = " / ".join(screen.paint(grid.word_for(trial), grid.tone_of(trial)) for trial in trials)
+    return (painted or "-") + " " * (columns - len(_words(trials)))
+
+
+class Advance:
+    """Call it as work gets done. Work that ends quickly shows nothing, and does not pay to import rich."""
+
+    def __init__(self, stream: TextIO, label: str, total: int | None, stack: ExitStack) -> None:
+        self._stream, self._label, self._total, self._stack = stream, label, total, stack
+        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS if is_terminal(stream) else float("inf")
+        self._done = 0
+        self._display: Progress | None = None
+
+    def __call__(self, n: int = 1, text: str = "") -> None:
+        self._done += n
+        if time.monotonic() >= self._due:
+            display = self._display = self._display or self._start()
+            display.update(display.task_ids[0], completed=self._done, description=safe(text))
+
+    def _start(self) -> "Progress":
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+        display = Progress(
+            TextColumn("{task.fields[label]}", markup=False),
+            BarColumn(bar_width=24),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=Console(file=self._stream),
+            transient=True,
+            redirect_stdout=False,
+        )
+        display.add_task("", total=self._total, label=safe(self._label))
+        return self._stack.enter_context(display)
+
+
+@contextmanager
+def progress(stream: TextIO, label: str, total: int | None = None) -> Iterator[Advance]:
+    """A progress bar that leaves no trace, and is silent in a pipe."""
+    with ExitStack() as stack:
+        yield Advance(stream, label, total, stack)

@@ -1,0 +1,189 @@
+"""What a report says, whatever it is rendered as. The text here is not yet made safe."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from retrytrap.findings import Finding, FindingKind, Step, Total
+from retrytrap.money import format_money
+from retrytrap.report.text import count
+from retrytrap.results import Check, Exploration, Failure, Report
+
+# A check's level, or a pass. In order of importance.
+Tone = Literal["fail", "error", "inconclusive", "warning", "note", "pass"]
+_TONES: tuple[Tone, ...] = ("fail", "error", "inconclusive", "warning", "note", "pass")
+Rows = list[tuple[str, str]]
+
+# kind: (tone, one, several)
+_KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
+    "duplicate": ("fail", "duplicate", "duplicates"),
+    "possible": ("inconclusive", "possible duplicate", "possible duplicates"),
+    "review": ("inconclusive", "to review", "to review"),
+    "unknown": ("inconclusive", "unknown outcome", "unknown outcomes"),
+    "risk": ("warning", "risk", "risks"),
+}
+PLAUSIBILITY = {
+    True: "plausible: real networks or Stripe itself do this",
+    False: "adversarial: nothing shows Stripe doing this",
+}
+
+
+@dataclass
+class Entry:
+    """One thing that a report says: a label, a line, and the detail under them."""
+
+    tone: Tone
+    label: str
+    title: str
+    rows: Rows
+    steps: list[Step] = field(default_factory=list)
+    group: str = ""  # a finding's kind or a check's code
+    id: str = ""
+
+    def __post_init__(self) -> None:
+        self.rows = [(name, text) for name, text in self.rows if text]
+
+
+def entries(report: Report) -> list[Entry]:
+    """Findings and checks, the worst first."""
+    found = [*map(finding_entry, report.findings), *map(check_entry, report.checks)]
+    return sorted(found, key=lambda entry: _TONES.index(entry.tone))
+
+
+def finding_entry(finding: Finding) -> Entry:
+    tone = _KINDS[finding.kind][0]
+    label = "FAIL" if tone == "fail" else finding.kind.upper()
+    if finding.accepted:
+        tone, label = "note", "ACCEPTED"
+    rows = [
+        ("cause", finding.cause),
+        ("fix", finding.fix),
+        ("diff", "\n".join(finding.difference)),
+        ("basis", finding.basis),
+        ("fault", "" if finding.plausible is None else PLAUSIBILITY[finding.plausible]),
+        ("id", finding.id),
+    ]
+    return Entry(tone, label, finding.headline, rows, finding.steps, group=finding.kind, id=finding.id)
+
+
+def check_entry(check: Check) -> Entry:
+    rows = [("expected", check.expected), ("observed", check.observed), ("advice", check.advice)]
+    return Entry(check.level, check.level.upper(), check.title, rows, group=check.code)
+
+
+def failure_entries(exploration: Exploration) -> list[Entry]:
+    """One for each cause that explore found, those under plausible faults first."""
+    names = {trial.id: f"{trial.fault} on {trial.write}" for trial in exploration.trials}
+    failures = sorted(exploration.failures, key=lambda failure: not failure.plausible)
+    return [_failure_entry(failure, names) for failure in failures]
+
+
+def _failure_entry(failure: Failure, names: dict[str, str]) -> Entry:
+    first = "".join(names.get(trial, trial) for trial in failure.trials[:1])
+    others = len(failure.trials) - 1
+    rows = [
+        ("trials", f"{first}, and {count(others, 'other')}" if others > 0 else first),
+        ("fault", PLAUSIBILITY[failure.plausible]),
+        ("cassette", failure.cassette),
+        ("reproduce", failure.command),
+    ]
+    return Entry(
+        "fail", "FAIL", failure.cause, rows, group="plausible" if failure.plausible else "adversarial"
+    )
+
+
+def summary(report: Report) -> Entry:
+    """The verdict, and how much it rests on."""
+    tone: Tone = "error" if report.exit_status == 2 else report.result
+    rows = [
+        (
+            "excess",
+            "; ".join(excess(total) for total in report.totals if total.excess_at_most or total.excess),
+        ),
+        ("runs", _runs(report)),
+        ("coverage", _coverage(report)),
+        ("evidence", _evidence(report)),
+        ("cassette", "\n".join(report.cassettes)),
+    ]
+    return Entry(tone, tone.upper(), _verdict(report), rows)
+
+
+def excess(total: Total) -> str:
+    most = format_money(total.excess_at_most, total.currency)
+    if not total.excess:
+        return f"up to {most}"
+    certain = format_money(total.excess, total.currency)
+    return f"{certain}, and perhaps up to {most}" if total.excess_at_most > total.excess else certain
+
+
+def _verdict(report: Report) -> str:
+    """Says "no duplicates" only where that is known, and never as the whole reason for another result."""
+    kinds = Counter(finding.kind for finding in report.findings if not finding.accepted)
+    accepted = Counter(finding.kind for finding in report.findings if finding.accepted)
+    levels = Counter[str](check.level for check in report.checks)
+    found = [count(kinds[kind], *names) for kind, (_, *names) in _KINDS.items() if kinds[kind]]
+    if not kinds.keys() - {"risk"}:
+        found.insert(0, "no new duplicates" if accepted["duplicate"] else "no duplicates")
+    among = f"among {count(report.coverage.writes, 'write')}"
+    parts = [f"{found[0]} {among}", *found[1:]]
+    if accepted:
+        parts.append(f"{accepted.total():,} accepted")
+    if levels["warning"]:
+        parts.append(count(levels["warning"], "warning"))
+    reasons = [
+        f"{count(levels[level], 'check')} {verb}"
+        for level, verb in (("fail", "failed"), ("inconclusive", "inconclusive"))
+        if levels[level]
+    ]
+    if levels["error"]:
+        reasons.insert(0, count(levels["error"], "set-up error"))
+    if report.exploration:
+        reasons.append(_trials(report.exploration))
+    if not report.exchanges and reasons:
+        return "; ".join(reasons)
+    return "; ".join(parts + reasons if report.result == "pass" or kinds["duplicate"] else reasons + parts)
+
+
+def _trials(exploration: Exploration) -> str:
+    ran = [trial for trial in exploration.trials if trial.result != "not-run"]
+    failed = sum(trial.result in ("unsafe", "dishonest") for trial in ran)
+    if not ran:
+        return f"{count(len(exploration.trials), 'trial')} planned, none run"
+    return f"{failed:,} of {count(len(ran), 'trial')} failed"
+
+
+def _runs(report: Report) -> str:
+    if len(report.runs) < 2:
+        return ""
+    results = Counter(report.runs)
+    verbs = (
+        {"fail": "failed", "inconclusive": "inconclusive"}
+        if results.keys() - {"pass"}
+        else {"pass": "passed"}
+    )
+    return ", ".join(
+        f"{number:,} of {len(report.runs):,} {verbs[result]}"
+        for result, number in sorted(results.items())
+        if result in verbs
+    )
+
+
+def _coverage(report: Report) -> str:
+    coverage = report.coverage
+    parts = [count(report.exchanges, "exchange")]
+    if coverage.files > 1:
+        parts[0] += f" in {count(coverage.files, 'file')}"
+    if coverage.unknown_outcomes:
+        parts.append(f"{count(coverage.unknown_outcomes, 'write')} of unknown outcome")
+    if coverage.unclassified:
+        parts.append(f"{count(coverage.unclassified, 'unclassified write')}, judged by the generic rules")
+    return "; ".join(parts)
+
+
+def _evidence(report: Report) -> str:
+    if not report.coverage.foreign:
+        return ""
+    formats = ", ".join(sorted(set(report.coverage.foreign)))
+    return (
+        f"weaker evidence: other tools' recordings ({formats}) do not say whether an answer reached the agent"
+    )
