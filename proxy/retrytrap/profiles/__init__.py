@@ -1,1 +1,62 @@
-"""What an API's requests mean."""
+"""What an API's requests mean: Stripe's, by REST or MCP, one that the user describes, or any other."""
+
+from collections.abc import Sequence
+
+from retrytrap.forms import params_of
+from retrytrap.model import STRIPE_MCP_HOST, Request, is_stripe
+from retrytrap.profiles import described, http, mcp, stripe
+from retrytrap.profiles.call import DELETE, MODEL, READ, UNCLASSIFIED, Call
+from retrytrap.profiles.described import ApiSpec
+from retrytrap.profiles.http import is_model_api
+from retrytrap.profiles.stripe_routes import ROUTES
+
+__all__ = ["OPERATIONS", "ApiSpec", "Call", "Profiles", "is_model_api"]
+
+OPERATIONS = frozenset(
+    operation.name
+    for operation in (READ, MODEL, DELETE, UNCLASSIFIED, *(route.operation for route in ROUTES.values()))
+)
+_MCP_METHODS = ("initialize", "ping", "tools/", "notifications/", "resources/", "prompts/")
+
+
+class Profiles:
+    def __init__(self, apis: Sequence[ApiSpec] = ()) -> None:
+        self._apis = apis
+        self.operations = OPERATIONS | {effect.operation for api in apis for effect in api.effects}
+
+    def describe(self, request: Request) -> Call:
+        headers = {name.lower(): value for name, value in request.headers}
+        if request.host == STRIPE_MCP_HOST:
+            call = mcp.describe(request, on_stripe=True)
+        # Stripe's SDKs name themselves, also to a mock at another address.
+        elif is_stripe(request.host) or "x-stripe-client-user-agent" in headers:
+            call = stripe.describe(request.method, request.path, params_of(request))
+            call.key = headers.get("idempotency-key", "")
+        else:
+            return self._describe_other(request, headers)
+        call.account = headers.get("stripe-account") or headers.get("stripe-context", "")
+        return call
+
+    def key_of(self, request: Request) -> str:
+        """The same as `describe(request).key`, and much cheaper for Stripe."""
+        if is_stripe(request.host) and request.host != STRIPE_MCP_HOST:
+            return request.header("idempotency-key")
+        return self.describe(request).key
+
+    def key_params(self, host: str) -> tuple[str, ...]:
+        """The parameters, dotted if nested, in which this host may take an idempotency key."""
+        if is_stripe(host):
+            return ()
+        named = (api.key for api in self._apis if api.key and api.serves(host))
+        return (*named, *http.KEY_PARAMS)
+
+    def _describe_other(self, request: Request, headers: dict[str, str]) -> Call:
+        params = params_of(request)
+        if "jsonrpc" in params and str(params.get("method")).startswith(_MCP_METHODS):
+            call = mcp.describe(request, on_stripe=False)
+        else:
+            call = http.describe(request, headers, params)
+        for api in self._apis:
+            if api.serves(request.host) or api.serves(request.authority):
+                described.refine(call, api, headers)
+        return call
