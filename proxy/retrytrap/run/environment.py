@@ -76,6 +76,7 @@ def _shim_variables(base: Mapping[str, str], folder: Path) -> dict[str, str]:
         "RUBYOPT": ours_first("RUBYOPT", "-rretrytrap_preload", " "),
         # The last setting wins, and an empty entry stands for PHP's own folder.
         "PHP_INI_SCAN_DIR": f"{base.get('PHP_INI_SCAN_DIR', '')}{os.pathsep}{folder}",
+        "RETRYTRAP_PHP_PRELOAD": str(folder / "preload.php"),
     }
 
 

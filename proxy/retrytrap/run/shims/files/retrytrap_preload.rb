@@ -5,14 +5,20 @@
 module RetrytrapPreload
   PROXY = ENV["RETRYTRAP_PROXY"]
   CA = ENV["RETRYTRAP_CA"]
+  NO_PROXY = ENV.fetch("no_proxy", "")
 
   def start(*)
-    retrytrap_use_proxy if ".#{address}".downcase.chomp(".").end_with?(".stripe.com")
+    retrytrap_use_proxy unless retrytrap_exempt?
     retrytrap_trust_ca if use_ssl? && (cert_store || ca_file || ca_path)
     super
   end
 
   private
+
+  def retrytrap_exempt?
+    ip = address if address.match?(/\A[\d.]+\z|:/)
+    !URI::Generic.use_proxy?(address, ip, port, NO_PROXY)
+  end
 
   def retrytrap_use_proxy
     proxy = URI(PROXY)
