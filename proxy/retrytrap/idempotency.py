@@ -61,7 +61,8 @@ class IdempotencyStore:
 
 
 def key_of(request: Request) -> str:
-    return request.header("idempotency-key") if request.method == "POST" else ""
+    key = request.header("idempotency-key") if request.method == "POST" else ""
+    return key.encode(errors="backslashreplace").decode()  # a header need not be UTF-8
 
 
 def key_in_use(key: str) -> Response:

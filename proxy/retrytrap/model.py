@@ -48,6 +48,10 @@ class Request(Message, kw_only=True):
         return f"{self.path}?{self.query}" if self.query else self.path
 
     @property
+    def effective_port(self) -> int:
+        return self.port or (443 if self.scheme == "https" else 80)
+
+    @property
     def authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{host}:{self.port}" if self.port else host
@@ -114,8 +118,9 @@ class Problem(Struct, frozen=True):
     """Why we could not answer a request as its upstream would."""
 
     # unsupported: by the twin. miss: not on the tape. refused: by a safety rule or a limit.
-    # error: our own code failed. network: the upstream was out of reach, or hung up.
-    kind: Literal["unsupported", "miss", "refused", "error", "network"]
+    # live-key: refused for its credential. error: our own code failed.
+    # network: the upstream was out of reach, or hung up.
+    kind: Literal["unsupported", "miss", "refused", "live-key", "error", "network"]
     text: str
 
 

@@ -1,1 +1,5 @@
-"""An in-process stand-in for Stripe."""
+"""A deterministic Stripe, in process. `api` answers requests; `resources` holds Stripe's rules."""
+
+from retrytrap.twin.api import Twin
+
+__all__ = ["Twin"]

@@ -1,0 +1,90 @@
+"""Decides which request gets which fault. Nothing here waits, so counts are exact under concurrency."""
+
+import random
+from collections.abc import Iterable
+
+from retrytrap.faults.rules import Rule
+from retrytrap.faults.selector import parse_selector
+from retrytrap.forms import flatten, form_text
+from retrytrap.model import Request
+from retrytrap.profiles import Call
+
+# An agent that retries under one key until it succeeds must get there in the end.
+_MOST_ATTEMPTS_OF_A_CALL = 10
+
+
+class _Armed:
+    """One rule, and its counters."""
+
+    def __init__(self, rule: Rule, seed: str) -> None:
+        self.rule = rule
+        self.fired = 0
+        self.dormant = bool(rule.after) or rule.kind == "stale-read"
+        self._selector = parse_selector(rule.match)
+        self._params = {name: form_text(value) for name, value in flatten(rule.params)}
+        self._first, self._last = rule.attempts()
+        self._random = random.Random(seed)
+        self._attempts = 0
+        self._calls: list[str] = []  # the keys of the calls so far, up to the one that the rule picks
+
+    def selects(self, request: Request, call: Call) -> bool:
+        if self.dormant or not self._selector.selects(request, call.operation):
+            return False
+        if self.rule.target not in (None, call.target) or (self.rule.kind == "stale-read" and call.write):
+            return False
+        if not self._params:
+            return True
+        sent = {name: form_text(value) for name, value in flatten(call.params)}
+        return self._params.items() <= sent.items()
+
+    def counts_to_a_fault(self, request: Request, call: Call) -> bool:
+        self._attempts += 1
+        if self.rule.call:
+            due = self._call_number(request, call) == self.rule.call and self.fired < _MOST_ATTEMPTS_OF_A_CALL
+        else:
+            due = self._first <= self._attempts <= self._last
+        return due and (self.rule.probability is None or self._random.random() < self.rule.probability)
+
+    def _call_number(self, request: Request, call: Call) -> int:
+        if call.key and call.key in self._calls:
+            return self._calls.index(call.key) + 1
+        # The model vendors' SDKs send no key, but number their own retries.
+        retried = not call.key and request.header("x-stainless-retry-count") not in ("", "0")
+        if not retried and len(self._calls) <= (self.rule.call or 0):
+            self._calls.append(call.key)
+        return len(self._calls)
+
+
+class FaultPlan:
+    def __init__(self, rules: Iterable[Rule] = (), seed: int = 0) -> None:
+        self._seed = seed
+        self._armed: list[_Armed] = []
+        for rule in rules:
+            self.arm(rule)
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [armed.rule for armed in self._armed]
+
+    def arm(self, rule: Rule) -> None:
+        """Adds a rule, which counts attempts from now."""
+        self._armed.append(_Armed(rule, f"{self._seed}:{len(self._armed)}"))
+
+    def pick(self, request: Request, call: Call) -> Rule | None:
+        """Counts the request against every rule that selects it. The first that is due fires."""
+        selecting = [armed for armed in self._armed if armed.selects(request, call)]
+        due = [armed for armed in selecting if armed.counts_to_a_fault(request, call)]
+        if not due:
+            return None
+        due[0].fired += 1
+        return due[0].rule
+
+    def committed(self, request: Request, call: Call, *, on_twin: bool) -> None:
+        """Wakes the rules that were waiting for this write."""
+        for armed in self._armed:
+            if armed.dormant and (on_twin or armed.rule.kind != "stale-read"):
+                after = armed.rule.after
+                armed.dormant = after is not None and not parse_selector(after).selects(request, call.operation)
+
+    def unfired(self) -> list[Rule]:
+        return [armed.rule for armed in self._armed if not armed.fired and not armed.rule.optional]

@@ -1,0 +1,182 @@
+"""The mitmproxy addon. mitmproxy does TLS and HTTP; it dials out only for what passes through unrecorded."""
+
+import asyncio
+import base64
+import hmac
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from mitmproxy import connection, http, tls
+from mitmproxy.proxy import layer, server_hooks
+from OpenSSL import crypto
+
+from retrytrap.model import MAX_BODY, Problem, Request, is_stripe, normalise_host
+from retrytrap.net import internals
+from retrytrap.net.flows import FlowClient, request_of
+from retrytrap.net.routes import Routes, is_loopback
+from retrytrap.pipeline.core import Pipeline
+
+TOO_LARGE = Problem("refused", f"a request's body is larger than the limit of {MAX_BODY >> 20} MiB.")
+
+
+@dataclass
+class Door:
+    """One listener, and the run behind it."""
+
+    pipeline: Callable[[], Pipeline]
+    routes: Routes | None  # None in a replay, where nothing may be dialled
+    token: str = ""
+    direct_port: int | None = None
+
+
+@dataclass
+class Visit:
+    """One connection from an agent."""
+
+    door: Door
+    transport: asyncio.WriteTransport
+    admitted: bool = False
+    may_dial: set[tuple[str, int]] = field(default_factory=set)
+    proxy_credential: str = ""
+
+
+class Addon:
+    def __init__(self) -> None:
+        self.visits: dict[tuple[Any, Any], Visit] = {}  # by the connection's two addresses
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        self._admit(flow)
+
+    def next_layer(self, data: layer.NextLayer) -> None:
+        visit, server = self._visit(data.context.client), data.context.server
+        if not server.address or not visit.door.routes or data.context.client.tls:
+            return
+        host, port = normalise_host(server.address[0]), server.address[1]
+        if visit.door.routes.tunnelled(host, port):
+            visit.door.pipeline().note("tunnel", f"{host}:{port}")
+            _let_dial(visit, server, "https", *server.address)
+            internals.tunnel(data)
+
+    async def request(self, flow: http.HTTPFlow) -> None:
+        if not self._admit(flow):
+            return
+        visit, request = self._visit(flow.client_conn), request_of(flow)
+        problem = None
+        if _passes_through(visit, flow, request):
+            flow.response = None
+            return
+        if _is_websocket(request):
+            kind = "unsupported" if visit.door.routes else "miss"
+            problem = Problem(kind, f"a WebSocket to {request.authority} cannot be answered offline.")
+        client = FlowClient(flow, visit.transport)
+        # A task of its own, so that a streamed body can go on after this hook has returned.
+        task = asyncio.create_task(_serve(visit.door.pipeline(), request, client, problem))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        await client.answered.wait()
+
+    async def next_piece(self, piece: internals.Piece) -> None:
+        piece.data = await piece.source()
+
+    async def error(self, flow: http.HTTPFlow) -> None:
+        visit = self._visit(flow.client_conn)
+        if flow.error and "Request body exceeds" in flow.error.msg and (visit.admitted or not visit.door.token):
+            await _serve(visit.door.pipeline(), request_of(flow), FlowClient(flow, visit.transport), TOO_LARGE)
+
+    def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
+        data.server.error = "retrytrap does not let mitmproxy dial this host."
+        if data.server.address in self._visit(data.client).may_dial:
+            data.server.error = None
+
+    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
+        if credential := self._visit(flow.client_conn).proxy_credential:
+            flow.request.headers["Proxy-Authorization"] = f"Basic {credential}"
+
+    def tls_start_server(self, data: tls.TlsData) -> None:
+        """Has a WebSocket's upstream verified against the same roots as any other."""
+        routes = self._visit(data.context.client).door.routes
+        if routes and data.ssl_conn and (store := data.ssl_conn.get_context().get_cert_store()):
+            for root in routes.tls.get_ca_certs(binary_form=True):
+                store.add_cert(crypto.load_certificate(crypto.FILETYPE_ASN1, root))
+
+    def tls_failed_client(self, data: tls.TlsData) -> None:
+        host = data.conn.sni or (data.context.server.address or ("",))[0]
+        self._visit(data.context.client).door.pipeline().note("handshake", normalise_host(host))
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        if flow.websocket:
+            del flow.websocket.messages[:-1]  # mitmproxy would keep them all
+
+    def _visit(self, client: connection.Client) -> Visit:
+        return self.visits[client.peername, client.sockname]
+
+    def _admit(self, flow: http.HTTPFlow) -> bool:
+        visit = self._visit(flow.client_conn)
+        offered = flow.request.headers.pop("Proxy-Authorization", "") if visit.door.token else ""
+        visit.admitted = visit.admitted or not visit.door.token or _holds_token(offered, visit.door.token)
+        if not visit.admitted:
+            challenge = {"Proxy-Authenticate": 'Basic realm="retrytrap"'}
+            flow.response = http.Response.make(407, b"The proxy URL must carry the token.\n", challenge)
+        return visit.admitted
+
+
+async def _serve(pipeline: Pipeline, request: Request, client: FlowClient, problem: Problem | None) -> None:
+    try:
+        await pipeline.handle(request, client, problem)
+    finally:
+        client.finish()
+
+
+def _holds_token(header: str, token: str) -> bool:
+    try:
+        password = base64.b64decode(header.partition(" ")[2]).partition(b":")[2]
+    except ValueError:
+        return False
+    return hmac.compare_digest(password, token.encode())
+
+
+def _is_websocket(request: Request) -> bool:
+    return request.method == "GET" and request.header("upgrade").lower() == "websocket"
+
+
+def _passes_through(visit: Visit, flow: http.HTTPFlow, request: Request) -> bool:
+    """Prepares mitmproxy to forward the request itself, if it is one of the few that we do not record."""
+    door, routes = visit.door, visit.door.routes
+    if door.direct_port and request.port == door.direct_port and is_loopback(request.host):
+        visit.may_dial.add((flow.request.host, flow.request.port))  # it is recorded when it gets there
+        return True
+    if not routes or is_stripe(request.host) or routes.is_ours(request.host, request.port):
+        return False
+    base = ""
+    if routes.tunnelled(request.host, request.effective_port):
+        door.pipeline().note("tunnel", f"{request.host}:{request.effective_port}")
+    elif _is_websocket(request):
+        door.pipeline().note("websocket", request.url)
+        if base := routes.base_for(request):
+            flow.request.url = base + request.target
+    else:
+        return False
+    target = flow.request
+    flow.server_conn = connection.Server(address=(target.host, target.port))
+    _let_dial(visit, flow.server_conn, target.scheme, target.host, target.port, routed=bool(base))
+    return True
+
+
+def _let_dial(
+    visit: Visit, server: connection.Server, scheme: str, host: str, port: int, *, routed: bool = False
+) -> None:
+    routes = visit.door.routes
+    proxy = routes.proxy_for(scheme, host, routed=routed) if routes else None
+    if not proxy:
+        visit.may_dial.add((host, port))
+        return
+    secure = proxy.scheme == "https"
+    address = proxy.hostname or "", proxy.port or (443 if secure else 80)
+    server.via = ("https" if secure else "http", address)
+    visit.may_dial.add(address)
+    if proxy.username:
+        credential = unquote(f"{proxy.username}:{proxy.password or ''}")
+        visit.proxy_credential = base64.b64encode(credential.encode()).decode()

@@ -1,0 +1,104 @@
+"""A mitmproxy flow as the pipeline sees it: a request, and a client to answer."""
+
+import asyncio
+from http import HTTPStatus
+
+from mitmproxy import http
+
+from retrytrap.model import Request, Response, is_stripe, normalise_host
+from retrytrap.net import internals, sockets
+from retrytrap.net.headers import body_for_agent, for_agent, from_wire, text
+
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+_MOST_QUEUED_PIECES = 8
+_MOST_BUFFERED_BYTES = 2**20
+
+
+def request_of(flow: http.HTTPFlow) -> Request:
+    data = flow.request.data
+    path, _, query = text(data.path).partition("?")
+    scheme = text(data.scheme)
+    request = Request(
+        method=text(data.method).upper(),
+        scheme=scheme,
+        host=normalise_host(data.host),
+        port=None if data.port == (443 if scheme == "https" else 80) else data.port,
+        path=path,
+        query=query,
+        headers=from_wire(data.headers.fields),
+        body=data.content or b"",
+    )
+    if not is_stripe(request.host):
+        # A client that resolves names itself connects to an address, and must not reach Stripe that way.
+        named = normalise_host((text(data.authority) or request.header("host")).partition(":")[0])
+        if is_stripe(named):
+            request.host, request.port = named, None
+    if data.http_version == b"HTTP/2.0":
+        _join_cookies(request)
+    return request
+
+
+def _join_cookies(request: Request) -> None:
+    """HTTP/2 may split the Cookie header, and HTTP/1 allows only one."""
+    cookies = [value for name, value in request.headers if name == "cookie"]
+    if len(cookies) > 1:
+        request.headers = [*(field for field in request.headers if field[0] != "cookie"), ("cookie", "; ".join(cookies))]
+
+
+class FlowClient:
+    def __init__(self, flow: http.HTTPFlow, transport: asyncio.WriteTransport) -> None:
+        self.answered = asyncio.Event()  # mitmproxy can go on: the flow has its response, or a head
+        self._flow = flow
+        self._transport = transport
+        self._pieces: asyncio.Queue[bytes | None] | None = None
+
+    def listening(self) -> bool:
+        return not internals.has_hung_up(self._flow)
+
+    def respond(self, response: Response) -> None:
+        self._set(response, whole=True)
+
+    async def start(self, head: Response) -> None:
+        self._pieces = asyncio.Queue()
+        internals.stream_from(self._flow, self._pieces.get)
+        self._set(head, whole=False)
+
+    async def write(self, piece: bytes) -> None:
+        # An empty piece would end a chunked body.
+        if piece and self._pieces:
+            self._pieces.put_nowait(piece)
+            await asyncio.sleep(0)
+            while self._is_backed_up(self._pieces.qsize()) and self.listening():
+                await asyncio.sleep(0.002)
+
+    def abort(self, *, reset: bool = False) -> None:
+        if reset:
+            sockets.reset(self._transport)
+        if self._flow.killable:
+            self._flow.kill()
+        self.answered.set()
+
+    def finish(self) -> None:
+        if self._pieces:
+            self._pieces.put_nowait(None)
+        self.answered.set()
+
+    def _is_backed_up(self, queued: int) -> bool:
+        return queued > _MOST_QUEUED_PIECES or self._transport.get_write_buffer_size() > _MOST_BUFFERED_BYTES
+
+    def _set(self, response: Response, *, whole: bool) -> None:
+        asked = self._flow.request
+        headers = for_agent(response, asked.method, whole=whole)
+        if not whole and asked.is_http11 and not any(name.lower() == "content-length" for name, _ in headers):
+            headers.append(("Transfer-Encoding", "chunked"))
+        self._flow.response = http.Response(
+            http_version=b"HTTP/1.1",
+            status_code=response.status,
+            reason=_PHRASES.get(response.status, b""),
+            headers=http.Headers([(name.encode(), value.encode()) for name, value in headers]),
+            content=body_for_agent(response, asked.method) if whole else b"",
+            trailers=None,
+            timestamp_start=0,
+            timestamp_end=None,
+        )
+        self.answered.set()

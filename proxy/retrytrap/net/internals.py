@@ -1,0 +1,131 @@
+"""Every use of mitmproxy's private parts. tests/net holds their contract, for each supported version."""
+
+import asyncio
+import functools
+import logging
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mitmproxy import connection, http, master, options
+from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig
+from mitmproxy.proxy import commands, layer, layers, mode_servers
+from mitmproxy.proxy.layers import http as http_layer
+from mitmproxy.proxy.layers.http import _upstream_proxy
+
+from retrytrap.model import MAX_BODY
+
+Commands = Generator[commands.Command, Any, Any]
+Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+
+_STREAM, _PIECES = "retrytrap.stream", "retrytrap.pieces"
+# Each hook costs a task and a trip through the event loop, and the addon has none of these.
+_UNUSED_HOOKS = (
+    http_layer.HttpRequestHeadersHook,
+    http_layer.HttpResponseHeadersHook,
+    http_layer.HttpResponseHook,
+)
+_one_master = threading.Lock()
+
+
+@dataclass
+class Piece:
+    source: Callable[[], Awaitable[bytes | None]]
+    data: bytes | None = None
+
+
+@dataclass
+class NextPieceHook(commands.StartHook):
+    """Calls the addon's `next_piece`, which waits for more of the body."""
+
+    piece: Piece
+
+
+class _Stream(http_layer.HttpStream):
+    """mitmproxy ignores `.stream` on a response that an addon makes. This sends one piece by piece."""
+
+    def _handle_event(self, event: Any) -> Commands:
+        steps = super()._handle_event(event)
+        reply = None
+        while True:
+            try:
+                command = steps.send(reply)
+            except StopIteration:
+                return
+            if type(command) is http_layer.HttpRequestHook:
+                # mitmproxy logs an exception in a hook and then forwards the request, unless it has an answer.
+                self.flow.response = _LAST_RESORT
+                self.flow.metadata[_STREAM] = self._paused_event_queue
+            reply = None if type(command) in _UNUSED_HOOKS else (yield command)
+
+    def send_response(self, already_streamed: bool = False) -> Commands:
+        source = self.flow.metadata.get(_PIECES)
+        if source and self.flow.response:
+            agent = self.context.client
+            yield http_layer.SendHttp(http_layer.ResponseHeaders(self.stream_id, self.flow.response, False), agent)
+            while True:
+                piece = Piece(source)
+                yield NextPieceHook(piece)
+                if piece.data is None:
+                    break
+                yield http_layer.SendHttp(http_layer.ResponseData(self.stream_id, piece.data), agent)
+        yield from super().send_response(already_streamed or bool(source))
+
+
+_LAST_RESORT = http.Response.make(
+    500, b"retrytrap failed, and sent nothing.\n", {"Stripe-Should-Retry": "false", "X-Should-Retry": "false"}
+)
+
+
+def start_master(addon: object, ca_folder: Path) -> Accept:
+    """Starts the process's one Master (two would share a global context), and returns how to hand it a client.
+
+    The listeners are ours, so the Master belongs to no event loop, and serves runs in any of them.
+    """
+    with _one_master:
+        return _start_master(addon, ca_folder)
+
+
+@functools.cache
+def _start_master(addon: object, ca_folder: Path) -> Accept:
+    # Its log lines can quote raw requests.
+    logger = logging.getLogger("mitmproxy")
+    logger.addHandler(logging.NullHandler())
+    logger.propagate = False
+    http_layer.HttpStream = _Stream  # type: ignore[misc]
+
+    embedded = master.Master(options.Options(confdir=str(ca_folder)))
+    embedded._legacy_log_events.uninstall()
+    servers, tls = proxyserver.Proxyserver(), tlsconfig.TlsConfig()  # type: ignore[no-untyped-call]
+    embedded.addons.add(core.Core(), servers, addon, next_layer.NextLayer(), tls)  # type: ignore[no-untyped-call]
+    embedded.options.update(  # type: ignore[no-untyped-call]
+        connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
+    )
+    tls.configure({"confdir"})  # type: ignore[no-untyped-call]
+    instance = mode_servers.ServerInstance.make("regular", servers)
+    accept: Accept = getattr(instance, "handle_stream", None) or instance.handle_tcp_connection  # type: ignore[attr-defined]
+    return accept
+
+
+def has_hung_up(flow: http.HTTPFlow) -> bool:
+    """Whether the agent has closed the connection, or reset this HTTP/2 stream, while a hook runs."""
+    if flow.client_conn.state is not connection.ConnectionState.OPEN:
+        return True
+    return any(isinstance(event, http_layer.RequestProtocolError) for event in flow.metadata.get(_STREAM, ()))
+
+
+def stream_from(flow: http.HTTPFlow, source: Callable[[], Awaitable[bytes | None]]) -> None:
+    """Has the flow's response send what `source` returns, until it returns None."""
+    flow.metadata[_PIECES] = source
+
+
+def tunnel(data: layer.NextLayer) -> None:
+    """Passes the connection through untouched, by way of the server's `via` if it has one."""
+    if data.context.server.via:
+        stack = _upstream_proxy.HttpUpstreamProxy.make(data.context, True)
+        stack /= layers.TCPLayer(data.context, ignore=True)
+        data.layer = stack[0]
+    else:
+        data.layer = layers.TCPLayer(data.context, ignore=True)

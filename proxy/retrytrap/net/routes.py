@@ -1,0 +1,94 @@
+"""Where an outgoing request really goes: routes, a corporate proxy, and whom to trust there."""
+
+import fnmatch
+import ipaddress
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
+
+import certifi
+
+from retrytrap.errors import InputError
+from retrytrap.model import Request, is_stripe
+from retrytrap.pipeline.safety import names
+
+_TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_url(url: str, option: str) -> str:
+    """The URL without a trailing slash."""
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or "?" in url or "#" in url:
+        raise InputError(f"{option}: this is not a base URL. Write one such as http://127.0.0.1:8420.")
+    return url.rstrip("/")
+
+
+@dataclass
+class Routes:
+    stripe: str = ""  # the base URL that answers for Stripe's hosts, if they do not themselves
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    tunnels: tuple[str, ...] = ()
+    proxy: str = ""  # otherwise from the environment
+    ca: Path | None = None
+    own_ports: set[int] = field(default_factory=set)  # our listeners: sending there would loop
+
+    def base_for(self, request: Request) -> str:
+        """The base URL that stands in for the request's host, or ""."""
+        # The longest first, so that host:port wins over host.
+        for pattern in sorted(self.hosts, key=len, reverse=True):
+            if names([pattern], request):
+                return self.hosts[pattern]
+        return self.stripe if is_stripe(request.host) else ""
+
+    def tunnelled(self, host: str, port: int) -> bool:
+        spellings = (host, f"{host}:{port}")
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.tunnels for name in spellings)
+
+    def is_ours(self, host: str, port: int | None) -> bool:
+        return port in self.own_ports and (is_loopback(host) or host == "0.0.0.0")
+
+    def proxy_for(self, scheme: str, host: str, *, routed: bool = False) -> SplitResult | None:
+        url = self.proxy
+        if not url:
+            proxies = self._environment_proxies
+            url = proxies.get(scheme) or proxies.get("all") or ""
+            if not url or (routed and is_loopback(host)):
+                return None
+            if urllib.request.proxy_bypass_environment(host, proxies):  # type: ignore[attr-defined]
+                return None
+        proxy = urlsplit(url if "://" in url else f"http://{url}")
+        return None if self.is_ours(proxy.hostname or "", proxy.port) else proxy
+
+    @cached_property
+    def _environment_proxies(self) -> dict[str, str]:
+        return urllib.request.getproxies_environment()
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        """Always verifies: against the system's roots, certifi's, the environment's and --upstream-ca."""
+        context = ssl.create_default_context()
+        # Python 3.13's strict mode refuses many private authorities that every other client accepts.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        inherited = {os.environ.get(name, "") for name in _TRUST_VARIABLES}
+        for path in [certifi.where(), *filter(os.path.isfile, inherited), *filter(None, [self.ca])]:
+            try:
+                context.load_verify_locations(path)
+            except OSError as error:
+                raise InputError(f"{path}: cannot read certificates ({error}). Name a PEM file.") from None
+        return context

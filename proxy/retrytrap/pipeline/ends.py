@@ -1,0 +1,85 @@
+"""The two ends of the pipeline, as the network layer provides them, and what passes between them."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from retrytrap.cassette.journal import Journal
+from retrytrap.model import Exchange, Outcome, Problem, Request, Response, json_response
+from retrytrap.profiles import Call
+
+Pieces = AsyncGenerator[bytes, None]
+
+
+class Client(Protocol):
+    """The agent's side of one request. No method raises because the agent has gone."""
+
+    def listening(self) -> bool: ...
+
+    def respond(self, response: Response) -> None:
+        """Sends a whole response."""
+
+    async def start(self, head: Response) -> None:
+        """Sends a head. The body follows by `write`, and ends when the pipeline returns."""
+
+    async def write(self, piece: bytes) -> None: ...
+
+    def abort(self, *, reset: bool = False) -> None:
+        """Hangs up, politely or with a TCP reset."""
+
+
+class Unreachable(Exception):
+    """The upstream gave no answer, or broke off."""
+
+    def __init__(self, message: str, *, sent: bool) -> None:
+        super().__init__(message)
+        self.sent = sent
+
+
+@dataclass
+class Answer:
+    response: Response
+    pieces: Pieces | None = None  # the body, if it is still arriving; may raise Unreachable
+
+
+# Sends a request to an outside upstream, exactly once.
+Forward = Callable[[Request], Awaitable[Answer]]
+
+
+@dataclass(eq=False)
+class Attempt:
+    """An exchange in progress."""
+
+    raw: Request  # as the agent sent it: to be forwarded, never stored
+    exchange: Exchange  # as journalled
+    call: Call
+    client: Client
+    journal: Journal
+    outcome: Outcome = field(default_factory=lambda: Outcome(sent=False))  # not yet redacted
+    pieces: Pieces | None = None
+    lost: bool = False  # the agent is to get no response
+    holds: int = 1  # it is over once the agent is served and no held write is left to land
+
+
+class Source(Protocol):
+    """Where answers come from."""
+
+    async def answer(self, attempt: Attempt) -> None:
+        """Fills in the attempt's outcome, all but its delivery."""
+
+    async def settle(self) -> None:
+        """Lands every write that is still held."""
+
+
+_REFUSAL_STATUS = {"unsupported": 501, "error": 500, "refused": 403, "live-key": 403}
+
+
+def refusal(problem: Problem) -> Response:
+    """Our own error, in a form that SDKs show to the user and do not retry."""
+    error = {
+        "type": "invalid_request_error",
+        "code": f"retrytrap_{problem.kind.replace('-', '_')}",
+        "message": f"retrytrap: {problem.text}",
+    }
+    headers = [("Stripe-Should-Retry", "false"), ("X-Should-Retry", "false")]
+    return json_response(_REFUSAL_STATUS.get(problem.kind, 400), {"error": error}, headers)

@@ -1,0 +1,76 @@
+"""Bodies that arrive in pieces: passed on at once, and kept with their timing."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from retrytrap.model import MAX_BODY, Omitted, Problem, Response
+from retrytrap.pipeline.clock import Clock
+from retrytrap.pipeline.ends import Attempt, Pieces, Unreachable
+
+# An event stream may never end, so this long after the agent has left we stop reading it.
+_READ_ON_SECONDS = 2.0
+_WRITE_READ_ON_SECONDS = 80.0
+_LOOK_UP_SECONDS = 0.1
+
+
+class _Body:
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._chunks: list[tuple[float, int]] = []
+        self._length = 0
+        self._hash = hashlib.sha256()
+
+    def add(self, piece: bytes, seconds: float) -> None:
+        self._length += len(piece)
+        self._hash.update(piece)
+        if self._length <= MAX_BODY:
+            self._pieces.append(piece)
+            self._chunks.append((round(seconds, 4), len(piece)))
+        else:
+            self._pieces.clear()
+
+    def under(self, head: Response, *, cut: bool) -> Response:
+        if self._length > MAX_BODY:
+            return replace(head, cut=cut, omitted=Omitted(self._length, self._hash.hexdigest()))
+        return replace(head, cut=cut, body=b"".join(self._pieces), chunks=self._chunks)
+
+
+async def gather_body(
+    attempt: Attempt, clock: Clock, pass_on: Callable[[bytes], Awaitable[None]] | None = None
+) -> None:
+    """Reads the rest of the upstream's answer into the outcome, even if the agent leaves meanwhile."""
+    outcome, pieces, head = attempt.outcome, attempt.pieces, attempt.outcome.answer
+    if pieces is None or head is None:
+        return
+    attempt.pieces = None
+    body, began = _Body(), clock.now()
+
+    async def read(pieces: Pieces) -> None:
+        async for piece in pieces:
+            outcome.answered = clock.now()
+            body.add(piece, outcome.answered - began)
+            if pass_on:
+                await pass_on(piece)
+
+    reading = asyncio.create_task(read(pieces))
+    whole = False
+    try:
+        while not reading.done() and attempt.client.listening() and not clock.closing:
+            await asyncio.wait([reading], timeout=_LOOK_UP_SECONDS)
+        if attempt.call.write:
+            await asyncio.wait([reading], timeout=_READ_ON_SECONDS if attempt.call.harmless else _WRITE_READ_ON_SECONDS)
+        elif not reading.done():
+            await asyncio.wait([reading], timeout=_LOOK_UP_SECONDS if clock.closing else _READ_ON_SECONDS)
+        if reading.done():
+            reading.result()
+            whole = True
+    except Unreachable as error:
+        outcome.problem = Problem("network", str(error))
+    finally:
+        outcome.answer = body.under(head, cut=not whole)
+        if reading.cancel():
+            await asyncio.wait([reading])
+        await pieces.aclose()

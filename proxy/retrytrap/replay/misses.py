@@ -1,0 +1,97 @@
+"""Explains a request that the recording cannot answer. Requests are redacted before they come here."""
+
+from collections import defaultdict
+from itertools import islice
+from os.path import commonprefix
+
+from retrytrap.model import Exchange, Outcome, Problem, Request, is_stripe, json_response
+from retrytrap.replay.index import END, Index
+from retrytrap.replay.matching import Matcher
+from retrytrap.replay.reads import Misfit
+
+_CANDIDATES = 12  # of each sort, so that a miss costs the same on any tape
+_DIFFERENCES = 4
+_EXCERPT = 60
+_NO_RETRY = (("Stripe-Should-Retry", "false"), ("X-Should-Retry", "false"))
+
+
+def describe(request: Request) -> str:
+    host = "" if is_stripe(request.host) and request.path != "/" else request.authority
+    return f"{request.method} {host}{request.path[:200]}"
+
+
+def miss(request: Request, why: str) -> Outcome:
+    text = f"{describe(request)} cannot be answered from the recording: {why}"
+    error = {"type": "invalid_request_error", "code": "replay_miss", "message": f"retrytrap: {text}"}
+    shown = json_response(400, {"error": error}, _NO_RETRY)
+    return Outcome(sent=False, shown=shown, delivered=True, problem=Problem("miss", text))
+
+
+def outdated(index: Index, misfit: Misfit) -> str:
+    write = f"#{misfit.write} {describe(index.exchanges[misfit.write - 1].request)}"
+    if misfit.made:
+        return f"the equal read #{misfit.read} was recorded before {write}, which this run has made."
+    return f"the equal read #{misfit.read} was recorded after {write}, which this run has not made."
+
+
+def used_up(index: Index, fingerprint: int) -> str:
+    group = index.groups.walk(index.groups.first[fingerprint])
+    nearest = list(islice(group, _CANDIDATES))
+    retry = next((position for position in nearest if not index.used[position]), None)
+    if retry is None:
+        return f"it equals #{nearest[0] + 1}, but a recorded write is used once, and none is left."
+    return f"it equals #{retry + 1}, but that reused an earlier request's idempotency key, and this does not."
+
+
+def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> str:
+    """Looks among the first requests to the same path, and those near the position last played."""
+    route = matcher.route(request)
+    positions = set(islice(index.routes.walk(index.routes.first.get(hash(route), END)), _CANDIDATES))
+    positions.update(range(len(index.used))[max(around - _CANDIDATES // 2, 0) :][:_CANDIDATES])
+    if not positions:
+        return "it holds no requests."
+    fields = _by_name(matcher, request)
+
+    def distance(exchange: Exchange) -> tuple[object, ...]:
+        other = exchange.request
+        return (
+            other.host != request.host,
+            matcher.route(other)[2] != route[2],
+            -len(commonprefix([other.path, request.path])),
+            other.method != request.method,
+            len(_by_name(matcher, other).items() ^ fields.items()),
+            index.used[exchange.seq - 1],
+            exchange.seq,
+        )
+
+    best = min((index.exchanges[position] for position in positions), key=distance)
+    named = f"the nearest is #{best.seq} {describe(best.request)}"
+    if matcher.route(best.request) != route:
+        return f"nothing was recorded for this method and path; {named}."
+    return f"{named}, but {_difference(_by_name(matcher, best.request), fields)}."
+
+
+def _by_name(matcher: Matcher, request: Request) -> dict[str, str]:
+    values = defaultdict(list)
+    for name, value in matcher.fields(request):
+        values[name].append(value)
+    return {name: ", ".join(each) for name, each in values.items()}
+
+
+def _difference(recorded: dict[str, str], now: dict[str, str]) -> str:
+    names = sorted({name for name, _ in recorded.items() ^ now.items()})
+    parts = []
+    for name in names[:_DIFFERENCES]:
+        old, new = recorded.get(name), now.get(name)
+        start = max(len(commonprefix([old or "", new or ""])) - _EXCERPT // 2, 0)
+        parts.append(f"{_excerpt(name, 0)} was {_excerpt(old, start)} and is now {_excerpt(new, start)}")
+    if len(names) > _DIFFERENCES:
+        parts.append(f"{len(names) - _DIFFERENCES} more fields differ")
+    return "; ".join(parts) or "the body is encoded another way"
+
+
+def _excerpt(text: str | None, start: int) -> str:
+    if not text:
+        return "absent" if text is None else "empty"
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[start : start + _EXCERPT])
+    return f"{'...' if start else ''}{shown}{'...' if len(text) > start + _EXCERPT else ''}"

@@ -1,0 +1,76 @@
+"""A recording that answers requests. Nothing here can reach a network."""
+
+import re
+from array import array
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from retrytrap.model import STRIPE_MCP_HOST, Exchange, Outcome, Recording, Request, Response
+from retrytrap.profiles import Profiles
+from retrytrap.profiles.mcp import tool_error
+from retrytrap.replay import misses
+from retrytrap.replay.index import Index, Selection
+from retrytrap.replay.matching import Matcher
+from retrytrap.replay.outcomes import latency, readdressed
+from retrytrap.replay.reads import Misfit, Reads
+from retrytrap.replay.settings import ReplaySettings
+from retrytrap.replay.writes import Writes
+
+# What other recorders' filters leave of a header. Requests that share one did not share a key.
+_PLACEHOLDER = re.compile(r"^[<\[{*]|redacted|filtered|xxxx", re.IGNORECASE)
+
+
+class Played(Struct, gc=False):
+    outcome: Outcome  # to be acted out; it has no times
+    latency: float = 0.0  # recorded seconds until the answer began
+
+
+class Tape:
+    def __init__(self, recording: Recording, profiles: Profiles, settings: ReplaySettings) -> None:
+        self._profiles = profiles
+        self._matcher = Matcher(settings)
+        key_of = self._foreign_key if recording.foreign else profiles.key_of
+        self._index = Index(recording.exchanges, self._matcher, key_of)
+        self._writes = Writes(self._index, key_of)
+        self._reads = Reads(self._index, profiles)
+        self._position = 0  # the last one played
+
+    def play(self, request: Request) -> Played:
+        """What happens to a request, which must have been redacted as the recording was."""
+        call = self._profiles.describe(request)
+        fingerprint = self._matcher.fingerprint(request)
+        found = (self._writes if call.write else self._reads).play(request, call, fingerprint)
+        if isinstance(found, Exchange) and not _is_omitted(found.outcome):
+            self._position = found.seq - 1
+            if call.write:
+                self._reads.note_write(self._position)
+            return Played(readdressed(found.outcome, found.request, request), latency(found))
+        if request.host == STRIPE_MCP_HOST and request.method in ("GET", "DELETE"):
+            # A client may or may not get as far as its stream and its goodbye, and a server may decline both.
+            return Played(Outcome(answer=Response(status=405, headers=[("Allow", "POST")]), delivered=True))
+        outcome = misses.miss(request, self._why_missed(request, fingerprint, found))
+        if call.mcp and outcome.problem and b"tools/call" in request.body:
+            outcome.shown = tool_error(request, f"retrytrap: {outcome.problem.text}")
+        return Played(outcome)
+
+    def unused(self) -> Sequence[Exchange]:
+        positions = array("i", (position for position, used in enumerate(self._index.used) if not used))
+        return Selection(self._index.exchanges, positions)
+
+    def _foreign_key(self, request: Request) -> str:
+        key = self._profiles.key_of(request)
+        return "" if _PLACEHOLDER.search(key) else key
+
+    def _why_missed(self, request: Request, fingerprint: int, found: Exchange | Misfit | None) -> str:
+        if isinstance(found, Exchange):
+            return f"the answer to #{found.seq} was not stored, being too large or undecodable."
+        if found:
+            return misses.outdated(self._index, found)
+        if fingerprint in self._index.groups.first:
+            return misses.used_up(self._index, fingerprint)
+        return misses.nearest(self._index, self._matcher, request, self._position)
+
+
+def _is_omitted(outcome: Outcome) -> bool:
+    return outcome.seen is not None and outcome.seen.omitted is not None

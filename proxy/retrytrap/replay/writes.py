@@ -1,0 +1,141 @@
+"""Plays writes: each recorded one once, behind an idempotency layer.
+
+A new key takes up the next recorded call of an equal request, and its retries follow that call's attempts.
+When the agent retries where the recorded one did not, the key's stored answer is given, as Stripe would give
+it, under the fault that the next recorded attempt met.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from retrytrap.idempotency import key_in_use, key_misused
+from retrytrap.model import Exchange, Outcome, Request, Response, is_stripe
+from retrytrap.profiles import Call
+from retrytrap.replay.index import END, Index
+from retrytrap.replay.matching import Matcher
+from retrytrap.replay.outcomes import finished, is_keyed_answer, is_stored
+from retrytrap.replay.settings import ReplaySettings
+
+# These need the request to run, so they cannot happen to a stored answer.
+_FAULTS_OF_EXECUTION = ("stored-500", "in-flight", "late-commit", "expired-key")
+
+
+class _Key(Struct, gc=False):
+    """One of the agent's keys."""
+
+    fingerprint: int  # of its latest request
+    attempt: int = END  # the latest recorded attempt that it played
+    stood_for: int = END  # the latest whose fault it met
+    stored: int = END  # the one whose outcome it holds
+    stored_fingerprint: int = 0
+    stored_exact: int = 0  # with volatile fields too, since Stripe compares those
+
+
+class Writes:
+    def __init__(self, index: Index, key_of: Callable[[Request], str]) -> None:
+        self._index = index
+        self._key_of = key_of
+        self._exact = Matcher(ReplaySettings()).fingerprint
+        self._keys: dict[int, _Key] = {}
+        self._renamed: dict[int, _Key] = {}  # by recorded key
+
+    def play(self, request: Request, call: Call, fingerprint: int) -> Exchange | None:
+        """The recorded exchange to act out, its outcome changed if the key dictates it. None is a miss."""
+        key = _Key(fingerprint)
+        if call.key:
+            key = self._keys.setdefault(hash((request.host, call.account, call.key)), key)
+        if key.fingerprint != fingerprint:
+            key.fingerprint, key.attempt, key.stood_for = fingerprint, END, END
+        exchange = self._next_attempt(key)
+        if key.stored != END:
+            stored = self._index.exchanges[key.stored]
+            same = key.stored_fingerprint == fingerprint
+            same = same and (not is_stripe(request.host) or key.stored_exact == self._exact(request))
+            if not (exchange and self._repeats(exchange.request, stored.request, same)):
+                return self._from_key(key, stored, call.key, same)
+        if exchange:
+            self._take(key, exchange, request)
+        return exchange
+
+    def _next_attempt(self, key: _Key) -> Exchange | None:
+        """The next attempt of the call that the key follows, or else the first of the next call."""
+        index = self._index
+        position = END if key.attempt == END else index.next_attempt[key.attempt]
+        while position != END:
+            exchange = index.exchanges[position]
+            if self._is_open_to(key, exchange):
+                return exchange
+            position = index.next_attempt[position]
+        position = index.cursor(key.fingerprint)
+        while position != END:
+            if not index.used[position] and not index.is_retry[position]:
+                exchange = index.exchanges[position]
+                if self._is_open_to(key, exchange):
+                    return exchange
+            position = index.advance(key.fingerprint)
+        return None
+
+    def _is_open_to(self, key: _Key, exchange: Exchange) -> bool:
+        """What one key held is no answer for another."""
+        if not is_keyed_answer(exchange.outcome):
+            return True
+        return self._renamed.get(hash(self._key_of(exchange.request)), key) is key
+
+    def _repeats(self, recorded: Request, stored: Request, same: bool) -> bool:
+        """Whether the recorded agent reused its key just as this one does: with the same request, or not."""
+        if not self._key_of(recorded) or self._key_of(recorded) != self._key_of(stored):
+            return False
+        return not is_stripe(recorded.host) or (self._exact(recorded) == self._exact(stored)) == same
+
+    def _take(self, key: _Key, exchange: Exchange, request: Request) -> None:
+        key.attempt = key.stood_for = exchange.seq - 1
+        self._index.used[key.attempt] = True
+        if recorded_key := self._key_of(exchange.request):
+            self._renamed.setdefault(hash(recorded_key), key)
+        if is_stored(exchange.outcome) and (key.stored == END or not is_keyed_answer(exchange.outcome)):
+            key.stored, key.stored_fingerprint = key.attempt, key.fingerprint
+            key.stored_exact = self._exact(request)
+
+    def _from_key(self, key: _Key, stored: Exchange, name: str, same: bool) -> Exchange | None:
+        if not same:
+            misuse = Outcome(answer=key_misused(name), delivered=True)
+            return replace(stored, outcome=misuse) if is_stripe(stored.request.host) else None
+        stand_in = self._next_equal(key)
+        fault = stored.outcome.fault
+        echo = fault and replace(fault, when="before-commit", echo=True)
+        if fault and fault.kind == "stored-500":
+            shown = _replayed(stored.outcome.shown)
+            outcome = Outcome(sent=False, shown=shown, delivered=True, fault=echo)
+        elif (
+            fault
+            and fault.kind in ("in-flight", "late-commit")
+            and stand_in
+            and stand_in.started < finished(stored)
+        ):
+            outcome = Outcome(sent=False, shown=key_in_use(name), delivered=True, fault=echo)
+        else:
+            outcome = _under_fault(_replayed(stored.outcome.answer), stand_in)
+        return replace(stored, outcome=outcome)
+
+    def _next_equal(self, key: _Key) -> Exchange | None:
+        """The recorded attempt in whose place a retry comes. It stays unused."""
+        position = END if key.stood_for == END else self._index.groups.next[key.stood_for]
+        if position == END or self._index.used[position]:
+            return None
+        key.stood_for = position
+        return self._index.exchanges[position]
+
+
+def _replayed(response: Response | None) -> Response | None:
+    if response is None or response.header("idempotent-replayed"):
+        return response
+    return replace(response, headers=[*response.headers, ("Idempotent-Replayed", "true")])
+
+
+def _under_fault(answer: Response | None, stand_in: Exchange | None) -> Outcome:
+    fault = stand_in.outcome.fault if stand_in else None
+    if stand_in and fault and not fault.echo and fault.kind not in _FAULTS_OF_EXECUTION:
+        return replace(stand_in.outcome, answer=answer if stand_in.outcome.sent else None, problem=None)
+    return Outcome(answer=answer, delivered=True)

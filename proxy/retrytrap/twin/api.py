@@ -1,0 +1,158 @@
+"""The twin's front: credentials, accounts, idempotency, headers, and one transaction for each request."""
+
+import base64
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params, params_of
+from retrytrap.idempotency import IdempotencyStore, key_of
+from retrytrap.model import STRIPE_API_HOST, STRIPE_MCP_HOST, Request, Response, json_response
+from retrytrap.twin import mcp
+from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.render import render
+from retrytrap.twin.routing import dispatch
+from retrytrap.twin.schema import api_version
+from retrytrap.twin.seed import plant
+from retrytrap.twin.world import PLATFORM, Call, Obj, World, token
+
+# What a browser may do with a publishable key.
+PUBLIC_PATHS = ("/v1/tokens", "/v1/payment_methods", "/v1/payment_intents/", "/v1/setup_intents/")
+
+
+class Twin:
+    """The same seed, clock and requests give the same bytes. Use it from one thread at a time."""
+
+    def __init__(self, seed: Mapping[str, Any] | None = None, *, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._advanced = 0.0
+        self._requests = 0
+        self._keys = IdempotencyStore()
+        self._world = World()
+        self._events = plant(self._world, seed or {}, int(self._now()))
+
+    def handle(self, request: Request) -> Response:
+        """Stripe's answer. Raises Unsupported, having changed nothing, for a call that is not modelled."""
+        try:
+            if request.host == STRIPE_API_HOST:
+                return self._answer(request)
+            if request.host == STRIPE_MCP_HOST:
+                _authenticate(request, {})
+                return mcp.answer(request, self.handle)
+            raise Unsupported("this host")
+        except ApiError as refusal:
+            return json_response(refusal.status, {"error": refusal.error})
+        except Unsupported as gap:
+            if request.host == STRIPE_MCP_HOST:
+                raise
+            where = request.path if request.host == STRIPE_API_HOST else request.host + request.path
+            raise Unsupported(f"{request.method} {where}: the twin does not model {gap}") from None
+
+    def advance(self, seconds: float) -> None:
+        self._advanced += seconds
+
+    def fork(self) -> "Twin":
+        other = copy.copy(self)
+        other._keys, other._world, other._events = self._keys.copy(), self._world.copy(), self._events.copy()
+        return other
+
+    def get(self, id: str) -> Obj | None:
+        call = Call(self._world, int(self._now()))
+        obj = call.follow(id)
+        return render(call, obj) if obj else None
+
+    def objects(self, kind: str) -> list[Obj]:
+        """All objects of a kind, account by account, oldest first."""
+        found = []
+        for account in [account for account, shelved in self._world.shelves if shelved == kind]:
+            call = Call(self._world, int(self._now()), account)
+            found += [render(call, obj) for obj in call.select(kind)][::-1]
+        return found
+
+    def take_events(self) -> list[Obj]:
+        ids, self._events = self._events, []
+        return [event for id in ids if (event := self.get(id))]
+
+    def _now(self) -> float:
+        return self._clock() + self._advanced
+
+    def _answer(self, request: Request) -> Response:
+        params = params_of(request)
+        _authenticate(request, params)
+        self._requests += 1
+        request_id = f"req_{token(f'req{self._requests}', 14)}"
+        account = request.header("stripe-account") or request.header("stripe-context") or PLATFORM
+        if not Call(self._world, 0).find("account", account):
+            message = f"The provided key does not have access to account {account!r}."
+            raise ApiError(message, code="account_invalid", status=403)
+        response = self._keys.begin(request, self._now(), account)
+        if response is None:
+            stored = None
+            try:
+                response, ran = self._run(request, params, account, request_id)
+                stored = response if ran else None
+            finally:
+                self._keys.finish(request, stored, account)
+        headers = [
+            *response.headers,
+            ("Request-Id", request_id),
+            ("Stripe-Version", request.header("stripe-version") or api_version()),
+        ]
+        if request.method == "POST":
+            invented = "-".join(token(f"{request_id}{n}", n).lower() for n in (8, 4, 4, 4, 12))
+            headers.append(("Idempotency-Key", key_of(request) or invented))
+        if account != PLATFORM:
+            headers.append(("Stripe-Account", account))
+        return msgspec.structs.replace(response, headers=headers)
+
+    def _run(self, request: Request, params: Params, account: str, request_id: str) -> tuple[Response, bool]:
+        """The answer, and whether the request got past validation."""
+        version = request.header("stripe-version").encode("ascii", "replace").decode()
+        call = Call(self._world, int(self._now()), account, request.method, request.path, version=version)
+        call.origin = {"id": request_id, "idempotency_key": key_of(request) or None}
+        with closing(call):
+            try:
+                if request.path.startswith("/v1/") and request.body[:64].lstrip().startswith(b"{"):
+                    raise Invalid("Invalid request (the body must be application/x-www-form-urlencoded).")
+                status, body, commits, ran = 200, dispatch(call, params), True, True
+            except ApiError as failure:
+                if failure.error.get("code") == "parameter_unknown" and _is_ahead(version):
+                    raise Unsupported(f"the parameter {failure.error['param']} of API {version}") from None
+                status, body = failure.status, {"error": failure.error}
+                commits, ran = failure.commits, not isinstance(failure, Invalid)
+            response = json_response(status, body)
+            if commits:
+                call.commit()
+                self._events += call.events
+        if request.method == "POST":
+            response.headers.append(("Original-Request", request_id))
+            response.headers += [("Stripe-Should-Retry", "false")] if ran else []
+        return response, ran
+
+
+def _is_ahead(version: str) -> bool:
+    """Whether this version may have parameters that the twin has never heard of."""
+    return version[:1].isdigit() and (version[:10] > api_version()[:10] or "preview" in version or ";" in version)
+
+
+def _authenticate(request: Request, params: Params) -> None:
+    scheme, _, key = request.header("authorization").strip().partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            key = base64.b64decode(key).decode().partition(":")[0]
+        except ValueError:
+            key = "unreadable"
+    in_form = params.pop("key", "")
+    key = key.strip() or str(in_form)
+    if not key:
+        raise ApiError("You did not provide an API key.", status=401)
+    if key.startswith("pk_") and not request.path.startswith(PUBLIC_PATHS):
+        message = "This API call cannot be made with a publishable API key. Please use a secret API key."
+        raise ApiError(message, code="secret_key_required", status=403)
+    if not key.startswith(("sk_", "rk_", "pk_")):
+        masked = key[-4:].rjust(min(len(key), 40), "*") if len(key) > 12 else "*" * len(key)
+        raise ApiError(f"Invalid API Key provided: {masked!a}", status=401)

@@ -1,0 +1,42 @@
+"""Stripe's error envelope."""
+
+from typing import Any
+
+
+class ApiError(Exception):
+    """An error that Stripe would answer. The request changes nothing, unless `commits` is set."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        status: int = 400,
+        commits: bool = False,
+        **details: Any,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.commits = commits  # a decline leaves a failed charge behind
+        error = {
+            "code": code,
+            "doc_url": code and f"https://stripe.com/docs/error-codes/{code.replace('_', '-')}",
+            "message": message,
+            "param": param,
+            "type": "card_error" if status == 402 else "invalid_request_error",
+            **details,
+        }
+        self.error = {name: value for name, value in error.items() if value is not None}
+
+
+class Invalid(ApiError):
+    """Refused before it began to run, so its idempotency key stays free."""
+
+
+def missing(name: str) -> Invalid:
+    return Invalid(f"Missing required param: {name}.", code="parameter_missing", param=name)
+
+
+def exclusive(*names: str) -> Invalid:
+    return Invalid(f"You may only specify one of these parameters: {', '.join(names)}.", param=names[0])

@@ -1,0 +1,99 @@
+"""Lists: filters, and pages with exclusive cursors."""
+
+import operator
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from itertools import dropwhile, islice, takewhile
+from typing import Any
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params
+from retrytrap.twin.failures import Invalid, exclusive
+from retrytrap.twin.schema import blank
+from retrytrap.twin.world import Call, Obj, no_such, omit
+
+PAGING = "limit starting_after ending_before expand include"
+RANGE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+CHECKED_REFERENCES = ("charge", "customer", "invoice", "payment_intent", "product", "subscription")
+
+# Filters that do not simply name a field. "*" is any kind.
+FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
+    ("*", "ids"): lambda obj, ids: obj["id"] in ids,
+    ("event", "type"): lambda event, pattern: fnmatchcase(event["type"], pattern),
+    ("event", "types"): lambda event, types: event["type"] in types,
+    ("invoiceitem", "created"): lambda item, created: matches(item["date"], created),
+    ("invoiceitem", "pending"): lambda item, pending: (item["invoice"] is None) == pending,
+    ("price", "lookup_keys"): lambda price, keys: price["lookup_key"] in keys,
+    ("subscription", "plan"): lambda subscription, plan: plan in subscription["_prices"],
+    ("subscription", "price"): lambda subscription, price: price in subscription["_prices"],
+}
+
+
+def list_of(call: Call, kind: str, params: Params | None = None, **equal: Any) -> Obj:
+    """One page of the objects that pass the request's filters."""
+    fields = blank(kind)
+    tests = []
+    for name, wanted in omit(call.params if params is None else params, PAGING).items():
+        if wanted is None:
+            continue
+        if name in CHECKED_REFERENCES and not call.find(name, wanted, deleted=True):
+            raise no_such(name, wanted, name)
+        if test := FILTERS.get((kind, name)) or FILTERS.get(("*", name)):
+            tests.append((test, wanted))
+        elif name not in fields:
+            raise Unsupported(f"the filter {name}")
+        elif isinstance(wanted, dict):
+            tests.append((matches, {name: wanted}))
+        else:
+            equal[name] = wanted
+    for cursor in ("starting_after", "ending_before"):
+        if call.params.get(cursor) and not call.find(kind, call.params[cursor], deleted=True):
+            raise no_such(kind, call.params[cursor], cursor)
+    if call.params.get("starting_after") or call.params.get("ending_before"):
+        # The cursor's own object may no longer pass the filters, so its place is found among all ids.
+        ids = list(call.world.shelves[call.account, kind])
+        place = ids.index(call.params.get("starting_after") or call.params["ending_before"])
+        beyond = set(ids[:place] if call.params.get("starting_after") else ids[place + 1 :])
+        tests.append((lambda obj, allowed: obj["id"] in allowed, beyond))
+    rows = call.select(kind, **equal)
+    return _page(call, (obj for obj in rows if all(test(obj, wanted) for test, wanted in tests)))
+
+
+def page_of(call: Call, rows: Iterable[Obj]) -> Obj:
+    """One page of objects that the caller has chosen and ordered."""
+    if after := call.params.get("starting_after"):
+        rows = islice(dropwhile(lambda obj: obj["id"] != after, rows), 1, None)
+    if before := call.params.get("ending_before"):
+        rows = takewhile(lambda obj: obj["id"] != before, rows)
+    return _page(call, rows)
+
+
+def _page(call: Call, rows: Iterable[Obj]) -> Obj:
+    limit = page_size(call)
+    if call.params.get("ending_before"):
+        if call.params.get("starting_after"):
+            raise exclusive("ending_before", "starting_after")
+        found = list(rows)
+        data = found[-limit:]
+    else:
+        found = list(islice(rows, limit + 1))
+        data = found[:limit]
+    return {"object": "list", "data": data, "has_more": len(found) > limit, "url": call.path}
+
+
+def page_size(call: Call) -> int:
+    limit = call.params.get("limit")
+    return 10 if limit is None else min(max(int(limit), 1), 100)
+
+
+def matches(value: Any, wanted: Any) -> bool:
+    """Whether a field equals a value, lies in a range, or has such fields."""
+    if not isinstance(wanted, dict):
+        return wanted is None or bool(value == wanted)
+    if value is None:
+        return False
+    if isinstance(value, dict):
+        return all(matches(value.get(name), inner) for name, inner in wanted.items())
+    if not wanted.keys() <= RANGE.keys():
+        raise Invalid("Invalid range")
+    return all(bound is None or RANGE[name](value, bound) for name, bound in wanted.items())

@@ -1,0 +1,139 @@
+"""From a method and path to a handler. A handler takes the call and the objects that the path names."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params
+from retrytrap.twin.failures import Invalid
+from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
+from retrytrap.twin.listing import list_of, page_of
+from retrytrap.twin.render import emit, render, sublist
+from retrytrap.twin.resources import FAMILIES
+from retrytrap.twin.schema import route_key, validate
+from retrytrap.twin.search import search
+from retrytrap.twin.world import Call, Obj, assign, no_such, remove
+
+Handler = Callable[..., Obj]
+H = TypeVar("H", bound=Handler)
+
+_ROUTES: dict[str, Handler] = {}
+# For kinds whose id in a path takes more than a look-up, such as pm_card_visa.
+RESOLVERS: dict[str, Callable[[Call, str], Obj]] = {}
+
+
+def route(*names: str) -> Callable[[H], H]:
+    """Serves routes such as "POST /v1/refunds/{refund}/cancel" with the decorated function."""
+
+    def register(handler: H) -> H:
+        _ROUTES.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+@cache
+def all_routes() -> dict[str, Handler]:
+    for family in FAMILIES:
+        import_module(f"retrytrap.twin.resources.{family}")
+    for name, kind in KINDS.items():
+        collection = kind.path.rpartition("/")[0]
+        plain: dict[str, tuple[str, Handler]] = {
+            "create": (f"POST {collection}", partial(_create, name)),
+            "list": (f"GET {collection}", partial(_list, name)),
+            "search": (f"GET {collection}/search", partial(search, name)),
+            "get": (f"GET {kind.path}", retrieve),
+            "update": (f"POST {kind.path}", update),
+            "delete": (f"DELETE {kind.path}", _delete),
+        }
+        _ROUTES.update(plain[verb] for verb in kind.plain.split())
+        for field in SUBLISTS.get(name, {}).keys() & {"lines", "line_items"}:
+            _ROUTES[f"GET {kind.path}/{field}"] = partial(_inner_list, SUBLISTS[name][field])
+    return dict(sorted(_ROUTES.items(), key=lambda item: item[0].split()[::-1]))
+
+
+def dispatch(call: Call, params: Params) -> Obj:
+    """Runs the call, and returns its answer."""
+    name, places = _match(call.method, call.path)
+    call.params = validate(name, params)
+    named: list[Any] = []
+    for kind, id in places:
+        named.append(_resolve(call, kind, id, named) if kind else id)
+    return render(call, all_routes()[name](call, *named), call.params.get("expand") or ())
+
+
+def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
+    """The route, and the kind and id of each object in the path."""
+    node, prefix, places = _tree(), "", []
+    for segment in path.split("/")[1:]:
+        if not segment:
+            raise Invalid(f"Unrecognized request URL ({method}: {path}).", status=404)
+        step = segment if segment in node and segment != "*" and not segment.isupper() else "*"
+        node, prefix = node.get(step, {}), f"{prefix}/{step}"
+        if step == "*":
+            places.append((_kinds_by_path().get(prefix), unquote(segment)))
+    if not isinstance(node.get(method), str):
+        raise Unsupported("this route")
+    return node[method], places
+
+
+@cache
+def _tree() -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for name in all_routes():
+        method, path = route_key(name).split()
+        node = root
+        for segment in path.split("/")[1:]:
+            node = node.setdefault(segment, {})
+        node[method] = name
+    return root
+
+
+@cache
+def _kinds_by_path() -> dict[str, str]:
+    return {route_key(kind.path): name for name, kind in KINDS.items()}
+
+
+def _resolve(call: Call, kind: str, id: str, parents: list[Obj]) -> Obj:
+    obj = RESOLVERS[kind](call, id) if kind in RESOLVERS else call.get(kind, id)
+    if parents and obj[KINDS[kind].parent] != parents[0]["id"]:
+        raise no_such(kind, id)
+    return obj
+
+
+def _announced(call: Call, obj: Obj, what: str) -> Obj:
+    if event := KINDS[obj["object"]].event:
+        emit(call, f"{event}.{what}", obj)
+    return obj
+
+
+def _owner(kind: str, parents: tuple[Obj, ...]) -> Obj:
+    return {KINDS[kind].parent: parent["id"] for parent in parents}
+
+
+def _create(kind: str, call: Call, *parents: Obj) -> Obj:
+    return _announced(call, call.new(kind, call.params, **_owner(kind, parents)), "created")
+
+
+def _list(kind: str, call: Call, *parents: Obj) -> Obj:
+    return list_of(call, kind, **_owner(kind, parents))
+
+
+def _inner_list(inner: Sublist, call: Call, owner: Obj) -> Obj:
+    return page_of(call, sublist(call, owner, inner))
+
+
+def retrieve(call: Call, *named: Obj) -> Obj:
+    return named[-1]
+
+
+def update(call: Call, *named: Obj) -> Obj:
+    assign(named[-1], call.params)
+    return _announced(call, named[-1], "updated")
+
+
+def _delete(call: Call, *named: Obj) -> Obj:
+    return _announced(call, remove(named[-1]), "deleted")

@@ -1,0 +1,216 @@
+"""The twin's state, and one request's transaction on it.
+
+Objects are stored as JSON. A call decodes those that it touches and writes them back only on commit,
+so a request happens wholly or not at all. Fields that begin with "_" are the twin's own and never shown.
+"""
+
+import hashlib
+import string
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params
+from retrytrap.twin.failures import ApiError, Invalid, missing
+from retrytrap.twin.kinds import KINDS
+from retrytrap.twin.schema import blank
+
+Obj = dict[str, Any]
+Shelf = tuple[str, str]  # (account, kind)
+
+DAY = 24 * 3600
+PLATFORM = "acct_1RetrytrapTwin00"
+ADDRESS = dict.fromkeys(("city", "country", "line1", "line2", "postal_code", "state"))
+MAX_METADATA_KEYS = 50
+_ALPHABET = string.digits + string.ascii_letters
+
+
+def token(source: str, length: int) -> str:
+    """Random-looking letters and digits that depend on `source` alone."""
+    digest = hashlib.shake_128(source.encode()).digest(length)
+    return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in digest])
+
+
+@dataclass
+class World:
+    shelves: dict[Shelf, dict[str, bytes]] = field(default_factory=dict)  # each oldest first
+    homes: dict[str, Shelf] = field(default_factory=dict)
+    counters: dict[str, int] = field(default_factory=dict)
+
+    def copy(self) -> "World":
+        shelves = {shelf: rows.copy() for shelf, rows in self.shelves.items()}
+        return World(shelves, self.homes.copy(), self.counters.copy())
+
+
+@dataclass
+class Call:
+    world: World
+    now: int
+    account: str = PLATFORM
+    method: str = "POST"
+    path: str = ""
+    params: Params = field(default_factory=dict)
+    version: str = ""  # "": whichever makes the request valid
+    origin: Obj = field(default_factory=lambda: {"id": None, "idempotency_key": None})  # for its events
+    seeded_ids: dict[str, str] | None = None  # while seeding: the id for the next object of each kind
+    events: list[str] = field(default_factory=list)
+    _open: dict[tuple[Shelf, str], Obj] = field(default_factory=dict)
+    _added: list[tuple[Shelf, str]] = field(default_factory=list)
+    _counters: dict[str, int] = field(default_factory=dict)
+
+    def before(self, version: str) -> bool:
+        return bool(self.version) and self.version < version
+
+    def need(self, name: str) -> Any:
+        if self.params.get(name) is None:
+            raise missing(name)
+        return self.params[name]
+
+    @contextmanager
+    def acting_as(self, account: str) -> Iterator[None]:
+        previous, self.account = self.account, account
+        try:
+            yield
+        finally:
+            self.account = previous
+
+    def count(self, name: str, step: int = 1) -> int:
+        self._counters[name] = self._counters.get(name, self.world.counters.get(name, 0)) + step
+        return self._counters[name]
+
+    def new_id(self, prefix: str, length: int = 24) -> str:
+        return f"{prefix}_{token(f'{prefix}{self.count(prefix)}', length)}".lstrip("_")
+
+    def new(self, kind: str, given: Params | None = None, /, **fields: Any) -> Obj:
+        """Adds an object. Those of `given` that name one of its fields set it; `fields` win over them."""
+        chosen = fields.pop("id", None) or (self.seeded_ids or {}).pop(kind, None)
+        if chosen and self.find(kind, chosen):
+            raise ApiError(f"{kind.capitalize()} already exists.", code="resource_already_exists")
+        obj = {"id": None, "object": None} | blank(kind)
+        for name, default in ("created", self.now), ("metadata", {}), ("active", True):
+            if name in obj:
+                obj[name] = default
+        assign(obj, {name: value for name, value in (given or {}).items() if value is not None})
+        obj |= fields
+        obj |= {"id": chosen or self.new_id(KINDS[kind].prefix, KINDS[kind].length), "object": kind}
+        obj["_account"] = self.account
+        if self.seeded_ids is None:
+            obj["_born"] = [self.now, self.count("searches", 0)]  # Search is slow to see it
+        shelf = (self.account, kind)
+        rows = self.world.shelves.setdefault(shelf, {})
+        if obj["id"] not in rows:
+            rows[obj["id"]] = b""  # holds its place in the order until the commit
+            self._added.append((shelf, obj["id"]))
+        self._open[shelf, obj["id"]] = obj
+        return obj
+
+    def find(self, kind: str, id: str | None, *, deleted: bool = False) -> Obj | None:
+        obj = self._load((self.account, kind), id or "")
+        return obj if obj and (deleted or "_deleted" not in obj) else None
+
+    def get(self, kind: str, id: str, param: str | None = None) -> Obj:
+        """The object that the path names (404 if there is none), or that a parameter does (400)."""
+        if obj := self.find(kind, id):
+            return obj
+        raise no_such(kind, id, param)
+
+    def given(self, kind: str, param: str = "") -> Obj | None:
+        """The object that an optional parameter names."""
+        id = self.params.get(param or kind)
+        return self.get(kind, id, param or kind) if id else None
+
+    def follow(self, id: str) -> Obj | None:
+        """The object that another refers to, in whichever account it is."""
+        added = (shelf for shelf, new in self._added if new == id)
+        shelf = self.world.homes.get(id) or next(added, None)
+        return self._load(shelf, id) if shelf else None
+
+    def linked(self, id: str) -> Obj:
+        obj = self.follow(id)
+        assert obj is not None, id
+        return obj
+
+    def select(self, kind: str, /, **equal: Any) -> Iterator[Obj]:
+        """The account's objects whose fields have these values, newest first."""
+        shelf = (self.account, kind)
+        # Looking for the text first saves decoding nearly every object.
+        needles = [msgspec.json.encode(value) for value in equal.values() if isinstance(value, str)]
+        for id, row in reversed(self.world.shelves.get(shelf, {}).items()):
+            if (shelf, id) in self._open or all(needle in row for needle in needles):
+                obj = self._load(shelf, id)
+                if obj and "_deleted" not in obj and all(obj.get(k) == v for k, v in equal.items()):
+                    yield obj
+
+    def stored(self, obj: Obj) -> Obj | None:
+        """The object as it was when this call began."""
+        row = self.world.shelves[obj["_account"], obj["object"]][obj["id"]]
+        return msgspec.json.decode(row) if row else None
+
+    def _load(self, shelf: Shelf, id: str) -> Obj | None:
+        if (shelf, id) not in self._open and (row := self.world.shelves.get(shelf, {}).get(id)):
+            self._open[shelf, id] = msgspec.json.decode(row)
+        return self._open.get((shelf, id))
+
+    def commit(self) -> None:
+        rows = [(shelf, id, msgspec.json.encode(obj)) for (shelf, id), obj in self._open.items()]
+        for shelf, id, row in rows:
+            self.world.shelves[shelf][id] = row
+        for shelf, id in self._added:
+            self.world.homes.setdefault(id, shelf)
+        self.world.counters |= self._counters
+        self._added = []
+
+    def close(self) -> None:
+        """Drops what was not committed."""
+        for shelf, id in self._added:
+            del self.world.shelves[shelf][id]
+
+
+def no_such(kind: str, id: str, param: str | None = None) -> Invalid:
+    message = f"No such {KINDS[kind].label or kind}: '{id}'"
+    blamed = param or KINDS[kind].param or None
+    return Invalid(message, code="resource_missing", param=blamed, status=400 if param else 404)
+
+
+def remove(obj: Obj) -> Obj:
+    obj["_deleted"] = True
+    return obj
+
+
+def assign(obj: Obj, params: Params) -> None:
+    """Sets each field that a parameter names, as an update does."""
+    for name, value in params.items():
+        if name == "metadata":
+            merged = {} if value is None else (obj.get(name) or {}) | value
+            obj[name] = {key: text for key, text in merged.items() if text != ""}
+            if len(obj[name]) > MAX_METADATA_KEYS:
+                raise Invalid(f"Metadata can have up to {MAX_METADATA_KEYS} keys.", param="metadata")
+        elif name in obj and name != "id":
+            obj[name] = _merged(name, obj[name], value)
+
+
+def _merged(name: str, old: Any, new: Any) -> Any:
+    if not isinstance(new, dict):
+        return [] if new is None and isinstance(old, list) else new
+    base = old if isinstance(old, dict) else ADDRESS if name == "address" else {}
+    return base | {key: _merged(key, base.get(key), value) for key, value in new.items()}
+
+
+def pick(source: Params, names: str) -> Params:
+    return {name: source[name] for name in names.split() if source.get(name) is not None}
+
+
+def omit(source: Params, names: str) -> Params:
+    unwanted = names.split()
+    return {name: value for name, value in source.items() if name not in unwanted}
+
+
+def refuse_unmodelled(params: Params, names: str) -> None:
+    """Ignoring a parameter that changes an amount would be a silent lie."""
+    for name, value in pick(params, names).items():
+        if value.get("enabled", True) if isinstance(value, dict) else value:
+            raise Unsupported(f"the parameter {name}")

@@ -1,0 +1,76 @@
+from collections.abc import Sequence
+
+import pytest
+
+from retrytrap.model import Exchange
+from retrytrap.profiles import Profiles
+from retrytrap.replay import ReplaySettings, Tape
+from tests.replay.tapes import get, listed, made, ok, post, recording, refund, tape, why
+
+STEPS = [
+    (get("/v1/charges/ch_test_200"), ok({})),
+    (refund("A", "charge=ch_9&amount=1&reason=fraudulent"), ok(made("re_1"))),
+    (refund("B"), ok(made("re_2"))),
+]
+
+
+def test_a_miss_is_not_sent_and_asks_not_to_be_retried():
+    outcome = tape().play(refund()).outcome
+    assert (outcome.sent, outcome.answer, outcome.seen.status) == (False, None, 400)
+    assert outcome.seen.header("stripe-should-retry") == outcome.seen.header("x-should-retry") == "false"
+
+
+def test_a_miss_names_the_nearest_request_and_the_difference():
+    text = why(tape(*STEPS), refund("X", "charge=ch_test_200&amount=7000&metadata[a]=%1B[2J"))
+    assert text.endswith(
+        r"#3 POST /v1/refunds, but amount was 7500 and is now 7000; metadata[a] was absent and is now \x1b[2J."
+    )
+
+
+def test_an_unknown_path_names_the_nearest_one():
+    assert "#1 GET /v1/charges/ch_test_200" in why(tape(*STEPS), get("/v1/charges/ch_test_201"))
+
+
+def test_a_long_value_is_shown_where_it_differs():
+    old, new = (post("/ask", {"q": f"{'a' * 500} {word} {'z' * 500}"}, host="x.test") for word in ("cat", "dog"))
+    text = why(tape((old, ok({}))), new)
+    assert "cat" in text and "dog" in text and len(text) < 300
+
+
+class Counted(Sequence):
+    """Exchanges made on demand, as a cassette's are read."""
+
+    def __init__(self, size, step):
+        self.size, self.step, self.reads = size, step, 0
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        request, outcome = self.step(range(self.size)[index])
+        self.reads += 1
+        return Exchange(seq=index + 1, started=index + 1, request=request, outcome=outcome)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda n: (refund(f"key{n}"), ok(made(f"re_{n}"))),
+        lambda n: (refund(f"key{n}", f"amount={n}"), ok(made(f"re_{n}"))),
+        lambda n: (get("/v1/refunds"), ok(listed())),
+        lambda n: (get("/v1/refunds"), ok(listed())) if n % 2 else (refund(), ok(made(f"re_{n}"))),
+    ],
+    ids=["equal writes", "distinct writes", "equal reads", "mixed"],
+)
+def test_neither_a_lookup_nor_a_miss_reads_more_of_a_longer_tape(step):
+    def reads(size):
+        source = recording()
+        source.exchanges = Counted(size, step)
+        played = Tape(source, Profiles(), ReplaySettings())
+        source.exchanges.reads = 0
+        assert not any(played.play(step(n)[0]).outcome.problem for n in range(50))
+        assert played.play(refund("new", "amount=unheard")).outcome.problem
+        assert len(played.unused()) == size - 50
+        return source.exchanges.reads
+
+    assert reads(3000) == reads(100)
