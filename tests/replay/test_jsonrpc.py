@@ -36,7 +36,11 @@ def test_a_tool_call_is_used_once_and_its_miss_is_a_tool_error():
     played.play(rpc(1))
     outcome = played.play(rpc(2)).outcome
     assert outcome.problem.kind == "miss"
-    assert (outcome.seen.status, outcome.seen.json()["id"], outcome.seen.json()["result"]["isError"]) == (200, 2, True)
+    assert (outcome.seen.status, outcome.seen.json()["id"], outcome.seen.json()["result"]["isError"]) == (
+        200,
+        2,
+        True,
+    )
 
 
 def test_a_handshake_repeats_for_any_client():

@@ -9,7 +9,8 @@ from tests.replay.tapes import FORM, get, made, ok, post, refund, tape, told, wh
 
 def multipart(boundary, *parts):
     body = b"".join(
-        b'--%s\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (boundary, *part) for part in parts
+        b'--%s\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (boundary, *part)
+        for part in parts
     )
     kind = f"multipart/form-data; boundary={boundary.decode()}"
     return post("/v1/files", body + b"--%s--\r\n" % boundary, host="files.stripe.com", kind=kind)
@@ -36,8 +37,14 @@ def matches(recorded, request, **settings):
         (get("/a%20b/%7Ec", "other.test"), get("/a%20b/~c", "other.test")),
         (get("/m?key=one", "other.test"), get("/m?key=dummy", "other.test")),
         (other({"api_key": "one", "a": 1}), other({"api_key": "dummy", "a": 1})),
-        (other('{"a": 1.0, "b": {"x": "é", "y": null}}'), other('\ufeff {"b":{"y":null,"x":"\\u00e9"},"a":1}')),
-        (multipart(b"one", (b"f", b"\xff\x00"), (b"p", b"x")), multipart(b"2", (b"p", b"x"), (b"f", b"\xff\x00"))),
+        (
+            other('{"a": 1.0, "b": {"x": "é", "y": null}}'),
+            other('\ufeff {"b":{"y":null,"x":"\\u00e9"},"a":1}'),
+        ),
+        (
+            multipart(b"one", (b"f", b"\xff\x00"), (b"p", b"x")),
+            multipart(b"2", (b"p", b"x"), (b"f", b"\xff\x00")),
+        ),
     ],
 )
 @pytest.mark.parametrize("volatile", [[], ["unrelated"]])
@@ -106,7 +113,9 @@ def test_headers_match_on_request():
     assert not matches(one, two, match_headers=["X-Tenant"])
 
 
-@pytest.mark.parametrize("table", [{"volatile": ["*"]}, {"volatile_patterns": ["("]}, {"volatile_patterns": ["a*"]}])
+@pytest.mark.parametrize(
+    "table", [{"volatile": ["*"]}, {"volatile_patterns": ["("]}, {"volatile_patterns": ["a*"]}]
+)
 def test_settings_that_cannot_work_are_refused(table):
     with pytest.raises(ValueError, match="volatile"):
         ReplaySettings(**table)

@@ -32,7 +32,9 @@ def test_an_unknown_path_names_the_nearest_one():
 
 
 def test_a_long_value_is_shown_where_it_differs():
-    old, new = (post("/ask", {"q": f"{'a' * 500} {word} {'z' * 500}"}, host="x.test") for word in ("cat", "dog"))
+    old, new = (
+        post("/ask", {"q": f"{'a' * 500} {word} {'z' * 500}"}, host="x.test") for word in ("cat", "dog")
+    )
     text = why(tape((old, ok({}))), new)
     assert "cat" in text and "dog" in text and len(text) < 300
 

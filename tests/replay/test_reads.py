@@ -56,7 +56,11 @@ def test_a_write_holds_up_no_read_of_something_else(target):
 
 
 def test_a_list_that_shows_the_duplicate_is_not_served_to_the_cured_agent():
-    steps = [(refund("A"), lost(WRITE[1])), (refund("B"), ok(made("re_2"))), (LIST, ok(listed("re_2", "re_1")))]
+    steps = [
+        (refund("A"), lost(WRITE[1])),
+        (refund("B"), ok(made("re_2"))),
+        (LIST, ok(listed("re_2", "re_1"))),
+    ]
     assert told(tape(*steps), refund("X"), refund("X"), LIST) == [402, "re_1", "miss"]
 
 

@@ -45,7 +45,9 @@ def test_keys_match_up_to_renaming(steps, keys, answers, unused):
 
 
 def test_a_fault_is_applied_again_apart_from_the_true_answer():
-    played = tape((refund("A"), lost(FIRST)), (refund("B"), lost(SECOND, 502)), (refund("C"), ok(made("re_3"))))
+    played = tape(
+        (refund("A"), lost(FIRST)), (refund("B"), lost(SECOND, 502)), (refund("C"), ok(made("re_3")))
+    )
     outcomes = [played.play(refund("X")).outcome for _ in range(3)]
     assert [outcome.seen.status for outcome in outcomes] == [402, 502, 200]
     assert [outcome.answer.json()["id"] for outcome in outcomes] == ["re_1"] * 3
@@ -66,7 +68,11 @@ def test_a_key_holds_a_stored_500(sent):
     played = tape((refund("A"), stored), (refund("B"), SECOND))
     assert told(played, refund("X"), refund("X")) == [500, 500]
     outcome = played.play(refund("X")).outcome
-    assert (outcome.sent, outcome.fault.echo, outcome.shown.header("idempotent-replayed")) == (False, True, "true")
+    assert (outcome.sent, outcome.fault.echo, outcome.shown.header("idempotent-replayed")) == (
+        False,
+        True,
+        "true",
+    )
     assert told(played, refund("Y")) == ["re_2"]
 
 
@@ -79,7 +85,9 @@ def test_a_new_key_is_not_shown_another_keys_stored_500():
 @pytest.mark.parametrize("second", ["A", "B"])
 def test_a_late_commit_holds_its_key_until_it_lands(second):
     late = replace(lost(FIRST, 504, "late-commit", "before-commit"), answered=2.75)
-    played = tape((refund("A"), late), (refund(second), echo(late, key_in_use("A")) if second == "A" else SECOND))
+    played = tape(
+        (refund("A"), late), (refund(second), echo(late, key_in_use("A")) if second == "A" else SECOND)
+    )
     assert told(played, *[refund("X")] * 3) == [504, 409, "re_1"]
 
 
@@ -167,7 +175,8 @@ def test_an_answer_that_was_not_stored_is_a_miss():
 @given(st.lists(st.sampled_from("ABC"), max_size=6), st.lists(st.sampled_from("WXYZ"), max_size=8))
 def test_no_two_keys_get_one_object_and_no_key_gets_two(recorded, sent):
     steps = [
-        (refund(key), (again if key in recorded[:n] else ok)(made(f"re_{key}"))) for n, key in enumerate(recorded)
+        (refund(key), (again if key in recorded[:n] else ok)(made(f"re_{key}")))
+        for n, key in enumerate(recorded)
     ]
     answers = told(tape(*steps), *map(refund, sent))
     served = {(key, answer) for key, answer in zip(sent, answers, strict=True) if answer != "miss"}

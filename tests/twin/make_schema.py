@@ -13,10 +13,11 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from tests.twin.unlisted import ALIASES, UNLISTED
+
 from retrytrap.twin import schema
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.routing import all_routes
-from tests.twin.unlisted import ALIASES, UNLISTED
 
 SCALARS = {"str": "<str>", "int": "<int>", "bool": "<bool>", "float": "<float>", "Decimal": "<str>"}
 WRAPPERS = {"NotRequired", "Optional"}
@@ -136,7 +137,9 @@ def read_objects(sdk):
 
 def add_unlisted(routes):
     for route, source in ALIASES.items():
-        routes[schema.route_key(route)] = {k: v for k, v in routes[schema.route_key(source)].items() if k != "!"}
+        routes[schema.route_key(route)] = {
+            k: v for k, v in routes[schema.route_key(source)].items() if k != "!"
+        }
     for route, extra in UNLISTED.items():
         shape = routes.get(schema.route_key(route), {})
         routes[schema.route_key(route)] = widen(shape, extra)

@@ -14,14 +14,18 @@ SAFE = [BLIND[0], (refund("A"), again(made("re_1")))]
 
 
 def exits(*statuses, text=""):
-    return [Note(kind="exit", at=9, launch=n, status=status, text=text) for n, status in enumerate(statuses, 1)]
+    return [
+        Note(kind="exit", at=9, launch=n, status=status, text=text) for n, status in enumerate(statuses, 1)
+    ]
 
 
 def checks(steps, requests, before=(), now=(), **fields):
     recorded = recording(*steps, notes=list(before), **fields)
     tape = Tape(recorded, Profiles(), ReplaySettings())
     played = [(request, tape.play(request).outcome) for request in requests]
-    replayed = recording(*played, notes=list(now), header=Header(id="new", world="twin", replay_of="recorded"))
+    replayed = recording(
+        *played, notes=list(now), header=Header(id="new", world="twin", replay_of="recorded")
+    )
     return compare(recorded, replayed, tape.unused(), Profiles(), AuditSettings())
 
 
@@ -42,7 +46,11 @@ def test_the_same_run_gives_nothing_to_say():
         (BLIND, [refund("X"), LIST], {"unused-writes": "note"}),
         (SAFE, [refund("X")], {"unused": "note"}),
         ([*ONE, BLIND[1]], [refund("X"), refund("X")], {"unused-writes": "fail"}),
-        ([*BLIND, (refund("C"), ok(made("re_3")))], [refund("X")] * 2, {"cured": "note", "unused-writes": "fail"}),
+        (
+            [*BLIND, (refund("C"), ok(made("re_3")))],
+            [refund("X")] * 2,
+            {"cured": "note", "unused-writes": "fail"},
+        ),
         ([(refund("A"), refused()), BLIND[1]], [refund("X")], {"unused-writes": "fail"}),
         ([(refund("A"), refused())], [], {"unused-writes": "fail"}),
         ([*ONE, (LIST, ok(listed("re_1")))], [refund("X")], {"unused": "note"}),

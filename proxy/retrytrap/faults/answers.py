@@ -29,7 +29,11 @@ _ERRORS: dict[int, dict[str, str]] = {
     429: {"type": _INVALID, "code": "rate_limit", "message": "Request rate limit exceeded."},
     500: {"type": "api_error", "message": "An unknown error occurred"},
 }
-_LOCK_TIMEOUT = {"type": _INVALID, "code": "lock_timeout", "message": "This object cannot be accessed right now."}
+_LOCK_TIMEOUT = {
+    "type": _INVALID,
+    "code": "lock_timeout",
+    "message": "This object cannot be accessed right now.",
+}
 _GATEWAY = (502, 503, 504)
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 

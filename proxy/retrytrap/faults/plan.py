@@ -84,7 +84,9 @@ class FaultPlan:
         for armed in self._armed:
             if armed.dormant and (on_twin or armed.rule.kind != "stale-read"):
                 after = armed.rule.after
-                armed.dormant = after is not None and not parse_selector(after).selects(request, call.operation)
+                armed.dormant = after is not None and not parse_selector(after).selects(
+                    request, call.operation
+                )
 
     def unfired(self) -> list[Rule]:
         return [armed.rule for armed in self._armed if not armed.fired and not armed.rule.optional]

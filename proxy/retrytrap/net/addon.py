@@ -83,8 +83,14 @@ class Addon:
 
     async def error(self, flow: http.HTTPFlow) -> None:
         visit = self._visit(flow.client_conn)
-        if flow.error and "Request body exceeds" in flow.error.msg and (visit.admitted or not visit.door.token):
-            await _serve(visit.door.pipeline(), request_of(flow), FlowClient(flow, visit.transport), TOO_LARGE)
+        if (
+            flow.error
+            and "Request body exceeds" in flow.error.msg
+            and (visit.admitted or not visit.door.token)
+        ):
+            await _serve(
+                visit.door.pipeline(), request_of(flow), FlowClient(flow, visit.transport), TOO_LARGE
+            )
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         data.server.error = "retrytrap does not let mitmproxy dial this host."

@@ -33,7 +33,9 @@ class _DirectClient:
     def respond(self, response: Response) -> None:
         method = self._incoming.method
         headers = for_agent(response, method, whole=True)
-        self.reply = web.Response(status=response.status, headers=headers, body=body_for_agent(response, method))
+        self.reply = web.Response(
+            status=response.status, headers=headers, body=body_for_agent(response, method)
+        )
 
     async def start(self, head: Response) -> None:
         headers = for_agent(head, self._incoming.method, whole=False)

@@ -42,7 +42,10 @@ def _join_cookies(request: Request) -> None:
     """HTTP/2 may split the Cookie header, and HTTP/1 allows only one."""
     cookies = [value for name, value in request.headers if name == "cookie"]
     if len(cookies) > 1:
-        request.headers = [*(field for field in request.headers if field[0] != "cookie"), ("cookie", "; ".join(cookies))]
+        request.headers = [
+            *(field for field in request.headers if field[0] != "cookie"),
+            ("cookie", "; ".join(cookies)),
+        ]
 
 
 class FlowClient:

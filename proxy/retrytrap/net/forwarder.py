@@ -25,7 +25,9 @@ _FETCH_SECONDS = 80
 _LONGEST_HEADER = 2**16
 
 
-async def _only_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
     """aiohttp sends PUT, DELETE and reads again after a disconnect, unless the error is not its own."""
     try:
         return await send(request)
@@ -44,7 +46,9 @@ def _unreachable(url: URL, error: Exception) -> Unreachable:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return Unreachable(f"the upstream proxy answered {error.status} for {place}.", sent=False)
     if isinstance(error, _NEVER_SENT):
-        return Unreachable(f"cannot connect to {place}: {getattr(error, 'strerror', None) or error}.", sent=False)
+        return Unreachable(
+            f"cannot connect to {place}: {getattr(error, 'strerror', None) or error}.", sent=False
+        )
     return Unreachable(f"{place} broke off without a whole answer ({type(error).__name__}).", sent=True)
 
 

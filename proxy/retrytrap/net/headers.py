@@ -5,7 +5,16 @@ from collections.abc import Iterable
 from retrytrap.model import Headers, Response
 
 _HOP_BY_HOP = frozenset(
-    {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
+    {
+        "connection",
+        "keep-alive",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
 )
 _LINE_BREAKS = str.maketrans("\r\n\0", "   ")
 

@@ -64,7 +64,9 @@ class _Stream(http_layer.HttpStream):
         source = self.flow.metadata.get(_PIECES)
         if source and self.flow.response:
             agent = self.context.client
-            yield http_layer.SendHttp(http_layer.ResponseHeaders(self.stream_id, self.flow.response, False), agent)
+            yield http_layer.SendHttp(
+                http_layer.ResponseHeaders(self.stream_id, self.flow.response, False), agent
+            )
             while True:
                 piece = Piece(source)
                 yield NextPieceHook(piece)

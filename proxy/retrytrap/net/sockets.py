@@ -27,5 +27,7 @@ def listen(address: str, port: int, option: str) -> socket.socket:
 def reset(transport: asyncio.WriteTransport) -> None:
     """Ends the connection with a TCP reset."""
     with contextlib.suppress(OSError):
-        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        transport.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+        )
     transport.abort()

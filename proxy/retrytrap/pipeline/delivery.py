@@ -73,7 +73,9 @@ class Delivery:
         if outcome.answer.cut:
             client.abort()
 
-    async def _send_in_pieces(self, attempt: Attempt, response: Response, chunks: list[tuple[float, int]]) -> None:
+    async def _send_in_pieces(
+        self, attempt: Attempt, response: Response, chunks: list[tuple[float, int]]
+    ) -> None:
         client, clock = attempt.client, self.recorder.clock
         self.recorder.save(attempt)
         await client.start(response)

@@ -75,7 +75,9 @@ class Live:
         if fault.kind == "stale-read":
             twin = self._before_last_write
         elif fault.kind == "expired-key" and twin:
-            twin.advance(_PAST_ANY_KEY_S_LIFE if attempt.raw.path.startswith("/v2") else _PAST_A_V1_KEY_S_LIFE)
+            twin.advance(
+                _PAST_ANY_KEY_S_LIFE if attempt.raw.path.startswith("/v2") else _PAST_A_V1_KEY_S_LIFE
+            )
         elif fault.kind == "delay" and fault.when == "before-commit":
             await self._recorder.clock.wait(fault.seconds or 0)
 

@@ -61,7 +61,9 @@ async def gather_body(
         while not reading.done() and attempt.client.listening() and not clock.closing:
             await asyncio.wait([reading], timeout=_LOOK_UP_SECONDS)
         if attempt.call.write:
-            await asyncio.wait([reading], timeout=_READ_ON_SECONDS if attempt.call.harmless else _WRITE_READ_ON_SECONDS)
+            await asyncio.wait(
+                [reading], timeout=_READ_ON_SECONDS if attempt.call.harmless else _WRITE_READ_ON_SECONDS
+            )
         elif not reading.done():
             await asyncio.wait([reading], timeout=_LOOK_UP_SECONDS if clock.closing else _READ_ON_SECONDS)
         if reading.done():

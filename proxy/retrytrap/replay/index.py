@@ -30,7 +30,9 @@ class Chains:
 class Index:
     """Equal requests form a group. Within it, the attempts under one idempotency key form a call."""
 
-    def __init__(self, exchanges: Sequence[Exchange], matcher: Matcher, key_of: Callable[[Request], str]) -> None:
+    def __init__(
+        self, exchanges: Sequence[Exchange], matcher: Matcher, key_of: Callable[[Request], str]
+    ) -> None:
         self.exchanges = exchanges
         self.used = bytearray(len(exchanges))
         self.may_write = bytearray()

@@ -50,14 +50,18 @@ def _content(message: Message, limit: int | None) -> list[str]:
         text = _body(message)
         lines += ["", *safe_lines(text[:limit])]
         if limit is not None and len(text) > limit:
-            lines.append(f"[{count(len(text) - limit, 'more character')}: retrytrap show --exchange has them]")
+            lines.append(
+                f"[{count(len(text) - limit, 'more character')}: retrytrap show --exchange has them]"
+            )
     return lines
 
 
 def _body(message: Message) -> str:
     """The body laid out for reading, with one field to a line where it has fields."""
     content_type = message.header("content-type")
-    if content_type.lower().startswith("multipart/") and (pairs := multipart_pairs(message.body, content_type)):
+    if content_type.lower().startswith("multipart/") and (
+        pairs := multipart_pairs(message.body, content_type)
+    ):
         return "\n".join(f"{name}={value_text(value)}" for name, value in pairs)
     try:
         text = message.body.decode()

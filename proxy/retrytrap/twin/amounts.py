@@ -17,7 +17,13 @@ SMALLEST_CHARGE = {
     "aed": 200, "bgn": 100, "czk": 1500, "dkk": 250, "gbp": 30, "hkd": 400, "huf": 17500, "mxn": 1000,
     "myr": 200, "nok": 300, "pln": 200, "ron": 200, "sek": 300, "thb": 1000,
 }  # fmt: skip
-LARGEST_CHARGE = {"cop": 10**10 - 1, "huf": 10**10 - 1, "idr": 10**12 - 1, "inr": 10**9 - 1, "jpy": 10**10 - 1}
+LARGEST_CHARGE = {
+    "cop": 10**10 - 1,
+    "huf": 10**10 - 1,
+    "idr": 10**12 - 1,
+    "inr": 10**9 - 1,
+    "jpy": 10**10 - 1,
+}
 
 
 def checked_currency(text: str, param: str = "currency") -> str:

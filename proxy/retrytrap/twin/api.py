@@ -136,7 +136,9 @@ class Twin:
 
 def _is_ahead(version: str) -> bool:
     """Whether this version may have parameters that the twin has never heard of."""
-    return version[:1].isdigit() and (version[:10] > api_version()[:10] or "preview" in version or ";" in version)
+    return version[:1].isdigit() and (
+        version[:10] > api_version()[:10] or "preview" in version or ";" in version
+    )
 
 
 def _authenticate(request: Request, params: Params) -> None:

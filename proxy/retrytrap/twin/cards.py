@@ -67,12 +67,16 @@ CARDS = {
     "4000000000009995": Card("chargeDeclinedInsufficientFunds", decline=NO_FUNDS),
     "4000000000009987": Card("chargeDeclinedLostCard", decline=_declined("lost_card")),
     "4000000000009979": Card("chargeDeclinedStolenCard", decline=_declined("stolen_card")),
-    "4000000000006975": Card("chargeDeclinedVelocityLimitExceeded", decline=_declined("card_velocity_exceeded")),
+    "4000000000006975": Card(
+        "chargeDeclinedVelocityLimitExceeded", decline=_declined("card_velocity_exceeded")
+    ),
     "4000000000000069": Card("chargeDeclinedExpiredCard", decline=EXPIRED),
     "4000000000000127": Card("chargeDeclinedIncorrectCvc", decline=WRONG_CVC),
     "4000000000000119": Card("chargeDeclinedProcessingError", decline=PROCESSING),
     "4000000000000341": Card("chargeCustomerFail", decline=GENERIC, saveable=True),
-    "4100000000000019": Card("chargeDeclinedFraudulent radarBlock", decline=_declined("fraudulent"), saveable=True),
+    "4100000000000019": Card(
+        "chargeDeclinedFraudulent radarBlock", decline=_declined("fraudulent"), saveable=True
+    ),
     "4000000000004954": Card("riskLevelHighest", decline=_declined("fraudulent"), saveable=True),
     "4000000000009235": Card("riskLevelElevated"),
     "4000000000000101": Card("cvcCheckFail", fails_check="cvc"),
@@ -92,7 +96,9 @@ CARDS = {
     "4000000000003055": Card("threeDSecureOptional", authenticates="if asked"),
     "4000000000003097": Card("threeDSecureOptionalProcessingError", authenticates="if asked"),
     "4000003560000008": Card("in", country="IN", authenticates="on session"),
-    "4000003560000123": Card("indiaRecurringMandateSetupAndRenewalsSuccess", country="IN", authenticates="on session"),
+    "4000003560000123": Card(
+        "indiaRecurringMandateSetupAndRenewalsSuccess", country="IN", authenticates="on session"
+    ),
     "4000000000000077": Card("bypassPending", then="available"),
     "4000003720000278": Card("bypassPendingInternational", country="IE", then="available"),
     "4000000000000093": Card("domesticPricing"),

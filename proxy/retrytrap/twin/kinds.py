@@ -20,7 +20,9 @@ ALL = "create list get update delete"
 
 KINDS = {
     "account": Kind("acct", "/v1/accounts/{account}", "list get delete", length=16, param="account"),
-    "apple_pay_domain": Kind("apwc", "/v1/apple_pay/domains/{domain}", f"create {READ} delete", param="domain"),
+    "apple_pay_domain": Kind(
+        "apwc", "/v1/apple_pay/domains/{domain}", f"create {READ} delete", param="domain"
+    ),
     "application_fee": Kind("fee", "/v1/application_fees/{id}", READ),
     "balance_transaction": Kind("txn", "/v1/balance_transactions/{id}", READ, label="balance transaction"),
     "bank_account": Kind("ba"),
@@ -70,7 +72,11 @@ KINDS = {
     "subscription": Kind("sub", "/v1/subscriptions/{subscription_exposed_id}", "get search"),
     "subscription_item": Kind("si", "/v1/subscription_items/{item}", READ, length=14),
     "tax_id": Kind(
-        "txi", "/v1/customers/{customer}/tax_ids/{id}", f"create {READ} delete", "customer.tax_id", parent="customer"
+        "txi",
+        "/v1/customers/{customer}/tax_ids/{id}",
+        f"create {READ} delete",
+        "customer.tax_id",
+        parent="customer",
     ),
     "tax_rate": Kind("txr", "/v1/tax_rates/{tax_rate}", f"create {EDIT}", "tax_rate", param="tax_rate"),
     "token": Kind("tok", "/v1/tokens/{token}", "get", param="token"),

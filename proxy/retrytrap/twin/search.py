@@ -15,7 +15,8 @@ LAG_SEARCHES = 3
 MAX_CLAUSES = 10
 
 CARD_FIELDS = " ".join(
-    f"payment_method_details.card.{name}" for name in ("brand", "exp_month", "exp_year", "fingerprint", "last4")
+    f"payment_method_details.card.{name}"
+    for name in ("brand", "exp_month", "exp_year", "fingerprint", "last4")
 )
 FIELDS = {
     "charge": "amount billing_details.address.postal_code created currency customer disputed refunded status "
@@ -29,7 +30,9 @@ FIELDS = {
 }
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_CLAUSE = rf"\s*(-?)(?:metadata\[({_QUOTED})\]|([\w.]+))\s*([<>]=?|[:~=])\s*({_QUOTED}|[\w.-]+)\s*(AND\b|OR\b)?"
+_CLAUSE = (
+    rf"\s*(-?)(?:metadata\[({_QUOTED})\]|([\w.]+))\s*([<>]=?|[:~=])\s*({_QUOTED}|[\w.-]+)\s*(AND\b|OR\b)?"
+)
 
 
 class Clause(NamedTuple):
@@ -93,7 +96,9 @@ def _parse(kind: str, query: str) -> tuple[list[Clause], str]:
             raise Invalid("We were unable to parse your search query.", param="query")
         negated, key, name, relation, value, joiner = match.groups()
         if name and name not in FIELDS[kind].split():
-            raise Invalid(f"Field `{name}` is an unsupported search field for resource `{kind}s`.", param="query")
+            raise Invalid(
+                f"Field `{name}` is an unsupported search field for resource `{kind}s`.", param="query"
+            )
         wanted = None if value.lower() == "null" else _unquoted(value)
         if relation in COMPARISONS and not re.fullmatch(r"-?[0-9]{1,18}", wanted or ""):
             raise Invalid(f"The operator {relation} needs a number.", param="query")

@@ -83,7 +83,9 @@ def _unused(
         yield Check(level="note", code="unused", title=title, observed=_listing(recorded, spare))
 
 
-def _duplicates(recorded: Recording, unsent: set[int], profiles: Profiles, settings: AuditSettings) -> set[int]:
+def _duplicates(
+    recorded: Recording, unsent: set[int], profiles: Profiles, settings: AuditSettings
+) -> set[int]:
     """Those of the unsent writes that only repeated one that was sent."""
     found: set[int] = set()
     for finding in audit([recorded], profiles, settings).findings:
