@@ -1,1 +1,5 @@
 """Finds duplicate side effects in recordings."""
+
+from retrytrap.audit.settings import AuditSettings
+
+__all__ = ["AuditSettings"]
