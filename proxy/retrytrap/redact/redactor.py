@@ -9,8 +9,10 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from retrytrap.codings import GZIP_MAGIC, M, Undecodable, decode, decompress
-from retrytrap.model import Request, Response
+from retrytrap.model import Exchange, Outcome, Request, Response
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
 from retrytrap.redact.known import is_distinctive
 from retrytrap.redact.names import Kind, path_of
@@ -31,8 +33,24 @@ _QUERY_SECRETS = {("key",), ("sig",), ("signature",), ("code",)}
 class Redactor:
     """Remembers the secrets that it meets, so use one for all the traffic of a run."""
 
-    def __init__(self, settings: RedactSettings | None = None, secrets: Iterable[str] = ()) -> None:
-        self._scanner = Scanner(settings or RedactSettings(), secrets)
+    def __init__(
+        self, settings: RedactSettings | None = None, secrets: Iterable[str] = (), public: Iterable[str] = ()
+    ) -> None:
+        """`secrets` are removed wherever they stand. A field whose whole value is `public` is left alone."""
+        self._scanner = Scanner(settings or RedactSettings(), secrets, public)
+
+    def exchange(self, exchange: Exchange) -> Exchange:
+        return replace(
+            exchange, request=self.request(exchange.request), outcome=self.outcome(exchange.outcome)
+        )
+
+    def outcome(self, outcome: Outcome) -> Outcome:
+        return replace(
+            outcome,
+            answer=outcome.answer and self.response(outcome.answer),
+            shown=outcome.shown and self.response(outcome.shown),
+            problem=outcome.problem and replace(outcome.problem, text=self.text(outcome.problem.text)),
+        )
 
     def request(self, request: Request) -> Request:
         return self._settled(self._request, decode(request))

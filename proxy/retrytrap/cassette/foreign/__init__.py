@@ -1,0 +1,98 @@
+"""Other tools' recordings, told apart by content and read as plain data."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from retrytrap.cassette.foreign import flows, har, pome, vcr
+from retrytrap.cassette.foreign.parts import Malformed, Source
+from retrytrap.cassette.foreign.timeline import in_order
+from retrytrap.codings import Undecodable, decompress
+from retrytrap.documents import decode_text, parse_json, parse_yaml, read_bytes
+from retrytrap.errors import InputError
+from retrytrap.model import Exchange, Header, Recording
+from retrytrap.redact import Redactor
+
+MAX_FOREIGN = 512 * 2**20
+
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate"}
+
+
+class NotARecording(InputError):
+    """The file is sound, but in none of the formats that we read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path}: is not a recording. Give a retrytrap cassette, a HAR file, mitmproxy flows, Pome's"
+            " events.jsonl, or a cassette of Ruby VCR, vcrpy, go-vcr, php-vcr or exvcr."
+        )
+
+
+def read_foreign(path: Path, redactor: Redactor) -> Recording:
+    try:
+        source = _source(_unpacked(read_bytes(path, MAX_FOREIGN), path), path)
+    except Malformed as error:
+        raise InputError(f"{path}: {error}. Restore the file, or record it again.") from None
+    exchanges = in_order([redactor.exchange(exchange) for exchange in _exchanges(source, path)])
+    name = _fingerprint(exchanges)
+    header = source.header or Header(
+        id=name,
+        world=name if source.simulated else "live",
+        upstream="twin" if source.simulated else "live",
+        created=exchanges[0].started if exchanges else 0.0,
+    )
+    return Recording(
+        path=str(path), header=header, exchanges=exchanges, sealed=source.whole, foreign=source.format
+    )
+
+
+def _unpacked(data: bytes, path: Path) -> bytes:
+    if not (coding := _COMPRESSED.get(data[:2])):
+        return data
+    try:
+        return decompress([data], coding)[0]
+    except Undecodable:
+        raise InputError(f"{path}: is damaged, or too large to read compressed. Unpack it first.") from None
+
+
+def _source(data: bytes, path: Path) -> Source:
+    if flows.is_flows(data):
+        return flows.source(data)
+    text = decode_text(data, str(path))
+    source = pome.source(text, str(path))
+    if source is None:
+        document = _document(text, str(path))
+        source = har.source(document) or vcr.source(document)
+    if source is None:
+        raise NotARecording(path)
+    return source
+
+
+def _document(text: str, name: str) -> Any:
+    is_json = re.match(r'\s*+(?:\{\s*+["}]|\[\s*+(?:\]|\{\s*+["}]))', text)
+    return parse_json(text, name) if is_json else parse_yaml(text, name, foreign=True)
+
+
+def _exchanges(source: Source, path: Path) -> Iterator[Exchange]:
+    for place, entry in source.entries:
+        try:
+            if exchange := source.read(entry):
+                yield exchange
+        except (Malformed, RecursionError) as error:
+            reason = error if isinstance(error, Malformed) else "it is nested too deep"
+            raise InputError(
+                f"{path}: {place} of this {source.format} recording cannot be read: {reason}."
+                " Mend it, or record it again."
+            ) from None
+
+
+def _fingerprint(exchanges: Iterable[Exchange]) -> str:
+    """The same for every copy of a recording, however it was saved."""
+    digest = hashlib.sha256()
+    for exchange in exchanges:
+        digest.update(msgspec.msgpack.encode(exchange))
+    return digest.hexdigest()[:32]
