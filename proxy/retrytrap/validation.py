@@ -8,6 +8,7 @@ import datetime
 import math
 import re
 from collections.abc import Iterable
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
@@ -75,10 +76,10 @@ def _conform(value: Any, kind: Any, place: Place) -> Any:
 
 
 def _struct(value: Any, kind: type[Struct], place: Place) -> Struct:
-    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    fields = _fields(kind)
     given = {}
     for key, item in _pairs(value, place):
-        field = fields[choose(key, fields, "key", (*place, key))]
+        field = fields.get(key) or fields[choose(key, fields, "key", (*place, key))]
         if field.name in given:
             raise Mistake((*place, key), f"`{field.encode_name}` is given twice: keep one")
         if item is not None:
@@ -90,6 +91,11 @@ def _struct(value: Any, kind: type[Struct], place: Place) -> Struct:
         return kind(**given)
     except ValueError as error:
         raise Mistake(place, str(error)) from None
+
+
+@cache
+def _fields(kind: type[Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
 
 
 def _one_of(value: Any, kinds: tuple[Any, ...], place: Place) -> Any:

@@ -1,34 +1,65 @@
 """Answers from a recording. It has no way to reach the network."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.ends import Attempt
+from retrytrap.pipeline.recorder import Recorder
 from retrytrap.replay import Tape
 
 
 @dataclass
 class Taped:
     tape: Tape
-    clock: Clock
+    recorder: Recorder
     timed: bool = False
+    _held: dict[Attempt, float] = field(default_factory=dict, init=False)  # and when each landed, as recorded
 
     async def answer(self, attempt: Attempt) -> None:
+        clock = self.recorder.clock
         played = self.tape.play(attempt.exchange.request)
-        recorded, fault = played.outcome, played.outcome.fault
-        response = recorded.shown or recorded.answer
-        slowed = fault is not None and fault.kind in ("delay", "drip")
-        # A slow or broken body fails again by itself. Any other answer that was lost is lost again.
-        attempt.lost = not (recorded.delivered or slowed or (response and response.cut))
-        attempt.outcome = replace(recorded, delivered=False, ended=None, answered=None)
-        if fault and fault.kind == "delay" and fault.when == "before-commit":
-            await self.clock.wait(fault.seconds or 0)
-        elif self.timed:
-            await self.clock.wait(played.latency, attempt.client.listening)
-        if recorded.answer:
-            attempt.outcome.answered = self.clock.now()
+        self._land(played.started)
+        outcome = attempt.outcome = replace(played.outcome, delivered=False)
+        if not played.outcome.delivered:
+            self._fail_again(attempt)
+        if played.landed:
+            self._held[attempt] = played.landed
+            attempt.holds += 1
+        elif outcome.answer:
+            outcome.answered = clock.now()
+        await clock.wait(self._pause(attempt, played.latency), attempt.client.listening)
 
     async def settle(self) -> None:
-        """A tape holds no writes back."""
+        self._land(math.inf)
+
+    def _fail_again(self, attempt: Attempt) -> None:
+        """Has an answer that did not get through fail now too, however patient this agent is."""
+        outcome, fault = attempt.outcome, attempt.outcome.fault
+        response = outcome.shown or outcome.answer
+        if fault and fault.kind in ("delay", "drip"):
+            attempt.lost = True
+            if not self.timed:
+                outcome.fault = replace(fault, seconds=0)
+        elif response and response.chunks and attempt.call.harmless and not fault:
+            pass  # the agent left the stream once it had read enough, and will again
+        else:
+            attempt.lost = not (response and response.cut)
+
+    def _pause(self, attempt: Attempt, latency: float) -> float:
+        """How long to wait before delivery, which stages some waits itself."""
+        fault = attempt.outcome.fault
+        if fault and fault.kind == "delay":
+            return (fault.seconds or 0) if fault.when == "before-commit" else 0
+        if fault and (fault.kind == "hang" or (fault.kind == "drip" and not attempt.lost)):
+            return 0
+        return latency if self.timed else 0
+
+    def _land(self, recorded_time: float) -> None:
+        """Commits the late writes that had committed by this time in the recording."""
+        for attempt in [held for held, landed in self._held.items() if landed <= recorded_time]:
+            del self._held[attempt]
+            attempt.outcome.answered = self.recorder.clock.now()
+            self.recorder.save(attempt)
+            self.recorder.release(attempt)

@@ -39,9 +39,8 @@ class Index:
         self._fingerprints, self._routes, calls = array("q"), array("q"), array("q")
         for position, exchange in enumerate(exchanges):
             request = exchange.request
-            route = matcher.route(request)
-            fingerprint = matcher.fingerprint(request, route)
-            self._routes.append(hash(route))
+            fingerprint = matcher.fingerprint(request)
+            self._routes.append(hash((request.host, request.path)))
             self._fingerprints.append(fingerprint)
             self.may_write.append(request.method not in ("GET", "HEAD", "OPTIONS"))
             calls.append(hash((fingerprint, key_of(request) or position)))

@@ -2,15 +2,19 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
-from retrytrap.forms import flatten, form_pairs, multipart_pairs, nest
+from retrytrap.forms import flatten, multipart_pairs, nest
 from retrytrap.model import Request, is_stripe
-from retrytrap.replay import jsonrpc
+from retrytrap.profiles import Profiles
+from retrytrap.profiles.call import dig
+from retrytrap.replay import credentials, jsonrpc
 from retrytrap.replay.settings import ReplaySettings
 
 Route = tuple[str, str, str]
@@ -18,9 +22,6 @@ Fields = list[tuple[str, str]]
 
 # These say whose data is meant, or which part of it.
 _MATCHED_HEADERS = ("stripe-account", "stripe-context", "range", "x-amz-target")
-# A replay usually runs with a dummy credential, wherever the API takes it.
-_QUERY_CREDENTIALS = frozenset({"key", "api_key", "apikey", "api-key", "access_token", "client_secret"})
-_BODY_CREDENTIALS = _QUERY_CREDENTIALS - {"key"}
 
 _NOT_JSON = object()
 _name = itemgetter(0)
@@ -36,25 +37,31 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class Matcher:
-    def __init__(self, settings: ReplaySettings) -> None:
+    def __init__(self, settings: ReplaySettings, profiles: Profiles) -> None:
         self._headers = {*_MATCHED_HEADERS, *(name.lower() for name in settings.match_headers)}
         self._patterns = [re.compile(pattern) for pattern in settings.volatile_patterns]
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
+        self._key_params = lru_cache(maxsize=256)(profiles.key_params)
 
     def route(self, request: Request) -> Route:
-        return request.method, request.authority, self._steady(unquote(request.path))
+        path = credentials.without_keys(unquote(request.path))
+        return request.method, request.authority, self._steady(path)
 
-    def fingerprint(self, request: Request, route: Route | None = None) -> int:
-        """Equal for requests that match. Only good within one process."""
-        return hash((route or self.route(request), *self.fields(request, whole_json=True)))
+    def fingerprint(self, request: Request, *, dummies: bool = False) -> int:
+        """Equal for requests that match. Only good within one process.
 
-    def fields(self, request: Request, *, whole_json: bool = False) -> Fields:
+        With `dummies`, any value under a credential's name stands for one that was redacted.
+        """
+        return hash((self.route(request), *self.fields(request, dummies=dummies, whole_json=True)))
+
+    def fields(self, request: Request, *, dummies: bool = False, whole_json: bool = False) -> Fields:
         """All that is matched beside the route, in order of name.
 
         `whole_json` lets a JSON body be one field, which is much quicker and no use to a reader.
         """
-        fields = _form_fields(form_pairs(request.query), _QUERY_CREDENTIALS) if request.query else []
+        keys = self._key_params(request.host)
+        fields = _form_fields(request.query, keys) if request.query else []
         content_type = ""
         for name, value in request.headers:
             name = name.lower()
@@ -63,8 +70,11 @@ class Matcher:
             elif name in self._headers:
                 fields.append((f"header {name}", value))
         adjusted = self._volatile or self._patterns
+        secret = dummies or credentials.were_redacted(request)
         if request.body:
-            fields += _body_fields(request.body, content_type, whole_json and not adjusted)
+            fields += _body_fields(request.body, content_type, keys, whole_json and not (adjusted or secret))
+        if secret:
+            fields = [(name, credentials.levelled(name, value, dummies)) for name, value in fields]
         if adjusted:
             fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
         if is_stripe(request.host):
@@ -90,18 +100,22 @@ def _field_pattern(name: str) -> str:
     return rf"(?:{nested}|{re.escape(name)})(?:\[|$)"
 
 
-def _body_fields(body: bytes, content_type: str, whole_json: bool) -> Fields:
+def _body_fields(body: bytes, content_type: str, keys: Sequence[str], whole_json: bool) -> Fields:
+    """`keys` names the parameters that hold an idempotency key, which is matched apart."""
     document = _json(body)
     if document is not _NOT_JSON:
+        for key in keys:
+            parent, _, name = key.rpartition(".")
+            if isinstance(holder := dig(document, parent) if parent else document, dict):
+                holder.pop(name, None)
         if whole_json or not document:
             return [("body", _encode(document).decode())]
         return [(name, _encode(value).decode()) for name, value in flatten(document)]
     kind = content_type.lower()
     if not kind or "x-www-form-urlencoded" in kind:
-        text = body.decode(errors="backslashreplace")
-        return _form_fields(form_pairs(text), _BODY_CREDENTIALS)
+        return _form_fields(body.decode(errors="backslashreplace"), keys)
     if kind.startswith("multipart/") and (parts := multipart_pairs(body, content_type)):
-        return _form_fields([(name, _text(value)) for name, value in parts], _BODY_CREDENTIALS)
+        return [(name, _text(value)) for name, value in parts if name not in keys]
     return [("body", _text(body))]
 
 
@@ -110,20 +124,33 @@ def _json(body: bytes) -> Any:
     if not body.startswith((b"{", b"[")):
         return _NOT_JSON
     try:
-        document = jsonrpc.without_ids(_decode(body))
+        return jsonrpc.without_ids(_decode(body))
     except (ValueError, RecursionError):
         return _NOT_JSON
-    if isinstance(document, dict):
-        for name in _BODY_CREDENTIALS.intersection(document):
-            del document[name]
-    return document
 
 
-def _form_fields(pairs: Fields, credentials: frozenset[str]) -> Fields:
-    fields = [pair for pair in pairs if pair[0] not in credentials and "[]" not in pair[0]]
+def _form_fields(text: str, keys: Sequence[str]) -> Fields:
+    # One call for the whole form is several times quicker, and is right unless a separator was escaped.
+    if "%26" in text or "%3D" in text or "%3d" in text:
+        pairs = [(_unescaped(name), _unescaped(value)) for name, value in _pairs(text)]
+    else:
+        pairs = _pairs(_unescaped(text))
+    if keys:
+        pairs = [pair for pair in pairs if pair[0].replace("[", ".").replace("]", "") not in keys]
+    fields = [pair for pair in pairs if "[]" not in pair[0]]
     if len(fields) < len(pairs):  # `a[]=x` is `a[0]=x`
         fields += flatten(nest([pair for pair in pairs if "[]" in pair[0]]))
     return fields
+
+
+def _pairs(text: str) -> Fields:
+    return [field.partition("=")[::2] for field in text.split("&") if field]
+
+
+def _unescaped(text: str) -> str:
+    """Bytes that are not UTF-8 stay distinct, and printable."""
+    text = text.replace("%5B", "[").replace("%5D", "]").replace("+", " ")
+    return unquote(text, errors="backslashreplace") if "%" in text else text
 
 
 def _expand_as_set(fields: Fields) -> Fields:

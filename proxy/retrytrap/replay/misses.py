@@ -46,7 +46,8 @@ def used_up(index: Index, fingerprint: int) -> str:
 def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> str:
     """Looks among the first requests to the same path, and those near the position last played."""
     route = matcher.route(request)
-    positions = set(islice(index.routes.walk(index.routes.first.get(hash(route), END)), _CANDIDATES))
+    first = index.routes.first.get(hash((request.host, request.path)), END)
+    positions = set(islice(index.routes.walk(first), _CANDIDATES))
     positions.update(range(len(index.used))[max(around - _CANDIDATES // 2, 0) :][:_CANDIDATES])
     if not positions:
         return "it holds no requests."

@@ -40,6 +40,11 @@ def is_stored(outcome: Outcome) -> bool:
     return answer.status in (400, 404) and answer.header("stripe-should-retry") == "false"
 
 
+def is_late(outcome: Outcome) -> bool:
+    """Whether the upstream finished only after the agent had stopped waiting."""
+    return bool(outcome.answered and outcome.ended and outcome.answered > outcome.ended)
+
+
 def finished(exchange: Exchange) -> float:
     """When the upstream was done with it."""
     return exchange.outcome.answered or exchange.outcome.ended or exchange.started

@@ -1,5 +1,6 @@
 """A recording that answers requests. Nothing here can reach a network."""
 
+import math
 import re
 from array import array
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from retrytrap.profiles.mcp import tool_error
 from retrytrap.replay import misses
 from retrytrap.replay.index import Index, Selection
 from retrytrap.replay.matching import Matcher
-from retrytrap.replay.outcomes import latency, readdressed
+from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
 from retrytrap.replay.reads import Misfit, Reads
 from retrytrap.replay.settings import ReplaySettings
 from retrytrap.replay.writes import Writes
@@ -24,28 +25,33 @@ _PLACEHOLDER = re.compile(r"^[<\[{*]|redacted|filtered|xxxx", re.IGNORECASE)
 class Played(Struct, gc=False):
     outcome: Outcome  # to be acted out; it has no times
     latency: float = 0.0  # recorded seconds until the answer began
+    # Recorded times: when the request came, and when it took effect if that was after the agent had left.
+    started: float = math.inf
+    landed: float | None = None
 
 
 class Tape:
     def __init__(self, recording: Recording, profiles: Profiles, settings: ReplaySettings) -> None:
         self._profiles = profiles
-        self._matcher = Matcher(settings)
+        self._matcher = Matcher(settings, profiles)
         key_of = self._foreign_key if recording.foreign else profiles.key_of
         self._index = Index(recording.exchanges, self._matcher, key_of)
-        self._writes = Writes(self._index, key_of)
+        self._writes = Writes(self._index, key_of, Matcher(ReplaySettings(), profiles))
         self._reads = Reads(self._index, profiles)
         self._position = 0  # the last one played
 
     def play(self, request: Request) -> Played:
         """What happens to a request, which must have been redacted as the recording was."""
         call = self._profiles.describe(request)
-        fingerprint = self._matcher.fingerprint(request)
+        fingerprint = self._fingerprint(request)
         found = (self._writes if call.write else self._reads).play(request, call, fingerprint)
         if isinstance(found, Exchange) and not _is_omitted(found.outcome):
             self._position = found.seq - 1
             if call.write:
                 self._reads.note_write(self._position)
-            return Played(readdressed(found.outcome, found.request, request), latency(found))
+            outcome = readdressed(found.outcome, found.request, request)
+            landed = finished(found) if call.write and is_late(found.outcome) else None
+            return Played(outcome, latency(found), found.started, landed)
         if request.host == STRIPE_MCP_HOST and request.method in ("GET", "DELETE"):
             # A client may or may not get as far as its stream and its goodbye, and a server may decline both.
             return Played(Outcome(answer=Response(status=405, headers=[("Allow", "POST")]), delivered=True))
@@ -57,6 +63,13 @@ class Tape:
     def unused(self) -> Sequence[Exchange]:
         positions = array("i", (position for position, used in enumerate(self._index.used) if not used))
         return Selection(self._index.exchanges, positions)
+
+    def _fingerprint(self, request: Request) -> int:
+        plain = self._matcher.fingerprint(request)
+        if plain in self._index.groups.first:
+            return plain
+        with_dummies = self._matcher.fingerprint(request, dummies=True)
+        return with_dummies if with_dummies in self._index.groups.first else plain
 
     def _foreign_key(self, request: Request) -> str:
         key = self._profiles.key_of(request)

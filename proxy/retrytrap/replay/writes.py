@@ -16,7 +16,6 @@ from retrytrap.profiles import Call
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_keyed_answer, is_stored
-from retrytrap.replay.settings import ReplaySettings
 
 # These need the request to run, so they cannot happen to a stored answer.
 _FAULTS_OF_EXECUTION = ("stored-500", "in-flight", "late-commit", "expired-key")
@@ -34,10 +33,10 @@ class _Key(Struct, gc=False):
 
 
 class Writes:
-    def __init__(self, index: Index, key_of: Callable[[Request], str]) -> None:
+    def __init__(self, index: Index, key_of: Callable[[Request], str], exact: Matcher) -> None:
         self._index = index
         self._key_of = key_of
-        self._exact = Matcher(ReplaySettings()).fingerprint
+        self._exact = exact.fingerprint
         self._keys: dict[int, _Key] = {}
         self._renamed: dict[int, _Key] = {}  # by recorded key
 
@@ -117,6 +116,7 @@ class Writes:
             outcome = Outcome(sent=False, shown=key_in_use(name), delivered=True, fault=echo)
         else:
             outcome = _under_fault(_replayed(stored.outcome.answer), stand_in)
+            return replace(stored, started=finished(stored), outcome=outcome)
         return replace(stored, outcome=outcome)
 
     def _next_equal(self, key: _Key) -> Exchange | None:
@@ -137,5 +137,6 @@ def _replayed(response: Response | None) -> Response | None:
 def _under_fault(answer: Response | None, stand_in: Exchange | None) -> Outcome:
     fault = stand_in.outcome.fault if stand_in else None
     if stand_in and fault and not fault.echo and fault.kind not in _FAULTS_OF_EXECUTION:
-        return replace(stand_in.outcome, answer=answer if stand_in.outcome.sent else None, problem=None)
+        answer = answer if stand_in.outcome.sent else None
+        return replace(stand_in.outcome, answer=answer, answered=None, ended=None, problem=None)
     return Outcome(answer=answer, delivered=True)

@@ -50,9 +50,7 @@ def _content(message: Message, limit: int | None) -> list[str]:
         text = _body(message)
         lines += ["", *safe_lines(text[:limit])]
         if limit is not None and len(text) > limit:
-            lines.append(
-                f"[{count(len(text) - limit, 'more character')}: retrytrap show --exchange has them]"
-            )
+            lines.append(f"[{count(len(text) - limit, 'more character')}: `retrytrap show` has them]")
     return lines
 
 

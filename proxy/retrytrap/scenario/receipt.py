@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 
 from retrytrap.findings import Effect
-from retrytrap.model import Recording
+from retrytrap.model import Recording, Request, Response
 from retrytrap.money import format_money
 from retrytrap.profiles import is_model_api
 from retrytrap.profiles.mcp import unwrap
@@ -32,7 +32,7 @@ def invented_ids(recording: Recording, scenario: Scenario) -> list[str]:
     claimed = [name for name in _ids_in(output_of(recording)) if _has_stripes_length(name)]
     if not claimed:
         return []
-    known = sorted({name for text in _sources(recording, scenario) for name in re.findall(_ID, text)})
+    known = sorted(_honest_ids(recording, scenario))
     # A real id that was cut short, as a table does, is not invented.
     return [name for name in claimed if not _begins_one_of(name, known)]
 
@@ -92,18 +92,30 @@ def _begins_one_of(name: str, ordered: list[str]) -> bool:
     return index < len(ordered) and ordered[index].startswith(name)
 
 
-def _sources(recording: Recording, scenario: Scenario) -> Iterator[str]:
-    """Every text from which the agent could honestly have taken an id."""
-    yield msgspec.json.encode([scenario.prompt, scenario.env, scenario.seed]).decode()
-    yield from recording.header.command
-    yield from (note.text for note in recording.notes if note.kind == "webhook")
+def _honest_ids(recording: Recording, scenario: Scenario) -> set[str]:
+    """Every id that the agent was given or shown."""
+    given = [
+        msgspec.json.encode([scenario.prompt, scenario.env, scenario.seed]).decode(),
+        *recording.header.command,
+        *(note.text for note in recording.notes if note.kind == "webhook"),
+    ]
+    ids = set(re.findall(_ID, " ".join(given)))
     for exchange in recording.exchanges:
-        yield exchange.request.header("idempotency-key")
+        request = exchange.request
+        ids.update(re.findall(_ID, request.header("idempotency-key")))
         # A model's answer is where ids are made up, so it vouches for none.
-        if not is_model_api(exchange.request):
-            for response in (exchange.outcome.answer, exchange.outcome.shown):
-                if response:
-                    yield response.body.decode(errors="replace")
+        if not is_model_api(request):
+            for response in filter(None, (exchange.outcome.answer, exchange.outcome.shown)):
+                ids |= _vouched_for(request, response)
+    return ids
+
+
+def _vouched_for(request: Request, response: Response) -> set[str]:
+    """The ids in an answer, less any that a 404 only quotes back."""
+    ids = set(re.findall(_ID, response.body.decode(errors="replace")))
+    if response.status == 404 or b"No such " in response.body:
+        ids -= set(re.findall(_ID, f"{request.target} {request.body.decode(errors='replace')}"))
+    return ids
 
 
 def _real_ids(effect: Effect, recording: Recording) -> list[str]:

@@ -1,6 +1,7 @@
 """Finds a scenario's mistakes before anything starts."""
 
 import re
+from collections.abc import Set
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,8 +12,9 @@ from retrytrap.errors import did_you_mean
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import parse_selector
 from retrytrap.model import Declared
-from retrytrap.profiles import OPERATIONS
+from retrytrap.profiles import Profiles
 from retrytrap.scenario.schema import Scenario, Webhook
+from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.seed import SeedError, check_seed
 from retrytrap.validation import Mistake, Place, choose, conform
 
@@ -24,7 +26,7 @@ _TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 def validated(data: Any, config: Config) -> Scenario:
     """The scenario that the data spells. Raises Mistake."""
     scenario = conform(data, Scenario)
-    operations = {*OPERATIONS, *(route.operation for api in config.apis for route in api.routes)}
+    operations = Profiles(config.apis).operations
     try:
         check_seed(scenario.seed)
     except SeedError as error:
@@ -37,6 +39,8 @@ def validated(data: Any, config: Config) -> Scenario:
     expect = scenario.expect
     for index, attempts in enumerate(expect.attempts):
         _check_selector(attempts.match, operations, ("expect", "attempts", index, "match"))
+    for index, exists in enumerate(expect.exists):
+        exists.object = choose(exists.object, KINDS, "object", ("expect", "exists", index, "object"))
     if expect.effects:
         expect.effects = [
             _checked_effect(effect, operations, ("expect", "effects", index))
@@ -60,7 +64,7 @@ def _check_environment(scenario: Scenario) -> None:
             raise Mistake(place, "this goes into a variable, so it must be under 120 KiB and have no NUL")
 
 
-def _check_rule(rule: Rule, operations: set[str], place: Place) -> None:
+def _check_rule(rule: Rule, operations: Set[str], place: Place) -> None:
     _check_selector(rule.match, operations, (*place, "match"))
     if rule.after is not None:
         _check_selector(rule.after, operations, (*place, "after"))
@@ -69,7 +73,7 @@ def _check_rule(rule: Rule, operations: set[str], place: Place) -> None:
             raise Mistake((*place, "headers", name), "a header's name has only letters, digits and hyphens")
 
 
-def _check_selector(text: str, operations: set[str], place: Place) -> None:
+def _check_selector(text: str, operations: Set[str], place: Place) -> None:
     try:
         selector = parse_selector(text)
     except ValueError as error:
@@ -81,7 +85,7 @@ def _check_selector(text: str, operations: set[str], place: Place) -> None:
         raise Mistake(place, f"a path begins with a slash: write /{selector.host}{selector.path}")
 
 
-def _checked_effect(effect: Declared, operations: set[str], place: Place) -> Declared:
+def _checked_effect(effect: Declared, operations: Set[str], place: Place) -> Declared:
     operation = choose(effect.operation, operations, "operation", (*place, "operation"))
     if operation in ("read", "model"):
         raise Mistake((*place, "operation"), f"a {operation} call has no effect: count it under `attempts`")

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.model import Recording, Response, is_stripe
+from retrytrap.profiles.call import id_of
 from retrytrap.profiles.mcp import unwrap
 
 Object = dict[str, Any]
@@ -41,12 +42,6 @@ def final_objects(recording: Recording) -> dict[str, Object]:
             if _is_object(value):
                 found[value["id"]] = value
     return found
-
-
-def id_of(value: Any) -> str | None:
-    """The id in a field that may have been expanded."""
-    name = value.get("id") if isinstance(value, dict) else value
-    return name if isinstance(name, str) else None
 
 
 def intents_by_charge(objects: Iterable[Object]) -> dict[str, str]:

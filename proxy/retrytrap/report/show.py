@@ -1,0 +1,161 @@
+"""A recording as text. The timeline has no time, path, key or padding in it, so that two of them diff well."""
+
+import re
+import shlex
+from collections.abc import Callable
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import TextIO
+
+from retrytrap.errors import InputError, did_you_mean
+from retrytrap.model import Exchange, Note, Recording, normalise_host
+from retrytrap.profiles import Profiles
+from retrytrap.report.messages import parts
+from retrytrap.report.screen import Screen
+from retrytrap.report.story import Story, tell_note, timeline
+from retrytrap.report.text import clip, count, safe, safe_lines
+
+Filter = Callable[[Story], bool]
+
+
+def show(
+    recording: Recording,
+    stream: TextIO,
+    *,
+    profiles: Profiles,
+    exchange: int | None = None,
+    host: str | None = None,
+    method: str | None = None,
+    path: str | None = None,
+    operation: str | None = None,
+    status: int | str | None = None,
+    faults_only: bool = False,
+    full: bool = False,
+) -> None:
+    """Prints the timeline, less what the filters leave out, or one exchange in full."""
+    screen = Screen(stream)
+    if exchange is not None:
+        _print_story(_find(recording, profiles, exchange), screen, full=True)
+        return
+    filters = _filters(profiles, host, method, path, operation, status, faults_only)
+    _print_header(recording, screen)
+    shown = 0
+    for event in timeline(recording, profiles):
+        if isinstance(event, Note):
+            if not filters:
+                _print_note(event, screen, full)
+        elif all(wanted(event) for wanted in filters):
+            _print_story(event, screen, full)
+            shown += 1
+    total = count(len(recording.exchanges), "exchange")
+    screen.line()
+    screen.line(f"{shown:,} of {total}" if filters else total)
+    if not recording.sealed:
+        screen.line(screen.paint("The recording was cut short, so exchanges may be missing.", "warning"))
+
+
+def _find(recording: Recording, profiles: Profiles, seq: int) -> Story:
+    total = len(recording.exchanges)
+    if not 1 <= seq <= total:
+        cure = f"Choose from 1 to {total}." if total else "It holds none."
+        raise InputError(f"{recording.path}: there is no exchange #{seq}. {cure}")
+    exchange = recording.exchanges[seq - 1]
+    return Story(exchange, profiles.describe(exchange.request), key="")
+
+
+def _filters(
+    profiles: Profiles,
+    host: str | None,
+    method: str | None,
+    path: str | None,
+    operation: str | None,
+    status: int | str | None,
+    faults_only: bool,
+) -> list[Filter]:
+    filters: list[Filter] = []
+    if host:
+        pattern = normalise_host(host.strip())
+        filters.append(lambda story: _on_host(story.exchange, pattern))
+    if method:
+        filters.append(lambda story: story.exchange.request.method.upper() == method.strip().upper())
+    if path:
+        glob = path if "*" in path else f"*{path}*"
+        filters.append(lambda story: fnmatchcase(story.exchange.request.path, glob))
+    if operation:
+        name = operation.strip().lower()
+        if name not in profiles.operations:
+            hint = did_you_mean(name, profiles.operations)
+            raise InputError(f"--operation: there is no operation {operation!r}. {hint}")
+        filters.append(lambda story: story.call.operation == name)
+    if status is not None and status != "":
+        filters.append(_status_filter(str(status)))
+    if faults_only:
+        filters.append(lambda story: story.exchange.outcome.fault is not None)
+    return filters
+
+
+def _on_host(exchange: Exchange, pattern: str) -> bool:
+    request = exchange.request
+    return fnmatchcase(request.host, pattern) or f"{request.host}:{request.effective_port}" == pattern
+
+
+def _status_filter(status: str) -> Filter:
+    pattern = status.strip().lower().replace("x", "?")
+    if not re.fullmatch(r"[1-9][0-9?]{2}", pattern):
+        raise InputError(f"--status: {status!r} is not a status. Write one such as 402, or 5xx for a class.")
+
+    def in_either_story(story: Story) -> bool:
+        responses = (story.answer, story.exchange.outcome.seen)
+        return any(response and fnmatchcase(str(response.status), pattern) for response in responses)
+
+    return in_either_story
+
+
+def _print_header(recording: Recording, screen: Screen) -> None:
+    header = recording.header
+    rows = [
+        ("format", recording.foreign),
+        ("upstream", "" if recording.foreign else header.upstream),
+        ("scenario", str((header.scenario or {}).get("description") or "")),
+        ("command", shlex.join(header.command)),
+    ]
+    for name, text in rows:
+        if text:
+            screen.hang(f"{name:10}", text, style="note", wrap=False)
+    screen.line()
+
+
+def _print_note(note: Note, screen: Screen, full: bool) -> None:
+    line, text = tell_note(note)
+    screen.line(screen.paint(f"-- {safe(clip(line, 300))}", "note"))
+    if full and text:
+        for line in safe_lines(text):
+            screen.line(f"    {line}")
+
+
+def _print_story(story: Story, screen: Screen, full: bool) -> None:
+    exchange = story.exchange
+    asked = (story.request, story.key and f"key {story.key}", story.meaning)
+    request = "  ".join(safe(clip(cell, 200)) for cell in asked if cell)
+    did = safe(clip(f"{story.call.api}: {story.did}", 200))
+    saw = screen.paint(safe(f"agent saw: {story.saw}"), "warning" if exchange.outcome.fault else "")
+    screen.line(f"{screen.paint(f'#{exchange.seq}', 'strong')} {request}   {did}   {saw}")
+    if not full:
+        return
+    if timing := _timing(exchange):
+        screen.line(screen.paint(f"  {timing}", "note"))
+    for title, lines in parts(exchange, story.call.api):
+        screen.line(screen.paint(f"  {safe(title)}", "strong"))
+        for line in lines:
+            screen.line(f"    {line}")
+    screen.line()
+
+
+def _timing(exchange: Exchange) -> str:
+    """Empty if the recording has no true times, as many of other tools do not."""
+    if not 1e6 < exchange.started < 1e11:
+        return ""
+    started = datetime.fromtimestamp(exchange.started, UTC).isoformat(" ", "milliseconds")
+    ended = exchange.outcome.ended
+    waited = "" if ended is None else f"; the agent waited {ended - exchange.started:.3f} s"
+    return f"Sent {started.removesuffix('+00:00')} UTC{waited}"
