@@ -39,11 +39,7 @@ class IdempotencyStore:
         if entry.answer is None:
             return key_in_use(key)
         if entry.path != request.path or entry.digest != digest:
-            what = "parameters" if entry.path == request.path else "endpoint"
-            return _misuse(
-                f"Keys for idempotent requests can only be used with the same {what} they were first used "
-                f"with. Try using a key other than '{key}' if you meant to execute a different request."
-            )
+            return key_misused(key, "parameters" if entry.path == request.path else "endpoint")
         headers = [*entry.answer.headers, ("Idempotent-Replayed", "true")]
         return msgspec.structs.replace(entry.answer, headers=headers)
 
@@ -72,6 +68,13 @@ def key_in_use(key: str) -> Response:
         "message": f"There is currently another in-progress request using this Idempotent Key: {key}.",
     }
     return json_response(409, {"error": error})
+
+
+def key_misused(key: str, what: str = "parameters") -> Response:
+    return _misuse(
+        f"Keys for idempotent requests can only be used with the same {what} they were first used "
+        f"with. Try using a key other than '{key}' if you meant to execute a different request."
+    )
 
 
 def _misuse(message: str) -> Response:

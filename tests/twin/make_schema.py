@@ -146,7 +146,7 @@ def add_unlisted(routes):
 
 
 def widen(shape, extra):
-    if isinstance(shape, list) and isinstance(extra, list):
+    if isinstance(shape, list) and isinstance(extra, list) and extra:
         return [widen(shape[0], extra[0])]
     if isinstance(shape, dict) and isinstance(extra, dict):
         return shape | {key: widen(shape.get(key), value) for key, value in extra.items()}

@@ -72,7 +72,7 @@ CARDS = {
     ),
     "4000000000000069": Card("chargeDeclinedExpiredCard", decline=EXPIRED),
     "4000000000000127": Card("chargeDeclinedIncorrectCvc", decline=WRONG_CVC),
-    "4000000000000119": Card("chargeDeclinedProcessingError", decline=PROCESSING),
+    "4000000000000119": Card("chargeDeclinedProcessingError", decline=PROCESSING, saveable=True),
     "4000000000000341": Card("chargeCustomerFail", decline=GENERIC, saveable=True),
     "4100000000000019": Card(
         "chargeDeclinedFraudulent radarBlock", decline=_declined("fraudulent"), saveable=True

@@ -19,20 +19,17 @@ EDIT = "list get update"
 ALL = "create list get update delete"
 
 KINDS = {
-    "account": Kind("acct", "/v1/accounts/{account}", "list get delete", length=16, param="account"),
+    "account": Kind("acct", "/v1/accounts/{account}", "get delete", length=16, param="account"),
     "apple_pay_domain": Kind(
         "apwc", "/v1/apple_pay/domains/{domain}", f"create {READ} delete", param="domain"
     ),
     "application_fee": Kind("fee", "/v1/application_fees/{id}", READ),
     "balance_transaction": Kind("txn", "/v1/balance_transactions/{id}", READ, label="balance transaction"),
     "bank_account": Kind("ba"),
-    "billing.meter": Kind("mtr_test", "/v1/billing/meters/{id}", EDIT, "billing.meter", 33),
-    "billing.meter_event": Kind("mev"),
     "billing_portal.configuration": Kind(
         "bpc", "/v1/billing_portal/configurations/{configuration}", f"create {EDIT}", param="configuration"
     ),
     "billing_portal.session": Kind("bps"),
-    "capability": Kind("acap"),
     "card": Kind("card"),
     "charge": Kind("ch", "/v1/charges/{charge}", f"{EDIT} search", "charge"),
     "checkout.session": Kind("cs_test", "/v1/checkout/sessions/{session}", READ, length=58, param=""),
@@ -43,7 +40,6 @@ KINDS = {
     "customer_balance_transaction": Kind(
         "cbtxn", "/v1/customers/{customer}/balance_transactions/{transaction}", EDIT, parent="customer"
     ),
-    "discount": Kind("di"),
     "dispute": Kind("dp", "/v1/disputes/{dispute}", READ, param="dispute"),
     "ephemeral_key": Kind("ephkey"),
     "event": Kind("evt", "/v1/events/{id}", READ),
@@ -64,7 +60,6 @@ KINDS = {
     "plan": Kind("plan", "/v1/plans/{plan}", READ, length=14, param="plan"),
     "price": Kind("price", "/v1/prices/{price}", f"{READ} search", param="price"),
     "product": Kind("prod", "/v1/products/{id}", f"{EDIT} search", "product", 14),
-    "promotion_code": Kind("promo", "/v1/promotion_codes/{promotion_code}", EDIT, "promotion_code"),
     "radar.early_fraud_warning": Kind("issfr", "/v1/radar/early_fraud_warnings/{early_fraud_warning}", READ),
     "refund": Kind("re", "/v1/refunds/{refund}", EDIT, "refund"),
     "setup_intent": Kind("seti", "/v1/setup_intents/{intent}", READ, param="intent", label="setupintent"),
@@ -80,7 +75,6 @@ KINDS = {
     ),
     "tax_rate": Kind("txr", "/v1/tax_rates/{tax_rate}", f"create {EDIT}", "tax_rate", param="tax_rate"),
     "token": Kind("tok", "/v1/tokens/{token}", "get", param="token"),
-    "topup": Kind("tu", "/v1/topups/{topup}", EDIT),
     "transfer": Kind("tr", "/v1/transfers/{transfer}", EDIT, "transfer"),
     "transfer_reversal": Kind("trr", "/v1/transfers/{transfer}/reversals/{id}", EDIT, parent="transfer"),
     "webhook_endpoint": Kind("we", "/v1/webhook_endpoints/{webhook_endpoint}", f"{READ} delete"),

@@ -24,6 +24,9 @@ FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
     ("invoiceitem", "created"): lambda item, created: matches(item["date"], created),
     ("invoiceitem", "pending"): lambda item, pending: (item["invoice"] is None) == pending,
     ("price", "lookup_keys"): lambda price, keys: price["lookup_key"] in keys,
+    ("subscription", "status"): lambda subscription, status: (
+        status in ("all", subscription["status"], "current" if subscription["_subscriber"] else "ended")
+    ),
     ("subscription", "plan"): lambda subscription, plan: plan in subscription["_prices"],
     ("subscription", "price"): lambda subscription, price: price in subscription["_prices"],
 }

@@ -111,7 +111,7 @@ def _announced(call: Call, obj: Obj, what: str) -> Obj:
 
 
 def _owner(kind: str, parents: tuple[Obj, ...]) -> Obj:
-    return {KINDS[kind].parent: parent["id"] for parent in parents}
+    return {KINDS[kind].parent: parents[0]["id"]} if parents else {}
 
 
 def _create(kind: str, call: Call, *parents: Obj) -> Obj:

@@ -1,0 +1,128 @@
+"""Stripe's MCP host: stateless JSON-RPC, whose tools call the same routes as any other client."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params, encode_form
+from retrytrap.model import STRIPE_API_HOST, Request, Response, json_response
+from retrytrap.twin.routing import all_routes
+from retrytrap.twin.world import Obj, omit
+
+Rest = Callable[[Request], Response]
+
+# tool: (route, arguments). "!" marks one that is required.
+TOOLS = {
+    "create_refund": ("POST /v1/refunds", "payment_intent! amount reason"),
+    "list_refunds": ("GET /v1/refunds", "charge payment_intent limit"),
+    "list_payment_intents": ("GET /v1/payment_intents", "customer limit"),
+    "retrieve_balance": ("GET /v1/balance", ""),
+    "create_customer": ("POST /v1/customers", "name! email"),
+    "list_customers": ("GET /v1/customers", "email limit"),
+    "create_product": ("POST /v1/products", "name! description"),
+    "list_products": ("GET /v1/products", "limit"),
+    "create_price": ("POST /v1/prices", "product! unit_amount! currency!"),
+    "list_prices": ("GET /v1/prices", "product limit"),
+    "create_payment_link": ("POST /v1/payment_links", "price! quantity!"),
+    "create_invoice": ("POST /v1/invoices", "customer! days_until_due"),
+    "list_invoices": ("GET /v1/invoices", "customer limit"),
+    "create_invoice_item": ("POST /v1/invoiceitems", "customer! price! invoice!"),
+    "finalize_invoice": ("POST /v1/invoices/{invoice}/finalize", "invoice!"),
+    "list_subscriptions": ("GET /v1/subscriptions", "customer price status limit"),
+    "cancel_subscription": ("DELETE /v1/subscriptions/{subscription}", "subscription!"),
+    "create_coupon": ("POST /v1/coupons", "name! percent_off amount_off currency duration"),
+    "list_coupons": ("GET /v1/coupons", "limit"),
+    "list_disputes": ("GET /v1/disputes", "charge payment_intent limit"),
+    "stripe_api_read": ("any GET route", "stripe_api_operation_id! parameters"),
+    "stripe_api_write": ("any POST or DELETE route", "stripe_api_operation_id! parameters"),
+}
+_TYPES = dict.fromkeys(("amount", "amount_off", "days_until_due", "limit", "quantity", "unit_amount"), "integer")
+_TYPES |= {"parameters": "object", "percent_off": "number"}
+_ENVELOPE = "stripe_context livemode approval_token human_confirmation"
+
+
+def answer(request: Request, rest: Rest) -> Response:
+    if request.method != "POST":
+        return Response(status=405, headers=[("Allow", "POST")])
+    message = request.json()
+    if isinstance(message, list):
+        raise Unsupported("the twin's MCP host does not model JSON-RPC batches")
+    if not isinstance(message, dict):
+        return json_response(400, {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}})
+    if "id" not in message or "method" not in message:
+        return Response(status=202)
+    params = _mapping(message.get("params"))
+    reply: Obj
+    match message["method"]:
+        case "initialize":
+            version = params.get("protocolVersion") or "2025-06-18"
+            server = {"name": "retrytrap-twin", "version": "1"}
+            reply = {"result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}}
+        case "ping":
+            reply = {"result": {}}
+        case "tools/list":
+            reply = {"result": {"tools": [_listing(name) for name in TOOLS]}}
+        case "tools/call":
+            reply = {"result": _call(request, str(params.get("name")), _mapping(params.get("arguments")), rest)}
+        case _:
+            reply = {"error": {"code": -32601, "message": "Method not found"}}
+    return json_response(200, {"jsonrpc": "2.0", "id": message["id"], **reply})
+
+
+def _mapping(value: Any) -> Params:
+    if isinstance(value, str):  # models do send JSON as text
+        value = Response(status=200, body=value.encode()).json()
+    return {name: item for name, item in value.items() if item is not None} if isinstance(value, dict) else {}
+
+
+def _listing(name: str) -> Obj:
+    route, arguments = TOOLS[name]
+    names = {word.rstrip("!"): word.endswith("!") for word in arguments.split()}
+    schema = {
+        "type": "object",
+        "properties": {key: {"type": _TYPES.get(key, "string")} for key in names},
+        "required": [key for key, required in names.items() if required],
+    }
+    words = name.replace("_", " ").capitalize()
+    return {"name": name, "description": f"{words}: calls {route}.", "inputSchema": schema}
+
+
+@cache
+def _operations() -> dict[str, str]:
+    """By id: PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
+    return {"".join(map(str.capitalize, re.findall("[A-Za-z]+", name.replace("/v1", "")))): name for name in all_routes()}
+
+
+def _call(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
+    if tool not in TOOLS:
+        raise Unsupported(f"the twin does not model the MCP tool {tool[:80]}")
+    route, params = TOOLS[tool][0], omit(arguments, _ENVELOPE)
+    if tool.startswith("stripe_api_"):
+        operation = str(arguments.get("stripe_api_operation_id"))
+        route, params = _operations().get(operation.replace("V1", "", 1), ""), _mapping(params.get("parameters"))
+        if not route:
+            raise Unsupported(f"the twin does not model the operation {operation[:80]}")
+        if route.startswith("GET") != (tool == "stripe_api_read"):
+            return _result(f"{tool} cannot perform {operation}.", failed=True)
+    elif tool == "create_payment_link":
+        params = {"line_items": [params]}
+    elif tool == "create_invoice" and "days_until_due" in params:
+        params["collection_method"] = "send_invoice"
+    method, pattern = route.split()
+    path = re.sub(r"\{(\w+)\}", lambda name: quote(str(params.pop(name[1], None) or params.pop("id", "")), ""), pattern)
+    headers = [field for field in request.headers if field[0].lower() in ("authorization", "stripe-account")]
+    form = encode_form(params)
+    query, body = ("", form.encode()) if method == "POST" else (form, b"")
+    response = rest(Request(method=method, host=STRIPE_API_HOST, path=path, query=query, headers=headers, body=body))
+    if response.status >= 400:
+        return _result(response.json()["error"]["message"], failed=True)
+    return _result(msgspec.json.format(response.body, indent=0).decode(), failed=False)
+
+
+def _result(text: str, *, failed: bool) -> Obj:
+    return {"content": [{"type": "text", "text": text}], "isError": failed}

@@ -1,0 +1,83 @@
+"""The ledger. A balance is never stored: it is the sum of its account's transactions."""
+
+from collections import Counter
+
+from retrytrap.money import decimals
+from retrytrap.twin.amounts import share
+from retrytrap.twin.failures import ApiError
+from retrytrap.twin.routing import route
+from retrytrap.twin.world import DAY, PLATFORM, Call, Obj
+
+PENDING_SECONDS = 2 * DAY
+# Units to the dollar. Fixed, and only roughly true; any other currency counts as 1.
+_RATES = {"aud": 1.5, "cad": 1.35, "chf": 0.9, "eur": 0.92, "gbp": 0.8, "jpy": 150, "mxn": 18, "sgd": 1.35}
+
+
+def processing_fee(amount: int) -> int:
+    return min(share(amount, 29, 1000) + 30, amount)
+
+
+def post(
+    call: Call,
+    source: Obj,
+    kind: str,
+    amount: int,
+    *,
+    available_on: int = 0,
+    stripe_fee: int = 0,
+    application_fee: int = 0,
+) -> str:
+    """Adds a transaction to the source's account, and returns its id."""
+    currency, rate = _settlement(call, source)
+    fees = {"stripe_fee": round(stripe_fee * rate), "application_fee": round(application_fee * rate)}
+    amount, fee = round(amount * rate), sum(fees.values())
+    with call.acting_as(source["_account"]):
+        transaction = call.new(
+            "balance_transaction",
+            amount=amount,
+            available_on=available_on or call.now,
+            currency=currency,
+            description=source.get("description"),
+            exchange_rate=None if currency == source["currency"] else rate,
+            fee=fee,
+            fee_details=[{"amount": n, "currency": currency, "type": name} for name, n in fees.items() if n],
+            net=amount - fee,
+            reporting_category=kind,
+            source=source["id"],
+            type=kind,
+        )
+    return str(transaction["id"])
+
+
+def _settlement(call: Call, source: Obj) -> tuple[str, float]:
+    """The platform keeps a balance in every currency. A connected account converts to its own."""
+    given = source["currency"]
+    own = given if source["_account"] == PLATFORM else call.linked(source["_account"])["default_currency"]
+    if own == given or source["object"] == "payout":
+        return given, 1
+    return own, _RATES.get(own, 1) / _RATES.get(given, 1) * 10 ** (decimals(own) - decimals(given))
+
+
+def totals(call: Call) -> tuple[Counter[str], Counter[str]]:
+    """What is available, and what is pending, by currency."""
+    available, pending = Counter[str](), Counter[str]()
+    for entry in call.select("balance_transaction"):
+        (available if entry["available_on"] <= call.now else pending)[entry["currency"]] += entry["net"]
+    return available, pending
+
+
+def require_funds(call: Call, amount: int, currency: str) -> None:
+    if totals(call)[0][currency] < amount:
+        message = "You have insufficient funds in your Stripe account for this transfer."
+        raise ApiError(message, code="balance_insufficient")
+
+
+@route("GET /v1/balance")
+def balance(call: Call) -> Obj:
+    available, pending = totals(call)
+    currencies = dict.fromkeys([call.linked(call.account)["default_currency"], *available, *pending])
+
+    def funds(amounts: Counter[str]) -> list[Obj]:
+        return [{"amount": amounts[c], "currency": c, "source_types": {"card": amounts[c]}} for c in currencies]
+
+    return {"object": "balance", "available": funds(available), "livemode": False, "pending": funds(pending)}

@@ -1,0 +1,73 @@
+"""Checkout sessions and payment links. No customer ever opens their pages, so they are never paid."""
+
+from retrytrap.twin.failures import ApiError, Invalid, exclusive, missing
+from retrytrap.twin.render import emit, snapshot
+from retrytrap.twin.resources import catalog, invoices
+from retrytrap.twin.routing import route
+from retrytrap.twin.world import DAY, Call, Obj, assign, omit, pick, refuse_unmodelled
+
+
+@route("POST /v1/checkout/sessions")
+def create(call: Call) -> Obj:
+    params, mode = call.params, call.params.get("mode") or "payment"
+    refuse_unmodelled(params, "discounts shipping_options")
+    if call.given("customer") and params.get("customer_email"):
+        raise exclusive("customer", "customer_email")
+    if mode != "setup" and not params.get("line_items"):
+        raise missing("line_items")
+    session = call.new(
+        "checkout.session",
+        {"expires_at": call.now + DAY, "payment_method_types": ["card"], "ui_mode": "hosted"} | omit(params, "line_items"),
+        mode=mode,
+        payment_status="no_payment_required" if mode == "setup" else "unpaid",
+        status="open",
+    )
+    items = _add_items(call, session)
+    if items and any(item["price"]["recurring"] for item in items) != (mode == "subscription"):
+        raise Invalid("Recurring prices need `subscription` mode, and that mode needs at least one.")
+    if items:
+        on_trial = pick(params.get("subscription_data") or {}, "trial_period_days trial_end")
+        total = sum(item["amount_total"] for item in items if not (on_trial and item["price"]["recurring"]))
+        session |= {"amount_subtotal": total, "amount_total": total}
+    if session["ui_mode"].startswith("hosted"):
+        session["url"] = f"https://checkout.stripe.com/c/pay/{session['id']}"
+    else:
+        session["client_secret"] = f"{session['id']}_secret_{call.new_id('', 24)}"
+    return session
+
+
+def _add_items(call: Call, owner: Obj) -> list[Obj]:
+    items = []
+    for index, given in enumerate(call.params.get("line_items") or ()):
+        refuse_unmodelled(given, invoices.CHANGES_THE_TOTAL)
+        price, quantity = catalog.price_for(call, given, f"line_items[{index}]"), given.get("quantity") or 1
+        amount, owner["currency"] = catalog.cost(price, quantity), price["currency"]
+        fields = {"amount_subtotal": amount, "amount_total": amount, "currency": price["currency"], "quantity": quantity}
+        name = call.linked(price["product"])["name"]
+        items.append(call.new("item", fields, description=name, price=snapshot(price), _owner=owner["id"]))
+    return items
+
+
+@route("POST /v1/checkout/sessions/{session}")
+def update(call: Call, session: Obj) -> Obj:
+    refuse_unmodelled(call.params, "line_items shipping_options")
+    assign(session, call.params)
+    return session
+
+
+@route("POST /v1/checkout/sessions/{session}/expire")
+def expire(call: Call, session: Obj) -> Obj:
+    if session["status"] != "open":
+        raise ApiError("Only Checkout Sessions with a status of `open` can be expired.")
+    session |= {"status": "expired", "url": None}
+    emit(call, "checkout.session.expired", session)
+    return session
+
+
+@route("POST /v1/payment_links")
+def create_link(call: Call) -> Obj:
+    link = call.new("payment_link", omit(call.params, "line_items"))
+    link["url"] = f"https://buy.stripe.com/test_{link['id'][-14:]}"
+    _add_items(call, link)
+    emit(call, "payment_link.created", link)
+    return link

@@ -1,0 +1,220 @@
+"""PaymentIntents: the state machine in front of a charge."""
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params
+from retrytrap.twin import cards
+from retrytrap.twin.amounts import check_chargeable, checked_currency
+from retrytrap.twin.cards import Decline
+from retrytrap.twin.failures import ApiError, Invalid, exclusive
+from retrytrap.twin.render import emit, render, snapshot
+from retrytrap.twin.resources import charges, methods, refunds
+from retrytrap.twin.routing import route
+from retrytrap.twin.world import Call, Obj, assign, omit, pick, refuse_unmodelled, token
+
+UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_action")
+_FIXED_ONCE_CONFIRMED = "amount currency payment_method capture_method application_fee_amount"
+
+
+def unexpected_state(call: Call, intent: Obj, verb: str, param: str | None = None) -> ApiError:
+    kind = intent["object"]
+    name = kind.title().replace("_", "")
+    message = f"You cannot {verb} this {name} because it has a status of {intent['status']}."
+    return ApiError(message, code=f"{kind}_unexpected_state", param=param, **{kind: render(call, intent)})
+
+
+def new_intent(call: Call, kind: str, params: Params) -> Obj:
+    """What PaymentIntents and SetupIntents share at birth."""
+    if params.get("payment_method_types") and (params.get("automatic_payment_methods") or {}).get("enabled"):
+        raise exclusive("automatic_payment_methods", "payment_method_types")
+    intent = call.new(kind, omit(params, "source"), status="requires_payment_method")
+    intent["client_secret"] = f"{intent['id']}_secret_{token(intent['id'], 25)}"
+    intent["payment_method_types"] = intent["payment_method_types"] or ["card"]
+    return intent
+
+
+def take_method(call: Call, intent: Obj, params: Params) -> None:
+    """Sets the customer and the way to pay, from whichever parameters name them."""
+    refuse_unmodelled(params, "confirmation_token")
+    if params.get("customer"):
+        call.get("customer", params["customer"], "customer")
+    if data := params.get("payment_method_data"):
+        method = methods.new_method(call, data)
+    elif str(params.get("source")).startswith("tok_"):
+        method = methods.source_from(call, params["source"], "source")
+    elif id := params.get("payment_method") or params.get("source"):
+        method = methods.method_for(call, id)
+    else:
+        return
+    methods.check_usable(method, intent["customer"])
+    if "card" not in intent["payment_method_types"]:
+        raise ApiError("The PaymentMethod provided (card) is not allowed for this intent.", param="payment_method")
+    intent |= {"payment_method": method["id"], "status": "requires_confirmation", "next_action": None}
+
+
+def await_customer(call: Call, intent: Obj) -> None:
+    action: Obj = {"type": "use_stripe_sdk", "use_stripe_sdk": {"type": "three_d_secure_redirect"}}
+    if return_url := call.params.get("return_url"):
+        url = f"https://hooks.stripe.com/3d_secure_2/hosted?intent={intent['id']}"
+        action = {"type": "redirect_to_url", "redirect_to_url": {"return_url": return_url, "url": url}}
+    intent |= {"status": "requires_action", "next_action": action}
+    emit(call, f"{intent['object']}.requires_action", intent)
+
+
+def must_authenticate(intent: Obj, method: Obj, *, off_session: bool) -> bool:
+    options = (intent["payment_method_options"] or {}).get("card") or {}
+    match cards.card_of(method["_number"]).authenticates:
+        case "unless saved":
+            return not (off_session and method.get("_authenticated"))
+        case "on session":
+            return not off_session
+        case "if asked":
+            return options.get("request_three_d_secure") in ("any", "challenge")
+        case rule:
+            return rule == "always"
+
+
+def error_of(decline: Decline, method: Obj) -> Obj:
+    return pick(decline._asdict(), "code decline_code message param") | {
+        "payment_method": snapshot(method),
+        "type": "card_error",
+    }
+
+
+@route("POST /v1/payment_intents")
+def create(call: Call) -> Obj:
+    params = call.params
+    for name in ("off_session", "return_url"):
+        if params.get(name) and not params.get("confirm"):
+            raise Invalid(f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name)
+    intent = open_intent(call, params)
+    return _confirm(call, intent, params) if params.get("confirm") else intent
+
+
+def open_intent(call: Call, params: Params) -> Obj:
+    intent = new_intent(call, "payment_intent", params)
+    intent["capture_method"] = intent["capture_method"] or "automatic"
+    intent["confirmation_method"] = intent["confirmation_method"] or "automatic"
+    _check_terms(call, intent)
+    take_method(call, intent, params)
+    emit(call, "payment_intent.created", intent)
+    return intent
+
+
+def _check_terms(call: Call, intent: Obj) -> None:
+    intent["currency"] = checked_currency(intent["currency"] or "")
+    check_chargeable(intent["amount"], intent["currency"])
+    charges.check_connect(call, intent)
+    options = (intent["payment_method_options"] or {}).get("card") or {}
+    refuse_unmodelled(options, "installments")
+    for name in ("request_multicapture", "request_overcapture", "request_incremental_authorization"):
+        if options.get(name) == "if_available":
+            raise Unsupported(f"the parameter payment_method_options[card][{name}]")
+
+
+@route("POST /v1/payment_intents/{intent}")
+def update(call: Call, intent: Obj) -> Obj:
+    if intent["status"] not in UNCONFIRMED and (fixed := pick(call.params, _FIXED_ONCE_CONFIRMED)):
+        raise unexpected_state(call, intent, f"update the {min(fixed)} of", min(fixed))
+    assign(intent, call.params)
+    _check_terms(call, intent)
+    if intent["status"] in UNCONFIRMED:
+        take_method(call, intent, call.params)
+        if not intent["payment_method"]:
+            intent["status"] = "requires_payment_method"
+    return intent
+
+
+@route("POST /v1/payment_intents/{intent}/confirm")
+def confirm(call: Call, intent: Obj) -> Obj:
+    if intent["status"] not in UNCONFIRMED:
+        blamed = intent["status"] == "canceled" and call.params.get("payment_method")
+        raise unexpected_state(call, intent, "confirm", "payment_method" if blamed else None)
+    assign(intent, omit(call.params, "client_secret"))
+    _check_terms(call, intent)
+    take_method(call, intent, call.params)
+    return _confirm(call, intent, call.params)
+
+
+def _confirm(call: Call, intent: Obj, params: Params) -> Obj:
+    if not intent["payment_method"] and intent["customer"]:
+        intent["payment_method"] = call.linked(intent["customer"])["default_source"]
+    if not intent["payment_method"]:
+        message = "You cannot confirm this PaymentIntent because it's missing a payment method."
+        raise ApiError(message, code="payment_intent_unexpected_state", payment_intent=render(call, intent))
+    unattended = bool(params.get("off_session") or params.get("error_on_requires_action"))
+    if failure := attempt(call, intent, off_session=unattended):
+        raise failure
+    return intent
+
+
+def attempt(call: Call, intent: Obj, *, off_session: bool) -> ApiError | None:
+    """Tries the intent's payment method. A decline is returned, since an invoice outlives one."""
+    method = call.linked(intent["payment_method"])
+    if "_number" not in method:
+        raise Unsupported("charging a bank account")
+    methods.check_usable(method, intent["customer"])
+    decline = methods.decline_of(method)
+    if must_authenticate(intent, method, off_session=off_session):
+        if not off_session:
+            await_customer(call, intent)
+            return None
+        decline = cards.NEEDS_AUTHENTICATION
+    charge = charges.authorise(call, intent, method, decline, intent["id"])
+    intent |= {"latest_charge": charge["id"], "next_action": None, "last_payment_error": None}
+    if intent["setup_future_usage"] and intent["customer"] and not decline:
+        methods.link(call, method, intent["customer"])
+    method["_spent"] = not method["customer"] and not intent["setup_future_usage"]
+    if decline:
+        error = error_of(decline, method) | {"charge": charge["id"]}
+        intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
+        emit(call, "payment_intent.payment_failed", intent)
+        shown = render(call, intent)
+        return charges.declined(decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method))
+    options = (intent["payment_method_options"] or {}).get("card") or {}
+    manual = (options.get("capture_method") or intent["capture_method"]) == "manual"
+    charges.complete(call, charge, capture_now=not manual)
+    if manual:
+        intent |= {"status": "requires_capture", "amount_capturable": intent["amount"]}
+        emit(call, "payment_intent.amount_capturable_updated", intent)
+    else:
+        _succeed(call, intent, charge)
+    return None
+
+
+def _succeed(call: Call, intent: Obj, charge: Obj) -> None:
+    intent |= {"status": "succeeded", "amount_capturable": 0, "amount_received": charge["amount_captured"]}
+    emit(call, "payment_intent.succeeded", intent)
+    if intent["invoice"]:
+        from retrytrap.twin.resources.invoices import mark_paid  # invoices are built on intents
+
+        mark_paid(call, call.linked(intent["invoice"]), charge)
+
+
+@route("POST /v1/payment_intents/{intent}/capture")
+def capture(call: Call, intent: Obj) -> Obj:
+    if intent["status"] != "requires_capture":
+        raise unexpected_state(call, intent, "capture")
+    if call.params.get("final_capture") is False:
+        raise Unsupported("the parameter final_capture")
+    charge = call.linked(intent["latest_charge"])
+    charges.capture(call, charge, call.params.get("amount_to_capture"), "amount_to_capture")
+    assign(intent, pick(call.params, "application_fee_amount metadata"))
+    _succeed(call, intent, charge)
+    return intent
+
+
+@route("POST /v1/payment_intents/{intent}/cancel")
+def cancel(call: Call, intent: Obj) -> Obj:
+    if intent["status"] in ("succeeded", "canceled"):
+        raise unexpected_state(call, intent, "cancel")
+    if intent["status"] == "requires_capture":
+        refunds.release(call, call.linked(intent["latest_charge"]))
+    intent |= {
+        "status": "canceled",
+        "amount_capturable": 0,
+        "canceled_at": call.now,
+        "cancellation_reason": call.params.get("cancellation_reason"),
+        "next_action": None,
+    }
+    emit(call, "payment_intent.canceled", intent)
+    return intent

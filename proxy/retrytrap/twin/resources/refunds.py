@@ -1,0 +1,146 @@
+"""Refunds, by every route. They never exceed what was captured."""
+
+from retrytrap.errors import Unsupported
+from retrytrap.forms import Params
+from retrytrap.money import format_money
+from retrytrap.twin.amounts import at_least, share
+from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.listing import list_of
+from retrytrap.twin.render import emit
+from retrytrap.twin.resources import balance, transfers
+from retrytrap.twin.routing import route
+from retrytrap.twin.world import Call, Obj, no_such, pick
+
+
+@route("POST /v1/refunds")
+def create(call: Call) -> Obj:
+    params = call.params
+    if params.get("origin"):
+        raise Unsupported("refunds from a customer's cash balance")
+    if params.get("amount") is not None:
+        at_least(1, params["amount"])
+    if params.get("charge"):
+        charge = call.get("charge", params["charge"])
+        if params.get("payment_intent") not in (None, charge["payment_intent"]):
+            raise ApiError("The charge does not belong to that PaymentIntent.", param="payment_intent")
+    elif intent := call.given("payment_intent"):
+        charge = call.follow(intent["latest_charge"] or "") or {"paid": False}
+        if not charge["paid"]:
+            raise ApiError(f"This PaymentIntent ({intent['id']}) does not have a successful charge to refund.")
+    else:
+        raise Invalid("One of the following params should be provided for this request: payment_intent or charge.")
+    return refund_charge(call, charge, params)
+
+
+@route("POST /v1/charges/{charge}/refunds")
+def create_on_charge(call: Call, charge: Obj) -> Obj:
+    return refund_charge(call, charge, call.params)
+
+
+@route("POST /v1/charges/{charge}/refund")
+def create_and_show_charge(call: Call, charge: Obj) -> Obj:
+    refund_charge(call, charge, call.params)
+    return charge
+
+
+def refund_charge(call: Call, charge: Obj, params: Params) -> Obj:
+    amount = _amount(call, charge, params)
+    if not charge["captured"]:
+        return release(call, charge)
+    pends = charge["_then"] == "refund pends"
+    refund = _new(call, charge, amount, pick(params, "metadata reason"), "pending" if pends else "succeeded")
+    kind = "payment_refund" if charge["source_transfer"] else "refund"
+    refund["balance_transaction"] = balance.post(call, refund, kind, -amount)
+    _unwind_connect(call, charge, refund, params)
+    emit(call, "refund.created", refund)
+    emit(call, "charge.refunded", charge)
+    answer = dict(refund)  # what the card's bank does next comes after this answer
+    if pends:
+        refund["status"] = "succeeded"
+        emit(call, "refund.updated", refund)
+    elif charge["_then"] == "refund fails":
+        _fail(call, charge, refund)
+    return answer
+
+
+def _amount(call: Call, charge: Obj, params: Params) -> int:
+    id, currency = charge["id"], charge["currency"]
+    whole = charge["amount_captured"] if charge["captured"] else charge["amount"]
+    left = whole - charge["amount_refunded"]
+    amount = left if params.get("amount") is None else at_least(1, params["amount"])
+    if not charge["paid"]:
+        raise ApiError(f"Charge {id} has failed, so it cannot be refunded.", code="charge_not_refundable")
+    if left <= 0:
+        raise ApiError(f"Charge {id} has already been refunded.", code="charge_already_refunded")
+    if charge["disputed"] and not call.linked(charge["dispute"])["is_charge_refundable"]:
+        raise ApiError(f"Charge {id} has been charged back; cannot issue a refund.", code="charge_disputed")
+    if not charge["captured"] and charge["payment_intent"]:
+        raise ApiError("This uncaptured Charge was created by a PaymentIntent. Cancel the PaymentIntent instead.")
+    if not charge["captured"] and amount < whole:
+        raise ApiError("You cannot partially refund an uncaptured charge.", param="amount")
+    if amount > left:
+        what, limit = ("charge amount", whole) if amount > whole else ("unrefunded amount on charge", left)
+        asked, most = format_money(amount, currency), format_money(limit, currency)
+        raise ApiError(f"Refund amount ({asked}) is greater than {what} ({most})", param="amount")
+    return int(amount)
+
+
+def _new(call: Call, charge: Obj, amount: int, given: Params, status: str) -> Obj:
+    charge["amount_refunded"] += amount
+    charge["refunded"] = charge["amount_refunded"] >= (charge["amount_captured"] or charge["amount"])
+    links = {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
+    return call.new("refund", given | links, amount=amount, currency=charge["currency"], status=status)
+
+
+def release(call: Call, charge: Obj) -> Obj:
+    """Gives back an authorisation. No money had moved."""
+    refund = _new(call, charge, charge["amount"], {}, "succeeded")
+    emit(call, "charge.refunded", charge)
+    return refund
+
+
+def _unwind_connect(call: Call, charge: Obj, refund: Obj, params: Params) -> None:
+    """The transfer and the fee go back in proportion. The last refund takes what rounding has left."""
+
+    def portion(whole: int, returned: int) -> int:
+        left = whole - returned
+        return left if charge["refunded"] else min(share(whole, refund["amount"], charge["amount_captured"]), left)
+
+    if params.get("reverse_transfer"):
+        if not charge["transfer"]:
+            raise ApiError(f"Cannot reverse transfer on charge {charge['id']} because it has no transfer.")
+        transfer = call.linked(charge["transfer"])
+        if amount := portion(transfer["amount"], transfer["amount_reversed"]):
+            reversal = transfers.reverse(call, transfer, amount, {"source_refund": refund["id"]})
+            refund["transfer_reversal"] = reversal["id"]
+    if params.get("refund_application_fee") and charge["application_fee"]:
+        fee = call.linked(charge["application_fee"])
+        if amount := portion(fee["amount"], fee["amount_refunded"]):
+            transfers.return_fee(call, fee, amount, {})
+
+
+def _fail(call: Call, charge: Obj, refund: Obj) -> None:
+    refund |= {"status": "failed", "failure_reason": "expired_or_canceled_card"}
+    refund["failure_balance_transaction"] = balance.post(call, refund, "refund_failure", refund["amount"])
+    charge |= {"amount_refunded": charge["amount_refunded"] - refund["amount"], "refunded": False}
+    emit(call, "refund.failed", refund)
+    emit(call, "charge.refund.updated", refund)
+
+
+@route("POST /v1/refunds/{refund}/cancel")
+def cancel(call: Call, refund: Obj) -> Obj:
+    # Only a refund that waits for the customer's bank details can be cancelled, and a card's never does.
+    raise ApiError(f"Refund {refund['id']} cannot be canceled, because its status is {refund['status']}.")
+
+
+@route("GET /v1/charges/{charge}/refunds")
+def list_on_charge(call: Call, charge: Obj) -> Obj:
+    return list_of(call, "refund", charge=charge["id"])
+
+
+@route("GET /v1/charges/{charge}/refunds/{refund}")
+def get_on_charge(call: Call, charge: Obj, id: str) -> Obj:
+    refund = call.get("refund", id)
+    if refund["charge"] != charge["id"]:
+        raise no_such("refund", id)
+    return refund

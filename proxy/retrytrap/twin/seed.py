@@ -1,0 +1,204 @@
+"""A scenario's seed as API calls, so that one seed serves the twin and any other Stripe."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from retrytrap.errors import Unsupported, did_you_mean
+from retrytrap.forms import Params, encode_form, parse_form
+from retrytrap.twin.failures import ApiError
+from retrytrap.twin.resources import accounts, balance
+from retrytrap.twin.routing import dispatch
+from retrytrap.twin.world import PLATFORM, Call, World, omit, remove
+
+Place = tuple[str | int, ...]
+
+OPENING_BALANCE = {"usd": 100_000_000}
+# In the order that they are made, since a row may name those before it.
+TABLES = {
+    "accounts": "account",
+    "customers": "customer",
+    "payment_methods": "payment_method",
+    "products": "product",
+    "prices": "price",
+    "coupons": "coupon",
+    "payment_intents": "payment_intent",
+    "charges": "charge",
+    "refunds": "refund",
+    "invoiceitems": "invoiceitem",
+    "invoices": "invoice",
+    "subscriptions": "subscription",
+    "transfers": "transfer",
+    "payouts": "payout",
+}
+_DEFAULTS: dict[str, Params] = {
+    "account": {"type": "custom", "capabilities": {"transfers": {"requested": True}}},
+    "payment_method": {"type": "card", "card": {"token": "tok_visa"}},
+    "product": {"name": "Product"},
+    "invoice": {"pending_invoice_items_behavior": "include"},
+    **{kind: {"currency": "usd"} for kind in ("price", "invoiceitem", "transfer", "payout")},
+}
+_INVOICE_STEPS = {"draft": [], "open": ["finalize"], "paid": ["finalize", "pay"], "void": ["finalize", "void"]}
+# status: (the card that leads there, whether it is confirmed)
+_PAYMENTS = {
+    "succeeded": ("pm_card_visa", True),
+    "requires_capture": ("pm_card_visa", True),
+    "requires_action": ("pm_card_authenticationRequired", True),
+    "failed": ("pm_card_visa_chargeDeclined", True),
+    "requires_confirmation": ("pm_card_visa", False),
+    "requires_payment_method": (None, False),
+    "canceled": (None, False),
+}
+
+
+class SeedError(Exception):
+    def __init__(self, path: Place, message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+@dataclass
+class Step:
+    """One POST. Its path and parameters use the seed's ids."""
+
+    place: Place
+    path: str
+    params: Params = field(default_factory=dict)
+    ids: dict[str, str] = field(default_factory=dict)  # by kind: the seed's names for what it makes
+    declines: bool = False
+    created: int | None = None
+    unlisted: bool = False  # a refund that only stands for a charge's `amount_refunded`
+
+
+def steps(seed: Mapping[str, Any]) -> Iterator[Step]:
+    for name in seed.keys() - {*TABLES, "balance"}:
+        raise SeedError((name,), f"the seed has no table {name!r}. {did_you_mean(name, [*TABLES, 'balance'])}")
+    tables = {name: _rows(seed, name) for name in TABLES}
+    for name, kind in TABLES.items():
+        for index, row in enumerate(tables[name]):
+            place = (name, index)
+            if kind in ("payment_intent", "charge"):
+                yield from _payment(place, row, tables)
+            else:
+                yield from _plain(place, kind, row)
+
+
+def _rows(seed: Mapping[str, Any], name: str) -> list[Params]:
+    rows = seed.get(name) or []
+    if not isinstance(rows, list):
+        raise SeedError((name,), "expected a list of rows")
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise SeedError((name, index), "expected a row, such as {id: ch_test_200, amount: 20000}")
+        if not isinstance(row.get("id") or "", str) or not str(row.get("id")).replace("-", "_").isidentifier():
+            raise SeedError((name, index, "id"), "an id is made of letters, digits and underscores")
+    # As a form would carry them, so that 20000 and "20000" are one value.
+    return [{key: value for key, value in parse_form(encode_form(row)).items() if value != ""} for row in rows]
+
+
+def _number(row: Params, name: str, place: Place) -> int | None:
+    text = row.get(name)
+    if text is not None and not (isinstance(text, str) and text.isdecimal() and len(text) < 13):
+        raise SeedError((*place, name), "expected a whole number")
+    return None if text is None else int(text)
+
+
+def _plain(place: Place, kind: str, row: Params) -> Iterator[Step]:
+    id, path = row.get("id"), f"/v1/{place[0]}"
+    later = {"invoice": "status", "refund": "status", "payment_method": "customer"}.get(kind, "")
+    params = _DEFAULTS.get(kind, {}) | omit(row, f"id created {later}")
+    yield Step(place, path, params, {kind: id} if id else {}, created=_number(row, "created", place))
+    if later not in row or (kind == "refund" and row["status"] == "succeeded"):
+        return
+    if not id:
+        raise SeedError(place, f"a row with `{later}` needs an `id`")
+    if kind == "payment_method":
+        yield Step(place, f"{path}/{id}/attach", {"customer": row["customer"]})
+    elif kind == "invoice" and str(row["status"]) in _INVOICE_STEPS:
+        yield from (Step(place, f"{path}/{id}/{verb}") for verb in _INVOICE_STEPS[row["status"]])
+    else:
+        choices = _INVOICE_STEPS if kind == "invoice" else ["succeeded"]
+        raise SeedError((*place, "status"), f"this status cannot be seeded. Choose from: {', '.join(choices)}.")
+
+
+def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iterator[Step]:
+    """A charge and its PaymentIntent are made by one call, at the charge's row if it has one."""
+
+    def paired(intent: Params, charge: Params) -> bool:
+        links = (charge.get("payment_intent"), intent.get("id")), (intent.get("latest_charge"), charge.get("id"))
+        return any(one and one == other for one, other in links)
+
+    if place[0] == "charges":
+        intent, charge = next((i for i in tables["payment_intents"] if paired(i, row)), {}), row
+        status = charge.get("status", "succeeded")
+        status = "requires_capture" if status == "succeeded" and charge.get("captured") == "false" else status
+    elif any(paired(row, charge) for charge in tables["charges"]):
+        return
+    else:
+        intent, charge, status = row, {}, row.get("status", "succeeded")
+    if str(status) not in _PAYMENTS:
+        raise SeedError((*place, "status"), f"this status cannot be seeded. {did_you_mean(str(status), _PAYMENTS)}")
+    card, confirmed = _PAYMENTS[status]
+    given = omit(intent | charge, "id status created latest_charge payment_intent captured amount_refunded")
+    params = {"currency": "usd", **({"payment_method": card} if card else {}), **given}
+    if card:
+        params |= {"payment_method_types": ["card"], "confirm": confirmed}
+        params["capture_method"] = "manual" if status == "requires_capture" else "automatic"
+    names = {
+        "payment_intent": intent.get("id") or charge.get("payment_intent"),
+        "charge": charge.get("id") or intent.get("latest_charge"),
+    }
+    ids = {kind: str(id) for kind, id in names.items() if id}
+    created = _number(row, "created", place)
+    yield Step(place, "/v1/payment_intents", params, ids, status == "failed", created)
+    refunded = _number(charge, "amount_refunded", place) or 0
+    if (status == "canceled" or refunded) and not row.get("id"):
+        raise SeedError(place, "this row needs an `id`")
+    if status == "canceled":
+        yield Step(place, f"/v1/payment_intents/{row['id']}/cancel")
+    rows = [r for r in tables["refunds"] if (r.get("charge") or r.get("payment_intent")) in ids.values()]
+    if (rest := refunded - sum(_number(r, "amount", place) or refunded for r in rows)) > 0:
+        yield Step((*place, "amount_refunded"), "/v1/refunds", {"charge": row["id"], "amount": rest}, unlisted=True)
+
+
+def plant(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
+    """Fills an empty world, and returns the ids of the events that this caused."""
+    with closing(Call(world, now, seeded_ids={})) as call:
+        accounts.open_platform(call)
+        for currency, amount in _opening_balance(seed).items():
+            source = {"id": None, "object": "topup", "currency": currency, "_account": PLATFORM}
+            balance.post(call, source | {"description": "Opening balance"}, "topup", amount)
+        call.commit()
+    return [event for step in steps(seed) for event in _take(world, step, now)]
+
+
+def _opening_balance(seed: Mapping[str, Any]) -> dict[str, int]:
+    if (given := seed.get("balance")) is None:
+        return OPENING_BALANCE
+    if not isinstance(given, dict):
+        raise SeedError(("balance",), "expected amounts by currency, such as {usd: 50000}")
+    row = parse_form(encode_form(given))
+    return {name.lower(): amount for name in row if (amount := _number(row, name, ("balance",)))}
+
+
+def _take(world: World, step: Step, now: int) -> list[str]:
+    with closing(Call(world, step.created or now, path=step.path, seeded_ids=dict(step.ids))) as call:
+        try:
+            made = dispatch(call, parse_form(encode_form(step.params)))
+            if step.unlisted:
+                remove(call.linked(made["id"]))
+        except ApiError as error:
+            if not (step.declines and error.commits):
+                param = str(error.error.get("param") or "").partition("[")[0]
+                raise SeedError((*step.place, *[param] * (param in step.params)), str(error)) from None
+        except Unsupported as gap:
+            raise SeedError(step.place, f"the twin does not model {gap}") from None
+        call.commit()
+        return call.events
+
+
+def check_seed(seed: Mapping[str, Any]) -> None:
+    """Raises SeedError for a seed that Stripe would refuse."""
+    if seed:
+        plant(World(), seed, 1_700_000_000)
