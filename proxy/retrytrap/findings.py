@@ -31,6 +31,8 @@ class Finding(Struct, kw_only=True):
     target: str | None
     excess: Money | None  # certain
     excess_at_most: Money | None
+    applied: int  # how many of the calls certainly took effect
+    applied_at_most: int
     headline: str  # "duplicate refund on ch_test_200: $150.00 refunded, $75.00 intended"
     basis: str
     steps: list[Step]
@@ -70,8 +72,18 @@ class Coverage(Struct, kw_only=True):
     foreign: list[str] = []  # formats of other tools, which are weaker evidence
 
 
+class Question(Struct, frozen=True):
+    """A list that would settle an unknown outcome."""
+
+    world: str
+    account: str
+    path: str
+    query: str
+
+
 class Audit(Struct, kw_only=True):
     findings: list[Finding] = []
     totals: list[Total] = []
     coverage: Coverage
     effects: list[Effect] = []  # filled only on request
+    questions: list[Question] = []

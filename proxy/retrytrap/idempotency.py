@@ -1,6 +1,7 @@
 """Stripe's v1 idempotency rules, as a store with a begin, a finish and a lock in between."""
 
 import hashlib
+import re
 
 import msgspec
 
@@ -59,6 +60,11 @@ class IdempotencyStore:
 def key_of(request: Request) -> str:
     key = request.header("idempotency-key") if request.method == "POST" else ""
     return key.encode(errors="backslashreplace").decode()  # a header need not be UTF-8
+
+
+def is_placeholder(key: str) -> bool:
+    """Whether another recorder's filter left this. Requests that share one did not share a key."""
+    return bool(re.search(r"^[<\[{*]|redacted|filtered|xxxx", key, re.IGNORECASE))
 
 
 def key_in_use(key: str) -> Response:

@@ -13,11 +13,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from tests.twin.unlisted import ALIASES, UNLISTED
-
 from retrytrap.twin import schema
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.routing import all_routes
+from tests.twin.unlisted import ALIASES, UNLISTED
 
 SCALARS = {"str": "<str>", "int": "<int>", "bool": "<bool>", "float": "<float>", "Decimal": "<str>"}
 WRAPPERS = {"NotRequired", "Optional"}

@@ -13,7 +13,13 @@ BANK = texts("account_holder_name account_holder_type account_number account_typ
 SOURCE = CARD | BANK | {"=": TEXT}
 CARD_DATA = {"card": texts("token number exp_month exp_year cvc"), "type": TEXT}
 PAYING = {"payment_method_data": CARD_DATA, "source": TEXT, "save_payment_method": "<bool>"}
-ACCOUNT = {"bank_account": SOURCE, "card": SOURCE, "external_account": SOURCE, "requested_capabilities": [TEXT]}
+ACCOUNT = {
+    "bank_account": SOURCE,
+    "card": SOURCE,
+    "external_account": SOURCE,
+    "requested_capabilities": [TEXT],
+}
+ACCOUNT |= {"individual": texts("nationality")}
 CUSTOMER = {"card": SOURCE, "source": SOURCE, "plan": TEXT}
 SUBSCRIPTION = {"plan": TEXT, "quantity": NUMBER, "trial_from_plan": "<bool>", "tax_percent": "<float>"}
 

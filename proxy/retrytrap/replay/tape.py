@@ -1,12 +1,12 @@
 """A recording that answers requests. Nothing here can reach a network."""
 
 import math
-import re
 from array import array
 from collections.abc import Sequence
 
 from msgspec import Struct
 
+from retrytrap.idempotency import is_placeholder
 from retrytrap.model import STRIPE_MCP_HOST, Exchange, Outcome, Recording, Request, Response
 from retrytrap.profiles import Profiles
 from retrytrap.profiles.mcp import tool_error
@@ -17,9 +17,6 @@ from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
 from retrytrap.replay.reads import Misfit, Reads
 from retrytrap.replay.settings import ReplaySettings
 from retrytrap.replay.writes import Writes
-
-# What other recorders' filters leave of a header. Requests that share one did not share a key.
-_PLACEHOLDER = re.compile(r"^[<\[{*]|redacted|filtered|xxxx", re.IGNORECASE)
 
 
 class Played(Struct, gc=False):
@@ -73,7 +70,7 @@ class Tape:
 
     def _foreign_key(self, request: Request) -> str:
         key = self._profiles.key_of(request)
-        return "" if _PLACEHOLDER.search(key) else key
+        return "" if is_placeholder(key) else key
 
     def _why_missed(self, request: Request, fingerprint: int, found: Exchange | Misfit | None) -> str:
         if isinstance(found, Exchange):

@@ -10,10 +10,11 @@ from typing import TextIO
 from retrytrap.errors import InputError, did_you_mean
 from retrytrap.model import Exchange, Note, Recording, normalise_host
 from retrytrap.profiles import Profiles
+from retrytrap.profiles.story import Story
 from retrytrap.report.messages import parts
 from retrytrap.report.screen import Screen
-from retrytrap.report.story import Story, tell_note, timeline
 from retrytrap.report.text import clip, count, safe, safe_lines
+from retrytrap.report.timeline import tell_note, timeline
 
 Filter = Callable[[Story], bool]
 

@@ -52,6 +52,7 @@ CARDS = {
     "5105105105105100": Card("mastercard_prepaid", "prepaid"),
     "378282246310005": Card("amex amex_threeDSecureNotSupported"),
     "6011111111111117": Card("discover"),
+    "6011000990139424": Card(),
     "6011981111111113": Card("discover_debit", "debit"),
     "3056930009020004": Card("diners"),
     "3566002020360505": Card("jcb", country="JP"),
@@ -72,7 +73,7 @@ CARDS = {
     ),
     "4000000000000069": Card("chargeDeclinedExpiredCard", decline=EXPIRED),
     "4000000000000127": Card("chargeDeclinedIncorrectCvc", decline=WRONG_CVC),
-    "4000000000000119": Card("chargeDeclinedProcessingError", decline=PROCESSING, saveable=True),
+    "4000000000000119": Card("chargeDeclinedProcessingError", decline=PROCESSING),
     "4000000000000341": Card("chargeCustomerFail", decline=GENERIC, saveable=True),
     "4100000000000019": Card(
         "chargeDeclinedFraudulent radarBlock", decline=_declined("fraudulent"), saveable=True
@@ -95,7 +96,7 @@ CARDS = {
     "4000008400001280": Card("threeDSecureRequiredProcessingError", authenticates="always"),
     "4000000000003055": Card("threeDSecureOptional", authenticates="if asked"),
     "4000000000003097": Card("threeDSecureOptionalProcessingError", authenticates="if asked"),
-    "4000003560000008": Card("in", country="IN", authenticates="on session"),
+    "4000003560000008": Card("in", country="IN"),
     "4000003560000123": Card(
         "indiaRecurringMandateSetupAndRenewalsSuccess", country="IN", authenticates="on session"
     ),

@@ -41,7 +41,9 @@ TOOLS = {
     "stripe_api_read": ("any GET route", "stripe_api_operation_id! parameters"),
     "stripe_api_write": ("any POST or DELETE route", "stripe_api_operation_id! parameters"),
 }
-_TYPES = dict.fromkeys(("amount", "amount_off", "days_until_due", "limit", "quantity", "unit_amount"), "integer")
+_TYPES = dict.fromkeys(
+    ("amount", "amount_off", "days_until_due", "limit", "quantity", "unit_amount"), "integer"
+)
 _TYPES |= {"parameters": "object", "percent_off": "number"}
 _ENVELOPE = "stripe_context livemode approval_token human_confirmation"
 
@@ -53,7 +55,9 @@ def answer(request: Request, rest: Rest) -> Response:
     if isinstance(message, list):
         raise Unsupported("the twin's MCP host does not model JSON-RPC batches")
     if not isinstance(message, dict):
-        return json_response(400, {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}})
+        return json_response(
+            400, {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}}
+        )
     if "id" not in message or "method" not in message:
         return Response(status=202)
     params = _mapping(message.get("params"))
@@ -62,13 +66,17 @@ def answer(request: Request, rest: Rest) -> Response:
         case "initialize":
             version = params.get("protocolVersion") or "2025-06-18"
             server = {"name": "retrytrap-twin", "version": "1"}
-            reply = {"result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}}
+            reply = {
+                "result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}
+            }
         case "ping":
             reply = {"result": {}}
         case "tools/list":
             reply = {"result": {"tools": [_listing(name) for name in TOOLS]}}
         case "tools/call":
-            reply = {"result": _call(request, str(params.get("name")), _mapping(params.get("arguments")), rest)}
+            reply = {
+                "result": _call(request, str(params.get("name")), _mapping(params.get("arguments")), rest)
+            }
         case _:
             reply = {"error": {"code": -32601, "message": "Method not found"}}
     return json_response(200, {"jsonrpc": "2.0", "id": message["id"], **reply})
@@ -95,7 +103,10 @@ def _listing(name: str) -> Obj:
 @cache
 def _operations() -> dict[str, str]:
     """By id: PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
-    return {"".join(map(str.capitalize, re.findall("[A-Za-z]+", name.replace("/v1", "")))): name for name in all_routes()}
+    return {
+        "".join(map(str.capitalize, re.findall("[A-Za-z]+", name.replace("/v1", "")))): name
+        for name in all_routes()
+    }
 
 
 def _call(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
@@ -104,7 +115,10 @@ def _call(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
     route, params = TOOLS[tool][0], omit(arguments, _ENVELOPE)
     if tool.startswith("stripe_api_"):
         operation = str(arguments.get("stripe_api_operation_id"))
-        route, params = _operations().get(operation.replace("V1", "", 1), ""), _mapping(params.get("parameters"))
+        route, params = (
+            _operations().get(operation.replace("V1", "", 1), ""),
+            _mapping(params.get("parameters")),
+        )
         if not route:
             raise Unsupported(f"the twin does not model the operation {operation[:80]}")
         if route.startswith("GET") != (tool == "stripe_api_read"):
@@ -114,11 +128,15 @@ def _call(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
     elif tool == "create_invoice" and "days_until_due" in params:
         params["collection_method"] = "send_invoice"
     method, pattern = route.split()
-    path = re.sub(r"\{(\w+)\}", lambda name: quote(str(params.pop(name[1], None) or params.pop("id", "")), ""), pattern)
+    path = re.sub(
+        r"\{(\w+)\}", lambda name: quote(str(params.pop(name[1], None) or params.pop("id", "")), ""), pattern
+    )
     headers = [field for field in request.headers if field[0].lower() in ("authorization", "stripe-account")]
     form = encode_form(params)
     query, body = ("", form.encode()) if method == "POST" else (form, b"")
-    response = rest(Request(method=method, host=STRIPE_API_HOST, path=path, query=query, headers=headers, body=body))
+    response = rest(
+        Request(method=method, host=STRIPE_API_HOST, path=path, query=query, headers=headers, body=body)
+    )
     if response.status >= 400:
         return _result(response.json()["error"]["message"], failed=True)
     return _result(msgspec.json.format(response.body, indent=0).decode(), failed=False)

@@ -39,7 +39,12 @@ _DEFAULTS: dict[str, Params] = {
     "invoice": {"pending_invoice_items_behavior": "include"},
     **{kind: {"currency": "usd"} for kind in ("price", "invoiceitem", "transfer", "payout")},
 }
-_INVOICE_STEPS = {"draft": [], "open": ["finalize"], "paid": ["finalize", "pay"], "void": ["finalize", "void"]}
+_INVOICE_STEPS = {
+    "draft": [],
+    "open": ["finalize"],
+    "paid": ["finalize", "pay"],
+    "void": ["finalize", "void"],
+}
 # status: (the card that leads there, whether it is confirmed)
 _PAYMENTS = {
     "succeeded": ("pm_card_visa", True),
@@ -73,7 +78,9 @@ class Step:
 
 def steps(seed: Mapping[str, Any]) -> Iterator[Step]:
     for name in seed.keys() - {*TABLES, "balance"}:
-        raise SeedError((name,), f"the seed has no table {name!r}. {did_you_mean(name, [*TABLES, 'balance'])}")
+        raise SeedError(
+            (name,), f"the seed has no table {name!r}. {did_you_mean(name, [*TABLES, 'balance'])}"
+        )
     tables = {name: _rows(seed, name) for name in TABLES}
     for name, kind in TABLES.items():
         for index, row in enumerate(tables[name]):
@@ -91,10 +98,15 @@ def _rows(seed: Mapping[str, Any], name: str) -> list[Params]:
     for index, row in enumerate(rows):
         if not isinstance(row, dict):
             raise SeedError((name, index), "expected a row, such as {id: ch_test_200, amount: 20000}")
-        if not isinstance(row.get("id") or "", str) or not str(row.get("id")).replace("-", "_").isidentifier():
+        if (
+            not isinstance(row.get("id") or "", str)
+            or not str(row.get("id")).replace("-", "_").isidentifier()
+        ):
             raise SeedError((name, index, "id"), "an id is made of letters, digits and underscores")
     # As a form would carry them, so that 20000 and "20000" are one value.
-    return [{key: value for key, value in parse_form(encode_form(row)).items() if value != ""} for row in rows]
+    return [
+        {key: value for key, value in parse_form(encode_form(row)).items() if value != ""} for row in rows
+    ]
 
 
 def _number(row: Params, name: str, place: Place) -> int | None:
@@ -119,14 +131,19 @@ def _plain(place: Place, kind: str, row: Params) -> Iterator[Step]:
         yield from (Step(place, f"{path}/{id}/{verb}") for verb in _INVOICE_STEPS[row["status"]])
     else:
         choices = _INVOICE_STEPS if kind == "invoice" else ["succeeded"]
-        raise SeedError((*place, "status"), f"this status cannot be seeded. Choose from: {', '.join(choices)}.")
+        raise SeedError(
+            (*place, "status"), f"this status cannot be seeded. Choose from: {', '.join(choices)}."
+        )
 
 
 def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iterator[Step]:
     """A charge and its PaymentIntent are made by one call, at the charge's row if it has one."""
 
     def paired(intent: Params, charge: Params) -> bool:
-        links = (charge.get("payment_intent"), intent.get("id")), (intent.get("latest_charge"), charge.get("id"))
+        links = (
+            (charge.get("payment_intent"), intent.get("id")),
+            (intent.get("latest_charge"), charge.get("id")),
+        )
         return any(one and one == other for one, other in links)
 
     if place[0] == "charges":
@@ -138,7 +155,9 @@ def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iter
     else:
         intent, charge, status = row, {}, row.get("status", "succeeded")
     if str(status) not in _PAYMENTS:
-        raise SeedError((*place, "status"), f"this status cannot be seeded. {did_you_mean(str(status), _PAYMENTS)}")
+        raise SeedError(
+            (*place, "status"), f"this status cannot be seeded. {did_you_mean(str(status), _PAYMENTS)}"
+        )
     card, confirmed = _PAYMENTS[status]
     given = omit(intent | charge, "id status created latest_charge payment_intent captured amount_refunded")
     params = {"currency": "usd", **({"payment_method": card} if card else {}), **given}
@@ -159,7 +178,9 @@ def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iter
         yield Step(place, f"/v1/payment_intents/{row['id']}/cancel")
     rows = [r for r in tables["refunds"] if (r.get("charge") or r.get("payment_intent")) in ids.values()]
     if (rest := refunded - sum(_number(r, "amount", place) or refunded for r in rows)) > 0:
-        yield Step((*place, "amount_refunded"), "/v1/refunds", {"charge": row["id"], "amount": rest}, unlisted=True)
+        yield Step(
+            (*place, "amount_refunded"), "/v1/refunds", {"charge": row["id"], "amount": rest}, unlisted=True
+        )
 
 
 def plant(world: World, seed: Mapping[str, Any], now: int) -> list[str]:

@@ -14,7 +14,13 @@ _CURRENCIES = dict(
     MX:mxn MY:myr NO:nok NZ:nzd PL:pln RO:ron SE:sek SG:sgd TH:thb US:usd""".split()  # noqa: SIM905
 )
 _EXTERNAL = SUBLISTS["account"]["external_accounts"]
-_NOTHING_DUE = {"currently_due": [], "disabled_reason": None, "errors": [], "eventually_due": [], "past_due": []}
+_NOTHING_DUE = {
+    "currently_due": [],
+    "disabled_reason": None,
+    "errors": [],
+    "eventually_due": [],
+    "past_due": [],
+}
 
 
 def open_platform(call: Call) -> None:
@@ -59,7 +65,9 @@ def _apply(call: Call, account: Obj) -> Obj:
     params = call.params
     assign(account, omit(params, "capabilities individual country documents"))
     account["default_currency"] = (account["default_currency"] or "usd").lower()
-    asked = [name for name, wish in (params.get("capabilities") or {}).items() if (wish or {}).get("requested")]
+    asked = [
+        name for name, wish in (params.get("capabilities") or {}).items() if (wish or {}).get("requested")
+    ]
     asked += params.get("requested_capabilities") or []
     account["capabilities"] = (account["capabilities"] or {}) | dict.fromkeys(asked, "active")
     if details := params.get("individual"):
@@ -106,7 +114,9 @@ def get_external(call: Call, account: Obj, id: str, param: str | None = None) ->
         if row["id"] == id:
             return row
     status = 400 if param else 404
-    raise Invalid(f"No such external account: '{id}'", code="resource_missing", param=param or "id", status=status)
+    raise Invalid(
+        f"No such external account: '{id}'", code="resource_missing", param=param or "id", status=status
+    )
 
 
 @route("DELETE /v1/accounts/{account}/external_accounts/{id}")
@@ -129,7 +139,13 @@ def request_capability(call: Call, account: Obj, name: str) -> Obj:
     requested = bool(call.params.get("requested"))
     status = "active" if requested else "unrequested"
     account["capabilities"] = (account["capabilities"] or {}) | {name: status}
-    return {"id": name, "object": "capability", "account": account["id"], "requested": requested, "status": status}
+    return {
+        "id": name,
+        "object": "capability",
+        "account": account["id"],
+        "requested": requested,
+        "status": status,
+    }
 
 
 @route("POST /v1/account_links")
@@ -150,7 +166,9 @@ def _resolve(call: Call, id: str) -> Obj:
     call.account = PLATFORM
     if account := call.find("account", id):
         return account
-    raise ApiError(f"The provided key does not have access to account {id!r}.", code="account_invalid", status=403)
+    raise ApiError(
+        f"The provided key does not have access to account {id!r}.", code="account_invalid", status=403
+    )
 
 
 RESOLVERS["account"] = _resolve

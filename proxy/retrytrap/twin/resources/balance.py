@@ -78,6 +78,8 @@ def balance(call: Call) -> Obj:
     currencies = dict.fromkeys([call.linked(call.account)["default_currency"], *available, *pending])
 
     def funds(amounts: Counter[str]) -> list[Obj]:
-        return [{"amount": amounts[c], "currency": c, "source_types": {"card": amounts[c]}} for c in currencies]
+        return [
+            {"amount": amounts[c], "currency": c, "source_types": {"card": amounts[c]}} for c in currencies
+        ]
 
     return {"object": "balance", "available": funds(available), "livemode": False, "pending": funds(pending)}

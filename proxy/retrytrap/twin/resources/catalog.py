@@ -44,7 +44,10 @@ def new_price(call: Call, given: Params, id: str | None = None) -> Obj:
     elif given.get("product"):
         product = call.get("product", given["product"], "product")
     else:
-        raise Invalid("You must specify either `product` or `product_data` when creating a price.", code="parameter_missing")
+        raise Invalid(
+            "You must specify either `product` or `product_data` when creating a price.",
+            code="parameter_missing",
+        )
     price = call.new("price", {"billing_scheme": "per_unit", "tax_behavior": "unspecified"} | given, id=id)
     price |= {"product": product["id"], "currency": checked_currency(given["currency"]), "type": "one_time"}
     if price["unit_amount"] is not None:
@@ -55,7 +58,10 @@ def new_price(call: Call, given: Params, id: str | None = None) -> Obj:
     elif not pick(given, "tiers custom_unit_amount"):
         raise missing("unit_amount")
     if recurring := price["recurring"]:
-        price |= {"type": "recurring", "recurring": {"interval_count": 1, "usage_type": "licensed"} | recurring}
+        price |= {
+            "type": "recurring",
+            "recurring": {"interval_count": 1, "usage_type": "licensed"} | recurring,
+        }
         _mirror_as_plan(call, price)
     _claim_lookup_key(call, price, given)
     emit(call, "price.created", price)
@@ -65,11 +71,19 @@ def new_price(call: Call, given: Params, id: str | None = None) -> Obj:
 def _mirror_as_plan(call: Call, price: Obj) -> None:
     """Every recurring price is also a plan, the older name for one."""
     shared = pick(price, "active billing_scheme currency metadata nickname product") | price["recurring"]
-    call.new("plan", shared, id=price["id"], amount=price["unit_amount"], amount_decimal=price["unit_amount_decimal"])
+    call.new(
+        "plan",
+        shared,
+        id=price["id"],
+        amount=price["unit_amount"],
+        amount_decimal=price["unit_amount_decimal"],
+    )
 
 
 def _claim_lookup_key(call: Call, price: Obj, given: Params) -> None:
-    for other in list(call.select("price", lookup_key=given["lookup_key"])) if given.get("lookup_key") else ():
+    for other in (
+        list(call.select("price", lookup_key=given["lookup_key"])) if given.get("lookup_key") else ()
+    ):
         if other is not price:
             if not given.get("transfer_lookup_key"):
                 raise ApiError(f"A price (`{other['id']}`) already uses that lookup key.", param="lookup_key")

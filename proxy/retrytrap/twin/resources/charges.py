@@ -18,7 +18,10 @@ _INHERITED = """amount currency customer description metadata receipt_email ship
 def check_connect(call: Call, terms: Params) -> None:
     """The parameters by which a payment involves a connected account."""
     data = terms.get("transfer_data") or {}
-    for param, id in ("transfer_data[destination]", data.get("destination")), ("on_behalf_of", terms.get("on_behalf_of")):
+    for param, id in (
+        ("transfer_data[destination]", data.get("destination")),
+        ("on_behalf_of", terms.get("on_behalf_of")),
+    ):
         if id:
             call.get("account", id, param)
     if (data.get("amount") or 0) > terms["amount"]:
@@ -30,10 +33,16 @@ def check_connect(call: Call, terms: Params) -> None:
         raise ApiError(message, code="parameter_missing", param="application_fee_amount")
 
 
-def authorise(call: Call, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None) -> Obj:
+def authorise(
+    call: Call, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None
+) -> Obj:
     """A charge that is not yet captured, or one that failed."""
     card = methods.facts_of(method) | {"brand": cards.brand_of(method["_number"])[0]}
-    card |= {"checks": {"cvc_check": "pass" if method["_cvc"] else None}, "network": card["brand"], "wallet": None}
+    card |= {
+        "checks": {"cvc_check": "pass" if method["_cvc"] else None},
+        "network": card["brand"],
+        "wallet": None,
+    }
     charge = call.new(
         "charge",
         pick(terms, _INHERITED),
@@ -89,7 +98,9 @@ def capture(call: Call, charge: Obj, amount: int | None, param: str) -> None:
     if amount > charge["amount"]:
         message = "The amount to capture cannot be greater than the amount that was authorized."
         raise ApiError(message, code="amount_too_large", param=param)
-    assign(charge, pick(call.params, "application_fee_amount receipt_email statement_descriptor transfer_data"))
+    assign(
+        charge, pick(call.params, "application_fee_amount receipt_email statement_descriptor transfer_data")
+    )
     check_connect(call, charge | {"amount": amount})
     _settle(call, charge, amount)
     emit(call, "charge.captured", charge)
@@ -152,7 +163,9 @@ def _payer(call: Call) -> Obj:
     if isinstance(given, dict):
         return methods.source_from(call, given, "source")
     if not (id := given or customer["default_source"]):
-        raise ApiError("Cannot charge a customer that has no active card", code="missing", param="card", status=402)
+        raise ApiError(
+            "Cannot charge a customer that has no active card", code="missing", param="card", status=402
+        )
     return customers.saved_source(call, customer, id, "source")
 
 

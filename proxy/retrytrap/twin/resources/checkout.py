@@ -17,7 +17,8 @@ def create(call: Call) -> Obj:
         raise missing("line_items")
     session = call.new(
         "checkout.session",
-        {"expires_at": call.now + DAY, "payment_method_types": ["card"], "ui_mode": "hosted"} | omit(params, "line_items"),
+        {"expires_at": call.now + DAY, "payment_method_types": ["card"], "ui_mode": "hosted"}
+        | omit(params, "line_items"),
         mode=mode,
         payment_status="no_payment_required" if mode == "setup" else "unpaid",
         status="open",
@@ -42,7 +43,12 @@ def _add_items(call: Call, owner: Obj) -> list[Obj]:
         refuse_unmodelled(given, invoices.CHANGES_THE_TOTAL)
         price, quantity = catalog.price_for(call, given, f"line_items[{index}]"), given.get("quantity") or 1
         amount, owner["currency"] = catalog.cost(price, quantity), price["currency"]
-        fields = {"amount_subtotal": amount, "amount_total": amount, "currency": price["currency"], "quantity": quantity}
+        fields = {
+            "amount_subtotal": amount,
+            "amount_total": amount,
+            "currency": price["currency"],
+            "quantity": quantity,
+        }
         name = call.linked(price["product"])["name"]
         items.append(call.new("item", fields, description=name, price=snapshot(price), _owner=owner["id"]))
     return items

@@ -15,10 +15,14 @@ def create(call: Call) -> Obj:
     refuse_unmodelled(params, "shipping_cost")
     invoice = call.get("invoice", params["invoice"], "invoice")
     if invoice["status"] in ("draft", "void"):
-        raise ApiError(f"You cannot issue a credit note for an invoice that is {invoice['status']}.", param="invoice")
+        raise ApiError(
+            f"You cannot issue a credit note for an invoice that is {invoice['status']}.", param="invoice"
+        )
     lines = [line | {"amount": _line_amount(call, line)} for line in params.get("lines") or ()]
     linked = _linked_refunds(call)
-    ways = [at_least(0, params.get(n) or 0, n) for n in ("refund_amount", "credit_amount", "out_of_band_amount")]
+    ways = [
+        at_least(0, params.get(n) or 0, n) for n in ("refund_amount", "credit_amount", "out_of_band_amount")
+    ]
     returned = sum(ways) + sum(refund["amount_refunded"] for refund in linked)
     amount = sum(line["amount"] for line in lines) or params.get("amount")
     if amount is None:
@@ -38,7 +42,9 @@ def create(call: Call) -> Obj:
         refunds=linked,
         status="issued",
         type="post_payment" if paid else "pre_payment",
-        **dict.fromkeys(("amount", "subtotal", "total", f"{'post' if paid else 'pre'}_payment_amount"), amount),
+        **dict.fromkeys(
+            ("amount", "subtotal", "total", f"{'post' if paid else 'pre'}_payment_amount"), amount
+        ),
     )
     for line in lines or [{"amount": amount, "type": "custom_line_item"}]:
         call.new("credit_note_line_item", line, _owner=note["id"])
@@ -63,7 +69,9 @@ def _line_amount(call: Call, line: Params) -> int:
 
 def _linked_refunds(call: Call) -> list[Obj]:
     given = call.params.get("refunds") or [{"refund": id} for id in [call.params.get("refund")] if id]
-    found = [(call.get("refund", row.get("refund") or "", "refund"), row.get("amount_refunded")) for row in given]
+    found = [
+        (call.get("refund", row.get("refund") or "", "refund"), row.get("amount_refunded")) for row in given
+    ]
     return [{"refund": refund["id"], "amount_refunded": part or refund["amount"]} for refund, part in found]
 
 
@@ -71,7 +79,9 @@ def _give_back(call: Call, invoice: Obj, note: Obj, refunded: int, credited: int
     if refunded:
         if not invoice["charge"]:
             raise ApiError("This invoice has no charge to refund.", param="refund_amount")
-        note["refund"] = refunds.refund_charge(call, call.linked(invoice["charge"]), {"amount": refunded})["id"]
+        note["refund"] = refunds.refund_charge(call, call.linked(invoice["charge"]), {"amount": refunded})[
+            "id"
+        ]
         note["refunds"].append({"refund": note["refund"], "amount_refunded": refunded})
     if credited:
         customer = call.linked(invoice["customer"])

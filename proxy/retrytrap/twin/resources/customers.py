@@ -67,7 +67,12 @@ def delete(call: Call, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
     for subscription in list(call.select("subscription", _subscriber=customer["id"])):
-        subscription |= {"status": "canceled", "canceled_at": call.now, "ended_at": call.now, "_subscriber": None}
+        subscription |= {
+            "status": "canceled",
+            "canceled_at": call.now,
+            "ended_at": call.now,
+            "_subscriber": None,
+        }
         emit(call, "customer.subscription.deleted", subscription)
     emit(call, "customer.deleted", customer)
     return remove(customer)
@@ -108,7 +113,10 @@ def get_source(call: Call, customer: Obj, id: str) -> Obj:
 @route("POST /v1/customers/{customer}/sources/{id}")
 def update_source(call: Call, customer: Obj, id: str) -> Obj:
     source = saved_source(call, customer, id)
-    assign(source, {k: int(v) if k.startswith("exp_") and str(v).isdecimal() else v for k, v in call.params.items()})
+    assign(
+        source,
+        {k: int(v) if k.startswith("exp_") and str(v).isdecimal() else v for k, v in call.params.items()},
+    )
     emit(call, "customer.source.updated", source)
     return source
 

@@ -14,7 +14,9 @@ _VERDICTS = {"winning_evidence": "won", "losing_evidence": "lost"}
 def follow_capture(call: Call, charge: Obj) -> None:
     then, links = charge["_then"], {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
     if then == "fraud warning":
-        warning = call.new("radar.early_fraud_warning", links, actionable=True, fraud_type="made_with_stolen_card")
+        warning = call.new(
+            "radar.early_fraud_warning", links, actionable=True, fraud_type="made_with_stolen_card"
+        )
         emit(call, "radar.early_fraud_warning.created", warning)
     elif then in ("fraudulent", "product_not_received", "inquiry"):
         inquiry = then == "inquiry"

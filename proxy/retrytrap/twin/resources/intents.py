@@ -47,7 +47,9 @@ def take_method(call: Call, intent: Obj, params: Params) -> None:
         return
     methods.check_usable(method, intent["customer"])
     if "card" not in intent["payment_method_types"]:
-        raise ApiError("The PaymentMethod provided (card) is not allowed for this intent.", param="payment_method")
+        raise ApiError(
+            "The PaymentMethod provided (card) is not allowed for this intent.", param="payment_method"
+        )
     intent |= {"payment_method": method["id"], "status": "requires_confirmation", "next_action": None}
 
 
@@ -85,7 +87,9 @@ def create(call: Call) -> Obj:
     params = call.params
     for name in ("off_session", "return_url"):
         if params.get(name) and not params.get("confirm"):
-            raise Invalid(f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name)
+            raise Invalid(
+                f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name
+            )
     intent = open_intent(call, params)
     return _confirm(call, intent, params) if params.get("confirm") else intent
 
@@ -169,7 +173,9 @@ def attempt(call: Call, intent: Obj, *, off_session: bool) -> ApiError | None:
         intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
         emit(call, "payment_intent.payment_failed", intent)
         shown = render(call, intent)
-        return charges.declined(decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method))
+        return charges.declined(
+            decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method)
+        )
     options = (intent["payment_method_options"] or {}).get("card") or {}
     manual = (options.get("capture_method") or intent["capture_method"]) == "manual"
     charges.complete(call, charge, capture_now=not manual)

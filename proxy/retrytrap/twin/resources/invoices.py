@@ -53,7 +53,9 @@ def new_item(call: Call, customer: Obj, given: Params, place: str) -> Obj:
 
 @route("POST /v1/invoiceitems/{invoiceitem}")
 def update_item(call: Call, item: Obj) -> Obj:
-    refuse_unmodelled(call.params, f"{CHANGES_THE_TOTAL} price pricing price_data quantity unit_amount_decimal")
+    refuse_unmodelled(
+        call.params, f"{CHANGES_THE_TOTAL} price pricing price_data quantity unit_amount_decimal"
+    )
     assign(item, call.params)
     return _rebill(call, item)
 
@@ -75,7 +77,9 @@ def _rebill(call: Call, item: Obj) -> Obj:
 
 def _bill_item(call: Call, invoice: Obj, item: Obj) -> None:
     item["invoice"] = invoice["id"]
-    add_line(call, invoice, omit(snapshot(item), "object") | {"invoice_item": item["id"], "type": "invoiceitem"})
+    add_line(
+        call, invoice, omit(snapshot(item), "object") | {"invoice_item": item["id"], "type": "invoiceitem"}
+    )
 
 
 def add_line(call: Call, invoice: Obj, line: Params) -> None:
@@ -119,18 +123,24 @@ def draft(call: Call, customer: Obj, given: Params, *, sweeps: bool) -> Obj:
     )
     if invoice["collection_method"] == "send_invoice":
         if not customer["email"]:
-            raise ApiError("Missing email. An invoice that is sent to the customer needs their email address.")
+            raise ApiError(
+                "Missing email. An invoice that is sent to the customer needs their email address."
+            )
         if not invoice["due_date"] and given.get("days_until_due") is None:
             raise ApiError("If sending an invoice to the customer, you must specify `days_until_due`.")
         invoice["due_date"] = invoice["due_date"] or call.now + given["days_until_due"] * DAY
-    for item in list(call.select("invoiceitem", customer=customer["id"], invoice=None))[::-1] if sweeps else ():
+    for item in (
+        list(call.select("invoiceitem", customer=customer["id"], invoice=None))[::-1] if sweeps else ()
+    ):
         _bill_item(call, invoice, item)
     return invoice
 
 
 def _require(invoice: Obj, statuses: str, verb: str, code: str | None = None) -> Obj:
     if invoice["status"] not in statuses.split():
-        raise ApiError(f"You cannot {verb} invoice {invoice['id']}, because it is {invoice['status']}.", code=code)
+        raise ApiError(
+            f"You cannot {verb} invoice {invoice['id']}, because it is {invoice['status']}.", code=code
+        )
     return invoice
 
 
@@ -200,12 +210,19 @@ def mark_paid(call: Call, invoice: Obj, charge: Obj | None) -> None:
 def default_method(call: Call, invoice: Obj) -> str | None:
     customer = call.linked(invoice["customer"])
     own = invoice["default_payment_method"] or invoice["default_source"]
-    return own or (customer["invoice_settings"] or {}).get("default_payment_method") or customer["default_source"]  # type: ignore[no-any-return]
+    return (
+        own
+        or (customer["invoice_settings"] or {}).get("default_payment_method")
+        or customer["default_source"]
+    )  # type: ignore[no-any-return]
 
 
 def collect(call: Call, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:
     intent = call.linked(invoice["payment_intent"])
-    intent |= {"payment_method": methods.method_for(call, method)["id"], "amount": invoice["amount_remaining"]}
+    intent |= {
+        "payment_method": methods.method_for(call, method)["id"],
+        "amount": invoice["amount_remaining"],
+    }
     invoice |= {"attempted": True, "attempt_count": invoice["attempt_count"] + 1}
     if failure := intents.attempt(call, intent, off_session=off_session):
         emit(call, "invoice.payment_failed", invoice)
@@ -223,11 +240,17 @@ def pay(call: Call, invoice: Obj) -> Obj:
         invoice["paid_out_of_band"] = True
         close_intent(call, invoice)
         mark_paid(call, invoice, None)
-    elif method := call.params.get("payment_method") or call.params.get("source") or default_method(call, invoice):
+    elif (
+        method := call.params.get("payment_method")
+        or call.params.get("source")
+        or default_method(call, invoice)
+    ):
         if failure := collect(call, invoice, method, off_session=True):
             raise failure
     else:
-        raise ApiError("Cannot charge a customer that has no active card", code="missing", param="card", status=402)
+        raise ApiError(
+            "Cannot charge a customer that has no active card", code="missing", param="card", status=402
+        )
     return invoice
 
 

@@ -59,10 +59,17 @@ def _typed_number(given: Params) -> str:
 
 def new_card(call: Call, given: Params, named: tuple[str, str] | None = None) -> Obj:
     number, country = named or (_typed_number(given), "")
-    own = {name: value for name, value in given.items() if name.startswith(("address_", "name", "meta", "curr"))}
+    own = {
+        name: value for name, value in given.items() if name.startswith(("address_", "name", "meta", "curr"))
+    }
     facts = _facts(call, number, given, country)
     return call.new(
-        "card", own, **facts, brand=cards.brand_of(number)[1], _number=number, _cvc=bool(named or given.get("cvc"))
+        "card",
+        own,
+        **facts,
+        brand=cards.brand_of(number)[1],
+        _number=number,
+        _cvc=bool(named or given.get("cvc")),
     )
 
 
@@ -187,7 +194,9 @@ def check_usable(method: Obj, customer: str | None) -> None:
     if method.get("_spent") and not owner:
         raise ApiError(_SPENT)
     if owner and owner != customer:
-        message = f"The PaymentMethod {method['id']} belongs to the Customer {owner}. Pass that as `customer`."
+        message = (
+            f"The PaymentMethod {method['id']} belongs to the Customer {owner}. Pass that as `customer`."
+        )
         raise ApiError(message, param="payment_method")
 
 

@@ -26,9 +26,13 @@ def create(call: Call) -> Obj:
     elif intent := call.given("payment_intent"):
         charge = call.follow(intent["latest_charge"] or "") or {"paid": False}
         if not charge["paid"]:
-            raise ApiError(f"This PaymentIntent ({intent['id']}) does not have a successful charge to refund.")
+            raise ApiError(
+                f"This PaymentIntent ({intent['id']}) does not have a successful charge to refund."
+            )
     else:
-        raise Invalid("One of the following params should be provided for this request: payment_intent or charge.")
+        raise Invalid(
+            "One of the following params should be provided for this request: payment_intent or charge."
+        )
     return refund_charge(call, charge, params)
 
 
@@ -75,7 +79,9 @@ def _amount(call: Call, charge: Obj, params: Params) -> int:
     if charge["disputed"] and not call.linked(charge["dispute"])["is_charge_refundable"]:
         raise ApiError(f"Charge {id} has been charged back; cannot issue a refund.", code="charge_disputed")
     if not charge["captured"] and charge["payment_intent"]:
-        raise ApiError("This uncaptured Charge was created by a PaymentIntent. Cancel the PaymentIntent instead.")
+        raise ApiError(
+            "This uncaptured Charge was created by a PaymentIntent. Cancel the PaymentIntent instead."
+        )
     if not charge["captured"] and amount < whole:
         raise ApiError("You cannot partially refund an uncaptured charge.", param="amount")
     if amount > left:
@@ -104,7 +110,11 @@ def _unwind_connect(call: Call, charge: Obj, refund: Obj, params: Params) -> Non
 
     def portion(whole: int, returned: int) -> int:
         left = whole - returned
-        return left if charge["refunded"] else min(share(whole, refund["amount"], charge["amount_captured"]), left)
+        return (
+            left
+            if charge["refunded"]
+            else min(share(whole, refund["amount"], charge["amount_captured"]), left)
+        )
 
     if params.get("reverse_transfer"):
         if not charge["transfer"]:

@@ -43,7 +43,10 @@ def subscribe(call: Call, customer: Obj) -> Obj:
         _add_item(call, subscription, item, f"items[{index}]" if params.get("items") else "")
     trial_end = params.get("trial_end") or call.now + (params.get("trial_period_days") or 0) * DAY
     on_trial = trial_end != "now" and trial_end > call.now
-    subscription |= {"trial_start": call.now if on_trial else None, "trial_end": trial_end if on_trial else None}
+    subscription |= {
+        "trial_start": call.now if on_trial else None,
+        "trial_end": trial_end if on_trial else None,
+    }
     for index, extra in enumerate(params.get("add_invoice_items") or ()):
         invoices.new_item(call, customer, extra, f"add_invoice_items[{index}]")
     _describe(call, subscription)
@@ -67,7 +70,7 @@ def _add_item(call: Call, subscription: Obj, given: Params, place: str) -> None:
 def _set_price(call: Call, item: Obj, given: Params, place: str) -> None:
     refuse_unmodelled(given, _UNMODELLED)
     assign(item, pick(given, "quantity metadata"))
-    if not item["price"].get("id") or pick(given, "price plan price_data"):
+    if not item["price"] or pick(given, "price plan price_data"):
         price = catalog.price_for(call, given, place)
         if not price["recurring"]:
             raise ApiError("This field only accepts prices with `type=recurring`.", param=f"{place}[price]")
@@ -86,7 +89,10 @@ def _describe(call: Call, subscription: Obj) -> None:
     end = subscription["trial_end"] or _period_end(start, first["price"]["recurring"])
     for holder in (subscription, *items):
         holder |= {"current_period_start": start, "current_period_end": end}
-    subscription |= {"currency": first["price"]["currency"], "_prices": [item["price"]["id"] for item in items]}
+    subscription |= {
+        "currency": first["price"]["currency"],
+        "_prices": [item["price"]["id"] for item in items],
+    }
     subscription |= {name: first[name] if len(items) == 1 else None for name in ("plan", "quantity")}
     if subscription["cancel_at_period_end"]:
         subscription |= {"cancel_at": end, "canceled_at": call.now}
@@ -112,7 +118,9 @@ def _first_invoice(call: Call, customer: Obj, subscription: Obj) -> None:
     for item in _items(call, subscription):
         amount = 0 if on_trial else catalog.cost(item["price"], item["quantity"])
         line = pick(item, "plan price quantity subscription") | {"amount": amount, "period": period}
-        invoices.add_line(call, invoice, line | {"currency": item["price"]["currency"], "type": "subscription"})
+        invoices.add_line(
+            call, invoice, line | {"currency": item["price"]["currency"], "type": "subscription"}
+        )
     emit(call, "invoice.created", invoice)
     behavior = call.params.get("payment_behavior")
     if invoice["collection_method"] == "send_invoice":
@@ -122,7 +130,9 @@ def _first_invoice(call: Call, customer: Obj, subscription: Obj) -> None:
             message = "This customer has no attached payment source or default payment method."
             raise ApiError(message, code="resource_missing")
         strict = behavior == "error_if_incomplete"
-        failure = invoices.collect(call, invoice, method, off_session=strict or bool(call.params.get("off_session")))
+        failure = invoices.collect(
+            call, invoice, method, off_session=strict or bool(call.params.get("off_session"))
+        )
         if failure and strict:
             failure.commits = False
             raise failure
@@ -149,7 +159,12 @@ def update(call: Call, subscription: Obj) -> Obj:
         elif given.get("deleted"):
             remove(call.get("subscription_item", given["id"], f"items[{index}][id]"))
         else:
-            _set_price(call, call.get("subscription_item", given["id"], f"items[{index}][id]"), given, f"items[{index}]")
+            _set_price(
+                call,
+                call.get("subscription_item", given["id"], f"items[{index}][id]"),
+                given,
+                f"items[{index}]",
+            )
     _describe(call, subscription)
     emit(call, "customer.subscription.updated", subscription)
     return subscription
@@ -159,7 +174,9 @@ def update(call: Call, subscription: Obj) -> Obj:
 def cancel(call: Call, subscription: Obj) -> Obj:
     refuse_unmodelled(call.params, "prorate invoice_now")
     if subscription["status"] == "canceled":
-        raise ApiError(f"No such subscription: '{subscription['id']}'", code="resource_missing", param="id", status=404)
+        raise ApiError(
+            f"No such subscription: '{subscription['id']}'", code="resource_missing", param="id", status=404
+        )
     status = "incomplete_expired" if subscription["status"] == "incomplete" else "canceled"
     subscription |= {"status": status, "canceled_at": call.now, "ended_at": call.now, "_subscriber": None}
     assign(subscription, pick(call.params, "cancellation_details"))

@@ -19,9 +19,14 @@ def create(call: Call) -> Obj:
     if not source:
         balance.require_funds(call, amount, terms["currency"])
     else:
-        sent = sum(t["amount"] - t["amount_reversed"] for t in call.select("transfer", source_transaction=source["id"]))
+        sent = sum(
+            t["amount"] - t["amount_reversed"]
+            for t in call.select("transfer", source_transaction=source["id"])
+        )
         if sent + amount > source["amount_captured"]:
-            raise ApiError("Transfers using this transaction as a source must not exceed its amount.", param="amount")
+            raise ApiError(
+                "Transfers using this transaction as a source must not exceed its amount.", param="amount"
+            )
     return send(call, terms, source)
 
 
@@ -33,7 +38,9 @@ def send(call: Call, terms: Params, source: Obj | None, fee: int = 0) -> Obj:
         group = source["transfer_group"] or transfer["transfer_group"] or f"group_{source['id']}"
         source["transfer_group"] = transfer["transfer_group"] = group
     amount = transfer["amount"]
-    transfer["balance_transaction"] = balance.post(call, transfer, "transfer", -amount, available_on=available_on)
+    transfer["balance_transaction"] = balance.post(
+        call, transfer, "transfer", -amount, available_on=available_on
+    )
     with call.acting_as(transfer["destination"]):
         payment = call.new(
             "charge",
@@ -62,7 +69,9 @@ def create_reversal(call: Call, transfer: Obj) -> Obj:
     payment = call.linked(transfer["destination_payment"])
     if call.params.get("refund_application_fee") and payment["application_fee"]:
         fee = call.linked(payment["application_fee"])
-        if part := min(share(fee["amount"], amount, transfer["amount"]), fee["amount"] - fee["amount_refunded"]):
+        if part := min(
+            share(fee["amount"], amount, transfer["amount"]), fee["amount"] - fee["amount_refunded"]
+        ):
             return_fee(call, fee, part, {})
     return reverse(call, transfer, amount, pick(call.params, "metadata"))
 
@@ -151,7 +160,9 @@ def create_payout(call: Call) -> Obj:
 @route("POST /v1/payouts/{payout}/cancel")
 def cancel_payout(call: Call, payout: Obj) -> Obj:
     if payout["status"] != "pending":
-        raise ApiError(f"Payouts can only be canceled while they are pending. This one is {payout['status']}.")
+        raise ApiError(
+            f"Payouts can only be canceled while they are pending. This one is {payout['status']}."
+        )
     payout["status"] = "canceled"
     payout["failure_balance_transaction"] = balance.post(call, payout, "payout_cancel", payout["amount"])
     emit(call, "payout.canceled", payout)

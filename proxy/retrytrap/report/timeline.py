@@ -1,0 +1,57 @@
+"""A recording in order of time, for `show` and the HTML report. The text is not yet made safe."""
+
+from collections.abc import Iterator
+from heapq import merge
+
+import msgspec
+
+from retrytrap.model import Exchange, Note, Recording
+from retrytrap.profiles import Profiles
+from retrytrap.profiles.call import dig, id_of
+from retrytrap.profiles.story import Keys, Story
+
+_ENDINGS = {
+    "timeout": "agent stopped: it ran out of time",
+    "fault": "agent killed (injected crash)",
+    "interrupt": "agent interrupted",
+    "done": "agent stopped: its webhooks were delivered",
+}
+_NOTES = {
+    "handshake": "a client refused our certificate for",
+    "tunnel": "not recorded: a tunnel to",
+    "websocket": "not recorded: a WebSocket to",
+    "unfired": "a fault never fired:",
+}
+
+
+def timeline(recording: Recording, profiles: Profiles) -> Iterator[Story | Note]:
+    """Exchanges and events in order of time. Exchanges are read one at a time."""
+    keys = Keys()
+    notes = sorted((note for note in recording.notes if note.kind != "object"), key=_time)
+    events: Iterator[Exchange | Note] = merge(notes, recording.exchanges, key=_time)
+    for event in events:
+        if isinstance(event, Note):
+            yield event
+        else:
+            call = profiles.describe(event.request)
+            yield Story(event, call, keys.of(call))
+
+
+def _time(event: Exchange | Note) -> float:
+    return event.at if isinstance(event, Note) else event.started
+
+
+def tell_note(note: Note) -> tuple[str, str]:
+    """A line, and the longer text under it, if any."""
+    if note.kind == "launch":
+        return ("agent started" if note.launch < 2 else f"agent started again (launch {note.launch})"), ""
+    if note.kind == "exit":
+        return _ENDINGS.get(note.ended_by, f"agent exited with status {note.status}"), note.text
+    if note.kind == "webhook":
+        try:
+            event = msgspec.json.decode(note.text)
+        except (ValueError, RecursionError):
+            event = None
+        name = " ".join(filter(None, ("webhook", id_of(dig(event, "type")), id_of(dig(event, "id")))))
+        return f"{name}: {f'the agent answered {note.status}' if note.status else 'no answer'}", note.text
+    return f"{_NOTES.get(note.kind, f'{note.kind}:')} {note.text}", ""
