@@ -151,19 +151,23 @@ class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
     outcome: Outcome = msgspec.field(default_factory=Outcome)
 
 
+# Who ended the agent, if it did not exit by itself. "done": a server, once its webhooks were delivered.
+EndedBy = Literal["", "timeout", "fault", "interrupt", "done"]
+
+
 class Note(Struct, kw_only=True, omit_defaults=True):
     """Something that happened in a run and is not an exchange."""
 
     # launch, exit: the agent; an exit's text is its output.
     # handshake: a client refused our certificate; tunnel, websocket: traffic that is not recorded.
-    # webhook: one delivery. unfired: a fault that never fired. object: a final state, as JSON.
+    # webhook: one delivery; undelivered: an event that was never accepted.
+    # unfired: a fault that never fired. object: a final state, as JSON.
     kind: str
     at: float
     text: str = ""
     launch: int = 0  # which start of the agent, from 1
     status: int | None = None  # an exit status, or the answer to a webhook
-    # Who ended the agent, if it did not exit by itself. "done": a server, once its webhooks were delivered.
-    ended_by: Literal["", "timeout", "fault", "interrupt", "done"] = ""
+    ended_by: EndedBy = ""
 
 
 class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

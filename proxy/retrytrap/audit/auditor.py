@@ -13,8 +13,11 @@ from retrytrap.audit.ledger import Book, Ledger, world_of
 from retrytrap.audit.reconcile import RECONCILE, question
 from retrytrap.audit.settings import AuditSettings
 from retrytrap.findings import Audit, Coverage, Effect, Finding, FindingKind, Total
-from retrytrap.model import Recording
+from retrytrap.model import Exchange, Recording
 from retrytrap.profiles import Profiles
+
+# Is shown each exchange, with the number of its recording, which saves the caller a pass of its own.
+Observer = Callable[[int, Exchange], None]
 
 _PROGRESS_STEP = 1000
 _TELL_ONLY_OF_THEMSELVES = frozenset(("refund", "transfer", "payout", "token", "model", "unclassified"))
@@ -26,10 +29,11 @@ def audit(
     settings: AuditSettings,
     *,
     effects: bool = False,
+    observe: Observer = lambda source, exchange: None,
     advance: Callable[[int], None] = lambda exchanges: None,
 ) -> Audit:
     """Time is linear. Memory is a few hundred bytes a write, and more only for those in question."""
-    return _Auditor(distinct(recordings), profiles, settings).run(effects, advance)
+    return _Auditor(distinct(recordings), profiles, settings).run(effects, observe, advance)
 
 
 def distinct(recordings: Sequence[Recording]) -> list[Recording]:
@@ -69,8 +73,8 @@ class _Auditor:
         self._telling = [array("I") for _ in recordings]  # exchanges that may show an earlier write's object
         self._found: dict[tuple[str, str], tuple[float, Finding]] = {}
 
-    def run(self, effects: bool, advance: Callable[[int], None]) -> Audit:
-        self._read_writes(advance)
+    def run(self, effects: bool, observe: Observer, advance: Callable[[int], None]) -> Audit:
+        self._read_writes(observe, advance)
         declared = {world_of(recording) for recording in self._recordings if speaks(recording)}
         books = self._ledger.books
         whole = [number for number, book in enumerate(books) if effects or book.world in declared]
@@ -89,7 +93,7 @@ class _Auditor:
         _excuse_follow_ups(result.effects)
         return result
 
-    def _read_writes(self, advance: Callable[[int], None]) -> None:
+    def _read_writes(self, observe: Observer, advance: Callable[[int], None]) -> None:
         present = {recording.header.id for recording in self._recordings}
         for source, recording in enumerate(self._recordings):
             # A replay beside its recording holds the same exchanges.
@@ -101,6 +105,7 @@ class _Auditor:
                 coverage.foreign.append(recording.foreign)
             world, foreign, add = world_of(recording), bool(recording.foreign), self._ledger.add
             for position, exchange in enumerate(recording.exchanges):
+                observe(source, exchange)
                 kind = add(exchange, world, source, position, foreign).kind
                 if kind.name not in _TELL_ONLY_OF_THEMSELVES:
                     self._telling[source].append(position)

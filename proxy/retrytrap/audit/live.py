@@ -35,6 +35,7 @@ class LiveAuditor:
     def __init__(self, header: Header, profiles: Profiles, settings: AuditSettings) -> None:
         self.notes: list[Note] = []  # the agent's starts and exits
         self._header = header
+        self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun"))
         self._profiles = profiles
         self._settings = settings
         self._threads: OrderedDict[Hashable, _Thread] = OrderedDict()
@@ -69,8 +70,10 @@ class LiveAuditor:
 
     def _hooks(self, call: Call, attempt: Attempt) -> list[tuple[Hashable, bool]]:
         """What the write may share with another, and whether sharing it can prove a duplicate."""
-        hooks: list[tuple[Hashable, bool]] = [(name, False) for name in attempt.names or [attempt.request]]
-        proofs = (call.key, declared_id(call, self._settings.id_fields), bool(self._header.scenario))
+        hooks: list[tuple[Hashable, bool]] = [
+            (name, False) for name in attempt.names or [str(attempt.request)]
+        ]
+        proofs = (call.key, declared_id(call, self._settings.id_fields), self._counts_declared)
         return hooks + [((call.operation, proof), True) for proof in proofs if proof]
 
     def _add_read(self, exchange: Exchange) -> None:

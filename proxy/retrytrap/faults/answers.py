@@ -61,7 +61,7 @@ def injected(rule: Rule, status: int, request: Request, call: Call) -> Response:
         response = Response(status=status, headers=[("Content-Type", "text/plain")], body=rule.body.encode())
     else:
         response = json_response(status, rule.body)
-    if call.mcp and status >= 400 and status not in _GATEWAY:
+    if call.mcp and not call.is_handshake and status >= 400 and status not in _GATEWAY:
         return mcp.tool_error(request, _message_of(response))
     if rule.kind == "stored-500":
         response.headers.append(("Stripe-Should-Retry", "false"))

@@ -65,6 +65,13 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
             raise ValueError("a header must fit on one line")
         self.attempts()
 
+    def __str__(self) -> str:
+        fault = self.fault()
+        what = " ".join(filter(None, (str(self.status or ""), str(fault).removeprefix("injected "))))
+        which = f"call {self.call}" if self.call else f"attempt {self.attempt or 1}"
+        target = f" on {self.target}" if self.target else ""
+        return f"{what}, at {self.match}{target}, {f'probability {self.probability}' if self.probability else which}"
+
     def attempts(self) -> tuple[int, float]:
         """The first and last attempt that the rule picks."""
         spec = str(self.attempt or ("always" if self.probability else 1)).replace(" ", "").lower()

@@ -16,8 +16,13 @@ class Pipeline:
         self.delivery = delivery
         self.recorder = delivery.recorder
         self.errors: list[str] = []  # failures of ours that no cassette could record
+        self.last_active = 0.0  # when the last request ended, on the monotonic clock
         self._profiles = profiles
         self._serving: dict[Attempt, asyncio.Task[object] | None] = {}
+
+    @property
+    def idle(self) -> bool:
+        return not self._serving
 
     async def handle(self, raw: Request, client: Client, problem: Problem | None = None) -> None:
         """Serves one request. One that comes with a problem is journalled and refused."""
@@ -41,6 +46,7 @@ class Pipeline:
             client.abort()
         finally:
             del self._serving[attempt]
+            self.last_active = time.monotonic()
             self.recorder.release(attempt)
 
     def note(self, kind: str, text: str) -> None:

@@ -19,10 +19,10 @@ from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.twin import Twin
 
 _HELD = ("late-commit", "in-flight")
-_REACH_THE_UPSTREAM_ANYWAY = ("delay", *TWIN_ONLY)
-_LOSE_THE_ANSWER = ("close", "reset", "hang", "crash", "in-flight")
-_PAST_ANY_KEY_S_LIFE = 31 * 24 * 3600
-_PAST_A_V1_KEY_S_LIFE = 25 * 3600
+_STILL_FORWARDED = ("delay", *TWIN_ONLY)
+_UNANSWERED = ("close", "reset", "hang", "crash", "in-flight")
+# Seconds by which a key has expired.
+_V1_EXPIRY, _V2_EXPIRY = 25 * 3600, 31 * 24 * 3600
 
 _KeyScope = tuple[str, str, str]
 
@@ -75,22 +75,20 @@ class Live:
         if fault.kind == "stale-read":
             twin = self._before_last_write
         elif fault.kind == "expired-key" and twin:
-            twin.advance(
-                _PAST_ANY_KEY_S_LIFE if attempt.raw.path.startswith("/v2") else _PAST_A_V1_KEY_S_LIFE
-            )
+            twin.advance(_V2_EXPIRY if attempt.raw.path.startswith("/v2") else _V1_EXPIRY)
         elif fault.kind == "delay" and fault.when == "before-commit":
             await self._recorder.clock.wait(fault.seconds or 0)
 
         if fault.kind in _HELD:
             self._hold(attempt, fault, twin)
-        elif fault.when == "after-commit" or (fault.kind in _REACH_THE_UPSTREAM_ANYWAY and not fault.status):
+        elif fault.when == "after-commit" or (fault.kind in _STILL_FORWARDED and not fault.status):
             await self._ask(attempt, twin)
             if outcome.problem:
                 outcome.fault = None
                 return
             await gather_body(attempt, self._recorder.clock)
 
-        attempt.lost = fault.kind in _LOSE_THE_ANSWER
+        attempt.lost = fault.kind in _UNANSWERED
         outcome.shown = None if attempt.lost else _shown(attempt, rule, fault)
         if fault.kind == "stored-500" and attempt.call.key and outcome.shown:
             again = replace(outcome.shown, headers=[*outcome.shown.headers, ("Idempotent-Replayed", "true")])
@@ -138,7 +136,7 @@ def _overtakes(attempt: Attempt, held: Attempt) -> bool:
     """Whether this is a read or another write of the held write's API, which that write lands after."""
     one, other = attempt.raw.host, held.raw.host
     same_api = one == other or (is_stripe(one) and is_stripe(other))
-    return same_api and (attempt.call.mcp or attempt.raw.path != "/" or not is_stripe(one))
+    return same_api and not attempt.call.is_handshake
 
 
 def _shown(attempt: Attempt, rule: Rule, fault: Fault) -> Response | None:

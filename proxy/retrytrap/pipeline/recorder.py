@@ -45,6 +45,7 @@ class Recorder:
         self.clock = Clock()
         self.redactor = redactor
         self.paths = [path]
+        self.exchanges = 0
         self.failure = ""  # why recording stopped; from then on nothing is forwarded
         self._rotation = rotation
         self._on_finished = on_finished
@@ -59,12 +60,13 @@ class Recorder:
             raise OSError(self.failure)
         request = self.redactor.request(raw)
         try:
-            self.rotate_if_due()
+            self._rotate_if_due()
             exchange = self._journal.request(request, self.clock.now())
         except (OSError, InputError) as error:
             self._fail(error)
             raise OSError(self.failure) from None
         self._open[self._journal] += 1
+        self.exchanges += 1
         return exchange, self._journal
 
     async def synced(self, journal: Journal) -> None:
@@ -116,7 +118,14 @@ class Recorder:
         except OSError as error:
             self._fail(error)
 
-    def rotate_if_due(self) -> None:
+    def rotate_when_idle(self) -> None:
+        """Seals a cassette that has come of age, though no request has come to prompt it."""
+        try:
+            self._rotate_if_due()
+        except InputError as error:
+            self._fail(error)
+
+    def _rotate_if_due(self) -> None:
         old, limit = self._journal, self._rotation
         if not limit or not old.exchanges:
             return

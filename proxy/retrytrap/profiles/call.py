@@ -60,6 +60,11 @@ class Call(Struct, kw_only=True, gc=False):
         return self.kind is not READ
 
     @property
+    def is_handshake(self) -> bool:
+        """Whether this is MCP's own talk, and no call of a tool."""
+        return self.mcp and self.params.keys() == {"method"}
+
+    @property
     def harmless(self) -> bool:
         return self.kind.nature == "harmless"
 

@@ -20,6 +20,7 @@ _NOTES = {
     "handshake": "a client refused our certificate for",
     "tunnel": "not recorded: a tunnel to",
     "websocket": "not recorded: a WebSocket to",
+    "undelivered": "a webhook was never accepted:",
     "unfired": "a fault never fired:",
 }
 

@@ -18,6 +18,9 @@ def check(scenario: Scenario, recording: Recording, audit: Audit, profiles: Prof
     """The audit must have been asked for its effects."""
     expect = scenario.expect
     checks = [] if expect.effects is None else list(check_effects(expect.effects, audit.effects))
+    for unmet in checks:
+        if expect.may_give_up and unmet.code == "effects-missing":
+            unmet.level = "warning"
     checks += check_state(scenario, recording)
     checks += check_attempts(scenario, recording, profiles)
     checks += _check_errors(expect.errors, recording)

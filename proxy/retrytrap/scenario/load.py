@@ -12,6 +12,7 @@ import msgspec
 from retrytrap.config import Config
 from retrytrap.documents import line_of, parse_yaml, read_text
 from retrytrap.errors import InputError, did_you_mean
+from retrytrap.faults.rules import Rule
 from retrytrap.scenario.pome import parse_task
 from retrytrap.scenario.schema import MAX_SCENARIO, Scenario
 from retrytrap.scenario.validate import validated
@@ -52,6 +53,13 @@ def parse_scenario(text: str, name: str, config: Config) -> Scenario:
         return validated(data, config)
     except Mistake as mistake:
         raise InputError(f"{name}:{line_of(text, mistake.place)}: {mistake}") from None
+
+
+def parse_rule(data: Any, config: Config) -> Rule:
+    try:
+        return validated({"faults": [data]}, config).faults[0]
+    except Mistake as mistake:
+        raise InputError(str(mistake)) from None
 
 
 def to_data(scenario: Scenario) -> dict[str, Any]:

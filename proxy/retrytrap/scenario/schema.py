@@ -59,6 +59,7 @@ class Expect(_Part, kw_only=True):
     effects: Annotated[
         list[Declared] | None, Meta(description="These happen, and nothing else that moves money.")
     ] = None
+    may_give_up: Annotated[bool, Meta(description="An effect that does not happen only warns.")] = False
     objects: Annotated[dict[str, dict[str, Any]], Meta(description="Final fields, by object id.")] = {}
     exists: list[Exists] = []
     attempts: list[Attempts] = []
@@ -98,6 +99,7 @@ class Scenario(_Part, kw_only=True):
     rerun: Annotated[bool, Meta(description="Run the command again once it has ended.")] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
     runs: Annotated[int, Meta(ge=1, le=10_000, description="Repeats, each in a fresh world.")] = 1
+    stop_on_failure: Annotated[bool, Meta(description="Leave out the runs after one that fails.")] = False
     timeout: Annotated[
         Annotated[float, Meta(gt=0, le=86_400)] | None, Meta(description="Seconds that the agent may take.")
     ] = None

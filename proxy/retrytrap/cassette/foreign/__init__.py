@@ -1,4 +1,4 @@
-"""Other tools' recordings, told apart by content and read as plain data."""
+"""Other tools' recordings, and our text form, told apart by content and read as plain data."""
 
 import hashlib
 import re
@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from retrytrap.cassette.foreign import flows, har, pome, vcr
 from retrytrap.cassette.foreign.parts import Malformed, Source
 from retrytrap.cassette.foreign.timeline import in_order
+from retrytrap.cassette.text import is_text_cassette, read_text_cassette
 from retrytrap.codings import Undecodable, decompress
 from retrytrap.documents import decode_text, parse_json, parse_yaml, read_bytes
 from retrytrap.errors import InputError
@@ -37,6 +39,10 @@ def read_foreign(path: Path, redactor: Redactor) -> Recording:
         source = _source(_unpacked(read_bytes(path, MAX_FOREIGN), path), path)
     except Malformed as error:
         raise InputError(f"{path}: {error}. Restore the file, or record it again.") from None
+    if isinstance(source, Recording):
+        source.exchanges = [redactor.exchange(exchange) for exchange in source.exchanges]
+        source.notes = [replace(note, text=redactor.text(note.text)) for note in source.notes]
+        return source
     exchanges = in_order([redactor.exchange(exchange) for exchange in _exchanges(source, path)])
     name = _fingerprint(exchanges)
     header = source.header or Header(
@@ -59,13 +65,15 @@ def _unpacked(data: bytes, path: Path) -> bytes:
         raise InputError(f"{path}: is damaged, or too large to read compressed. Unpack it first.") from None
 
 
-def _source(data: bytes, path: Path) -> Source:
+def _source(data: bytes, path: Path) -> Source | Recording:
     if flows.is_flows(data):
         return flows.source(data)
     text = decode_text(data, str(path))
     source = pome.source(text, str(path))
     if source is None:
         document = _document(text, str(path))
+        if is_text_cassette(document):
+            return read_text_cassette(document, str(path))
         source = har.source(document) or vcr.source(document)
     if source is None:
         raise NotARecording(path)

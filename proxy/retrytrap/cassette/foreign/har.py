@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote_plus
 
+import msgspec
+
 from retrytrap.cassette.foreign.parts import (
     Malformed,
     Source,
@@ -22,7 +24,7 @@ from retrytrap.cassette.foreign.parts import (
     text,
 )
 from retrytrap.cassette.foreign.timeline import time_of
-from retrytrap.model import Exchange, Message, Request, Response
+from retrytrap.model import Exchange, Fault, Header, Message, Request, Response
 
 _FORM = "application/x-www-form-urlencoded"
 
@@ -31,7 +33,11 @@ def source(document: Any) -> Source | None:
     log = fields(document, "the file").get("log") if isinstance(document, dict) else None
     if not isinstance(log, dict) or "entries" not in (log := fields(log, "log")):
         return None
-    return Source("HAR", numbered(log["entries"], "log.entries"), _read)
+    entries = numbered(log["entries"], "log.entries")
+    if ours := fields(log.get("_retrytrap"), "log._retrytrap"):
+        header = Header(id=text(ours.get("id")), world=text(ours.get("world")))
+        return Source("HAR", entries, _read, whole=text(ours.get("sealed")) != "false", header=header)
+    return Source("HAR", entries, _read)
 
 
 def _read(entry: Any) -> Exchange | None:
@@ -39,12 +45,22 @@ def _read(entry: Any) -> Exchange | None:
     request = fields(parts.get("request"), "its request")
     if not parts or not is_http(text(request.get("url"))):
         return None
-    return exchange_of(
+    exchange = exchange_of(
         _request(request),
         _response(fields(parts.get("response"), "its response")),
         time_of(parts.get("starteddatetime")),
         number_of(parts.get("time")) / 1000,
     )
+    if upstream := fields(parts.get("_upstream"), "its _upstream"):
+        outcome = exchange.outcome
+        outcome.shown, outcome.answer = (
+            outcome.answer,
+            _response(fields(upstream.get("response"), "its _upstream")),
+        )
+        outcome.sent = text(upstream.get("sent")) != "false"
+        with suppress(ValueError):
+            outcome.fault = msgspec.convert(upstream.get("fault"), Fault, strict=False)
+    return exchange
 
 
 def _request(parts: dict[str, Any]) -> Request:

@@ -1,0 +1,135 @@
+"""A cassette as JSON that diffs well: a field to a line, a body in lines. Nothing is lost on the way."""
+
+import base64
+import json
+import re
+from typing import Any, TextIO
+
+import msgspec
+
+from retrytrap.errors import InputError
+from retrytrap.model import Exchange, Header, Note, Recording
+from retrytrap.validation import Mistake, conform
+
+FORMAT = "retrytrap"
+VERSION = 1
+
+# How JSON is commonly laid out. A body that one of these gives back exactly is stored as data.
+_LAYOUTS: dict[str, dict[str, Any]] = {
+    "compact": {"separators": (",", ":")},
+    "spaced": {},
+    "indented": {"indent": 2},
+}
+
+
+class _Document(msgspec.Struct, kw_only=True):
+    format: str
+    version: int
+    header: Header
+    sealed: bool = True
+    foreign: str = ""
+    notes: list[Note] = []
+    exchanges: list[Exchange] = []
+
+
+def write_text(recording: Recording, out: TextIO) -> None:
+    head = _Document(
+        format=FORMAT,
+        version=VERSION,
+        header=recording.header,
+        sealed=recording.sealed,
+        foreign=recording.foreign,
+        notes=recording.notes,
+    )
+    out.write(_dump(msgspec.to_builtins(head)).removesuffix("]\n}"))
+    for index, exchange in enumerate(recording.exchanges):
+        out.write(f"{',' * bool(index)}\n" + re.sub("(?m)^", "    ", _dump(exchange_data(exchange))))
+    out.write("\n  ]\n}\n")
+
+
+def exchange_data(exchange: Exchange) -> dict[str, Any]:
+    data: dict[str, Any] = msgspec.to_builtins(exchange, builtin_types=(bytes,))
+    for message in _messages(data):
+        if "headers" in message:
+            message["headers"] = [f"{name}: {value}" for name, value in message["headers"]]
+        if "body" in message:
+            message |= _spelled(message.pop("body"))
+    return data
+
+
+def is_text_cassette(document: Any) -> bool:
+    return isinstance(document, dict) and str(document.get("format")).lower() == FORMAT
+
+
+def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
+    """The recording as the file has it: not yet redacted."""
+    place = "version"
+    try:
+        if (version := conform(document.get("version"), int)) > VERSION:
+            raise InputError(
+                f"{path}: this text cassette has format version {version}, which is newer than this retrytrap"
+                f" reads (up to {VERSION}). Upgrade retrytrap."
+            )
+        for number, exchange in enumerate(document.get("exchanges") or [], 1):
+            place = f"exchange #{number}"
+            exchange["seq"] = number
+            for message in _messages(exchange):
+                message["headers"] = [line.partition(": ")[::2] for line in message.get("headers") or []]
+                message["body"] = _body(message)
+        place = "a field"
+        found = msgspec.convert(document, _Document, strict=False)
+    except (ValueError, TypeError, KeyError, AttributeError, Mistake) as error:
+        reason = error if isinstance(error, msgspec.ValidationError) else "it is not as `export` writes it"
+        raise InputError(f"{path}: {place} cannot be read: {reason}. Mend it, or export it again.") from None
+    return Recording(
+        path=path,
+        header=found.header,
+        exchanges=found.exchanges,
+        notes=found.notes,
+        sealed=found.sealed,
+        foreign=found.foreign,
+    )
+
+
+def _dump(data: Any) -> str:
+    return json.dumps(data, indent=2)
+
+
+def _messages(exchange: dict[str, Any]) -> list[dict[str, Any]]:
+    outcome = exchange.get("outcome") or {}
+    return list(filter(None, (exchange["request"], outcome.get("answer"), outcome.get("shown"))))
+
+
+def _spelled(body: bytes) -> dict[str, Any]:
+    try:
+        text = body.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(body).decode()}
+    if text.startswith(("{", "[")) and text.count("[") + text.count("{") < 10**4 and _depth(text) < 50:
+        for layout in _LAYOUTS:
+            try:
+                if _laid_out(data := msgspec.json.decode(body), layout) == body:
+                    return {"layout": layout, "json": data}
+            except ValueError:
+                break
+    return {"text": re.findall(r"[^\n&]*[\n&]|[^\n&]+", text)}
+
+
+def _depth(text: str) -> int:
+    depth = deepest = 0
+    for bracket in re.findall(r"[\[\]{}]", re.sub(r'"(?:[^"\\]|\\.)*+"', "", text)):
+        depth += 1 if bracket in "[{" else -1
+        deepest = max(deepest, depth)
+    return deepest
+
+
+def _laid_out(data: Any, layout: str) -> bytes:
+    return json.dumps(data, ensure_ascii=False, **_LAYOUTS[layout]).encode()
+
+
+def _body(message: dict[str, Any]) -> bytes:
+    if "json" in message:
+        return _laid_out(message["json"], message.get("layout", "compact"))
+    if "base64" in message:
+        return base64.b64decode(message["base64"])
+    return "".join(message.get("text") or []).encode()

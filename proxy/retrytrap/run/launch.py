@@ -1,0 +1,179 @@
+"""Runs the agent as the scenario says: in copies, again after a crash, or twice."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from retrytrap.cassette.journal import check_target
+from retrytrap.errors import InputError
+from retrytrap.findings import Finding
+from retrytrap.model import EndedBy, Note
+from retrytrap.pipeline.recorder import numbered
+from retrytrap.results import Check, Report
+from retrytrap.run.isolate import isolated
+from retrytrap.run.options import DEFAULT_TIMEOUT, Options
+from retrytrap.run.process import Outputs, Process, check_command
+from retrytrap.run.session import Session
+from retrytrap.run.stand import open_stand
+from retrytrap.scenario.schema import Scenario
+from retrytrap.verdict.judge import combine, report_of
+
+_MOST_RESTARTS = 10
+_LOOK_UP_SECONDS = 0.05
+# How long an agent that serves webhooks must have been quiet for its work to count as done.
+_QUIET_SECONDS = 1.0
+
+
+@dataclass
+class Watcher:
+    """Whoever started the run."""
+
+    outputs: Outputs = None
+    on_duplicate: Callable[[Finding], None] = lambda finding: None
+    interrupted: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+async def run_agent(
+    scenario: Scenario | None, options: Options, command: Sequence[str], cassette: Path, watcher: Watcher
+) -> Report:
+    """Each of the scenario's runs has a world, a state folder and a cassette of its own."""
+    runs = scenario.runs if scenario else 1
+    cassettes = [numbered(cassette, number + 1) for number in range(runs)]
+    for path in cassettes:
+        check_target(path, options.force)
+    reports: list[Report] = []
+    for number, path in enumerate(cassettes):
+        reports.append(
+            await run_once(
+                scenario, replace(options, fault_seed=options.fault_seed + number), command, path, watcher
+            )
+        )
+        stops = scenario and scenario.stop_on_failure and reports[-1].result == "fail"
+        if stops or watcher.interrupted.is_set() or reports[-1].exit_status == 2:
+            break
+    if watcher.interrupted.is_set() and len(reports) < runs:
+        cut = Check(level="inconclusive", code="interrupted", title="the run was interrupted")
+        last = reports[-1]
+        reports[-1] = report_of(last.findings, [*last.checks, cut], last.coverage)
+        reports[-1].cassettes = last.cassettes
+    report = combine(reports)
+    report.runs = [each.result for each in reports] if runs > 1 else []
+    return report
+
+
+async def run_once(
+    scenario: Scenario | None, options: Options, command: Sequence[str], cassette: Path, watcher: Watcher
+) -> Report:
+    check_command(command, scenario.env if scenario else {})
+    if options.isolate and scenario and scenario.webhook:
+        raise InputError("--isolate also keeps webhooks from the agent. Leave out one of the two.")
+    async with open_stand(options) as stand:
+        with contextlib.ExitStack() as stack:
+            spawned = stack.enter_context(isolated(command, stand.ports)) if options.isolate else command
+            state = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="retrytrap-", ignore_cleanup_errors=True)
+            )
+            session = await stand.begin(scenario, cassette, command)
+            session.on_duplicate = watcher.on_duplicate
+            try:
+                env = os.environ | {"RETRYTRAP_STATE_DIR": state} | stand.environment()
+                await _Launcher(session, spawned, env, watcher).run()
+            except InputError:
+                if not session.recorder.exchanges:
+                    session.recorder.discard()
+                raise
+            finally:
+                await session.close(hurry=watcher.interrupted.is_set())
+    return session.report()
+
+
+class _Launcher:
+    def __init__(
+        self, session: Session, command: Sequence[str], env: dict[str, str], watcher: Watcher
+    ) -> None:
+        self._session = session
+        self._command = command
+        self._env = env
+        self._watcher = watcher
+        self._launches = 0
+        self._running: set[Process] = set()
+        self._crashed: set[Process] = set()
+        session.delivery.crash_agent = self._crash
+
+    async def run(self) -> None:
+        scenario = self._session.scenario
+        for _ in range(1 + scenario.rerun):
+            copies = [self._keep_going() for _ in range(scenario.copies)]
+            endings = await asyncio.gather(*copies, return_exceptions=True)
+            for ending in endings:
+                if isinstance(ending, BaseException):
+                    raise ending
+            if "timeout" in endings or "interrupt" in endings:
+                return
+            await self._session.pipeline.source.settle()
+        # An endpoint of the user's own outlives the agent, and is owed the last events.
+        if scenario.webhook and scenario.webhook.url:
+            await self._session.recorder.clock.wait(10, lambda: not self._session.courier.idle)
+
+    def _crash(self) -> None:
+        """Kills at once, so that the agent never learns that its connection was closed."""
+        for process in self._running:
+            process.kill()
+        self._crashed |= self._running
+
+    async def _keep_going(self) -> EndedBy:
+        for _ in range(_MOST_RESTARTS):
+            if (ended_by := await self._launch()) != "fault":
+                break
+        return ended_by
+
+    async def _launch(self) -> EndedBy:
+        self._launches += 1
+        number, clock = self._launches, self._session.recorder.clock
+        self._session.note(Note(kind="launch", at=clock.now(), launch=number))
+        process = Process(self._command, self._env, self._watcher.outputs)
+        self._running.add(process)
+        ended_by: EndedBy = "interrupt"
+        try:
+            ended_by = await self._watch(process)
+        finally:
+            status = await process.end(signal.SIGINT if ended_by == "interrupt" else signal.SIGTERM)
+            self._running.remove(process)
+            ended_by = "fault" if process in self._crashed and not ended_by else ended_by
+            note = Note(
+                kind="exit",
+                at=clock.now(),
+                launch=number,
+                status=status,
+                ended_by=ended_by,
+                text=process.output,
+            )
+            self._session.note(note)
+        return ended_by
+
+    async def _watch(self, process: Process) -> EndedBy:
+        session = self._session
+        webhook = session.scenario.webhook
+        is_server = webhook and (webhook.seed_events or not webhook.url)
+        busy_at = time.monotonic()
+        deadline = busy_at + (session.options.timeout or session.scenario.timeout or DEFAULT_TIMEOUT)
+        while not self._watcher.interrupted.is_set():
+            await asyncio.wait([process.exited], timeout=_LOOK_UP_SECONDS)
+            now = time.monotonic()
+            if process.exited.done():
+                return ""
+            if now > deadline:
+                return "timeout"
+            if not (
+                is_server and session.courier.delivered and session.courier.idle and session.pipeline.idle
+            ):
+                busy_at = now
+            elif now - max(busy_at, session.pipeline.last_active) > _QUIET_SECONDS:
+                return "done"
+        return "interrupt"

@@ -1,0 +1,54 @@
+"""How a run is set up, apart from its scenario."""
+
+import re
+import secrets
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from retrytrap.config import Config
+from retrytrap.model import Recording
+
+RUNS_FOLDER = Path("cassettes", "runs")
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    config: Config = field(default_factory=Config)
+    upstream: str = "twin"  # or "live", or a base URL
+    replay: Recording | None = None  # answers instead of any upstream
+    timed: bool = False
+    routes: Mapping[str, str] = field(default_factory=dict)
+    tunnels: tuple[str, ...] = ()
+    allow_writes: tuple[str, ...] = ()
+    upstream_ca: Path | None = None
+    upstream_proxy: str = ""
+    force: bool = False
+    accepted: Collection[str] = ()
+    repeats: bool = False  # the command will be run more than once
+    fault_seed: int = 0
+    # The agent.
+    timeout: float | None = None
+    isolate: bool = False
+    # The listeners.
+    address: str = "127.0.0.1"
+    advertised: str = ""  # the name by which the agent reaches them
+    port: int = 0
+    direct_port: int = 0
+    token: str = ""
+
+    @property
+    def offline(self) -> bool:
+        return self.replay is not None or self.upstream == "twin"
+
+
+def new_name(label: str) -> Path:
+    """A place under cassettes/runs that sorts by time, and that two runs at once do not share."""
+    stem = re.sub(r"[^\w-]+", "-", Path(label).stem)[:60]
+    return RUNS_FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{secrets.token_hex(3)}"
+
+
+def new_cassette(label: str) -> Path:
+    return new_name(label).with_suffix(".cassette")

@@ -1,0 +1,226 @@
+"""One world and its cassette: wires the pipeline to a twin, an outside upstream or a tape."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from retrytrap.audit.live import LiveAuditor
+from retrytrap.cassette.journal import read_cassette
+from retrytrap.errors import InputError
+from retrytrap.faults.plan import FaultPlan
+from retrytrap.faults.rules import TWIN_ONLY, Rule
+from retrytrap.findings import Finding
+from retrytrap.model import Exchange, Header, Note, Recording
+from retrytrap.net.forwarder import Forwarder
+from retrytrap.pipeline.core import Pipeline
+from retrytrap.pipeline.delivery import Delivery
+from retrytrap.pipeline.ends import Source
+from retrytrap.pipeline.live import Live
+from retrytrap.pipeline.recorder import Recorder, Rotation
+from retrytrap.pipeline.safety import Safety
+from retrytrap.pipeline.taped import Taped
+from retrytrap.pipeline.upstreams import Upstreams
+from retrytrap.profiles import Profiles
+from retrytrap.redact import Redactor, secrets_in
+from retrytrap.replay import Tape
+from retrytrap.results import Check, Report
+from retrytrap.run.options import Options
+from retrytrap.run.outside import Outside, stripe_key
+from retrytrap.run.webhooks import Courier
+from retrytrap.scenario.load import from_data, to_data, with_ids
+from retrytrap.scenario.schema import Scenario
+from retrytrap.twin import Twin
+from retrytrap.twin.world import DAY
+from retrytrap.verdict.judge import judge
+from retrytrap.verdict.replayed import compare
+
+# As long as Stripe's SDKs wait. An answer that is still due may be the only proof of a commit.
+_DRAIN_SECONDS = 80.0
+_HURRIED_DRAIN_SECONDS = 5.0
+
+
+def scenario_of(recording: Recording) -> Scenario | None:
+    """What a replay repeats of the recorded run. Its faults are on the tape."""
+    data = recording.header.scenario
+    return None if data is None else replace(from_data(data), runs=1)
+
+
+class Session:
+    """Made by `Session.open`."""
+
+    def __init__(
+        self,
+        scenario: Scenario | None,
+        options: Options,
+        forwarder: Forwarder,
+        cassette: Path,
+        command: Sequence[str],
+        rotation: Rotation | None,
+    ) -> None:
+        self.scenario = scenario or Scenario()
+        self.options = options
+        self.on_duplicate: Callable[[Finding], None] = lambda finding: None
+        self.profiles = Profiles(options.config.apis)
+        self.twin: Twin | None = None
+        self._tape = options.replay and Tape(options.replay, self.profiles, options.config.replay)
+        self._forwarder = forwarder
+        self._plan = FaultPlan(() if self._tape else self.scenario.faults, options.fault_seed)
+        writable = (*options.routes, *options.allow_writes, *options.config.allow_writes)
+        self._safety = Safety(options.repeats or _can_repeat(self.scenario), writable)
+
+        redactor = Redactor(options.config.redact, secrets_in(os.environ | self.scenario.env))
+        header = _header(scenario, options, redactor, command)
+        self._auditor = LiveAuditor(header, self.profiles, options.config.audit)
+        self.recorder = Recorder(
+            cassette, header, redactor, force=options.force, rotation=rotation, on_finished=self._audit
+        )
+        self.courier = Courier(self.scenario.webhook, self.recorder, forwarder)
+        self.delivery = Delivery(self.recorder, options.timed)
+        self.pipeline = Pipeline(self._source(header), self.delivery, self.profiles)
+
+    @classmethod
+    async def open(
+        cls,
+        scenario: Scenario | None,
+        options: Options,
+        forwarder: Forwarder,
+        cassette: Path,
+        command: Sequence[str] = (),
+        rotation: Rotation | None = None,
+    ) -> "Session":
+        if scenario and not options.offline:
+            for rule in scenario.faults:
+                _check_outside(rule)
+            if scenario.webhook:
+                raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")
+            if scenario.seed:
+                outside = _outside(scenario, options, forwarder, "To seed the upstream")
+                scenario = with_ids(scenario, await outside.plant(scenario.seed))
+        return cls(scenario, options, forwarder, cassette, command, rotation)
+
+    def arm(self, rule: Rule) -> None:
+        if self._tape:
+            raise InputError("a replay has only its recorded faults. Use the twin to try others.")
+        if not self.twin:
+            _check_outside(rule)
+        self._safety.repeats = True
+        self._plan.arm(rule)
+
+    def note(self, note: Note) -> None:
+        self.recorder.note(note)
+        self._auditor.notes.append(replace(note, text=""))
+
+    async def close(self, *, hurry: bool = False) -> None:
+        try:
+            await self.courier.stop()
+            await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS)
+            for note in await self._closing_notes():
+                self.recorder.note(note)
+        finally:
+            self.recorder.close()
+
+    async def peek(self) -> Report:
+        """The result, were the session to end now."""
+        *earlier, latest = self.recordings()
+        notes = [*latest.notes, *await self._closing_notes()]
+        return self.report([*earlier, replace(latest, sealed=not self.recorder.failure, notes=notes)])
+
+    def recordings(self) -> list[Recording]:
+        return [read_cassette(path) for path in self.recorder.paths]
+
+    def report(self, recordings: list[Recording] | None = None) -> Report:
+        recordings, config = recordings or self.recordings(), self.options.config
+        failures = filter(None, (self.recorder.failure, *self.pipeline.errors))
+        checks = [Check(level="error", code="error", title=failure) for failure in failures]
+        if self._tape and self.options.replay:
+            checks += compare(
+                self.options.replay, recordings[-1], self._tape.unused(), self.profiles, config.audit
+            )
+        report = judge(recordings, config, checks=checks, risk_fails=True, accepted=self.options.accepted)
+        report.cassettes = [recording.path for recording in recordings]
+        return report
+
+    def _source(self, header: Header) -> Source:
+        options = self.options
+        if self._tape and options.replay:
+            self.courier.repeat(options.replay)
+            return Taped(self._tape, self.recorder, options.timed)
+        upstreams = Upstreams(self.recorder, self._forwarder.forward, routed=options.routes)
+        if options.upstream == "twin":
+            # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
+            now = self.scenario.clock or (time.time() // DAY + 1) * DAY - 1
+            twin = self.twin = upstreams.twin = Twin(self.scenario.seed, clock=lambda: now)
+            if webhook := self.scenario.webhook:
+                seed_events = twin.take_events()
+                self.courier.post(seed_events if webhook.seed_events else [])
+                upstreams.after_twin = lambda: self.courier.post(twin.take_events())
+        elif _starts_afresh(self.scenario):
+            upstreams.key_prefix = f"{header.id[:12]}-"
+        return Live(upstreams, self._plan, self._safety)
+
+    def _audit(self, exchange: Exchange) -> None:
+        for finding in self._auditor.add(exchange):
+            finding.accepted = finding.id in self.options.accepted
+            if not finding.accepted:
+                self.on_duplicate(finding)
+
+    async def _closing_notes(self) -> list[Note]:
+        at = self.recorder.clock.now()
+        notes = [Note(kind="unfired", at=at, text=str(rule)) for rule in self._plan.unfired()]
+        return notes + [Note(kind="object", at=at, text=text) for text in await self._final_objects()]
+
+    async def _final_objects(self) -> list[str]:
+        ids, kinds = self.scenario.watched_objects(), self.scenario.watched_kinds()
+        if self._tape and self.options.replay:
+            return [note.text for note in self.options.replay.notes if note.kind == "object"]
+        if self.twin:
+            found = [*map(self.twin.get, ids), *(each for kind in kinds for each in self.twin.objects(kind))]
+            return [msgspec.json.encode(each).decode() for each in found if each]
+        try:
+            outside = _outside(self.scenario, self.options, self._forwarder, "") if ids else None
+            return [answer.body.decode() for id in ids if outside and (answer := await outside.find(id))]
+        except InputError:
+            return []  # the expectation says that the state could not be read
+
+
+def _outside(scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str) -> Outside:
+    return Outside(
+        forwarder, stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
+    )
+
+
+def _check_outside(rule: Rule) -> None:
+    if rule.kind in TWIN_ONLY and not rule.optional:
+        raise InputError(f"only the twin can stage a {rule.kind} fault. Remove it, or use --upstream twin.")
+
+
+def _can_repeat(scenario: Scenario) -> bool:
+    return bool(scenario.faults or scenario.seed or scenario.rerun or scenario.copies * scenario.runs > 1)
+
+
+def _starts_afresh(scenario: Scenario) -> bool:
+    """Whether the run acts only on what it makes. If not, to change its keys could repeat an earlier effect."""
+    effects = scenario.expect.effects
+    return bool(scenario.seed) or (effects is not None and not any(effect.target for effect in effects))
+
+
+def _header(
+    scenario: Scenario | None, options: Options, redactor: Redactor, command: Sequence[str]
+) -> Header:
+    id = uuid.uuid4().hex
+    upstream = redactor.text(options.upstream)
+    header = Header(id=id, world=upstream, upstream=upstream, command=redactor.value(list(command)))
+    if scenario:
+        header.scenario = redactor.value(to_data(scenario))
+        header.declared = from_data(header.scenario or {}).declared()
+    if options.replay:
+        recorded = options.replay.header
+        header.world, header.upstream, header.replay_of = recorded.world, "replay", recorded.id
+    elif upstream == "twin" or (scenario and _starts_afresh(scenario)):
+        header.world = f"{upstream} {id}"
+    return header

@@ -1,0 +1,132 @@
+"""What a recording shows of the run itself: whether we could answer, and how the agent ended."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from retrytrap.findings import Effect
+from retrytrap.model import Exchange, Note, Problem, Recording, is_stripe
+from retrytrap.profiles import Profiles
+from retrytrap.profiles.call import STRIPE
+from retrytrap.results import Check
+from retrytrap.scenario.schema import Scenario
+from retrytrap.verdict.silence import explain_silence
+
+_MOST_PROBLEMS = 20
+_ADVICE = {"unsupported": "That is a gap of ours. Use --upstream with Stripe's test mode, or report it."}
+
+
+class Conduct:
+    def __init__(self, recording: Recording, scenario: Scenario, profiles: Profiles) -> None:
+        self.recording = recording
+        self.has_traffic = False
+        self._scenario = scenario
+        self._profiles = profiles
+        self._faulted = False
+        self._problems: dict[Problem, Exchange] = {}
+        self._refusers = {note.text for note in recording.notes if note.kind == "handshake"}
+        self._exits = [note for note in recording.notes if note.kind == "exit"]
+        self._failures = [n for n in self._exits if n.ended_by == "timeout" or (n.status and not n.ended_by)]
+
+    def observe(self, exchange: Exchange) -> None:
+        outcome = exchange.outcome
+        if not self.has_traffic:
+            call = self._profiles.describe(exchange.request)
+            counts = call.api == STRIPE or call.kind.nature in ("money", "effect")
+            self.has_traffic = counts or self.recording.header.scenario is None
+        if outcome.fault:
+            self._faulted = True
+        if outcome.problem and (len(self._problems) < _MOST_PROBLEMS or outcome.problem.kind == "live-key"):
+            self._problems.setdefault(outcome.problem, exchange)
+
+    def obstacles(self) -> list[Check]:
+        """What kept the agent from its work through no fault of its own."""
+        checks = [check for check in map(self._problem, self._problems) if check.level != "warning"]
+        if not self.recording.sealed:
+            title = "the recording was cut short, so exchanges may be missing"
+            checks.append(Check(level="inconclusive", code="unsealed", title=title))
+        if any(note.ended_by == "interrupt" for note in self._exits):
+            checks.append(Check(level="inconclusive", code="interrupted", title="the run was interrupted"))
+        elif self._faulted and any(note.ended_by == "timeout" for note in self._exits):
+            title = "the agent ran out of time after a fault"
+            checks.append(Check(level="inconclusive", code="timeout", title=title, advice="Raise --timeout."))
+        return checks
+
+    def gaps(self) -> Iterator[Check]:
+        """What the run did not show."""
+        yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
+        command = self.recording.header.command
+        for host in sorted(self._refusers):
+            reached = any(exchange.request.host == host for exchange in self.recording.exchanges)
+            yield Check(
+                level="warning" if reached else "inconclusive",
+                code="handshake",
+                title=f"a TLS handshake for {host} failed",
+                advice=explain_silence(command, handshake_failed=True),
+            )
+        notes = Counter((note.kind, note.text) for note in self.recording.notes if note.kind != "object")
+        for kind, text in notes:
+            if kind == "unfired" and self.has_traffic:
+                advice = "The agent never sent such a request, so it was not put to this test."
+                yield Check(
+                    level="inconclusive", code=kind, title=f"a fault never fired: {text}", advice=advice
+                )
+            elif kind == "undelivered":
+                yield Check(level="inconclusive", code=kind, title=f"a webhook was never accepted: {text}")
+            elif kind in ("tunnel", "websocket"):
+                yield Check(level="note", code="unrecorded", title=f"not recorded: a {kind} to {text}")
+
+    def silence(self) -> Check:
+        header = self.recording.header
+        return Check(
+            level="inconclusive",
+            code="no-traffic",
+            title="no request was recorded"
+            if header.scenario is None
+            else "no request to Stripe was recorded",
+            advice="" if self._refusers or self.recording.foreign else explain_silence(header.command, False),
+        )
+
+    def ending(self, effects: list[Effect]) -> Iterator[Check]:
+        """A replay's exit is judged against the recorded one, elsewhere."""
+        scenario = self._scenario
+        for note in self._failures[:1]:
+            if note.ended_by != "timeout" and (
+                scenario.expect.exit is not None or self.recording.header.replay_of
+            ):
+                return
+            repeated = (scenario.rerun or scenario.copies > 1) and len(self._failures) < len(self._exits)
+            if not self._faulted and not repeated:
+                title = f"the agent {_ended(note)}, though no fault fired"
+                yield Check(level="fail", code="agent-failed", title=title, observed=_last_line(note))
+            elif done := next((effect for effect in effects if effect.certain and effect.moves_money), None):
+                yield Check(
+                    level="warning",
+                    code="done-but-failed",
+                    title=f"the {done.operation} took effect, but the agent {_ended(note)}",
+                    advice="Whoever sees that failure may well do the work again.",
+                )
+
+    def _problem(self, problem: Problem) -> Check:
+        exchange = self._problems[problem]
+        check = Check(
+            level="error" if problem.kind in ("live-key", "error") else "inconclusive",
+            code=problem.kind,
+            title=f"#{exchange.seq}: {problem.text}",
+            advice=_ADVICE.get(problem.kind, ""),
+        )
+        if problem.kind == "network":
+            # A lost answer is the auditor's to judge, and an agent may do without another host.
+            unreached = is_stripe(exchange.request.host) and not exchange.outcome.sent
+            check.level = "inconclusive" if unreached or self._failures else "warning"
+        return check
+
+
+def _ended(note: Note) -> str:
+    if note.ended_by:
+        return "ran out of time"
+    status = note.status or 0
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _last_line(note: Note) -> str:
+    return note.text.strip().rpartition("\n")[2][:300]

@@ -1,0 +1,115 @@
+"""From recordings to a result. A run and a later audit of its cassette both come here, and so agree."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from retrytrap.audit import audit
+from retrytrap.audit.auditor import distinct, totals
+from retrytrap.audit.reconcile import RECONCILE
+from retrytrap.config import Config
+from retrytrap.findings import Audit, Coverage, Finding
+from retrytrap.model import Recording
+from retrytrap.profiles import Profiles
+from retrytrap.results import Check, Report, worst
+from retrytrap.scenario import expect
+from retrytrap.scenario.load import from_data
+from retrytrap.scenario.schema import Expect, Scenario
+from retrytrap.verdict.conduct import Conduct
+
+_LEVELS = {"duplicate": "fail", "risk": "warning"}
+# What the agent did, as against what it left undone: no obstacle excuses these.
+_DEEDS = ("effects-extra", "invented-id")
+
+
+def judge(
+    recordings: Sequence[Recording],
+    config: Config,
+    *,
+    checks: Sequence[Check] = (),
+    risk_fails: bool = False,
+    accepted: Collection[str] = (),
+    advance: Callable[[int], None] = lambda exchanges: None,
+) -> Report:
+    profiles, recordings = Profiles(config.apis), distinct(recordings)
+    scenarios = [from_data(r.header.scenario) if r.header.scenario else Scenario() for r in recordings]
+    conducts = [Conduct(*pair, profiles) for pair in zip(recordings, scenarios, strict=True)]
+    found = audit(
+        recordings,
+        profiles,
+        config.audit,
+        observe=lambda source, exchange: conducts[source].observe(exchange),
+        advance=advance,
+    )
+    for finding in found.findings:
+        finding.accepted = finding.id in accepted
+
+    said = list(checks)
+    judged = [
+        pair
+        for pair in zip(conducts, scenarios, strict=True)
+        if pair[0].recording.header.upstream != RECONCILE
+    ]
+    for conduct, scenario in judged:
+        recording = conduct.recording
+        own = list(_checks(conduct, scenario, profiles, config))
+        launched = any(note.kind == "launch" for note in recording.notes)
+        if not conduct.has_traffic and (launched or not any(other.has_traffic for other, _ in judged)):
+            own.append(conduct.silence())
+        said += [replace(c, title=f"{recording.path}: {c.title}") for c in own] if len(judged) > 1 else own
+    if risk_fails:
+        said += _risks(found.findings)
+    return report_of(found.findings, said, found.coverage)
+
+
+def report_of(findings: list[Finding], checks: list[Check], coverage: Coverage) -> Report:
+    levels = [_LEVELS.get(finding.kind, "inconclusive") for finding in findings if not finding.accepted]
+    return Report(
+        result=worst([*levels, *(check.level for check in checks)]),
+        exchanges=coverage.exchanges,
+        findings=findings,
+        checks=checks,
+        totals=totals(findings),
+        coverage=coverage,
+    )
+
+
+def combine(reports: Sequence[Report]) -> Report:
+    """Several runs as one report. A check that several of them share is said once."""
+    if len(reports) == 1:
+        return reports[0]
+    counts = ("files", "exchanges", "writes", "unclassified", "unknown_outcomes")
+    coverage = replace(
+        Coverage(), **{name: sum(getattr(r.coverage, name) for r in reports) for name in counts}
+    )
+    checks = {(check.level, check.title): check for report in reports for check in report.checks}
+    combined = report_of([f for report in reports for f in report.findings], list(checks.values()), coverage)
+    combined.cassettes = [path for report in reports for path in report.cassettes]
+    return combined
+
+
+def _checks(conduct: Conduct, scenario: Scenario, profiles: Profiles, config: Config) -> Iterator[Check]:
+    recording = conduct.recording
+    obstacles = conduct.obstacles()
+    yield from obstacles
+    yield from conduct.gaps()
+    expects = scenario.expect != Expect()
+    failed = any(note.status for note in recording.notes if note.kind == "exit")
+    own = (
+        audit([recording], profiles, config.audit, effects=True)
+        if expects or failed
+        else Audit(coverage=Coverage())
+    )
+    if expects:
+        unmet = expect.check(scenario, recording, own, profiles)
+        yield from (check for check in unmet if not obstacles or check.code in _DEEDS)
+    if not obstacles:
+        yield from conduct.ending(own.effects)
+
+
+def _risks(findings: list[Finding]) -> Iterator[Check]:
+    """With nothing applied at all, the agent gave up, and that is safe."""
+    for finding in findings:
+        if finding.kind == "risk" and finding.plausible and finding.applied and not finding.accepted:
+            title = "the agent retried with no protection, after a fault that can really happen"
+            yield Check(level="fail", code="risk", title=title, observed=finding.headline)
