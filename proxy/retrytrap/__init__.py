@@ -1,3 +1,41 @@
-"""When the network lies, does this program move money twice?"""
+"""When the network lies, does this program move money twice?
+
+The names in `__all__` are the public Python API. Every module below this one is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from retrytrap.api import audit_files, read_recording, run_scenario
+    from retrytrap.errors import InputError
+    from retrytrap.findings import Finding
+    from retrytrap.model import Exchange, Recording
+    from retrytrap.pytest_plugin.trap import Trap
+    from retrytrap.pytest_plugin.trials import Trial
+    from retrytrap.results import Check, Report
 
 __version__ = "0.1.0"
+__all__ = [
+    "Check",
+    "Exchange",
+    "Finding",
+    "InputError",
+    "Recording",
+    "Report",
+    "Trap",
+    "Trial",
+    "audit_files",
+    "read_recording",
+    "run_scenario",
+]
+
+_HOMES = ("errors", "model", "findings", "api", "pytest_plugin.trap", "pytest_plugin.trials")
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the pytest plugin and `--help` cost next to nothing."""
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(import_module(f"retrytrap.{home}"), name, None):
+            return found
+    raise AttributeError(f"module 'retrytrap' has no attribute {name!r}")

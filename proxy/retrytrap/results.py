@@ -71,6 +71,7 @@ class Report(Struct, kw_only=True):
     cassettes: list[str] = []
     runs: list[Result] = []  # one for each of --runs
     exploration: Exploration | None = None
+    headline: str = ""  # of a command that judges something other than an agent
 
     @property
     def exit_status(self) -> int:

@@ -1,1 +1,77 @@
-"""The command line."""
+"""The command line. Each command imports what it needs when it runs, so that `--help` and `audit` start fast."""
+
+import os
+import sys
+import traceback
+from typing import Any
+
+import click
+
+from retrytrap import __version__
+from retrytrap.cli import demo, explore, reading, running, serve, tools
+from retrytrap.errors import InputError
+from retrytrap.report.text import safe_lines
+
+
+class _Main(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Status 1 is a verdict on the agent, so nothing else may end with it."""
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            _complain(str(error))
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            _complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+        except KeyboardInterrupt:
+            _complain("interrupted.")
+            sys.exit(3)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception:
+            traceback.print_exc()
+            _complain("our own code failed, which is a bug to report.")
+        sys.exit(2)
+
+
+def _complain(message: str) -> None:
+    click.echo("retrytrap: " + "\n  ".join(safe_lines(message)), err=True)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="retrytrap", message="%(prog)s %(version)s")
+def main() -> None:
+    """When the network lies, does this program move money twice?
+
+    \b
+    Examples:
+      retrytrap demo
+      retrytrap run refund-retry -- python agent.py
+      retrytrap audit cassettes/
+
+    \b
+    Exit status: 0 pass, 1 fail, 2 wrong input or set-up, 3 inconclusive.
+    Completion:  eval "$(_RETRYTRAP_COMPLETE=bash_source retrytrap)"  (or zsh_source, fish_source)
+    """
+
+
+for _command in (
+    demo.demo,
+    running.run,
+    running.record,
+    running.replay,
+    explore.explore,
+    serve.serve,
+    reading.audit,
+    reading.show,
+    reading.export,
+    reading.derive,
+    tools.scenarios,
+    tools.check_twin,
+    tools.doctor,
+):
+    main.add_command(_command)

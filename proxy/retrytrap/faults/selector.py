@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from retrytrap.model import Request, is_stripe, normalise_host
+from retrytrap.profiles import Call
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
 _OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
@@ -47,3 +48,11 @@ def parse_selector(text: str) -> Selector:
     host, slash, path = re.sub(r"^https?://", "", words[0] if words else "").partition("/")
     pattern = re.sub(r"\{[^/{}]*\}", "*", slash + path) or "*"
     return Selector(method=method or "*", host=normalise_host(host), path=pattern)
+
+
+def selector_for(request: Request, call: Call) -> str:
+    """An operation where that says enough. A path's ids and a host's port may differ from run to run."""
+    if call.kind.nature not in ("harmless", "unclassified") or call.operation == "model" or call.mcp:
+        return call.operation
+    path = re.sub(r"(?<=/)(?!v\d+(?:/|$))[^/]*[\d\[*?][^/]*", "*", request.path)
+    return f"{request.method} {'' if is_stripe(request.host) else request.host}{path}"

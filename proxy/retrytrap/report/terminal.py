@@ -1,20 +1,15 @@
 """The report that a person reads. The verdict comes last, where the eye lands."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from retrytrap.findings import Finding, Step
 from retrytrap.report import grid, wording
-from retrytrap.report.screen import Screen, is_terminal
+from retrytrap.report.screen import Screen
 from retrytrap.report.text import align, clip, count, pad, safe, width
 from retrytrap.report.wording import Entry
 from retrytrap.results import Exploration, Report, Trial
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 # Of each kind of finding or check, so that a flood of one kind cannot hide another.
 _IN_FULL = 5
@@ -25,7 +20,6 @@ _LONGEST_LINE = 2000
 _GRID_COLUMNS = 120
 # Paths and commands get copied, so they stay whole.
 _VERBATIM = ("cassette", "reproduce")
-_SECONDS_BEFORE_PROGRESS = 0.4
 
 
 def print_report(report: Report, stream: TextIO) -> None:
@@ -166,43 +160,3 @@ def _words(trials: list[Trial]) -> str:
 def _grid_cell(trials: list[Trial], columns: int, screen: Screen) -> str:
     painted = " / ".join(screen.paint(grid.word_for(trial), grid.tone_of(trial)) for trial in trials)
     return (painted or "-") + " " * (columns - len(_words(trials)))
-
-
-class Advance:
-    """Call it as work gets done. Work that ends quickly shows nothing, and does not pay to import rich."""
-
-    def __init__(self, stream: TextIO, label: str, total: int | None, stack: ExitStack) -> None:
-        self._stream, self._label, self._total, self._stack = stream, label, total, stack
-        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS if is_terminal(stream) else float("inf")
-        self._done = 0
-        self._display: Progress | None = None
-
-    def __call__(self, n: int = 1, text: str = "") -> None:
-        self._done += n
-        if time.monotonic() >= self._due:
-            display = self._display = self._display or self._start()
-            display.update(display.task_ids[0], completed=self._done, description=safe(text))
-
-    def _start(self) -> "Progress":
-        from rich.console import Console
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-        display = Progress(
-            TextColumn("{task.fields[label]}", markup=False),
-            BarColumn(bar_width=24),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=Console(file=self._stream),
-            transient=True,
-            redirect_stdout=False,
-        )
-        display.add_task("", total=self._total, label=safe(self._label))
-        return self._stack.enter_context(display)
-
-
-@contextmanager
-def progress(stream: TextIO, label: str, total: int | None = None) -> Iterator[Advance]:
-    """A progress bar that leaves no trace, and is silent in a pipe."""
-    with ExitStack() as stack:
-        yield Advance(stream, label, total, stack)

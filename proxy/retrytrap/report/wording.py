@@ -105,7 +105,7 @@ def summary(report: Report) -> Entry:
         ("evidence", _evidence(report)),
         ("cassette", "\n".join(report.cassettes)),
     ]
-    return Entry(tone, tone.upper(), _verdict(report), rows)
+    return Entry(tone, tone.upper(), report.headline or _verdict(report), rows)
 
 
 def excess(total: Total) -> str:

@@ -2,20 +2,24 @@
 
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from retrytrap.errors import InputError
 from retrytrap.forms import Params, encode_form
 from retrytrap.model import STRIPE_API_HOST, Request, Response
-from retrytrap.net.forwarder import Forwarder, Unreachable
+from retrytrap.net.forwarder import Unreachable
 from retrytrap.profiles.call import dig, id_of
 from retrytrap.redact import stripe_mode
 from retrytrap.run.environment import DUMMY_KEY, KEY_VARIABLES
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.seed import Step, steps
+
+Fetch = Callable[[Request], Awaitable[Response]]
 
 FORM = ("Content-Type", "application/x-www-form-urlencoded")
 
@@ -35,13 +39,13 @@ def stripe_key(env: Mapping[str, str], upstream: str, purpose: str, *, test_only
 
 @dataclass
 class Outside:
-    forwarder: Forwarder
+    fetch: Fetch
     key: str
 
     async def send(self, request: Request) -> Response:
-        request.headers = [("Authorization", f"Bearer {self.key}"), *request.headers]
+        headers = [("Authorization", f"Bearer {self.key}"), *request.headers]
         try:
-            return await self.forwarder.fetch(request)
+            return await self.fetch(replace(request, headers=headers))
         except Unreachable as error:
             raise InputError(f"{error} Check the upstream's address.") from None
 
@@ -57,9 +61,9 @@ class Outside:
 
     async def find(self, id: str) -> Response | None:
         """The object with this id, if its prefix tells where it is."""
-        paths = (kind.path for kind in KINDS.values() if id.startswith(f"{kind.prefix}_") and kind.path)
-        path = next((path for path in paths if "{" not in path), None)
-        answer = await self.get(f"/v1/{path}/{quote(id, '')}") if path else None
+        paths = (kind.path for kind in KINDS.values() if id.startswith(f"{kind.prefix}_"))
+        path = next((path for path in paths if path.count("{") == 1), None)
+        answer = await self.get(path.partition("{")[0] + quote(id, "")) if path else None
         return answer if answer and answer.status == 200 else None
 
     async def plant(self, seed: Mapping[str, Any]) -> dict[str, str]:

@@ -190,7 +190,7 @@ class Session:
 
 def _outside(scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str) -> Outside:
     return Outside(
-        forwarder, stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
+        forwarder.fetch, stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
     )
 
 

@@ -16,7 +16,7 @@ def check_effects(declared: Sequence[Declared], effects: Sequence[Effect]) -> It
     ]
     missing, extra = _unmatched(declared, [effect for effect in relevant if effect.certain])
     surely_missing, maybe_extra = _unmatched(declared, relevant)
-    expected = "; ".join(_words(wanted, wanted.count) for wanted in declared) or "no money moves"
+    expected = "; ".join(words_for(wanted, wanted.count) for wanted in declared) or "no money moves"
     observed = _summary(relevant)
     if missing:
         yield Check(
@@ -78,12 +78,12 @@ def _unmatched(declared: Sequence[Declared], effects: Sequence[Effect]) -> tuple
 
 
 def _summary(effects: Sequence[Effect]) -> str:
-    counts = Counter((_words(effect), effect.certain) for effect in effects)
+    counts = Counter((words_for(effect), effect.certain) for effect in effects)
     parts = [f"{'' if certain else 'up to '}{count} x {words}" for (words, certain), count in counts.items()]
     return "; ".join(parts[:10] + ["..."] * (len(parts) > 10)) or "none"
 
 
-def _words(effect: Effect | Declared, count: int | None = None) -> str:
+def words_for(effect: Effect | Declared, count: int | None = None) -> str:
     words = effect.operation if count is None else f"{count} x {effect.operation}"
     if effect.amount is not None:
         money = f" ({format_money(effect.amount, effect.currency)})" if effect.currency else ""

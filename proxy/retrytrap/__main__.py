@@ -1,0 +1,3 @@
+from retrytrap.cli import main
+
+main(prog_name="retrytrap")

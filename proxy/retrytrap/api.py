@@ -1,0 +1,93 @@
+"""The Python API. `retrytrap` exports these names."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from retrytrap.cassette.foreign import NotARecording
+from retrytrap.cassette.load import find_recordings, load
+from retrytrap.config import Config, load_config
+from retrytrap.errors import InputError
+from retrytrap.model import Recording
+from retrytrap.redact import Redactor, secrets_in
+from retrytrap.results import Check, Report
+from retrytrap.verdict.judge import judge
+
+File = str | os.PathLike[str]
+
+
+def read_recording(path: File, *, config: File | None = None) -> Recording:
+    """Opens a cassette, or another tool's recording. Raises InputError."""
+    return open_recording(Path(path), _config(config))
+
+
+def audit_files(*paths: File, config: File | None = None, accepted: Collection[str] = ()) -> Report:
+    """What `retrytrap audit` reports of these files and folders. Raises InputError."""
+    settings = _config(config)
+    recordings, checks = open_all(map(Path, paths), settings)
+    return judge(recordings, settings, checks=checks, accepted=accepted)
+
+
+def run_scenario(
+    scenario: File,
+    command: Sequence[str],
+    *,
+    cassette: File | None = None,
+    upstream: str = "twin",
+    routes: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    config: File | None = None,
+) -> Report:
+    """What `retrytrap run` reports. The agent's output is in the cassette. Raises InputError."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.options import Options, new_cassette
+    from retrytrap.scenario.load import load_scenario
+
+    options = Options(config=_config(config), upstream=upstream, routes=routes or {}, timeout=timeout)
+    loaded = load_scenario(os.fspath(scenario), options.config)
+    path = Path(cassette or new_cassette(os.fspath(scenario)))
+    run = run_agent(loaded, options, [os.fspath(word) for word in command], path, Watcher())
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(run)
+    with ThreadPoolExecutor(1) as thread:  # the caller's thread has a loop already
+        return thread.submit(asyncio.run, run).result()
+
+
+def open_recording(path: Path, config: Config, *, salvage: bool = False) -> Recording:
+    return load(path, Redactor(config.redact, secrets_in(os.environ)), salvage=salvage)
+
+
+def open_all(
+    paths: Iterable[Path],
+    config: Config,
+    *,
+    salvage: bool = False,
+    advance: Callable[[int], None] = lambda files: None,
+) -> tuple[list[Recording], list[Check]]:
+    """A file that cannot be read becomes a check, so that it hides no other file's findings."""
+    named = list(paths)
+    recordings, checks = [], []
+    for path in find_recordings(named):
+        try:
+            recordings.append(open_recording(path, config, salvage=salvage))
+        except InputError as error:
+            if isinstance(error, NotARecording) and path not in named:
+                checks.append(
+                    Check(level="note", code="skipped", title=f"{path}: skipped, as it is not a recording")
+                )
+            else:
+                checks.append(Check(level="error", code="unreadable", title=str(error)))
+        advance(1)
+    if not recordings:
+        errors = [check.title for check in checks if check.level == "error"]
+        raise InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording is there.")
+    return recordings, checks
+
+
+def _config(path: File | None) -> Config:
+    return load_config(Path(path) if path else None)

@@ -1,0 +1,85 @@
+"""demo."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from retrytrap.cli import options as shared
+
+if TYPE_CHECKING:
+    import asyncio
+    from pathlib import Path
+
+    from retrytrap.results import Report
+
+# (agent, what it does, the result that it must get)
+_ACTS = (
+    ("blind_retry", "retries blindly", "fail"),
+    ("verify_first", "lists the refunds before it retries", "pass"),
+    ("same_key", "retries with the same Idempotency-Key", "pass"),
+    ("blind_retry", "retries blindly, replayed offline from the first cassette", "fail"),
+)
+
+
+@click.command()
+@shared.report_options
+def demo(**given: Any) -> None:
+    """Catch a double refund, with no key and no network.
+
+    Any report that you ask for is that of the agent that retries blindly.
+
+    \b
+    Example:
+      retrytrap demo --html report.html
+    """
+    import tempfile
+    from pathlib import Path
+
+    from retrytrap.cli.output import Reports
+    from retrytrap.config import Config
+    from retrytrap.run.signals import until_signalled
+
+    reports = Reports(given)
+    with tempfile.TemporaryDirectory(prefix="retrytrap-demo-") as folder:
+        results = until_signalled(lambda stop: _perform(Path(folder), stop))
+        reports.write(results[0], Config())
+    if [report.result for report in results] != [result for _, _, result in _ACTS]:
+        click.echo("The demo did not come out as it should. `retrytrap doctor` may say why.", err=True)
+        sys.exit(3)
+    click.echo(
+        "All came out as it should. Now yours: retrytrap run refund-retry -- python agent.py", err=True
+    )
+
+
+async def _perform(folder: "Path", stop: "asyncio.Event") -> "list[Report]":
+    from msgspec.structs import replace
+
+    from retrytrap.cassette.journal import read_cassette
+    from retrytrap.config import Config
+    from retrytrap.report.screen import Screen
+    from retrytrap.report.terminal import print_finding, print_report
+    from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.options import Options
+    from retrytrap.scenario.load import builtin_folder, load_scenario
+
+    screen = Screen(sys.stderr)
+    screen.line(
+        "A charge of $200. An agent refunds $75. Stripe commits the refund, but the agent is told 402.\n"
+    )
+    scenario = load_scenario(str(builtin_folder() / "refund-retry.yaml"), Config())
+    watcher = Watcher((2, 2), lambda finding: print_finding(finding, sys.stderr), stop)
+    reports = []
+    for number, (agent, habit, _) in enumerate(_ACTS, 1):
+        screen.line(screen.paint(f"{number}. An agent that {habit}", "strong"))
+        options = Options(
+            replay=read_cassette(folder / "1.cassette") if number == len(_ACTS) else None, timeout=60
+        )
+        command = [sys.executable, str(builtin_folder() / "agents" / f"{agent}.py")]
+        reports.append(await run_agent(scenario, options, command, folder / f"{number}.cassette", watcher))
+        screen.line()
+        print_report(replace(reports[-1], cassettes=[]), sys.stderr)
+        screen.line()
+        if stop.is_set():
+            break
+    return reports

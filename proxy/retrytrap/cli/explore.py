@@ -1,0 +1,120 @@
+"""explore."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from retrytrap.cli import options as shared
+from retrytrap.errors import InputError
+from retrytrap.explore.settings import KINDS, OPT_IN
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from retrytrap.results import Report
+
+_KIND = click.Choice(KINDS, case_sensitive=False)
+_COUNT = click.IntRange(1)
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError("--shard: write which of how many, from 1, such as 2/4.")
+    return int(match[1]), int(match[2])
+
+
+@click.command(cls=shared.AgentCommand)
+@shared.scenario_argument
+@click.option(
+    "--skip", type=_KIND, multiple=True, metavar="KIND", help=f"Leave out a kind: {', '.join(KINDS)}."
+)
+@click.option("--only", type=_KIND, multiple=True, metavar="KIND", help="Try just these kinds.")
+@click.option(
+    "--with", "added", type=_KIND, multiple=True, metavar="KIND", help=f"Also try {', '.join(OPT_IN)}."
+)
+@click.option(
+    "--depth", type=click.IntRange(1, 2), default=1, metavar="1|2", help="2 also breaks the recovery calls."
+)
+@click.option("--repeats", "--runs", type=_COUNT, default=1, metavar="N", help="Run each trial N times.")
+@click.option("--require-progress", is_flag=True, help="Also fail an agent that gives up safely.")
+@click.option("--reset", default="", metavar="COMMAND", help="A shell command to run before each trial.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 256), metavar="N", help="Trials at once. By default, two for each core."
+)
+@click.option("--shard", default="1/1", callback=_shard, metavar="I/N", help="Run this share of the plan.")
+@click.option("--max-trials", type=_COUNT, metavar="N", help="Start no more trials than this.")
+@click.option("--max-seconds", type=shared.SECONDS, metavar="SECONDS", help="Start no trial after this long.")
+@click.option("--plan", "plan_only", is_flag=True, help="Make the clean runs, show the plan, and stop.")
+@click.option(
+    "--out", type=shared.FILE, metavar="FOLDER", help="Keep trials here. By default, under cassettes/runs/."
+)
+@click.option("--resume", is_flag=True, help="Go on with a search that stopped.")
+@shared.network_options
+@shared.agent_options
+@shared.report_options
+def explore(scenario: str | None, command: list[str], out: Path | None, **given: Any) -> None:
+    """Break each of an agent's writes in every way, and save the scenarios that it fails.
+
+    SCENARIO gives the seed, and may declare the effects. Its own faults are left out.
+
+    \b
+    Examples:
+      retrytrap explore refund-retry -- python agent.py
+      retrytrap explore seed.yaml --depth 2 --skip 402 --max-trials 40 -- python agent.py
+    """
+    from retrytrap.cli.output import Reports
+    from retrytrap.cli.running import chosen_scenario
+    from retrytrap.explore.bench import Bench
+    from retrytrap.explore.folder import fingerprint, search_folder
+    from retrytrap.explore.search import Search
+    from retrytrap.explore.settings import Settings
+    from retrytrap.redact import Redactor
+    from retrytrap.report.progress import trial_progress
+    from retrytrap.run.launch import Watcher
+    from retrytrap.run.process import check_command
+    from retrytrap.run.signals import until_signalled
+    from retrytrap.scenario.schema import Scenario
+
+    reports = Reports(given, [scenario])
+    kinds = frozenset(given.pop("only") or Settings.kinds).union(given.pop("added")) - set(given.pop("skip"))
+    chosen = {
+        name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
+    }
+    settings = Settings(kinds=kinds, **chosen)
+    options = shared.make_options(**given, repeats=True)
+    world = chosen_scenario(scenario, options) or Scenario()
+    check_command(command, world.env)
+    again = Redactor(options.config.redact).value([*_repeated_options(given), "--", *command])
+
+    def reproduce(path: str) -> str:
+        return shlex.join(["retrytrap", "run", path, *again])
+
+    with (
+        search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
+        trial_progress(sys.stderr) as on_trial,
+    ):
+
+        async def work(stop: "asyncio.Event") -> "Report":
+            bench = Bench(command, options, settings, folder, Watcher(interrupted=stop))
+            return await Search(bench, reproduce, on_trial).run(world)
+
+        report = until_signalled(work)
+    reports.finish(report, options.config, sys.stderr)
+
+
+def _repeated_options(given: dict[str, Any]) -> list[str]:
+    """Those of our options that a reproduction needs too."""
+    pairs = [("--route", f"{host}={url}") for host, url in given["routes"].items()]
+    pairs += [("--tunnel", host) for host in given["tunnels"]]
+    pairs += [("--allow-writes", host) for host in given["allow_writes"]]
+    pairs += [
+        (f"--{name.replace('_', '-')}", str(given[name]))
+        for name in ("config", "upstream_ca", "upstream_proxy")
+        if given[name]
+    ]
+    return [word for pair in pairs for word in pair] + ["--isolate"] * given["isolate"]

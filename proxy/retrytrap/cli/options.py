@@ -1,0 +1,148 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from retrytrap.errors import InputError
+
+if TYPE_CHECKING:
+    from retrytrap.run.options import Options
+
+Decorator = Callable[[Any], Any]
+
+FILE = click.Path(path_type=Path)
+SECONDS = click.FloatRange(0, 10**7, min_open=True)
+
+
+class AgentCommand(click.Command):
+    """Takes everything after `--` as the agent's command line."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" not in args and not ctx.resilient_parsing and not {"-h", "--help"} & set(args):
+            raise InputError(
+                f"no command to run. Put it after two hyphens: {ctx.command_path} ... -- python agent.py"
+            )
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = args[split + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        options, *arguments = super().collect_usage_pieces(ctx)
+        return [*arguments, options, "-- COMMAND..."]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _complete_scenario(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    import glob
+
+    from retrytrap.scenario.load import builtin_names
+
+    return [name for name in builtin_names() if name.startswith(typed)] + glob.glob(f"{glob.escape(typed)}*")
+
+
+def _hosts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    for value in values:
+        if not value or "/" in value:
+            raise InputError(f"{param.opts[0]}: write a host's name alone, such as api.example.com.")
+    return tuple(value.lower().rstrip(".") for value in values)
+
+
+def _routes(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in value for value in values):
+        raise InputError("--route: write HOST=URL, such as api.openai.com=http://127.0.0.1:8000.")
+    hosts, urls = (tuple(value.split("=", 1)[side] for value in values) for side in (0, 1))
+    return dict(zip(_hosts(ctx, param, hosts), urls, strict=True))
+
+
+scenario_argument = click.argument("scenario", required=False, shell_complete=_complete_scenario)
+config_option = click.option(
+    "--config",
+    type=FILE,
+    metavar="FILE",
+    help="Settings. By default the nearest retrytrap.toml or pyproject.toml.",
+)
+salvage_option = click.option("--salvage", is_flag=True, help="Read what is sound of a damaged cassette.")
+timed_option = click.option("--timed", is_flag=True, help="Replay at the recorded pace, not at once.")
+report_options = together(
+    click.option("--json", type=FILE, metavar="FILE", help="Write the report as JSON. - is standard output."),
+    click.option("--junit", type=FILE, metavar="FILE", help="Write the report as JUnit XML."),
+    click.option("--html", type=FILE, metavar="FILE", help="Write the report as one HTML page."),
+    click.option(
+        "--accept", type=FILE, metavar="FILE", help="Ids of findings that were reviewed, one to a line."
+    ),
+    config_option,
+)
+cassette_options = together(
+    click.option(
+        "--cassette", type=FILE, metavar="FILE", help="Record here. By default, under cassettes/runs/."
+    ),
+    click.option("--force", is_flag=True, help="Replace the cassette if it exists."),
+)
+trust_options = together(
+    click.option("--upstream-ca", type=FILE, metavar="FILE", help="Also trust this authority upstream."),
+    click.option(
+        "--upstream-proxy", default="", metavar="URL", help="A corporate proxy. By default, $HTTPS_PROXY."
+    ),
+)
+network_options = together(
+    click.option(
+        "--route",
+        "routes",
+        multiple=True,
+        callback=_routes,
+        metavar="HOST=URL",
+        help="Send a host's requests to URL.",
+    ),
+    click.option(
+        "--tunnel",
+        "tunnels",
+        multiple=True,
+        callback=_hosts,
+        metavar="HOST",
+        help="Pass a host through, unrecorded.",
+    ),
+    click.option(
+        "--allow-writes",
+        multiple=True,
+        callback=_hosts,
+        metavar="HOST",
+        help="Let writes to this host be repeated.",
+    ),
+    trust_options,
+)
+agent_options = together(
+    click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Stop the agent after this long."),
+    click.option("--isolate", is_flag=True, help="Give the agent no route but the proxy (Linux)."),
+)
+
+
+def upstream_option(default: str) -> Decorator:
+    return click.option(
+        "--upstream",
+        default=default,
+        show_default=True,
+        metavar="twin|live|URL",
+        help="Who answers for Stripe.",
+    )
+
+
+def make_options(config: Path | None, accept: Path | None = None, **fields: Any) -> "Options":
+    from retrytrap.audit.accept import read_accepted
+    from retrytrap.config import load_config
+    from retrytrap.run.options import Options
+
+    if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):
+        fields["upstream"] = upstream.lower()
+    return Options(config=load_config(config), accepted=read_accepted(accept) if accept else (), **fields)

@@ -1,0 +1,108 @@
+"""Where a command's report goes."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+import msgspec
+
+from retrytrap.cassette.frames import MAGIC
+from retrytrap.config import Config
+from retrytrap.errors import InputError
+from retrytrap.model import Recording
+from retrytrap.report.terminal import print_report
+from retrytrap.results import Report
+
+STDOUT = Path("-")
+
+
+class Reports:
+    """Checks the places first, so that no run is wasted on a report that cannot be written."""
+
+    def __init__(self, options: dict[str, Any], spare: Iterable[Path | str | None] = ()) -> None:
+        """Takes its options out of the mapping. `spare` are files that no report may replace."""
+        self._paths: dict[str, Path] = {
+            name: path for name in ("json", "junit", "html") if (path := options.pop(name))
+        }
+        taken = {
+            os.path.realpath(path) for path in (*spare, options.get("accept"), options.get("config")) if path
+        }
+        for name, path in self._paths.items():
+            place = "-" if path == STDOUT else os.path.realpath(path)
+            if place in taken:
+                raise InputError(f"--{name} {path}: this command already uses that file. Name another.")
+            taken.add(place)
+            check_writable(path, f"--{name}")
+
+    @property
+    def use_stdout(self) -> bool:
+        return STDOUT in self._paths.values()
+
+    def write(self, report: Report, config: Config, recordings: Sequence[Recording] | None = None) -> None:
+        writers: dict[str, Callable[[TextIO], object]] = {
+            "json": lambda out: out.write(json.dumps(msgspec.to_builtins(report), indent=2) + "\n"),
+            "junit": lambda out: _write_junit(report, out),
+            "html": lambda out: _write_html(report, config, recordings, out),
+        }
+        for name, path in self._paths.items():
+            with opened(path) as out:
+                writers[name](out)
+
+    def finish(
+        self, report: Report, config: Config, stream: TextIO, recordings: Sequence[Recording] | None = None
+    ) -> NoReturn:
+        try:
+            self.write(report, config, recordings)
+        finally:
+            print_report(report, sys.stderr if self.use_stdout else stream)
+        sys.exit(report.exit_status)
+
+
+def check_writable(path: Path, option: str) -> None:
+    if path == STDOUT:
+        return
+    if path.is_dir():
+        raise InputError(f"{option} {path}: this is a folder. Name a file.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) == MAGIC:
+                raise InputError(f"{option} {path}: this file is a cassette. Name another.")
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+        raise InputError(f"{option} {path}: this cannot be written. Choose another place.")
+
+
+@contextmanager
+def opened(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
+    if path == STDOUT:
+        yield sys.stdout
+        sys.stdout.flush()
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+
+
+def _write_junit(report: Report, out: TextIO) -> None:
+    from retrytrap.report.junit import write_junit
+
+    write_junit(report, out)
+
+
+def _write_html(report: Report, config: Config, recordings: Sequence[Recording] | None, out: TextIO) -> None:
+    from retrytrap.cassette.journal import read_cassette
+    from retrytrap.profiles import Profiles
+    from retrytrap.report.page import write_html
+
+    if recordings is None:
+        trials = report.exploration.trials if report.exploration else []
+        paths = [*report.cassettes, *(trial.cassette for trial in trials if trial.cassette)]
+        recordings = [read_cassette(Path(path)) for path in paths]
+    write_html(report, recordings, Profiles(config.apis), out)

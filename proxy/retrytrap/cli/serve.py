@@ -1,0 +1,201 @@
+"""serve."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from retrytrap.cli import options as shared
+from retrytrap.cli.running import chosen_scenario, with_tape
+from retrytrap.errors import InputError
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from retrytrap.findings import Finding
+    from retrytrap.results import Report
+    from retrytrap.run.stand import Stand
+
+_PORT = click.IntRange(0, 65535)
+_SHORTEST_TOKEN = 16
+
+
+@click.command()
+@shared.scenario_argument
+@shared.upstream_option("twin")
+@click.option(
+    "--replay", "tape", type=shared.FILE, metavar="CASSETTE", help="Answer from this recording instead."
+)
+@shared.timed_option
+@click.option(
+    "--port", type=_PORT, default=0, metavar="N", help="The proxy's port. By default, any free one."
+)
+@click.option(
+    "--direct-port", type=_PORT, default=0, metavar="N", help="The port for an SDK's base-URL setting."
+)
+@click.option(
+    "--ready-file",
+    type=shared.FILE,
+    metavar="FILE",
+    help="Once listening, write the addresses here, as JSON.",
+)
+@click.option(
+    "--shell", type=click.Choice(["sh", "fish", "powershell", "dotenv"]), help="How to print the environment."
+)
+@click.option(
+    "--listen", "address", default="127.0.0.1", metavar="ADDRESS", help="Off loopback, this needs --token."
+)
+@click.option(
+    "--advertise", "advertised", default="", metavar="HOST", help="The name by which the agent reaches us."
+)
+@click.option(
+    "--token",
+    default="",
+    envvar="RETRYTRAP_TOKEN",
+    metavar="TOKEN",
+    help="What clients must show. Or $RETRYTRAP_TOKEN.",
+)
+@click.option("--rotate-size", type=shared.SECONDS, metavar="MIB", help="Begin a new cassette at this size.")
+@click.option(
+    "--rotate-age", type=shared.SECONDS, metavar="SECONDS", help="Begin a new cassette at this age."
+)
+@click.option(
+    "--events",
+    type=shared.FILE,
+    metavar="FILE",
+    help="Append each duplicate, as it happens, as a line of JSON.",
+)
+@click.option("--webhook", metavar="URL", help="Send the twin's signed events to URL.")
+@shared.network_options
+@shared.cassette_options
+@shared.report_options
+def serve(
+    scenario: str | None,
+    tape: Path | None,
+    cassette: Path | None,
+    ready_file: Path | None,
+    events: Path | None,
+    shell: str | None,
+    webhook: str | None,
+    rotate_size: float | None,
+    rotate_age: float | None,
+    **given: Any,
+) -> None:
+    """Be the proxy for an agent that you start yourself.
+
+    Prints the environment that the agent needs. Ctrl-C seals the cassette and prints the result.
+
+    \b
+    Examples:
+      retrytrap serve refund-retry --port 8080 --ready-file ready.json
+      retrytrap serve --upstream live --rotate-size 100 --events duplicates.jsonl
+    """
+    from math import inf
+
+    from retrytrap.cli.output import STDOUT, Reports, check_writable
+    from retrytrap.pipeline.recorder import Rotation
+    from retrytrap.run.control import ControlApi
+    from retrytrap.run.environment import export_lines
+    from retrytrap.run.options import new_cassette
+    from retrytrap.run.service import Service
+    from retrytrap.run.session import scenario_of
+    from retrytrap.run.signals import until_signalled
+    from retrytrap.run.stand import open_stand
+
+    reports = Reports(given, [scenario, tape, cassette, ready_file, events])
+    for option, path in ("--ready-file", ready_file), ("--events", events):
+        if path:
+            check_writable(path, option)
+    _check_exposure(given)
+    options = shared.make_options(**given)
+    if tape and scenario:
+        raise InputError("a replay has only its recorded scenario. Leave out SCENARIO or --replay.")
+    options = with_tape(options, tape, salvage=False) if tape else options
+    chosen = scenario_of(options.replay) if options.replay else chosen_scenario(scenario, options, webhook)
+    rotation = (
+        Rotation((rotate_size or inf) * 2**20, rotate_age or inf) if rotate_size or rotate_age else None
+    )
+    exports = sys.stderr if reports.use_stdout or events == STDOUT else sys.stdout
+
+    async def work(stop: "asyncio.Event") -> "Report":
+        control = ControlApi()
+        async with open_stand(options, control) as stand:
+            path = cassette or new_cassette(scenario or "serve")
+            service = control.service = Service(stand, path, rotation, lambda found: _announce(found, events))
+            try:
+                await service.load(chosen)
+                env = stand.environment()
+                click.echo(export_lines(env, shell or _users_shell()), file=exports, nl=False)
+                _greet(stand, sys.stderr)
+                if ready_file:
+                    _write_ready_file(ready_file, stand, env, control.token)
+                await service.serve_until(stop)
+            finally:
+                await service.close()
+        return service.report()
+
+    reports.finish(until_signalled(work), options.config, sys.stderr)
+
+
+def _check_exposure(given: dict[str, Any]) -> None:
+    import re
+    import socket
+
+    from retrytrap.net.routes import is_loopback
+
+    if given["token"] and not re.fullmatch(rf"[\w-]{{{_SHORTEST_TOKEN},}}", given["token"], re.ASCII):
+        raise InputError(f"--token: use at least {_SHORTEST_TOKEN} letters, digits or hyphens.")
+    if not is_loopback(given["address"]) and not given["token"]:
+        raise InputError(
+            "--listen: off loopback, anybody could use the proxy. Add --token, or set RETRYTRAP_TOKEN."
+        )
+    if given["address"] in ("0.0.0.0", "::"):
+        given["advertised"] = given["advertised"] or socket.gethostname()
+
+
+def _users_shell() -> str:
+    return {"fish": "fish", "pwsh": "powershell"}.get(Path(os.environ.get("SHELL", "")).name, "sh")
+
+
+def _greet(stand: "Stand", stream: TextIO) -> None:
+    proxy, direct = (
+        url.replace(stand.options.token or "\0", "TOKEN") for url in (stand.proxy_url, stand.direct_url)
+    )
+    cassette = stand.session.recorder.paths[0]
+    click.echo(
+        f"retrytrap: proxy {proxy}, direct {direct}, recording to {cassette}. Ctrl-C ends it.", file=stream
+    )
+
+
+def _write_ready_file(path: Path, stand: "Stand", env: dict[str, str], token: str) -> None:
+    import json
+
+    from retrytrap.cli.output import opened
+    from retrytrap.net.direct import CONTROL_PREFIX
+
+    ready = {
+        "proxy": stand.proxy_url,
+        "direct": stand.direct_url,
+        "ca": str(stand.ca),
+        "env": env,
+        "control": stand.direct_url + CONTROL_PREFIX.rstrip("/"),
+        "token": token,
+    }
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with opened(draft, 0o600) as out:
+        json.dump(ready, out, indent=2)
+    draft.replace(path)
+
+
+def _announce(finding: "Finding", events: Path | None) -> None:
+    import msgspec
+
+    from retrytrap.report.terminal import print_finding
+
+    print_finding(finding, sys.stderr)
+    if events:
+        with click.open_file(str(events), "ab") as out:
+            out.write(msgspec.json.encode(finding) + b"\n")
+            out.flush()

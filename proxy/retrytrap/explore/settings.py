@@ -1,0 +1,39 @@
+"""What a search covers, and what it may spend."""
+
+import os
+from dataclasses import dataclass, field
+
+KINDS = (
+    "close",
+    "reset",
+    "hang",
+    "truncate",
+    "502",
+    "429",
+    "402",
+    "stored-500",
+    "in-flight",
+    "late-commit",
+    "crash",
+    "next-call",
+    "rerun",
+    "copies",
+    "expired-key",
+)
+OPT_IN = ("expired-key",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kinds: frozenset[str] = frozenset(KINDS) - frozenset(OPT_IN)
+    depth: int = 1
+    repeats: int = 1
+    require_progress: bool = False
+    reset: str = ""  # a shell command, run before each start
+    # Most of a trial is spent waiting out the agent's backoff.
+    jobs: int = field(default_factory=lambda: min(2 * (os.cpu_count() or 1), 16))
+    shard: tuple[int, int] = (1, 1)
+    max_trials: int | None = None
+    max_seconds: float | None = None
+    plan_only: bool = False
+    resume: bool = False
