@@ -31,6 +31,7 @@ class Finding(Struct, kw_only=True):
     target: str | None
     excess: Money | None  # certain
     excess_at_most: Money | None
+    excess_count: int  # how many effects are certainly too many
     applied: int  # how many of the calls certainly took effect
     applied_at_most: int
     headline: str  # "duplicate refund on ch_test_200: $150.00 refunded, $75.00 intended"

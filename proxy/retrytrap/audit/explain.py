@@ -79,6 +79,7 @@ class Explainer:
             target=target,
             excess=Money(excess, currency or "") if priced else None,
             excess_at_most=Money(at_most, currency or "") if priced else None,
+            excess_count=max(len(certain) - repeat.intended, 0) if kind == "duplicate" else 0,
             applied=sum(deed.applied for deed in deeds),
             applied_at_most=len(possible),
             headline=_headline(repeat, kind, subject, book.kind.verb, currency, priced),

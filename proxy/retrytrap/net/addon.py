@@ -69,8 +69,8 @@ class Addon:
             flow.response = None
             return
         if _is_websocket(request):
-            kind = "unsupported" if visit.door.routes else "miss"
-            problem = Problem(kind, f"a WebSocket to {request.authority} cannot be answered offline.")
+            text = f"a WebSocket to {request.authority} cannot be answered offline."
+            problem = Problem("unsupported" if visit.door.routes else "miss", text)
         client = FlowClient(flow, visit.transport)
         # A task of its own, so that a streamed body can go on after this hook has returned.
         task = asyncio.create_task(_serve(visit.door.pipeline(), request, client, problem))

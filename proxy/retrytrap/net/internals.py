@@ -100,14 +100,14 @@ def _start_master(addon: object, ca_folder: Path) -> Accept:
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
     embedded._legacy_log_events.uninstall()
-    servers, tls = proxyserver.Proxyserver(), tlsconfig.TlsConfig()  # type: ignore[no-untyped-call]
-    embedded.addons.add(core.Core(), servers, addon, next_layer.NextLayer(), tls)  # type: ignore[no-untyped-call]
-    embedded.options.update(  # type: ignore[no-untyped-call]
+    servers, tls = proxyserver.Proxyserver(), tlsconfig.TlsConfig()
+    embedded.addons.add(core.Core(), servers, addon, next_layer.NextLayer(), tls)
+    embedded.options.update(
         connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
     )
-    tls.configure({"confdir"})  # type: ignore[no-untyped-call]
-    instance = mode_servers.ServerInstance.make("regular", servers)
-    accept: Accept = getattr(instance, "handle_stream", None) or instance.handle_tcp_connection  # type: ignore[attr-defined]
+    tls.configure({"confdir"})
+    instance: Any = mode_servers.ServerInstance.make("regular", servers)
+    accept: Accept = getattr(instance, "handle_stream", None) or instance.handle_tcp_connection
     return accept
 
 

@@ -86,7 +86,11 @@ class Routes:
         # Python 3.13's strict mode refuses many private authorities that every other client accepts.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         inherited = {os.environ.get(name, "") for name in _TRUST_VARIABLES}
-        for path in [certifi.where(), *filter(os.path.isfile, inherited), *filter(None, [self.ca])]:
+        for path in [
+            certifi.where(),
+            *filter(os.path.isfile, inherited),
+            *([str(self.ca)] if self.ca else []),
+        ]:
             try:
                 context.load_verify_locations(path)
             except OSError as error:

@@ -33,11 +33,9 @@ _QUERY_SECRETS = {("key",), ("sig",), ("signature",), ("code",)}
 class Redactor:
     """Remembers the secrets that it meets, so use one for all the traffic of a run."""
 
-    def __init__(
-        self, settings: RedactSettings | None = None, secrets: Iterable[str] = (), public: Iterable[str] = ()
-    ) -> None:
-        """`secrets` are removed wherever they stand. A field whose whole value is `public` is left alone."""
-        self._scanner = Scanner(settings or RedactSettings(), secrets, public)
+    def __init__(self, settings: RedactSettings | None = None, secrets: Iterable[str] = ()) -> None:
+        """`secrets` are removed wherever they stand."""
+        self._scanner = Scanner(settings or RedactSettings(), secrets)
 
     def exchange(self, exchange: Exchange) -> Exchange:
         return replace(

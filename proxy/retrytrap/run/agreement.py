@@ -78,10 +78,14 @@ def _learn_ids(real: Any, ours: Any, ids: dict[str, str]) -> None:
     elif isinstance(real, list) and isinstance(ours, list):
         for one, other in zip(real, ours, strict=False):
             _learn_ids(one, other, ids)
-    elif isinstance(real, str) and isinstance(ours, str) and _ID.fullmatch(real):
-        # Ids have a capital or a digit, which words such as requires_action lack.
-        if not real.replace("_", "").isalpha() or not real.islower():
-            ids.setdefault(real, ours)
+    # Ids have a capital or a digit, which words such as requires_action lack.
+    elif (
+        isinstance(real, str)
+        and isinstance(ours, str)
+        and _ID.fullmatch(real)
+        and re.search("[A-Z0-9]", real)
+    ):
+        ids.setdefault(real, ours)
 
 
 def _difference(real: Response, ours: Response) -> str:

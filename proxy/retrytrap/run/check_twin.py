@@ -54,7 +54,8 @@ async def check_twin(options: Options, recordings: Sequence[Recording], unread: 
         checks.append(Check(level="warning", code="disagrees", title=title))
     if recordings:
         agreed = len(comparisons) - len(differing)
-        headline += f"; {agreed:,} of {len(comparisons):,} recorded calls agree ({agreed / max(len(comparisons), 1):.1%})"
+        share = agreed / max(len(comparisons), 1)
+        headline += f"; {agreed:,} of {len(comparisons):,} recorded calls agree ({share:.1%})"
     report = report_of([], [*unread, *checks], Coverage(exchanges=sent))
     report.headline = headline
     return report

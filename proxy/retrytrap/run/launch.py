@@ -22,7 +22,7 @@ from retrytrap.run.process import Outputs, Process, check_command
 from retrytrap.run.session import Session
 from retrytrap.run.stand import open_stand
 from retrytrap.scenario.schema import Scenario
-from retrytrap.verdict.judge import combine, report_of
+from retrytrap.verdict.judge import amended, combine
 
 _MOST_RESTARTS = 10
 _LOOK_UP_SECONDS = 0.05
@@ -59,9 +59,7 @@ async def run_agent(
             break
     if watcher.interrupted.is_set() and len(reports) < runs:
         cut = Check(level="inconclusive", code="interrupted", title="the run was interrupted")
-        last = reports[-1]
-        reports[-1] = report_of(last.findings, [*last.checks, cut], last.coverage)
-        reports[-1].cassettes = last.cassettes
+        reports[-1] = amended(reports[-1], [*reports[-1].checks, cut])
     report = combine(reports)
     report.runs = [each.result for each in reports] if runs > 1 else []
     return report
@@ -83,7 +81,7 @@ async def run_once(
             session.on_duplicate = watcher.on_duplicate
             try:
                 env = os.environ | {"RETRYTRAP_STATE_DIR": state} | stand.environment()
-                await _Launcher(session, spawned, env, watcher).run()
+                await launch(session, spawned, env, watcher)
             except InputError:
                 if not session.recorder.exchanges:
                     session.recorder.discard()
@@ -93,10 +91,20 @@ async def run_once(
     return session.report()
 
 
+async def launch(
+    session: Session, command: Sequence[str], env: dict[str, str], watcher: Watcher
+) -> list[Note]:
+    """Returns how each start of the agent ended."""
+    launcher = _Launcher(session, command, env, watcher)
+    await launcher.run()
+    return launcher.exits
+
+
 class _Launcher:
     def __init__(
         self, session: Session, command: Sequence[str], env: dict[str, str], watcher: Watcher
     ) -> None:
+        self.exits: list[Note] = []
         self._session = session
         self._command = command
         self._env = env
@@ -155,6 +163,7 @@ class _Launcher:
                 text=process.output,
             )
             self._session.note(note)
+            self.exits.append(note)
         return ended_by
 
     async def _watch(self, process: Process) -> EndedBy:

@@ -103,6 +103,10 @@ class Session:
                 scenario = with_ids(scenario, await outside.plant(scenario.seed))
         return cls(scenario, options, forwarder, cassette, command, rotation)
 
+    @property
+    def rules(self) -> list[Rule]:
+        return self._plan.rules
+
     def arm(self, rule: Rule) -> None:
         if self._tape:
             raise InputError("a replay has only its recorded faults. Use the twin to try others.")

@@ -60,7 +60,7 @@ def _check_agent(scenario: Scenario, recording: Recording, audit: Audit) -> Iter
     if not exits:
         yield Check(
             level="inconclusive",
-            code="not-judged",
+            code="not-launched",
             title="the agent's exit status and output were not recorded, so they are not judged",
             advice="start the agent with `retrytrap run`",
         )

@@ -50,7 +50,7 @@ def route_key(route: str) -> str:
 @cache
 def parameters_of(route: str) -> dict[str, Any]:
     shape = msgspec.json.decode(_schema().parameters[route_key(route)])
-    return _shape(shape) if isinstance(shape, str) else shape  # type: ignore[no-any-return]
+    return _shape(shape) if isinstance(shape, str) else shape
 
 
 @cache

@@ -90,7 +90,7 @@ class Call:
         chosen = fields.pop("id", None) or (self.seeded_ids or {}).pop(kind, None)
         if chosen and self.find(kind, chosen):
             raise ApiError(f"{kind.capitalize()} already exists.", code="resource_already_exists")
-        obj = {"id": None, "object": None} | blank(kind)
+        obj: Obj = {"id": None, "object": None} | blank(kind)
         for name, default in ("created", self.now), ("metadata", {}), ("active", True):
             if name in obj:
                 obj[name] = default

@@ -74,6 +74,11 @@ def report_of(findings: list[Finding], checks: list[Check], coverage: Coverage) 
     )
 
 
+def amended(report: Report, checks: list[Check]) -> Report:
+    """The report with these checks in place of its own."""
+    return replace(report, checks=checks, result=report_of(report.findings, checks, report.coverage).result)
+
+
 def combine(reports: Sequence[Report]) -> Report:
     """Several runs as one report. A check that several of them share is said once."""
     if len(reports) == 1:

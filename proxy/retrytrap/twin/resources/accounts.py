@@ -14,7 +14,7 @@ _CURRENCIES = dict(
     MX:mxn MY:myr NO:nok NZ:nzd PL:pln RO:ron SE:sek SG:sgd TH:thb US:usd""".split()  # noqa: SIM905
 )
 _EXTERNAL = SUBLISTS["account"]["external_accounts"]
-_NOTHING_DUE = {
+_NOTHING_DUE: Obj = {
     "currently_due": [],
     "disabled_reason": None,
     "errors": [],

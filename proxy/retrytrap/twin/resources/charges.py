@@ -137,7 +137,7 @@ def create(call: Call) -> Obj:
     if older := terms.get("destination"):
         older = older if isinstance(older, dict) else {"account": older}
         terms["transfer_data"] = {"destination": older["account"], "amount": older.get("amount")}
-    check_chargeable(terms["amount"], terms["currency"])
+    check_chargeable(int(terms["amount"]), terms["currency"])
     check_connect(call, terms)
     method = _payer(call)
     if "_number" not in method:

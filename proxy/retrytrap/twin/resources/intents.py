@@ -19,7 +19,8 @@ def unexpected_state(call: Call, intent: Obj, verb: str, param: str | None = Non
     kind = intent["object"]
     name = kind.title().replace("_", "")
     message = f"You cannot {verb} this {name} because it has a status of {intent['status']}."
-    return ApiError(message, code=f"{kind}_unexpected_state", param=param, **{kind: render(call, intent)})
+    shown: Obj = {kind: render(call, intent)}
+    return ApiError(message, code=f"{kind}_unexpected_state", param=param, **shown)
 
 
 def new_intent(call: Call, kind: str, params: Params) -> Obj:

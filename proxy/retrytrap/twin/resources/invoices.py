@@ -35,7 +35,7 @@ def new_item(call: Call, customer: Obj, given: Params, place: str) -> Obj:
         amount, currency = catalog.cost(price, quantity), price["currency"]
     elif unit := pick(given, "unit_amount unit_amount_decimal"):
         amount = round(catalog.decimal(str(unit[min(unit)]), min(unit)) * quantity)
-    elif (amount := given.get("amount")) is None:
+    elif given.get("amount") is None:
         raise missing("amount")
     return call.new(
         "invoiceitem",
@@ -210,11 +210,12 @@ def mark_paid(call: Call, invoice: Obj, charge: Obj | None) -> None:
 def default_method(call: Call, invoice: Obj) -> str | None:
     customer = call.linked(invoice["customer"])
     own = invoice["default_payment_method"] or invoice["default_source"]
-    return (
+    chosen: str | None = (
         own
         or (customer["invoice_settings"] or {}).get("default_payment_method")
         or customer["default_source"]
-    )  # type: ignore[no-any-return]
+    )
+    return chosen
 
 
 def collect(call: Call, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:

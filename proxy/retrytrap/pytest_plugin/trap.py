@@ -1,0 +1,195 @@
+"""The `trap` fixture."""
+
+import io
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from retrytrap.api import File, open_recording
+from retrytrap.cassette.load import check_replayable
+from retrytrap.config import Config, load_config
+from retrytrap.errors import InputError
+from retrytrap.model import Exchange
+from retrytrap.report.terminal import print_report
+from retrytrap.results import Check, Report, Result
+from retrytrap.run.background import Background
+from retrytrap.run.environment import DUMMY_KEY
+from retrytrap.run.launch import Watcher, launch
+from retrytrap.run.options import Options
+from retrytrap.run.outside import stripe_key
+from retrytrap.run.process import check_command
+from retrytrap.run.session import scenario_of
+from retrytrap.scenario.load import load_scenario, parse_rule
+from retrytrap.scenario.schema import Scenario
+from retrytrap.twin import Twin
+from retrytrap.verdict.judge import amended
+
+if TYPE_CHECKING:
+    import stripe
+
+
+class Trap:
+    """One test's world. When the test ends, any result but the expected one fails it."""
+
+    def __init__(self, background: Background, state: Path, expected: Result) -> None:
+        self._background = background
+        self._stand = background.stand
+        self._session = background.stand.session
+        self._state = state
+        self._expected = expected
+        self._launched = False
+        self._concluded = False
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The whole environment for a child process."""
+        return os.environ | {"RETRYTRAP_STATE_DIR": str(self._state)} | self._stand.environment()
+
+    @property
+    def direct_url(self) -> str:
+        """For an SDK's base-URL setting."""
+        return self._stand.direct_url
+
+    def stripe(self, **options: Any) -> "stripe.StripeClient":
+        """A client for code in this process. The options are StripeClient's."""
+        import stripe
+
+        settings = self._stand.options
+        key = (
+            DUMMY_KEY
+            if settings.offline
+            else stripe_key(os.environ, settings.upstream, "This", test_only=False)
+        )
+        hosts = dict.fromkeys(("api", "connect", "files", "meter_events"), self.direct_url)
+        return stripe.StripeClient(**{"api_key": key, "base_addresses": hosts} | options)
+
+    def run(self, command: Sequence[File]) -> "subprocess.CompletedProcess[str]":
+        """Runs a command as `retrytrap run` does. Gives its last exit status, and all its output as `stdout`."""
+        words, env = [os.fspath(word) for word in command], self.env
+        check_command(words, env)
+        self._launched = True
+        exits = self._background.wait(launch(self._session, words, env, Watcher((1, 2))))
+        return subprocess.CompletedProcess(words, exits[-1].status or 0, "".join(note.text for note in exits))
+
+    def arm(self, match: str, **fault: Any) -> None:
+        """Adds a fault, with the keys that it has in a scenario. Its attempts count from now."""
+        rule = parse_rule({"match": match, **fault}, self._stand.options.config)
+        self._background.call(lambda: self._session.arm(rule))
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        """Every request so far. `outcome.answer` is what the upstream said, and `outcome.seen` what was shown."""
+        return self._background.call(lambda: list(self._session.recordings()[0].exchanges))
+
+    def objects(self, kind: str) -> list[dict[str, Any]]:
+        """The twin's objects of a kind, such as "refund", oldest first."""
+        return self._background.call(lambda: self._twin().objects(kind))
+
+    def get(self, id: str) -> dict[str, Any] | None:
+        """The twin's object with this id."""
+        return self._background.call(lambda: self._twin().get(id))
+
+    def report(self) -> Report:
+        """The verdict on all that has happened so far."""
+        return self._as_tested(self._background.wait(self._session.peek()))
+
+    def _twin(self) -> Twin:
+        if not self._session.twin:
+            raise InputError("only the twin's state can be read. Use `exchanges` with a cassette.")
+        return self._session.twin
+
+    def _as_tested(self, report: Report) -> Report:
+        if self._launched:
+            return report
+        # The exit and the output of code that we did not launch are for the test to assert.
+        checks = [check for check in report.checks if check.code != "not-launched"]
+        scenario = self._session.scenario
+        crashes = any(rule.kind == "crash" for rule in self._session.rules)
+        if scenario.rerun or scenario.copies > 1 or crashes:
+            title = "this scenario restarts or copies the agent, which only `trap.run(command)` can do"
+            checks.append(Check(level="inconclusive", code="not-launched", title=title))
+        return amended(report, checks)
+
+    def _explanation(self) -> str:
+        return explanation(self.report())
+
+    def _conclude(self) -> None:
+        self._background.close_session()
+        report = self._as_tested(self._session.report())
+        if report.result != self._expected or report.exit_status == 2:
+            wanted = "" if self._expected == "pass" else f"The result was to be {self._expected}.\n"
+            pytest.fail(wanted + explanation(report), pytrace=False)
+        self._concluded = True
+
+
+def explanation(report: Report) -> str:
+    text = io.StringIO()
+    print_report(report, text)
+    return text.getvalue()
+
+
+def scenario_near(folder: Path, name: File | None, config: Config) -> Scenario | None:
+    """A path is taken from the test's folder."""
+    return (
+        None
+        if name is None
+        else load_scenario(str(folder / name if (folder / name).is_file() else name), config)
+    )
+
+
+@contextmanager
+def trap_for(item: pytest.Item, scratch: Path, record: str | None) -> Iterator[Trap]:
+    marker = item.get_closest_marker("retrytrap")
+    args, kwargs = (marker.args, marker.kwargs) if marker else ((), {})
+    try:
+        with _opened(item, scratch, record, *args, **kwargs) as trap:
+            yield trap
+    except InputError as error:
+        raise pytest.fail.Exception(f"retrytrap: {error}", pytrace=False) from None
+
+
+@contextmanager
+def _opened(
+    item: pytest.Item,
+    scratch: Path,
+    record: str | None,
+    scenario: File | None = None,
+    *,
+    cassette: File | None = None,
+    upstream: str | None = None,
+    routes: Mapping[str, str] | None = None,
+    result: Result = "pass",
+) -> Iterator[Trap]:
+    folder, config = item.path.parent, load_config(None)
+    if scenario and Path(scenario).suffix == ".cassette":
+        scenario, cassette = None, scenario
+    tape = Path(os.path.abspath(folder / cassette)) if cassette else None
+    chosen = scenario_near(folder, scenario, config) or (None if tape else Scenario())
+    options = Options(config=config, upstream=upstream or ("twin" if chosen else "live"), routes=routes or {})
+    records = tape and (record == "all" or (record == "missing" and not tape.exists()))
+    if tape:
+        item.user_properties.append(("retrytrap cassette", str(tape)))
+    if tape and not records:
+        if not tape.exists():
+            raise InputError(
+                f"{tape}: there is no such cassette. Record it with pytest --retrytrap-record=missing."
+            )
+        check_replayable(recording := open_recording(tape, config))
+        chosen, options = scenario_of(recording), replace(options, replay=recording)
+    (state := scratch / "state").mkdir()
+    with Background(options, chosen, scratch / "test.cassette") as background:
+        yield (trap := Trap(background, state, result))
+    # A failed test leaves the old cassette as it was.
+    if tape and records and trap._concluded:
+        tape.parent.mkdir(parents=True, exist_ok=True)
+        Path(shutil.copy(scratch / "test.cassette", tape.with_name(f".{tape.name}.{os.getpid()}"))).replace(
+            tape
+        )
+        item.user_properties.append(("retrytrap recorded", str(tape)))

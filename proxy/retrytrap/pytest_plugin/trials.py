@@ -1,0 +1,83 @@
+"""An `explore` plan as test items, so that pytest-xdist can spread them."""
+
+import asyncio
+import os
+import shlex
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+from retrytrap.api import File
+from retrytrap.config import load_config
+from retrytrap.errors import InputError, did_you_mean
+from retrytrap.explore.bench import Bench
+from retrytrap.explore.folder import save_scenario
+from retrytrap.explore.learn import learn
+from retrytrap.explore.plan import WHOLE_RUN, Planned, plan
+from retrytrap.explore.settings import KINDS, Settings
+from retrytrap.pytest_plugin.trap import explanation, scenario_near
+from retrytrap.results import Report
+from retrytrap.run.launch import Watcher
+from retrytrap.run.options import Options
+from retrytrap.scenario.schema import Scenario
+from retrytrap.verdict.judge import amended
+
+
+@dataclass(frozen=True, repr=False)
+class Trial:
+    """One fault on one write."""
+
+    _bench: Bench
+    _planned: Planned
+    _objection: Report | None = None
+
+    @property
+    def id(self) -> str:
+        return self._planned.id
+
+    def run(self, folder: Path) -> Report:
+        """Fails the test unless the agent was safe. The cassette and the scenario are left in the folder."""
+        if self._objection:
+            pytest.fail(explanation(self._objection), pytrace=False)
+        bench, planned = replace(self._bench, folder=folder), self._planned
+        run = asyncio.run(bench.run(planned.id, planned.scenario))
+        allowed = ("safe",) if planned.fault == "no fault" else ("safe", "gave-up")
+        if run.verdict.result not in allowed:
+            routes = [f"--route={host}={url}" for host, url in bench.options.routes.items()]
+            words = ["retrytrap", "run", str(save_scenario(folder, planned.id, planned.scenario)), *routes]
+            pytest.fail(
+                f"{explanation(run.report)}reproduce: {shlex.join([*words, '--', *bench.command])}",
+                pytrace=False,
+            )
+        return run.report
+
+
+def trials_for(
+    folder: Path,
+    command: Sequence[File],
+    scenario: File | None = None,
+    *,
+    skip: Collection[str] = (),
+    only: Collection[str] = (),
+    routes: Mapping[str, str] | None = None,
+) -> list[Trial]:
+    """Makes the clean runs. Each worker makes its own, and comes to the same plan."""
+    for kind in {*skip, *only} - {*KINDS}:
+        raise InputError(f"retrytrap_explore: there is no kind {kind!r}. {did_you_mean(kind, KINDS)}")
+    options = Options(config=load_config(None), routes=routes or {}, repeats=True)
+    world = scenario_near(folder, scenario, options.config) or Scenario()
+    with tempfile.TemporaryDirectory(prefix="retrytrap-") as scratch:
+        bench = Bench([os.fspath(word) for word in command], options, Settings(), Path(scratch), Watcher())
+        baseline = asyncio.run(learn(bench, world))
+    control = Planned(WHOLE_RUN, "no fault", baseline.scenario)
+    if not baseline.writes:
+        report = baseline.runs[-1].report
+        report.cassettes = []
+        return [
+            Trial(bench, control, amended(report, [baseline.objection]) if baseline.objection else report)
+        ]
+    kinds = frozenset(only or Settings.kinds) - set(skip)
+    return [Trial(bench, planned) for planned in (*plan(baseline.scenario, baseline.writes, kinds), control)]

@@ -1,0 +1,51 @@
+"""The report as one HTML page. Jinja escapes every value, and a content policy forbids every request."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import TextIO
+
+import jinja2
+
+from retrytrap.model import Recording
+from retrytrap.money import format_money
+from retrytrap.profiles import Profiles
+from retrytrap.report import grid, wording
+from retrytrap.report.page.view import View
+from retrytrap.report.text import safe_lines
+from retrytrap.results import Report
+
+_MOST_CARDS = 200
+
+
+def write_html(report: Report, recordings: Sequence[Recording], profiles: Profiles, out: TextIO) -> None:
+    def asset(name: str) -> str:
+        return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+    def finalize(value: object) -> object:
+        return "\n".join(safe_lines(value)) if type(value) is str else value
+
+    jinja = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=finalize,
+    )
+    script, entries = asset("page.js"), wording.entries(report)
+    parts = jinja.from_string(asset("page.html")).generate(
+        report=report,
+        summary=wording.summary(report),
+        entries=entries[:_MOST_CARDS],
+        more_entries=len(entries) - _MOST_CARDS,
+        view=View(recordings, report, profiles),
+        grid=grid,
+        wording=wording,
+        money=format_money,
+        style=asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    # ASCII, with character references, reads the same whatever encoding the stream has.
+    out.writelines(part.encode("ascii", "xmlcharrefreplace").decode() for part in parts)

@@ -1,0 +1,114 @@
+"""What the page's diagrams draw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from retrytrap.findings import Step
+from retrytrap.forms import flatten, form_text
+from retrytrap.model import Note, Recording
+from retrytrap.profiles import Profiles
+from retrytrap.profiles.story import Story, interference
+from retrytrap.report.messages import parts, value_text
+from retrytrap.report.text import clip
+from retrytrap.report.timeline import tell_note, timeline
+from retrytrap.results import Report
+
+PAGE = 100
+MOST_EXCHANGES = 20_000
+_MOST_STEPS = 12
+_MOST_FIELDS = 40
+# Characters of body that the whole page may hold, shared among its exchanges.
+_BODIES = 12_000_000
+
+
+@dataclass
+class Row:
+    story: Story
+    parts: list[tuple[str, list[str]]]
+    tone: str = ""
+    stamp: str = ""
+
+    @property
+    def interference(self) -> str:
+        return interference(self.story.exchange.outcome)
+
+    @property
+    def untouched(self) -> bool:
+        """Whether the agent got the upstream's own answer."""
+        outcome = self.story.exchange.outcome
+        return bool(outcome.answer and outcome.delivered and not outcome.shown)
+
+
+class View:
+    def __init__(self, recordings: Sequence[Recording], report: Report, profiles: Profiles) -> None:
+        self.recordings = {recording.path: recording for recording in recordings}
+        self._profiles = profiles
+        total = sum(len(recording.exchanges) for recording in recordings)
+        self.left_out = total - MOST_EXCHANGES
+        self._room = MOST_EXCHANGES
+        self._body_limit = min(_BODIES // (2 * min(total, MOST_EXCHANGES) + 1), 50_000)
+        self._repeats: set[tuple[str, int]] = set()
+        for finding in report.findings:
+            if finding.kind == "duplicate" and not finding.accepted:
+                stories = ((step, self._story(step)) for step in finding.steps)
+                acted = [(step.file, step.seq) for step, story in stories if story and _acted(story)]
+                self._repeats.update(acted[max(len(acted) - finding.excess_count, 1) :])
+
+    def rows(self, steps: list[Step]) -> list[Row]:
+        shown = steps if len(steps) <= _MOST_STEPS else steps[: _MOST_STEPS // 2] + steps[-_MOST_STEPS // 2 :]
+        return [self._row(step.file, story, 20_000) for step in shown if (story := self._story(step))]
+
+    def difference(self, rows: list[Row]) -> tuple[list[Row], list[tuple[str, str, str]]]:
+        """The first and the last write, and their fields side by side."""
+        writes = [row for row in rows if row.story.call.write]
+        if len(writes) < 2:
+            return [], []
+        first, last = _fields(writes[0].story), _fields(writes[-1].story)
+        fields = [(name, first.get(name, "(absent)"), last.get(name, "(absent)")) for name in first | last]
+        return [writes[0], writes[-1]], sorted(fields, key=lambda field: field[1] == field[2])[:_MOST_FIELDS]
+
+    def pages(self, path: str) -> Iterator[list[Row | tuple[str, str]]]:
+        """A recording's exchanges and events, a page at a time."""
+        events = timeline(self.recordings[path], self._profiles)
+        while self._room > 0 and (page := list(islice(events, PAGE))):
+            self._room -= sum(not isinstance(event, Note) for event in page)
+            yield [
+                _event(event) if isinstance(event, Note) else self._row(path, event, self._body_limit)
+                for event in page
+            ]
+
+    def _story(self, step: Step) -> Story | None:
+        if step.file not in self.recordings:
+            return None
+        exchange = self.recordings[step.file].exchanges[step.seq - 1]
+        return Story(exchange, self._profiles.describe(exchange.request), step.key)
+
+    def _row(self, path: str, story: Story, limit: int) -> Row:
+        row = Row(story, parts(story.exchange, story.call.api, limit))
+        if (path, story.exchange.seq) in self._repeats:
+            row.tone, row.stamp = "fail", "Duplicate"
+        elif _acted(story):
+            hidden = not row.untouched
+            row.tone, row.stamp = ("warning", "Hidden commit") if hidden else ("note", "Committed")
+        elif story.replayed:
+            row.tone, row.stamp = "pass", "Replayed, not repeated"
+        return row
+
+
+def _acted(story: Story) -> bool:
+    return bool(not story.call.harmless and story.answer and story.answer.status < 300 and not story.replayed)
+
+
+def _event(note: Note) -> tuple[str, str]:
+    line, text = tell_note(note)
+    return clip(line, 300), text[-5000:]
+
+
+def _fields(story: Story) -> dict[str, str]:
+    fields = {"request": story.request, "Idempotency-Key": story.call.key or "(none)"}
+    for name, value in islice(flatten(story.call.params), 1000):
+        fields[clip(name, 200)] = clip(
+            value_text(value) if isinstance(value, bytes) else form_text(value), 300
+        )
+    return fields

@@ -1,0 +1,75 @@
+"""A session on a thread of its own, for callers that are not asynchronous."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from retrytrap.run.options import Options
+from retrytrap.run.stand import Stand, open_stand
+from retrytrap.scenario.schema import Scenario
+
+T = TypeVar("T")
+
+
+class Background:
+    stand: Stand
+
+    def __init__(self, options: Options, scenario: Scenario | None, cassette: Path) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="retrytrap", daemon=True)
+        self._listeners, self._session = AsyncExitStack(), AsyncExitStack()
+        self._waiting: set[asyncio.Future[Any]] = set()
+        self._opening = self._open(options, scenario, cassette)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        try:
+            self.wait(self._opening)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self.close_session()
+            self.wait(self._listeners.aclose())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(self._tracked(work), self._loop).result()
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Runs it between two requests."""
+
+        async def work() -> T:
+            return function()
+
+        return self.wait(work())
+
+    def close_session(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._close_session(), self._loop).result()
+
+    async def _close_session(self) -> None:
+        if abandoned := [task for task in self._waiting if task.cancel()]:
+            await asyncio.wait(abandoned)
+        await self._session.aclose()
+
+    async def _open(self, options: Options, scenario: Scenario | None, cassette: Path) -> None:
+        self.stand = await self._listeners.enter_async_context(open_stand(options))
+        self._session.push_async_callback((await self.stand.begin(scenario, cassette)).close, hurry=True)
+
+    async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
+        """If the caller is interrupted, its work ends with the session, so that no agent is left running."""
+        task = asyncio.ensure_future(work)
+        try:
+            self._waiting.add(task)
+            return await task
+        finally:
+            self._waiting.discard(task)
