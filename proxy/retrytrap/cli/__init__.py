@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from retrytrap import __version__
 from retrytrap.cli import demo, explore, reading, running, serve, tools
 from retrytrap.errors import InputError
 from retrytrap.report.text import safe_lines
@@ -43,7 +42,7 @@ def _complain(message: str) -> None:
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(__version__, prog_name="retrytrap", message="%(prog)s %(version)s")
+@click.version_option(package_name="retrytrap", prog_name="retrytrap", message="%(prog)s %(version)s")
 def main() -> None:
     """When the network lies, does this program move money twice?
 

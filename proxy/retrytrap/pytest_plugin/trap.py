@@ -68,7 +68,8 @@ class Trap:
             else stripe_key(os.environ, settings.upstream, "This", test_only=False)
         )
         hosts = dict.fromkeys(("api", "connect", "files", "meter_events"), self.direct_url)
-        return stripe.StripeClient(**{"api_key": key, "base_addresses": hosts} | options)
+        ours: dict[str, Any] = {"api_key": key, "base_addresses": hosts}
+        return stripe.StripeClient(**ours | options)
 
     def run(self, command: Sequence[File]) -> "subprocess.CompletedProcess[str]":
         """Runs a command as `retrytrap run` does. Gives its last exit status, and all its output as `stdout`."""

@@ -47,8 +47,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]{24,}+={0,2}")
 
 
 class Scanner:
-    def __init__(self, settings: RedactSettings, secrets: Iterable[str], public: Iterable[str]) -> None:
-        self._public = frozenset(public)
+    def __init__(self, settings: RedactSettings, secrets: Iterable[str]) -> None:
         self.known = Known()
         self.names = Names(settings)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
@@ -67,8 +66,6 @@ class Scanner:
         return self._leaves(form_leaves(text), FORM_VALUE, depth=0)
 
     def field(self, path: FieldPath, value: str, depth: int = 0) -> list[Edit]:
-        if value in self._public:
-            return []
         kind = self.names.kind(path)
         if kind is Kind.IDENTIFIER and value.replace("-", "").isdigit():
             return self._by_pattern(value)

@@ -73,9 +73,7 @@ class Courier:
     async def _work(self) -> None:
         while self._queue:
             after_requests, payload = self._queue[0]
-            await self._recorder.clock.wait(
-                _START_UP_SECONDS, lambda n=after_requests: self._recorder.exchanges < n
-            )  # type: ignore[misc]
+            await self._await_requests(after_requests)
             for wait in _WAITS:
                 await asyncio.sleep(wait)
                 if _accepted(await self._deliver(payload)):
@@ -84,6 +82,9 @@ class Courier:
             else:
                 self._give_up(payload)
             self._queue.popleft()
+
+    async def _await_requests(self, count: int) -> None:
+        await self._recorder.clock.wait(_START_UP_SECONDS, lambda: self._recorder.exchanges < count)
 
     async def _deliver(self, payload: bytes) -> int | None:
         """Waits for an endpoint that has yet to listen, unless an earlier event has found it."""

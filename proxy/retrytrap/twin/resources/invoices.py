@@ -37,6 +37,8 @@ def new_item(call: Call, customer: Obj, given: Params, place: str) -> Obj:
         amount = round(catalog.decimal(str(unit[min(unit)]), min(unit)) * quantity)
     elif given.get("amount") is None:
         raise missing("amount")
+    else:
+        amount = given["amount"]
     return call.new(
         "invoiceitem",
         omit(given, "invoice"),
