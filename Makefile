@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint bench stress
+
+demo: $(VENV)/has-product
+	$(BIN)/retrytrap demo
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 4 $(PYTEST_ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-test
+	$(BIN)/python -m tests.benchmarks $(BENCH_ARGS)
+
+stress: $(VENV)/has-test
+	STRESS=full $(BIN)/python -m pytest -s tests/stress
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-product: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/has-test $(VENV)/has-lint: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
+	@touch $(VENV)/has-product $(VENV)/has-test $(VENV)/has-lint
