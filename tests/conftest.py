@@ -1,10 +1,38 @@
+import contextlib
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.parts.proxy import Proxy
+from tests.parts.upstream import Upstream
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_this_machine(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.lower().endswith("_proxy") or name.startswith(("STRIPE_", "RETRYTRAP_")):
+                patch.delenv(name)
+        # A request that would leave by mistake meets a closed port.
+        patch.setenv("https_proxy", "http://127.0.0.1:9")
+        patch.setenv("RETRYTRAP_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty current folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +42,38 @@ def shared():
     if not (folder / "recordings").is_dir():
         pytest.skip("the folder of third-party recordings is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Finds a program or a path. Without it the test is skipped, or in CI fails."""
+
+    def find(tool):
+        if not (found := shutil.which(tool) or (os.path.exists(tool) and str(tool))):
+            (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(f"{tool} is not installed")
+        return found
+
+    return find
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def upstream(stack):
+    """Starts a server that shares no code with retrytrap."""
+    return lambda *args, **options: stack.enter_context(Upstream(*args, **options))
+
+
+@pytest.fixture
+def proxy(stack, tmp_path):
+    """Starts a session, in this process, behind real listeners."""
+
+    def start(scenario=None, **options):
+        path = tmp_path / f"{len(list(tmp_path.glob('*.cassette')))}.cassette"
+        return stack.enter_context(Proxy(scenario, path, **options))
+
+    return start

@@ -35,8 +35,8 @@ def matches(recorded, request, **settings):
         (refund(body="a=1&b=2"), post("/v1/refunds?a=1", "b=2")),
         (get("/v1/refunds?a=1&b=2"), get("/v1/refunds?b=2&a=1&")),
         (get("/a%20b/%7Ec", "other.test"), get("/a%20b/~c", "other.test")),
-        (get("/m?key=one", "other.test"), get("/m?key=dummy", "other.test")),
-        (other({"api_key": "one", "a": 1}), other({"api_key": "dummy", "a": 1})),
+        (get("/m?key=REDACTEDabcdefgh", "other.test"), get("/m?key=dummy", "other.test")),
+        (other({"api_key": "REDACTEDabcdefgh", "a": 1}), other({"api_key": "dummy", "a": 1})),
         (
             other('{"a": 1.0, "b": {"x": "é", "y": null}}'),
             other('\ufeff {"b":{"y":null,"x":"\\u00e9"},"a":1}'),

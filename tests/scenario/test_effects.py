@@ -48,7 +48,7 @@ def test_the_currency_must_match_in_any_letter_case():
     assert verdicts("{effects: [{operation: refund, currency: eur}]}", effects=[effect()]) == [MISSING, EXTRA]
 
 
-@pytest.mark.parametrize("effects", permutations([effect(), effect(amount=1), effect(target="ch_2")]))
+@pytest.mark.parametrize("effects", list(permutations([effect(), effect(amount=1), effect(target="ch_2")])))
 def test_overlapping_declarations_are_paired_in_any_order(effects):
     declared = "{operation: refund}, {operation: refund, amount: 7500}, {operation: refund, target: ch_2}"
     assert verdicts(f"{{effects: [{declared}]}}", effects=effects) == []

@@ -19,7 +19,7 @@ def test_an_agent_that_we_killed_did_not_choose_its_status():
 
 
 def test_an_agent_that_we_did_not_start_is_not_judged():
-    assert verdicts("{exit: failure}") == ["inconclusive not-judged"]
+    assert verdicts("{exit: failure}") == ["inconclusive not-launched"]
 
 
 def test_output_is_searched_in_any_letter_case():

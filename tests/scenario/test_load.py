@@ -123,7 +123,7 @@ def test_a_built_in_fits_the_schema_and_survives_being_written(name):
     assert parse(load.dump_scenario(scenario)) == scenario == load.from_data(load.to_data(scenario))
 
 
-@pytest.mark.parametrize("wrong", [{"fualts": []}, {"seed": {"charges": [{"amout": 1}]}}])
+@pytest.mark.parametrize("wrong", [{"fualts": []}, {"seed": {"chrages": []}}])
 def test_the_schema_refuses_an_unknown_key(wrong):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(wrong, load.json_schema())

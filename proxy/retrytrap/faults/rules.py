@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from retrytrap.model import Fault, FaultKind, When
 
@@ -64,6 +65,8 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
         if any(re.search(r"[\r\n\0]", f"{name}{value}") for name, value in self.headers.items()):
             raise ValueError("a header must fit on one line")
         self.attempts()
+        if isinstance(self.attempt, str) and self.attempt.strip().isdecimal():
+            force_setattr(self, "attempt", int(self.attempt))
 
     def __str__(self) -> str:
         fault = self.fault()

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.forms import Params
-from retrytrap.model import Request, Response, json_response
+from retrytrap.model import STRIPE_MCP_HOST, Request, Response, json_response
 from retrytrap.profiles import stripe
 from retrytrap.profiles.call import READ, STRIPE, UNCLASSIFIED, Call, dig, id_of
 from retrytrap.profiles.stripe_routes import ROUTES
@@ -101,6 +101,11 @@ def tool_error(request: Request, message: str) -> Response:
     """The answer by which an MCP server says that the tool failed."""
     result = {"content": [{"type": "text", "text": message}], "isError": True}
     return json_response(200, {"jsonrpc": "2.0", "id": message_of(request).get("id"), "result": result})
+
+
+def as_rest(request: Request, response: Response | None) -> Response | None:
+    """The response, unwrapped if it came from Stripe's MCP host."""
+    return unwrap(response) if response and request.host == STRIPE_MCP_HOST else response
 
 
 def unwrap(response: Response) -> Response:

@@ -117,7 +117,7 @@ class Reads:
         if not is_stripe(request.host):
             path = _segments(request)
             paths = [path, path[:-1], [*path, str(made.get("id"))], *([path[:-2]] if len(path) > 2 else [])]
-            return {_subject(request.host, *each) for each in paths}
+            return {_subject(request.host, *each) for each in paths if each or not path}
         kinds = {f"{made.get('object')}s".rpartition(".")[2], *_segments(request)}
         if call.moves_money:
             kinds |= {"balance", "balance_transactions", "charges"}

@@ -132,7 +132,7 @@ def _seed(calls: Calls) -> dict[str, list[Object]]:
             continue
         words = (*call.path.split("/"), call.account, *(str(value) for _, value in flatten(call.params)))
         used |= dict.fromkeys(word for word in words if _ID.fullmatch(word) and word not in made)
-        for index, found in enumerate(objects_in(exchange.outcome.answer)):
+        for index, found in enumerate(objects_in(exchange)):
             if found["id"] not in shown and found["object"] == "charge":
                 earlier = refunded[found["id"]] + refunded[str(id_of(found.get("payment_intent")))]
                 found["amount_refunded"] = max((integer(found.get("amount_refunded")) or 0) - earlier, 0)

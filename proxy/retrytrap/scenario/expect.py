@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from retrytrap.findings import Audit
 from retrytrap.model import Note, Recording, is_stripe
 from retrytrap.profiles import Profiles
-from retrytrap.profiles.mcp import unwrap
+from retrytrap.profiles.mcp import as_rest
 from retrytrap.results import Check
 from retrytrap.scenario.attempts import check_attempts
 from retrytrap.scenario.effects import check_effects, fits
@@ -37,8 +37,8 @@ def _check_errors(wanted: list[str], recording: Recording) -> Iterator[Check]:
         return
     met = set()
     for exchange in recording.exchanges:
-        if is_stripe(exchange.request.host) and (seen := exchange.outcome.seen):
-            body = unwrap(seen).json()
+        if is_stripe(exchange.request.host) and (seen := as_rest(exchange.request, exchange.outcome.seen)):
+            body = seen.json()
             if isinstance(body, dict) and isinstance(error := body.get("error"), dict):
                 met |= {str(error[key]) for key in ("type", "code", "decline_code") if error.get(key)}
     for name in wanted:

@@ -16,6 +16,7 @@ from retrytrap.faults.rules import Rule
 from retrytrap.scenario.pome import parse_task
 from retrytrap.scenario.schema import MAX_SCENARIO, Scenario
 from retrytrap.scenario.validate import validated
+from retrytrap.twin.seed import TABLES
 from retrytrap.validation import Mistake, conform
 
 
@@ -118,4 +119,7 @@ def json_schema() -> dict[str, Any]:
     root = definitions.pop("Scenario")
     root["properties"]["$schema"] = {"type": "string"}
     root["properties"]["env"]["additionalProperties"] = {"type": ["string", "integer", "boolean"]}
+    rows = {"type": "array", "items": {"type": "object"}}
+    tables = dict.fromkeys(TABLES, rows) | {"balance": {"type": "object"}}
+    root["properties"]["seed"] |= {"properties": tables, "additionalProperties": False}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

@@ -11,7 +11,7 @@ from retrytrap.findings import Effect
 from retrytrap.model import Recording, Request, Response
 from retrytrap.money import format_money
 from retrytrap.profiles import is_model_api
-from retrytrap.profiles.mcp import unwrap
+from retrytrap.profiles.mcp import as_rest
 from retrytrap.results import Check
 from retrytrap.scenario.schema import Scenario
 
@@ -121,8 +121,9 @@ def _vouched_for(request: Request, response: Response) -> set[str]:
 def _real_ids(effect: Effect, recording: Recording) -> list[str]:
     """The ids that name an effect. A payment has two: its charge's and its PaymentIntent's."""
     ids = [effect.object_id]
-    answer = recording.exchanges[effect.seq - 1].outcome.answer
-    made = unwrap(answer).json() if answer and effect.operation != "refund" else None
+    exchange = recording.exchanges[effect.seq - 1]
+    answer = as_rest(exchange.request, exchange.outcome.answer)
+    made = answer.json() if answer and effect.operation != "refund" else None
     if isinstance(made, dict) and made.get("object") in ("charge", "payment_intent"):
         older = made["charges"].get("data") if isinstance(made.get("charges"), dict) else None
         for link in (made, made.get("latest_charge"), made.get("payment_intent"), *(older or [])[:1]):

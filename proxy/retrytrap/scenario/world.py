@@ -5,16 +5,17 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.model import Recording, Response, is_stripe
+from retrytrap.model import Exchange, Recording, is_stripe
 from retrytrap.profiles.call import id_of
-from retrytrap.profiles.mcp import unwrap
+from retrytrap.profiles.mcp import as_rest
 
 Object = dict[str, Any]
 
 
-def objects_in(response: Response | None) -> Iterator[Object]:
+def objects_in(exchange: Exchange) -> Iterator[Object]:
     """Every object in an answer, listed and expanded ones included, each before those that it holds."""
-    pending = [unwrap(response).json()] if response else []
+    answer = as_rest(exchange.request, exchange.outcome.answer)
+    pending = [answer.json()] if answer else []
     while pending:
         value = pending.pop()
         if _is_object(value):
@@ -27,7 +28,7 @@ def answered_objects(recording: Recording) -> Iterator[Object]:
     """What the upstream really said, whatever the agent was shown."""
     for exchange in recording.exchanges:
         if is_stripe(exchange.request.host):
-            yield from objects_in(exchange.outcome.answer)
+            yield from objects_in(exchange)
 
 
 def final_objects(recording: Recording) -> dict[str, Object]:
