@@ -182,6 +182,9 @@ def test_the_replay_table(proxy, recorded, now, result, said):
     report = act(proxy(replay=live.recording()), now).report()
     assert report.result == result
     assert said in " ".join(
-        [*(found.headline for found in report.findings), *(check.title for check in report.checks)]
+        [
+            *(found.headline for found in report.findings),
+            *(check.title + check.advice for check in report.checks),
+        ]
     )
     assert bool(report.findings) == (now == "XY")

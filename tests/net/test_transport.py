@@ -73,7 +73,7 @@ def test_nothing_is_forwarded_when_our_own_code_raises(proxy, upstream, monkeypa
     monkeypatch.setattr(owner, name, explode)
     answer = refund(session.client(door))
     assert (answer.status_code, answer.headers["stripe-should-retry"], server.seen) == (500, "false", [])
-    assert session.report().result != "pass"
+    assert session.report().exit_status == 2
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "GET"])

@@ -36,6 +36,10 @@ class Proxy(Background):
 
         options = {"headers": {"Authorization": f"Bearer {key}"}, "timeout": 20, "trust_env": False} | options
         options["verify"] = ssl.create_default_context(cafile=trust or self.stand.ca)
+        if door == "HTTP/2":
+            # httpx would offer HTTP/1.1 first, and quietly get it.
+            options["verify"].set_alpn_protocols(["h2"])
+            options["verify"].set_alpn_protocols = lambda protocols: None
         if door == "direct":
             options["base_url"] = self.stand.direct_url
         else:

@@ -61,8 +61,14 @@ class Addon:
             internals.tunnel(data)
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if not self._admit(flow):
-            return
+        try:
+            if self._admit(flow):
+                await self._take(flow)
+        except Exception as error:
+            # The flow keeps the refusal that it was given before this hook, and the run cannot pass.
+            self._visit(flow.client_conn).door.pipeline().our_fault(error, unrecorded=True)
+
+    async def _take(self, flow: http.HTTPFlow) -> None:
         visit, request = self._visit(flow.client_conn), request_of(flow)
         problem = None
         if _passes_through(visit, flow, request):

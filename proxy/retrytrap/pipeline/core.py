@@ -29,7 +29,7 @@ class Pipeline:
         try:
             attempt = self._begin(raw, client)
         except Exception as error:
-            client.respond(refusal(self._our_fault(error, unrecorded=True)))
+            client.respond(refusal(self.our_fault(error, unrecorded=True)))
             return
         self._serving[attempt] = asyncio.current_task()
         try:
@@ -41,7 +41,7 @@ class Pipeline:
         except BaseException as error:
             # Cancelled by a shutdown that could wait no longer, or a fault of ours. What is known is kept.
             if isinstance(error, Exception):
-                attempt.outcome.problem = self._our_fault(error)
+                attempt.outcome.problem = self.our_fault(error)
             self.recorder.save(attempt)
             client.abort()
         finally:
@@ -82,11 +82,11 @@ class Pipeline:
             await self.source.answer(attempt)
         except Exception as error:
             outcome = attempt.outcome
-            outcome.problem, outcome.fault = self._our_fault(error), None
+            outcome.problem, outcome.fault = self.our_fault(error), None
             # Once it was sent, the agent gets the truth or nothing: our refusal would invite a retry.
             outcome.shown = None if outcome.sent else refusal(outcome.problem)
 
-    def _our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem:
+    def our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem:
         if isinstance(error, _Closing):
             return Problem("error", "the run is over, so the request was not sent.")
         if self.recorder.failure:

@@ -12,7 +12,11 @@ from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.silence import explain_silence
 
 _MOST_PROBLEMS = 20
-_ADVICE = {"unsupported": "That is a gap of ours. Use --upstream with Stripe's test mode, or report it."}
+_ADVICE = {
+    "unsupported": "That is a gap of ours. Use --upstream with Stripe's test mode, or report it.",
+    "miss": "To judge an agent that takes another path, run it on the scenario that `retrytrap derive` writes."
+    " If a field differs in every run, name it in `replay.volatile`.",
+}
 
 
 class Conduct:
