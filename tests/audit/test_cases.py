@@ -300,6 +300,7 @@ def test_44_is_clean_outside_the_window():
 
 def test_47_and_51_count_effects():
     assert effects(A_AGAIN) == []
+    assert effects(A_AGAIN, A) == effects((refund("A"), NO_ANSWER), A_AGAIN) == ["re_1"]
     assert effects(*CASES[-1][2]) == ["re_1"]
 
 

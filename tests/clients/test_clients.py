@@ -62,9 +62,9 @@ def test_mcp_replays():
 def test_the_users_own_start_up_code_still_runs(here, need):
     (here / "sitecustomize.py").write_text("import os; os.environ['MINE'] = 'python'")
     (here / "mine.cjs").write_text("process.env.MINE = 'node'")
-    script = f"PYTHONPATH=$PYTHONPATH {PYTHON} -c 'import os; print(os.environ[\"MINE\"])'; {need('node')} -p process.env.MINE"
+    script = f"{PYTHON} -c 'import os; print(os.environ[\"MINE\"])'; {need('node')} -p process.env.MINE"
     env = {"PYTHONPATH": str(here), "NODE_OPTIONS": "--require ./mine.cjs"}
-    assert cli("run", "--", "env", "-u", "MINE", "sh", "-c", script, env=env).stdout.split() == [
+    assert cli("run", "--", "sh", "-c", script, env=env).stdout.split() == [
         "python",
         "node",
     ]

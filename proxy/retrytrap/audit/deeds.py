@@ -75,10 +75,12 @@ def _grouped(attempts: list[Attempt], book: Book) -> list[Deed]:
 def _sum_up(deed: Deed) -> None:
     for attempt in deed.attempts:
         fate = attempt.fate
-        if deed.applied:
+        if fate is Fate.APPLIED and deed.fate is not Fate.APPLIED:
+            deed.main, deed.fate = attempt, fate
+        elif deed.applied:
             pass
-        elif fate <= Fate.REPLAYED:
-            deed.main, deed.fate = attempt, fate if attempt is deed.attempts[0] else Fate.APPLIED
+        elif fate is Fate.REPLAYED:
+            deed.main, deed.fate = attempt, Fate.APPLIED if deed.fate is Fate.UNKNOWN else fate
         elif fate is Fate.UNKNOWN or (fate is Fate.CLASHED and attempt is deed.attempts[0]):
             deed.main, deed.fate = attempt, Fate.UNKNOWN
         elif fate is Fate.DECLINED and not (attempt.guard and attempt.key != deed.main.key):

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _COOKIE = re.compile(r'(?:([^;=]*+)=)?"?([^;"]*+)"?;?')
 _SESSION_COOKIE = re.compile(r"sess|sid|token|auth|csrf|xsrf|jwt|secret", re.IGNORECASE)
-_MACHINE = re.compile(r'("(?:uname|hostname)"\s*:\s*")(?:[^"\\]|\\.)*+')
+_MACHINE = re.compile(r'("(?:uname|hostname|platform|telemetry_id)"\s*:\s*")(?:[^"\\]|\\.)*+')
 # In a query these carry credentials, though elsewhere they are ordinary words.
 _QUERY_SECRETS = {("key",), ("sig",), ("signature",), ("code",)}
 
