@@ -11,7 +11,8 @@ def test_it_costs_nothing_when_unused(pytester):
     pytester.makepyfile("""
         import sys
         def test_imports():
-            assert {name for name in sys.modules if name.startswith(("retrytrap", "mitmproxy"))} == {"retrytrap", "retrytrap.pytest_plugin"}
+            ours = {name for name in sys.modules if name.startswith(("retrytrap", "mitmproxy"))}
+            assert ours == {"retrytrap", "retrytrap.pytest_plugin"}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 

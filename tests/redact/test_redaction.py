@@ -33,7 +33,7 @@ HIDING_PLACES = {
     "basic": lambda s: get(
         "/", headers=[("Authorization", f"Basic {base64.b64encode(f'{s}:'.encode()).decode()}")]
     ),
-    "path": lambda s: get(f"/keys/{s}/check"),
+    "path": lambda s: get(f"/keys/{s}"),
     "query": lambda s: get(f"/?x={quote(s)}"),
     "every byte escaped": lambda s: post("/", "x=" + "".join(f"%{byte:02X}" for byte in s.encode())),
     "json": lambda s: json_response(200, {"a": [{"b": f"use {s} here"}]}),
