@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote_plus
 
@@ -35,18 +36,23 @@ def nest(pairs: list[tuple[str, Any]]) -> Params:
     A name that is malformed or too deep stays a plain key, so any input has a result.
     """
     root: Params = {}
-    nested = False
+    may_hold_lists = False
     for name, value in pairs:
-        match = _NAME.fullmatch(name) if "[" in name and name.count("[") < MAX_DEPTH else None
-        if match:
-            _assign(root, [match[1], *match[2][1:-1].split("][")], value)
-            nested = True
+        if "[" in name and (keys := _keys(name)):
+            _assign(root, keys, value)
+            may_hold_lists = may_hold_lists or "" in keys or any(map(str.isdigit, keys))
         else:
             root[name] = value
-    return {key: _with_lists(key, value) for key, value in root.items()} if nested else root
+    return {key: _with_lists(key, value) for key, value in root.items()} if may_hold_lists else root
 
 
-def _assign(node: Params, keys: list[str], value: Any) -> None:
+@lru_cache(maxsize=1024)
+def _keys(name: str) -> tuple[str, ...]:
+    match = _NAME.fullmatch(name) if name.count("[") < MAX_DEPTH else None
+    return (match[1], *match[2][1:-1].split("][")) if match else ()
+
+
+def _assign(node: Params, keys: tuple[str, ...], value: Any) -> None:
     for depth, key in enumerate(keys):
         rest = keys[depth + 1 :]
         if not key:
@@ -61,7 +67,7 @@ def _assign(node: Params, keys: list[str], value: Any) -> None:
             node = node[key]
 
 
-def _lacks(item: Any, keys: list[str]) -> bool:
+def _lacks(item: Any, keys: tuple[str, ...]) -> bool:
     for key in keys:
         if not isinstance(item, dict):
             return False

@@ -23,7 +23,7 @@ class Message(Struct, kw_only=True, omit_defaults=True, gc=False):
     def header(self, name: str) -> str:
         """The first value of the header whose lower-case name is given, or ""."""
         for key, value in self.headers:
-            if key.lower() == name:
+            if len(key) == len(name) and key.lower() == name:
                 return value
         return ""
 

@@ -194,7 +194,10 @@ def test_the_live_auditor_speaks_once_at_the_duplicate():
     others = [
         (refund(f"k{n}", f"charge=ch_{n}&amount=1"), ok(made(f"re_x{n}", f"ch_{n}"))) for n in range(3000)
     ]
-    said = [len(live.add(exchange)) for exchange in cassette(A_LOST, *others, B, C).exchanges]
+    said = [
+        len(live.add(exchange, Profiles().describe(exchange.request)))
+        for exchange in cassette(A_LOST, *others, B, C).exchanges
+    ]
     assert (said[-2], sum(said)) == (1, 1)
 
 

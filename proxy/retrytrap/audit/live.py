@@ -41,9 +41,8 @@ class LiveAuditor:
         self._threads: OrderedDict[Hashable, _Thread] = OrderedDict()
         self._doubts: OrderedDict[Hashable, _Thread] = OrderedDict()
 
-    def add(self, exchange: Exchange) -> list[Finding]:
+    def add(self, exchange: Exchange, call: Call) -> list[Finding]:
         """The duplicates that this finished exchange completes."""
-        call = self._profiles.describe(exchange.request)
         if call.harmless:
             if self._doubts and not call.write:
                 self._add_read(exchange)
@@ -51,17 +50,18 @@ class LiveAuditor:
         answer = true_answer(exchange, call)
         attempt = attempt_of(exchange, call, answer, answer and answer.json())
         related: list[Exchange] = []
+        plain = attempt.is_plain
         for hook, proves in self._hooks(call, attempt):
             doubted = self._doubts.pop(hook, None)
             thread = doubted or self._threads.pop(hook, None) or _Thread()
-            if doubted or not attempt.is_plain or (proves and thread.made != attempt.made):
+            if doubted or not plain or (proves and thread.made != attempt.made):
                 related += thread.exchanges
             thread.add(exchange)
             thread.made = attempt.made
             retried = attempt.told is Told.SUCCESS and (
                 not doubted or len(thread.exchanges) >= _MOST_EXCHANGES
             )
-            in_doubt = not attempt.is_plain or (doubted and not retried)
+            in_doubt = not plain or (doubted and not retried)
             shelf, most = (self._doubts, _MOST_DOUBTS) if in_doubt else (self._threads, _MOST_THREADS)
             shelf[hook] = thread
             if len(shelf) > most:

@@ -17,6 +17,7 @@ from retrytrap.cassette.frames import Damaged, Kind
 from retrytrap.errors import InputError
 from retrytrap.model import Exchange, Header, Note, Outcome, Recording, Request
 
+_encode = msgspec.msgpack.Encoder().encode
 _decode_request = msgspec.msgpack.Decoder(Exchange).decode
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
@@ -31,8 +32,6 @@ class Journal:
         self.size = 0
         self.failure: OSError | None = None
         self._frames = 0
-        # A command's arguments can hold bytes that are not UTF-8.
-        self._pack = msgpack.Packer(unicode_errors="replace").pack
         self._fd = _create(path, force)
         try:
             self._write(frames.PREAMBLE)
@@ -77,7 +76,14 @@ class Journal:
         self._fd = -1
 
     def _append(self, kind: Kind, seq: int, record: object) -> None:
-        self._write(frames.frame(kind, seq, self._pack(msgspec.to_builtins(record, builtin_types=(bytes,)))))
+        try:
+            payload = _encode(record)
+        except UnicodeEncodeError:
+            # A command's arguments, say, can hold bytes that are not UTF-8.
+            payload = msgpack.packb(
+                msgspec.to_builtins(record, builtin_types=(bytes,)), unicode_errors="replace"
+            )
+        self._write(frames.frame(kind, seq, payload))
         self._frames += 1
 
     def _write(self, data: bytes) -> None:

@@ -69,7 +69,12 @@ class Pipeline:
         if call.write:
             self._notice_hang_ups()
         exchange, journal = self.recorder.begin(raw)
-        return Attempt(raw, exchange, call, client, journal)
+        stored = exchange.request
+        same = (stored.body, stored.query, stored.path) == (raw.body, raw.query, raw.path)
+        stored_call = (
+            call if same and self._profiles.key_of(stored) == call.key else self._profiles.describe(stored)
+        )
+        return Attempt(raw, exchange, call, stored_call, client, journal)
 
     def _notice_hang_ups(self) -> None:
         """An agent that gave up on a slow write before sending another was in doubt, not still waiting."""

@@ -53,11 +53,13 @@ class Attempt:
     raw: Request  # as the agent sent it: to be forwarded, never stored
     exchange: Exchange  # as journalled
     call: Call
+    stored_call: Call  # what the journalled request means: the same, unless redaction changed it
     client: Client
     journal: Journal
     outcome: Outcome = field(default_factory=lambda: Outcome(sent=False))  # not yet redacted
     pieces: Pieces | None = None
     lost: bool = False  # the agent is to get no response
+    from_tape: bool = False  # so its outcome is redacted already
     holds: int = 1  # it is over once the agent is served and no held write is left to land
 
 

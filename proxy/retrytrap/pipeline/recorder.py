@@ -15,6 +15,7 @@ from retrytrap.errors import InputError
 from retrytrap.model import Exchange, Header, Note, Request
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.ends import Attempt
+from retrytrap.profiles import Call
 from retrytrap.redact import Redactor
 
 
@@ -40,7 +41,7 @@ class Recorder:
         *,
         force: bool = False,
         rotation: Rotation | None = None,
-        on_finished: Callable[[Exchange], None] = lambda exchange: None,
+        on_finished: Callable[[Exchange, Call], None] = lambda exchange, call: None,
     ) -> None:
         self.clock = Clock()
         self.redactor = redactor
@@ -89,14 +90,9 @@ class Recorder:
 
         This never raises: to withhold an answer that we cannot store would provoke a real retry.
         """
-        raw, redactor = attempt.outcome, self.redactor
         try:
-            outcome = replace(
-                raw,
-                answer=raw.answer and redactor.response(raw.answer),
-                shown=raw.shown and redactor.response(raw.shown),
-                problem=raw.problem and replace(raw.problem, text=redactor.text(raw.problem.text)),
-            )
+            clean = attempt.from_tape and not attempt.outcome.problem
+            outcome = replace(attempt.outcome) if clean else self.redactor.outcome(attempt.outcome)
             attempt.journal.outcome(attempt.exchange.seq, outcome)
             attempt.exchange.outcome = outcome
         except Exception as error:
@@ -110,7 +106,7 @@ class Recorder:
         self._open[attempt.journal] -= 1
         if attempt.journal is not self._journal:
             self._close_if_idle(attempt.journal)
-        self._on_finished(attempt.exchange)
+        self._on_finished(attempt.exchange, attempt.stored_call)
 
     def note(self, note: Note) -> None:
         try:

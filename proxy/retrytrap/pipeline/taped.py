@@ -19,9 +19,10 @@ class Taped:
 
     async def answer(self, attempt: Attempt) -> None:
         clock = self.recorder.clock
-        played = self.tape.play(attempt.exchange.request)
+        played = self.tape.play(attempt.exchange.request, attempt.stored_call)
         self._land(played.started)
         outcome = attempt.outcome = replace(played.outcome, delivered=False)
+        attempt.from_tape = True
         if not played.outcome.delivered:
             self._fail_again(attempt)
         if played.landed:

@@ -3,6 +3,5 @@
 from retrytrap.redact.credentials import credential_of, secrets_in, stripe_mode
 from retrytrap.redact.redactor import Redactor
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.tokens import blur
 
-__all__ = ["RedactSettings", "Redactor", "blur", "credential_of", "secrets_in", "stripe_mode"]
+__all__ = ["RedactSettings", "Redactor", "credential_of", "secrets_in", "stripe_mode"]

@@ -66,6 +66,12 @@ class Names:
         self._kept = [path_of(name) for name in settings.keep]
         self.kind = lru_cache(maxsize=4096)(self._kind)
 
+    def is_ordinary(self, steps: FieldPath) -> bool:
+        """Whether no value is secret for having this name, whatever the name stands within."""
+        if steps and (steps[-1] == "number" or kind_of(steps[-1]) not in (Kind.ORDINARY, Kind.IDENTIFIER)):
+            return False
+        return not any(field[-1] in steps for field in self._private)
+
     def _kind(self, path: FieldPath) -> Kind:
         # Under `logprobs` a token is a word, and under `properties` a name is part of a JSON Schema.
         if not path or "logprobs" in path or _within(path, self._kept):

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from retrytrap.redact.known import is_distinctive
 from retrytrap.redact.names import Kind, path_of
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
+from retrytrap.redact.sieve import Sieve
 from retrytrap.redact.syntax import form_leaves, is_json, multipart_leaves
 from retrytrap.redact.tokens import MARK, is_token, token
 
@@ -36,6 +38,9 @@ class Redactor:
     def __init__(self, settings: RedactSettings | None = None, secrets: Iterable[str] = ()) -> None:
         """`secrets` are removed wherever they stand."""
         self._scanner = Scanner(settings or RedactSettings(), secrets)
+        self._sieve = Sieve(self._scanner)
+        # Most headers come again with every request. A newly learned secret may change any of them.
+        self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
 
     def exchange(self, exchange: Exchange) -> Exchange:
         return replace(
@@ -91,7 +96,8 @@ class Redactor:
 
     def _message(self, message: M) -> M:
         """Changes the copy that `decode` made."""
-        message.headers = [(name, self._header(name, value)) for name, value in message.headers]
+        learned = self._scanner.known.additions
+        message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
             if isinstance(message, Response) and message.chunks and body != message.body:
@@ -145,7 +151,11 @@ class Redactor:
                 for edit in shifted(self._scanner.field(leaf.path, leaf.raw), leaf.start)
             ]
         is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
-        return self._scanner.form(text) if is_form and not is_json(text) else self._scanner.text(text)
+        if is_json(text):
+            return [] if self._sieve.passes_json(text) else self._scanner.text(text)
+        if is_form:
+            return [] if self._sieve.passes_form(text) else self._scanner.form(text)
+        return self._scanner.text(text)
 
     def _gzip_file(self, body: bytes) -> bytes:
         try:

@@ -4,6 +4,7 @@ Text nests: a form holds JSON that holds a URL. Each layer is decoded and search
 """
 
 import base64
+import binascii
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -28,11 +29,14 @@ from retrytrap.redact.syntax import Leaf, form_leaves, is_json, json_leaves
 from retrytrap.redact.tokens import MARK, TOKEN, is_token, token
 
 MOST_LAYERS = 8
+_MOST_REMEMBERED = 20_000
 
 _UNNAMED = (Kind.ORDINARY, Kind.IDENTIFIER)
 # Fields whose text a model sends a few characters at a time.
 _STREAMED = {"content", "text", "delta", "arguments", "partial_json", "thinking", "reasoning_content"}
 
+# Text with none of these has no inner layer and names no value, so it reads the same among other such text.
+STRUCTURE = re.compile(r"[:=>%&\\{\[\n]")
 _JSON_LINE = re.compile(r"^(?:data: ?)?([\[{][^\r\n]*)", re.MULTILINE)
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
 _SCHEME_IN_TEXT = re.compile(r"\bBearer +[\w.~+/-]{16,}+=*+")
@@ -43,7 +47,7 @@ _VALUE_IN_TEXT = re.compile(
     r"|((?i:bearer |basic )?[^\s\"'\\&,;<>()\[\]{}]*+)(?!\\[^\"nr])"
 )
 _CVC_IN_TEXT = re.compile(r"\b(?:cv[cv]2?|security code)(?: is|:)? ([0-9]{3,4})\b", re.IGNORECASE)
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{24,}+={0,2}")
+_BASE64 = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+={0,2}")
 
 
 class Scanner:
@@ -51,6 +55,9 @@ class Scanner:
         self.known = Known()
         self.names = Names(settings)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
+        self.has_patterns = bool(self._patterns)
+        # Digests of fields that needed no edit. A conversation sends its whole history again with every turn.
+        self._clean: set[int] = set()
         for secret in secrets:
             self.known.give(secret, token(secret))
 
@@ -66,10 +73,17 @@ class Scanner:
         return self._leaves(form_leaves(text), FORM_VALUE, depth=0)
 
     def field(self, path: FieldPath, value: str, depth: int = 0) -> list[Edit]:
+        digest = hash((path, value, depth, self.known.additions))
+        if digest in self._clean:
+            return []
         kind = self.names.kind(path)
         if kind is Kind.IDENTIFIER and value.replace("-", "").isdigit():
             return self._by_pattern(value)
-        return self.named(kind, value) or self.text(value, depth)
+        if not (edits := self.named(kind, value) or self.text(value, depth)):
+            if len(self._clean) >= _MOST_REMEMBERED:
+                self._clean.clear()
+            self._clean.add(digest)
+        return edits
 
     def named(self, kind: Kind, value: str) -> list[Edit]:
         """The edits that a value needs for the sake of its field's name."""
@@ -180,17 +194,25 @@ class Scanner:
     def _prose(self, text: str, depth: int) -> list[Edit]:
         if not text:
             return []
+        if not STRUCTURE.search(text):
+            return self.plain(text, depth)
         edits = list(self._pairs(text))
         plain = ANY_ESCAPES.decode(text)
         if plain != text:
             return [*edits, *self.known.edits(text), *ANY_ESCAPES.restore(text, self.text(plain, depth + 1))]
-        edits += self.unmistakable(text) + shapes.card_edits(text)
-        edits += [Edit(*match.span(1), "XXX") for match in _CVC_IN_TEXT.finditer(text)]
-        for match in _SCHEME_IN_TEXT.finditer(text):
-            if is_distinctive(match[0].split()[-1]):
-                edits += shifted(self.named(Kind.SECRET, match[0]), match.start())
+        edits += self.plain(text, depth)
         for match in _URL_PASSWORD.finditer(text):
             edits += shifted(self.named(Kind.PASSWORD, match[1]), match.start(1))
+        return edits
+
+    def plain(self, text: str, depth: int = 1) -> list[Edit]:
+        """The edits for text that has no structure."""
+        edits = self.unmistakable(text) + shapes.card_edits(text)
+        if " " in text:
+            edits += [Edit(*match.span(1), "XXX") for match in _CVC_IN_TEXT.finditer(text)]
+            for match in _SCHEME_IN_TEXT.finditer(text):
+                if is_distinctive(match[0].split()[-1]):
+                    edits += shifted(self.named(Kind.SECRET, match[0]), match.start())
         for match in _BASE64.finditer(text):
             if (inner := _from_base64(match[0])) and (found := self.text(inner, depth + 1)):
                 edits.append(Edit(*match.span(), _to_base64(apply(inner, found))))
@@ -233,7 +255,7 @@ def _may_be_secret(value: str) -> bool:
 
 def _from_base64(text: str) -> str | None:
     try:
-        return base64.b64decode(text + "==").decode()
+        return binascii.a2b_base64(text + "==").decode()
     except ValueError:
         return None
 

@@ -38,7 +38,7 @@ _SHAPES = (
     ("eyJ", r"(?<![\w-])eyJ[\w-]{6,}+\.[\w-]{2,}+\.([\w-]{8,})"),
     ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*+((?:[^-\"]|-(?!----))*[^-\s\"])"),
 )
-HINTS = tuple(dict.fromkeys(hint for hint, _ in _SHAPES))
+_ANY_HINT = "|".join(dict.fromkeys(re.escape(hint) for hint, _ in _SHAPES))
 
 _DIGITS = re.compile(
     r"(?<![\w%/-])(?<![0-9][.,])"
@@ -59,9 +59,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 def keys_in(text: str) -> Iterator[re.Match[str]]:
     """Vendors' keys and their tokens. Group 1 is the secret part."""
-    for hint, pattern in _SHAPES:
-        if hint in text:
-            yield from _compiled(pattern).finditer(text)
+    if _compiled(_ANY_HINT).search(text):
+        for hint, pattern in _SHAPES:
+            if hint in text:
+                yield from _compiled(pattern).finditer(text)
 
 
 def key_edits(text: str) -> list[Edit]:

@@ -26,8 +26,3 @@ def token(secret: str) -> str:
 
 def is_token(text: str) -> bool:
     return TOKEN.fullmatch(text) is not None
-
-
-def blur(text: str) -> str:
-    """Makes all tokens alike, so that a request made with a dummy key compares equal to the recorded one."""
-    return TOKEN.sub(MARK, text) if MARK in text else text

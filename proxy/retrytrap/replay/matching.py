@@ -43,6 +43,7 @@ class Matcher:
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
         self._key_params = lru_cache(maxsize=256)(profiles.key_params)
+        self._latest: tuple[Request | None, bool, int] = None, False, 0  # a write is asked about twice
 
     def route(self, request: Request) -> Route:
         path = credentials.without_keys(unquote(request.path))
@@ -53,7 +54,10 @@ class Matcher:
 
         With `dummies`, any value under a credential's name stands for one that was redacted.
         """
-        return hash((self.route(request), *self.fields(request, dummies=dummies, whole_json=True)))
+        if self._latest[:2] != (request, dummies):
+            fields = self.fields(request, dummies=dummies, whole_json=True)
+            self._latest = request, dummies, hash((self.route(request), *fields))
+        return self._latest[2]
 
     def fields(self, request: Request, *, dummies: bool = False, whole_json: bool = False) -> Fields:
         """All that is matched beside the route, in order of name.

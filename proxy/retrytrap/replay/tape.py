@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from retrytrap.idempotency import is_placeholder
 from retrytrap.model import STRIPE_MCP_HOST, Exchange, Outcome, Recording, Request, Response
-from retrytrap.profiles import Profiles
+from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.mcp import tool_error
 from retrytrap.replay import misses
 from retrytrap.replay.index import Index, Selection
@@ -33,13 +33,14 @@ class Tape:
         self._matcher = Matcher(settings, profiles)
         key_of = self._foreign_key if recording.foreign else profiles.key_of
         self._index = Index(recording.exchanges, self._matcher, key_of)
-        self._writes = Writes(self._index, key_of, Matcher(ReplaySettings(), profiles))
+        exact = self._matcher if settings == ReplaySettings() else Matcher(ReplaySettings(), profiles)
+        self._writes = Writes(self._index, key_of, exact)
         self._reads = Reads(self._index, profiles)
         self._position = 0  # the last one played
 
-    def play(self, request: Request) -> Played:
+    def play(self, request: Request, call: Call | None = None) -> Played:
         """What happens to a request, which must have been redacted as the recording was."""
-        call = self._profiles.describe(request)
+        call = call or self._profiles.describe(request)
         fingerprint = self._fingerprint(request)
         found = (self._writes if call.write else self._reads).play(request, call, fingerprint)
         if isinstance(found, Exchange) and not _is_omitted(found.outcome):

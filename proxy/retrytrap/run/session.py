@@ -25,7 +25,7 @@ from retrytrap.pipeline.recorder import Recorder, Rotation
 from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.taped import Taped
 from retrytrap.pipeline.upstreams import Upstreams
-from retrytrap.profiles import Profiles
+from retrytrap.profiles import Call, Profiles
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.replay import Tape
 from retrytrap.results import Check, Report
@@ -167,8 +167,8 @@ class Session:
             upstreams.key_prefix = f"{header.id[:12]}-"
         return Live(upstreams, self._plan, self._safety)
 
-    def _audit(self, exchange: Exchange) -> None:
-        for finding in self._auditor.add(exchange):
+    def _audit(self, exchange: Exchange, call: Call) -> None:
+        for finding in self._auditor.add(exchange, call):
             finding.accepted = finding.id in self.options.accepted
             if not finding.accepted:
                 self.on_duplicate(finding)
