@@ -64,10 +64,8 @@ class Server:
                 ("Content-Length", len(form(n))),
                 *request_headers(n),
             ]
-            writer.write(
-                f"POST /v1/refunds HTTP/1.1\r\n{''.join(f'{k}: {v}' + chr(13) + chr(10) for k, v in headers)}\r\n".encode()
-                + form(n)
-            )
+            lines = ["POST /v1/refunds HTTP/1.1", *(f"{name}: {value}" for name, value in headers), "", ""]
+            writer.write("\r\n".join(lines).encode() + form(n))
             head = await reader.readuntil(b"\r\n\r\n")
             length = re.search(rb"(?i)content-length: (\d+)", head)
             body = await (

@@ -11,8 +11,9 @@ from retrytrap.model import Fault, Header, Outcome, Request, Response
 
 # The peers are aimed at a closed port, so that not even a miss of theirs leaves this machine.
 NOWHERE = "127.0.0.1:9"
-UNSET = """customer customer_account description failure_balance_transaction failure_reason instructions_email next_action
-pending_reason presentment_details receipt_number source_transfer_reversal transfer_reversal payment_method""".split()  # noqa: SIM905
+UNSET = """customer customer_account description failure_balance_transaction failure_reason instructions_email
+next_action pending_reason presentment_details receipt_number
+source_transfer_reversal transfer_reversal payment_method""".split()  # noqa: SIM905
 
 
 def form(n):

@@ -86,8 +86,8 @@ def test_one_key_from_many_clients_at_once_has_one_effect(proxy):
     assert len(session.refunds()) == 1
 
 
-NAMES = """amount currency charge customer source card[number] type metadata[a] expand[] limit starting_after created[gte]
-confirm payment_method destination
+NAMES = """amount currency charge customer source card[number] type metadata[a] expand[] limit starting_after
+created[gte] confirm payment_method destination
 items[0][price] line_items[0][price] mode invoice price product name query""".split()  # noqa: SIM905
 VALUES = [
     "",

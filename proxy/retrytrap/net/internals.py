@@ -96,6 +96,8 @@ def _start_master(addon: object, ca_folder: Path) -> Accept:
     logger = logging.getLogger("mitmproxy")
     logger.addHandler(logging.NullHandler())
     logger.propagate = False
+    # A debugging aid that checks each field's type, at a sixth of all that a request costs.
+    http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
     http_layer.HttpStream = _Stream  # type: ignore[misc]
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
