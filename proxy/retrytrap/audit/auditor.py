@@ -1,5 +1,6 @@
 """Runs the passes over any number of recordings."""
 
+import tempfile
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,6 +21,7 @@ from retrytrap.profiles import Profiles
 Observer = Callable[[int, Exchange], None]
 
 _PROGRESS_STEP = 1000
+_MOST_PACKED_IN_MEMORY = 32 * 2**20
 _TELL_ONLY_OF_THEMSELVES = frozenset(("refund", "transfer", "payout", "token", "model", "unclassified"))
 
 
@@ -33,7 +35,9 @@ def audit(
     advance: Callable[[int], None] = lambda exchanges: None,
 ) -> Audit:
     """Time is linear. Memory is a few hundred bytes a write, and more only for those in question."""
-    return _Auditor(distinct(recordings), profiles, settings).run(effects, observe, advance)
+    with tempfile.SpooledTemporaryFile(_MOST_PACKED_IN_MEMORY) as packed:
+        ledger = Ledger(profiles, settings, packed)
+        return _Auditor(distinct(recordings), profiles, settings, ledger).run(effects, observe, advance)
 
 
 def distinct(recordings: Sequence[Recording]) -> list[Recording]:
@@ -63,11 +67,13 @@ def totals(findings: Sequence[Finding]) -> list[Total]:
 
 
 class _Auditor:
-    def __init__(self, recordings: list[Recording], profiles: Profiles, settings: AuditSettings) -> None:
+    def __init__(
+        self, recordings: list[Recording], profiles: Profiles, settings: AuditSettings, ledger: Ledger
+    ) -> None:
         self._recordings = recordings
         self._profiles = profiles
         self._settings = settings
-        self._ledger = Ledger(profiles, settings)
+        self._ledger = ledger
         self._explainer = Explainer(recordings, profiles)
         self._result = Audit(coverage=Coverage())
         self._telling = [array("I") for _ in recordings]  # exchanges that may show an earlier write's object

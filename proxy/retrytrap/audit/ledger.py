@@ -1,8 +1,8 @@
-"""The first pass: keeps each write in a few bytes, and then deals them into groups that could be related."""
+"""The first pass: packs each write away, and then deals them into groups that could be related."""
 
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
@@ -15,7 +15,7 @@ from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.call import STRIPE, Operation, id_of
 from retrytrap.profiles.stripe import money_of
 
-_encode = msgspec.msgpack.Encoder().encode_into
+_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Attempt).decode
 
 
@@ -56,12 +56,13 @@ def world_of(recording: Recording) -> str:
 
 
 class Ledger:
-    def __init__(self, profiles: Profiles, settings: AuditSettings) -> None:
+    def __init__(self, profiles: Profiles, settings: AuditSettings, packed: IO[bytes]) -> None:
+        """`packed` is an empty scratch file."""
         self.books: list[Book] = []
         self._profiles = profiles
         self._id_fields = settings.id_fields
         self._numbers: dict[tuple[str, str, str, Operation], int] = {}
-        self._packed = bytearray()
+        self._packed = packed
         self._ends = array("Q", [0])
         self._names = Sets()
         self._cards: set[int] = set()
@@ -98,8 +99,7 @@ class Ledger:
             self._doubted.update(_ties(attempt), [hash((attempt.book, attempt.amount))])
         if _is_half_named(attempt):
             self._half_named.add(hash((attempt.book, attempt.amount)))
-        _encode(attempt, self._packed, -1)
-        self._ends.append(len(self._packed))
+        self._ends.append(self._ends[-1] + self._packed.write(_encode(attempt)))
         return call
 
     def place_of(self, world: str, name: str | None) -> int:
@@ -133,7 +133,8 @@ class Ledger:
             yield group[::-1]
 
     def _unpack(self, index: int) -> Attempt:
-        attempt = _decode(self._packed[self._ends[index] : self._ends[index + 1]])
+        self._packed.seek(self._ends[index])
+        attempt = _decode(self._packed.read(self._ends[index + 1] - self._ends[index]))
         book = self.books[attempt.book]
         if not attempt.names:
             # With nothing else to go by, only the same request is the same thing.
