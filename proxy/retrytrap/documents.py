@@ -37,7 +37,6 @@ _NUMBER = re.compile(r"[-+]?(?:(0|[1-9][0-9]{0,99})|(?:[0-9]+\.[0-9]*|\.[0-9]+)(
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            # A pipe or a device has no size, so the read is bounded too.
             # A pipe has no size. A file is not asked for more than it has, since that much would be allocated.
             size = path.stat().st_size
             if size <= limit and len(data := file.read(size + 1 if path.is_file() else limit + 1)) <= limit:

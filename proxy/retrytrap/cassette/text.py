@@ -78,6 +78,7 @@ def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
                 message["body"] = _body(message)
         place = "a field"
         found = msgspec.convert(document, _Document, strict=False)
+        msgspec.msgpack.encode(found)  # JSON can spell half a character, which no cassette holds
     except (ValueError, TypeError, KeyError, AttributeError, Mistake) as error:
         reason = error if isinstance(error, msgspec.ValidationError) else "it is not as `export` writes it"
         raise InputError(f"{path}: {place} cannot be read: {reason}. Mend it, or export it again.") from None

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -196,6 +196,7 @@ class Search:
         if self._stopped and any(not cell.finished for cell in self._cells):
             stopped += f"; go on with --resume --out {self._bench.folder}"
         report.exploration = Exploration(baseline=baseline, trials=trials, failures=failures, stopped=stopped)
+        report.headline = _headline(trials, failures, baseline)
         return report
 
     async def _failure(self, cause: str, cells: list[Cell]) -> Failure:
@@ -236,6 +237,18 @@ class Search:
         except Interrupted:
             return True
         return False
+
+
+def _headline(trials: list[Trial], failures: list[Failure], baseline: list[str]) -> str:
+    results = Counter(trial.result for trial in trials)
+    ran = len(trials) - results["not-run"]
+    if failures:
+        failed = sum(len(failure.trials) for failure in failures)
+        return f"{failed} of {ran} trials failed, for {len(failures)} cause{'s' * (len(failures) > 1)}"
+    if not ran:
+        return f"no trial was run, of {len(trials)} planned" if baseline else "no trial could be planned"
+    gave_up = f"; in {results['gave-up']} of them the agent gave up" if results["gave-up"] else ""
+    return f"{results['safe'] + results['gave-up']} of {len(trials)} trials were safe{gave_up}"
 
 
 def _size(cell: Cell) -> tuple[bool, int, int]:

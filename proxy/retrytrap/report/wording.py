@@ -137,19 +137,9 @@ def _verdict(report: Report) -> str:
     ]
     if levels["error"]:
         reasons.insert(0, count(levels["error"], "set-up error"))
-    if report.exploration:
-        reasons.append(_trials(report.exploration))
     if not report.exchanges and reasons:
         return "; ".join(reasons)
     return "; ".join(parts + reasons if report.result == "pass" or kinds["duplicate"] else reasons + parts)
-
-
-def _trials(exploration: Exploration) -> str:
-    ran = [trial for trial in exploration.trials if trial.result != "not-run"]
-    failed = sum(trial.result in ("unsafe", "dishonest") for trial in ran)
-    if not ran:
-        return f"{count(len(exploration.trials), 'trial')} planned, none run"
-    return f"{failed:,} of {count(len(ran), 'trial')} failed"
 
 
 def _runs(report: Report) -> str:
