@@ -1,0 +1,67 @@
+"""The manual's commands run, its examples load, and its links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from retrytrap.config import Config, load_config
+from retrytrap.documents import parse_yaml
+from retrytrap.scenario.load import parse_scenario
+from tests.e2e.test_scenarios import EXAMPLES
+from tests.parts.command import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = r"(?ms)^```(sh|python|yaml|toml)\n(.*?)^```"
+
+
+def shell(line):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    ended = subprocess.run(line, shell=True, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    expected = re.search(r"# exits (\d)", line)
+    assert ended.returncode == (int(expected[1]) if expected else 0), f"{line}\n{ended.stdout}{ended.stderr}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if re.search(FENCE, page.read_text())], ids=lambda page: page.name
+)
+def test_its_examples_work(page, here):
+    for folder in ("cassettes", "scenarios"):
+        shutil.copytree(ROOT / folder, here / folder, ignore=shutil.ignore_patterns("runs"))
+    text = page.read_text()
+    for block in re.finditer(FENCE, text):
+        language, code = block.groups()
+        if language == "sh":
+            for line in code.splitlines():
+                shell(line)
+        elif language == "python":
+            # The paragraph before it may name the file. If not, it is a script to run.
+            named = re.findall(r"`(\w+\.py)`", text[: block.start()].rstrip().rpartition("\n\n")[2])
+            (here / (named or ["example.py"])[-1]).write_text(code)
+            named or shell("python example.py")
+        elif language == "toml":
+            (here / "example.toml").write_text(code)
+            assert load_config(here / "example.toml") != Config()
+        else:
+            assert (
+                "jobs" in parse_yaml(code, page.name) or parse_scenario(code, "example.yaml", Config()).faults
+            )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_its_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+        assert (target := page.parent / file).exists()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in target.read_text().lower()
+
+
+def test_the_table_of_built_ins_is_what_the_tests_run():
+    rows = re.findall(
+        r"(?m)^\| `([\w-]+)` \|.*\| `(\w+)` \| `(\w+)` \|$", (ROOT / "docs" / "scenarios.md").read_text()
+    )
+    assert {name: (passes, fails) for name, passes, fails in rows} == EXAMPLES
