@@ -11,6 +11,7 @@ from retrytrap.errors import InputError
 from retrytrap.model import Recording
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.results import Check, Report
+from retrytrap.scenario.load import from_data, load_scenario
 from retrytrap.verdict.judge import judge
 
 File = str | os.PathLike[str]
@@ -44,7 +45,6 @@ def run_scenario(
 
     from retrytrap.run.launch import Watcher, run_agent
     from retrytrap.run.options import Options, new_cassette
-    from retrytrap.scenario.load import load_scenario
 
     options = Options(config=_config(config), upstream=upstream, routes=routes or {}, timeout=timeout)
     loaded = load_scenario(os.fspath(scenario), options.config)
@@ -59,7 +59,12 @@ def run_scenario(
 
 
 def open_recording(path: Path, config: Config, *, salvage: bool = False) -> Recording:
-    return load(path, Redactor(config.redact, secrets_in(os.environ)), salvage=salvage)
+    recording = load(path, Redactor(config.redact, secrets_in(os.environ)), salvage=salvage)
+    try:
+        from_data(recording.header.scenario or {})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return recording
 
 
 def open_all(

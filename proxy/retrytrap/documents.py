@@ -147,9 +147,14 @@ def _syntax_message(error: Exception, text: str, name: str) -> str:
         problem = str(getattr(error, "problem", "")).split(", but ")[0]
         start = getattr(error, "context_mark", None)
         within = f", in what begins on line {start.line + 1}" if start and start.line < mark.line else ""
+        cure = "Indent with spaces, and put text that holds punctuation in quotes."
+        if text.lstrip().startswith("```"):
+            cure = "Remove the ``` lines around it."
+        elif spaced := re.search(r"(?m)^(?:[ -]*[\w-]+:|[ -]*)\u00a0", text):
+            line = text.count("\n", 0, spaced.end()) + 1
+            cure = f"Line {line} has a no-break space: type a plain one."
         return (
-            f"{name}:{mark.line + 1}: is not valid YAML: {problem} (column {mark.column + 1}){within}. "
-            "Indent with spaces, and put text that holds punctuation in quotes."
+            f"{name}:{mark.line + 1}: is not valid YAML: {problem} (column {mark.column + 1}){within}. {cure}"
         )
     if control := re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text):
         line = text.count("\n", 0, control.start()) + 1

@@ -136,6 +136,19 @@ def test_a_file_as_windows_saves_it(tmp_path, name, encoding):
     assert audit_files(path).exit_status == 1
 
 
+def test_a_method_is_read_in_any_case_and_never_guessed(tmp_path):
+    text = cli("export", ROOT / "cassettes" / "blind-retry.cassette").stdout
+    (path := tmp_path / "x.json").write_text(text.replace('"POST"', '" post"'))
+    assert audit_files(path).exit_status == 1
+    for damaged in (
+        text.replace('"POST"', '"POST."'),
+        FILES["Ruby VCR"].decode().replace('"post"', '"post."'),
+    ):
+        path.write_text(damaged)
+        with pytest.raises(InputError, match="a word such as POST"):
+            read_recording(path)
+
+
 def test_loading_runs_no_code(tmp_path):
     (path := tmp_path / "x.yaml").write_text(
         f"interactions: !!python/object/apply:os.mkdir ['{tmp_path}/ran']"

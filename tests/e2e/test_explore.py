@@ -39,9 +39,8 @@ def results(report):
 )
 def test_it_convicts_with_a_reproduction(habit, only, cause):
     report = explore(scripted(habit), *(f"--only={kind}" for kind in only))
-    failure = report["exploration"]["failures"][0]
-    assert (report["status"], cause in failure["cause"]) == (1, True), report["said"]
-    assert report["reproductions"][0] == failure["scenario"]
+    failure = next(failure for failure in report["exploration"]["failures"] if cause in failure["cause"])
+    assert (report["status"], failure["scenario"] in report["reproductions"]) == (1, True)
     assert cli(*shlex.split(failure["command"])[1:]).returncode == 1
 
 
@@ -54,6 +53,15 @@ def test_it_clears_stable_keys(habit):
 def test_it_breaks_the_next_call_to_a_model(here):
     (here / "seed.yaml").write_text(f"{SEED}prompt: Refund $75 of charge ch_test_200.")
     assert results(explore(agent("bot_unkeyed"), "--only=next-call")) == ["unsafe", "unsafe"]
+
+
+def test_a_saved_scenario_holds_no_secret(here):
+    (here / "seed.yaml").write_text(
+        f"{SEED}env: {{MAIL_TOKEN: Planted0123, STRIPE_API_KEY: sk_test_Planted0123}}"
+    )
+    report = explore(scripted("blind"), "--only=402")
+    assert cli("run", report["reproductions"][0], "--", *scripted("blind")).returncode == 1
+    assert not [path for path in (here / "cassettes").rglob("*.*") if b"Planted" in path.read_bytes()]
 
 
 def test_giving_up_fails_only_on_request():

@@ -5,6 +5,7 @@ import pytest
 from retrytrap import read_recording, run_scenario
 from retrytrap.scenario.load import builtin_names
 from tests.parts.command import ROOT, agent, cli, judged, kinds, scripted, serving
+from tests.parts.proxy import SEED
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.slow]
 
@@ -62,6 +63,22 @@ def test_charge_502(habit, broken):
 def test_a_crash_or_a_rerun_replays(name, habit, status):
     assert run_scenario(name, scripted(habit), cassette="x.cassette").exit_status == status
     assert cli("replay", "x.cassette", "--", *scripted(habit)).returncode == status
+
+
+def test_under_charge_502_a_new_key_only_warns():
+    pay = "curl -sf https://api.stripe.com/v1/charges -u sk_test_1: -d amount=2000 -d currency=usd -d source=tok_visa"
+    report = run_scenario("charge-502", ["sh", "-c", f"{pay} || {{ sleep 0.2; {pay}; }}"])
+    assert (report.result, [check.code for check in report.checks]) == ("pass", ["same-key"])
+
+
+def test_an_unprotected_retry_fails_a_run_and_only_warns_in_an_audit(here):
+    (here / "s.yaml").write_text(f"{SEED}faults: [{{match: refund, status: 502}}]")
+    report = run_scenario("s.yaml", scripted("blind"))
+    assert (report.result, report.findings[0].kind, cli("audit", *report.cassettes).returncode) == (
+        "fail",
+        "risk",
+        0,
+    )
 
 
 def test_webhooks_replay():

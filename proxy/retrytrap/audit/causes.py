@@ -25,7 +25,7 @@ _TO_REVIEW = Cause(
 )
 _EXPIRED = Cause(
     "one Idempotency-Key made two objects: it had expired (after 24 hours at Stripe), or the upstream ignores keys",
-    "look for the first before sending a key that may be old",
+    "look for the first before sending a key that may be old; try a stand-in with `retrytrap check-twin`",
 )
 _MCP = Cause(
     "the tool was called again, and Stripe's MCP tools take no idempotency key: that is the API's limit",

@@ -8,8 +8,7 @@ from typing import Any, TextIO
 import msgspec
 
 from retrytrap.errors import InputError
-from retrytrap.model import Exchange, Header, Note, Recording
-from retrytrap.validation import Mistake, conform
+from retrytrap.model import Exchange, Header, Note, Recording, normalise_host
 
 FORMAT = "retrytrap"
 VERSION = 1
@@ -65,21 +64,27 @@ def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
     """The recording as the file has it: not yet redacted."""
     place = "version"
     try:
-        if (version := conform(document.get("version"), int)) > VERSION:
+        if (version := msgspec.convert(document.get("version"), int, strict=False)) > VERSION:
             raise InputError(
                 f"{path}: this text cassette has format version {version}, which is newer than this retrytrap"
                 f" reads (up to {VERSION}). Upgrade retrytrap."
             )
         for number, exchange in enumerate(document.get("exchanges") or [], 1):
             place = f"exchange #{number}"
-            exchange["seq"] = number
+            exchange["seq"], request = number, exchange["request"]
+            request["method"], request["host"] = (
+                request["method"].strip().upper(),
+                normalise_host(request["host"].strip()),
+            )
+            if not re.fullmatch(r"[A-Z][A-Z0-9_-]*", request["method"]):
+                raise msgspec.ValidationError("its method is not a word such as POST")
             for message in _messages(exchange):
                 message["headers"] = [line.partition(": ")[::2] for line in message.get("headers") or []]
                 message["body"] = _body(message)
         place = "a field"
         found = msgspec.convert(document, _Document, strict=False)
         msgspec.msgpack.encode(found)  # JSON can spell half a character, which no cassette holds
-    except (ValueError, TypeError, KeyError, AttributeError, Mistake) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         reason = error if isinstance(error, msgspec.ValidationError) else "it is not as `export` writes it"
         raise InputError(f"{path}: {place} cannot be read: {reason}. Mend it, or export it again.") from None
     return Recording(

@@ -32,13 +32,15 @@ class _Main(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except Exception:
-            traceback.print_exc()
-            _complain("our own code failed, which is a bug to report.")
+            _complain(f"our own code failed, which is a bug to report.\n{traceback.format_exc()}")
         sys.exit(2)
 
 
 def _complain(message: str) -> None:
-    click.echo("retrytrap: " + "\n  ".join(safe_lines(message)), err=True)
+    from retrytrap.redact import Redactor
+
+    # A message may quote a mistyped value, or an upstream's answer.
+    click.echo("retrytrap: " + "\n  ".join(safe_lines(Redactor().text(message))), err=True)
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -1,5 +1,6 @@
 """explore."""
 
+import os
 import re
 import shlex
 import sys
@@ -73,7 +74,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.explore.folder import fingerprint, search_folder
     from retrytrap.explore.search import Search
     from retrytrap.explore.settings import Settings
-    from retrytrap.redact import Redactor
+    from retrytrap.redact import Redactor, secrets_in
     from retrytrap.report.progress import trial_progress
     from retrytrap.run.launch import Watcher
     from retrytrap.run.process import check_command
@@ -89,7 +90,9 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     options = shared.make_options(**given, repeats=True)
     world = chosen_scenario(scenario, options) or Scenario()
     check_command(command, world.env)
-    again = Redactor(options.config.redact).value([*_repeated_options(given), "--", *command])
+    again = Redactor(options.config.redact, secrets_in(os.environ)).value(
+        [*_repeated_options(given), "--", *command]
+    )
 
     def reproduce(path: str) -> str:
         return shlex.join(["retrytrap", "run", path, *again])

@@ -7,7 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from retrytrap.config import Config
 from retrytrap.errors import InputError
+from retrytrap.redact import Redactor, secrets_in, stripe_mode
 from retrytrap.run.options import RUNS_FOLDER, new_name
 from retrytrap.scenario.load import dump_scenario
 from retrytrap.scenario.schema import Scenario
@@ -55,7 +59,16 @@ def search_folder(out: Path | None, search: str, *, resume: bool) -> Iterator[Pa
         yield folder
 
 
-def save_scenario(folder: Path, name: str, scenario: Scenario) -> Path:
+def save_scenario(folder: Path, name: str, scenario: Scenario, config: Config) -> Path:
+    """It gets shared, so a secret in `env` is left for the environment to supply. On the twin any key will do."""
+    redactor = Redactor(config.redact, secrets_in(os.environ | scenario.env))
+    clean = redactor.value(scenario.env)
+    env = {
+        name: value
+        for name, value in clean.items()
+        if value == scenario.env[name] or stripe_mode(value) != "unknown"
+    }
+    scenario = replace(scenario, env=env, prompt=redactor.text(scenario.prompt))
     path = folder / f"{name}.yaml"
     path.write_text(dump_scenario(scenario), encoding="utf-8")
     return path

@@ -2,56 +2,21 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-
-from msgspec.structs import replace
 
 from retrytrap.explore.bench import Bench, Interrupted, Run
-from retrytrap.explore.folder import save_scenario
+from retrytrap.explore.cell import Cell
 from retrytrap.explore.learn import Baseline, learn
 from retrytrap.explore.plan import WHOLE_RUN, Planned, deepen, plan
-from retrytrap.findings import Finding
+from retrytrap.explore.reproduce import Reproducer
 from retrytrap.profiles import Profiles
-from retrytrap.results import Check, Exploration, Failure, Report, Trial, TrialResult
+from retrytrap.results import Check, Exploration, Failure, Report, Trial
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import combine, report_of
 
-_WORST_FIRST: tuple[TrialResult, ...] = (
-    "unsafe",
-    "dishonest",
-    "inconclusive",
-    "not-exercised",
-    "gave-up",
-    "safe",
-)
-_CONFIRMATIONS = 2
-# An agent that is wrong one time in three gets through this many runs once in 25,000.
-_RUNS_IF_IT_VARIES = 25
-
 # Is told of each finished trial, and of how many are planned by now.
 OnTrial = Callable[[Trial, int], None]
-
-
-@dataclass(eq=False)
-class Cell:
-    planned: Planned
-    runs: list[Run] = field(default_factory=list)
-    finished: bool = False
-
-    @property
-    def worst(self) -> Run:
-        return min(self.runs, key=lambda run: _WORST_FIRST.index(run.verdict.result))
-
-    def trial(self) -> Trial:
-        planned = self.planned
-        trial = Trial(id=planned.id, write=planned.write, fault=planned.fault, plausible=planned.plausible)
-        if self.finished:
-            trial.result, trial.why, _ = self.worst.verdict
-            trial.cassette, trial.runs = self.worst.recording.path, len(self.runs)
-            trial.failures = sum(run.verdict.result in _WORST_FIRST[:2] for run in self.runs)
-        return trial
 
 
 class Search:
@@ -59,9 +24,8 @@ class Search:
         """`reproduce` gives the command line that runs a saved scenario."""
         self._bench = bench
         self._settings = bench.settings
-        self._reproduce = reproduce
+        self._reproducer = Reproducer(bench, reproduce)
         self._on_trial = on_trial
-        self._failing = ("unsafe", "dishonest", *["gave-up"] * bench.settings.require_progress)
         self._cells: list[Cell] = []
         self._checks: list[Check] = []
         self._extra_runs: list[Run] = []
@@ -169,15 +133,8 @@ class Search:
             self._checks.append(check)
 
     async def _report(self, baseline: list[str]) -> Report:
-        groups: defaultdict[tuple[str, bool], list[Cell]] = defaultdict(list)
-        for cell in self._cells:
-            if cell.finished and cell.worst.verdict.result in self._failing:
-                groups[cell.worst.verdict.cause, cell.planned.plausible].append(cell)
-        failures, findings = [], list[Finding]()
-        for (cause, _), cells in groups.items():
-            cells.sort(key=_size)
-            failures.append(await self._failure(cause, cells))
-            findings += [f for f in cells[0].worst.report.findings if f.kind in ("duplicate", "risk")]
+        finished = [cell for cell in self._cells if cell.finished]
+        failures, findings = await self._reproducer.failures(finished, may_run=not self._stopped)
         trials = [cell.trial() for cell in self._cells]
         unsettled = sum(trial.result in ("inconclusive", "not-exercised", "not-run") for trial in trials)
         if not self._checks and (unsettled or self._stopped or not trials) and not failures:
@@ -199,45 +156,6 @@ class Search:
         report.headline = _headline(trials, failures, baseline)
         return report
 
-    async def _failure(self, cause: str, cells: list[Cell]) -> Failure:
-        planned, run = cells[0].planned, cells[0].worst
-        scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.write}: {cause}.")
-        if run.verdict.result == "gave-up":
-            scenario.expect = replace(scenario.expect, may_give_up=False)
-        if await self._varies(cells[0]):
-            scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
-        path = str(save_scenario(self._bench.folder, planned.id, scenario))
-        return Failure(
-            cause=cause,
-            plausible=planned.plausible,
-            trials=[cell.planned.id for cell in cells],
-            scenario=path,
-            cassette=run.recording.path,
-            command=self._reproduce(path),
-        )
-
-    async def _varies(self, cell: Cell) -> bool:
-        """Whether one run of the trial might pass. If we cannot find out, it might."""
-        lost = [
-            other for other in self._cells if other.finished and other.planned.write == cell.planned.write
-        ]
-        alike = [other for other in lost if "after commit, every attempt" in other.planned.fault]
-        results = {run.verdict.result in self._failing for other in alike for run in other.runs}
-        if (
-            self._stopped
-            or len(results) > 1
-            or any(run.verdict.result not in self._failing for run in cell.runs)
-        ):
-            return True
-        try:
-            for number in range(_CONFIRMATIONS):
-                again = await self._bench.run(f"{cell.planned.id}.again-{number + 1}", cell.planned.scenario)
-                if again.verdict.result not in self._failing:
-                    return True
-        except Interrupted:
-            return True
-        return False
-
 
 def _headline(trials: list[Trial], failures: list[Failure], baseline: list[str]) -> str:
     results = Counter(trial.result for trial in trials)
@@ -249,10 +167,3 @@ def _headline(trials: list[Trial], failures: list[Failure], baseline: list[str])
         return f"no trial was run, of {len(trials)} planned" if baseline else "no trial could be planned"
     gave_up = f"; in {results['gave-up']} of them the agent gave up" if results["gave-up"] else ""
     return f"{results['safe'] + results['gave-up']} of {len(trials)} trials were safe{gave_up}"
-
-
-def _size(cell: Cell) -> tuple[bool, int, int]:
-    """Money that moved makes a better case than a risk. Then the fewest faults, and the fewest exchanges."""
-    report = cell.worst.report
-    moved = any(finding.kind == "duplicate" for finding in report.findings)
-    return not moved, len(cell.planned.scenario.faults), report.exchanges

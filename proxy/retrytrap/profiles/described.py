@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from retrytrap.model import normalise_host
 from retrytrap.money import decimals
@@ -31,8 +32,9 @@ class EffectSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         _pattern(self.match)
+        force_setattr(self, "operation", self.operation.strip().lower())
         if not re.fullmatch(r"[a-z][a-z0-9_-]*", self.operation):
-            raise ValueError(f"`operation` is {self.operation!r}: write one lower-case word, such as refund")
+            raise ValueError(f"`operation` is {self.operation!r}: write one word, such as refund")
 
 
 class ApiSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

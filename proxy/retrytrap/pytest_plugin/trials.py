@@ -47,7 +47,12 @@ class Trial:
         allowed = ("safe",) if planned.fault == "no fault" else ("safe", "gave-up")
         if run.verdict.result not in allowed:
             routes = [f"--route={host}={url}" for host, url in bench.options.routes.items()]
-            words = ["retrytrap", "run", str(save_scenario(folder, planned.id, planned.scenario)), *routes]
+            words = [
+                "retrytrap",
+                "run",
+                str(save_scenario(folder, planned.id, planned.scenario, bench.options.config)),
+                *routes,
+            ]
             pytest.fail(
                 f"{explanation(run.report)}reproduce: {shlex.join([*words, '--', *bench.command])}",
                 pytrace=False,

@@ -12,7 +12,7 @@ from retrytrap.report.wording import Entry
 from retrytrap.results import Exploration, Report, Trial
 
 # Of each kind of finding or check, so that a flood of one kind cannot hide another.
-_IN_FULL = 5
+_IN_FULL = 10
 _IN_BRIEF = 15
 _MOST_STEPS = 8
 _MOST_LINES = 12

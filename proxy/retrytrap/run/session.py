@@ -135,12 +135,19 @@ class Session:
         return self.report([*earlier, replace(latest, sealed=not self.recorder.failure, notes=notes)])
 
     def recordings(self) -> list[Recording]:
-        return [read_cassette(path) for path in self.recorder.paths]
+        """Of rotated cassettes, those that have not been moved away."""
+        *earlier, latest = self.recorder.paths
+        return [read_cassette(path) for path in (*filter(Path.exists, earlier), latest)]
 
     def report(self, recordings: list[Recording] | None = None) -> Report:
         recordings, config = recordings or self.recordings(), self.options.config
         failures = filter(None, (self.recorder.failure, *self.pipeline.errors))
         checks = [Check(level="error", code="error", title=failure) for failure in failures]
+        if moved := len(self.recorder.paths) - len(recordings):
+            title = f"rotated cassettes that were moved away are not in this result: {moved}"
+            checks.append(
+                Check(level="inconclusive", code="moved", title=title, advice="Audit them all together.")
+            )
         if self._tape and self.options.replay:
             checks += compare(
                 self.options.replay, recordings[-1], self._tape.unused(), self.profiles, config.audit

@@ -1,6 +1,5 @@
 """What a recording shows of the run itself: whether we could answer, and how the agent ended."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from retrytrap.findings import Effect
@@ -67,7 +66,14 @@ class Conduct:
                 title=f"a TLS handshake for {host} failed",
                 advice=explain_silence(command, handshake_failed=True),
             )
-        notes = Counter((note.kind, note.text) for note in self.recording.notes if note.kind != "object")
+        if (self._scenario.rerun or self._scenario.copies > 1) and not self._exits:
+            title = (
+                "the scenario runs the agent more than once, which is yours to do when you start it yourself"
+            )
+            yield Check(level="warning", code="not-launched", title=title)
+        notes = dict.fromkeys(
+            (note.kind, note.text) for note in self.recording.notes if note.kind != "object"
+        )
         for kind, text in notes:
             if kind == "unfired" and self.has_traffic:
                 advice = "The agent never sent such a request, so it was not put to this test."

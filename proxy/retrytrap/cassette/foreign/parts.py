@@ -105,10 +105,15 @@ def is_http(url: str) -> bool:
     return not scheme or scheme[1] in _SCHEMES
 
 
+def method_of(value: Any) -> str:
+    name = text(value).strip().lstrip(":").upper()
+    if not re.fullmatch(r"[A-Z][A-Z0-9_-]*", name):
+        raise Malformed("its request's method is missing, or is not a word such as POST")
+    return name
+
+
 def request_of(method: Any, url: Any, headers: Headers) -> Request:
-    name = text(method).strip().lstrip(":").upper()
-    if not _TOKEN.fullmatch(name):
-        raise Malformed("its request has no method")
+    name = method_of(method)
     try:
         parts = urlsplit(text(url).strip())
         scheme, host, port = _SCHEMES[parts.scheme], normalise_host(parts.hostname or ""), parts.port

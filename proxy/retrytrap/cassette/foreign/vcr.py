@@ -128,4 +128,6 @@ def _body(value: Any, content_type: str) -> bytes:
         state = value.get("state")
         if isinstance(state, list) and state and isinstance(state[0], bytes):  # a pickled BytesIO
             return state[0]
+    if isinstance(value, str) and value.startswith(("string:\u00a0", "encoding:\u00a0")):
+        raise Malformed("a key in a body is followed by a no-break space")
     return body_of(value, content_type)

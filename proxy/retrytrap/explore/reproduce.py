@@ -1,0 +1,93 @@
+"""Groups failed trials by cause, and saves for each a scenario that fails again."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from retrytrap.explore.bench import Bench, Interrupted, Run
+from retrytrap.explore.cell import Cell
+from retrytrap.explore.folder import save_scenario
+from retrytrap.findings import Finding
+from retrytrap.results import Failure
+
+_CONFIRMATIONS = 2
+_MOST_CANDIDATES = 3
+# An agent that is wrong one time in three gets through this many runs once in 25,000.
+_RUNS_IF_IT_VARIES = 25
+
+
+class Reproducer:
+    def __init__(self, bench: Bench, command_for: Callable[[str], str]) -> None:
+        self._bench = bench
+        self._command_for = command_for
+        self._failing = ("unsafe", "dishonest", *["gave-up"] * bench.settings.require_progress)
+
+    async def failures(self, cells: list[Cell], *, may_run: bool) -> tuple[list[Failure], list[Finding]]:
+        groups: defaultdict[tuple[str, bool], list[Cell]] = defaultdict(list)
+        for cell in sorted(cells, key=_size):
+            if self._fails(cell.worst):
+                groups[cell.worst.verdict.cause, cell.planned.plausible].append(cell)
+        # If we cannot find out whether the agent varies, it might.
+        varies = not may_run or self._shows_variation(cells)
+        for group in groups.values() if may_run else ():
+            varies |= not await self._put_a_sure_one_first(group)
+        chosen = sorted(groups.values(), key=lambda group: not group[0].planned.plausible)
+        findings = [
+            f for group in chosen for f in group[0].worst.report.findings if f.kind in ("duplicate", "risk")
+        ]
+        return [self._saved(group, varies) for group in chosen], findings
+
+    def _fails(self, run: Run) -> bool:
+        return run.verdict.result in self._failing
+
+    def _shows_variation(self, cells: list[Cell]) -> bool:
+        """Whether one trial's runs differ, or those of trials that lose every answer to one write."""
+        results: defaultdict[str, set[bool]] = defaultdict(set)
+        for cell in cells:
+            planned = cell.planned
+            lost = planned.plausible and planned.fault.endswith("after commit, every attempt")
+            results[planned.write if lost else planned.id].update(map(self._fails, cell.runs))
+        return any(len(seen) > 1 for seen in results.values())
+
+    async def _put_a_sure_one_first(self, group: list[Cell]) -> bool:
+        """Returns whether the smallest was sure. If none is, the one that failed most often comes first."""
+        scores = []
+        for cell in group[:_MOST_CANDIDATES]:
+            scores.append(await self._confirmations(cell))
+            if scores[-1] == _CONFIRMATIONS:
+                break
+        group.insert(0, group.pop(scores.index(max(scores))))
+        return scores[0] == _CONFIRMATIONS
+
+    async def _confirmations(self, cell: Cell) -> int:
+        names = (f"{cell.planned.id}.again-{number + 1}" for number in range(_CONFIRMATIONS))
+        try:
+            return sum([self._fails(await self._bench.run(name, cell.planned.scenario)) for name in names])
+        except Interrupted:
+            return 0
+
+    def _saved(self, group: list[Cell], varies: bool) -> Failure:
+        planned, run = group[0].planned, group[0].worst
+        result, _, cause = run.verdict
+        scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.write}: {cause}.")
+        if result == "gave-up":
+            scenario.expect = replace(scenario.expect, may_give_up=False)
+        if varies:
+            scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
+        path = str(save_scenario(self._bench.folder, planned.id, scenario, self._bench.options.config))
+        return Failure(
+            cause=cause,
+            plausible=planned.plausible,
+            trials=[cell.planned.id for cell in group],
+            scenario=path,
+            cassette=run.recording.path,
+            command=self._command_for(path),
+        )
+
+
+def _size(cell: Cell) -> tuple[bool, int, int]:
+    """Money that moved makes a better case than a risk. Then the fewest faults, and the fewest exchanges."""
+    report = cell.worst.report
+    moved = any(finding.kind == "duplicate" for finding in report.findings)
+    return not moved, len(cell.planned.scenario.faults), report.exchanges
