@@ -217,7 +217,7 @@ def _name_the_payment(attempt: Attempt, call: Call, found: Object) -> Object:
         charge = call.target
     attempt.names = [name for name in (invoice, charge, intent) if name]
     attempt.target = charge or call.target
-    attempt.named = bool(charge) + 2 * bool(intent) + 4 * bool(invoice)
+    attempt.named = Named.CHARGE * bool(charge) + Named.INTENT * bool(intent) + Named.INVOICE * bool(invoice)
     return found if type(found) is dict else {}
 
 

@@ -1,7 +1,6 @@
 """Sends a request upstream once, as it is, and hands back the answer as it is."""
 
 import asyncio
-from types import TracebackType
 from typing import Self
 
 import aiohttp
@@ -69,9 +68,7 @@ class Forwarder:
         )
         return self
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *error: object) -> None:
         await self._session.close()
 
     async def forward(self, request: Request) -> Answer:

@@ -40,7 +40,7 @@ def _confirm(call: Call, intent: Obj) -> Obj:
         message = "You cannot confirm this SetupIntent because it's missing a payment method."
         raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(call, intent))
     method = call.linked(intent["payment_method"])
-    if cards.card_of(method["_number"]).authenticates and intents.must_authenticate(
+    if cards.card_of(method["_number"]).authenticates not in ("", "on session") and intents.must_authenticate(
         intent, method, off_session=False
     ):
         intents.await_customer(call, intent)
