@@ -18,6 +18,7 @@ from retrytrap.cassette.journal import read_cassette
 from retrytrap.config import Config
 from retrytrap.explore.bench import Bench
 from retrytrap.explore.settings import Settings
+from retrytrap.model import Request
 from retrytrap.profiles import Profiles
 from retrytrap.replay import ReplaySettings, Tape
 from retrytrap.run.background import Background
@@ -148,9 +149,10 @@ def direct():
 
 
 def large_cassette():
-    def first_answer(starting):
+    def first_answer(starting, to=0):
         began = time.perf_counter()
         with starting as server:
+            server.sent = to
             server.load(1, connections=1)
             return time.perf_counter() - began, server.peak_mb
 
@@ -158,6 +160,7 @@ def large_cassette():
         recorded = read_cassette(path)
         tape, step = Tape(recorded, Profiles(), ReplaySettings()), len(recorded.exchanges) // 100
         requests = [exchange.request for exchange in recorded.exchanges[::step]]
+        tape.play(Request(method="GET", host="", path=""))  # a miss, so all of the recording is now indexed
         began = time.perf_counter()
         assert all(tape.play(request).outcome.answer for request in requests)
         return (time.perf_counter() - began) * 1e4
@@ -166,11 +169,12 @@ def large_cassette():
         write_cassette(Path("large.cassette"), 100_000),
         write_cassette(Path("small.cassette"), 100),
     )
-    seconds, memory = first_answer(
-        started(RETRYTRAP, "serve", "--port", "PORT", "--replay", large, host=STRIPE)
-    )
+    serve = (RETRYTRAP, "serve", "--port", "PORT", "--replay", large)
+    seconds = in_turns(lambda: first_answer(started(*serve, host=STRIPE))[0], rounds=3)[0]
+    at_worst, memory = first_answer(started(*serve, host=STRIPE), to=99_999)
     theirs, _ = first_answer(server_replay(write_flows(Path("large.flows"), 100_000)))
     row("100,000 exchanges, first answer", seconds, theirs, "s", "mitmproxy", 1 / 40)
+    row("the same, if the last is asked for first", at_worst, theirs, "s", "mitmproxy")
     row("the same, memory", memory, 200, "MB", "the limit", 1)
     row(
         "the same, a lookup",

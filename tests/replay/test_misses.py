@@ -69,10 +69,14 @@ def test_neither_a_lookup_nor_a_miss_reads_more_of_a_longer_tape(step):
         source = recording()
         source.exchanges = Counted(size, step)
         played = Tape(source, Profiles(), ReplaySettings())
-        source.exchanges.reads = 0
         assert not any(played.play(step(n)[0]).outcome.problem for n in range(50))
-        assert played.play(refund("new", "amount=unheard")).outcome.problem
-        assert len(played.unused()) == size - 50
-        return source.exchanges.reads
+        in_order = source.exchanges.reads
+        # The first miss indexes the rest, once.
+        for _ in range(2):
+            source.exchanges.reads = 0
+            assert played.play(refund("new", "amount=unheard")).outcome.problem
+        assert not any(played.play(step(n)[0]).outcome.problem for n in range(50, 60))
+        assert len(played.unused()) == size - 60
+        return in_order, source.exchanges.reads
 
     assert reads(3000) == reads(100)

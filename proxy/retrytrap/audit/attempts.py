@@ -1,7 +1,7 @@
 """One write: what the upstream did with it, and what the agent was told."""
 
 import math
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 from typing import Any
 
 import msgspec
@@ -37,8 +37,8 @@ class Told(IntEnum):
     DOUBT = 4
 
 
-class Named(IntFlag):
-    """How a target is named. Two targets are known to differ only if they are named in one way."""
+class Named:
+    """How a target is named, as bits. Two targets are known to differ only if they are named in one way."""
 
     CHARGE = 1
     INTENT = 2

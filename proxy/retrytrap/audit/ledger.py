@@ -15,6 +15,7 @@ from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.call import STRIPE, Operation, id_of
 from retrytrap.profiles.stripe import money_of
 
+_WELL_NAMED = {Named.FULLY, Named.CHARGE | Named.INTENT, Named.CUSTOMER}
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Attempt).decode
 
@@ -169,14 +170,15 @@ class Ledger:
     def _link(self, world: str, names: list[str]) -> None:
         if not names:
             return
-        last = hash((world, names[-1]))
+        last, find = hash((world, names[-1])), self._names.find
         if names[-1].startswith("card "):
             self._cards.add(last)
         for name in names[:-1]:
-            root = self.place_of(world, name)
+            if (root := find(hash((world, name)))) == last:
+                continue
             if root not in self._cards:
                 self._names.join(root, last)
-            elif self._names.find(last) not in self._cards:
+            elif find(last) not in self._cards:
                 self._names.join(last, root)
 
 
@@ -187,4 +189,4 @@ def _ties(attempt: Attempt) -> list[int]:
 
 
 def _is_half_named(attempt: Attempt) -> bool:
-    return attempt.named not in (Named.FULLY, Named.CHARGE | Named.INTENT, Named.CUSTOMER)
+    return attempt.named not in _WELL_NAMED

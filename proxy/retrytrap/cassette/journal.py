@@ -57,7 +57,7 @@ class Journal:
         self._append(Kind.NOTE, 0, note)
 
     def sync(self) -> None:
-        """Makes all that was appended so far survive a power cut. May run on another thread."""
+        """Makes all that was appended so far survive a power cut."""
         try:
             getattr(os, "fdatasync", os.fsync)(self._fd)
         except OSError as error:

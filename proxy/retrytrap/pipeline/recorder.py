@@ -53,7 +53,6 @@ class Recorder:
         self._journal = Journal(path, replace(header, created=self.clock.now()), force=force)
         self._open: Counter[Journal] = Counter()  # unfinished exchanges, which keep a cassette open
         self._unsynced: dict[Journal, asyncio.Task[None]] = {}
-        self._sync_lock = asyncio.Lock()
 
     def begin(self, raw: Request) -> tuple[Exchange, Journal]:
         """Journals a request. If this raises, the request must not be forwarded."""
@@ -77,13 +76,13 @@ class Recorder:
         await asyncio.shield(self._unsynced[journal])
 
     async def _sync(self, journal: Journal) -> None:
-        async with self._sync_lock:
-            del self._unsynced[journal]
-            try:
-                await asyncio.get_running_loop().run_in_executor(None, journal.sync)
-            except OSError as error:
-                self._fail(error)
-                raise OSError(self.failure) from None
+        """On the loop itself: a thread costs more than the sync, and requests that queue up share the next."""
+        del self._unsynced[journal]
+        try:
+            journal.sync()
+        except OSError as error:
+            self._fail(error)
+            raise OSError(self.failure) from None
 
     def save(self, attempt: Attempt) -> None:
         """Journals the outcome as it stands.

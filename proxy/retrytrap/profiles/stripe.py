@@ -53,7 +53,7 @@ def find_route(path: str) -> tuple[Route, str | None]:
     """What a POST to this path does, and the id in the path."""
     if route := ROUTES.get(path):
         return route, None
-    parts = [unquote(part) for part in path.split("/") if part]
+    parts = [unquote(part) if "%" in part else part for part in path.split("/") if part]
     if route := ROUTES.get("/" + "/".join(parts)):
         return route, None
     if len(parts) < 3:

@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import overload
 
 from retrytrap.model import Exchange, Request
@@ -12,59 +11,78 @@ END = -1
 
 
 class Chains:
-    """Links each position to the next one that has the same label."""
+    """Links each position to the next one that has the same label. `grow` labels one more, if any is left."""
 
-    def __init__(self, labels: Sequence[int]) -> None:
-        self.first: dict[int, int] = {}
-        self.next = array("i", [END]) * len(labels)
-        for position in reversed(range(len(labels))):
-            self.next[position] = self.first.get(labels[position], END)
-            self.first[labels[position]] = position
+    def __init__(self, grow: Callable[[], bool]) -> None:
+        self._grow = grow
+        self._first: dict[int, int] = {}
+        self._last: dict[int, int] = {}  # by first position, of chains that are longer than one
+        self._next = array("i")
 
-    def walk(self, position: int) -> Iterator[int]:
+    def add(self, label: int) -> bool:
+        """Labels the next position. Returns whether an earlier one had that label."""
+        position = len(self._next)
+        self._next.append(END)
+        if (first := self._first.setdefault(label, position)) == position:
+            return False
+        self._next[self._last.get(first, first)] = self._last[first] = position
+        return True
+
+    def first(self, label: int) -> int:
+        while label not in self._first and self._grow():
+            pass
+        return self._first.get(label, END)
+
+    def next(self, position: int) -> int:
+        while self._next[position] == END and self._grow():
+            pass
+        return self._next[position]
+
+    def walk(self, label: int) -> Iterator[int]:
+        position = self.first(label)
         while position != END:
             yield position
-            position = self.next[position]
+            position = self.next(position)
 
 
 class Index:
-    """Equal requests form a group. Within it, the attempts under one idempotency key form a call."""
+    """Equal requests form a group. Within it, the attempts under one idempotency key form a call.
+
+    The recording is read only as far as a question needs, so a replay in order starts at once.
+    """
 
     def __init__(
         self, exchanges: Sequence[Exchange], matcher: Matcher, key_of: Callable[[Request], str]
     ) -> None:
         self.exchanges = exchanges
         self.used = bytearray(len(exchanges))
+        self.is_retry = bytearray()
         self.may_write = bytearray()
-        self._fingerprints, self._routes, calls = array("q"), array("q"), array("q")
-        for position, exchange in enumerate(exchanges):
-            request = exchange.request
-            fingerprint = matcher.fingerprint(request)
-            self._routes.append(hash((request.host, request.path)))
-            self._fingerprints.append(fingerprint)
-            self.may_write.append(request.method not in ("GET", "HEAD", "OPTIONS"))
-            calls.append(hash((fingerprint, key_of(request) or position)))
-        self.next_attempt = Chains(calls).next
-        self.is_retry = bytearray(len(exchanges))
-        for position in self.next_attempt:
-            if position != END:
-                self.is_retry[position] = True
-        self.groups = Chains(self._fingerprints)
-        self._cursors: dict[int, int] = {}
-
-    @cached_property
-    def routes(self) -> Chains:
-        return Chains(self._routes)
+        self.groups, self.calls, self.routes = (Chains(self._grow) for _ in range(3))
+        self._matcher = matcher
+        self._key_of = key_of
+        self._passed: dict[int, int] = {}
 
     def cursor(self, fingerprint: int) -> int:
         """The first position in the group that has not been passed."""
-        position = self._cursors.get(fingerprint)
-        return self.groups.first.get(fingerprint, END) if position is None else position
+        passed = self._passed.get(fingerprint)
+        return self.groups.first(fingerprint) if passed is None else self.groups.next(passed)
 
-    def advance(self, fingerprint: int) -> int:
-        """Passes the position at the group's cursor, and gives the next."""
-        position = self._cursors[fingerprint] = self.groups.next[self.cursor(fingerprint)]
-        return position
+    def advance(self, fingerprint: int) -> None:
+        """Passes the position at the group's cursor."""
+        self._passed[fingerprint] = self.cursor(fingerprint)
+
+    def _grow(self) -> bool:
+        position = len(self.is_retry)
+        if position == len(self.used):
+            return False
+        request = self.exchanges[position].request
+        fingerprint = self._matcher.fingerprint(request)
+        self.groups.add(fingerprint)
+        self.routes.add(hash((request.host, request.path)))
+        self.is_retry.append(self.calls.add(hash((fingerprint, self._key_of(request) or position))))
+        self.may_write.append(request.method not in ("GET", "HEAD", "OPTIONS"))
+        return True
 
 
 class Selection(Sequence[Exchange]):

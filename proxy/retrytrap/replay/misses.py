@@ -5,7 +5,7 @@ from itertools import islice
 from os.path import commonprefix
 
 from retrytrap.model import Exchange, Outcome, Problem, Request, is_stripe, json_response
-from retrytrap.replay.index import END, Index
+from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import Misfit
 
@@ -35,7 +35,7 @@ def outdated(index: Index, misfit: Misfit) -> str:
 
 
 def used_up(index: Index, fingerprint: int) -> str:
-    group = index.groups.walk(index.groups.first[fingerprint])
+    group = index.groups.walk(fingerprint)
     nearest = list(islice(group, _CANDIDATES))
     retry = next((position for position in nearest if not index.used[position]), None)
     if retry is None:
@@ -46,8 +46,7 @@ def used_up(index: Index, fingerprint: int) -> str:
 def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> str:
     """Looks among the first requests to the same path, and those near the position last played."""
     route = matcher.route(request)
-    first = index.routes.first.get(hash((request.host, request.path)), END)
-    positions = set(islice(index.routes.walk(first), _CANDIDATES))
+    positions = set(islice(index.routes.walk(hash((request.host, request.path))), _CANDIDATES))
     positions.update(range(len(index.used))[max(around - _CANDIDATES // 2, 0) :][:_CANDIDATES])
     if not positions:
         return "it holds no requests."

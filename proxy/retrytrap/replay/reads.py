@@ -40,7 +40,7 @@ class Reads:
         self._profiles = profiles
         self._last: dict[int, int] = {}  # by fingerprint: the read that may repeat
         # Writes are looked into only once they are on the wrong side of a read, so in order they cost nothing.
-        self._unmade_unseen = bytearray(index.may_write)
+        self._unmade_unseen = bytearray([True]) * len(index.used)
         self._made_unseen = bytearray(len(index.used))
         self._unmade: dict[int, list[Moment]] = {}  # by subject: a heap, by finish
         self._latest_made: dict[int, Moment] = {}  # by subject: the latest start
@@ -54,20 +54,18 @@ class Reads:
         index = self._index
         subjects = _read_subjects(request, call)
         misfit = None
-        position = index.cursor(fingerprint)
-        while position != END:
+        while (position := index.cursor(fingerprint)) != END:
             read = index.exchanges[position]
             misfit = self._misfit(read, subjects)
             if misfit and not misfit.made:
                 break  # it may yet come true
-            following = index.advance(fingerprint)
+            index.advance(fingerprint)
             if read.outcome.answer or fingerprint not in self._last:
                 self._last[fingerprint] = position
             if not misfit:
                 index.used[position] = True
                 self._unmade_unseen[position] = False
                 return read
-            position = following
         if fingerprint not in self._last:
             return misfit
         read = index.exchanges[self._last[fingerprint]]
@@ -93,6 +91,8 @@ class Reads:
 
     def _look_around(self, position: int) -> None:
         for earlier in _drain(self._unmade_unseen, 0, position):
+            if not self._index.may_write[earlier]:
+                continue
             write = self._index.exchanges[earlier]
             moment = (finished(write), earlier)
             for subject in self._write_subjects(write):

@@ -11,7 +11,7 @@ from retrytrap.model import STRIPE_MCP_HOST, Exchange, Outcome, Recording, Reque
 from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.mcp import tool_error
 from retrytrap.replay import misses
-from retrytrap.replay.index import Index, Selection
+from retrytrap.replay.index import END, Index, Selection
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
 from retrytrap.replay.reads import Misfit, Reads
@@ -64,10 +64,13 @@ class Tape:
 
     def _fingerprint(self, request: Request) -> int:
         plain = self._matcher.fingerprint(request)
-        if plain in self._index.groups.first:
+        if self._is_recorded(plain):
             return plain
         with_dummies = self._matcher.fingerprint(request, dummies=True)
-        return with_dummies if with_dummies in self._index.groups.first else plain
+        return with_dummies if self._is_recorded(with_dummies) else plain
+
+    def _is_recorded(self, fingerprint: int) -> bool:
+        return self._index.groups.first(fingerprint) != END
 
     def _foreign_key(self, request: Request) -> str:
         key = self._profiles.key_of(request)
@@ -78,7 +81,7 @@ class Tape:
             return f"the answer to #{found.seq} was not stored, being too large or undecodable."
         if found:
             return misses.outdated(self._index, found)
-        if fingerprint in self._index.groups.first:
+        if self._is_recorded(fingerprint):
             return misses.used_up(self._index, fingerprint)
         return misses.nearest(self._index, self._matcher, request, self._position)
 

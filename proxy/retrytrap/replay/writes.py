@@ -61,19 +61,18 @@ class Writes:
     def _next_attempt(self, key: _Key) -> Exchange | None:
         """The next attempt of the call that the key follows, or else the first of the next call."""
         index = self._index
-        position = END if key.attempt == END else index.next_attempt[key.attempt]
+        position = END if key.attempt == END else index.calls.next(key.attempt)
         while position != END:
             exchange = index.exchanges[position]
             if self._is_open_to(key, exchange):
                 return exchange
-            position = index.next_attempt[position]
-        position = index.cursor(key.fingerprint)
-        while position != END:
+            position = index.calls.next(position)
+        while (position := index.cursor(key.fingerprint)) != END:
             if not index.used[position] and not index.is_retry[position]:
                 exchange = index.exchanges[position]
                 if self._is_open_to(key, exchange):
                     return exchange
-            position = index.advance(key.fingerprint)
+            index.advance(key.fingerprint)
         return None
 
     def _is_open_to(self, key: _Key, exchange: Exchange) -> bool:
@@ -121,7 +120,7 @@ class Writes:
 
     def _next_equal(self, key: _Key) -> Exchange | None:
         """The recorded attempt in whose place a retry comes. It stays unused."""
-        position = END if key.stood_for == END else self._index.groups.next[key.stood_for]
+        position = END if key.stood_for == END else self._index.groups.next(key.stood_for)
         if position == END or self._index.used[position]:
             return None
         key.stood_for = position
