@@ -10,7 +10,7 @@ demo: $(VENV)/has-product
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 4 $(PYTEST_ARGS)
 
-lint: $(VENV)/has-lint
+lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -30,6 +30,6 @@ $(VENV)/has-product: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-lint: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
-	@touch $(VENV)/has-product $(VENV)/has-test $(VENV)/has-lint
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
