@@ -39,7 +39,9 @@ def _isolation(here):
 
 
 @pytest.mark.parametrize("habit", ["blind", pytest.param("safe", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(
+    "client", [pytest.param(name, marks=[pytest.mark.slow] * (name in BACK_ENDS)) for name in CLIENTS]
+)
 def test_a_blind_retry_is_convicted_and_its_counterpart_cleared(need, client, habit):
     need("curl" if client == "curl" else CLIENTS[client][0])
     if "stripe-node" in client:
@@ -52,6 +54,7 @@ def test_a_blind_retry_is_convicted_and_its_counterpart_cleared(need, client, ha
     ]
 
 
+@pytest.mark.slow
 def test_mcp_replays():
     cli("run", "refund-retry", "--isolate", "--cassette", "x.cassette", "--", *CLIENTS["mcp"], "blind")
     report = judged("replay", "x.cassette", "--isolate", "--", *CLIENTS["mcp"], "blind")

@@ -53,7 +53,9 @@ def test_an_example(name, result):
     ],
 )
 def test_charge_502(habit, broken):
-    report = run_scenario("charge-502", scripted("pays", *habit))
+    # By the direct port, where no TLS handshake on a busy machine can pass for a backoff.
+    direct = ["sh", "-c", 'POME_STRIPE_API_BASE=$RETRYTRAP_DIRECT exec "$@"', "sh"]
+    report = run_scenario("charge-502", [*direct, *scripted("pays", *habit)])
     assert [check.code for check in report.checks if check.level != "warning"] == broken
 
 

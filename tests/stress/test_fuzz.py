@@ -29,6 +29,8 @@ from tests.cassette.test_other_formats import FILES
 from tests.parts.command import ROOT, cli
 from tests.stress.sizes import scaled
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = scaled(150, 5000)
 SPLINTERS = [
     b"",
