@@ -11,6 +11,7 @@ import msgspec
 from retrytrap.forms import form_pairs
 from retrytrap.model import Exchange, Message, Recording, Response
 
+_LATEST = 1e11  # a date has a year of four digits, whatever an edited text cassette says
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -31,7 +32,7 @@ def _entry(exchange: Exchange) -> dict[str, Any]:
     request, outcome = exchange.request, exchange.outcome
     waited = round(max((outcome.ended or exchange.started) - exchange.started, 0) * 1000, 3)
     entry = {
-        "startedDateTime": datetime.fromtimestamp(max(exchange.started, 0), UTC).isoformat(),
+        "startedDateTime": datetime.fromtimestamp(min(max(exchange.started, 0), _LATEST), UTC).isoformat(),
         "time": waited,
         "request": _common(request)
         | {"method": request.method, "url": request.url, "queryString": _pairs(form_pairs(request.query))}
