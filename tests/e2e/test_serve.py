@@ -4,6 +4,7 @@ import subprocess
 
 import httpx
 import pytest
+from stripe import Webhook
 
 from retrytrap import read_recording
 from tests.parts.command import ROOT, cli, judged, kinds, scripted, serving
@@ -103,3 +104,35 @@ def test_reconcile_settles_an_unknown_outcome_by_reading(here, proxy, upstream):
             "GET",
             "GET",
         ]
+
+
+def test_a_cassette_is_sealed_by_age_while_no_request_comes(here):
+    with serving("--cassette", "day.cassette", "--rotate-age", "0.2") as server, direct(server) as stripe:
+        stripe.get("/v1/balance")
+        until(lambda: read_recording("day.cassette").sealed)
+        assert server.stop() == 0
+
+
+def test_webhooks_go_to_the_users_url_until_they_are_accepted(upstream):
+    def endpoint(visit):
+        events.append(
+            Webhook.construct_event(visit.body, visit.headers["Stripe-Signature"], "whsec_retrytrap")
+        )
+        visit.send(status=500 if len(events) == 1 else 200)
+
+    events = []
+    assert (
+        cli(
+            "run", "refund-retry", "--webhook", f"{upstream(endpoint).url}/hook", "--", *scripted("stable")
+        ).returncode
+        == 0
+    )
+    assert [event.type for event in events] == ["refund.created", "refund.created", "charge.refunded"]
+
+
+def test_damage_is_named_and_the_rest_is_salvaged(here):
+    data = bytearray((ROOT / "cassettes" / "blind-retry.cassette").read_bytes())
+    data[data.rindex(b"Refunded")] ^= 1
+    (here / "x.cassette").write_bytes(data)
+    assert "damaged at byte" in cli("audit", "x.cassette").stderr
+    assert kinds(judged("audit", "x.cassette", "--salvage")) == ["duplicate"]

@@ -4,6 +4,7 @@ import gzip
 import io
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import brotli
@@ -188,3 +189,13 @@ def test_the_replay_table(proxy, recorded, now, result, said):
         ]
     )
     assert bool(report.findings) == (now == "XY")
+
+
+def test_a_timed_replay_keeps_the_recorded_pace(proxy, upstream):
+    server = upstream(lambda visit: visit.stream(time.sleep(wait) or b"data: x\n\n" for wait in (0.2, 0.2)))
+    live = proxy(upstream="live")
+    live.client().get(server.url)
+    timed = proxy(replay=live.recording(), timed=True)
+    assert timed.client().get(server.url).content == b"data: x\n\n" * 2
+    [exchange] = timed.recording().exchanges
+    assert exchange.outcome.ended - exchange.started >= 0.35
