@@ -9,7 +9,7 @@ from retrytrap.errors import InputError
 from retrytrap.model import Header
 from retrytrap.profiles import ApiSpec, Profiles
 from retrytrap.profiles.described import EffectSpec
-from tests.audit.test_cases import A_500, A_502, A_LOST, PAY, A, B
+from tests.audit.test_cases import A_500, A_502, A_AGAIN, A_LOST, PAY, A, B
 from tests.audit.wire import (
     NO_ANSWER,
     cassette,
@@ -178,6 +178,11 @@ def test_an_id_is_stable_until_the_finding_gets_worse():
         return [finding.id for finding in findings(cassette(*steps, **fields))]
 
     assert ids(A, B) == ids(shows(), A, B, id="other", at=50) != ids(A, B, C)
+
+
+def test_a_later_attempt_of_the_first_call_does_not_make_it_a_race():
+    [finding] = findings(cassette(A, B, A_AGAIN, declared=1))
+    assert "was told that the first had worked" in finding.cause
 
 
 def test_the_accept_file(tmp_path):

@@ -1,4 +1,4 @@
-"""The traffic that every benchmark uses: a refund of about 105 bytes, and an answer of about 1 kB."""
+"""The traffic that every benchmark uses: a refund of 100 bytes, and an answer of about 1 kB."""
 
 import json
 import uuid

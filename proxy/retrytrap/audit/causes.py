@@ -50,8 +50,10 @@ _AGAIN = Cause("the agent was told that the first had worked, but called again a
 def cause_of(repeat: Repeat, kind: FindingKind, stories: list[Story], restarted: bool) -> Cause:
     """`stories` are the finding's exchanges, in order."""
     first, last = repeat.deeds[0], repeat.deeds[-1]
+    # When the agent was done with the first call, as things stood when it made the last.
+    ended = max(attempt.ended for attempt in first.attempts if attempt.started <= last.started)
     writes = [story for story in stories if story.call.write]
-    between = [s for s in stories if not s.call.write and first.ended <= s.exchange.started < last.started]
+    between = [s for s in stories if not s.call.write and ended <= s.exchange.started < last.started]
     if last.main.key and last.main.key == first.main.key:
         found = _EXPIRED
     elif not repeat.in_doubt and repeat.relation is Relation.EQUAL and kind != "duplicate":
@@ -60,7 +62,7 @@ def cause_of(repeat: Repeat, kind: FindingKind, stories: list[Story], restarted:
         found = _MCP
     elif restarted:
         found = _RESTART
-    elif last.started < first.ended:
+    elif last.started < ended:
         found = _RACE
     elif first.known_at <= last.started:
         found = _IGNORED_READ if first.doubted and between else _AGAIN
