@@ -1,6 +1,7 @@
 """The values that every layer shares. They are also the cassette's records, so fields are only ever added."""
 
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +12,10 @@ MAX_DEPTH = 100
 
 STRIPE_API_HOST = "api.stripe.com"
 STRIPE_MCP_HOST = "mcp.stripe.com"
+
+STATUS_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+# Stripe's SDKs obey the first, and the model vendors' the second.
+NO_RETRY = (("Stripe-Should-Retry", "false"), ("X-Should-Retry", "false"))
 
 # Order, letter case and repeats are kept as they were on the wire.
 Headers = list[tuple[str, str]]

@@ -80,11 +80,6 @@ class Attempt(Struct, array_like=True, kw_only=True, gc=False):
         return self.fate is not Fate.UNKNOWN and self.told is not Told.DOUBT
 
 
-def true_answer(exchange: Exchange, call: Call) -> Response | None:
-    answer = exchange.outcome.answer
-    return mcp.unwrap(answer) if answer and call.mcp else answer
-
-
 def attempt_of(
     exchange: Exchange, call: Call, answer: Response | None, document: Any, source: int = 0, position: int = 0
 ) -> Attempt:

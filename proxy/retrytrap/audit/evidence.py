@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from retrytrap.audit.attempts import NEVER, Attempt, true_answer
+from retrytrap.audit.attempts import NEVER, Attempt
 from retrytrap.audit.ledger import Book, Ledger
 from retrytrap.audit.objects import SHAPES, Object, Shape, card_of, identity, objects_in, stands
 from retrytrap.model import Exchange
 from retrytrap.profiles import Call
 from retrytrap.profiles.call import STRIPE, id_of, integer
+from retrytrap.profiles.story import true_answer
 from retrytrap.profiles.stripe import money_of
 
 Ref = tuple[int, int]  # a recording, and a position in it

@@ -6,13 +6,14 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from retrytrap.audit.attempts import Attempt, Named, attempt_of, declared_id, name_the_payer, true_answer
+from retrytrap.audit.attempts import Attempt, Named, attempt_of, declared_id, name_the_payer
 from retrytrap.audit.objects import Object, objects_in, stands, synonyms
 from retrytrap.audit.settings import AuditSettings
 from retrytrap.idempotency import is_placeholder
 from retrytrap.model import Exchange, Recording
 from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.call import STRIPE, Operation, id_of
+from retrytrap.profiles.story import true_answer
 from retrytrap.profiles.stripe import money_of
 
 _WELL_NAMED = {Named.FULLY, Named.CHARGE | Named.INTENT, Named.CUSTOMER}

@@ -5,12 +5,13 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from retrytrap.audit.attempts import Attempt, Told, attempt_of, declared_id, true_answer
+from retrytrap.audit.attempts import Attempt, Told, attempt_of, declared_id
 from retrytrap.audit.auditor import audit
 from retrytrap.audit.settings import AuditSettings
 from retrytrap.findings import Finding
 from retrytrap.model import Exchange, Header, Note, Recording
 from retrytrap.profiles import Call, Profiles
+from retrytrap.profiles.story import true_answer
 
 # Apart, so that a flood of plain writes cannot push out one that the agent is in doubt of.
 _MOST_THREADS = 2000

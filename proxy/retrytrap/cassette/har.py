@@ -2,17 +2,15 @@
 
 import base64
 from datetime import UTC, datetime
-from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, TextIO
 
 import msgspec
 
 from retrytrap.forms import form_pairs
-from retrytrap.model import Exchange, Message, Recording, Response
+from retrytrap.model import STATUS_PHRASES, Exchange, Message, Recording, Response
 
 _LATEST = 1e11  # a date has a year of four digits, whatever an edited text cassette says
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 def write_har(recording: Recording, out: TextIO) -> None:
@@ -51,7 +49,7 @@ def _response(response: Response | None) -> dict[str, Any]:
     response = response or Response(status=0)
     return _common(response) | {
         "status": response.status,
-        "statusText": _PHRASES.get(response.status, ""),
+        "statusText": STATUS_PHRASES.get(response.status, ""),
         "content": {"size": len(response.body), **_content(response, "encoding")},
         "redirectURL": response.header("location"),
     }

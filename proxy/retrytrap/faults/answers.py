@@ -1,13 +1,11 @@
 """What the agent is shown in place of the truth."""
 
-from http import HTTPStatus
-
 from msgspec.structs import replace
 
 from retrytrap import codings
 from retrytrap.faults.rules import Rule
 from retrytrap.forms import form_text
-from retrytrap.model import Request, Response, json_response
+from retrytrap.model import STATUS_PHRASES, Request, Response, json_response
 from retrytrap.profiles import Call, mcp
 
 _INVALID = "invalid_request_error"
@@ -35,12 +33,11 @@ _LOCK_TIMEOUT = {
     "message": "This object cannot be accessed right now.",
 }
 _GATEWAY = (502, 503, 504)
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 def envelope(status: int, *, should_retry: bool = False) -> Response:
     """What Stripe, or a gateway in front of it, sends with this status."""
-    phrase = _PHRASES.get(status, "Error")
+    phrase = STATUS_PHRASES.get(status, "Error")
     if status in _GATEWAY:
         page = f"<html><body><h1>{status} {phrase}</h1></body></html>\n"
         return Response(status=status, headers=[("Content-Type", "text/html")], body=page.encode())

@@ -1,15 +1,13 @@
 """A mitmproxy flow as the pipeline sees it: a request, and a client to answer."""
 
 import asyncio
-from http import HTTPStatus
 
 from mitmproxy import http
 
-from retrytrap.model import Request, Response, is_stripe, normalise_host
+from retrytrap.model import STATUS_PHRASES, Request, Response, is_stripe, normalise_host
 from retrytrap.net import internals, sockets
 from retrytrap.net.headers import body_for_agent, for_agent, from_wire, text
 
-_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _MOST_QUEUED_PIECES = 8
 _MOST_BUFFERED_BYTES = 2**20
 
@@ -97,7 +95,7 @@ class FlowClient:
         self._flow.response = http.Response(
             http_version=b"HTTP/1.1",
             status_code=response.status,
-            reason=_PHRASES.get(response.status, b""),
+            reason=STATUS_PHRASES.get(response.status, "").encode(),
             headers=http.Headers([(name.encode(), value.encode()) for name, value in headers]),
             content=body_for_agent(response, asked.method) if whole else b"",
             trailers=None,

@@ -15,7 +15,7 @@ from mitmproxy.proxy import commands, layer, layers, mode_servers
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http import _upstream_proxy
 
-from retrytrap.model import MAX_BODY
+from retrytrap.model import MAX_BODY, NO_RETRY
 
 Commands = Generator[commands.Command, Any, Any]
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
@@ -76,9 +76,7 @@ class _Stream(http_layer.HttpStream):
         yield from super().send_response(already_streamed or bool(source))
 
 
-_LAST_RESORT = http.Response.make(
-    500, b"retrytrap failed, and sent nothing.\n", {"Stripe-Should-Retry": "false", "X-Should-Retry": "false"}
-)
+_LAST_RESORT = http.Response.make(500, b"retrytrap failed, and sent nothing.\n", dict(NO_RETRY))
 
 
 def start_master(addon: object, ca_folder: Path) -> Accept:

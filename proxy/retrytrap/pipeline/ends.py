@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from retrytrap.cassette.journal import Journal
-from retrytrap.model import Exchange, Outcome, Problem, Request, Response, json_response
+from retrytrap.model import NO_RETRY, Exchange, Outcome, Problem, Request, Response, json_response
 from retrytrap.profiles import Call
 
 Pieces = AsyncGenerator[bytes, None]
@@ -83,5 +83,4 @@ def refusal(problem: Problem) -> Response:
         "code": f"retrytrap_{problem.kind.replace('-', '_')}",
         "message": f"retrytrap: {problem.text}",
     }
-    headers = [("Stripe-Should-Retry", "false"), ("X-Should-Retry", "false")]
-    return json_response(_REFUSAL_STATUS.get(problem.kind, 400), {"error": error}, headers)
+    return json_response(_REFUSAL_STATUS.get(problem.kind, 400), {"error": error}, NO_RETRY)

@@ -37,9 +37,7 @@ class Story:
 
     @property
     def answer(self) -> Response | None:
-        """The upstream's answer; for an MCP tool, that of the call which it made."""
-        answer = self.exchange.outcome.answer
-        return mcp.unwrap(answer) if answer and self.call.mcp else answer
+        return true_answer(self.exchange, self.call)
 
     @property
     def replayed(self) -> bool:
@@ -63,6 +61,12 @@ class Story:
     @property
     def _currency(self) -> str | None:
         return self.call.currency or id_of(dig(self.answer and self.answer.json(), "currency"))
+
+
+def true_answer(exchange: Exchange, call: Call) -> Response | None:
+    """The upstream's answer; for an MCP tool, that of the call which it made."""
+    answer = exchange.outcome.answer
+    return mcp.unwrap(answer) if answer and call.mcp else answer
 
 
 def gist(response: Response) -> str:

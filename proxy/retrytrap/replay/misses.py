@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import islice
 from os.path import commonprefix
 
-from retrytrap.model import Exchange, Outcome, Problem, Request, is_stripe, json_response
+from retrytrap.model import NO_RETRY, Exchange, Outcome, Problem, Request, is_stripe, json_response
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import Misfit
@@ -12,7 +12,6 @@ from retrytrap.replay.reads import Misfit
 _CANDIDATES = 12  # of each sort, so that a miss costs the same on any tape
 _DIFFERENCES = 4
 _EXCERPT = 60
-_NO_RETRY = (("Stripe-Should-Retry", "false"), ("X-Should-Retry", "false"))
 
 
 def describe(request: Request) -> str:
@@ -23,7 +22,7 @@ def describe(request: Request) -> str:
 def miss(request: Request, why: str) -> Outcome:
     text = f"{describe(request)} cannot be answered from the recording: {why}"
     error = {"type": "invalid_request_error", "code": "replay_miss", "message": f"retrytrap: {text}"}
-    shown = json_response(400, {"error": error}, _NO_RETRY)
+    shown = json_response(400, {"error": error}, NO_RETRY)
     return Outcome(sent=False, shown=shown, delivered=True, problem=Problem("miss", text))
 
 
