@@ -76,18 +76,21 @@ def open_all(
 ) -> tuple[list[Recording], list[Check]]:
     """A file that cannot be read becomes a check, so that it hides no other file's findings."""
     named = list(paths)
-    recordings, checks = [], []
+    recordings, complaints = [], {}
     for path in find_recordings(named):
         try:
             recordings.append(open_recording(path, config, salvage=salvage))
         except InputError as error:
             if isinstance(error, NotARecording) and path not in named:
-                checks.append(
-                    Check(level="note", code="skipped", title=f"{path}: skipped, as it is not a recording")
-                )
+                title = f"{path}: skipped, as it is not a recording"
+                complaints[path] = Check(level="note", code="skipped", title=title)
             else:
-                checks.append(Check(level="error", code="unreadable", title=str(error)))
+                complaints[path] = Check(level="error", code="unreadable", title=str(error))
         advance(1)
+    bodies = {file for recording in recordings for file in recording.attached}
+    # An empty body passes for a cassette that was cut short.
+    recordings = [each for each in recordings if each.exchanges or os.path.realpath(each.path) not in bodies]
+    checks = [check for path, check in complaints.items() if os.path.realpath(path) not in bodies]
     if not recordings:
         errors = [check.title for check in checks if check.level == "error"]
         raise InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording is there.")

@@ -21,9 +21,17 @@ NO_RETRY = (("Stripe-Should-Retry", "false"), ("X-Should-Retry", "false"))
 Headers = list[tuple[str, str]]
 
 
+class Unread(Struct, frozen=True):
+    """Why we lack a body that another tool's recording should hold. An answer is then `omitted` too."""
+
+    cause: str  # follows "the body"
+    cure: str
+
+
 class Message(Struct, kw_only=True, omit_defaults=True, gc=False):
     headers: Headers = []
     body: bytes = b""
+    unread: Unread | None = None
 
     def header(self, name: str) -> str:
         """The first value of the header whose lower-case name is given, or ""."""
@@ -205,6 +213,7 @@ class Recording(Struct, kw_only=True):
     notes: list[Note] = []
     sealed: bool = True  # False: cut short, so exchanges may be missing
     foreign: str = ""  # the format's name, if another tool wrote it
+    attached: list[str] = []  # the real paths of other files that hold its bodies
 
 
 def normalise_host(host: str) -> str:

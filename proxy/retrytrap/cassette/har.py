@@ -57,7 +57,9 @@ def _response(response: Response | None) -> dict[str, Any]:
 
 def _common(message: Message) -> dict[str, Any]:
     sizes = {"headersSize": -1, "bodySize": len(message.body)}
-    return {"httpVersion": "HTTP/1.1", "cookies": [], "headers": _pairs(message.headers), **sizes}
+    lacking = {"_unread": message.unread, "_omitted": isinstance(message, Response) and message.omitted}
+    marks = {name: mark for name, mark in lacking.items() if mark}
+    return {"httpVersion": "HTTP/1.1", "cookies": [], "headers": _pairs(message.headers), **sizes, **marks}
 
 
 def _pairs(pairs: list[tuple[str, str]]) -> list[dict[str, str]]:

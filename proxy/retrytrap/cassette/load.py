@@ -4,20 +4,33 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from retrytrap.cassette.foreign import pome, read_foreign
+from retrytrap.cassette.foreign import pome, read_foreign, read_zip
+from retrytrap.cassette.foreign.attachments import is_zip
 from retrytrap.cassette.journal import is_cassette, read_cassette
 from retrytrap.errors import InputError
 from retrytrap.model import Recording
 from retrytrap.redact import Redactor
 
-_SUFFIXES = {".cassette", ".har", ".mitm", ".flow", ".flows", ".jsonl", ".json", ".yaml", ".yml", ".zz"}
+_SUFFIXES = {
+    ".cassette",
+    ".har",
+    ".mitm",
+    ".flow",
+    ".flows",
+    ".jsonl",
+    ".json",
+    ".yaml",
+    ".yml",
+    ".zip",
+    ".zz",
+}
 
 
 def load(path: Path, redactor: Redactor, *, salvage: bool = False) -> Recording:
     """The format is told by content. All but a binary cassette, which already is, are redacted."""
-    if is_cassette(_head(path)):
+    if is_cassette(head := _head(path)):
         return read_cassette(path, salvage)
-    return read_foreign(path, redactor)
+    return (read_zip if is_zip(head) else read_foreign)(path, redactor)
 
 
 def check_replayable(recording: Recording) -> None:

@@ -34,7 +34,7 @@ def _answered(outcome: Outcome, limit: int | None) -> Iterator[str]:
 
 def _response(response: Response, limit: int | None) -> list[str]:
     lines = [str(response.status), *_content(response, limit)]
-    if response.omitted:
+    if response.omitted and not response.unread:
         size = count(response.omitted.length, "byte")
         lines += ["", safe(f"[not stored: {size}, SHA-256 {response.omitted.sha256}]")]
     if response.chunks:
@@ -51,6 +51,8 @@ def _content(message: Message, limit: int | None) -> list[str]:
         lines += ["", *safe_lines(text[:limit])]
         if limit is not None and len(text) > limit:
             lines.append(f"[{count(len(text) - limit, 'more character')}: `retrytrap show` has them]")
+    if message.unread:
+        lines += ["", safe(f"[the body {message.unread.cause}]")]
     return lines
 
 

@@ -9,6 +9,7 @@ from retrytrap.profiles.call import STRIPE
 from retrytrap.results import Check
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.silence import explain_silence
+from retrytrap.verdict.unread import UnreadBodies
 
 _MOST_PROBLEMS = 20
 _ADVICE = {
@@ -25,6 +26,7 @@ class Conduct:
         self._scenario = scenario
         self._profiles = profiles
         self._faulted = False
+        self._unread = UnreadBodies(recording.path)
         self._problems: dict[Problem, Exchange] = {}
         self._refusers = {note.text for note in recording.notes if note.kind == "handshake"}
         self._exits = [note for note in recording.notes if note.kind == "exit"]
@@ -32,6 +34,7 @@ class Conduct:
 
     def observe(self, exchange: Exchange) -> None:
         outcome = exchange.outcome
+        self._unread.observe(exchange)
         if not self.has_traffic:
             call = self._profiles.describe(exchange.request)
             counts = call.api == STRIPE or call.kind.nature in ("money", "effect")
@@ -57,6 +60,7 @@ class Conduct:
     def gaps(self) -> Iterator[Check]:
         """What the run did not show."""
         yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
+        yield from self._unread.checks()
         command = self.recording.header.command
         for host in sorted(self._refusers):
             reached = any(exchange.request.host == host for exchange in self.recording.exchanges)

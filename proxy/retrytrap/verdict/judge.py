@@ -56,7 +56,8 @@ def judge(
         launched = any(note.kind == "launch" for note in recording.notes)
         if not conduct.has_traffic and (launched or not any(other.has_traffic for other, _ in judged)):
             own.append(conduct.silence())
-        said += [replace(c, title=f"{recording.path}: {c.title}") for c in own] if len(judged) > 1 else own
+        file = f"{recording.path}: " if len(judged) > 1 else ""
+        said += [replace(check, title=file + check.title.removeprefix(file)) for check in own]
     if risk_fails:
         said += _risks(found.findings)
     return report_of(found.findings, said, found.coverage)

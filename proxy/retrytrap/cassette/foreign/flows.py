@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from retrytrap.cassette.foreign.losses import stated_length
 from retrytrap.cassette.foreign.parts import (
     Malformed,
     Source,
@@ -20,8 +21,11 @@ from retrytrap.cassette.foreign.parts import (
     status_of,
     text,
 )
-from retrytrap.model import MAX_DEPTH, Exchange, Request, Response
+from retrytrap.model import MAX_DEPTH, Exchange, Message, Request, Response, Unread
 
+_STREAMED = Unread(
+    "was streamed, and so was not saved", "Record it again, with mitmproxy's store_streamed_bodies."
+)
 _LENGTH = re.compile(rb"(\d{1,12}):")
 _SCALARS: dict[bytes, Callable[[bytes], Any]] = {
     b",": bytes,
@@ -74,9 +78,9 @@ def _read(entry: Any) -> Exchange | None:
     error = fields(flow.get("error"), "its error")
     response = None
     if status := status_of(answered.get("status_code", answered.get("code"))):
-        body = answered.get("content", answered.get("body"))
-        response = Response(status=status, headers=headers_of(answered.get("headers")), body=body_of(body))
-        response.cut = bool(error) and body is None
+        response = Response(status=status, headers=headers_of(answered.get("headers")))
+        _fill(response, answered)
+        response.cut = bool(error) and _content(answered) is None
     started = number_of(asked.get("timestamp_start"))
     ended = number_of(error.get("timestamp") or answered.get("timestamp_end"))
     exchange = exchange_of(_request(asked), response, started, max(0.0, ended - started) if started else 0.0)
@@ -95,5 +99,15 @@ def _request(parts: dict[str, Any]) -> Request:
         authority = re.sub(r":\d+$", "", next(filter(None, names), authority))
     url = f"{scheme or 'https'}://{authority}:{text(parts.get('port'))}{path if path[:1] == '/' else ''}"
     request = request_of(parts.get("method"), url, headers)
-    request.body = body_of(parts.get("content", parts.get("body")))
+    _fill(request, parts)
     return request
+
+
+def _content(parts: dict[str, Any]) -> Any:
+    return parts.get("content", parts.get("body"))
+
+
+def _fill(message: Message, parts: dict[str, Any]) -> None:
+    message.body = body_of(_content(parts))
+    if _content(parts) is None and stated_length(message) != 0:
+        message.unread = _STREAMED

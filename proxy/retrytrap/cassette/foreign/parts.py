@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from retrytrap.cassette.foreign.losses import DAMAGED, Lost
 from retrytrap.codings import GZIP_MAGIC
 from retrytrap.forms import encode_form, form_text
-from retrytrap.model import Exchange, Header, Headers, Outcome, Request, Response, normalise_host
+from retrytrap.model import Exchange, Header, Headers, Message, Outcome, Request, Response, normalise_host
+
+MAX_FOREIGN = 512 * 2**20
 
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -21,6 +24,23 @@ _PRINTABLE = bytes(range(0x21, 0x7F))
 
 class Malformed(Exception):
     """What is wrong with an entry. It never quotes the file, which is not yet redacted."""
+
+    def __init__(self, reason: str, cure: str = "") -> None:
+        super().__init__(reason)
+        self.cure = cure
+
+
+class Allowance:
+    """Bounds what a small file can unpack to, or refer to."""
+
+    def __init__(self) -> None:
+        self._left = MAX_FOREIGN
+
+    def spend(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            reason = f"once unpacked, the recording is larger than the limit of {MAX_FOREIGN // 2**20} MiB"
+            raise Malformed(reason, "Split it or trim it.")
 
 
 @dataclass(frozen=True)
@@ -93,10 +113,16 @@ def body_of(value: Any, content_type: str = "") -> bytes:
 
 
 def from_base64(value: Any) -> bytes:
+    letters = "".join(text(value).split()).rstrip("=").replace("-", "+").replace("_", "/")
     try:
-        return base64.b64decode(text(value).replace("-", "+").replace("_", "/") + "==")
+        return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
     except ValueError:
-        raise Malformed("a body that is marked as base64 is not") from None
+        raise Lost(DAMAGED) from None
+
+
+def mark_plain(message: Message) -> None:
+    """For a body that the recorder decompressed, and left under the header that it came with."""
+    message.headers = [pair for pair in message.headers if pair[0].lower() != "content-encoding"]
 
 
 def is_http(url: str) -> bool:

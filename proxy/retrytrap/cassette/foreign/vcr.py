@@ -3,18 +3,14 @@
 Each holds a list of requests with their responses. They differ in the names of the parts.
 """
 
-import re
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlencode
 
 from retrytrap.cassette.foreign.parts import (
     Malformed,
     Source,
-    body_of,
     exchange_of,
     fields,
-    from_base64,
     headers_of,
     numbered,
     request_of,
@@ -22,13 +18,8 @@ from retrytrap.cassette.foreign.parts import (
     text,
 )
 from retrytrap.cassette.foreign.timeline import time_of
-from retrytrap.codings import Undecodable, decompress
-from retrytrap.forms import flatten
+from retrytrap.cassette.foreign.vcr_bodies import fill_request, fill_response
 from retrytrap.model import Exchange, Request, Response
-
-_FORM = "application/x-www-form-urlencoded"
-# What Erlang's term_to_binary puts before a binary: a version, a tag, and then four bytes of length.
-_ERLANG_BINARY = b"\x83m"
 
 
 def source(document: Any) -> Source | None:
@@ -73,20 +64,8 @@ def _request(parts: dict[str, Any]) -> Request:
         url = "{}://{}:{}{}".format(*(text(parts.get(key)) for key in ("protocol", "host", "port", "path")))
         headers = headers[0] if isinstance(headers, list) and headers else headers
     request = request_of(parts.get("method"), url, headers_of(headers))
-    request.body = (
-        _body(parts.get("body"), request.header("content-type"))
-        or _body(parts.get("request_body") or None, request.header("content-type"))
-        or _body(parts.get("post_fields") or None, _FORM)
-        or _go_form(parts.get("form"))
-    )
+    fill_request(request, parts)
     return request
-
-
-def _go_form(form: Any) -> bytes:
-    if not isinstance(form, dict):
-        return b""
-    pairs = [(text(name), text(value)) for name in form for _, value in flatten([form[name]])]
-    return urlencode(pairs).encode()
 
 
 def _response(parts: dict[str, Any]) -> Response | None:
@@ -100,34 +79,5 @@ def _response(parts: dict[str, Any]) -> Response | None:
     if not (code := status_of(status)):
         return None
     response = Response(status=code, headers=headers_of(parts.get("headers")))
-    response.body = _body(parts.get("body", parts.get("content")), "")
-    if text(parts.get("binary")).lower() == "true":
-        term = from_base64(response.body)
-        response.body = term[6:] if term.startswith(_ERLANG_BINARY) else term
-    elif re.fullmatch(rb"[A-Za-z0-9+/\r\n]++={0,2}\s*+", response.body):
-        with suppress(Malformed, Undecodable):
-            response.body = _unmarked_base64(response)
+    fill_response(response, parts)
     return response
-
-
-def _unmarked_base64(response: Response) -> bytes:
-    """php-vcr and exvcr encode a binary body, and leave it to the headers to say so."""
-    data = from_base64(response.body)
-    if coding := response.header("content-encoding").lower():
-        decompress([data], coding)
-        return data
-    is_binary = response.header("content-transfer-encoding") == "binary"
-    return data if is_binary or "x-gzip" in response.header("content-type") else response.body
-
-
-def _body(value: Any, content_type: str) -> bytes:
-    if isinstance(value, dict):
-        if value.keys() <= {"encoding", "string", "base64_string"}:
-            encoded = value.get("base64_string")
-            return from_base64(encoded) if encoded else body_of(value.get("string"), content_type)
-        state = value.get("state")
-        if isinstance(state, list) and state and isinstance(state[0], bytes):  # a pickled BytesIO
-            return state[0]
-    if isinstance(value, str) and value.startswith(("string:\u00a0", "encoding:\u00a0")):
-        raise Malformed("a key in a body is followed by a no-break space")
-    return body_of(value, content_type)
