@@ -13,6 +13,7 @@ from retrytrap.redact import Redactor
 from retrytrap.results import Check
 from retrytrap.run.options import Options
 from retrytrap.run.outside import Outside, stripe_key
+from retrytrap.run.patience import RateLimited, patiently
 from retrytrap.run.stand import routes_of
 
 
@@ -39,16 +40,21 @@ async def reconcile(
     key = stripe_key(env, options.upstream, "--reconcile", test_only=False)
     redactor = Redactor(config.redact, [key])
     async with Forwarder(routes_of(options, set())) as forwarder:
-        outside = Outside(forwarder.fetch, key)
+        outside, limited = Outside(forwarder.fetch, key), False
 
         async def fetch(request: Request) -> Response:
+            nonlocal limited
+            if limited:  # to ask on would ignore the limit, and wait as long again for each question
+                return Response(status=429)
             try:
-                answer = redactor.response(await outside.send(request))
+                answer = redactor.response(await patiently(outside.send, request))
                 reason = (
                     ""
                     if answer.status == 200
                     else f"{answer.status} {dig(answer.json(), 'error.message') or ''}"
                 )
+            except RateLimited as error:
+                answer, reason, limited = Response(status=429), f"{error} Nothing more was asked.", True
             except InputError as error:
                 answer, reason = Response(status=503), str(error)
             if reason:
