@@ -16,6 +16,7 @@ from retrytrap.errors import InputError
 from retrytrap.model import Recording
 from retrytrap.report.terminal import print_report
 from retrytrap.results import Report
+from retrytrap.run.drafts import written
 
 STDOUT = Path("-")
 
@@ -77,17 +78,14 @@ def check_writable(path: Path, option: str) -> None:
 
 
 @contextmanager
-def opened(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
+def opened(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterator[TextIO]:
+    """Standard output, or a file that appears only once it is whole."""
     if path == STDOUT:
         yield sys.stdout
         sys.stdout.flush()
         return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+    with written(path, mode, keep_mode=keep_mode) as file:
+        yield file
 
 
 def _write_junit(report: Report, out: TextIO) -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from retrytrap.config import Config
 from retrytrap.errors import InputError
 from retrytrap.redact import Redactor, secrets_in, stripe_mode
+from retrytrap.run.drafts import written
 from retrytrap.run.options import RUNS_FOLDER, new_name
 from retrytrap.scenario.load import dump_scenario
 from retrytrap.scenario.schema import Scenario
@@ -70,7 +71,8 @@ def save_scenario(folder: Path, name: str, scenario: Scenario, config: Config) -
     }
     scenario = replace(scenario, env=env, prompt=redactor.text(scenario.prompt))
     path = folder / f"{name}.yaml"
-    path.write_text(dump_scenario(scenario), encoding="utf-8")
+    with written(path) as out:
+        out.write(dump_scenario(scenario))
     return path
 
 
