@@ -7,7 +7,7 @@ from pathlib import Path
 from retrytrap.cassette.foreign import NotARecording
 from retrytrap.cassette.load import find_recordings, load
 from retrytrap.config import Config, load_config
-from retrytrap.errors import InputError
+from retrytrap.errors import InputError, is_out_of_memory
 from retrytrap.model import Recording
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.results import Check, Report
@@ -81,6 +81,8 @@ def open_all(
         try:
             recordings.append(open_recording(path, config, salvage=salvage))
         except InputError as error:
+            if is_out_of_memory(error):
+                raise MemoryError from None  # and the file is not to blame
             if isinstance(error, NotARecording) and path not in named:
                 title = f"{path}: skipped, as it is not a recording"
                 complaints[path] = Check(level="note", code="skipped", title=title)

@@ -8,8 +8,14 @@ from typing import Any
 import click
 
 from retrytrap.cli import demo, explore, reading, running, serve, tools
-from retrytrap.errors import InputError
+from retrytrap.errors import InputError, is_out_of_memory
 from retrytrap.report.text import safe_lines
+
+# Ready as bytes, since there may be no memory left to make it with.
+_OUT_OF_MEMORY = (
+    b"retrytrap: out of memory. Allow it more, or give it fewer or smaller files."
+    b" Only a binary cassette is read a piece at a time.\n"
+)
 
 
 class _Main(click.Group):
@@ -19,7 +25,9 @@ class _Main(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Status 1 is a verdict on the agent, so nothing else may end with it."""
         try:
-            return super().invoke(ctx)
+            return self._invoke(ctx)
+        except MemoryError:
+            os.write(2, _OUT_OF_MEMORY)
         except InputError as error:
             _complain(str(error))
         except BrokenPipeError:
@@ -34,6 +42,14 @@ class _Main(click.Group):
         except Exception:
             _complain(f"our own code failed, which is a bug to report.\n{traceback.format_exc()}")
         sys.exit(2)
+
+    def _invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        raise MemoryError  # out here, where the frames that held the memory are gone
 
 
 def _complain(message: str) -> None:

@@ -140,7 +140,8 @@ def _redacted(exchange: Exchange, redactor: Redactor) -> Exchange:
 
 def _fingerprint(exchanges: Iterable[Exchange]) -> str:
     """The same for every copy of a recording, however it was saved."""
-    digest = hashlib.sha256()
+    digest, encoder, packed = hashlib.sha256(), msgspec.msgpack.Encoder(), bytearray()
     for exchange in exchanges:
-        digest.update(msgspec.msgpack.encode(exchange))
+        encoder.encode_into(exchange, packed)  # `encode` crashes the process when memory runs out
+        digest.update(packed)
     return digest.hexdigest()[:32]
