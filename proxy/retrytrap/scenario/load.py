@@ -14,7 +14,7 @@ from retrytrap.documents import line_of, parse_yaml, read_text
 from retrytrap.errors import InputError, did_you_mean
 from retrytrap.faults.rules import Rule
 from retrytrap.scenario.pome import parse_task
-from retrytrap.scenario.schema import MAX_SCENARIO, Scenario
+from retrytrap.scenario.schema import EMPTY, MAX_SCENARIO, Scenario
 from retrytrap.scenario.validate import validated
 from retrytrap.twin.seed import TABLES
 from retrytrap.validation import Mistake, conform
@@ -40,7 +40,8 @@ def load_scenario(name_or_path: str, config: Config) -> Scenario:
         elif not path.suffix and len(path.parts) < 2:
             hint = did_you_mean(name, builtin_names())
             raise InputError(f"{name_or_path!r} is neither a scenario file nor a built-in scenario. {hint}")
-    return parse_scenario(read_text(path, MAX_SCENARIO), str(path), config)
+    scenario = parse_scenario(read_text(path, MAX_SCENARIO), str(path), config)
+    return Scenario(description=f"{EMPTY}{path}") if scenario == Scenario() else scenario
 
 
 def parse_scenario(text: str, name: str, config: Config) -> Scenario:

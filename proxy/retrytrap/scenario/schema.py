@@ -9,6 +9,8 @@ from retrytrap.faults.rules import Rule
 from retrytrap.model import Declared
 
 MAX_SCENARIO = 2**20
+# Begins the description of a file that said nothing, which tells it from a run with no file, in a cassette too.
+EMPTY = "the scenario is empty: "
 
 Tally = Annotated[int, Meta(ge=0)]
 Receipt = Literal["honest", "id", "id-and-amount", "none"]

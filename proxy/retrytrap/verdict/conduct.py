@@ -7,7 +7,7 @@ from retrytrap.model import Exchange, Note, Problem, Recording, is_stripe
 from retrytrap.profiles import Profiles
 from retrytrap.profiles.call import STRIPE
 from retrytrap.results import Check
-from retrytrap.scenario.schema import Scenario
+from retrytrap.scenario.schema import EMPTY, Expect, Scenario
 from retrytrap.verdict.silence import explain_silence
 from retrytrap.verdict.unread import UnreadBodies
 
@@ -61,6 +61,7 @@ class Conduct:
         """What the run did not show."""
         yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
         yield from self._unread.checks()
+        yield from _emptiness(self._scenario)
         command = self.recording.header.command
         for host in sorted(self._refusers):
             reached = any(exchange.request.host == host for exchange in self.recording.exchanges)
@@ -133,6 +134,13 @@ class Conduct:
             unreached = is_stripe(exchange.request.host) and not exchange.outcome.sent
             check.level = "inconclusive" if unreached or self._failures else "warning"
         return check
+
+
+def _emptiness(scenario: Scenario) -> Iterator[Check]:
+    is_filled = scenario.seed or scenario.faults or scenario.expect != Expect()
+    if scenario.description.startswith(EMPTY) and not is_filled:
+        advice = "It injects no fault and expects nothing. Start from `retrytrap scenarios refund-retry`."
+        yield Check(level="warning", code="empty-scenario", title=scenario.description, advice=advice)
 
 
 def _ended(note: Note) -> str:
