@@ -36,6 +36,21 @@ _HOMES = ("errors", "model", "findings", "api", "pytest_plugin.trap", "pytest_pl
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the pytest plugin and `--help` cost next to nothing."""
     for home in _HOMES if name in __all__ else ():
-        if found := getattr(import_module(f"retrytrap.{home}"), name, None):
+        try:
+            module = import_module(f"retrytrap.{home}")
+        except ModuleNotFoundError as error:
+            if error.name != "pytest":
+                raise
+            return globals().setdefault(name, _stand_in(name))
+        if found := getattr(module, name, None):
             return found
     raise AttributeError(f"module 'retrytrap' has no attribute {name!r}")
+
+
+def _stand_in(name: str) -> type:
+    """Only pytest's fixtures make these objects, so without it the name can serve only in annotations."""
+
+    def refuse(*args: object, **kwargs: object) -> None:
+        raise ModuleNotFoundError(f"retrytrap.{name} needs pytest. Run `pip install pytest`.", name="pytest")
+
+    return type(name, (), {"__init__": refuse, "__doc__": "Needs pytest, which is not installed."})
