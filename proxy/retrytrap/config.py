@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from retrytrap.audit import AuditSettings
 from retrytrap.documents import read_text
@@ -34,6 +35,10 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
             if not re.fullmatch(r"[\w.*:\[\]-]+", host):
                 raise ValueError(f"`allow_writes` takes host names, such as api.example.com, not {host!r}")
         self.allow_writes = [normalise_host(host) for host in self.allow_writes]
+        # An idempotency header may be named like a credential, and verdicts need it as it is.
+        keys = (re.sub(r"(?i)^header:\s*", "", api.key) for api in self.apis)
+        headers = [key for key in keys if re.fullmatch(r"[\w-]*-\w+", key) and key not in self.redact.keep]
+        self.redact = replace(self.redact, keep=(*self.redact.keep, *headers))
 
 
 def load_config(path: Path | None) -> Config:
