@@ -8,8 +8,13 @@ from urllib.parse import unquote
 
 from retrytrap.forms import params_of
 from retrytrap.model import Request
-from retrytrap.redact.known import is_distinctive
-from retrytrap.redact.names import Kind, kind_of, path_of
+from retrytrap.redact.labels import logins_in
+from retrytrap.redact.looks import is_distinctive, is_file_path
+from retrytrap.redact.names import PASSWORDS, Kind, kind_at, path_of
+from retrytrap.redact.tokens import STAND_IN
+from retrytrap.redact.values import is_key_as_user
+
+_SECRET_KINDS = (Kind.SECRET, Kind.MAYBE_SECRET, *PASSWORDS)
 
 
 def stripe_mode(credential: str) -> Literal["test", "live", "unknown"]:
@@ -44,17 +49,33 @@ def _from_header(value: str) -> str:
 
 
 def secrets_in(environ: Mapping[str, str]) -> list[str]:
-    """The values of variables that are named as secrets, and the passwords in URLs."""
+    """The values of variables that are named as secrets, and the credentials in URLs."""
     secrets = []
     for name, value in environ.items():
         words = "_".join(path_of(name))
-        kind, value = kind_of(words), value.strip()
-        if password := re.search(r"://[^/:@]*:([^/@]+)@", value):
-            secrets += [unquote(password[1])] * is_distinctive(password[1])
-        elif value.startswith(("/", "~/", "./")) or "://" in value or kind is Kind.IDENTIFIER:
-            continue  # it says where the secret is, as PWD and GOOGLE_APPLICATION_CREDENTIALS do
-        elif kind in (Kind.SECRET, Kind.MAYBE_SECRET, Kind.PASSWORD):
+        kind, value = kind_at(("env", words)), value.strip()
+        if logins := list(logins_in(value)):
+            for _, user, password in (login.groups("") for login in logins):
+                secrets += [unquote(password)] * is_distinctive(password)
+                secrets += [unquote(user)] * is_key_as_user(user, password)
+        elif _is_place(kind, value) or kind is Kind.IDENTIFIER:
+            continue
+        elif kind in _SECRET_KINDS:
             secrets += [value] * (len(value) >= 12 or is_distinctive(value))
         elif words.endswith("_key") and len(value) >= 20 and is_distinctive(value):
             secrets.append(value)
     return secrets
+
+
+def _is_place(kind: Kind, value: str) -> bool:
+    """Whether it only says where the secret is, as GOOGLE_APPLICATION_CREDENTIALS does, or is PWD."""
+    if "://" in value or is_file_path(value):
+        return True
+    return kind not in (Kind.SECRET, Kind.PASSWORD) and value.startswith(("/", "~/", "./"))
+
+
+def replayable_env(recorded: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    """A recorded scenario's variables, less the redacted ones for which the environment has a value."""
+    return {
+        name: value for name, value in recorded.items() if not (environ.get(name) and STAND_IN.search(value))
+    }

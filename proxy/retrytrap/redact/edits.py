@@ -3,12 +3,15 @@
 An edit found in decoded text is carried back through the escapes to its place in the original.
 """
 
+import base64
+import binascii
 import html
 import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 from urllib.parse import quote, unquote_plus
 
@@ -56,6 +59,13 @@ def moved(positions: Iterable[int], edits: Sequence[Edit]) -> list[int]:
     return result
 
 
+def dealt(pieces: Sequence[str], edits: list[Edit]) -> list[str]:
+    """The pieces of a text, once the whole has been edited."""
+    edits = disjoint(edits)
+    clean = apply("".join(pieces), edits)
+    return [clean[start:end] for start, end in pairwise([0, *moved(accumulate(map(len, pieces)), edits)])]
+
+
 @dataclass(frozen=True)
 class Escaping:
     """A way to spell text, in which each match of `escape` stands for one character."""
@@ -101,3 +111,16 @@ JSON_STRING = Escaping(re.compile(_BACKSLASH), lambda raw: json.loads(f'"{raw}"'
 FORM_VALUE = _by_character(rf"{_PERCENT}|\+", lambda text: quote(text, safe=""))
 # Text of no known syntax may use any of them.
 ANY_ESCAPES = _by_character(f"{_PERCENT}|{_BACKSLASH}|{_ENTITY}")
+
+BASE64 = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+={0,2}")
+
+
+def from_base64(text: str) -> str | None:
+    try:
+        return binascii.a2b_base64(text + "==").decode()
+    except ValueError:
+        return None
+
+
+def to_base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()

@@ -8,36 +8,21 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
+from retrytrap.redact.known_numbers import KnownNumbers
+from retrytrap.redact.looks import SHORTEST, is_distinctive, is_object_id
 from retrytrap.redact.shapes import is_key
-from retrytrap.redact.tokens import MARK
+from retrytrap.redact.tokens import MARK, is_stand_in
 
-# A shorter value would match all over a recording.
-SHORTEST = 8
 MOST_LEARNED = 10_000
 _FEW = 32
 
 _WORD_START = re.compile(rf"(?<![A-Za-z0-9])(?=(\S.{{{SHORTEST - 1}}}))", re.DOTALL)
-_OBJECT_ID = re.compile(
-    r"(?:[bc]?tok|cvctok|pii|pm|src|card|ba|ch|py|pi|seti|re|cus|acct|sub|in|evt|txn|tr|po|iauth)_\w+"
-)
-
-
-def is_object_id(value: str) -> bool:
-    """Stripe's ids and test values, such as tok_visa, which verdicts depend on."""
-    return _OBJECT_ID.fullmatch(value) is not None and "_secret_" not in value
-
-
-def is_distinctive(value: str) -> bool:
-    """Whether a value is unlikely to turn up by chance, as a word or an amount would."""
-    has_letters = value.lower() != value.upper()
-    if len(value) >= 16 and value not in (value.lower(), value.upper()):
-        return True
-    return len(value) >= SHORTEST and has_letters and re.search(r"[\d@]", value) is not None
 
 
 class Known:
     def __init__(self) -> None:
         self.additions = 0
+        self.numbers = KnownNumbers()
         self._given: dict[str, str] = {}
         # By their first characters, least recently met first.
         self._learned: dict[str, dict[str, str]] = {}
@@ -60,7 +45,12 @@ class Known:
             if len(self._learned) > MOST_LEARNED:
                 del self._learned[next(iter(self._learned))]
 
+    def learn_number(self, number: str, mask: str) -> None:
+        self.additions += self.numbers.learn(number, mask)
+
     def edits(self, text: str) -> Iterator[Edit]:
+        if self.numbers:
+            yield from self.numbers.edits(text)
         for secret, stand_in in self._given.items():
             start = text.find(secret)
             while start >= 0:
@@ -75,4 +65,6 @@ class Known:
 
 
 def _is_usable(secret: str) -> bool:
-    return len(secret) >= SHORTEST and MARK not in secret and not is_object_id(secret) and not is_key(secret)
+    if len(secret) < SHORTEST or MARK in secret or is_stand_in(secret):
+        return False
+    return not is_object_id(secret) and not is_key(secret)

@@ -13,14 +13,16 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from retrytrap.codings import GZIP_MAGIC, M, Undecodable, decode, decompress
+from retrytrap.forms import params_of
 from retrytrap.model import Exchange, Outcome, Request, Response
+from retrytrap.redact import binary, eventstream, hooks
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
-from retrytrap.redact.known import is_distinctive
+from retrytrap.redact.looks import is_distinctive
 from retrytrap.redact.names import Kind, path_of
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.sieve import Sieve
-from retrytrap.redact.syntax import form_leaves, is_json, multipart_leaves
+from retrytrap.redact.syntax import Leaf, form_leaves, is_json, multipart_leaves
 from retrytrap.redact.tokens import MARK, is_token, token
 
 T = TypeVar("T")
@@ -30,6 +32,12 @@ _SESSION_COOKIE = re.compile(r"sess|sid|token|auth|csrf|xsrf|jwt|secret", re.IGN
 _MACHINE = re.compile(r'("(?:uname|hostname|platform|telemetry_id)"\s*:\s*")(?:[^"\\]|\\.)*+')
 # In a query these carry credentials, though elsewhere they are ordinary words.
 _QUERY_SECRETS = {("key",), ("sig",), ("signature",), ("code",)}
+# These would not fit an edited body, and a guess at what was taken out could be checked against them.
+_CHECKSUM = re.compile(
+    r"(?:content-|repr-)?digest|x-goog-hash|x-amz-crc32c?|x-amz-checksum-(?!type|mode|algorithm).*"
+    r"|(?:.*-)?content-(?:md5|sha1|sha256|crc64)",
+    re.IGNORECASE,
+)
 
 
 class Redactor:
@@ -56,7 +64,9 @@ class Redactor:
         )
 
     def request(self, request: Request) -> Request:
-        return self._settled(self._request, decode(request))
+        request = self._settled(self._request, decode(request))
+        self._scanner.known.numbers.note_request(request)
+        return request
 
     def response(self, response: Response) -> Response:
         return self._settled(self._message, decode(response))
@@ -66,13 +76,7 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         """Redacts data such as JSON holds. In a command's words, an option names the word after it."""
-        if isinstance(value, list) and all(isinstance(word, str) for word in value):
-            value = [self._argument(before, word) for before, word in pairwise(["", *value])]
         return json.loads(self.text(json.dumps([value])))[0]
-
-    def _argument(self, before: str, word: str) -> str:
-        is_option = before.startswith("--") and "=" not in before and not word.startswith("-")
-        return apply(word, self._scanner.field(path_of(before), word)) if is_option else word
 
     def _settled(self, redact: Callable[[T], T], subject: T) -> T:
         """A secret that is learned late in a message may also stand earlier in it, so look again."""
@@ -81,14 +85,19 @@ class Redactor:
         return subject if known == self._scanner.known.additions else redact(subject)
 
     def _request(self, request: Request) -> Request:
-        request.path = apply(request.path, self._scanner.text(request.path))
+        edits = self._scanner.text(request.path)
+        if request.host.endswith(hooks.HOSTS):
+            edits += shifted(hooks.hook_edits(request.host + request.path), -len(request.host))
+        request.path = apply(request.path, edits)
+        if request.path.endswith("/tax_ids"):
+            self._scanner.named(Kind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
         if request.query:
             request.query = apply(request.query, self._query(request.query))
         return self._message(request)
 
     def _query(self, query: str) -> list[Edit]:
         edits = self._scanner.form(query)
-        for path, start, raw, _ in form_leaves(query):
+        for path, start, raw, *_ in form_leaves(query):
             if path in _QUERY_SECRETS and len(raw) >= 20 and is_distinctive(raw):
                 found = self._scanner.named(Kind.MAYBE_SECRET, FORM_VALUE.decode(raw))
                 edits += shifted(FORM_VALUE.restore(raw, found), start)
@@ -100,9 +109,11 @@ class Redactor:
         message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
-            if isinstance(message, Response) and message.chunks and body != message.body:
-                message.chunks = _refitted(message.chunks, edits, len(body))
-            message.body = body
+            if body != message.body:
+                message.body = body
+                message.headers = [pair for pair in message.headers if not _CHECKSUM.fullmatch(pair[0])]
+                if isinstance(message, Response) and message.chunks:
+                    message.chunks = _refitted(message.chunks, edits, len(body))
         return message
 
     def _header(self, name: str, value: str) -> str:
@@ -114,7 +125,9 @@ class Redactor:
         else:
             if name == "x-stripe-client-user-agent":
                 value = _MACHINE.sub(rf"\1{MARK}", value)
-            edits = self._scanner.field(path_of(name), value)
+            path, scanner = path_of(name), self._scanner
+            is_key = scanner.names.header_kind(path) is Kind.MAYBE_KEY
+            edits = (is_key and scanner.named(Kind.MAYBE_KEY, value)) or scanner.field(path, value)
         return apply(value, edits) if edits else value
 
     def _cookies(self, header: str, only_first: bool) -> list[Edit]:
@@ -134,10 +147,14 @@ class Redactor:
         """The redacted body and, where its chunks can be kept, the edits in bytes."""
         if body.startswith(GZIP_MAGIC):
             return self._gzip_file(body), []
+        if eventstream.is_event_stream(body):
+            return eventstream.redacted(body, self._scanner.text)
         text, encoding = _text_of(body, content_type)
         edits = disjoint(self._body_edits(text, content_type))
         if not edits:
             return body, []
+        if binary.is_binary(text, content_type):
+            edits = binary.fitted(text, edits)
         clean = apply(text, edits).encode(encoding, "surrogateescape")
         return clean, _in_bytes(text, edits) if encoding == "utf-8" else []
 
@@ -145,17 +162,17 @@ class Redactor:
         kind = content_type.lower()
         if kind.startswith("multipart/"):
             leaves = multipart_leaves(text, content_type)
-            return [
-                edit
-                for leaf in leaves
-                for edit in shifted(self._scanner.field(leaf.path, leaf.raw), leaf.start)
-            ]
+            return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
         is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
             return [] if self._sieve.passes_json(text) else self._scanner.text(text)
         if is_form:
             return [] if self._sieve.passes_form(text) else self._scanner.form(text)
         return self._scanner.text(text)
+
+    def _part(self, part: Leaf) -> list[Edit]:
+        edits = self._scanner.field(part.path, part.raw)
+        return binary.fitted(part.raw, edits) if edits and binary.is_binary(part.raw) else edits
 
     def _gzip_file(self, body: bytes) -> bytes:
         try:
@@ -164,6 +181,8 @@ class Redactor:
             return body
         text, encoding = _text_of(plain, "")
         edits = self._body_edits(text, "")
+        if edits and binary.is_binary(text):  # an archive, say
+            edits = binary.fitted(text, edits)
         return (
             gzip.compress(apply(text, edits).encode(encoding, "surrogateescape"), mtime=0) if edits else body
         )

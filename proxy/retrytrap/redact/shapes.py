@@ -1,11 +1,14 @@
-"""Secrets that show by their shape, wherever they stand."""
+"""Keys that show by their shape, wherever they stand."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.tokens import is_token, token
+from retrytrap.redact.looks import is_slug
+from retrytrap.redact.prefixes import PREFIXES
+from retrytrap.redact.tokens import MARK, is_token, token
 
 # Text that must be present, and a pattern whose one group is the secret part.
 # What comes before the group stays, so a token still shows its vendor and its mode.
@@ -27,29 +30,24 @@ _SHAPES = (
     ("r8_", r"\br8_([A-Za-z0-9]{30,})"),
     ("xai-", r"\bxai-([A-Za-z0-9]{30,})"),
     ("pplx-", r"\bpplx-([A-Za-z0-9]{30,})"),
-    ("gh", r"\bgh[pousr]_([A-Za-z0-9]{20,})"),
+    *((f"gh{kind}_", rf"\bgh{kind}_([A-Za-z0-9]{{20,}})") for kind in "pousr"),
     ("github_pat_", r"github_pat_(\w{20,})"),
     ("glpat-", r"glpat-([\w-]{16,})"),
-    ("xox", r"\bxox[abeprs]-([A-Za-z0-9-]{10,})"),
-    ("hooks.slack.com/", r"hooks\.slack\.com/services/\w+/\w+/(\w{16,})"),
+    *((f"xox{kind}-", rf"\bxox{kind}-([A-Za-z0-9-]{{10,}})") for kind in "abeprs"),
+    (":AA", r"(?<![0-9])[0-9]{6,16}:(AA[\w-]{30,})"),  # Telegram
+    (f":{MARK}", rf"(?<![\w.-])[0-9]{{6,16}}:({MARK}[a-z]{{24,}})"),
+    ("Q~", r"(?<![\w~.-])[\w~.]{3}[0-9]Q~([\w~.-]{31,34})(?![\w~.-])"),  # Microsoft Entra
+    ("pat", r"pat(?<!\wpat)[A-Za-z0-9]{14}\.([A-Za-z0-9]{64})\b"),  # Airtable
     ("SG.", r"\bSG\.[\w-]{16,32}\.([\w-]{16,})"),
-    ("IA", r"\bA[KS]IA([A-Z0-9]{16})\b"),
+    *((prefix, rf"\b{prefix}([A-Z0-9]{{16}})\b") for prefix in ("AKIA", "ASIA", "ABIA")),
     # A JSON Web Token is no use without its signature, and clients read its claims.
-    ("eyJ", r"(?<![\w-])eyJ[\w-]{6,}+\.[\w-]{2,}+\.([\w-]{8,})"),
-    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*+((?:[^-\"]|-(?!----))*[^-\s\"])"),
+    ("eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{6,}+\.[\w-]{2,}+\.([\w-]{8,})"),
+    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----\s*+((?:[^-\"]|-(?!----))*[^-\s\"])"),
 )
-_ANY_HINT = "|".join(dict.fromkeys(re.escape(hint) for hint, _ in _SHAPES))
-
-_DIGITS = re.compile(
-    r"(?<![\w%/-])(?<![0-9][.,])"
-    r"(?:[2-6][0-9]{13,18}|[2-6][0-9]{3}([ +-])[0-9]{4,6}\1[0-9]{4,5}(?:\1[0-9]{3,4})?)"
-    r"(?!\w|[.,-][0-9])",
-    re.ASCII,
-)
-# The issuers' prefixes, each with its lengths.
-_ISSUED = (
-    r"4(?:\d{15}|\d{18})|(?:5[1-5]|2[2-7]|35|6[045])\d{14}|62\d{14,17}|3[47]\d{13}|3[0689](?:\d{12}|\d{14})"
-)
+_HINTS = {*(hint for hint, _ in _SHAPES), *PREFIXES}
+_ENDING_IN_LETTER = [hint for hint in _HINTS if hint[-1].islower()]
+# Ordinary names start so too, such as `sk-hynix-quarterly-earnings`.
+_ALSO_WORDS = ("sk-", "sk-ant-", "sk-admin-")
 
 
 @cache
@@ -57,12 +55,55 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
+def _any_of(words: Iterable[str]) -> str:
+    """A pattern for the longest of the words. Sharing their first letters makes it several times quicker."""
+    branches = []
+    for first, alike in groupby(sorted(set(words), reverse=True), key=lambda word: word[:1]):
+        rests = [word[1:] for word in alike]
+        branches.append(re.escape(first) + (re.escape(rests[0]) if len(rests) == 1 else _any_of(rests)))
+    return f"(?:{'|'.join(branches)})"
+
+
+@cache
+def _hints_backwards() -> re.Pattern[str]:
+    return re.compile(_any_of(hint[::-1] for hint in _HINTS.difference(_ENDING_IN_LETTER)))
+
+
+def _hints_in(text: str) -> set[str]:
+    """Hints start with any letter, but most end in a mark, so a search from the end can skip most of a text."""
+    found = {hint for hint in _ENDING_IN_LETTER if hint in text}
+    search, backwards, position = _hints_backwards().search, text[::-1], 0
+    while hint := search(backwards, position):
+        found.add(hint[0][::-1])
+        position = hint.start() + 1
+    return found
+
+
+@cache
+def _prefixed(prefix: str) -> re.Pattern[str]:
+    alphabet, length = PREFIXES[prefix]
+    start = re.escape(prefix)
+    if prefix[-1].isalnum():  # any long base64 holds these letters somewhere
+        before, body = r"\w+/-", f"[{alphabet}]{{{length},{length * 20}}}+(?![+/=\\w])"
+    else:
+        before, body = "A-Za-z0-9", f"[{alphabet}]{{{length},}}"
+    return _compiled(f"{start}(?<![{before}]{start})({body}|{MARK}[a-z]+)")
+
+
 def keys_in(text: str) -> Iterator[re.Match[str]]:
     """Vendors' keys and their tokens. Group 1 is the secret part."""
-    if _compiled(_ANY_HINT).search(text):
-        for hint, pattern in _SHAPES:
-            if hint in text:
-                yield from _compiled(pattern).finditer(text)
+    if not (hints := _hints_in(text)):
+        return
+    present = " ".join(hints)  # one may end in another
+    for hint, pattern in _SHAPES:
+        if hint in present:
+            for key in _compiled(pattern).finditer(text):
+                if text[key.start() : key.start(1)] not in _ALSO_WORDS or not is_slug(key[1]):
+                    yield key
+    for prefix in sorted(PREFIXES.keys() & hints):
+        yield from (
+            key for key in _prefixed(prefix).finditer(text) if key[1][0].isdigit() or not is_slug(key[1])
+        )
 
 
 def key_edits(text: str) -> list[Edit]:
@@ -71,23 +112,3 @@ def key_edits(text: str) -> list[Edit]:
 
 def is_key(text: str) -> bool:
     return any(key.span() == (0, len(text)) for key in keys_in(text))
-
-
-def card_edits(text: str) -> list[Edit]:
-    """Numbers that have an issuer's prefix and length, pass Luhn's check, and stand alone."""
-    return [
-        Edit(*match.span(), masked_card(match[0]))
-        for match in _DIGITS.finditer(text)
-        if _is_card(re.sub(r"\D", "", match[0]))
-    ]
-
-
-def masked_card(number: str) -> str:
-    """Keeps the last four digits, which the answer shows anyway. A hash could be reversed by trial."""
-    digits = re.sub(r"\D", "", number)
-    return "X" * (len(digits) - 4) + digits[-4:]
-
-
-def _is_card(digits: str) -> bool:
-    total = sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
-    return total % 10 == 0 and _compiled(_ISSUED).fullmatch(digits) is not None

@@ -3,12 +3,19 @@
 Most of an answer is names and words that have been met before. The rest, mostly ids, is searched as one text.
 """
 
+import re
 from urllib.parse import unquote_plus
 
+from retrytrap.redact import tax_ids
+from retrytrap.redact.commands import OPTION
 from retrytrap.redact.names import path_of
 from retrytrap.redact.scanner import STRUCTURE, Scanner
 
 _MOST_WORDS = 10_000
+
+# After a name: it has a value that could hold a secret.
+_FILLED = re.compile(r"\s*+:(?!\s*+(?:null|true|false|\[\s*+\]))")
+_OPTION = re.compile(f'"(-p|(?:{OPTION.pattern})(?="))')
 
 
 class Sieve:
@@ -19,18 +26,23 @@ class Sieve:
 
     def passes_json(self, text: str) -> bool:
         """The text must be valid JSON."""
-        if "\\" in text:
+        numbers = self._scanner.known.numbers
+        if "\\" in text or (numbers and any(numbers.edits(text))):
             return False
         parts = text.split('"')
+        if "value" in parts and tax_ids.may_hold(text):
+            return False
         fresh = self._fresh(parts[1::2])
         names = [
             part
             for part, after in zip(parts[1::2], parts[2::2], strict=False)
-            if part in fresh and ":" in after
+            if part in fresh and ":" in after and _FILLED.match(after)
         ]
         return self._passes(names, fresh)
 
     def passes_form(self, text: str) -> bool:
+        if tax_ids.may_hold(text):
+            return False
         fields = [field.partition("=") for field in text.split("&")]
         names = self._fresh([name for name, _, _ in fields])
         values = self._fresh([value for _, _, value in fields])
@@ -48,13 +60,18 @@ class Sieve:
 
     def _passes(self, names: list[str], texts: set[str]) -> bool:
         scanner = self._scanner
-        if not all(map(self._is_ordinary, names)):
+        if not all(map(self._is_ordinary, set(names))):
             return False
         joined = '"'.join(texts)
-        if scanner.has_patterns or STRUCTURE.search(joined):
-            if any(scanner.field((), text, depth=1) for text in texts):
-                return False
-        elif scanner.plain(joined):
+        if "-" in joined and any(map(scanner.commands.may_name_secret, _OPTION.findall(f'"{joined}"'))):
+            return False
+        apart: set[str] = set()
+        if STRUCTURE.search(joined):
+            apart = set(filter(STRUCTURE.search, texts))
+            joined = '"'.join(texts - apart)
+        apart = texts if scanner.has_patterns else apart
+        # `plain` goes first: an id that looks like a card must not be learned as one, for want of its name.
+        if scanner.plain(joined) or any(scanner.field((), text, depth=1) for text in apart):
             return False
         self._words.update(names, (text for text in texts if _is_wordy(text) and self._is_ordinary(text)))
         return True

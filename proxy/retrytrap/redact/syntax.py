@@ -21,6 +21,7 @@ class Leaf(NamedTuple):
     start: int
     raw: str
     is_number: bool = False
+    holder: int = 0  # where the object or list that holds it starts
 
 
 def is_json(text: str) -> bool:
@@ -36,6 +37,7 @@ def is_json(text: str) -> bool:
 def json_leaves(text: str) -> Iterator[Leaf]:
     """The keys, strings and numbers of valid JSON. A list's items have the list's path."""
     containers: list[FieldPath] = [()]
+    holders = [0]
     path: FieldPath = ()
     for part in _JSON_PART.finditer(text):
         string, colon, number, opening = part.groups()
@@ -43,13 +45,15 @@ def json_leaves(text: str) -> Iterator[Leaf]:
             path = (containers[-1] + path_of(JSON_STRING.decode(string)))[-LONGEST_PATH:]
             yield Leaf((), part.start(1), string)
         elif string:
-            yield Leaf(path, part.start(1), string)
+            yield Leaf(path, part.start(1), string, False, holders[-1])
         elif number:
-            yield Leaf(path, part.start(), number, is_number=True)
+            yield Leaf(path, part.start(), number, True, holders[-1])
         elif opening:
             containers.append(path)
+            holders.append(part.start())
         elif string is None:
             path = containers.pop()
+            holders.pop()
 
 
 def form_leaves(text: str) -> Iterator[Leaf]:

@@ -2,17 +2,22 @@
 
 A token depends on the secret alone, so it is the same in every run and place. It holds only letters,
 so it needs no escaping wherever it lands. It is recognisable, so it is never redacted again.
+What could be guessed from a token gets a mask, or the mark alone.
 """
 
 import hashlib
 import re
 
 MARK = "REDACTED"
+NUMBER_MARK = "73322833"  # the same word on a telephone's keys. Unlike 0, it is not also an ordinary value
+NO_CVC = "XXX"
 SHORTEST_HASH = 8
 
 TOKEN = re.compile(rf"{MARK}[a-z]*(?:@redacted\.invalid)?")
+STAND_IN = re.compile(rf"{TOKEN.pattern}|XXXX++[A-Za-z0-9]{{0,4}}|{NO_CVC}|{NUMBER_MARK}[0-9]{{0,4}}")
 
 _LETTERS = bytes(ord("a") + byte % 26 for byte in range(256))
+_GROUPING = re.compile(r"[\W_]")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s.]+\.[^@\s]+")
 
 
@@ -26,3 +31,29 @@ def token(secret: str) -> str:
 
 def is_token(text: str) -> bool:
     return TOKEN.fullmatch(text) is not None
+
+
+def bare(number: str) -> str:
+    """Without the spaces and marks that group it."""
+    return _GROUPING.sub("", number)
+
+
+def masked(number: str, shown: int = 4) -> str:
+    """Hides all but the end of a number, whose hash could be reversed by trial. At least four places go."""
+    number = bare(number)
+    hidden = max(len(number) - shown, 4)
+    return "X" * hidden + number[hidden:]
+
+
+def shown_by(stand_in: str) -> str:
+    """The end of the number that a mask hides. Other stand-ins show nothing."""
+    return "" if stand_in.startswith(MARK) else stand_in.removeprefix(NUMBER_MARK).lstrip("X")
+
+
+def as_number(stand_in: str) -> str:
+    """The stand-in for a JSON number, which must stay a number."""
+    return NUMBER_MARK + shown_by(stand_in)
+
+
+def is_stand_in(text: str) -> bool:
+    return STAND_IN.fullmatch(text) is not None

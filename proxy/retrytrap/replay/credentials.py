@@ -4,11 +4,13 @@ Other redacted values, such as the user's email addresses, keep their tokens and
 """
 
 from retrytrap.model import Request
-from retrytrap.redact.names import Kind, kind_of, path_of
+from retrytrap.redact.edits import Edit, apply
+from retrytrap.redact.hooks import hook_credentials
+from retrytrap.redact.names import PASSWORDS, Kind, kind_of, path_of
 from retrytrap.redact.shapes import keys_in
 from retrytrap.redact.tokens import MARK
 
-_KINDS = (Kind.SECRET, Kind.MAYBE_SECRET, Kind.PASSWORD)
+_KINDS = (Kind.SECRET, Kind.MAYBE_SECRET, *PASSWORDS)
 _ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted
 _MARK_BYTES = MARK.encode()
 
@@ -17,18 +19,19 @@ def were_redacted(request: Request) -> bool:
     return MARK in request.query or _MARK_BYTES in request.body
 
 
-def without_keys(text: str) -> str:
+def without_keys(text: str, instead: str = MARK) -> str:
     """The text with every vendor's key made alike, live or test."""
-    if MARK in text:
-        for key in list(keys_in(text)):
-            text = text.replace(key[0], MARK)
-    return text
+    if MARK not in text:
+        return text
+    spans = [*(key.span() for key in keys_in(text)), *hook_credentials(text)]
+    return apply(text, [Edit(start, end, instead) for start, end in spans])
+
+
+def names_credential(name: str) -> bool:
+    path = path_of(name)
+    return bool(path) and (path[-1] in _ORDINARY_WORDS or kind_of(path[-1]) in _KINDS)
 
 
 def levelled(name: str, value: str, dummies: bool) -> str:
     """A dummy such as `token=x` looks like no secret, so only its name can tell."""
-    if dummies or MARK in value:
-        path = path_of(name)
-        if path and (path[-1] in _ORDINARY_WORDS or kind_of(path[-1]) in _KINDS):
-            return MARK
-    return without_keys(value)
+    return MARK if (dummies or MARK in value) and names_credential(name) else without_keys(value)

@@ -1,0 +1,107 @@
+"""What becomes of a value whose name says that it is secret."""
+
+import re
+
+from retrytrap.redact import looks, shapes
+from retrytrap.redact.edits import Edit, apply, from_base64, shifted, to_base64
+from retrytrap.redact.known import Known
+from retrytrap.redact.names import NUMBERS, PASSWORDS, UNNAMED, Kind
+from retrytrap.redact.numbers import PERSONAL_SHOWN
+from retrytrap.redact.tokens import MARK, NO_CVC, bare, is_stand_in, is_token, masked, token
+
+_SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
+_CVC = re.compile(r"\s*\d{2,5}\s*")
+_CARD = re.compile(r"[\s.+-]*(?:\d[\s.+-]*){8,}")
+# With no underscore, so that the id of an object, such as txi_1A, stays.
+_OFFICIAL_NUMBER = re.compile(r"(?=(?:\D*+\d){3})[A-Za-z0-9\s./&*+-]{4,48}")
+_FOLDER = re.compile(r"/[a-z0-9_./ -]*|~")
+# What vendors ask for as the password when the user is the key.
+_DUMMY_PASSWORD = re.compile(r".?|x+|api(?:_?token|_?key)?|x-oauth-basic|none|unused|dummy", re.IGNORECASE)
+# Twilio's user names the account, and is in every path too.
+_ACCOUNT_SID = re.compile(r"(?:AC|SK)[0-9A-Za-z]{32}")
+
+
+def is_key_as_user(user: str, password: str) -> bool:
+    """Whether basic authentication has its secret in the user's place."""
+    if _ACCOUNT_SID.fullmatch(user) or "@" in user:
+        return False
+    if _DUMMY_PASSWORD.fullmatch(password):
+        return len(user) >= 16 or (len(user) >= 12 and looks.is_distinctive(user))
+    return looks.is_random(user) and not user.isalpha() and not looks.is_distinctive(password)
+
+
+class Values:
+    def __init__(self, known: Known) -> None:
+        self._known = known
+
+    def named(self, kind: Kind, value: str) -> list[Edit]:
+        """The edits that a value needs for the sake of its field's name."""
+        if kind in UNNAMED or not value.strip() or is_token(value):
+            return []
+        if kind in PASSWORDS:
+            return self._password(kind, value)
+        if is_stand_in(value):
+            return []
+        if kind in NUMBERS:
+            return self._number(kind, value)
+        if kind is Kind.PRIVATE or shapes.is_key(value):
+            return self._secret(value)
+        if scheme := _SCHEME.match(value):
+            return shifted(self._credential(scheme[1].lower(), value[scheme.end() :]), scheme.end())
+        if looks.is_flag(value) or looks.is_quantity(value):
+            return []
+        if kind is Kind.SECRET:
+            return self._secret(value)
+        if len(value) < looks.SHORTEST or looks.is_object_id(value) or looks.is_file_path(value):
+            return []
+        # To learn what is only an id would change it in every body too.
+        is_sure = kind is Kind.MAYBE_SECRET or (looks.is_random(value) and not looks.is_uuid(value))
+        return self._secret(value, learn=is_sure)
+
+    def login(self, text: str) -> list[Edit]:
+        """The edits for `user:password`. A user that is only a name stays, and is not learned."""
+        user, _, password = text.partition(":")
+        edits = shifted(self._drop(password), len(user) + 1)
+        return edits + (self._secret(user) if is_key_as_user(user, password) else shapes.key_edits(user))
+
+    def _number(self, kind: Kind, value: str) -> list[Edit]:
+        if kind is Kind.CVC:
+            return [Edit(0, len(value), NO_CVC)] if _CVC.fullmatch(value) else []
+        if not (_CARD if kind is Kind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or looks.is_uuid(value):
+            return []
+        if len(bare(value)) < (4 if kind is Kind.PERSONAL else 5):
+            return []  # a row's number, or the last four
+        mask = masked(value, PERSONAL_SHOWN if kind is Kind.PERSONAL else 4)
+        self._known.learn_number(value, mask)
+        return [Edit(0, len(value), mask)]
+
+    def _password(self, kind: Kind, value: str) -> list[Edit]:
+        is_folder = kind is Kind.MAYBE_PASSWORD and (looks.is_file_path(value) or _FOLDER.fullmatch(value))
+        return [] if is_folder or looks.is_flag(value) else self._drop(value)
+
+    def _drop(self, password: str) -> list[Edit]:
+        if not password.strip() or is_token(password):
+            return []
+        if shapes.is_key(password):
+            return shapes.key_edits(password)
+        self._known.learn(password, MARK)
+        return [Edit(0, len(password), MARK)]
+
+    def _secret(self, value: str, *, learn: bool = True) -> list[Edit]:
+        if shapes.is_key(value):
+            return shapes.key_edits(value)
+        if not value or is_token(value):
+            return []
+        stand_in = token(value)
+        if learn:
+            self._known.learn(value, stand_in)
+        return [Edit(0, len(value), stand_in)]
+
+    def _credential(self, scheme: str, value: str) -> list[Edit]:
+        plain = from_base64(value) if scheme == "basic" else None
+        if plain is None or ":" not in plain:
+            return self._secret(value)
+        user, _, password = plain.partition(":")
+        # Nobody logs in with a name alone.
+        edits = [*self.login(plain), *self._known.edits(user)] if password else self._secret(user)
+        return [Edit(0, len(value), to_base64(apply(plain, edits)))] if edits else []
