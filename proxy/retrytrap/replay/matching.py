@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -19,6 +19,7 @@ from retrytrap.replay.settings import ReplaySettings
 
 Route = tuple[str, str, str]
 Fields = list[tuple[str, str]]
+AsText = Callable[[str | bytes], str]
 
 # These say whose data is meant, or which part of it.
 _MATCHED_HEADERS = ("stripe-account", "stripe-context", "range", "x-amz-target")
@@ -64,6 +65,20 @@ class Matcher:
 
         `whole_json` lets a JSON body be one field, which is much quicker and no use to a reader.
         """
+        secret = dummies or credentials.were_redacted(request)
+        fields = self._read(request, whole_json and not (self._volatile or self._patterns or secret), _text)
+        if secret:
+            fields = [(name, credentials.levelled(name, value, dummies)) for name, value in fields]
+        return self._in_order(request, fields)
+
+    def stored(self, request: Request) -> tuple[str, dict[str, list[str]]]:
+        """The path, and the values of each field, with credentials and binary content as they are stored."""
+        values: dict[str, list[str]] = {}
+        for name, value in self._in_order(request, self._read(request, False, _whole_text)):
+            values.setdefault(name, []).append(value)
+        return self._steady(unquote(request.path)), values
+
+    def _read(self, request: Request, whole_json: bool, as_text: AsText) -> Fields:
         keys = self._key_params(request.host)
         fields = _form_fields(request.query, keys) if request.query else []
         content_type = ""
@@ -73,13 +88,12 @@ class Matcher:
                 content_type = value
             elif name in self._headers:
                 fields.append((f"header {name}", value))
-        adjusted = self._volatile or self._patterns
-        secret = dummies or credentials.were_redacted(request)
         if request.body:
-            fields += _body_fields(request.body, content_type, keys, whole_json and not (adjusted or secret))
-        if secret:
-            fields = [(name, credentials.levelled(name, value, dummies)) for name, value in fields]
-        if adjusted:
+            fields += _body_fields(request.body, content_type, keys, whole_json, as_text)
+        return fields
+
+    def _in_order(self, request: Request, fields: Fields) -> Fields:
+        if self._volatile or self._patterns:
             fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
         if is_stripe(request.host):
             fields = _expand_as_set(fields)
@@ -104,7 +118,9 @@ def _field_pattern(name: str) -> str:
     return rf"(?:{nested}|{re.escape(name)})(?:\[|$)"
 
 
-def _body_fields(body: bytes, content_type: str, keys: Sequence[str], whole_json: bool) -> Fields:
+def _body_fields(
+    body: bytes, content_type: str, keys: Sequence[str], whole_json: bool, as_text: AsText
+) -> Fields:
     """`keys` names the parameters that hold an idempotency key, which is matched apart."""
     document = _json(body)
     if document is not _NOT_JSON:
@@ -119,8 +135,8 @@ def _body_fields(body: bytes, content_type: str, keys: Sequence[str], whole_json
     if not kind or "x-www-form-urlencoded" in kind:
         return _form_fields(body.decode(errors="backslashreplace"), keys)
     if kind.startswith("multipart/") and (parts := multipart_pairs(body, content_type)):
-        return [(name, _text(value)) for name, value in parts if name not in keys]
-    return [("body", _text(body))]
+        return [(name, as_text(value)) for name, value in parts if name not in keys]
+    return [("body", as_text(body))]
 
 
 def _json(body: bytes) -> Any:
@@ -162,6 +178,10 @@ def _expand_as_set(fields: Fields) -> Fields:
     if len(others) == len(fields):
         return fields
     return [*others, ("expand", ", ".join(sorted(v for name, v in fields if name.startswith("expand["))))]
+
+
+def _whole_text(content: str | bytes) -> str:
+    return content if isinstance(content, str) else content.decode(errors="surrogateescape")
 
 
 def _text(content: str | bytes) -> str:

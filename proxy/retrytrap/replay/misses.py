@@ -1,10 +1,12 @@
 """Explains a request that the recording cannot answer. Requests are redacted before they come here."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import islice
 from os.path import commonprefix
 
 from retrytrap.model import NO_RETRY, Exchange, Outcome, Problem, Request, is_stripe, json_response
+from retrytrap.redact.tokens import STAND_IN
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import Misfit
@@ -12,6 +14,7 @@ from retrytrap.replay.reads import Misfit
 _CANDIDATES = 12  # of each sort, so that a miss costs the same on any tape
 _DIFFERENCES = 4
 _EXCERPT = 60
+_REDACTED = " A redacted value is involved: on replay the agent gets its stand-in, and can only pass that on."
 
 
 def describe(request: Request) -> str:
@@ -65,9 +68,22 @@ def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> st
 
     best = min((index.exchanges[position] for position in positions), key=distance)
     named = f"the nearest is #{best.seq} {describe(best.request)}"
-    if matcher.route(best.request) != route:
-        return f"nothing was recorded for this method and path; {named}."
-    return f"{named}, but {_difference(_by_name(matcher, best.request), fields)}."
+    if (other := matcher.route(best.request)) != route:
+        note = _redaction_note([(other[2], route[2])])
+        return f"nothing was recorded for this method and path; {named}.{note}"
+    recorded = _by_name(matcher, best.request)
+    note = _redaction_note((recorded.get(name, ""), fields.get(name, "")) for name in {*recorded, *fields})
+    return f"{named}, but {_difference(recorded, fields)}.{note}"
+
+
+def _redaction_note(pairs: Iterable[tuple[str, str]]) -> str:
+    """Said only if a stand-in is in or beside the part that differs: a long text may hold one anywhere."""
+    for old, new in pairs:
+        if old != new:
+            start = max(len(commonprefix([old, new])) - _EXCERPT, 0)
+            if any(STAND_IN.search(text, start, start + 2 * _EXCERPT) for text in (old, new)):
+                return _REDACTED
+    return ""
 
 
 def _by_name(matcher: Matcher, request: Request) -> dict[str, str]:

@@ -12,6 +12,7 @@ from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.mcp import tool_error
 from retrytrap.replay import misses
 from retrytrap.replay.index import END, Index, Selection
+from retrytrap.replay.lookalikes import Lookalikes
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
 from retrytrap.replay.reads import Misfit, Reads
@@ -36,15 +37,16 @@ class Tape:
         exact = self._matcher if settings == ReplaySettings() else Matcher(ReplaySettings(), profiles)
         self._writes = Writes(self._index, key_of, exact)
         self._reads = Reads(self._index, profiles)
+        self._lookalikes = Lookalikes(self._index, self._matcher, recording.header)
         self._position = 0  # the last one played
 
     def play(self, request: Request, call: Call | None = None) -> Played:
         """What happens to a request, which must have been redacted as the recording was."""
         call = call or self._profiles.describe(request)
-        fingerprint = self._fingerprint(request)
-        found = (self._writes if call.write else self._reads).play(request, call, fingerprint)
+        fingerprint, found = self._find(request, call)
         if isinstance(found, Exchange) and not _is_omitted(found.outcome):
             self._position = found.seq - 1
+            self._lookalikes.note_played(self._position)
             if call.write:
                 self._reads.note_write(self._position)
             outcome = readdressed(found.outcome, found.request, request)
@@ -62,12 +64,27 @@ class Tape:
         positions = array("i", (position for position, used in enumerate(self._index.used) if not used))
         return Selection(self._index.exchanges, positions)
 
-    def _fingerprint(self, request: Request) -> int:
+    def _find(self, request: Request, call: Call) -> tuple[int, Exchange | Misfit | None]:
+        """A value that became known as a secret midway is plain in some equal requests, and redacted in others."""
+        fingerprint = self._fingerprint(request, call)
+        if not call.write and self._index.cursor(fingerprint) == END:
+            fingerprint = self._lookalikes.unused(request, fingerprint, self._position) or fingerprint
+        player = self._writes if call.write else self._reads
+        found = player.play(request, call, fingerprint)
+        if not isinstance(found, Exchange) and (
+            other := self._lookalikes.unused(request, fingerprint, self._position)
+        ):
+            return other, player.play(request, call, other)
+        return fingerprint, found
+
+    def _fingerprint(self, request: Request, call: Call) -> int:
         plain = self._matcher.fingerprint(request)
         if self._is_recorded(plain):
             return plain
         with_dummies = self._matcher.fingerprint(request, dummies=True)
-        return with_dummies if self._is_recorded(with_dummies) else plain
+        if self._is_recorded(with_dummies):
+            return with_dummies
+        return self._lookalikes.find(request, plain, call.key, self._position) or plain
 
     def _is_recorded(self, fingerprint: int) -> bool:
         return self._index.groups.first(fingerprint) != END
