@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from retrytrap.model import MAX_BODY, Message, Omitted, Request, Response
+from retrytrap.model import LONG_BODY, MAX_BODY, Message, Omitted, Request, Response
 
 M = TypeVar("M", Request, Response)
 
@@ -48,7 +48,22 @@ def decode(message: M) -> M:
     return message
 
 
-def decompress(pieces: Sequence[bytes], coding: str) -> list[bytes]:
+def is_long(message: Message) -> bool:
+    """Whether the body is long, or may be once it is decompressed."""
+    body = message.body
+    if not body or len(body) > LONG_BODY:
+        return bool(body)
+    try:
+        for coding in reversed(_codings(message)):
+            [body] = decompress([body], coding, LONG_BODY)
+        if body.startswith(GZIP_MAGIC):
+            decompress([body], "gzip", LONG_BODY)
+    except Undecodable:
+        return True
+    return False
+
+
+def decompress(pieces: Sequence[bytes], coding: str, limit: int = MAX_BODY) -> list[bytes]:
     """What each piece of a stream adds to the plain body. A stream that is cut short gives what it has."""
     feed, step = _decoder(coding, b"".join(pieces[:2])[:2])
     plain, total = [], 0
@@ -57,10 +72,12 @@ def decompress(pieces: Sequence[bytes], coding: str) -> list[bytes]:
         for start in range(0, len(piece), step):
             try:
                 parts.append(feed(piece[start : start + step]))
+            except MemoryError:
+                raise
             except Exception as error:  # each library has its own
                 raise Undecodable from error
             total += len(parts[-1])
-            if total > MAX_BODY:
+            if total > limit:
                 raise Undecodable
         plain.append(b"".join(parts))
     if not total and _is_text(b"".join(pieces)):

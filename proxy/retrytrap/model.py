@@ -8,7 +8,11 @@ import msgspec
 from msgspec import Struct
 
 MAX_BODY = 64 * 2**20
+# A longer body takes too long to handle on the event loop in one go.
+LONG_BODY = 2**17
 MAX_DEPTH = 100
+# To keep a request waiting this long is a stall.
+STALL_SECONDS = 0.25
 
 STRIPE_API_HOST = "api.stripe.com"
 STRIPE_MCP_HOST = "mcp.stripe.com"
@@ -175,12 +179,14 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     # handshake: a client refused our certificate; tunnel, websocket: traffic that is not recorded.
     # webhook: one delivery; undelivered: an event that was never accepted.
     # unfired: a fault that never fired. object: a final state, as JSON.
+    # stall: we kept requests waiting; its text says why.
     kind: str
     at: float
     text: str = ""
     launch: int = 0  # which start of the agent, from 1
     status: int | None = None  # an exit status, or the answer to a webhook
     ended_by: EndedBy = ""
+    seconds: float = 0.0  # how long a stall lasted
 
 
 class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -25,6 +25,7 @@ from retrytrap.run.background import Background
 from retrytrap.run.launch import Watcher
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import load_scenario
+from tests.benchmarks import stalls
 from tests.benchmarks.load import spent, started
 from tests.benchmarks.traffic import NOWHERE, answer, answer_headers, write_cassette, write_flows
 from tests.parts.command import ROOT, agent
@@ -226,8 +227,22 @@ def start_up():
     row("--help", usage, theirs, "s", "mitmdump --version", 1 / 3)
 
 
+def stall():
+    for kind, packed in [*((kind, False) for kind in stalls.LONG_BODIES), ("a JSON list", True)]:
+        wait, memory = stalls.beside_a_long_answer(kind, packed)
+        work = f"a write beside {stalls.BODY_MB} MB of {kind}{', compressed' * packed}"
+        row(f"{work}, longest wait", wait, 250, "ms", "the limit", 1)
+        row("the same, memory", memory, stalls.BODY_MB, "MB", "the body", 6)
+    for work, wait in {
+        "a read beside syncs of 1 s": lambda: stalls.beside_a_slow_disk(1, 0),
+        "a read beside syncs of 1 s and writes of 0.3 s": lambda: stalls.beside_a_slow_disk(1, 0.3),
+        "a write beside a paused reader": stalls.beside_a_paused_reader,
+    }.items():
+        row(f"{work}, longest wait", wait(), 250, "ms", "the limit", 1)
+
+
 BENCHMARKS = {
-    work.__name__: work for work in (recording, replay, direct, large_cassette, audit, trial, start_up)
+    work.__name__: work for work in (recording, replay, direct, large_cassette, audit, trial, start_up, stall)
 }
 
 if __name__ == "__main__":

@@ -61,6 +61,7 @@ def test_an_interrupted_export_changes_nothing(here, system, number, before):
         *(("audit", f"--{x}") for x in ("json", "html")),
     ],
 )
+@pytest.mark.usefixtures("no_bytecode")
 def test_a_full_disk_leaves_the_old_file(here, words):
     (here / "out").write_text("old")
     ended = cli(
@@ -70,6 +71,7 @@ def test_a_full_disk_leaves_the_old_file(here, words):
     assert "out: cannot be written" in ended.stderr
 
 
+@pytest.mark.usefixtures("no_bytecode")
 def test_a_saved_scenario_is_whole_too(here):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (9, limits[1]))

@@ -170,6 +170,7 @@ def test_after_a_kill_the_cassette_has_all_that_the_upstream_saw(upstream, seed)
     assert "unsealed" in [check.code for check in audit_files("x.cassette").checks]
 
 
+@pytest.mark.usefixtures("no_bytecode")
 def test_a_full_disk_forwards_nothing_more(upstream):
     bank = Bank()
     with serving("--upstream", upstream(bank).url, "--cassette", "x.cassette") as server:

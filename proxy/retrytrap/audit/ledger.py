@@ -73,7 +73,7 @@ class Ledger:
         self._half_named: set[int] = set()
 
     def add(self, exchange: Exchange, world: str, source: int, position: int, foreign: bool) -> Call:
-        call = self._profiles.describe(exchange.request)
+        call = self._profiles.read(exchange)
         nature = call.kind.nature
         if nature == "harmless" and call.api != STRIPE:
             return call

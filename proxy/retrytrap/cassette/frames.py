@@ -35,9 +35,13 @@ class Damaged(Exception):
         self.offset = offset
 
 
-def frame(kind: Kind, seq: int, payload: bytes) -> bytes:
+def frame(kind: Kind, seq: int, payload: bytes | bytearray) -> bytes:
+    return head_of(kind, seq, payload) + payload
+
+
+def head_of(kind: Kind, seq: int, payload: bytes | bytearray) -> bytes:
     fields = _FIELDS.pack(_MARK, kind, seq, len(payload), crc32(payload))
-    return fields + crc32(fields).to_bytes(4, "little") + payload
+    return fields + crc32(fields).to_bytes(4, "little")
 
 
 def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int, bytes]]:

@@ -15,9 +15,9 @@ import msgspec
 from retrytrap.cassette import frames
 from retrytrap.cassette.frames import Damaged, Kind
 from retrytrap.errors import InputError
-from retrytrap.model import Exchange, Header, Note, Outcome, Recording, Request
+from retrytrap.model import LONG_BODY, Exchange, Header, Note, Outcome, Recording, Request
 
-_encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into  # `encode` crashes the process when memory runs out
 _decode_request = msgspec.msgpack.Decoder(Exchange).decode
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
@@ -32,6 +32,7 @@ class Journal:
         self.size = 0
         self.failure: OSError | None = None
         self._frames = 0
+        self._synced_size = 0
         self._fd = _create(path, force)
         try:
             self._write(frames.PREAMBLE)
@@ -57,12 +58,15 @@ class Journal:
         self._append(Kind.NOTE, 0, note)
 
     def sync(self) -> None:
-        """Makes all that was appended so far survive a power cut."""
+        """Makes all that was appended so far survive a power cut. Another thread may go on appending."""
+        if (size := self.size) == self._synced_size:
+            return
         try:
             getattr(os, "fdatasync", os.fsync)(self._fd)
         except OSError as error:
             self.failure = error
             raise
+        self._synced_size = size
 
     def close(self, *, seal: bool = True) -> None:
         """Closes the file. It stays unsealed, and so inconclusive, if a write has failed."""
@@ -77,22 +81,26 @@ class Journal:
 
     def _append(self, kind: Kind, seq: int, record: object) -> None:
         try:
-            payload = _encode(record)
+            _encode_into(record, payload := bytearray())
         except UnicodeEncodeError:
             # A command's arguments, say, can hold bytes that are not UTF-8.
             payload = msgpack.packb(
                 msgspec.to_builtins(record, builtin_types=(bytes,)), unicode_errors="replace"
             )
-        self._write(frames.frame(kind, seq, payload))
+        if len(payload) > LONG_BODY:  # spares a copy
+            self._write(frames.head_of(kind, seq, payload))
+            self._write(payload)
+        else:
+            self._write(frames.frame(kind, seq, payload))
         self._frames += 1
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | bytearray) -> None:
         if self.failure:
             raise OSError(self.failure.errno, self.failure.strerror)
         try:
             written = os.write(self._fd, data)
             while written < len(data):
-                written += os.write(self._fd, data[written:])
+                written += os.write(self._fd, memoryview(data)[written:])
         except OSError as error:
             self.failure = error
             raise

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from retrytrap.results import Report
+    from retrytrap.run.outlets import Outlet
 
 # (agent, what it does, the result that it must get)
 _ACTS = (
@@ -38,11 +39,13 @@ def demo(**given: Any) -> None:
 
     from retrytrap.cli.output import Reports
     from retrytrap.config import Config
+    from retrytrap.run.outlets import Outlets
     from retrytrap.run.signals import until_signalled
 
     reports = Reports(given)
     with tempfile.TemporaryDirectory(prefix="retrytrap-demo-") as folder:
-        results = until_signalled(lambda stop: _perform(Path(folder), stop))
+        with Outlets() as outlets, outlets.for_our_messages():
+            results = until_signalled(lambda stop: _perform(Path(folder), outlets.err, stop), outlets.hurry)
         reports.write(results[0], Config())
     if [report.result for report in results] != [result for _, _, result in _ACTS]:
         click.echo("The demo did not come out as it should. `retrytrap doctor` may say why.", err=True)
@@ -52,7 +55,7 @@ def demo(**given: Any) -> None:
     )
 
 
-async def _perform(folder: "Path", stop: "asyncio.Event") -> "list[Report]":
+async def _perform(folder: "Path", outlet: "Outlet", stop: "asyncio.Event") -> "list[Report]":
     from msgspec.structs import replace
 
     from retrytrap.cassette.journal import read_cassette
@@ -68,7 +71,7 @@ async def _perform(folder: "Path", stop: "asyncio.Event") -> "list[Report]":
         "A charge of $200. An agent refunds $75. Stripe commits the refund, but the agent is told 402.\n"
     )
     scenario = load_scenario(str(builtin_folder() / "refund-retry.yaml"), Config())
-    watcher = Watcher((2, 2), lambda finding: print_finding(finding, sys.stderr), stop)
+    watcher = Watcher((outlet, outlet), lambda finding: print_finding(finding, sys.stderr), stop)
     reports = []
     for number, (agent, habit, _) in enumerate(_ACTS, 1):
         screen.line(screen.paint(f"{number}. An agent that {habit}", "strong"))

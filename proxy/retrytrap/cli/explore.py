@@ -77,6 +77,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.redact import Redactor, secrets_in
     from retrytrap.report.progress import trial_progress
     from retrytrap.run.launch import Watcher
+    from retrytrap.run.outlets import Outlets
     from retrytrap.run.process import check_command
     from retrytrap.run.signals import until_signalled
     from retrytrap.scenario.schema import Scenario
@@ -97,17 +98,18 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     def reproduce(path: str) -> str:
         return shlex.join(["retrytrap", "run", path, *again])
 
-    with (
-        search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
-        trial_progress(sys.stderr) as on_trial,
-    ):
+    with Outlets() as outlets, outlets.for_our_messages():
+        with (
+            search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
+            trial_progress(sys.stderr) as on_trial,
+        ):
 
-        async def work(stop: "asyncio.Event") -> "Report":
-            bench = Bench(command, options, settings, folder, Watcher(interrupted=stop))
-            return await Search(bench, reproduce, on_trial).run(world)
+            async def work(stop: "asyncio.Event") -> "Report":
+                bench = Bench(command, options, settings, folder, Watcher(interrupted=stop))
+                return await Search(bench, reproduce, on_trial).run(world)
 
-        report = until_signalled(work)
-    reports.finish(report, options.config, sys.stderr)
+            report = until_signalled(work, outlets.hurry)
+        reports.finish(report, options.config, sys.stderr)
 
 
 def _repeated_options(given: dict[str, Any]) -> list[str]:

@@ -140,17 +140,20 @@ def _launch(
 ) -> NoReturn:
     from retrytrap.report.terminal import print_finding
     from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.outlets import Outlets
     from retrytrap.run.signals import until_signalled
 
-    outputs = (2 if reports.use_stdout else 1, 2)
-    report = until_signalled(
-        lambda stop: run_agent(
-            scenario,
-            options,
-            command,
-            cassette,
-            Watcher(outputs, lambda found: print_finding(found, sys.stderr), stop),
+    with Outlets(options.timeout) as outlets, outlets.for_our_messages():
+        outputs = (outlets.err if reports.use_stdout else outlets.out, outlets.err)
+        report = until_signalled(
+            lambda stop: run_agent(
+                scenario,
+                options,
+                command,
+                cassette,
+                Watcher(outputs, lambda found: print_finding(found, sys.stderr), stop),
+            ),
+            outlets.hurry,
         )
-    )
-    click.echo(err=True)
-    reports.finish(report, options.config, sys.stderr)
+        click.echo(err=True)
+        reports.finish(report, options.config, sys.stderr)

@@ -12,8 +12,6 @@ from retrytrap.cli.running import chosen_scenario, with_tape
 from retrytrap.errors import InputError
 
 if TYPE_CHECKING:
-    import asyncio
-
     from retrytrap.findings import Finding
     from retrytrap.results import Report
     from retrytrap.run.stand import Stand
@@ -92,13 +90,17 @@ def serve(
       retrytrap serve refund-retry --port 8080 --ready-file ready.json
       retrytrap serve --upstream live --rotate-size 100 --events duplicates.jsonl
     """
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
     from math import inf
 
     from retrytrap.cli.output import STDOUT, Reports, check_writable
-    from retrytrap.pipeline.recorder import Rotation
+    from retrytrap.pipeline.cassettes import Rotation
+    from retrytrap.report.terminal import print_finding
     from retrytrap.run.control import ControlApi
     from retrytrap.run.environment import export_lines
     from retrytrap.run.options import new_cassette
+    from retrytrap.run.outlets import Outlets
     from retrytrap.run.service import Service
     from retrytrap.run.session import scenario_of
     from retrytrap.run.signals import until_signalled
@@ -117,26 +119,39 @@ def serve(
     rotation = (
         Rotation((rotate_size or inf) * 2**20, rotate_age or inf) if rotate_size or rotate_age else None
     )
-    exports = sys.stderr if reports.use_stdout or events == STDOUT else sys.stdout
 
-    async def work(stop: "asyncio.Event") -> "Report":
+    def announce(finding: "Finding") -> None:
+        print_finding(finding, sys.stderr)
+        if events:
+            events_thread.submit(_append_event, finding, events)
+
+    async def work(stop: asyncio.Event) -> "Report":
         control = ControlApi()
         async with open_stand(options, control) as stand:
-            path = cassette or new_cassette(scenario or "serve")
-            service = control.service = Service(stand, path, rotation, lambda found: _announce(found, events))
+            service = control.service = Service(
+                stand, cassette or new_cassette(scenario or "serve"), rotation, announce
+            )
             try:
                 await service.load(chosen)
-                env = stand.environment()
-                click.echo(export_lines(env, shell or _users_shell()), file=exports, nl=False)
-                _greet(stand, sys.stderr)
-                if ready_file:
-                    _write_ready_file(ready_file, stand, env, control.token)
+                await asyncio.to_thread(introduce, stand, control.token)
                 await service.serve_until(stop)
             finally:
                 await service.close()
         return service.report()
 
-    reports.finish(until_signalled(work), options.config, sys.stderr)
+    def introduce(stand: "Stand", token: str) -> None:
+        env = stand.environment()
+        click.echo(
+            export_lines(env, shell or _users_shell()), err=reports.use_stdout or events == STDOUT, nl=False
+        )
+        _greet(stand, sys.stderr)
+        if ready_file:
+            _write_ready_file(ready_file, stand, env, token)
+
+    with Outlets() as outlets, outlets.for_our_messages():
+        with ThreadPoolExecutor(1) as events_thread:
+            report = until_signalled(work, outlets.hurry)
+        reports.finish(report, options.config, sys.stderr)
 
 
 def _check_exposure(given: dict[str, Any]) -> None:
@@ -163,7 +178,7 @@ def _greet(stand: "Stand", stream: TextIO) -> None:
     proxy, direct = (
         url.replace(stand.options.token or "\0", "TOKEN") for url in (stand.proxy_url, stand.direct_url)
     )
-    cassette = stand.session.recorder.paths[0]
+    cassette = stand.session.recorder.cassettes.paths[0]
     click.echo(
         f"retrytrap: proxy {proxy}, direct {direct}, recording to {cassette}. Ctrl-C ends it.", file=stream
     )
@@ -173,7 +188,7 @@ def _write_ready_file(path: Path, stand: "Stand", env: dict[str, str], token: st
     import json
 
     from retrytrap.cli.output import opened
-    from retrytrap.net.direct import CONTROL_PREFIX
+    from retrytrap.net.door import CONTROL_PREFIX
 
     ready = {
         "proxy": stand.proxy_url,
@@ -183,19 +198,16 @@ def _write_ready_file(path: Path, stand: "Stand", env: dict[str, str], token: st
         "control": stand.direct_url + CONTROL_PREFIX.rstrip("/"),
         "token": token,
     }
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with opened(draft, 0o600) as out:
+    with opened(path, 0o600, keep_mode=False) as out:
         json.dump(ready, out, indent=2)
-    draft.replace(path)
 
 
-def _announce(finding: "Finding", events: Path | None) -> None:
+def _append_event(finding: "Finding", events: Path) -> None:
     import msgspec
 
-    from retrytrap.report.terminal import print_finding
-
-    print_finding(finding, sys.stderr)
-    if events:
+    try:
         with click.open_file(str(events), "ab") as out:
             out.write(msgspec.json.encode(finding) + b"\n")
             out.flush()
+    except OSError as error:
+        click.echo(f"retrytrap: --events {events}: cannot be written ({error.strerror}).", err=True)

@@ -51,9 +51,7 @@ def _declared(effect: Effect, known: set[str]) -> Declared:
 
 def writes_of(recordings: Sequence[Recording], scenario: Scenario, profiles: Profiles) -> list[Write]:
     """The first run's writes. One is addressed by its target only if every run names that target alike."""
-    runs = [
-        [(e.request, profiles.describe(e.request)) for e in recording.exchanges] for recording in recordings
-    ]
+    runs = [[(e.request, profiles.read(e)) for e in recording.exchanges] for recording in recordings]
     steady = given_ids(scenario).intersection(
         *({call.target for _, call in run if call.write} for run in runs)
     )

@@ -75,10 +75,12 @@ class Bench:
     folder: Path
     watcher: Watcher
 
-    def earlier(self, name: str) -> Run | None:
+    async def earlier(self, name: str) -> Run | None:
         """The run of this name, if the search that we resume finished it."""
-        path = self._path(name)
-        if not self.settings.resume or not path.exists():
+        return await asyncio.to_thread(self._finished, self._path(name)) if self.settings.resume else None
+
+    def _finished(self, path: Path) -> Run | None:
+        if not path.exists():
             return None
         recording = read_cassette(path, salvage=True)
         if not recording.sealed or any(note.ended_by == "interrupt" for note in recording.notes):
@@ -88,7 +90,7 @@ class Bench:
         return Run(recording, report)
 
     async def run(self, name: str, scenario: Scenario, *, afresh: bool = False) -> Run:
-        if not afresh and (run := self.earlier(name)):
+        if not afresh and (run := await self.earlier(name)):
             return run
         if self.watcher.interrupted.is_set():
             raise Interrupted
@@ -99,7 +101,7 @@ class Bench:
         report = await run_once(scenario, self.options, self.command, path, self.watcher)
         if any(check.code == "interrupted" for check in report.checks):
             raise Interrupted
-        return Run(read_cassette(path), report)
+        return Run(await asyncio.to_thread(read_cassette, path), report)
 
     def _path(self, name: str) -> Path:
         return self.folder / "trials" / f"{name}.cassette"

@@ -116,7 +116,7 @@ def deepen(parent: Planned, run: Recording, clean: Recording, profiles: Profiles
 
     def calls(recording: Recording) -> Iterator[tuple[str, bool, bool]]:
         for exchange in recording.exchanges:
-            call = profiles.describe(exchange.request)
+            call = profiles.read(exchange)
             if not call.is_handshake and call.operation != "model":
                 yield selector_for(exchange.request, call), call.write, bool(exchange.outcome.fault)
 

@@ -86,7 +86,7 @@ class Search:
         async def work() -> None:
             while queue:
                 cell = queue.popleft()
-                if self._may_start(cell):
+                if await self._may_start(cell):
                     await self._try(cell)
 
         # A reset command means that trials share something, so they take turns.
@@ -98,9 +98,9 @@ class Search:
             if ending:
                 raise ending
 
-    def _may_start(self, cell: Cell) -> bool:
+    async def _may_start(self, cell: Cell) -> bool:
         settings = self._settings
-        if self._bench.earlier(cell.planned.id):
+        if await self._bench.earlier(cell.planned.id):
             return True
         if settings.max_trials is not None and self._started >= settings.max_trials:
             self._stopped = "--max-trials was reached"

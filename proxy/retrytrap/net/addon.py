@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import hmac
-from collections.abc import Callable
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
@@ -12,23 +12,11 @@ from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, server_hooks
 from OpenSSL import crypto
 
-from retrytrap.model import MAX_BODY, Problem, Request, is_stripe, normalise_host
+from retrytrap.model import Problem, Request, is_stripe, normalise_host
 from retrytrap.net import internals
+from retrytrap.net.connections import Connection
+from retrytrap.net.door import TOO_LARGE, Door
 from retrytrap.net.flows import FlowClient, request_of
-from retrytrap.net.routes import Routes, is_loopback
-from retrytrap.pipeline.core import Pipeline
-
-TOO_LARGE = Problem("refused", f"a request's body is larger than the limit of {MAX_BODY >> 20} MiB.")
-
-
-@dataclass
-class Door:
-    """One listener, and the run behind it."""
-
-    pipeline: Callable[[], Pipeline]
-    routes: Routes | None  # None in a replay, where nothing may be dialled
-    token: str = ""
-    direct_port: int | None = None
 
 
 @dataclass
@@ -36,7 +24,7 @@ class Visit:
     """One connection from an agent."""
 
     door: Door
-    transport: asyncio.WriteTransport
+    connection: Connection
     admitted: bool = False
     may_dial: set[tuple[str, int]] = field(default_factory=set)
     proxy_credential: str = ""
@@ -77,9 +65,9 @@ class Addon:
         if _is_websocket(request):
             text = f"a WebSocket to {request.authority} cannot be answered offline."
             problem = Problem("unsupported" if visit.door.routes else "miss", text)
-        client = FlowClient(flow, visit.transport)
+        client = FlowClient(flow, visit.connection)
         # A task of its own, so that a streamed body can go on after this hook has returned.
-        task = asyncio.create_task(_serve(visit.door.pipeline(), request, client, problem))
+        task = asyncio.create_task(_serve(visit, request, client, problem))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         await client.answered.wait()
@@ -94,9 +82,7 @@ class Addon:
             and "Request body exceeds" in flow.error.msg
             and (visit.admitted or not visit.door.token)
         ):
-            await _serve(
-                visit.door.pipeline(), request_of(flow), FlowClient(flow, visit.transport), TOO_LARGE
-            )
+            await _serve(visit, request_of(flow), FlowClient(flow, visit.connection), TOO_LARGE)
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         data.server.error = "retrytrap does not let mitmproxy dial this host."
@@ -106,6 +92,11 @@ class Addon:
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         if credential := self._visit(flow.client_conn).proxy_credential:
             flow.request.headers["Proxy-Authorization"] = f"Basic {credential}"
+
+    def tls_start_client(self, data: tls.TlsData) -> None:
+        # Under `-W error`, mitmproxy 11's use of pyOpenSSL would fail the handshake.
+        # The filter is set each time, since pytest resets them all for each test.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"mitmproxy\.")
 
     def tls_start_server(self, data: tls.TlsData) -> None:
         """Has a WebSocket's upstream verified against the same roots as any other."""
@@ -135,9 +126,11 @@ class Addon:
         return visit.admitted
 
 
-async def _serve(pipeline: Pipeline, request: Request, client: FlowClient, problem: Problem | None) -> None:
+async def _serve(visit: Visit, request: Request, client: FlowClient, problem: Problem | None) -> None:
+    serve = visit.door.serve_direct if visit.door.is_direct(request) else visit.door.pipeline().handle
     try:
-        await pipeline.handle(request, client, problem)
+        with visit.connection.serving():
+            await serve(request, client, problem)
     finally:
         client.finish()
 
@@ -157,9 +150,6 @@ def _is_websocket(request: Request) -> bool:
 def _passes_through(visit: Visit, flow: http.HTTPFlow, request: Request) -> bool:
     """Prepares mitmproxy to forward the request itself, if it is one of the few that we do not record."""
     door, routes = visit.door, visit.door.routes
-    if door.direct_port and request.port == door.direct_port and is_loopback(request.host):
-        visit.may_dial.add((flow.request.host, flow.request.port))  # it is recorded when it gets there
-        return True
     if not routes or is_stripe(request.host) or routes.is_ours(request.host, request.port):
         return False
     base = ""

@@ -2,43 +2,43 @@
 
 import asyncio
 import contextlib
-import hmac
+import io
 import logging
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
+from typing import cast
 
 from aiohttp import web
 
-from retrytrap.model import MAX_BODY, STRIPE_API_HOST, STRIPE_MCP_HOST, Request, Response
+from retrytrap.model import MAX_BODY, Request, Response
 from retrytrap.net import sockets
-from retrytrap.net.addon import TOO_LARGE, Door
-from retrytrap.net.headers import body_for_agent, for_agent, from_wire
-
-CONTROL_PREFIX = "/_retrytrap/"
-Control = Callable[[Request], Awaitable[Response]]
+from retrytrap.net.connections import Connection
+from retrytrap.net.door import TOO_LARGE, Door
+from retrytrap.net.headers import HEADER_LIMITS, body_for_agent, for_agent, from_wire
+from retrytrap.net.internals import for_aiohttp
 
 # aiohttp's log lines can quote raw requests.
 _SILENT = logging.Logger("retrytrap.direct", logging.CRITICAL + 1)
 
 
 class _DirectClient:
-    def __init__(self, incoming: web.BaseRequest) -> None:
+    def __init__(self, incoming: web.BaseRequest, connection: Connection) -> None:
         self.reply: web.StreamResponse | None = None
         self._incoming = incoming
+        self._connection = connection
 
     def listening(self) -> bool:
-        transport = self._incoming.transport
-        return transport is not None and not transport.is_closing()
+        return not self._connection.hung_up and not self._connection.is_closing()
 
     def respond(self, response: Response) -> None:
         method = self._incoming.method
-        headers = for_agent(response, method, whole=True)
+        headers = for_aiohttp(for_agent(response, method, whole=True))
         self.reply = web.Response(
             status=response.status, headers=headers, body=body_for_agent(response, method)
         )
 
     async def start(self, head: Response) -> None:
-        headers = for_agent(head, self._incoming.method, whole=False)
+        headers = for_aiohttp(for_agent(head, self._incoming.method, whole=False))
         self.reply = web.StreamResponse(status=head.status, headers=headers)
         with contextlib.suppress(ConnectionError):
             await self.reply.prepare(self._incoming)
@@ -48,11 +48,10 @@ class _DirectClient:
         if self.reply is not None:
             with contextlib.suppress(ConnectionError):
                 await self.reply.write(piece)
+            await asyncio.sleep(0)  # a quick reader never makes `write` wait
 
     def abort(self, *, reset: bool = False) -> None:
-        transport = self._incoming.transport
-        if isinstance(transport, asyncio.WriteTransport):
-            sockets.reset(transport) if reset else transport.close()
+        sockets.reset(self._connection) if reset else self._connection.close()
 
 
 async def _body_of(incoming: web.BaseRequest) -> bytes | None:
@@ -61,52 +60,36 @@ async def _body_of(incoming: web.BaseRequest) -> bytes | None:
         return None
     if incoming.headers.get("Expect", "").lower() == "100-continue":
         await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    pieces, size = [], 0
+    body = io.BytesIO()
     while not incoming.content.at_eof():
-        pieces.append(await incoming.content.readany())
-        size += len(pieces[-1])
-        if size > MAX_BODY:
+        body.write(await incoming.content.readany())
+        if body.tell() > MAX_BODY:
             return None
-    return b"".join(pieces)
-
-
-def _without_token(path: str, token: str) -> str | None:
-    """Off loopback, the base URL ends in the token, since SDKs have no other place for one."""
-    if not token:
-        return path
-    offered, _, rest = path[1:].partition("/")
-    return f"/{rest}" if hmac.compare_digest(offered.encode(errors="replace"), token.encode()) else None
+    return body.getvalue()
 
 
 @contextlib.asynccontextmanager
-async def serve_direct(listener: socket.socket, door: Door, control: Control | None) -> AsyncIterator[None]:
+async def serve_direct(listener: socket.socket, door: Door) -> AsyncIterator[None]:
     async def handle(incoming: web.BaseRequest) -> web.StreamResponse:
-        target, _, query = incoming.raw_path.partition("?")
-        path = _without_token(target, door.token)
-        if path is None or not path.startswith("/"):
-            return web.Response(status=403, text="Use the direct URL exactly as retrytrap gave it.\n")
+        connection = cast(Connection, incoming.transport)
+        path, _, query = incoming.raw_path.partition("?")
         body = await _body_of(incoming)
-        host, path = (STRIPE_MCP_HOST, "/") if path in ("/", "/mcp") else (STRIPE_API_HOST, path)
+        headers = from_wire(incoming.raw_headers)
         request = Request(
-            method=incoming.method,
-            host=host,
-            path=path,
-            query=query,
-            headers=[field for field in from_wire(incoming.raw_headers) if field[0].lower() != "host"],
-            body=body or b"",
+            method=incoming.method, host="", path=path, query=query, headers=headers, body=body or b""
         )
-        client = _DirectClient(incoming)
-        if control and path.startswith(CONTROL_PREFIX):
-            client.respond(await control(request))
-        else:
-            await door.pipeline().handle(request, client, TOO_LARGE if body is None else None)
+        client = _DirectClient(incoming, connection)
+        with connection.serving():
+            await door.serve_direct(request, client, TOO_LARGE if body is None else None)
         return web.Response(status=500) if client.reply is None else client.reply
 
-    server = web.Server(handle, access_log=None, logger=_SILENT, auto_decompress=False)
-    runner = web.ServerRunner(server, shutdown_timeout=1)
-    await runner.setup()
+    server = web.Server(handle, access_log=None, logger=_SILENT, auto_decompress=False, **HEADER_LIMITS)
+    listening = await asyncio.get_running_loop().create_server(
+        lambda: Connection(server(), door.activity), sock=listener, backlog=1024
+    )
     try:
-        await web.SockSite(runner, listener, backlog=1024).start()
         yield
     finally:
-        await runner.cleanup()
+        listening.close()
+        server.pre_shutdown()
+        await server.shutdown(timeout=1)

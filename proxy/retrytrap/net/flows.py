@@ -6,7 +6,8 @@ from mitmproxy import http
 
 from retrytrap.model import STATUS_PHRASES, Request, Response, is_stripe, normalise_host
 from retrytrap.net import internals, sockets
-from retrytrap.net.headers import body_for_agent, for_agent, from_wire, text
+from retrytrap.net.connections import Connection
+from retrytrap.net.headers import body_for_agent, for_agent, from_wire, text, to_wire
 
 _MOST_QUEUED_PIECES = 8
 _MOST_BUFFERED_BYTES = 2**20
@@ -47,14 +48,14 @@ def _join_cookies(request: Request) -> None:
 
 
 class FlowClient:
-    def __init__(self, flow: http.HTTPFlow, transport: asyncio.WriteTransport) -> None:
+    def __init__(self, flow: http.HTTPFlow, connection: Connection) -> None:
         self.answered = asyncio.Event()  # mitmproxy can go on: the flow has its response, or a head
         self._flow = flow
-        self._transport = transport
+        self._connection = connection
         self._pieces: asyncio.Queue[bytes | None] | None = None
 
     def listening(self) -> bool:
-        return not internals.has_hung_up(self._flow)
+        return not self._connection.hung_up and not internals.has_hung_up(self._flow)
 
     def respond(self, response: Response) -> None:
         self._set(response, whole=True)
@@ -74,7 +75,7 @@ class FlowClient:
 
     def abort(self, *, reset: bool = False) -> None:
         if reset:
-            sockets.reset(self._transport)
+            sockets.reset(self._connection)
         if self._flow.killable:
             self._flow.kill()
         self.answered.set()
@@ -85,7 +86,7 @@ class FlowClient:
         self.answered.set()
 
     def _is_backed_up(self, queued: int) -> bool:
-        return queued > _MOST_QUEUED_PIECES or self._transport.get_write_buffer_size() > _MOST_BUFFERED_BYTES
+        return queued > _MOST_QUEUED_PIECES or self._connection.get_write_buffer_size() > _MOST_BUFFERED_BYTES
 
     def _set(self, response: Response, *, whole: bool) -> None:
         asked = self._flow.request
@@ -96,7 +97,7 @@ class FlowClient:
             http_version=b"HTTP/1.1",
             status_code=response.status,
             reason=STATUS_PHRASES.get(response.status, "").encode(),
-            headers=http.Headers([(name.encode(), value.encode()) for name, value in headers]),
+            headers=http.Headers(list(map(to_wire, headers))),
             content=body_for_agent(response, asked.method) if whole else b"",
             trailers=None,
             timestamp_start=0,

@@ -1,6 +1,8 @@
 """Sends a request upstream once, as it is, and hands back the answer as it is."""
 
 import asyncio
+import io
+import ssl
 from typing import Self
 
 import aiohttp
@@ -8,8 +10,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from retrytrap import codings
-from retrytrap.model import MAX_BODY, STRIPE_API_HOST, Request, Response
-from retrytrap.net.headers import end_to_end, from_wire
+from retrytrap.model import LONG_BODY, STRIPE_API_HOST, Request, Response
+from retrytrap.net.headers import HEADER_LIMITS, end_to_end, from_wire
+from retrytrap.net.internals import for_aiohttp
 from retrytrap.net.routes import Routes
 from retrytrap.pipeline.ends import Answer, Pieces, Unreachable
 
@@ -21,7 +24,6 @@ _BROKEN = (aiohttp.ClientError, OSError)
 # Shorter than servers keep an idle connection, so that we never write into one that is being closed.
 _IDLE_SECONDS = 1.5
 _FETCH_SECONDS = 80
-_LONGEST_HEADER = 2**16
 
 
 async def _only_once(
@@ -54,6 +56,7 @@ def _unreachable(url: URL, error: Exception) -> Unreachable:
 class Forwarder:
     def __init__(self, routes: Routes | None = None) -> None:
         self._routes = routes or Routes()
+        self._tls: ssl.SSLContext | None = None
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -63,8 +66,7 @@ class Forwarder:
             auto_decompress=False,
             skip_auto_headers=_NOT_OURS_TO_ADD,
             middlewares=(_only_once,),
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
+            **HEADER_LIMITS,
         )
         return self
 
@@ -72,7 +74,7 @@ class Forwarder:
         await self._session.close()
 
     async def forward(self, request: Request) -> Answer:
-        """Sends an agent's request along its route. A body of unknown length is left to arrive in pieces."""
+        """Sends an agent's request along its route. A body that is long, or may be, is left to arrive in pieces."""
         reply = await self._send(request, self._routes.base_for(request))
         response = Response(status=reply.status, headers=end_to_end(from_wire(reply.raw_headers)))
         if _streams(request, reply):
@@ -100,15 +102,17 @@ class Forwarder:
             raise Unreachable(f"{url.host_port_subcomponent} is retrytrap itself.", sent=False)
         proxy = self._routes.proxy_for(url.scheme, host, routed=bool(base))
         needs_tls = url.scheme == "https" or (proxy and proxy.scheme == "https")
+        if needs_tls and not self._tls:
+            self._tls = await asyncio.to_thread(lambda: self._routes.tls)  # reads every root from disk
         try:
             return await self._session.request(
                 request.method,
                 url,
                 headers=_outgoing_headers(request, keep_host=not base),
-                data=request.body or None,
+                data=io.BytesIO(request.body) if len(request.body) > LONG_BODY else request.body or None,
                 allow_redirects=False,
                 proxy=proxy.geturl() if proxy else None,
-                ssl=self._routes.tls if needs_tls else True,
+                ssl=self._tls or True,
             )
         except _BROKEN as error:
             raise _unreachable(url, error) from None
@@ -118,7 +122,7 @@ def _outgoing_headers(request: Request, *, keep_host: bool) -> CIMultiDict[str]:
     # aiohttp drops one of two headers whose names differ only in case, so a name keeps its first spelling.
     spellings: dict[str, str] = {}
     headers: CIMultiDict[str] = CIMultiDict()
-    for name, value in end_to_end(request.headers):
+    for name, value in for_aiohttp(end_to_end(request.headers)):
         lower = name.lower()
         if lower not in ("content-length", "expect") and (keep_host or lower != "host"):
             headers.add(spellings.setdefault(lower, name), value)
@@ -129,7 +133,7 @@ def _streams(request: Request, reply: aiohttp.ClientResponse) -> bool:
     if request.method == "HEAD" or reply.status in (204, 304):
         return False
     if (length := reply.content_length) is not None:
-        return length > MAX_BODY or reply.content_type == "text/event-stream"
+        return length > LONG_BODY or reply.content_type == "text/event-stream"
     # An answer from Stripe's API is journalled whole before the agent sees any of it.
     return request.host != STRIPE_API_HOST or reply.content_type != "application/json"
 

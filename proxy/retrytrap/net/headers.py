@@ -1,6 +1,7 @@
 """Headers between the wire and the model."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from retrytrap.model import Headers, Response
 
@@ -16,7 +17,10 @@ _HOP_BY_HOP = frozenset(
         "upgrade",
     }
 )
-_LINE_BREAKS = str.maketrans("\r\n\0", "   ")
+_LINE_BREAKS = bytes.maketrans(b"\r\n\0", b"   ")
+
+# aiohttp's own are 8 kB and 128 headers, which real traffic passes.
+HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 4096}
 
 
 def text(data: bytes) -> str:
@@ -26,25 +30,44 @@ def text(data: bytes) -> str:
         return data.decode("latin-1")
 
 
+class _Latin1(tuple[str, str]):
+    """A header that was not UTF-8, and must go on as the bytes that it came in."""
+
+
 def from_wire(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return [(text(name), text(value)) for name, value in fields]
+    headers = []
+    for name, value in fields:
+        try:
+            headers.append((name.decode(), value.decode()))
+        except UnicodeDecodeError:
+            headers.append(_Latin1((name.decode("latin-1"), value.decode("latin-1"))))
+    return headers
+
+
+def to_wire(header: tuple[str, str]) -> tuple[bytes, bytes]:
+    """A line break in recorded text cannot add a header."""
+    encoding = "latin-1" if isinstance(header, _Latin1) else "utf-8"
+    return header[0].encode(encoding), header[1].encode(encoding).translate(_LINE_BREAKS)
 
 
 def end_to_end(headers: Headers) -> Headers:
-    return [(name, value) for name, value in headers if name.lower() not in _HOP_BY_HOP]
+    """Without those that are about one connection: the usual ones, and any that Connection names."""
+    named = ",".join([value for name, value in headers if name.lower() == "connection"])
+    dropped = _HOP_BY_HOP.union(named.lower().replace(",", " ").split()) if named else _HOP_BY_HOP
+    return [header for header in headers if header[0].lower() not in dropped]
 
 
 def for_agent(response: Response, method: str, *, whole: bool) -> Headers:
-    """The headers to send with a response. Recorded text cannot add a header, or misstate the length."""
+    """The headers to send with a response. Recorded text cannot misstate the length."""
     # The length of a body that is not there, or that we are only relaying, is the upstream's to state.
     keeps_length = method == "HEAD" or response.status == 304 or (not whole and not response.body)
     headers = []
-    for name, value in response.headers:
-        lower = name.lower()
-        if lower in _HOP_BY_HOP or (lower == "content-length" and not keeps_length):
+    for header in end_to_end(response.headers):
+        name = header[0]
+        if not keeps_length and name.lower() == "content-length":
             continue
         if name.isascii() and name.isprintable() and name and ":" not in name and " " not in name:
-            headers.append((name, value if value.isprintable() else value.translate(_LINE_BREAKS)))
+            headers.append(header)
     if whole and not keeps_length and response.status != 204:
         headers.append(("Content-Length", str(len(response.body))))
     return headers

@@ -1,4 +1,4 @@
-"""Every use of mitmproxy's private parts. tests/net holds their contract, for each supported version."""
+"""Every use of mitmproxy's and aiohttp's private parts. tests/net holds their contract."""
 
 import asyncio
 import functools
@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aiohttp import http_writer
 from mitmproxy import connection, http, master, options
 from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig
 from mitmproxy.proxy import commands, layer, layers, mode_servers
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http import _upstream_proxy
+from multidict import CIMultiDict
 
-from retrytrap.model import MAX_BODY, NO_RETRY
+from retrytrap.model import MAX_BODY, NO_RETRY, Headers
+from retrytrap.net.headers import to_wire
 
 Commands = Generator[commands.Command, Any, Any]
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
@@ -131,3 +134,27 @@ def tunnel(data: layer.NextLayer) -> None:
         data.layer = stack[0]
     else:
         data.layer = layers.TCPLayer(data.context, ignore=True)
+
+
+class _Octets(str):
+    """A header's value, with a character for each byte."""
+
+
+def for_aiohttp(headers: Headers) -> Headers:
+    """Headers that aiohttp will write byte for byte. By itself it writes only UTF-8."""
+    return [
+        header
+        if header[1].isascii() and header[1].isprintable()
+        else (header[0], _Octets(to_wire(header)[1].decode("latin-1")))
+        for header in headers
+    ]
+
+
+def _serialize_headers(status_line: str, headers: CIMultiDict[str]) -> bytes:
+    if _Octets not in map(type, headers.values()):
+        return _aiohttps_own(status_line, headers)  # as for any other user of aiohttp in this process
+    fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"{status_line}\r\n".encode() + f"{fields}\r\n".encode("latin-1")
+
+
+_aiohttps_own, http_writer._serialize_headers = http_writer._serialize_headers, _serialize_headers

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator
+from typing import cast
 
 from retrytrap.net import internals
-from retrytrap.net.addon import Addon, Door, Visit
+from retrytrap.net.addon import Addon, Visit
 from retrytrap.net.authority import ensure_ca
+from retrytrap.net.connections import Connection
+from retrytrap.net.door import Door
 
 _ADDON = Addon()
 _GOODBYE_SECONDS = 1
@@ -21,7 +24,7 @@ async def serve_proxy(listener: socket.socket, door: Door) -> AsyncIterator[None
 
     async def visit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         addresses = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
-        ours = _ADDON.visits[addresses] = Visit(door, writer.transport)
+        ours = _ADDON.visits[addresses] = Visit(door, cast(Connection, writer.transport))
         connections[asyncio.current_task()] = writer
         try:
             await accept(reader, writer)
@@ -30,7 +33,10 @@ async def serve_proxy(listener: socket.socket, door: Door) -> AsyncIterator[None
             if _ADDON.visits.get(addresses) is ours:
                 del _ADDON.visits[addresses]
 
-    server = await asyncio.start_server(visit, sock=listener, backlog=1024)
+    def connect() -> Connection:
+        return Connection(asyncio.StreamReaderProtocol(asyncio.StreamReader(), visit), door.activity)
+
+    server = await asyncio.get_running_loop().create_server(connect, sock=listener, backlog=1024)
     try:
         yield
     finally:

@@ -1,12 +1,12 @@
 """Listening, and hanging up rudely."""
 
-import asyncio
 import contextlib
 import errno
 import socket
 import struct
 
 from retrytrap.errors import InputError
+from retrytrap.net.connections import Connection
 
 
 def listen(address: str, port: int, option: str) -> socket.socket:
@@ -24,10 +24,10 @@ def listen(address: str, port: int, option: str) -> socket.socket:
     return listener
 
 
-def reset(transport: asyncio.WriteTransport) -> None:
+def reset(connection: Connection) -> None:
     """Ends the connection with a TCP reset."""
     with contextlib.suppress(OSError):
-        transport.get_extra_info("socket").setsockopt(
+        connection.get_extra_info("socket").setsockopt(
             socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
         )
-    transport.abort()
+    connection.abort()

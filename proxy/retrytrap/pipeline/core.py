@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
-from retrytrap.model import Note, Problem, Request
+from retrytrap.model import LONG_BODY, Note, Problem, Request, Response
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.ends import Attempt, Client, Source, refusal
-from retrytrap.profiles import Profiles
+from retrytrap.pipeline.stalls import Wait
+from retrytrap.profiles import Call, Profiles
 
 
 class Pipeline:
@@ -18,20 +20,80 @@ class Pipeline:
         self.errors: list[str] = []  # failures of ours that no cassette could record
         self.last_active = 0.0  # when the last request ended, on the monotonic clock
         self._profiles = profiles
-        self._serving: dict[Attempt, asyncio.Task[object] | None] = {}
+        self._tasks: set[asyncio.Task[object] | None] = set()
+        self._serving: set[Attempt] = set()
 
     @property
     def idle(self) -> bool:
-        return not self._serving
+        return not self._tasks
 
     async def handle(self, raw: Request, client: Client, problem: Problem | None = None) -> None:
         """Serves one request. One that comes with a problem is journalled and refused."""
+        task, wait = asyncio.current_task(), Wait(self.recorder.stalls, client.listening)
+        self._tasks.add(task)
         try:
-            attempt = self._begin(raw, client)
+            attempt = await self._begin(raw, client, wait)
         except Exception as error:
             client.respond(refusal(self.our_fault(error, unrecorded=True)))
-            return
-        self._serving[attempt] = asyncio.current_task()
+        except asyncio.CancelledError:
+            self.errors.append("the run ended before a long request could be recorded. It was not sent.")
+            client.abort()
+        else:
+            await self._serve(attempt, problem)
+        finally:
+            wait.end()
+            self._tasks.remove(task)
+            self.last_active = time.monotonic()
+
+    def note(self, kind: str, text: str) -> None:
+        self.recorder.note(Note(kind=kind, at=self.recorder.clock.now(), text=text))
+
+    async def drain(self, seconds: float, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """Refuses new requests, ends staged waits, and gives the upstream this long to answer the rest."""
+        await catch_up()
+        self.recorder.clock.closing = True
+        deadline = time.monotonic() + seconds
+        while self._tasks and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_SECONDS)
+            await catch_up()  # one request may have been waiting behind another on its connection
+        if stalled := [task for task in self._tasks if task and task.cancel()]:
+            await asyncio.wait(stalled)
+        await self.source.settle()
+
+    async def _begin(self, raw: Request, client: Client, wait: Wait) -> Attempt:
+        # One that was written to us by an agent that has gone still counts, since nobody can be told otherwise.
+        if self.recorder.closed or (self.recorder.clock.closing and client.listening()):
+            raise _Closing
+        call = await self._describe(raw)
+        if call.write:
+            self._notice_hang_ups()
+        exchange, cassette = await self.recorder.begin(raw)
+        stored = exchange.request
+        same = (stored.body, stored.query, stored.path) == (raw.body, raw.query, raw.path)
+        same = same and len(raw.body) <= LONG_BODY and self._profiles.key_of(stored) == call.key
+        stored_call = call if same else await self._describe(stored)
+        attempt = Attempt(raw, exchange, call, stored_call, client, cassette, wait)
+        self._learn_tools(attempt)
+        return attempt
+
+    async def _describe(self, request: Request) -> Call:
+        if len(request.body) > LONG_BODY:
+            return await asyncio.to_thread(self._profiles.describe, request)
+        return self._profiles.describe(request)
+
+    def _learn_tools(self, attempt: Attempt) -> None:
+        """Under both paths of an MCP server, if one holds a secret."""
+        requests = {request.path: request for request in (attempt.exchange.request, attempt.raw)}
+        readers = [self._profiles.tool_lists.reader(request, attempt.call) for request in requests.values()]
+
+        def read(response: Response) -> None:
+            for reader in filter(None, readers):
+                reader(response)
+
+        attempt.on_shown = read
+
+    async def _serve(self, attempt: Attempt, problem: Problem | None) -> None:
+        self._serving.add(attempt)
         try:
             if problem:
                 attempt.outcome.problem, attempt.outcome.shown = problem, refusal(problem)
@@ -42,39 +104,12 @@ class Pipeline:
             # Cancelled by a shutdown that could wait no longer, or a fault of ours. What is known is kept.
             if isinstance(error, Exception):
                 attempt.outcome.problem = self.our_fault(error)
+            attempt.outcome.delivered = False
             self.recorder.save(attempt)
-            client.abort()
+            attempt.client.abort()
         finally:
-            del self._serving[attempt]
-            self.last_active = time.monotonic()
+            self._serving.remove(attempt)
             self.recorder.release(attempt)
-
-    def note(self, kind: str, text: str) -> None:
-        self.recorder.note(Note(kind=kind, at=self.recorder.clock.now(), text=text))
-
-    async def drain(self, seconds: float) -> None:
-        """Refuses new requests, ends staged waits, and gives the upstream this long to answer the rest."""
-        self.recorder.clock.closing = True
-        deadline = time.monotonic() + seconds
-        while self._serving and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_SECONDS)
-        if stalled := [task for task in self._serving.values() if task and task.cancel()]:
-            await asyncio.wait(stalled)
-        await self.source.settle()
-
-    def _begin(self, raw: Request, client: Client) -> Attempt:
-        if self.recorder.clock.closing:
-            raise _Closing
-        call = self._profiles.describe(raw)
-        if call.write:
-            self._notice_hang_ups()
-        exchange, journal = self.recorder.begin(raw)
-        stored = exchange.request
-        same = (stored.body, stored.query, stored.path) == (raw.body, raw.query, raw.path)
-        stored_call = (
-            call if same and self._profiles.key_of(stored) == call.key else self._profiles.describe(stored)
-        )
-        return Attempt(raw, exchange, call, stored_call, client, journal)
 
     def _notice_hang_ups(self) -> None:
         """An agent that gave up on a slow write before sending another was in doubt, not still waiting."""
@@ -96,7 +131,10 @@ class Pipeline:
             return Problem("error", "the run is over, so the request was not sent.")
         if self.recorder.failure:
             return Problem("error", f"{self.recorder.failure}, so nothing more is sent.")
-        text = self.recorder.redactor.text(f"our own code failed, which is a bug to report: {error!r}")
+        if isinstance(error, MemoryError):
+            text = "we ran out of memory. Give retrytrap more, or pass a host of long bodies through with --tunnel."
+        else:
+            text = self.recorder.redactor.text(f"our own code failed, which is a bug to report: {error!r}")
         if unrecorded and text not in self.errors:
             self.errors.append(text)
         return Problem("error", text)

@@ -1,11 +1,13 @@
 """Gives the agent its side of an exchange, and writes the agent's story."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from retrytrap.model import Response
+from retrytrap.model import LONG_BODY, Response
+from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.ends import Attempt
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.streams import gather_body
@@ -17,7 +19,7 @@ _DRIPS = 10
 class Delivery:
     recorder: Recorder
     timed: bool = False  # keep the recorded pace of a streamed answer
-    crash_agent: Callable[[], None] = lambda: None
+    crash_agent: Callable[[], Awaitable[None]] | None = None
 
     async def deliver(self, attempt: Attempt) -> None:
         outcome, client, fault = attempt.outcome, attempt.client, attempt.outcome.fault
@@ -29,47 +31,65 @@ class Delivery:
 
         response = outcome.shown or outcome.answer
         if attempt.lost or response is None:
-            self._end(attempt, delivered=False)
-            if kind == "crash":
-                self.crash_agent()
+            await self._end(attempt, delivered=False)
+            if kind == "crash" and self.crash_agent:
+                await self.crash_agent()
             client.abort(reset=kind == "reset")
         elif attempt.pieces:
             await self._relay(attempt, response)
         elif kind == "drip":
             await self._send_in_pieces(attempt, response, _drips(response.body, seconds))
-        elif response.cut or response.chunks:
+        elif response.cut or response.chunks or len(response.body) > LONG_BODY:
             chunks = response.chunks or [(0, len(response.body))]
             await self._send_in_pieces(attempt, response, [(at * self.timed, size) for at, size in chunks])
         else:
-            self._end(attempt, delivered=client.listening())
+            attempt.on_shown(response)
+            await self._end_if_heard(attempt)
             client.respond(response)
 
-    def _end(self, attempt: Attempt, *, delivered: bool) -> None:
+    async def _end(self, attempt: Attempt, *, delivered: bool) -> None:
         attempt.outcome.delivered = delivered
         attempt.outcome.ended = attempt.outcome.ended or self.recorder.clock.now()
-        self.recorder.save(attempt)
+        await self.recorder.saved(attempt)
+
+    async def _end_if_heard(self, attempt: Attempt) -> None:
+        """Before the last of an answer is sent."""
+        await self._end(attempt, delivered=attempt.client.listening())
+        if self.recorder.stalls.recent_lag:
+            await asyncio.sleep(POLL_SECONDS)  # a hang-up may not have been read yet
+        if attempt.outcome.delivered and not attempt.client.listening():
+            await self._end(attempt, delivered=False)
 
     async def _relay(self, attempt: Attempt, head: Response) -> None:
         """Passes a live stream on as it arrives."""
         outcome, client, clock = attempt.outcome, attempt.client, self.recorder.clock
         # Clients often hang up on the last event, before the upstream has: they have missed nothing.
         missed, last_sent = not client.listening(), clock.now()
+        # With a stated length the last piece ends the answer, so it waits until the answer is journalled.
+        left, last = int(head.header("content-length") or -1), b""
 
         async def pass_on(piece: bytes) -> None:
-            nonlocal missed, last_sent
-            missed = missed or not client.listening()
-            if not missed:
+            nonlocal missed, last_sent, left, last
+            missed, left = missed or not client.listening(), left - len(piece)
+            attempt.on_shown(replace(head, body=piece, cut=True))
+            if left == 0:
+                last = piece
+            elif not missed:
                 last_sent = clock.now()
                 await client.write(piece)
 
         outcome.answer = replace(head, cut=True)
-        self.recorder.save(attempt)
+        await self.recorder.saved(attempt)
         await client.start(head)
         await gather_body(attempt, clock, pass_on)
-        delivered = not missed and not outcome.answer.cut
-        if delivered:
+        if missed or outcome.answer.cut:
+            await self._end(attempt, delivered=False)
+        elif last:
+            await self._end_if_heard(attempt)
+            await client.write(last)
+        else:
             outcome.ended = last_sent
-        self._end(attempt, delivered=delivered)
+            await self._end(attempt, delivered=True)
         if outcome.answer.cut:
             client.abort()
 
@@ -77,19 +97,33 @@ class Delivery:
         self, attempt: Attempt, response: Response, chunks: list[tuple[float, int]]
     ) -> None:
         client, clock = attempt.client, self.recorder.clock
-        self.recorder.save(attempt)
-        await client.start(response)
+        await self.recorder.saved(attempt)
+        attempt.on_shown(response)
+        await client.start(_head(response))
         began, sent = clock.now(), 0
-        for at, size in chunks:
+        for at, size in _short(chunks):
             await clock.wait(began + at - clock.now(), client.listening)
             if not client.listening():
                 break
             await client.write(response.body[sent : sent + size])
             sent += size
         whole = sent >= len(response.body) and not response.cut
-        self._end(attempt, delivered=whole)
+        await self._end(attempt, delivered=whole)
         if not whole:
             client.abort()
+
+
+def _head(response: Response) -> Response:
+    """A body that goes in pieces only for being long keeps its Content-Length."""
+    if response.cut or response.chunks or len(response.body) <= LONG_BODY:
+        return response
+    headers = [header for header in response.headers if header[0].lower() != "content-length"]
+    return replace(response, body=b"", headers=[*headers, ("Content-Length", str(len(response.body)))])
+
+
+def _short(chunks: list[tuple[float, int]]) -> Iterator[tuple[float, int]]:
+    for at, size in chunks:
+        yield from ((at, min(size - start, LONG_BODY)) for start in range(0, size, LONG_BODY))
 
 
 def _drips(body: bytes, seconds: float) -> list[tuple[float, int]]:

@@ -1,11 +1,13 @@
 """The two ends of the pipeline, as the network layer provides them, and what passes between them."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from retrytrap.cassette.journal import Journal
 from retrytrap.model import NO_RETRY, Exchange, Outcome, Problem, Request, Response, json_response
+from retrytrap.pipeline.cassettes import Cassette
+from retrytrap.pipeline.stalls import Wait
 from retrytrap.profiles import Call
 
 Pieces = AsyncGenerator[bytes, None]
@@ -46,6 +48,14 @@ class Answer:
 Forward = Callable[[Request], Awaitable[Answer]]
 
 
+class LongAnswer(NamedTuple):
+    """An answer that is being redacted in another process."""
+
+    raw: Response
+    secrets_known: asyncio.Event
+    redacted: asyncio.Task[Response | None]  # None if that failed
+
+
 @dataclass(eq=False)
 class Attempt:
     """An exchange in progress."""
@@ -55,12 +65,19 @@ class Attempt:
     call: Call
     stored_call: Call  # what the journalled request means: the same, unless redaction changed it
     client: Client
-    journal: Journal
+    cassette: Cassette
+    wait: Wait
     outcome: Outcome = field(default_factory=lambda: Outcome(sent=False))  # not yet redacted
     pieces: Pieces | None = None
     lost: bool = False  # the agent is to get no response
     from_tape: bool = False  # so its outcome is redacted already
     holds: int = 1  # it is over once the agent is served and no held write is left to land
+    long_answers: list[LongAnswer] = field(default_factory=list)
+    # Is told of the answer, or of each piece of it, before the agent is.
+    on_shown: Callable[[Response], None] = lambda response: None
+
+    def long_answer(self, response: Response | None) -> LongAnswer | None:
+        return next((long for long in self.long_answers if long.raw is response), None)
 
 
 class Source(Protocol):

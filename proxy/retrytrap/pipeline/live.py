@@ -41,7 +41,7 @@ class Live:
     async def answer(self, attempt: Attempt) -> None:
         request, outcome = attempt.raw, attempt.outcome
         twin = self._upstreams.twin_for(request)
-        if not twin and (problem := self._safety.objection(request, attempt.call)):
+        if not twin and (problem := self._safety.objection(request, attempt.call, attempt.stored_call)):
             return _refuse(attempt, problem)
         if self._echoes and attempt.call.write and (echo := self._echoes.get(_scope(attempt))):
             outcome.fault, outcome.shown = echo
@@ -89,7 +89,7 @@ class Live:
             await gather_body(attempt, self._recorder.clock)
 
         attempt.lost = fault.kind in _UNANSWERED
-        outcome.shown = None if attempt.lost else _shown(attempt, rule, fault)
+        outcome.shown = None if attempt.lost else await _shown(attempt, rule, fault)
         if fault.kind == "stored-500" and attempt.call.key and outcome.shown:
             again = replace(outcome.shown, headers=[*outcome.shown.headers, ("Idempotent-Replayed", "true")])
             self._echoes[_scope(attempt)] = replace(fault, echo=True), again
@@ -139,11 +139,14 @@ def _overtakes(attempt: Attempt, held: Attempt) -> bool:
     return same_api and not attempt.call.is_handshake
 
 
-def _shown(attempt: Attempt, rule: Rule, fault: Fault) -> Response | None:
+async def _shown(attempt: Attempt, rule: Rule, fault: Fault) -> Response | None:
     truth = attempt.outcome.answer
     # A body fault before commit has no true answer to work on, so a gateway's stands in.
     status = fault.status or (None if truth else 502)
     shown = answers.injected(rule, status, attempt.raw, attempt.call) if status else None
     if (base := shown or truth) and fault.kind in ("truncate", "garble"):
-        return answers.truncated(base) if fault.kind == "truncate" else answers.garbled(base)
+        # On a thread, since the body may be long and compressed.
+        return await asyncio.to_thread(
+            answers.truncated if fault.kind == "truncate" else answers.garbled, base
+        )
     return shown

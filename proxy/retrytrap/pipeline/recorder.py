@@ -1,35 +1,34 @@
-"""The only way from a run to its cassettes: redacts, journals, syncs and rotates."""
+"""The only way from a run to its cassettes: redacts and journals, in order, and never blocks the event loop.
+
+Who waits for the disk follows from what is at stake. A write is not forwarded until it is synced. A read and
+an answer wait only a moment for their record, since to hold them longer would provoke a retry.
+
+A long answer is redacted in another process. Its head is journalled at once, and the whole when that is done.
+"""
 
 import asyncio
-import contextlib
-import uuid
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from retrytrap.cassette.journal import Journal
-from retrytrap.errors import InputError
-from retrytrap.model import Exchange, Header, Note, Request
+from retrytrap.codings import is_long
+from retrytrap.model import LONG_BODY, Exchange, Header, Note, Outcome, Request, Response
+from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
 from retrytrap.pipeline.clock import Clock
-from retrytrap.pipeline.ends import Attempt
+from retrytrap.pipeline.disk import finish
+from retrytrap.pipeline.ends import Attempt, LongAnswer
+from retrytrap.pipeline.stalls import Stalls
 from retrytrap.profiles import Call
 from retrytrap.redact import Redactor
+from retrytrap.redact.workers import Workers
 
-
-@dataclass(frozen=True)
-class Rotation:
-    """When to go on in a new cassette of the same world."""
-
-    size: float = float("inf")
-    seconds: float = float("inf")
-
-
-def numbered(path: Path, number: int) -> Path:
-    """`name.cassette` for the first of a series, then `name-2.cassette` and so on."""
-    return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+_SLOW_DISK = "the disk was slow"
+_LONG_REDACTION = "a long body had to be redacted"
+_PATIENCE_SECONDS = 0.08
+# Records that may wait in memory. Past this, everyone waits for the disk.
+_MOST_UNWRITTEN = 2000
 
 
 class Recorder:
@@ -43,46 +42,57 @@ class Recorder:
         rotation: Rotation | None = None,
         on_finished: Callable[[Exchange, Call], None] = lambda exchange, call: None,
     ) -> None:
+        """Creates the cassette, and so blocks."""
         self.clock = Clock()
+        self.stalls = Stalls(self.clock, self.note)
         self.redactor = redactor
-        self.paths = [path]
+        self.cassettes = Cassettes(path, header, self.clock, force, rotation)
         self.exchanges = 0
-        self.failure = ""  # why recording stopped; from then on nothing is forwarded
-        self._rotation = rotation
+        self.closed = False
+        self._disk = self.cassettes.disk
+        self._workers = Workers(redactor)
         self._on_finished = on_finished
-        self._journal = Journal(path, replace(header, created=self.clock.now()), force=force)
-        self._open: Counter[Journal] = Counter()  # unfinished exchanges, which keep a cassette open
-        self._unsynced: dict[Journal, asyncio.Task[None]] = {}
+        self._finishing: set[asyncio.Task[None]] = set()
 
-    def begin(self, raw: Request) -> tuple[Exchange, Journal]:
-        """Journals a request. If this raises, the request must not be forwarded."""
-        if self.failure:
-            raise OSError(self.failure)
-        request = self.redactor.request(raw)
-        try:
-            self._rotate_if_due()
-            exchange = self._journal.request(request, self.clock.now())
-        except (OSError, InputError) as error:
-            self._fail(error)
-            raise OSError(self.failure) from None
-        self._open[self._journal] += 1
+    @property
+    def failure(self) -> str:
+        """Why recording stopped, if it has. From then on nothing is forwarded."""
+        if not (error := self.cassettes.failure):
+            return ""
+        if isinstance(error, MemoryError):
+            reason = "out of memory"
+        else:
+            reason = getattr(error, "strerror", None) or self.redactor.text(
+                f"{type(error).__name__}: {error}"
+            )
+        return f"{self.cassettes.paths[-1]}: cannot write the cassette ({reason})"
+
+    async def begin(self, raw: Request) -> tuple[Exchange, Cassette]:
+        """Starts to journal a request. If this raises, the request must not be forwarded."""
+        if is_long(raw):
+            with self.stalls.waiting(_LONG_REDACTION):
+                request = await self._workers.redact(raw)
+        else:
+            request = self.redactor.request(raw)
+        self._check()
+        self.cassettes.rotate_if_due()
+        cassette, started = self.cassettes.current, self.clock.now()
+        self._disk.write(cassette.job(lambda journal: journal.request(request, started)))
+        cassette.exchanges += 1
+        cassette.unfinished += 1
         self.exchanges += 1
-        return exchange, self._journal
+        return Exchange(seq=cassette.exchanges, started=started, request=request), cassette
 
-    async def synced(self, journal: Journal) -> None:
-        """Returns once all journalled so far is on disk. Those who wait together share one sync."""
-        if journal not in self._unsynced:
-            self._unsynced[journal] = asyncio.create_task(self._sync(journal))
-        await asyncio.shield(self._unsynced[journal])
+    async def synced(self, cassette: Cassette) -> None:
+        """Returns once all that was journalled so far is on disk. Raises if it is not."""
+        with self.stalls.waiting(_SLOW_DISK):
+            await self._disk.sync(cassette.job(Journal.sync))
+        self._check()
 
-    async def _sync(self, journal: Journal) -> None:
-        """On the loop itself: a thread costs more than the sync, and requests that queue up share the next."""
-        del self._unsynced[journal]
-        try:
-            journal.sync()
-        except OSError as error:
-            self._fail(error)
-            raise OSError(self.failure) from None
+    async def written(self) -> None:
+        """Gives the disk a moment to take all that was journalled so far. Raises if it has refused."""
+        await self._wait_for_disk()
+        self._check()
 
     def save(self, attempt: Attempt) -> None:
         """Journals the outcome as it stands.
@@ -90,68 +100,115 @@ class Recorder:
         This never raises: to withhold an answer that we cannot store would provoke a real retry.
         """
         try:
-            clean = attempt.from_tape and not attempt.outcome.problem
-            outcome = replace(attempt.outcome) if clean else self.redactor.outcome(attempt.outcome)
-            attempt.journal.outcome(attempt.exchange.seq, outcome)
+            outcome = attempt.outcome
+            answer, shown = (self._short(attempt, each) for each in (outcome.answer, outcome.shown))
+            outcome = replace(outcome, answer=answer, shown=shown)
+            if outcome.problem or not attempt.from_tape:
+                outcome = self.redactor.outcome(outcome)
             attempt.exchange.outcome = outcome
+            self._write(attempt, outcome)
         except Exception as error:
-            self._fail(error)
+            self.cassettes.fail(error)
+
+    async def saved(self, attempt: Attempt) -> None:
+        """Journals the outcome, and returns when the agent may see it."""
+        self.save(attempt)
+        for long in attempt.long_answers:
+            # The agent's next request may hold a secret from it, under a name that does not tell.
+            with self.stalls.waiting(_LONG_REDACTION):
+                await long.secrets_known.wait()
+        if not attempt.from_tape or self._disk.backlog > _MOST_UNWRITTEN:
+            await self._wait_for_disk()
 
     def release(self, attempt: Attempt) -> None:
         """Lets go of one hold on an attempt. After the last, its exchange is final."""
         attempt.holds -= 1
         if attempt.holds:
             return
-        self._open[attempt.journal] -= 1
-        if attempt.journal is not self._journal:
-            self._close_if_idle(attempt.journal)
-        self._on_finished(attempt.exchange, attempt.stored_call)
+        if attempt.long_answers:
+            raws = attempt.outcome.answer, attempt.outcome.shown
+            answer, shown = (long and long.redacted for long in map(attempt.long_answer, raws))
+            attempt.outcome, attempt.long_answers = attempt.exchange.outcome, []  # frees the bodies
+            task = asyncio.create_task(self._finish(attempt, answer, shown))
+            self._finishing.add(task)
+            task.add_done_callback(self._finishing.discard)
+        else:
+            self.cassettes.release(attempt.cassette)
+        if len(attempt.exchange.request.body) <= LONG_BODY:
+            self._on_finished(attempt.exchange, attempt.stored_call)
 
     def note(self, note: Note) -> None:
-        try:
-            self._journal.note(replace(note, text=self.redactor.text(note.text)))
-        except OSError as error:
-            self._fail(error)
+        self._write_note(replace(note, text=self.redactor.text(note.text)))
 
-    def rotate_when_idle(self) -> None:
-        """Seals a cassette that has come of age, though no request has come to prompt it."""
+    async def long_note(self, note: Note) -> None:
+        """As `note`, for one that may be long."""
+        if len(note.text) <= LONG_BODY:
+            return self.note(note)
         try:
-            self._rotate_if_due()
-        except InputError as error:
-            self._fail(error)
+            self._write_note(replace(note, text=await self._workers.redact(note.text)))
+        except Exception as error:
+            self.cassettes.fail(error)
 
-    def _rotate_if_due(self) -> None:
-        old, limit = self._journal, self._rotation
-        if not limit or not old.exchanges:
+    async def flush(self) -> None:
+        """Returns once a reader of the cassettes would find all that has happened."""
+        if self._finishing:
+            await asyncio.wait(self._finishing)
+        if not self.closed:
+            await self._disk.written()
+
+    async def close(self) -> None:
+        if self.closed:
             return
-        if old.size >= limit.size or self.clock.now() - old.header.created >= limit.seconds:
-            number = len(self.paths) + 1
-            while (path := numbered(self.paths[0], number)).exists():
-                number += 1
-            self._journal = Journal(path, replace(old.header, id=uuid.uuid4().hex, created=self.clock.now()))
-            self.paths.append(path)
-            self._close_if_idle(old)
+        await self.flush()
+        self.stalls.stop()
+        self.closed = True
+        await asyncio.gather(self.cassettes.close(), asyncio.to_thread(self._workers.close))
 
-    def close(self) -> None:
-        for journal in {*self._open, self._journal}:
-            self._close(journal)
+    def _check(self) -> None:
+        if self.failure or self.closed:
+            raise OSError(self.failure)
 
-    def discard(self) -> None:
-        """Removes the cassette of a run that could not start."""
-        self._journal.close(seal=False)
-        with contextlib.suppress(OSError):
-            self._journal.path.unlink()
+    async def _wait_for_disk(self) -> None:
+        written = self._disk.written()
+        if self._disk.backlog > _MOST_UNWRITTEN:
+            with self.stalls.waiting(_SLOW_DISK):
+                return await written
+        timer = written.get_loop().call_later(_PATIENCE_SECONDS, finish, written)
+        await written
+        timer.cancel()
 
-    def _close_if_idle(self, journal: Journal) -> None:
-        if not self._open[journal]:
-            self._close(journal)
+    def _short(self, attempt: Attempt, response: Response | None) -> Response | None:
+        """The response or, if it is long, its head, which stands for it until it has been redacted."""
+        if response is None or not is_long(response):
+            return response
+        if not attempt.long_answer(response):
+            known = asyncio.Event()
+            redacted = asyncio.create_task(self._redact(response, known, clean=attempt.from_tape))
+            attempt.long_answers.append(LongAnswer(response, known, redacted))
+        return replace(response, body=b"", chunks=[], cut=True)
 
-    def _close(self, journal: Journal) -> None:
-        self._open.pop(journal, None)
-        journal.close(seal=not self.failure)
-        if journal.failure:
-            self._fail(journal.failure)
+    async def _redact(self, response: Response, known: asyncio.Event, *, clean: bool) -> Response | None:
+        try:
+            if clean:
+                return response
+            redacting = self._workers.redact(response, known.set)
+            del response  # a worker has it from here on
+            return await redacting
+        except Exception as error:
+            self.cassettes.fail(error)
+            return None
+        finally:
+            known.set()
 
-    def _fail(self, error: Exception) -> None:
-        reason = getattr(error, "strerror", None) or self.redactor.text(f"{type(error).__name__}: {error}")
-        self.failure = self.failure or f"{self._journal.path}: cannot write the cassette ({reason})"
+    async def _finish(self, attempt: Attempt, *redacting: asyncio.Task[Response | None] | None) -> None:
+        answer, shown = [await task if task else None for task in redacting]
+        outcome = attempt.exchange.outcome
+        self._write(attempt, replace(outcome, answer=answer or outcome.answer, shown=shown or outcome.shown))
+        self.cassettes.release(attempt.cassette)
+
+    def _write(self, attempt: Attempt, outcome: Outcome) -> None:
+        seq = attempt.exchange.seq
+        self._disk.write(attempt.cassette.job(lambda journal: journal.outcome(seq, outcome)))
+
+    def _write_note(self, note: Note) -> None:
+        self._disk.write(self.cassettes.current.job(lambda journal: journal.note(note)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from retrytrap.model import Problem, Request, is_stripe
 from retrytrap.profiles import Call, is_model_api
+from retrytrap.profiles.remote_tools import Server, servers_in
 from retrytrap.redact import credential_of, stripe_mode
 
 
@@ -18,27 +19,45 @@ def names(patterns: Collection[str], request: Request) -> bool:
 @dataclass
 class Safety:
     repeats: bool = False  # the run has a fault, a seed, a rerun, copies or several runs
-    writable_hosts: Collection[str] = ()  # routed, or allowed by name
+    routed: Collection[str] = ()
+    allowed: Collection[str] = ()  # hosts whose writes the user lets be repeated
 
-    def objection(self, request: Request, call: Call) -> Problem | None:
+    def objection(self, request: Request, call: Call, stored_call: Call) -> Problem | None:
+        """`stored_call` is read from the body as it is stored: decompressed, and safe to quote."""
         if not self.repeats:
             return None
+        for server in servers_in(stored_call.params):
+            if problem := self._objection_to_server(server):
+                return problem
         if is_stripe(request.host):
-            return _objection_to_credential(request, call)
-        if not call.write or is_model_api(request) or names(self.writable_hosts, request):
+            return _objection_to_credential(credential_of(request), write=call.write)
+        allowed = names(self.routed, request) or names(self.allowed, request)
+        if not call.write or call.repeatable or is_model_api(request) or allowed:
             return None
         host = request.authority
+        text = (
+            f"a write to {host} was not sent, because this run can make the agent repeat it."
+            f" Send it to a stand-in with --route {host}=URL, or allow it with --allow-writes {host}."
+        )
+        if call.mcp and (tool := stored_call.params.get("name")):
+            text += f" If the tool {tool} only reads, name it in `read_only_tools`."
+        return Problem("refused", text)
+
+    def _objection_to_server(self, server: Server) -> Problem | None:
+        """A route is no help here, since it is the vendor who dials the server."""
+        if names(self.allowed, Request(method="POST", host=server.host, path="")):
+            return _objection_to_credential(server.credential, write=True) if is_stripe(server.host) else None
         return Problem(
             "refused",
-            f"a write to {host} was not sent, because this run can make the agent repeat it."
-            f" Send it to a stand-in with --route {host}=URL, or allow it with --allow-writes {host}.",
+            f"a model request that names the remote MCP server {server.host} was not sent. The vendor would call"
+            " its tools out of our sight, and this run can make the agent repeat the request. Have the agent"
+            f" connect to the server itself, or allow it with --allow-writes {server.host}.",
         )
 
 
-def _objection_to_credential(request: Request, call: Call) -> Problem | None:
-    credential = credential_of(request)
+def _objection_to_credential(credential: str, *, write: bool) -> Problem | None:
     mode = stripe_mode(credential)
-    if mode == "test" or not (credential or call.write):
+    if mode == "test" or not (credential or write):
         return None
     what = "a live Stripe key" if mode == "live" else "a Stripe credential that is not a test key"
     return Problem(

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import io
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ _LOOK_UP_SECONDS = 0.1
 
 class _Body:
     def __init__(self) -> None:
-        self._pieces: list[bytes] = []
+        self._kept = io.BytesIO()
         self._chunks: list[tuple[float, int]] = []
         self._length = 0
         self._hash = hashlib.sha256()
@@ -27,15 +28,17 @@ class _Body:
         self._length += len(piece)
         self._hash.update(piece)
         if self._length <= MAX_BODY:
-            self._pieces.append(piece)
+            self._kept.write(piece)
             self._chunks.append((round(seconds, 4), len(piece)))
         else:
-            self._pieces.clear()
+            self._kept.close()
 
     def under(self, head: Response, *, cut: bool) -> Response:
         if self._length > MAX_BODY:
             return replace(head, cut=cut, omitted=Omitted(self._length, self._hash.hexdigest()))
-        return replace(head, cut=cut, body=b"".join(self._pieces), chunks=self._chunks)
+        # A body of a stated length is no stream: it came in pieces only for being long.
+        is_stream = not head.header("content-length") or "event-stream" in head.header("content-type")
+        return replace(head, cut=cut, body=self._kept.getvalue(), chunks=self._chunks if is_stream else [])
 
 
 async def gather_body(
@@ -54,6 +57,7 @@ async def gather_body(
             body.add(piece, outcome.answered - began)
             if pass_on:
                 await pass_on(piece)
+            await asyncio.sleep(0)  # a quick upstream never makes us wait for the next
 
     reading = asyncio.create_task(read(pieces))
     whole = False

@@ -1,5 +1,6 @@
 """Answers from a recording. It has no way to reach the network."""
 
+import asyncio
 import math
 from dataclasses import dataclass, field
 
@@ -8,6 +9,9 @@ from msgspec.structs import replace
 from retrytrap.pipeline.ends import Attempt
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.replay import Tape
+
+# To index a long recording takes seconds, so other requests are served in between.
+_SLICE_SECONDS = 0.003
 
 
 @dataclass
@@ -19,7 +23,10 @@ class Taped:
 
     async def answer(self, attempt: Attempt) -> None:
         clock = self.recorder.clock
-        played = self.tape.play(attempt.exchange.request, attempt.stored_call)
+        while not (
+            played := self.tape.try_to_play(attempt.exchange.request, attempt.stored_call, _SLICE_SECONDS)
+        ):
+            await asyncio.sleep(0)
         self._land(played.started)
         outcome = attempt.outcome = replace(played.outcome, delivered=False)
         attempt.from_tape = True

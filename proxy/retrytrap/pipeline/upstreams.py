@@ -15,6 +15,13 @@ from retrytrap.redact import credential_of, stripe_mode
 from retrytrap.twin import Twin
 
 _LONGEST_KEY = 255
+# These are meant to reach the upstream late, even after the agent has left.
+_STAGED_WAITS = ("delay", "late-commit", "in-flight")
+_TIMED_OUT = Problem(
+    "refused",
+    "this write was not sent, because the agent hung up while retrytrap was holding it."
+    " Sent late, it could have duplicated the agent's retry.",
+)
 
 
 @dataclass
@@ -48,7 +55,13 @@ class Upstreams:
     async def _ask_outside(self, attempt: Attempt) -> None:
         request = attempt.raw
         if attempt.call.write:
-            await self.recorder.synced(attempt.journal)
+            await self.recorder.synced(attempt.cassette)
+            fault = attempt.outcome.fault
+            if attempt.wait.timed_out() and not (fault and fault.kind in _STAGED_WAITS):
+                attempt.outcome.problem = _TIMED_OUT
+                return
+        else:
+            await self.recorder.written()
         key = request.header("idempotency-key") if self._prefixes(request) else ""
         if key:
             request = replace(request, headers=_with_key(request, self._prefixed(key)))

@@ -1,14 +1,16 @@
 """What an API's requests mean: Stripe's, by REST or MCP, one that the user describes, or any other."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from retrytrap.forms import params_of
-from retrytrap.model import STRIPE_MCP_HOST, Request, is_stripe
+from retrytrap.model import STRIPE_MCP_HOST, Exchange, Request, is_stripe
 from retrytrap.profiles import described, http, mcp, stripe
 from retrytrap.profiles.call import DELETE, MODEL, READ, UNCLASSIFIED, Call
 from retrytrap.profiles.described import ApiSpec
 from retrytrap.profiles.http import is_model_api
 from retrytrap.profiles.stripe_routes import ROUTES
+from retrytrap.profiles.tool_lists import ToolLists
 
 __all__ = ["OPERATIONS", "ApiSpec", "Call", "Profiles", "is_model_api"]
 
@@ -16,18 +18,26 @@ OPERATIONS = frozenset(
     operation.name
     for operation in (READ, MODEL, DELETE, UNCLASSIFIED, *(route.operation for route in ROUTES.values()))
 )
-_MCP_METHODS = ("initialize", "ping", "tools/", "notifications/", "resources/", "prompts/")
 
 
 class Profiles:
     def __init__(self, apis: Sequence[ApiSpec] = ()) -> None:
         self._apis = apis
         self.operations = OPERATIONS | {effect.operation for api in apis for effect in api.effects}
+        self.tool_lists = ToolLists()
+
+    def read(self, exchange: Exchange) -> Call:
+        """Describes a recording's next request, and learns from its answer which MCP tools only read."""
+        request, answer = exchange.request, exchange.outcome.answer
+        call = self.describe(request)
+        if answer and not call.write and (reader := self.tool_lists.reader(request, call)):
+            reader(answer)
+        return call
 
     def describe(self, request: Request) -> Call:
         headers = {name.lower(): value for name, value in request.headers}
         if request.host == STRIPE_MCP_HOST:
-            call = mcp.describe(request, on_stripe=True)
+            call = mcp.describe(request, partial(self.tool_lists.reads_only, request), on_stripe=True)
         # Stripe's SDKs name themselves, also to a mock at another address.
         elif is_stripe(request.host) or "x-stripe-client-user-agent" in headers:
             call = stripe.describe(request.method, request.path, params_of(request))
@@ -52,8 +62,8 @@ class Profiles:
 
     def _describe_other(self, request: Request, headers: dict[str, str]) -> Call:
         params = params_of(request)
-        if "jsonrpc" in params and str(params.get("method")).startswith(_MCP_METHODS):
-            call = mcp.describe(request, on_stripe=False)
+        if mcp.is_mcp(request, headers, params):
+            call = mcp.describe(request, partial(self.tool_lists.reads_only, request), on_stripe=False)
         else:
             call = http.describe(request, headers, params)
         for api in self._apis:

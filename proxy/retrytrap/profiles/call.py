@@ -50,6 +50,7 @@ class Call(Struct, kw_only=True, gc=False):
     guard: str = ""
     id_field: str = ""  # where a described API's answer names what was made
     mcp: bool = False
+    repeatable: bool = False  # the user says that it is harmless to repeat
 
     @property
     def operation(self) -> str:

@@ -12,7 +12,7 @@ from msgspec.structs import force_setattr
 
 from retrytrap.model import normalise_host
 from retrytrap.money import decimals
-from retrytrap.profiles.call import UPDATE, Call, Operation, dig, id_of, integer
+from retrytrap.profiles.call import READ, UPDATE, Call, Operation, dig, id_of, integer
 
 
 class EffectSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,6 +42,7 @@ class ApiSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     key: str = ""  # the place of the idempotency key, if it is not a usual one
     effects: list[EffectSpec] = []
     harmless: list[str] = []  # requests that are harmless to repeat, such as "POST /search"
+    read_only_tools: list[str] = []  # of an MCP server. `*` stands for any text
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^/\s]+", self.host):
@@ -65,6 +66,9 @@ def refine(call: Call, api: ApiSpec, headers: dict[str, str]) -> None:
             return unquote(in_path[name])
         return dig(call.params, place.replace("[", ".").replace("]", "")) if place else None
 
+    if call.mcp and any(fnmatchcase(str(call.params.get("name")), tool) for tool in api.read_only_tools):
+        call.kind = READ
+        return
     if api.key:
         call.key = id_of(at(api.key)) or headers.get(api.key.lower(), "")
     for effect in api.effects:
@@ -80,7 +84,7 @@ def refine(call: Call, api: ApiSpec, headers: dict[str, str]) -> None:
             call.id_field = effect.id
             return
     if call.write and any(_pattern(match).fullmatch(line) for match in api.harmless):
-        call.kind = UPDATE
+        call.kind, call.repeatable = UPDATE, True
 
 
 def _smallest_units(amount: Any, currency: str | None) -> int | None:

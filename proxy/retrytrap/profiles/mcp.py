@@ -1,6 +1,7 @@
 """The Model Context Protocol: JSON-RPC, in which a call of Stripe's tools stands for a REST request."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -20,11 +21,35 @@ _TOOLS = {
     "update_subscription": "PostSubscriptionsSubscription",
     "update_dispute": "PostDisputesDispute",
 }
-_READING_TOOL = re.compile(r"(^|_)(get|list|read|retrieve|search|fetch|details|planner|recommender)(_|$)")
+# Stripe's tools that read, and stand for no one REST request.
+_READING_TOOLS = frozenset(
+    """retrieve_balance get_stripe_account_info search_documentation search_stripe_documentation
+    search_stripe_resources fetch_stripe_resources stripe_api_read stripe_api_search stripe_api_details
+    stripe_integration_recommender stripe_implementation_planner""".split()  # noqa: SIM905
+)
+# The protocol's own talk, beside its notifications.
+_TALK = frozenset(
+    """initialize ping server/discover tools/list prompts/list prompts/get resources/list resources/read
+    resources/templates/list resources/subscribe resources/unsubscribe subscriptions/listen logging/setLevel
+    completion/complete tasks/get tasks/list tasks/result tasks/cancel""".split()  # noqa: SIM905
+)
 # Arguments for the MCP server itself, which are no part of the request that it makes.
 _ENVELOPE = ("stripe_context", "livemode", "approval_token", "human_confirmation")
 # A tool error has no status. These words leave open whether the write took place.
 _UNSURE = re.compile(r"timed? ?out|internal|unknown error|server error|unavailable|gateway|connection", re.I)
+
+
+def is_mcp(request: Request, headers: dict[str, str], params: Params) -> bool:
+    if "jsonrpc" in params:
+        method = params.get("method")
+        in_session = "mcp-session-id" in headers or "mcp-protocol-version" in headers
+        return in_session if method is None else method == "tools/call" or _is_talk(method)
+    return request.method == "DELETE" and "mcp-session-id" in headers  # ends the session
+
+
+def _is_talk(method: Any) -> bool:
+    """A message with no method answers a question of the server's."""
+    return method is None or str(method) in _TALK or str(method).startswith("notifications/")
 
 
 def message_of(request: Request) -> Params:
@@ -35,18 +60,25 @@ def message_of(request: Request) -> Params:
     return document if isinstance(document, dict) else {}
 
 
-def describe(request: Request, *, on_stripe: bool) -> Call:
-    message = message_of(request)
-    name = str(dig(message, "params.name"))
+def describe(request: Request, reads_only: Callable[[str], bool], *, on_stripe: bool) -> Call:
+    """A tool is a write unless it is known to read: `get_or_create_refund` shows that its name cannot tell."""
+    document = request.json()
+    messages = document if document and isinstance(document, list) else [document]
+    calls = [_describe(request, message, reads_only, on_stripe) for message in messages]
+    return max(calls, key=lambda call: (call.write, not call.is_handshake))
+
+
+def _describe(request: Request, message: Any, reads_only: Callable[[str], bool], on_stripe: bool) -> Call:
+    method, name = dig(message, "method"), str(dig(message, "params.name"))
     arguments = dig(message, "params.arguments")
     arguments = arguments if isinstance(arguments, dict) else {}
-    if message.get("method") != "tools/call":
-        kind, params = READ, {"method": message.get("method")}
+    if method != "tools/call":
+        kind, params = READ if _is_talk(method) else UNCLASSIFIED, {"method": method}
     elif on_stripe and (call := _stripe_call(name, arguments)):
         call.mcp = True
         return call
     else:
-        kind = READ if _READING_TOOL.search(name) else UNCLASSIFIED
+        kind = READ if reads_only(name) or (on_stripe and name in _READING_TOOLS) else UNCLASSIFIED
         params = {"name": name, "arguments": arguments}
     api = STRIPE if on_stripe else request.host
     return Call(kind=kind, api=api, method=request.method, path=request.path, params=params, mcp=True)
@@ -56,7 +88,7 @@ def _stripe_call(tool: str, arguments: Params) -> Call | None:
     verb, _, noun = tool.partition("_")
     if "stripe_api_operation_id" in arguments:
         operation_id, given = str(arguments["stripe_api_operation_id"]), arguments.get("parameters")
-        given = _json(given) if isinstance(given, str) else given  # models do send JSON as text
+        given = parsed(given) if isinstance(given, str) else given  # models do send JSON as text
     elif tool in _TOOLS:
         operation_id, given = _TOOLS[tool], arguments
     elif verb in ("create", "list"):
@@ -126,23 +158,25 @@ def unwrap(response: Response) -> Response:
     text = next((text for text in texts if isinstance(text, str)), "")
     if dig(reply, "result.isError"):
         return _error(500 if _UNSURE.search(text) else 400, text)
-    document = _json(text) or dig(reply, "result.structuredContent")
+    document = parsed(text) or dig(reply, "result.structuredContent")
     if _held(document, text):
         return _error(403, "held for approval")
     return json_response(200, reply["result"] if document is None else document)
 
 
-def _reply(response: Response) -> Params | None:
+def messages_in(response: Response) -> list[Any]:
+    """The JSON of a plain answer, of a batch, or of each event of a stream."""
     document = response.json()
     if document is None:
         events = re.split(r"\n\n+", re.sub(r"\r\n?", "\n", response.body.decode("utf-8-sig", "replace")))
         data = ([line[5:] for line in event.split("\n") if line.startswith("data:")] for event in events)
-        document = [_json("\n".join(lines)) for lines in data]
-    messages = document if isinstance(document, list) else [document]
-    replies = (
-        item for item in messages if isinstance(item, dict) and ("result" in item or item.get("error"))
-    )
-    return next(replies, None)
+        document = [parsed("\n".join(lines)) for lines in data]
+    return document if isinstance(document, list) else [document]
+
+
+def _reply(response: Response) -> Params | None:
+    messages = (item for item in messages_in(response) if isinstance(item, dict))
+    return next((item for item in messages if "result" in item or item.get("error")), None)
 
 
 def _held(document: Any, text: str) -> bool:
@@ -153,7 +187,7 @@ def _held(document: Any, text: str) -> bool:
     return "approval" in text.lower() or "human_confirmation" in text
 
 
-def _json(text: str) -> Any:
+def parsed(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):

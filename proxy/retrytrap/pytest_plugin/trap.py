@@ -23,6 +23,7 @@ from retrytrap.run.background import Background
 from retrytrap.run.environment import DUMMY_KEY
 from retrytrap.run.launch import Watcher, launch
 from retrytrap.run.options import Options
+from retrytrap.run.outlets import Outlets
 from retrytrap.run.outside import stripe_key
 from retrytrap.run.process import check_command
 from retrytrap.run.session import scenario_of
@@ -76,7 +77,10 @@ class Trap:
         words, env = [os.fspath(word) for word in command], self.env
         check_command(words, env)
         self._launched = True
-        exits = self._background.wait(launch(self._session, words, env, Watcher((1, 2))))
+        with Outlets() as outlets:
+            exits = self._background.wait(
+                launch(self._session, words, env, Watcher((outlets.out, outlets.err)))
+            )
         return subprocess.CompletedProcess(words, exits[-1].status or 0, "".join(note.text for note in exits))
 
     def arm(self, match: str, **fault: Any) -> None:
@@ -87,7 +91,8 @@ class Trap:
     @property
     def exchanges(self) -> list[Exchange]:
         """Every request so far. `outcome.answer` is what the upstream said, and `outcome.seen` what was shown."""
-        return self._background.call(lambda: list(self._session.recordings()[0].exchanges))
+        self._background.wait(self._session.flush())
+        return list(self._session.recordings()[0].exchanges)
 
     def objects(self, kind: str) -> list[dict[str, Any]]:
         """The twin's objects of a kind, such as "refund", oldest first."""

@@ -16,6 +16,9 @@ from retrytrap.redact.tokens import MARK, is_stand_in
 MOST_LEARNED = 10_000
 _FEW = 32
 
+# What was learned: by which method, the secret, and its stand-in.
+News = list[tuple[str, str, str]]
+
 _WORD_START = re.compile(rf"(?<![A-Za-z0-9])(?=(\S.{{{SHORTEST - 1}}}))", re.DOTALL)
 
 
@@ -23,6 +26,7 @@ class Known:
     def __init__(self) -> None:
         self.additions = 0
         self.numbers = KnownNumbers()
+        self.news: News | None = None  # kept only by a copy, for the original to learn
         self._given: dict[str, str] = {}
         # By their first characters, least recently met first.
         self._learned: dict[str, dict[str, str]] = {}
@@ -40,13 +44,28 @@ class Known:
         if secret not in alike:
             alike[secret] = stand_in
             self.additions += 1
+            self._tell("learn", secret, stand_in)
             if len(alike) > MOST_LEARNED // 10:
                 del alike[next(iter(alike))]
             if len(self._learned) > MOST_LEARNED:
                 del self._learned[next(iter(self._learned))]
 
     def learn_number(self, number: str, mask: str) -> None:
-        self.additions += self.numbers.learn(number, mask)
+        if self.numbers.learn(number, mask):
+            self.additions += 1
+            self._tell("learn_number", number, mask)
+
+    def take_news(self) -> News:
+        news, self.news = self.news or [], []
+        return news
+
+    def hear(self, news: News) -> None:
+        for method, secret, stand_in in news:
+            getattr(self, method)(secret, stand_in)
+
+    def _tell(self, method: str, secret: str, stand_in: str) -> None:
+        if self.news is not None and len(self.news) < MOST_LEARNED:
+            self.news.append((method, secret, stand_in))
 
     def edits(self, text: str) -> Iterator[Edit]:
         if self.numbers:

@@ -17,6 +17,7 @@ from retrytrap.forms import params_of
 from retrytrap.model import Exchange, Outcome, Request, Response
 from retrytrap.redact import binary, eventstream, hooks
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
+from retrytrap.redact.known import Known
 from retrytrap.redact.looks import is_distinctive
 from retrytrap.redact.names import Kind, path_of
 from retrytrap.redact.scanner import Scanner
@@ -43,9 +44,12 @@ _CHECKSUM = re.compile(
 class Redactor:
     """Remembers the secrets that it meets, so use one for all the traffic of a run."""
 
-    def __init__(self, settings: RedactSettings | None = None, secrets: Iterable[str] = ()) -> None:
+    def __init__(
+        self, settings: RedactSettings | None = None, secrets: Iterable[str] = (), known: Known | None = None
+    ) -> None:
         """`secrets` are removed wherever they stand."""
-        self._scanner = Scanner(settings or RedactSettings(), secrets)
+        self.settings, self.known = settings or RedactSettings(), known or Known()
+        self._scanner = Scanner(self.settings, secrets, self.known)
         self._sieve = Sieve(self._scanner)
         # Most headers come again with every request. A newly learned secret may change any of them.
         self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))

@@ -61,8 +61,8 @@ _JSON_LINE = re.compile(r"^(?:data: ?)?([\[{][^\r\n]*)", re.MULTILINE)
 
 
 class Scanner:
-    def __init__(self, settings: RedactSettings, secrets: Iterable[str]) -> None:
-        self.known = Known()
+    def __init__(self, settings: RedactSettings, secrets: Iterable[str], known: Known) -> None:
+        self.known = known
         self.names = Names(settings)
         values = Values(self.known)
         self.named = values.named

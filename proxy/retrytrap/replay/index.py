@@ -1,5 +1,7 @@
 """Finds exchanges without keeping them: each costs a few numbers, and stays on disk."""
 
+import math
+import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import overload
@@ -8,6 +10,10 @@ from retrytrap.model import Exchange, Request
 from retrytrap.replay.matching import Matcher
 
 END = -1
+
+
+class OutOfTime(Exception):
+    """The index has grown for as long as it may at once. Nothing was played, so the question can be put again."""
 
 
 class Chains:
@@ -62,6 +68,7 @@ class Index:
         self._matcher = matcher
         self._key_of = key_of
         self._passed: dict[int, int] = {}
+        self.deadline = math.inf  # on the monotonic clock
 
     def cursor(self, fingerprint: int) -> int:
         """The first position in the group that has not been passed."""
@@ -82,6 +89,8 @@ class Index:
         self.routes.add(hash((request.host, request.path)))
         self.is_retry.append(self.calls.add(hash((fingerprint, self._key_of(request) or position))))
         self.may_write.append(request.method not in ("GET", "HEAD", "OPTIONS"))
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
         return True
 
 

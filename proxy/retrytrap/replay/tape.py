@@ -1,6 +1,7 @@
 """A recording that answers requests. Nothing here can reach a network."""
 
 import math
+import time
 from array import array
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from retrytrap.model import STRIPE_MCP_HOST, Exchange, Outcome, Recording, Reque
 from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.mcp import tool_error
 from retrytrap.replay import misses
-from retrytrap.replay.index import END, Index, Selection
+from retrytrap.replay.index import END, Index, OutOfTime, Selection
 from retrytrap.replay.lookalikes import Lookalikes
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
@@ -44,7 +45,7 @@ class Tape:
         """What happens to a request, which must have been redacted as the recording was."""
         call = call or self._profiles.describe(request)
         fingerprint, found = self._find(request, call)
-        if isinstance(found, Exchange) and not _is_omitted(found.outcome):
+        if isinstance(found, Exchange) and not _is_omitted(found.outcome) and not found.request.unread:
             self._position = found.seq - 1
             self._lookalikes.note_played(self._position)
             if call.write:
@@ -59,6 +60,16 @@ class Tape:
         if call.mcp and outcome.problem and b"tools/call" in request.body:
             outcome.shown = tool_error(request, f"retrytrap: {outcome.problem.text}")
         return Played(outcome)
+
+    def try_to_play(self, request: Request, call: Call, seconds: float) -> Played | None:
+        """None if that takes more indexing than these seconds allow. Ask again to go on."""
+        self._index.deadline = time.monotonic() + seconds
+        try:
+            return self.play(request, call)
+        except OutOfTime:
+            return None
+        finally:
+            self._index.deadline = math.inf
 
     def unused(self) -> Sequence[Exchange]:
         positions = array("i", (position for position, used in enumerate(self._index.used) if not used))
@@ -95,6 +106,8 @@ class Tape:
 
     def _why_missed(self, request: Request, fingerprint: int, found: Exchange | Misfit | None) -> str:
         if isinstance(found, Exchange):
+            if unread := found.request.unread or (found.outcome.seen and found.outcome.seen.unread):
+                return f"a body of #{found.seq} {unread.cause}."
             return f"the answer to #{found.seq} was not stored, being too large or undecodable."
         if found:
             return misses.outdated(self._index, found)

@@ -34,7 +34,7 @@ def timeline(recording: Recording, profiles: Profiles) -> Iterator[Story | Note]
         if isinstance(event, Note):
             yield event
         else:
-            call = profiles.describe(event.request)
+            call = profiles.read(event)
             yield Story(event, call, keys.of(call))
 
 
@@ -48,6 +48,8 @@ def tell_note(note: Note) -> tuple[str, str]:
         return ("agent started" if note.launch < 2 else f"agent started again (launch {note.launch})"), ""
     if note.kind == "exit":
         return _ENDINGS.get(note.ended_by, f"agent exited with status {note.status}"), note.text
+    if note.kind == "stall":
+        return f"retrytrap stalled for {note.seconds:.1f} s: {note.text}", ""
     if note.kind == "webhook":
         try:
             event = msgspec.json.decode(note.text)

@@ -63,7 +63,9 @@ def _resent(exchange: Exchange, ids: dict[str, str], key_prefix: str) -> Request
 
 
 def _usable(name: str, value: str, years: int) -> str:
-    """Undoes what redaction and time have done to a card."""
+    """Undoes what redaction and time have done to a card or a bank account."""
+    if name.endswith("[account_number]") and re.fullmatch(r"X{8}\d{4}", value):
+        return value.replace("X", "0")  # Stripe's test accounts start with zeros
     if name.endswith("[number]"):
         return _NUMBERS.get(value.replace(" ", "")[-4:], value)
     if name.endswith("[cvc]"):

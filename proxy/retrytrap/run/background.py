@@ -37,6 +37,7 @@ class Background:
         try:
             self.close_session()
             self.wait(self._listeners.aclose())
+            self.wait(self._loop.shutdown_default_executor())
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
@@ -46,9 +47,10 @@ class Background:
         return asyncio.run_coroutine_threadsafe(self._tracked(work), self._loop).result()
 
     def call(self, function: Callable[[], T]) -> T:
-        """Runs it between two requests."""
+        """Runs it between two requests, once all that was sent so far is in the cassette."""
 
         async def work() -> T:
+            await self.stand.session.flush()
             return function()
 
         return self.wait(work())

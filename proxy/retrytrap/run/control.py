@@ -1,8 +1,10 @@
 """The control API of `serve`, on the direct port."""
 
+import asyncio
 import hmac
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -11,9 +13,10 @@ from retrytrap.documents import decode_text, parse_yaml
 from retrytrap.errors import InputError, did_you_mean
 from retrytrap.forms import parse_form
 from retrytrap.model import Request, Response, json_response
-from retrytrap.net.direct import CONTROL_PREFIX
+from retrytrap.net.door import CONTROL_PREFIX
 from retrytrap.profiles.call import integer
 from retrytrap.run.service import Service
+from retrytrap.run.session import Session
 from retrytrap.scenario.load import builtin_names, load_scenario, parse_rule, parse_scenario
 from retrytrap.scenario.schema import MAX_SCENARIO
 
@@ -55,7 +58,7 @@ class ControlApi:
         return {
             "ok": not recorder.failure,
             "exchanges": recorder.exchanges,
-            "cassette": str(recorder.paths[-1]),
+            "cassette": str(recorder.cassettes.paths[-1]),
         }
 
     async def _load(self, request: Request) -> Any:
@@ -66,11 +69,8 @@ class ControlApi:
         text = decode_text(request.body, "the body")
         name = text.strip().strip('"')
         built_in = name in builtin_names()
-        await self.service.load(
-            load_scenario(name, options.config)
-            if built_in
-            else parse_scenario(text, "the body", options.config)
-        )
+        parse = partial(load_scenario, name) if built_in else partial(parse_scenario, text, "the body")
+        await self.service.load(await asyncio.to_thread(parse, options.config))
         return await self._world(request)
 
     async def _reset(self, request: Request) -> Any:
@@ -88,16 +88,21 @@ class ControlApi:
         return {"armed": str(rule)}
 
     async def _exchanges(self, request: Request) -> Any:
-        skip = after = max(integer(parse_form(request.query).get("after")) or 0, 0)
-        pages = []
-        for recording in self.service.session.recordings():
-            pages.append(recording.exchanges[skip : skip + _PAGE])
-            skip = max(skip - len(recording.exchanges), 0)
-        page = [exchange_data(exchange) for exchange in islice(chain(*pages), _PAGE)]
+        after, session = max(integer(parse_form(request.query).get("after")) or 0, 0), self.service.session
+        await session.flush()
+        page = await asyncio.to_thread(_page, session, after)
         return {"exchanges": page, "next": after + len(page)}
 
     async def _findings(self, request: Request) -> Any:
         return await self.service.session.peek()
+
+
+def _page(session: Session, skip: int) -> list[dict[str, Any]]:
+    pages = []
+    for recording in session.recordings():
+        pages.append(recording.exchanges[skip : skip + _PAGE])
+        skip = max(skip - len(recording.exchanges), 0)
+    return [exchange_data(exchange) for exchange in islice(chain(*pages), _PAGE)]
 
 
 def _error(status: int, message: str) -> Response:

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from retrytrap.model import Problem, Request, json_response
-from retrytrap.net.addon import Door
 from retrytrap.net.authority import ensure_ca
+from retrytrap.net.door import Door
 from retrytrap.net.proxy import serve_proxy
 from retrytrap.net.sockets import listen
 from retrytrap.pipeline.core import Pipeline

@@ -14,9 +14,9 @@ from retrytrap.cassette.journal import check_target
 from retrytrap.errors import InputError
 from retrytrap.findings import Finding
 from retrytrap.model import EndedBy, Note
-from retrytrap.pipeline.recorder import numbered
+from retrytrap.pipeline.cassettes import numbered
 from retrytrap.results import Check, Report
-from retrytrap.run.isolate import isolated
+from retrytrap.run.isolate import Isolation
 from retrytrap.run.options import DEFAULT_TIMEOUT, Options
 from retrytrap.run.process import Outputs, Process, check_command
 from retrytrap.run.session import Session
@@ -26,6 +26,7 @@ from retrytrap.verdict.judge import amended, combine
 
 _MOST_RESTARTS = 10
 _LOOK_UP_SECONDS = 0.05
+_RELAY_SECONDS = 10
 # How long an agent that serves webhooks must have been quiet for its work to count as done.
 _QUIET_SECONDS = 1.0
 
@@ -71,24 +72,29 @@ async def run_once(
     check_command(command, scenario.env if scenario else {})
     if options.isolate and scenario and scenario.webhook:
         raise InputError("--isolate also keeps webhooks from the agent. Leave out one of the two.")
-    async with open_stand(options) as stand:
-        with contextlib.ExitStack() as stack:
-            spawned = stack.enter_context(isolated(command, stand.ports)) if options.isolate else command
-            state = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="retrytrap-", ignore_cleanup_errors=True)
+    async with open_stand(options) as stand, contextlib.AsyncExitStack() as stack:
+        # Other runs may share the loop, so what touches the disk is done on a thread.
+        isolation = None
+        if options.isolate:
+            isolation = stack.enter_context(await asyncio.to_thread(Isolation, command, stand.ports))
+        state = tempfile.TemporaryDirectory(prefix="retrytrap-", ignore_cleanup_errors=True)
+        stack.push_async_callback(asyncio.to_thread, state.cleanup)
+        session = await stand.begin(scenario, cassette, command)
+        session.on_duplicate = watcher.on_duplicate
+        try:
+            env = (
+                os.environ | {"RETRYTRAP_STATE_DIR": state.name} | await asyncio.to_thread(stand.environment)
             )
-            session = await stand.begin(scenario, cassette, command)
-            session.on_duplicate = watcher.on_duplicate
-            try:
-                env = os.environ | {"RETRYTRAP_STATE_DIR": state} | stand.environment()
-                await launch(session, spawned, env, watcher)
-            except InputError:
-                if not session.recorder.exchanges:
-                    session.recorder.discard()
-                raise
-            finally:
-                await session.close(hurry=watcher.interrupted.is_set())
-    return session.report()
+            await launch(session, isolation.command if isolation else command, env, watcher)
+            if isolation:
+                await session.recorder.clock.wait(_RELAY_SECONDS, isolation.is_relaying)
+        except InputError:
+            if not session.recorder.exchanges:
+                session.recorder.cassettes.discard()
+            raise
+        finally:
+            await session.close(hurry=watcher.interrupted.is_set())
+    return await asyncio.to_thread(session.report)
 
 
 async def launch(
@@ -129,11 +135,10 @@ class _Launcher:
         if scenario.webhook and scenario.webhook.url:
             await self._session.recorder.clock.wait(10, lambda: not self._session.courier.idle)
 
-    def _crash(self) -> None:
-        """Kills at once, so that the agent never learns that its connection was closed."""
-        for process in self._running:
-            process.kill()
+    async def _crash(self) -> None:
+        """Waits for the kill, so that the agent never learns that its connection was closed."""
         self._crashed |= self._running
+        await asyncio.gather(*(process.kill() for process in self._running))
 
     async def _keep_going(self) -> EndedBy:
         for _ in range(_MOST_RESTARTS):
@@ -144,7 +149,7 @@ class _Launcher:
     async def _launch(self) -> EndedBy:
         self._launches += 1
         number, clock = self._launches, self._session.recorder.clock
-        self._session.note(Note(kind="launch", at=clock.now(), launch=number))
+        await self._session.note(Note(kind="launch", at=clock.now(), launch=number))
         process = Process(self._command, self._env, self._watcher.outputs)
         self._running.add(process)
         ended_by: EndedBy = "interrupt"
@@ -154,6 +159,7 @@ class _Launcher:
             status = await process.end(signal.SIGINT if ended_by == "interrupt" else signal.SIGTERM)
             self._running.remove(process)
             ended_by = "fault" if process in self._crashed and not ended_by else ended_by
+            await self._session.catch_up()  # its last requests belong before its exit
             note = Note(
                 kind="exit",
                 at=clock.now(),
@@ -162,7 +168,7 @@ class _Launcher:
                 ended_by=ended_by,
                 text=process.output,
             )
-            self._session.note(note)
+            await self._session.note(note)
             self.exits.append(note)
         return ended_by
 
@@ -176,7 +182,8 @@ class _Launcher:
             await asyncio.wait([process.exited], timeout=_LOOK_UP_SECONDS)
             now = time.monotonic()
             if process.exited.done():
-                return ""
+                # Ctrl-C at a terminal reaches it as soon as us.
+                return "interrupt" if self._watcher.interrupted.is_set() else ""
             if now > deadline:
                 return "timeout"
             if not (

@@ -2,23 +2,30 @@
 
 import asyncio
 import contextlib
+import marshal
 import os
 import shutil
 import signal
+import socket
 import subprocess
-import threading
+import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from retrytrap.errors import InputError
+from retrytrap.run import supervisor
+from retrytrap.run.outlets import Outlet
 
 MAX_OUTPUT = 2**20
-_MARKER = "RETRYTRAP_LAUNCH"
 _GRACE_SECONDS = 2.0
+_LOOK_UP_SECONDS = 0.05
 
-# Where the agent's stdout and stderr go, as descriptors. None keeps them quiet, and gives it no stdin.
-Outputs = tuple[int, int] | None
+# Where the agent's stdout and stderr go. None keeps them quiet, and gives it no stdin.
+Outputs = tuple[Outlet, Outlet] | None
 
 
 def check_command(command: Sequence[str], env: Mapping[str, str]) -> None:
@@ -35,33 +42,39 @@ def check_command(command: Sequence[str], env: Mapping[str, str]) -> None:
         raise InputError(f"{program}: no such command. Check its name, and PATH.")
 
 
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
 class Process:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], outputs: Outputs) -> None:
         self._loop = asyncio.get_running_loop()
-        self._marker = uuid.uuid4().hex
+        self._program, self._marker = command[0], uuid.uuid4().hex
         self._output = bytearray()
-        self._open_pipes: set[int] = set()
-        self._drained = asyncio.Event()
+        self._ending = False
+        # Only the foreground group can read a terminal. Elsewhere, a group of its own keeps `kill 0` from us.
+        self._shares_group = outputs is not None and _has_terminal()
         self.exited: asyncio.Future[int] = self._loop.create_future()
-        try:
-            # A session of its own, so that one signal reaches all of it, and Ctrl-C reaches us first.
-            self._popen = subprocess.Popen(
-                command,
-                env={"PYTHONUNBUFFERED": "1", **env, _MARKER: self._marker},
+        self._line, theirs = socket.socketpair()
+        self._line.setblocking(False)
+        with theirs:
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", supervisor.__file__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
                 stdin=None if outputs else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
+                process_group=0,  # out of reach of a signal to ours
             )
-        except OSError as error:
-            raise InputError(
-                f"{command[0]}: cannot be started ({error.strerror}). Check its #! line."
-            ) from None
-        self._pipes = [pipe for pipe in (self._popen.stdout, self._popen.stderr) if pipe]
-        for pipe, target in zip(self._pipes, outputs or (None, None), strict=True):
-            self._open_pipes.add(pipe.fileno())
-            self._loop.add_reader(pipe.fileno(), self._pass_on, pipe.fileno(), target)
-        threading.Thread(target=self._wait, daemon=True).start()
+        env = {"PYTHONUNBUFFERED": "1", **env, supervisor.MARKER: self._marker}
+        order = list(command), env, os.getpgrp() * self._shares_group, str(Path(psutil.__file__).parents[1])
+        self._supervised = asyncio.create_task(self._supervise(marshal.dumps(order)))
+        pipes = zip((self._supervisor.stdout, self._supervisor.stderr), outputs or (None, None), strict=True)
+        self._passing_on = [asyncio.create_task(self._pass_on(*pair)) for pair in pipes]
 
     @property
     def output(self) -> str:
@@ -71,50 +84,65 @@ class Process:
             tail = tail[-MAX_OUTPUT:].partition(b"\n")[2]
         return tail.decode(errors="replace")
 
-    def signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._popen.pid, number)
-
-    def kill(self) -> None:
-        self.signal(signal.SIGKILL)
-        marker = f"{_MARKER}={self._marker}".encode()
-        # Whatever left the process group still carries our marker.
-        for environ in Path("/proc").glob("[0-9]*/environ"):
-            with contextlib.suppress(OSError):
-                if marker in environ.read_bytes():
-                    os.kill(int(environ.parent.name), signal.SIGKILL)
-
-    async def end(self, politely: int | None = None) -> int:
-        """Gives it, and any children that outlive it, a moment to finish. Then nothing of it is left."""
-        try:
-            if politely and not self.exited.done():
-                self.signal(politely)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_GRACE_SECONDS):
-                    await asyncio.shield(self.exited)
-                    await self._drained.wait()
-        finally:
-            self.kill()
-            for pipe in self._pipes:
-                if pipe.fileno() in self._open_pipes:
-                    self._loop.remove_reader(pipe.fileno())
-                pipe.close()
-        return await asyncio.shield(self.exited)
-
-    def _wait(self) -> None:
-        status = self._popen.wait()
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self.exited.set_result, status)
-
-    def _pass_on(self, pipe: int, target: int | None) -> None:
-        if not (data := os.read(pipe, 2**16)):
-            self._loop.remove_reader(pipe)
-            self._open_pipes.remove(pipe)
-            if not self._open_pipes:
-                self._drained.set()
-        self._output += data
-        if len(self._output) > 2 * MAX_OUTPUT:
-            del self._output[: -MAX_OUTPUT - 1]
+    async def kill(self) -> None:
+        """Returns once nothing of it is left."""
+        self._signal(signal.SIGKILL)
         with contextlib.suppress(OSError):
-            while data and target is not None:
-                data = data[os.write(target, data) :]
+            self._line.shutdown(socket.SHUT_WR)
+        await asyncio.shield(self._supervised)
+
+    async def end(self, politely: int) -> int:
+        """Gives it, and any children that outlive it, a moment to finish. Then nothing of it is left."""
+        self._ending = True
+        try:
+            if politely == signal.SIGINT and self._shares_group:
+                await asyncio.wait([self.exited], timeout=_GRACE_SECONDS / 2)  # Ctrl-C has reached it too
+            if not self.exited.done():
+                self._signal(politely)
+            ends: list[asyncio.Future[Any]] = [self.exited, *self._passing_on]
+            await asyncio.wait(ends, timeout=_GRACE_SECONDS)
+        finally:
+            await self.kill()
+            await asyncio.wait(self._passing_on, timeout=_GRACE_SECONDS)
+            for task in self._passing_on:
+                task.cancel()
+        return self.exited.result()
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self._line.send(bytes([number]))
+
+    async def _supervise(self, order: bytes) -> None:
+        told = b""
+        with self._line, contextlib.suppress(OSError):
+            await self._loop.sock_sendall(self._line, order)
+            while news := await self._loop.sock_recv(self._line, 4096):
+                told += news
+                if told.endswith(b"\n"):
+                    self._on_exit(told.decode().strip())
+        if await asyncio.to_thread(self._supervisor.wait):  # it was killed, and its work is left to us
+            await asyncio.to_thread(lambda: supervisor.send(signal.SIGKILL, supervisor.marked(self._marker)))
+        if not self.exited.done():
+            self.exited.set_result(-signal.SIGKILL)
+
+    def _on_exit(self, news: str) -> None:
+        if news.lstrip("-").isdigit():
+            self.exited.set_result(int(news))
+        else:
+            self.exited.set_exception(
+                InputError(f"{self._program}: cannot be started ({news}). Check its #! line.")
+            )
+
+    async def _pass_on(self, pipe: object, outlet: Outlet | None) -> None:
+        reader = asyncio.StreamReader()
+        transport, _ = await self._loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+        with contextlib.closing(transport):
+            while data := await reader.read(2**16):
+                self._output += data
+                if len(self._output) > 2 * MAX_OUTPUT:
+                    del self._output[: -MAX_OUTPUT - 1]
+                if outlet:
+                    outlet.write(data)
+                # The agent then waits for the reader, as it would without us.
+                while outlet and outlet.is_full and not self._ending:
+                    await asyncio.sleep(_LOOK_UP_SECONDS)

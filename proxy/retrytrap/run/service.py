@@ -7,7 +7,7 @@ from pathlib import Path
 from retrytrap.errors import InputError
 from retrytrap.faults.rules import Rule
 from retrytrap.findings import Finding
-from retrytrap.pipeline.recorder import Rotation, numbered
+from retrytrap.pipeline.cassettes import Rotation, numbered
 from retrytrap.results import Report
 from retrytrap.run.session import Session
 from retrytrap.run.stand import Stand
@@ -52,7 +52,7 @@ class Service:
             for old in self._sessions[-2:-1]:
                 await old.close(hurry=True)
                 if not old.recorder.exchanges:
-                    old.recorder.discard()
+                    old.recorder.cassettes.discard()
                     self._sessions.remove(old)
 
     def arm(self, rule: Rule) -> None:
@@ -62,7 +62,7 @@ class Service:
     async def serve_until(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             await asyncio.sleep(_TICK_SECONDS if self._rotation else _TICK_SECONDS / 5)
-            self.session.recorder.rotate_when_idle()
+            self.session.recorder.cassettes.rotate_if_due()  # though no request has come to prompt it
 
     async def close(self) -> None:
         async with self._switching:

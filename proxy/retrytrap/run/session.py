@@ -1,9 +1,10 @@
 """One world and its cassette: wires the pipeline to a twin, an outside upstream or a tape."""
 
+import asyncio
 import os
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -17,16 +18,17 @@ from retrytrap.faults.rules import TWIN_ONLY, Rule
 from retrytrap.findings import Finding
 from retrytrap.model import Exchange, Header, Note, Recording
 from retrytrap.net.forwarder import Forwarder
+from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline
 from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.ends import Source
 from retrytrap.pipeline.live import Live
-from retrytrap.pipeline.recorder import Recorder, Rotation
+from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.taped import Taped
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.profiles import Call, Profiles
-from retrytrap.redact import Redactor, secrets_in
+from retrytrap.redact import Redactor, replayable_env, secrets_in
 from retrytrap.replay import Tape
 from retrytrap.results import Check, Report
 from retrytrap.run.options import Options
@@ -47,7 +49,10 @@ _HURRIED_DRAIN_SECONDS = 5.0
 def scenario_of(recording: Recording) -> Scenario | None:
     """What a replay repeats of the recorded run. Its faults are on the tape."""
     data = recording.header.scenario
-    return None if data is None else replace(from_data(data), runs=1)
+    if data is None:
+        return None
+    scenario = from_data(data)
+    return replace(scenario, runs=1, env=replayable_env(scenario.env, os.environ))
 
 
 class Session:
@@ -65,13 +70,15 @@ class Session:
         self.scenario = scenario or Scenario()
         self.options = options
         self.on_duplicate: Callable[[Finding], None] = lambda finding: None
+        # Waits until the listeners have handed over all that agents have sent.
+        self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.profiles = Profiles(options.config.apis)
         self.twin: Twin | None = None
         self._tape = options.replay and Tape(options.replay, self.profiles, options.config.replay)
         self._forwarder = forwarder
         self._plan = FaultPlan(() if self._tape else self.scenario.faults, options.fault_seed)
-        writable = (*options.routes, *options.allow_writes, *options.config.allow_writes)
-        self._safety = Safety(options.repeats or _can_repeat(self.scenario), writable)
+        allowed = (*options.allow_writes, *options.config.allow_writes)
+        self._safety = Safety(options.repeats or _can_repeat(self.scenario), options.routes, allowed)
 
         redactor = Redactor(options.config.redact, secrets_in(os.environ | self.scenario.env))
         header = _header(scenario, options, redactor, command)
@@ -101,7 +108,9 @@ class Session:
             if scenario.seed:
                 outside = _outside(scenario, options, forwarder, "To seed the upstream")
                 scenario = with_ids(scenario, await outside.plant(scenario.seed))
-        return cls(scenario, options, forwarder, cassette, command, rotation)
+        session = await asyncio.to_thread(cls, scenario, options, forwarder, cassette, command, rotation)
+        session.courier.start()
+        return session
 
     @property
     def rules(self) -> list[Rule]:
@@ -115,35 +124,42 @@ class Session:
         self._safety.repeats = True
         self._plan.arm(rule)
 
-    def note(self, note: Note) -> None:
-        self.recorder.note(note)
+    async def note(self, note: Note) -> None:
         self._auditor.notes.append(replace(note, text=""))
+        await self.recorder.long_note(note)
 
     async def close(self, *, hurry: bool = False) -> None:
         try:
             await self.courier.stop()
-            await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS)
+            await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS, self.catch_up)
             for note in await self._closing_notes():
                 self.recorder.note(note)
         finally:
-            self.recorder.close()
+            await self.recorder.close()
+
+    async def flush(self) -> None:
+        """Returns once the cassettes hold all that agents have sent so far."""
+        await self.catch_up()
+        await self.recorder.flush()
 
     async def peek(self) -> Report:
         """The result, were the session to end now."""
-        *earlier, latest = self.recordings()
+        await self.flush()
+        *earlier, latest = await asyncio.to_thread(self.recordings)
         notes = [*latest.notes, *await self._closing_notes()]
-        return self.report([*earlier, replace(latest, sealed=not self.recorder.failure, notes=notes)])
+        latest = replace(latest, sealed=not self.recorder.failure, notes=notes)
+        return await asyncio.to_thread(self.report, [*earlier, latest])
 
     def recordings(self) -> list[Recording]:
         """Of rotated cassettes, those that have not been moved away."""
-        *earlier, latest = self.recorder.paths
+        *earlier, latest = self.recorder.cassettes.paths
         return [read_cassette(path) for path in (*filter(Path.exists, earlier), latest)]
 
     def report(self, recordings: list[Recording] | None = None) -> Report:
         recordings, config = recordings or self.recordings(), self.options.config
         failures = filter(None, (self.recorder.failure, *self.pipeline.errors))
         checks = [Check(level="error", code="error", title=failure) for failure in failures]
-        if moved := len(self.recorder.paths) - len(recordings):
+        if moved := len(self.recorder.cassettes.paths) - len(recordings):
             title = f"rotated cassettes that were moved away are not in this result: {moved}"
             checks.append(
                 Check(level="inconclusive", code="moved", title=title, advice="Audit them all together.")
@@ -168,7 +184,7 @@ class Session:
             twin = self.twin = upstreams.twin = Twin(self.scenario.seed, clock=lambda: now)
             if webhook := self.scenario.webhook:
                 seed_events = twin.take_events()
-                self.courier.post(seed_events if webhook.seed_events else [])
+                self.courier.queue(seed_events if webhook.seed_events else [])
                 upstreams.after_twin = lambda: self.courier.post(twin.take_events())
         elif _starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"

@@ -1,5 +1,6 @@
 """The listeners that an agent talks to, and the session that is behind them for now."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -7,15 +8,15 @@ from pathlib import Path
 
 from retrytrap.cassette.journal import check_target
 from retrytrap.errors import InputError
-from retrytrap.model import STRIPE_API_HOST, STRIPE_MCP_HOST
-from retrytrap.net.addon import Door
+from retrytrap.model import STRIPE_API_HOST, STRIPE_MCP_HOST, normalise_host
 from retrytrap.net.authority import ensure_ca
-from retrytrap.net.direct import Control, serve_direct
+from retrytrap.net.direct import serve_direct
+from retrytrap.net.door import Control, Door
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.net.proxy import serve_proxy
 from retrytrap.net.routes import Routes, check_url
 from retrytrap.net.sockets import listen
-from retrytrap.pipeline.recorder import Rotation
+from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.run.environment import agent_environment
 from retrytrap.run.options import Options
 from retrytrap.run.session import Session
@@ -31,13 +32,20 @@ class Stand:
         self.options = options
         self.ca = ensure_ca()
         self._stack = stack
-        self._control = control
         self._proxy = stack.enter_context(listen(options.address, options.port, "--port"))
         self._direct = stack.enter_context(listen(options.address, options.direct_port, "--direct-port"))
         self.ports: list[int] = [listener.getsockname()[1] for listener in (self._proxy, self._direct)]
         self.routes = routes_of(options, set(self.ports))
         self.forwarder = Forwarder(self.routes)
         self._listening = False
+        self._door = Door(
+            lambda: self.session.pipeline,
+            None if options.replay else self.routes,
+            options.token,
+            self.ports[1],
+            normalise_host(options.advertised or options.address),
+            control,
+        )
 
         host, token = options.advertised or options.address, options.token
         host = f"[{host}]" if ":" in host else host
@@ -56,13 +64,16 @@ class Stand:
         if options.replay and cassette.exists() and cassette.samefile(options.replay.path):
             raise InputError(f"{cassette}: this is the recording being replayed. Name another --cassette.")
         check_target(cassette, options.force)
-        self.session = await Session.open(scenario, options, self.forwarder, cassette, command, rotation)
+        session = await Session.open(scenario, options, self.forwarder, cassette, command, rotation)
+        session.catch_up = self._door.activity.catch_up
+        if self._listening:
+            await session.catch_up()  # what has been sent so far belongs to the session before
+        self.session = session
         if not self._listening:
             self._listening = True
-            routes = None if options.replay else self.routes
-            door = Door(lambda: self.session.pipeline, routes, options.token, self.ports[1])
-            await self._stack.enter_async_context(serve_proxy(self._proxy, door))
-            await self._stack.enter_async_context(serve_direct(self._direct, door, self._control))
+            await self._stack.enter_async_context(serve_proxy(self._proxy, self._door))
+            await self._stack.enter_async_context(serve_direct(self._direct, self._door))
+        session.recorder.stalls.watch_loop()
         return self.session
 
     def environment(self) -> dict[str, str]:
@@ -84,7 +95,7 @@ class Stand:
 @asynccontextmanager
 async def open_stand(options: Options, control: Control | None = None) -> AsyncIterator[Stand]:
     async with AsyncExitStack() as stack:
-        stand = Stand(options, stack, control)
+        stand = await asyncio.to_thread(Stand, options, stack, control)
         await stack.enter_async_context(stand.forwarder)
         yield stand
 

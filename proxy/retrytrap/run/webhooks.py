@@ -45,30 +45,33 @@ class Courier:
         return {"STRIPE_WEBHOOK_SECRET": self._webhook.secret, "RETRYTRAP_WEBHOOK_PORT": port}
 
     def post(self, events: list[dict[str, Any]]) -> None:
+        self.queue(events)
+        self.start()
+
+    def start(self) -> None:
+        if self._queue and (not self._task or self._task.done()):
+            self._task = asyncio.create_task(self._work())
+
+    def queue(self, events: list[dict[str, Any]]) -> None:
         if not self._webhook:
             return
         patterns, delivery = self._webhook.events or ["*"], self._webhook.delivery
         wanted = [event for event in events if any(fnmatchcase(event["type"], name) for name in patterns)]
         for event in wanted[::-1] if delivery == "reversed" else wanted:
-            self._add(0, msgspec.json.encode(event), times=2 if delivery == "twice" else 1)
+            self._queue += [(0, msgspec.json.encode(event))] * (2 if delivery == "twice" else 1)
 
     def repeat(self, recording: Recording) -> None:
-        """Delivers what was accepted when recorded, each after as many requests as then."""
+        """Queues what was accepted when recorded, each after as many requests as then."""
         for note in recording.notes:
             if note.kind == "webhook" and _accepted(note.status):
                 earlier = sum(exchange.started < note.at for exchange in recording.exchanges)
-                self._add(earlier, note.text.encode())
+                self._queue.append((earlier, note.text.encode()))
 
     async def stop(self) -> None:
         if self._task and self._task.cancel():
             await asyncio.wait([self._task])
         if self._queue and not self.delivered:
             self._give_up(self._queue[0][1])
-
-    def _add(self, after_requests: int, payload: bytes, times: int = 1) -> None:
-        self._queue += [(after_requests, payload)] * times
-        if not self._task or self._task.done():
-            self._task = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
         while self._queue:

@@ -15,7 +15,7 @@ from retrytrap.scenario.world import answered_objects, intents_by_charge, seeded
 def check_attempts(scenario: Scenario, recording: Recording, profiles: Profiles) -> Iterator[Check]:
     if not scenario.expect.attempts:
         return
-    calls = [(exchange, profiles.describe(exchange.request)) for exchange in recording.exchanges]
+    calls = [(exchange, profiles.read(exchange)) for exchange in recording.exchanges]
     intents = intents_by_charge(chain(seeded_objects(scenario.seed), answered_objects(recording)))
     for wanted in scenario.expect.attempts:
         made = [(exchange, call) for exchange, call in calls if _selects(wanted, exchange, call, intents)]

@@ -40,7 +40,7 @@ _HEADROOM = 3
 
 def derive(recording: Recording, config: Config) -> Scenario:
     profiles = Profiles(config.apis)
-    calls = [(exchange, profiles.describe(exchange.request)) for exchange in recording.exchanges]
+    calls = [(exchange, profiles.read(exchange)) for exchange in recording.exchanges]
     if not any(call.api == STRIPE and not call.harmless for _, call in calls):
         raise InputError(
             f"{recording.path}: this holds no write to Stripe, so there is no incident to re-create."

@@ -8,7 +8,9 @@ from retrytrap.profiles import Profiles
 from retrytrap.profiles.call import STRIPE
 from retrytrap.results import Check
 from retrytrap.scenario.schema import EMPTY, Expect, Scenario
+from retrytrap.verdict.remote_tools import RemoteTools
 from retrytrap.verdict.silence import explain_silence
+from retrytrap.verdict.stalls import Stalls
 from retrytrap.verdict.unread import UnreadBodies
 
 _MOST_PROBLEMS = 20
@@ -31,6 +33,8 @@ class Conduct:
         self._refusers = {note.text for note in recording.notes if note.kind == "handshake"}
         self._exits = [note for note in recording.notes if note.kind == "exit"]
         self._failures = [n for n in self._exits if n.ended_by == "timeout" or (n.status and not n.ended_by)]
+        self._stalls = Stalls(recording.notes)
+        self._remote_tools = RemoteTools(profiles)
 
     def observe(self, exchange: Exchange) -> None:
         outcome = exchange.outcome
@@ -39,6 +43,9 @@ class Conduct:
             call = self._profiles.describe(exchange.request)
             counts = call.api == STRIPE or call.kind.nature in ("money", "effect")
             self.has_traffic = counts or self.recording.header.scenario is None
+        self._remote_tools.observe(exchange)
+        if self._stalls and not outcome.delivered:
+            self._stalls.observe(exchange, write=self._profiles.describe(exchange.request).write)
         if outcome.fault:
             self._faulted = True
         if outcome.problem and (len(self._problems) < _MOST_PROBLEMS or outcome.problem.kind == "live-key"):
@@ -47,6 +54,10 @@ class Conduct:
     def obstacles(self) -> list[Check]:
         """What kept the agent from its work through no fault of its own."""
         checks = [check for check in map(self._problem, self._problems) if check.level != "warning"]
+        if self._failures and not self._faulted and self._scenario.expect.exit is None:
+            self._stalls.observe_failure(self._failures[0])
+        if self._stalls.check and self._stalls.check.level != "warning":
+            checks.append(self._stalls.check)
         if not self.recording.sealed:
             title = "the recording was cut short, so exchanges may be missing"
             checks.append(Check(level="inconclusive", code="unsealed", title=title))
@@ -62,6 +73,9 @@ class Conduct:
         yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
         yield from self._unread.checks()
         yield from _emptiness(self._scenario)
+        if self._stalls.check and self._stalls.check.level == "warning":
+            yield self._stalls.check
+        yield from self._remote_tools.checks()
         command = self.recording.header.command
         for host in sorted(self._refusers):
             reached = any(exchange.request.host == host for exchange in self.recording.exchanges)

@@ -1,0 +1,151 @@
+"""An agent's connections, read to their end.
+
+mitmproxy and aiohttp drop what they have not yet parsed as soon as a connection breaks. An agent that sends
+a request and exits would lose it here, though a real server would act on it. So a server is told of a hang-up
+only once it has served all that came before.
+
+A server takes a few turns of the event loop from a request's last byte to its handler, and waits for nothing
+else on the way. So after enough turns in which nothing happened it has caught up, however busy the machine is.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+# About three times as many as a new TLS connection takes.
+_TURNS = 32
+# Clients that we did not launch may never fall silent.
+_MOST_SECONDS, _FEWEST_ROUNDS = 1.0, 3
+
+
+class Activity:
+    """Counts connections, reads and requests."""
+
+    def __init__(self) -> None:
+        self.events = 0
+
+    async def is_quiet(self) -> bool:
+        before = self.events
+        for _ in range(_TURNS):
+            await asyncio.sleep(0)
+        return self.events == before
+
+    async def catch_up(self) -> None:
+        """Returns once every request that has reached our sockets is with the pipeline."""
+        deadline, rounds = time.monotonic() + _MOST_SECONDS, 0
+        while not await self.is_quiet() and (rounds < _FEWEST_ROUNDS or time.monotonic() < deadline):
+            rounds += 1
+
+
+class Connection(asyncio.Protocol):
+    """Stands between a socket and a server's protocol. To the server it is the transport."""
+
+    def __init__(self, server: asyncio.Protocol, listeners: Activity) -> None:
+        self.hung_up = False
+        self._server = server
+        self._activities = listeners, Activity()
+        self._requests = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._closed_by_server = self._lost = False
+        self._paused = False
+        self._telling: asyncio.Task[None] | None = None
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, requests: int = 0) -> None:
+        for activity in self._activities:
+            activity.events += 1
+        self._requests += requests
+        self._idle.clear() if self._requests else self._idle.set()
+
+    # The socket's side.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._count()
+        self._server.connection_made(cast(asyncio.Transport, self))
+
+    def data_received(self, data: bytes) -> None:
+        self._count()
+        self._server.data_received(data)
+
+    def eof_received(self) -> bool:
+        self._tell_later(self._pass_eof_on)
+        return True
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._lost = True
+        if self._closed_by_server:
+            return self._tell_at_once()
+        # A write that failed ends the reading too, though the socket may hold more.
+        with contextlib.suppress(OSError):
+            while data := os.read(self._transport.get_extra_info("socket").fileno(), 2**18):
+                self.data_received(data)
+        self.resume_writing()
+        self._tell_later(self.close)
+
+    def pause_writing(self) -> None:
+        self._paused = True
+        self._server.pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._paused:
+            self._paused = False
+            self._server.resume_writing()
+
+    def _tell_later(self, tell: Callable[[], object]) -> None:
+        async def when_served() -> None:
+            await self._idle.wait()
+            while not await self._activities[1].is_quiet():
+                await self._idle.wait()
+            tell()
+
+        self.hung_up = True
+        if self._telling:
+            self._telling.cancel()
+        self._telling = asyncio.create_task(when_served())
+
+    def _pass_eof_on(self) -> None:
+        if not self._server.eof_received():
+            self.close()
+
+    def _tell_at_once(self) -> None:
+        self.hung_up = True
+        if self._telling:
+            self._telling.cancel()
+        self._server.connection_lost(None)
+
+    # The server's side.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_transport"), name)
+
+    def is_closing(self) -> bool:
+        return self._closed_by_server
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def writelines(self, pieces: list[bytes]) -> None:
+        self.write(b"".join(pieces))
+
+    def close(self) -> None:
+        if self._lost and not self._closed_by_server:
+            asyncio.get_running_loop().call_soon(self._tell_at_once)
+        self._closed_by_server = True
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
+        self.close()

@@ -1,0 +1,105 @@
+"""A session's cassette files: the one being written, and when to go on in the next."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from retrytrap.cassette.journal import Journal
+from retrytrap.model import Header
+from retrytrap.pipeline.clock import Clock
+from retrytrap.pipeline.disk import Disk, Job
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """When to go on in a new cassette of the same world."""
+
+    size: float = float("inf")
+    seconds: float = float("inf")
+
+
+def numbered(path: Path, number: int) -> Path:
+    """`name.cassette` for the first of a series, then `name-2.cassette` and so on."""
+    return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+
+
+class Cassette:
+    """The event loop's view of one file, which is ahead of the disk's."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.exchanges = 0
+        self.unfinished = 0  # exchanges that keep it open
+        self.journal: Journal | None = None  # once the file has been made
+
+    def job(self, work: Callable[[Journal], object]) -> Job:
+        """If the file could not be made, that failure is known already."""
+        return lambda: self.journal and work(self.journal)
+
+
+class Cassettes:
+    def __init__(
+        self, path: Path, header: Header, clock: Clock, force: bool, rotation: Rotation | None
+    ) -> None:
+        self.current = Cassette(replace(header, created=clock.now()))
+        self.current.journal = Journal(path, self.current.header, force=force)
+        self.paths = [path]
+        self.failure: Exception | None = None  # the first. From then on, no cassette is sealed
+        self.disk = Disk(self.fail)
+        self._clock = clock
+        self._rotation = rotation
+        self._open = {self.current}
+
+    def fail(self, error: Exception) -> None:
+        self.failure = self.failure or error.with_traceback(None)
+
+    def rotate_if_due(self) -> None:
+        old, limit = self.current, self._rotation
+        if not limit or not old.exchanges or not old.journal or self.failure:
+            return
+        if old.journal.size >= limit.size or self._clock.now() - old.header.created >= limit.seconds:
+            self.current = Cassette(replace(old.header, id=uuid.uuid4().hex, created=self._clock.now()))
+            self._open.add(self.current)
+            self.disk.write(partial(self._create, self.current))
+            self._close_if_over(old)
+
+    def release(self, cassette: Cassette) -> None:
+        cassette.unfinished -= 1
+        self._close_if_over(cassette)
+
+    async def close(self) -> None:
+        self._rotation = None
+        closed = [self._close(cassette) for cassette in list(self._open)]
+        self.disk.stop()
+        await asyncio.gather(*closed)
+
+    def discard(self) -> None:
+        """Removes the cassette of a run in which nothing happened."""
+        with contextlib.suppress(OSError):
+            self.paths[-1].unlink()
+
+    def _create(self, cassette: Cassette) -> None:
+        number = len(self.paths) + 1
+        while (path := numbered(self.paths[0], number)).exists():
+            number += 1
+        cassette.journal = Journal(path, cassette.header)
+        self.paths.append(path)
+
+    def _close_if_over(self, cassette: Cassette) -> None:
+        if cassette is not self.current and not cassette.unfinished and cassette in self._open:
+            self._close(cassette)
+
+    def _close(self, cassette: Cassette) -> asyncio.Future[None]:
+        self._open.remove(cassette)
+        return self.disk.sync(cassette.job(self._seal))
+
+    def _seal(self, journal: Journal) -> None:
+        journal.close(seal=not self.failure)
+        if journal.failure:
+            self.fail(journal.failure)

@@ -1,0 +1,78 @@
+"""Notices when we keep an agent waiting. A client that waits times out and retries, so a stall can duplicate."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+from retrytrap.model import STALL_SECONDS, Note
+from retrytrap.pipeline.clock import Clock
+
+_TICK_SECONDS = 0.05
+# An agent that hangs up sooner than this never meant to read the answer.
+_LEAST_TIMEOUT_SECONDS = 0.1
+# After so long a lag, a request and its hang-up may have been read together.
+_BLINDING_LAG_SECONDS = 1.0
+
+
+class Stalls:
+    def __init__(self, clock: Clock, note: Callable[[Note], None]) -> None:
+        self._clock = clock
+        self._note = note
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = float("inf")
+        self._last_lag = self._last_lag_ended = 0.0
+
+    def watch_loop(self) -> None:
+        """A timer that fires late shows that the event loop was held up, whatever held it."""
+        if (lag := self._clock.now() - self._due) >= STALL_SECONDS:
+            self._last_lag, self._last_lag_ended = lag, self._due + lag
+            self._record(self._due, "its process was busy or suspended")
+        self._due = self._clock.now() + _TICK_SECONDS
+        self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self.watch_loop)
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    @property
+    def recent_lag(self) -> float:
+        """For how long the loop was held up, if that has only just ended. Otherwise 0."""
+        now = self._clock.now()
+        if now - self._due >= STALL_SECONDS:
+            return now - self._due
+        return self._last_lag if now - self._last_lag_ended < STALL_SECONDS else 0
+
+    @contextlib.contextmanager
+    def waiting(self, why: str) -> Iterator[None]:
+        """Around a wait of one request, while the loop goes on."""
+        began = self._clock.now()
+        try:
+            yield
+        finally:
+            if self._clock.now() - began - self.recent_lag >= STALL_SECONDS:
+                self._record(began, why)
+
+    def _record(self, began: float, why: str) -> None:
+        self._note(Note(kind="stall", at=began, seconds=round(self._clock.now() - began, 3), text=why))
+
+
+class Wait:
+    """An agent's wait for one request to be forwarded."""
+
+    def __init__(self, stalls: Stalls, listening: Callable[[], bool]) -> None:
+        self._stalls = stalls
+        self._listening = listening
+        self._loop = asyncio.get_running_loop()
+        lag = stalls.recent_lag
+        self._began = self._loop.time() - lag
+        self._was_waiting = lag >= _BLINDING_LAG_SECONDS
+        self.end = self._loop.call_later(_LEAST_TIMEOUT_SECONDS, self._look).cancel
+
+    def timed_out(self) -> bool:
+        """Whether the agent has hung up, as far as we can tell, because we took too long."""
+        if self._listening() or self._loop.time() - self._began < STALL_SECONDS:
+            return False
+        return self._was_waiting or self._stalls.recent_lag >= _BLINDING_LAG_SECONDS
+
+    def _look(self) -> None:
+        self._was_waiting |= self._listening()

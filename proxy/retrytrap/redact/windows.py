@@ -1,0 +1,116 @@
+"""A long body, a window at a time. Its text, searched whole, would take many times its size in memory.
+
+JSON is cut between values. Each window is wrapped in the brackets and keys that stand around it, and so reads as
+it did in the whole. Other text, and one long string, is cut anywhere. Those windows overlap, so that a secret
+is whole in the one where it starts.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from retrytrap.redact.edits import Edit, disjoint, from_base64
+
+# A body or a string up to this long is searched whole.
+LONGEST_WHOLE = 2**22
+_WINDOW, _OVERLAP = 2**20, 2**16
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_VALUE_AND_COMMA = rb'(?:[^",]++|%s)*+,' % _STRING
+_TO_LAST_COMMA, _TO_NEXT_COMMA = re.compile(rb"(?:%s)++" % _VALUE_AND_COMMA), re.compile(_VALUE_AND_COMMA)
+_PART = re.compile(rb"((?:%s\s*+:\s*+)?+)(?:([\[{])|(%s)|([\]}])|(?<=[:\s]))" % (_STRING, _STRING))
+_CLOSING = {b"[": b"]", b"{": b"}"}
+# Where a cut splits no character and no escape.
+_SEAM = re.compile(rb"(?<=[^\\]{6})(?=[^\x80-\xbf])|(?<!\\)(?=\\(?!u[dD][c-fC-F]))")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]*+=*+")
+
+
+class _Window(NamedTuple):
+    start: int
+    end: int
+    owned: range  # an edit counts if it starts here
+    before: bytes = b""
+    after: bytes = b""
+
+
+def edits_of(body: bytes, find: Callable[[bytes], list[Edit]]) -> list[Edit]:
+    """`find` gives the edits of one window. All positions count bytes."""
+    edits = []
+    for start, end, owned, before, after in _json(body) if _is_json(body) else _text(body, 0, len(body)):
+        shift = start - len(before)
+        for edit in find(b"".join((before, memoryview(body)[start:end], after))):
+            if edit.start + shift in owned:
+                edits.append(Edit(edit.start + shift, edit.end + shift, edit.text))
+    return disjoint(edits)
+
+
+def spliced(body: bytes, edits: list[Edit]) -> bytes:
+    parts: list[bytes | memoryview] = []
+    view, done = memoryview(body), 0
+    for start, end, text in edits:
+        parts += (view[done:start], text.encode(errors="surrogateescape"))
+        done = end
+    return b"".join([*parts, view[done:]]) if edits else body
+
+
+def _is_json(body: bytes) -> bool:
+    try:
+        msgspec.json.decode(memoryview(body)[3 * body.startswith(b"\xef\xbb\xbf") :], type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return body[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+
+
+def _json(body: bytes) -> Iterator[_Window]:
+    opened: list[bytes] = []  # each open bracket, with its key
+    start = 0
+
+    def around() -> tuple[bytes, bytes]:
+        return b"".join(opened), b"".join(_CLOSING[each[-1:]] for each in reversed(opened))
+
+    while start < len(body):
+        comma = _TO_LAST_COMMA.match(body, start, start + _WINDOW) or _TO_NEXT_COMMA.match(body, start)
+        end = comma.end() - 1 if comma else len(body)
+        before, _ = around()
+        for part in _PART.finditer(body, start, end):
+            if part.lastindex == 2:
+                opened.append(part[1] + part[2])
+            elif part.lastindex == 4:
+                opened.pop()
+            elif part.lastindex == 3 and part.end() - part.start(3) > LONGEST_WHOLE:
+                (first, last), (opening, closing) = part.span(3), around()
+                yield _Window(start, first + 1, range(start, first), before, b'"' + closing)
+                before = opening + part[1] + b'"'
+                for window in _text(body, first + 1, last - 1):
+                    yield window._replace(before=before, after=b'"' + closing)
+                start = last - 1
+        yield _Window(start, end, range(start, end), before, around()[1])
+        start = end + 1
+
+
+def _text(body: bytes, first: int, last: int) -> Iterator[_Window]:
+    def seam(position: int) -> int:
+        if position <= first or position >= last:
+            return max(first, min(position, last))
+        found = _SEAM.search(body, position, last)
+        return found.start() if found else last
+
+    start = first
+    while start < last:
+        end = seam(_past_encoded_text(body, start + _WINDOW))
+        yield _Window(
+            seam(start - _OVERLAP), seam(_past_encoded_text(body, end + _OVERLAP)), range(start, end)
+        )
+        start = end
+
+
+def _past_encoded_text(body: bytes, position: int) -> int:
+    """Text in base64 is edited as a whole, so it must not be cut."""
+    sample = body[position : position + 256].decode(errors="replace")
+    texts = (from_base64(sample[shift:][:192].partition("=")[0]) for shift in range(4))
+    run = _BASE64.match(body, position)
+    return (
+        run.end() if run and any(text and "".join(text.split()).isprintable() for text in texts) else position
+    )

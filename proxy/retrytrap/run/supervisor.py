@@ -1,0 +1,131 @@
+"""The agent's parent. It ends all that the agent started when its line to us closes, as it does on kill -9 too.
+
+Run as a script by process.py, with the descriptor of that line. It reads what to start, and then a byte for
+each signal to pass on. It writes one line: the agent's exit status, or why it could not be started.
+
+On Linux it adopts every orphan, so nothing can leave its family. Elsewhere an orphan is known by its process
+group, or by a marker in its environment.
+"""
+
+import contextlib
+import ctypes
+import marshal
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from psutil import Process
+
+MARKER = "RETRYTRAP_LAUNCH"
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# Some processes cannot be killed, such as those of another user.
+_MOST_SECONDS = 3
+
+_prctl = getattr(ctypes.CDLL(None), "prctl", None)
+
+
+def marked(marker: str) -> "list[Process]":
+    import psutil
+
+    return [
+        each
+        for each in psutil.process_iter(["environ"])
+        if (each.info["environ"] or {}).get(MARKER) == marker
+    ]
+
+
+def send(number: int, processes: "list[Process]") -> None:
+    import psutil
+
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+class _Agent:
+    def __init__(self, line: BinaryIO, command: list[str], env: dict[str, str], group: int) -> None:
+        """`group` is the process group to join, or 0 for one of its own."""
+        self._marker, self._shares_group = env[MARKER], bool(group)
+        if _prctl:
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._popen = subprocess.Popen(command, env=env, process_group=group, preexec_fn=self._prepare)
+        self._reaper = threading.Thread(target=self._reap, args=(line,), daemon=True)
+        self._reaper.start()
+
+    def signal(self, number: int) -> None:
+        if self._shares_group:
+            return send(number, self._family())
+        with contextlib.suppress(OSError):
+            os.killpg(self._popen.pid, number)
+
+    def end(self) -> None:
+        deadline = time.monotonic() + _MOST_SECONDS
+        if _prctl:
+            self._reaper.join(0.002)
+        elif not self._shares_group:
+            family = self._family()  # while it still has its parents
+            self.signal(signal.SIGKILL)
+            send(signal.SIGKILL, family)
+        while (self._reaper.is_alive() or (not _prctl and self._family())) and time.monotonic() < deadline:
+            self.signal(signal.SIGKILL)
+            self._reaper.join(0.01)
+            if self._reaper.is_alive() or not _prctl:
+                send(signal.SIGKILL, self._family())
+
+    def _family(self) -> "list[Process]":
+        import psutil  # only now, since most agents leave nothing behind and this is slow to import
+
+        return list(
+            dict.fromkeys(
+                psutil.Process().children(recursive=True) + ([] if _prctl else marked(self._marker))
+            )
+        )
+
+    def _prepare(self) -> None:
+        if _prctl:
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # in case this process is killed too
+        if not self._shares_group:
+            # In the background, to read the terminal would stop it for good. This way the read fails.
+            signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+
+    def _reap(self, line: BinaryIO) -> None:
+        """Ends when no child is left."""
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.wait()
+                if pid == self._popen.pid:
+                    _tell(line, os.waitstatus_to_exitcode(status))
+
+
+def _tell(line: BinaryIO, news: object) -> None:
+    with contextlib.suppress(OSError):
+        line.write(f"{news}\n".encode())
+
+
+def main(descriptor: int) -> None:
+    with open(descriptor, "rb", closefd=False) as orders, open(descriptor, "wb", buffering=0) as line:
+        command, env, group, library = marshal.load(orders)
+        sys.path.append(library)
+        if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
+            signal.signal(signal.SIGTERM, lambda *_: None)  # whoever stops us both leaves the order to us
+        try:
+            agent = _Agent(line, command, env, group)
+        except (OSError, ValueError) as error:
+            return _tell(line, getattr(error, "strerror", error))
+        try:
+            os.closerange(0, 3)  # so that its output ends when the agent's does
+            while order := orders.read(1):
+                agent.signal(order[0])
+        finally:
+            agent.end()
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,195 @@
+"""Slow disks and long bodies. Each test holds the slow thing still, so none depends on timing."""
+
+import gzip
+import json
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import psutil
+import pytest
+
+from retrytrap.model import LONG_BODY
+from retrytrap.redact import Redactor
+from retrytrap.replay.matching import Matcher
+from tests.parts.proxy import DOORS, SEED, refund
+from tests.parts.upstream import until
+
+TOKEN = "Issued9Token8" + "Value7abcdef"
+KEY = "sk_live_" + "Planted9Secret8Value7"
+LONG = {
+    "data": [{"id": f"ch_{n}", "note": "Zoë 🙂"} for n in range(30_000)],
+    "access_token": TOKEN,
+    "key": KEY,
+}
+
+
+@pytest.fixture
+def stuck(monkeypatch, stack):
+    """Has a system call on the cassette wait, until the event that it returns is set."""
+
+    def stick(session, name):
+        real, freed, inode = getattr(os, name), threading.Event(), session.cassette.stat().st_ino
+        freed.reached = threading.Event()
+
+        def call(descriptor, *rest):
+            if os.fstat(descriptor).st_ino == inode:
+                freed.reached.set()
+                freed.wait(30)
+            return real(descriptor, *rest)
+
+        monkeypatch.setattr(os, name, call)
+        stack.callback(freed.set)
+        return freed
+
+    return stick
+
+
+SYNC = "fdatasync" if hasattr(os, "fdatasync") else "fsync"
+
+
+@pytest.mark.parametrize("call", [SYNC, "write"])
+def test_a_slow_disk_holds_up_only_writes(proxy, upstream, stuck, call):
+    server = upstream()
+    session = proxy(upstream=server.url)
+    freed = stuck(session, call)
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(refund, session.client())
+        assert freed.reached.wait(10)
+        assert session.client().get("/v1/balance", timeout=10).status_code == 200
+        assert [method for method, *_ in server.seen] == ["GET"]
+        freed.set()
+        assert writing.result().status_code == 200
+    assert [(e.request.method, e.outcome.seen.status) for e in session.recording().exchanges] == [
+        ("POST", 200),
+        ("GET", 200),
+    ]
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_a_write_that_timed_out_on_our_disk_is_not_sent_behind_its_retry(proxy, upstream, stuck, door):
+    server = upstream()
+    session = proxy(upstream=server.url)
+    freed = stuck(session, SYNC)
+    with pytest.raises(httpx.ReadTimeout):
+        refund(client := session.client(door), "A", timeout=httpx.Timeout(20, read=1))
+    client.close()
+    time.sleep(0.1)
+    freed.set()
+    assert refund(session.client(door), "B").status_code == 200
+    report = session.report()
+    assert ([headers["Idempotency-Key"] for _, _, headers, _ in server.seen], report.result) == (
+        ["B"],
+        "inconclusive",
+    )
+    assert {"refused", "stall"} <= {check.code for check in report.checks}
+
+
+@pytest.fixture
+def no_long_work_here(monkeypatch):
+    real = Redactor._body
+
+    def only_short(self, body, *rest):
+        assert len(body) <= LONG_BODY
+        return real(self, body, *rest)
+
+    monkeypatch.setattr(Redactor, "_body", only_short)
+
+
+FRAMINGS = {
+    "whole": lambda visit, body: visit.send(body, headers=[("Content-Type", "application/json")]),
+    "chunked": lambda visit, body: visit.stream([body[:9], body[9:]], [("Content-Type", "application/json")]),
+    "gzip": lambda visit, body: visit.send(gzip.compress(body), headers=[("Content-Encoding", "gzip")]),
+}
+
+
+@pytest.mark.usefixtures("no_long_work_here")
+@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_a_long_answer_is_redacted_elsewhere_and_its_secrets_are_known_at_once(
+    proxy, upstream, framing, door
+):
+    def agent(client):
+        answer = client.get("/v1/charges").json()
+        assert client.get("/v1/balance", params={"t": answer["access_token"]}).status_code == 200
+        return answer
+
+    body = json.dumps(LONG, ensure_ascii=False).encode()
+    server = upstream(
+        lambda visit: FRAMINGS[framing](visit, body) if "charges" in visit.path else visit.send({})
+    )
+    live = proxy(upstream=server.url)
+    assert agent(live.client(door)) == LONG
+    recording = live.recording()
+    assert b"Value7" not in live.cassette.read_bytes()
+    replay = proxy(replay=recording)
+    assert (agent(replay.client(door))["data"], replay.report().result) == (LONG["data"], "pass")
+
+
+@pytest.mark.usefixtures("no_long_work_here")
+@pytest.mark.parametrize("door", DOORS)
+def test_a_long_request_is_on_disk_before_it_is_forwarded(proxy, upstream, door):
+    server = upstream(lambda visit: visit.send({"on disk": b"ch_29999" in session.cassette.read_bytes()}))
+    session = proxy(upstream=server.url)
+    assert session.client(door).post("/v1/files", json=LONG).json() == {"on disk": True}
+    assert (json.loads(server.seen[0][3]), b"Value7" in session.cassette.read_bytes()) == (LONG, False)
+
+
+def test_a_redaction_that_dies_still_delivers_and_stores_no_secret(proxy, upstream):
+    server = upstream(lambda visit: visit.send(LONG))
+    session = proxy(upstream=server.url)
+    client = session.client()
+    client.get("/v1/charges")
+    session.call(lambda: None)
+    for child in psutil.Process().children():
+        if "redact" in " ".join(child.cmdline()):
+            child.kill()
+    assert client.get("/v1/charges").json() == LONG
+    assert (session.report().exit_status, b"Value7" in session.cassette.read_bytes()) == (2, False)
+
+
+def test_a_long_answer_reaches_the_agent_as_it_arrives(proxy, upstream):
+    got_some = threading.Event()
+
+    def respond(visit):
+        visit.begin(200, [("Content-Length", str(2 * LONG_BODY))])
+        visit.wfile.write(b"a" * LONG_BODY)
+        assert got_some.wait(10)
+        visit.wfile.write(b"b" * LONG_BODY)
+
+    with proxy(upstream="live").client().stream("GET", upstream(respond).url) as answer:
+        assert sum(len(piece) for piece in answer.iter_raw() if not got_some.set()) == 2 * LONG_BODY
+
+
+def test_a_replay_serves_others_while_it_indexes(proxy, monkeypatch):
+    live = proxy(SEED)
+    client = live.client("direct")
+    for number in range(40):
+        client.get(f"/v1/charges?limit={number + 1}")
+    replay, indexed, real = proxy(replay=live.recording()), [], Matcher.fingerprint
+    first_served = threading.Event()
+
+    def slowly(self, request, **options):
+        if request.query not in ("limit=1", "limit=40") and not first_served.wait(0.2):
+            indexed.append(request.query)
+        return real(self, request, **options)
+
+    monkeypatch.setattr(Matcher, "fingerprint", slowly)
+    with ThreadPoolExecutor() as pool:
+        last = pool.submit(replay.client("direct").get, "/v1/charges?limit=40")
+        until(lambda: indexed)
+        assert replay.client("direct").get("/v1/charges?limit=1").status_code == 200
+        first_served.set()
+        assert (last.result().status_code, "limit=39" in indexed) == (200, False)
+
+
+def test_running_out_of_memory_is_said_plainly(proxy, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    session = proxy(SEED)
+    monkeypatch.setattr(Redactor, "request", exhausted)
+    assert "ran out of memory" in refund(session.client()).json()["error"]["message"]
+    assert session.report().exit_status == 2
