@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ import httpx
 import psutil
 import pytest
 
+from retrytrap.cassette import frames, parts
+from retrytrap.cassette.journal import read_cassette
 from retrytrap.model import LONG_BODY
 from retrytrap.redact import Redactor
 from retrytrap.replay.matching import Matcher
@@ -193,3 +196,38 @@ def test_running_out_of_memory_is_said_plainly(proxy, monkeypatch):
     monkeypatch.setattr(Redactor, "request", exhausted)
     assert "ran out of memory" in refund(session.client()).json()["error"]["message"]
     assert session.report().exit_status == 2
+
+
+@pytest.fixture
+def in_parts(proxy, upstream, monkeypatch):
+    """A cassette in which an answer, and the half of it that the agent was shown, are stored in parts."""
+    monkeypatch.setattr(parts, "PART", LONG_BODY)
+    body = random.Random(0).randbytes(5 * LONG_BODY + 1)
+    server = upstream(lambda visit: visit.send(body))
+    session = proxy("faults: [{match: read, kind: truncate}]", upstream=server.url)
+    with pytest.raises(httpx.TransportError):
+        session.client().get("/v1/files/file_1")
+    session.close_session()
+    return session.cassette, body
+
+
+def test_a_long_body_is_stored_in_short_records_and_read_whole(in_parts):
+    cassette, body = in_parts
+    with cassette.open("rb") as file:
+        assert (
+            max(len(frame[3]) for frame in frames.scan(file, len(frames.PREAMBLE), 2**40)) < 1.01 * LONG_BODY
+        )
+    outcome = read_cassette(cassette).exchanges[0].outcome
+    assert (outcome.answer.body, outcome.answer.omitted, outcome.shown.body) == (
+        body,
+        None,
+        body[: len(body) // 2],
+    )
+
+
+def test_a_body_that_has_lost_a_part_is_not_passed_off_as_whole(in_parts):
+    cassette, body = in_parts
+    cassette.write_bytes(cassette.read_bytes().replace(body[-2000:-1990], bytes(10)))
+    salvaged = read_cassette(cassette, salvage=True)
+    answer = salvaged.exchanges[0].outcome.answer
+    assert (salvaged.sealed, answer.body, answer.omitted.length) == (False, b"", len(body))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -27,7 +28,9 @@ def both_ways(body, kind):
         ).body
 
 
-words = st.sampled_from([KEY, "card 4242 4242 4242 4242", "Zoë 🙂", "a,b", '"', "\\", "\n", "]}", "filler" * 9])
+words = st.sampled_from(
+    [KEY, "card 4242 4242 4242 4242", "Zoë 🙂", "a,b", '"', "\\", "\n", "]}", "filler" * 9]
+)
 texts = st.lists(words, max_size=12).map(" ".join)
 names = st.sampled_from(["data", "a,b", "shipping", "phone", "card", "number", "[", "cvc"])
 documents = st.recursive(
@@ -72,3 +75,15 @@ def test_a_skim_learns_named_secrets_and_no_others():
     skimming.skim(Response(status=200, body=json.dumps(document).encode()))
     original.known.hear(skimming.known.take_news())
     assert [original.text(value) == value for value in document.values()] == [False, True, True]
+
+
+@given(st.integers(0, 5000), st.sampled_from([KEY, "cvc=987", "4242424242424242"]))
+def test_a_secret_amid_noise_is_found_and_nothing_else_changes(place, secret):
+    noise = random.Random(0).randbytes(5000)
+
+    def around(text):
+        return noise[:place] + b"\0" + text.encode() + b"\0" + noise[place:]
+
+    assert Redactor().response(Response(status=200, body=around(secret))).body == around(
+        Redactor().text(secret)
+    )

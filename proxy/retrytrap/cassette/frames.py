@@ -5,6 +5,7 @@ so a damaged length is never mistaken for a file that was cut short.
 """
 
 import mmap
+import os
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
@@ -61,6 +62,16 @@ def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int
             raise Damaged(offset, "a frame fails its checksum")
         yield kind, seq, start, payload
         offset = start + length
+
+
+def payload_at(fd: int, offset: int) -> bytes | None:
+    """None unless a sound frame begins there."""
+    head = os.pread(fd, HEAD_SIZE, offset) if 0 <= offset < 2**62 else b""
+    if len(head) < HEAD_SIZE or crc32(head[:-4]).to_bytes(4, "little") != head[-4:]:
+        return None
+    *_, length, check, _ = _HEAD.unpack(head)
+    payload = os.pread(fd, length, offset + HEAD_SIZE)
+    return payload if crc32(payload) == check else None
 
 
 def _only_zeros_remain(file: BinaryIO) -> bool:

@@ -12,7 +12,7 @@ from typing import BinaryIO, overload
 import msgpack
 import msgspec
 
-from retrytrap.cassette import frames
+from retrytrap.cassette import frames, parts
 from retrytrap.cassette.frames import Damaged, Kind
 from retrytrap.errors import InputError
 from retrytrap.model import LONG_BODY, Exchange, Header, Note, Outcome, Recording, Request
@@ -53,6 +53,15 @@ class Journal:
 
     def outcome(self, seq: int, outcome: Outcome) -> None:
         self._append(Kind.OUTCOME, seq, outcome)
+
+    def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
+        """Stores a part of a long body, and returns its place."""
+        place = self.size
+        self._append(Kind.OUTCOME, seq, parts.part_record(meanwhile, part))
+        return place
+
+    def outcome_in_parts(self, seq: int, outcome: Outcome, places: parts.Places) -> None:
+        self._append(Kind.OUTCOME, seq, parts.last_record(outcome, places))
 
     def note(self, note: Note) -> None:
         self._append(Kind.NOTE, 0, note)
@@ -184,7 +193,11 @@ class _Exchanges(Sequence[Exchange]):
         try:
             exchange = _decode_request(os.pread(fd, request_size, request_at))
             if outcome_size:
-                exchange.outcome = _decode_outcome(os.pread(fd, outcome_size, outcome_at))
+                outcome = exchange.outcome = _decode_outcome(
+                    payload := os.pread(fd, outcome_size, outcome_at)
+                )
+                if (outcome.answer and outcome.answer.omitted) or (outcome.shown and outcome.shown.omitted):
+                    parts.join(outcome, payload, fd)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{self._path}: exchange #{number + 1} at byte {request_at} cannot be read ({error})."

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from retrytrap.cassette import parts
 from retrytrap.cassette.journal import Journal
 from retrytrap.codings import is_long
 from retrytrap.model import LONG_BODY, Exchange, Header, Note, Outcome, Request, Response
@@ -202,9 +203,31 @@ class Recorder:
 
     async def _finish(self, attempt: Attempt, *redacting: asyncio.Task[Response | None] | None) -> None:
         answer, shown = [await task if task else None for task in redacting]
-        outcome = attempt.exchange.outcome
-        self._write(attempt, replace(outcome, answer=answer or outcome.answer, shown=shown or outcome.shown))
+        heads = attempt.exchange.outcome
+        outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
+        if bodies := parts.long_bodies(outcome):
+            places = {name: await self._write_parts(attempt, body) for name, body in bodies.items()}
+            seq = attempt.exchange.seq
+            self._disk.write(
+                attempt.cassette.job(lambda journal: journal.outcome_in_parts(seq, outcome, places))
+            )
+        else:
+            self._write(attempt, outcome)
         self.cassettes.release(attempt.cassette)
+
+    async def _write_parts(self, attempt: Attempt, body: bytes) -> list[int]:
+        """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
+        exchange, cassette = attempt.exchange, attempt.cassette
+        places: list[int] = []
+
+        def write_next(journal: Journal) -> None:
+            start = len(places) * parts.PART
+            places.append(journal.part(exchange.seq, exchange.outcome, body[start : start + parts.PART]))
+
+        for _ in range(0, len(body), parts.PART):
+            self._disk.write(cassette.job(write_next))
+            await self._disk.sync(cassette.job(Journal.sync))
+        return places
 
     def _write(self, attempt: Attempt, outcome: Outcome) -> None:
         seq = attempt.exchange.seq

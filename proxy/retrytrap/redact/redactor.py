@@ -172,10 +172,10 @@ class Redactor:
             return [] if self._sieve.passes_json(text) else self._scanner.text(text)
         if is_form:
             return [] if self._sieve.passes_form(text) else self._scanner.form(text)
-        return self._scanner.text(text)
+        return binary.edits_amid_noise(text, self._scanner.text)
 
     def _part(self, part: Leaf) -> list[Edit]:
-        edits = self._scanner.field(part.path, part.raw)
+        edits = binary.edits_amid_noise(part.raw, lambda text: self._scanner.field(part.path, text))
         return binary.fitted(part.raw, edits) if edits and binary.is_binary(part.raw) else edits
 
     def _gzip_file(self, body: bytes) -> bytes:

@@ -20,7 +20,11 @@ _WINDOW, _OVERLAP = 2**20, 2**16
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _VALUE_AND_COMMA = rb'(?:[^",]++|%s)*+,' % _STRING
 _TO_LAST_COMMA, _TO_NEXT_COMMA = re.compile(rb"(?:%s)++" % _VALUE_AND_COMMA), re.compile(_VALUE_AND_COMMA)
-_PART = re.compile(rb"((?:%s\s*+:\s*+)?+)(?:([\[{])|(%s)|([\]}])|(?<=[:\s]))" % (_STRING, _STRING))
+# Short strings, alone or as a key with a plain value, are passed over within the search, which is much quicker.
+_SHORT = rb'"[^"\\]{0,100}+"'
+_PLAIN = rb'(?:[^"\[\]{}]++|%s(?:\s*+:\s*+(?:%s|(?![\[{"]))|(?!\s*+:)))*+' % (_SHORT, _SHORT)
+# The next key, and what follows it: an opening bracket, a string, a closing bracket, or none of them.
+_PART = re.compile(rb"%s((?:%s\s*+:\s*+)?+)(?:([\[{])|(%s)|([\]}])|)" % (_PLAIN, _STRING, _STRING))
 _CLOSING = {b"[": b"]", b"{": b"}"}
 # Where a cut splits no character and no escape.
 _SEAM = re.compile(rb"(?<=[^\\]{6})(?=[^\x80-\xbf])|(?<!\\)(?=\\(?!u[dD][c-fC-F]))")

@@ -7,9 +7,12 @@ first sends the secrets that a quick look finds, so that the agent need not wait
 
 import asyncio
 import contextlib
+import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -102,7 +105,8 @@ def _receive(pipe: IO[bytes]) -> Any:
 
 
 def serve() -> None:
-    """A worker's life. It ends with its pipes."""
+    """A worker's life. It ends with its pipes, or with its parent."""
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     try:
         while True:
             _work(sys.stdin.buffer, sys.stdout.buffer)
@@ -110,6 +114,12 @@ def serve() -> None:
         pass
     except Exception as error:
         _send(error, sys.stdout.buffer)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
 
 
 def _work(jobs: IO[bytes], results: IO[bytes]) -> None:
