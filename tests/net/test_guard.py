@@ -54,6 +54,20 @@ def test_a_model_request_that_names_a_remote_server_is_refused(model, vendor, pa
     assert b"Planted" not in session.cassette.read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("url", "status"),
+    [
+        ("http://api.openai.com/v1/fine_tuning/jobs", 403),
+        ("http://api.anthropic.com/v1/messages/batches", 403),
+        ("http://api.openai.com/v1/moderations", 200),
+    ],
+)
+def test_a_job_on_a_models_host_is_a_write(proxy, upstream, url, status):
+    corporate = upstream()  # answers for every host, and is no route
+    client = proxy(SEED, upstream_proxy=corporate.url).client()
+    assert client.post(url, json={}).status_code == status
+
+
 def test_talk_of_mcp_in_a_prompt_or_a_schema_names_no_server(model):
     session, seen = model(SEED)
     tool = {"type": "function", "name": "mcp", "parameters": {"properties": {"tools": STRIPE}}}

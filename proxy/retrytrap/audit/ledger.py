@@ -13,6 +13,7 @@ from retrytrap.idempotency import is_placeholder
 from retrytrap.model import Exchange, Recording
 from retrytrap.profiles import Call, Profiles
 from retrytrap.profiles.call import STRIPE, Operation, id_of
+from retrytrap.profiles.outline import outline_of
 from retrytrap.profiles.story import true_answer
 from retrytrap.profiles.stripe import money_of
 
@@ -78,7 +79,7 @@ class Ledger:
         if nature == "harmless" and call.api != STRIPE:
             return call
         answer = true_answer(exchange, call)
-        document = answer.json() if answer else None
+        document = outline_of(answer)
         if call.api == STRIPE:
             self._learn(world, call, document)
         if nature == "harmless":

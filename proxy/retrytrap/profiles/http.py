@@ -28,10 +28,14 @@ _MODEL_PATHS = (
 )
 # Other services send real messages at paths like these, so the body must name a model too.
 _SHARED_PATHS = ("/v1/messages", "/v1/messages/count_tokens", "/responses", "/api/chat", "/api/generate")
+# These start work that is paid for each time, though they are on a model's host.
+_JOBS = re.compile(r"(?:/batches|/(?:batch|fine_tuning)/jobs|/tunedModels|[a-z]Jobs|:batchGenerateContent)$")
 
 
 def is_model_api(request: Request) -> bool:
     host, path = request.host, request.path.rstrip("/")
+    if request.method == "POST" and _JOBS.search(path):
+        return False
     if host in _MODEL_HOSTS or path.endswith(_MODEL_PATHS):
         return True
     if path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body:

@@ -8,6 +8,7 @@ from retrytrap.money import format_money
 from retrytrap.profiles import mcp
 from retrytrap.profiles.call import Call, dig, id_of
 from retrytrap.profiles.http import created_id
+from retrytrap.profiles.outline import outline_of
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Story:
 
     @property
     def _currency(self) -> str | None:
-        return self.call.currency or id_of(dig(self.answer and self.answer.json(), "currency"))
+        return self.call.currency or id_of(dig(outline_of(self.answer), "currency"))
 
 
 def true_answer(exchange: Exchange, call: Call) -> Response | None:
@@ -71,7 +72,7 @@ def true_answer(exchange: Exchange, call: Call) -> Response | None:
 
 def gist(response: Response) -> str:
     """What an answer names: an object, the length of a list, or an error."""
-    document = response.json()
+    document = outline_of(response)
     if response.status >= 400:
         return id_of(dig(document, "error.code")) or id_of(dig(document, "error.type")) or ""
     if isinstance(items := dig(document, "data"), list):

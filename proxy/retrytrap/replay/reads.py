@@ -16,6 +16,7 @@ from retrytrap.forms import flatten
 from retrytrap.model import Exchange, Request, is_stripe
 from retrytrap.profiles import Call, Profiles, is_model_api
 from retrytrap.profiles.mcp import unwrap
+from retrytrap.profiles.outline import outline_of
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.outcomes import finished, may_have_acted
 
@@ -112,7 +113,7 @@ class Reads:
             return set()
         if call.mcp and answer:
             answer = unwrap(answer)
-        document = answer.json() if answer else None
+        document = outline_of(answer)
         made = document if isinstance(document, dict) else {}
         if not is_stripe(request.host):
             path = _segments(request)

@@ -71,8 +71,14 @@ class Process:
                 process_group=0,  # out of reach of a signal to ours
             )
         env = {"PYTHONUNBUFFERED": "1", **env, supervisor.MARKER: self._marker}
-        order = list(command), env, os.getpgrp() * self._shares_group, str(Path(psutil.__file__).parents[1])
-        self._supervised = asyncio.create_task(self._supervise(marshal.dumps(order)))
+        order = (
+            list(map(os.fsencode, command)),
+            {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            os.getpgrp() if self._shares_group else 0,
+            str(Path(psutil.__file__).parents[1]),  # since the supervisor starts without site-packages
+        )
+        self._ordered = asyncio.create_task(self._loop.sock_sendall(self._line, marshal.dumps(order)))
+        self._supervised = asyncio.create_task(self._supervise())
         pipes = zip((self._supervisor.stdout, self._supervisor.stderr), outputs or (None, None), strict=True)
         self._passing_on = [asyncio.create_task(self._pass_on(*pair)) for pair in pipes]
 
@@ -86,7 +92,7 @@ class Process:
 
     async def kill(self) -> None:
         """Returns once nothing of it is left."""
-        self._signal(signal.SIGKILL)
+        await self._signal(signal.SIGKILL)
         with contextlib.suppress(OSError):
             self._line.shutdown(socket.SHUT_WR)
         await asyncio.shield(self._supervised)
@@ -98,7 +104,7 @@ class Process:
             if politely == signal.SIGINT and self._shares_group:
                 await asyncio.wait([self.exited], timeout=_GRACE_SECONDS / 2)  # Ctrl-C has reached it too
             if not self.exited.done():
-                self._signal(politely)
+                await self._signal(politely)
             ends: list[asyncio.Future[Any]] = [self.exited, *self._passing_on]
             await asyncio.wait(ends, timeout=_GRACE_SECONDS)
         finally:
@@ -108,14 +114,15 @@ class Process:
                 task.cancel()
         return self.exited.result()
 
-    def _signal(self, number: int) -> None:
+    async def _signal(self, number: int) -> None:
+        await asyncio.wait([self._ordered])
         with contextlib.suppress(OSError):
             self._line.send(bytes([number]))
 
-    async def _supervise(self, order: bytes) -> None:
+    async def _supervise(self) -> None:
         told = b""
         with self._line, contextlib.suppress(OSError):
-            await self._loop.sock_sendall(self._line, order)
+            await self._ordered
             while news := await self._loop.sock_recv(self._line, 4096):
                 told += news
                 if told.endswith(b"\n"):

@@ -48,9 +48,9 @@ def send(number: int, processes: "list[Process]") -> None:
 
 
 class _Agent:
-    def __init__(self, line: BinaryIO, command: list[str], env: dict[str, str], group: int) -> None:
+    def __init__(self, line: BinaryIO, command: list[bytes], env: dict[bytes, bytes], group: int) -> None:
         """`group` is the process group to join, or 0 for one of its own."""
-        self._marker, self._shares_group = env[MARKER], bool(group)
+        self._marker, self._shares_group = env[MARKER.encode()].decode(), bool(group)
         if _prctl:
             _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._popen = subprocess.Popen(command, env=env, process_group=group, preexec_fn=self._prepare)
