@@ -5,6 +5,8 @@ import pytest
 
 from tests.parts.command import cli, codes, judged, serving
 
+pytestmark = pytest.mark.slow
+
 AGENT = ["--", "sh", "-c", "exit 0"]
 
 

@@ -12,6 +12,8 @@ from retrytrap import InputError
 from retrytrap.cli import main
 from tests.parts.command import ROOT, cli
 
+pytestmark = pytest.mark.slow
+
 CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"
 
 

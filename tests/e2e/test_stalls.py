@@ -12,7 +12,7 @@ import time
 import pytest
 
 from retrytrap import audit_files, read_recording
-from tests.parts.command import COMMAND, ROOT
+from tests.parts.command import COMMAND, ROOT, cli, judged, scripted
 from tests.parts.upstream import until
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -70,6 +70,53 @@ def test_a_run_can_be_ended_while_its_reader_pauses(here, unread, ending, ended_
     assert (recorded.sealed, [n.ended_by for n in recorded.notes if n.kind == "exit"]) == (True, [ended_by])
 
 
+def test_so_it_can_with_the_report_on_that_pipe(unread):
+    words = [
+        *COMMAND,
+        "record",
+        "--timeout=2",
+        "--junit",
+        "-",
+        "--",
+        "sh",
+        "-c",
+        "head -c 300000 /dev/zero; sleep 100",
+    ]
+    assert subprocess.run(words, timeout=60, **unread[0]).returncode == 1
+
+
+def test_a_report_that_cannot_be_written_is_an_error():
+    if not os.path.exists("/dev/full"):
+        pytest.skip("there is no /dev/full")
+    with open("/dev/full", "w") as full:
+        ended = subprocess.run(
+            [*COMMAND, "record", "--json", "-", "--", "true"], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (ended.returncode, b"No space left" in ended.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_an_export_to_a_non_blocking_pipe_is_whole(unbuffered):
+    cli("record", "--cassette", "x.cassette", "--", "seq", "50000")
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    env = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with (
+        open(reading, "rb") as reader,
+        subprocess.Popen([*COMMAND, "export", "x.cassette"], stdout=writing, env=env) as run,
+    ):
+        os.close(writing)
+        reader.peek()
+        time.sleep(0.3)
+        assert (json.load(reader)["sealed"], run.wait(60)) == (True, 0)
+
+
+@pytest.mark.parametrize("closing", [">&-", "2>&-"])
+def test_a_closed_stream_does_not_change_the_result(closing):
+    words = [*COMMAND, "run", "refund-retry", "--", *scripted("stable")]
+    assert subprocess.run(["sh", "-c", f'"$@" {closing}', "sh", *words], timeout=60).returncode == 0
+
+
 def test_an_agent_is_held_to_the_pace_of_its_reader(here, unread):
     streams, reader = unread
     with recording("--", "sh", "-c", "head -c 40000000 /dev/zero; touch logged", **streams) as run:
@@ -113,3 +160,30 @@ def test_retries_that_piled_up_in_a_stall_are_not_sent(here, upstream):
         run.send_signal(signal.SIGCONT)
         assert (run.wait(60), server.seen) == (3, [])
     assert [exchange.outcome.sent for exchange in read_recording("x.cassette").exchanges] == [False] * 3
+
+
+SUSPENDS_US = """
+import os, pathlib, signal, sys, psutil, urllib.request
+retrytrap = next(each for each in psutil.Process().parents() if "explore" in each.cmdline())
+with open("runs", "ab") as tally:
+    suspends = tally.tell() < int(sys.argv[1])
+    tally.write(b".")
+url, key = os.environ["RETRYTRAP_DIRECT"] + "/v1/refunds", {"Authorization": "Bearer sk_test_1"}
+request = urllib.request.Request(url, b"charge=ch_test_200&amount=7500", key)
+if suspends:
+    retrytrap.suspend()
+    try:
+        urllib.request.urlopen(request, timeout=1)
+    except OSError:
+        retrytrap.resume()
+urllib.request.urlopen(request)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stalls", "status"), [(1, 0), (2, 1)])
+def test_explore_runs_a_stalled_trial_again_and_owns_up_to_a_second_stall(stalls, status):
+    report = judged(
+        "explore", "refund-retry", "--only", "429", "--", sys.executable, "-c", SUSPENDS_US, stalls
+    )
+    assert (report["status"], "we may be the cause" in report["said"]) == (status, status == 1)

@@ -23,6 +23,8 @@ import os, sys
 from retrytrap.cassette import text
 from retrytrap.cli import main
 
+pytestmark = pytest.mark.slow
+
 def write_half(recording, out):
     out.write("half")
     out.flush()

@@ -15,7 +15,9 @@ import pytest
 from retrytrap.cassette import frames, parts
 from retrytrap.cassette.journal import read_cassette
 from retrytrap.model import LONG_BODY
+from retrytrap.pipeline import long_answers
 from retrytrap.redact import Redactor
+from retrytrap.redact.workers import Workers
 from retrytrap.replay.matching import Matcher
 from tests.parts.proxy import DOORS, SEED, refund
 from tests.parts.upstream import until
@@ -138,6 +140,31 @@ def test_a_long_request_is_on_disk_before_it_is_forwarded(proxy, upstream, door)
     session = proxy(upstream=server.url)
     assert session.client(door).post("/v1/files", json=LONG).json() == {"on disk": True}
     assert (json.loads(server.seen[0][3]), b"Value7" in session.cassette.read_bytes()) == (LONG, False)
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_a_long_answer_does_not_wait_for_a_worker(proxy, upstream, monkeypatch, stack, framing):
+    real, freed = Workers._ask, threading.Event()
+    monkeypatch.setattr(Workers, "_ask", lambda *args: freed.wait(60) and real(*args))
+    server = upstream(lambda visit: FRAMINGS[framing](visit, json.dumps(LONG).encode()))
+    client = proxy(upstream=server.url).client()
+    stack.callback(freed.set)
+    assert [refund(client, key, timeout=10).json() == LONG for key in "ABC"] == [True] * 3
+
+
+@pytest.mark.parametrize("framing", ["whole", "chunked"])
+def test_an_agent_that_timed_out_on_a_long_answer_did_not_see_it(proxy, upstream, monkeypatch, framing):
+    real, freed = Workers._ask, threading.Event()
+    monkeypatch.setattr(Workers, "_ask", lambda *args: freed.wait(60) and real(*args))
+    monkeypatch.setattr(long_answers, "_MOST_WAITING", 0)
+    session = proxy(upstream=upstream(lambda visit: FRAMINGS[framing](visit, json.dumps(LONG).encode())).url)
+    with pytest.raises(httpx.ReadTimeout):
+        refund(client := session.client(), timeout=httpx.Timeout(20, read=2))
+    client.close()
+    time.sleep(0.1)
+    freed.set()
+    assert session.recording().exchanges[0].outcome.seen is None
+    assert [(check.level, check.code) for check in session.report().checks] == [("inconclusive", "stall")]
 
 
 def test_a_redaction_that_dies_still_delivers_and_stores_no_secret(proxy, upstream):

@@ -12,6 +12,7 @@ from retrytrap.model import Response
 from retrytrap.redact import Redactor, RedactSettings, windows
 from retrytrap.redact.known import Known
 from retrytrap.redact.long import LongRedactor
+from retrytrap.redact.skim import skim
 
 KEY = "sk_live_" + "Planted9Secret8Value7"
 SETTINGS = RedactSettings(fields=("shipping.phone",))
@@ -71,10 +72,9 @@ def test_text_in_base64_is_not_cut(lead):
 
 def test_a_skim_learns_named_secrets_and_no_others():
     document = {"access_token": "Issued9Token8", "share_token": "Shared9Token8", "id": "Plain9Value8"}
-    skimming, original = LongRedactor(RedactSettings(keep=("share_token",)), Known()), Redactor()
-    skimming.skim(Response(status=200, body=json.dumps(document).encode()))
-    original.known.hear(skimming.known.take_news())
-    assert [original.text(value) == value for value in document.values()] == [False, True, True]
+    redactor = Redactor(RedactSettings(keep=("share_token",)))
+    list(skim(redactor, json.dumps(document).encode()))
+    assert [redactor.text(value) == value for value in document.values()] == [False, True, True]
 
 
 @given(st.integers(0, 5000), st.sampled_from([KEY, "cvc=987", "4242424242424242"]))

@@ -20,7 +20,7 @@ MASK = "XXXXXXXXXXXX9017"
 NAMES = "label ref id token api_key password pwd cvc card_number account_number ssn iban email has_password"
 VALUES = [CARD, "4242 4242 4242 4242", REFERENCE, int(REFERENCE), IBAN, KEY, CORE, SLUG, "npm_" + CORE]
 VALUES += ["000123456789", 123456789, "123-45-6789", "6789", "987", 987, 1, 0.2345678, "hunter", "hunter22"]
-VALUES += ["/home/app1", "zoe@example.com", "ab?c/d=9+é"]
+VALUES += ["/home/app1", "zoe@example.com", "ab?c/d=9+é", "correct horse battery"]
 WAYS = {
     "path": lambda name, value: get(f"/things/{quote(str(value), safe='')}/parts", HOST),
     "query": lambda name, value: get(f"/things?{urlencode({name: value})}", HOST),

@@ -275,3 +275,15 @@ def test_time_is_linear(unit):
         return time.process_time() - began
 
     assert seconds(80_000) < 24 * seconds(10_000) + 0.1
+
+
+def test_a_passphrase_is_found_when_it_is_passed_on():
+    redactor = Redactor()
+    redactor.value({"password": "correct horse battery"})
+    assert redactor.text("Your login is correct horse battery.") == "Your login is REDACTED."
+
+
+@pytest.mark.parametrize("name", ["X-Vercel-Protection-Bypass", "Cf-Access-Jwt-Assertion"])
+def test_a_header_that_gets_past_a_gate_is_a_key(name):
+    request = get("/", headers=[(name, "Planted9Secret8Value7abcdef01234")])
+    assert "Planted" not in Redactor().request(request).headers[0][1]

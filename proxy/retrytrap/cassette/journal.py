@@ -51,17 +51,15 @@ class Journal:
         self.exchanges += 1
         return exchange
 
-    def outcome(self, seq: int, outcome: Outcome) -> None:
-        self._append(Kind.OUTCOME, seq, outcome)
+    def outcome(self, seq: int, outcome: Outcome, places: parts.Places | None = None) -> None:
+        """With `places`, its long bodies have been stored in parts."""
+        self._append(Kind.OUTCOME, seq, parts.last_record(outcome, places) if places else outcome)
 
     def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
         """Stores a part of a long body, and returns its place."""
         place = self.size
         self._append(Kind.OUTCOME, seq, parts.part_record(meanwhile, part))
         return place
-
-    def outcome_in_parts(self, seq: int, outcome: Outcome, places: parts.Places) -> None:
-        self._append(Kind.OUTCOME, seq, parts.last_record(outcome, places))
 
     def note(self, note: Note) -> None:
         self._append(Kind.NOTE, 0, note)

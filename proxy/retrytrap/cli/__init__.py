@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from retrytrap.cli import demo, explore, reading, running, serve, tools
+from retrytrap.cli.streams import mend_streams
 from retrytrap.errors import InputError, is_out_of_memory
 from retrytrap.report.text import safe_lines
 
@@ -24,6 +25,7 @@ class _Main(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Status 1 is a verdict on the agent, so nothing else may end with it."""
+        mend_streams()
         try:
             return self._invoke(ctx)
         except MemoryError:

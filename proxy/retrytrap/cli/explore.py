@@ -98,7 +98,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     def reproduce(path: str) -> str:
         return shlex.join(["retrytrap", "run", path, *again])
 
-    with Outlets() as outlets, outlets.for_our_messages():
+    with Outlets(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
         with (
             search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
             trial_progress(sys.stderr) as on_trial,

@@ -143,7 +143,7 @@ def _launch(
     from retrytrap.run.outlets import Outlets
     from retrytrap.run.signals import until_signalled
 
-    with Outlets(options.timeout) as outlets, outlets.for_our_messages():
+    with Outlets(options.timeout, report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
         outputs = (outlets.err if reports.use_stdout else outlets.out, outlets.err)
         report = until_signalled(
             lambda stop: run_agent(

@@ -148,7 +148,7 @@ def serve(
         if ready_file:
             _write_ready_file(ready_file, stand, env, token)
 
-    with Outlets() as outlets, outlets.for_our_messages():
+    with Outlets(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
         with ThreadPoolExecutor(1) as events_thread:
             report = until_signalled(work, outlets.hurry)
         reports.finish(report, options.config, sys.stderr)

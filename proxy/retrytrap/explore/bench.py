@@ -41,7 +41,21 @@ class Run:
     report: Report
 
     @property
+    def stall(self) -> str:
+        """What to say if the agent gave up while we kept it waiting."""
+        stalls = (
+            check for check in self.report.checks if (check.code, check.level) == ("stall", "inconclusive")
+        )
+        return next((check.title for check in stalls), "")
+
+    @property
     def verdict(self) -> Verdict:
+        verdict = self._verdict()
+        if self.stall and verdict.cause:
+            return verdict._replace(cause=f"{verdict.cause}, but {self.stall}")
+        return verdict
+
+    def _verdict(self) -> Verdict:
         findings = [finding for finding in self.report.findings if not finding.accepted]
         checks = {check.code: check for check in self.report.checks if check.level != "note"}
         failed = {code: check for code, check in checks.items() if check.level == "fail"}
@@ -92,6 +106,11 @@ class Bench:
     async def run(self, name: str, scenario: Scenario, *, afresh: bool = False) -> Run:
         if not afresh and (run := await self.earlier(name)):
             return run
+        run = await self._run(name, scenario)
+        # A run in which we stalled says little of the agent.
+        return await self._run(name, scenario) if run.stall else run
+
+    async def _run(self, name: str, scenario: Scenario) -> Run:
         if self.watcher.interrupted.is_set():
             raise Interrupted
         if self.settings.reset:

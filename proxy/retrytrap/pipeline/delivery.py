@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from retrytrap.model import LONG_BODY, Response
+from retrytrap.model import LONG_BODY, STALL_SECONDS, Response
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.ends import Attempt
 from retrytrap.pipeline.recorder import Recorder
@@ -55,6 +55,10 @@ class Delivery:
     async def _end_if_heard(self, attempt: Attempt) -> None:
         """Before the last of an answer is sent."""
         await self._end(attempt, delivered=attempt.client.listening())
+        await self._look_again(attempt)
+
+    async def _look_again(self, attempt: Attempt) -> None:
+        """The agent may have hung up while its answer was being journalled."""
         if self.recorder.stalls.recent_lag:
             await asyncio.sleep(POLL_SECONDS)  # a hang-up may not have been read yet
         if attempt.outcome.delivered and not attempt.client.listening():
@@ -88,8 +92,11 @@ class Delivery:
             await self._end_if_heard(attempt)
             await client.write(last)
         else:
-            outcome.ended = last_sent
+            outcome.ended, began = last_sent, clock.now()
             await self._end(attempt, delivered=True)
+            # To leave after a stall is more likely a time-out, in the wait for the stream's end.
+            if clock.now() - began >= STALL_SECONDS or self.recorder.stalls.recent_lag:
+                await self._look_again(attempt)
         if outcome.answer.cut:
             client.abort()
 

@@ -52,7 +52,7 @@ class LongAnswer(NamedTuple):
     """An answer that is being redacted in another process."""
 
     raw: Response
-    secrets_known: asyncio.Event
+    showable: asyncio.Event  # the agent may see it
     redacted: asyncio.Task[Response | None]  # None if that failed
 
 

@@ -2,8 +2,6 @@
 
 Who waits for the disk follows from what is at stake. A write is not forwarded until it is synced. A read and
 an answer wait only a moment for their record, since to hold them longer would provoke a retry.
-
-A long answer is redacted in another process. Its head is journalled at once, and the whole when that is done.
 """
 
 import asyncio
@@ -12,14 +10,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from retrytrap.cassette import parts
 from retrytrap.cassette.journal import Journal
 from retrytrap.codings import is_long
-from retrytrap.model import LONG_BODY, Exchange, Header, Note, Outcome, Request, Response
+from retrytrap.model import LONG_BODY, Exchange, Header, Note, Request
 from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import finish
-from retrytrap.pipeline.ends import Attempt, LongAnswer
+from retrytrap.pipeline.ends import Attempt
+from retrytrap.pipeline.long_answers import LongAnswers
 from retrytrap.pipeline.stalls import Stalls
 from retrytrap.profiles import Call
 from retrytrap.redact import Redactor
@@ -28,6 +26,7 @@ from retrytrap.redact.workers import Workers
 _SLOW_DISK = "the disk was slow"
 _LONG_REDACTION = "a long body had to be redacted"
 _PATIENCE_SECONDS = 0.08
+_WORKERS = 4
 # Records that may wait in memory. Past this, everyone waits for the disk.
 _MOST_UNWRITTEN = 2000
 
@@ -51,9 +50,9 @@ class Recorder:
         self.exchanges = 0
         self.closed = False
         self._disk = self.cassettes.disk
-        self._workers = Workers(redactor)
+        self._long_answers = LongAnswers(redactor, self.cassettes)
+        self._workers = Workers(redactor, _WORKERS)  # for requests, which must not queue behind answers
         self._on_finished = on_finished
-        self._finishing: set[asyncio.Task[None]] = set()
 
     @property
     def failure(self) -> str:
@@ -102,12 +101,16 @@ class Recorder:
         """
         try:
             outcome = attempt.outcome
-            answer, shown = (self._short(attempt, each) for each in (outcome.answer, outcome.shown))
+            answer, shown = (
+                self._long_answers.shortened(attempt, each) for each in (outcome.answer, outcome.shown)
+            )
             outcome = replace(outcome, answer=answer, shown=shown)
             if outcome.problem or not attempt.from_tape:
                 outcome = self.redactor.outcome(outcome)
             attempt.exchange.outcome = outcome
-            self._write(attempt, outcome)
+            self._disk.write(
+                attempt.cassette.job(lambda journal: journal.outcome(attempt.exchange.seq, outcome))
+            )
         except Exception as error:
             self.cassettes.fail(error)
 
@@ -115,9 +118,8 @@ class Recorder:
         """Journals the outcome, and returns when the agent may see it."""
         self.save(attempt)
         for long in attempt.long_answers:
-            # The agent's next request may hold a secret from it, under a name that does not tell.
             with self.stalls.waiting(_LONG_REDACTION):
-                await long.secrets_known.wait()
+                await long.showable.wait()
         if not attempt.from_tape or self._disk.backlog > _MOST_UNWRITTEN:
             await self._wait_for_disk()
 
@@ -127,12 +129,7 @@ class Recorder:
         if attempt.holds:
             return
         if attempt.long_answers:
-            raws = attempt.outcome.answer, attempt.outcome.shown
-            answer, shown = (long and long.redacted for long in map(attempt.long_answer, raws))
-            attempt.outcome, attempt.long_answers = attempt.exchange.outcome, []  # frees the bodies
-            task = asyncio.create_task(self._finish(attempt, answer, shown))
-            self._finishing.add(task)
-            task.add_done_callback(self._finishing.discard)
+            self._long_answers.finish(attempt)
         else:
             self.cassettes.release(attempt.cassette)
         if len(attempt.exchange.request.body) <= LONG_BODY:
@@ -152,8 +149,7 @@ class Recorder:
 
     async def flush(self) -> None:
         """Returns once a reader of the cassettes would find all that has happened."""
-        if self._finishing:
-            await asyncio.wait(self._finishing)
+        await self._long_answers.flush()
         if not self.closed:
             await self._disk.written()
 
@@ -163,7 +159,9 @@ class Recorder:
         await self.flush()
         self.stalls.stop()
         self.closed = True
-        await asyncio.gather(self.cassettes.close(), asyncio.to_thread(self._workers.close))
+        await asyncio.gather(
+            self.cassettes.close(), self._workers.close(), self._long_answers.workers.close()
+        )
 
     def _check(self) -> None:
         if self.failure or self.closed:
@@ -177,61 +175,6 @@ class Recorder:
         timer = written.get_loop().call_later(_PATIENCE_SECONDS, finish, written)
         await written
         timer.cancel()
-
-    def _short(self, attempt: Attempt, response: Response | None) -> Response | None:
-        """The response or, if it is long, its head, which stands for it until it has been redacted."""
-        if response is None or not is_long(response):
-            return response
-        if not attempt.long_answer(response):
-            known = asyncio.Event()
-            redacted = asyncio.create_task(self._redact(response, known, clean=attempt.from_tape))
-            attempt.long_answers.append(LongAnswer(response, known, redacted))
-        return replace(response, body=b"", chunks=[], cut=True)
-
-    async def _redact(self, response: Response, known: asyncio.Event, *, clean: bool) -> Response | None:
-        try:
-            if clean:
-                return response
-            redacting = self._workers.redact(response, known.set)
-            del response  # a worker has it from here on
-            return await redacting
-        except Exception as error:
-            self.cassettes.fail(error)
-            return None
-        finally:
-            known.set()
-
-    async def _finish(self, attempt: Attempt, *redacting: asyncio.Task[Response | None] | None) -> None:
-        answer, shown = [await task if task else None for task in redacting]
-        heads = attempt.exchange.outcome
-        outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
-        if bodies := parts.long_bodies(outcome):
-            places = {name: await self._write_parts(attempt, body) for name, body in bodies.items()}
-            seq = attempt.exchange.seq
-            self._disk.write(
-                attempt.cassette.job(lambda journal: journal.outcome_in_parts(seq, outcome, places))
-            )
-        else:
-            self._write(attempt, outcome)
-        self.cassettes.release(attempt.cassette)
-
-    async def _write_parts(self, attempt: Attempt, body: bytes) -> list[int]:
-        """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
-        exchange, cassette = attempt.exchange, attempt.cassette
-        places: list[int] = []
-
-        def write_next(journal: Journal) -> None:
-            start = len(places) * parts.PART
-            places.append(journal.part(exchange.seq, exchange.outcome, body[start : start + parts.PART]))
-
-        for _ in range(0, len(body), parts.PART):
-            self._disk.write(cassette.job(write_next))
-            await self._disk.sync(cassette.job(Journal.sync))
-        return places
-
-    def _write(self, attempt: Attempt, outcome: Outcome) -> None:
-        seq = attempt.exchange.seq
-        self._disk.write(attempt.cassette.job(lambda journal: journal.outcome(seq, outcome)))
 
     def _write_note(self, note: Note) -> None:
         self._disk.write(self.cassettes.current.job(lambda journal: journal.note(note)))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
 from retrytrap.redact.known_numbers import KnownNumbers
-from retrytrap.redact.looks import SHORTEST, is_distinctive, is_object_id
+from retrytrap.redact.looks import SHORTEST, is_distinctive, is_object_id, is_telling_password
 from retrytrap.redact.shapes import is_key
 from retrytrap.redact.tokens import MARK, is_stand_in
 
@@ -37,7 +37,8 @@ class Known:
             self._given[secret] = stand_in
 
     def learn(self, secret: str, stand_in: str) -> None:
-        if not is_distinctive(secret) or not _is_usable(secret):
+        is_telling = is_telling_password if stand_in == MARK else is_distinctive
+        if not is_telling(secret) or not _is_usable(secret):
             return
         alike = self._learned.pop(secret[:SHORTEST], {})
         self._learned[secret[:SHORTEST]] = alike
@@ -54,10 +55,6 @@ class Known:
         if self.numbers.learn(number, mask):
             self.additions += 1
             self._tell("learn_number", number, mask)
-
-    def take_news(self) -> News:
-        news, self.news = self.news or [], []
-        return news
 
     def hear(self, news: News) -> None:
         for method, secret, stand_in in news:

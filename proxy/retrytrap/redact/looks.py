@@ -28,6 +28,11 @@ def is_distinctive(value: str) -> bool:
     return len(value) >= SHORTEST and has_letters and re.search(r"[\d@]", value) is not None
 
 
+def is_telling_password(value: str) -> bool:
+    """Whether a password can be known without its name. A long phrase can, though it is only words."""
+    return len(value) >= 16 or is_distinctive(value)
+
+
 def is_random(value: str) -> bool:
     """Whether it is long and wordless, as a key is."""
     if len(value) < 16 or is_object_id(value) or is_slug(value) or re.search(r"[\s@]", value):

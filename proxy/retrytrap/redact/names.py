@@ -47,7 +47,9 @@ _NUMBER_LISTS = {
     "customer_tax_ids": Kind.ACCOUNT,
     "id_numbers": Kind.PERSONAL,
 }
-_KEY_HEADER = re.compile(r"(?:key|token|secret|auth|authentication|_pass|honeycomb_team)(?:_?v?[0-9])?$")
+_KEY_HEADER = re.compile(
+    r"(?:key|token|secret|auth|authentication|assertion|bypass|_pass|honeycomb_team)(?:_?v?[0-9])?$"
+)
 # Keys that tell requests or data apart, and open nothing.
 _PLAIN_KEY = re.compile(
     r"(?:idempoten(?:cy|ce|t)|dedup[a-z]*|retry|unique|request|operation|transaction|correlation|trace|order"

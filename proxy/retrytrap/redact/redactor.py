@@ -49,8 +49,8 @@ class Redactor:
     ) -> None:
         """`secrets` are removed wherever they stand."""
         self.settings, self.known = settings or RedactSettings(), known or Known()
-        self._scanner = Scanner(self.settings, secrets, self.known)
-        self._sieve = Sieve(self._scanner)
+        self.scanner = Scanner(self.settings, secrets, self.known)
+        self._sieve = Sieve(self.scanner)
         # Most headers come again with every request. A newly learned secret may change any of them.
         self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
 
@@ -69,14 +69,14 @@ class Redactor:
 
     def request(self, request: Request) -> Request:
         request = self._settled(self._request, decode(request))
-        self._scanner.known.numbers.note_request(request)
+        self.scanner.known.numbers.note_request(request)
         return request
 
     def response(self, response: Response) -> Response:
         return self._settled(self._message, decode(response))
 
     def text(self, text: str) -> str:
-        return self._settled(lambda text: apply(text, self._scanner.text(text)), text)
+        return self._settled(lambda text: apply(text, self.scanner.text(text)), text)
 
     def value(self, value: Any) -> Any:
         """Redacts data such as JSON holds. In a command's words, an option names the word after it."""
@@ -84,32 +84,32 @@ class Redactor:
 
     def _settled(self, redact: Callable[[T], T], subject: T) -> T:
         """A secret that is learned late in a message may also stand earlier in it, so look again."""
-        known = self._scanner.known.additions
+        known = self.scanner.known.additions
         subject = redact(subject)
-        return subject if known == self._scanner.known.additions else redact(subject)
+        return subject if known == self.scanner.known.additions else redact(subject)
 
     def _request(self, request: Request) -> Request:
-        edits = self._scanner.text(request.path)
+        edits = self.scanner.text(request.path)
         if request.host.endswith(hooks.HOSTS):
             edits += shifted(hooks.hook_edits(request.host + request.path), -len(request.host))
         request.path = apply(request.path, edits)
         if request.path.endswith("/tax_ids"):
-            self._scanner.named(Kind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
+            self.scanner.named(Kind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
         if request.query:
             request.query = apply(request.query, self._query(request.query))
         return self._message(request)
 
     def _query(self, query: str) -> list[Edit]:
-        edits = self._scanner.form(query)
+        edits = self.scanner.form(query)
         for path, start, raw, *_ in form_leaves(query):
             if path in _QUERY_SECRETS and len(raw) >= 20 and is_distinctive(raw):
-                found = self._scanner.named(Kind.MAYBE_SECRET, FORM_VALUE.decode(raw))
+                found = self.scanner.named(Kind.MAYBE_SECRET, FORM_VALUE.decode(raw))
                 edits += shifted(FORM_VALUE.restore(raw, found), start)
         return edits
 
     def _message(self, message: M) -> M:
         """Changes the copy that `decode` made."""
-        learned = self._scanner.known.additions
+        learned = self.scanner.known.additions
         message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
@@ -125,11 +125,11 @@ class Redactor:
         if name in ("cookie", "set-cookie"):
             edits = self._cookies(value, only_first=name == "set-cookie")
         elif name.endswith(("authorization", "-signature")):
-            edits = self._scanner.named(Kind.SECRET, value)
+            edits = self.scanner.named(Kind.SECRET, value)
         else:
             if name == "x-stripe-client-user-agent":
                 value = _MACHINE.sub(rf"\1{MARK}", value)
-            path, scanner = path_of(name), self._scanner
+            path, scanner = path_of(name), self.scanner
             is_key = scanner.names.header_kind(path) is Kind.MAYBE_KEY
             edits = (is_key and scanner.named(Kind.MAYBE_KEY, value)) or scanner.field(path, value)
         return apply(value, edits) if edits else value
@@ -140,11 +140,11 @@ class Redactor:
             name, value = cookie[1] or "", cookie[2].strip()
             # Other cookies may hold an id, which must stay readable elsewhere, and so are not learned.
             if _SESSION_COOKIE.search(name):
-                edits += shifted(self._scanner.named(Kind.SECRET, cookie[2]), cookie.start(2))
+                edits += shifted(self.scanner.named(Kind.SECRET, cookie[2]), cookie.start(2))
             elif value and not is_token(value):
                 edits.append(Edit(*cookie.span(2), token(value)))
             if only_first:
-                return edits + shifted(self._scanner.text(header[cookie.end() :]), cookie.end())
+                return edits + shifted(self.scanner.text(header[cookie.end() :]), cookie.end())
         return edits
 
     def _body(self, body: bytes, content_type: str) -> tuple[bytes, list[Edit]]:
@@ -152,7 +152,7 @@ class Redactor:
         if body.startswith(GZIP_MAGIC):
             return self._gzip_file(body), []
         if eventstream.is_event_stream(body):
-            return eventstream.redacted(body, self._scanner.text)
+            return eventstream.redacted(body, self.scanner.text)
         text, encoding = _text_of(body, content_type)
         edits = disjoint(self._body_edits(text, content_type))
         if not edits:
@@ -169,13 +169,13 @@ class Redactor:
             return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
         is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
-            return [] if self._sieve.passes_json(text) else self._scanner.text(text)
+            return [] if self._sieve.passes_json(text) else self.scanner.text(text)
         if is_form:
-            return [] if self._sieve.passes_form(text) else self._scanner.form(text)
-        return binary.edits_amid_noise(text, self._scanner.text)
+            return [] if self._sieve.passes_form(text) else self.scanner.form(text)
+        return binary.edits_amid_noise(text, self.scanner.text)
 
     def _part(self, part: Leaf) -> list[Edit]:
-        edits = binary.edits_amid_noise(part.raw, lambda text: self._scanner.field(part.path, text))
+        edits = binary.edits_amid_noise(part.raw, lambda text: self.scanner.field(part.path, text))
         return binary.fitted(part.raw, edits) if edits and binary.is_binary(part.raw) else edits
 
     def _gzip_file(self, body: bytes) -> bytes:

@@ -16,7 +16,7 @@ _SHAPES = (
     ("k_live_", r"(?<![a-z]{2})[srpe]k_live_(\w{3,})"),
     ("k_test_", r"(?<![a-z0-9])[srpe]k_test_(\w{3,})"),
     ("sk_org_", r"(?<![a-z0-9])sk_org_(?:live_|test_)?+(\w{16,})"),
-    ("whsec_", r"whsec_([\w+/]{6,}={0,2})"),
+    ("whsec_", r"whsec_([\w+/]{6,}(?:={1,2}(?![\w=]))?)"),
     (
         "_secret_",
         r"\b(?:pi|seti|src|cs|cs_test|cs_live|fcsess|vs|[a-z]{2,6}s)_[A-Za-z0-9]{1,80}_secret_(\w{6,})",

@@ -7,7 +7,7 @@ from retrytrap.redact.edits import Edit, apply, from_base64, shifted, to_base64
 from retrytrap.redact.known import Known
 from retrytrap.redact.names import NUMBERS, PASSWORDS, UNNAMED, Kind
 from retrytrap.redact.numbers import PERSONAL_SHOWN
-from retrytrap.redact.tokens import MARK, NO_CVC, bare, is_stand_in, is_token, masked, token
+from retrytrap.redact.tokens import MARK, NO_CVC, NUMBER_MARK, bare, is_stand_in, is_token, masked, token
 
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
 _CVC = re.compile(r"\s*\d{2,5}\s*")
@@ -77,7 +77,7 @@ class Values:
 
     def _password(self, kind: Kind, value: str) -> list[Edit]:
         is_folder = kind is Kind.MAYBE_PASSWORD and (looks.is_file_path(value) or _FOLDER.fullmatch(value))
-        return [] if is_folder or looks.is_flag(value) else self._drop(value)
+        return [] if is_folder or looks.is_flag(value) or value == NUMBER_MARK else self._drop(value)
 
     def _drop(self, password: str) -> list[Edit]:
         if not password.strip() or is_token(password):

@@ -1,8 +1,7 @@
 """Redacts long messages in other processes.
 
 A thread would not do: one search of a long text holds the interpreter for seconds. A worker is sent the
-known secrets with the subject, and answers with those that it has learned and the result. Of a very long answer it
-first sends the secrets that a quick look finds, so that the agent need not wait for the rest.
+known secrets with the subject, and answers with those that it has learned and the result.
 """
 
 import asyncio
@@ -18,7 +17,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from retrytrap.codings import decode
 from retrytrap.model import Request, Response
 from retrytrap.redact.known import News
 from retrytrap.redact.long import LongRedactor
@@ -26,21 +24,17 @@ from retrytrap.redact.redactor import Redactor
 
 T = TypeVar("T", Request, Response, str)
 
-# Each holds one long body, so this also bounds the memory of those that wait to be stored.
-_MOST_WORKERS = 6
 _BATCH = 200
-# A shorter answer is redacted so soon that the agent can wait for all of it.
-_SKIMMED_FROM = 2**20
 _START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve()"
 
 
 class Workers:
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, redactor: Redactor, most: int) -> None:
         self._redactor = redactor
-        self._threads = ThreadPoolExecutor(_MOST_WORKERS, "retrytrap redaction")
+        self._threads = ThreadPoolExecutor(most, "retrytrap redaction")
         self._idle: list[subprocess.Popen[bytes]] = []
 
-    def redact(self, subject: T, on_secrets_known: Callable[[], None] = lambda: None) -> asyncio.Future[T]:
+    def redact(self, subject: T) -> asyncio.Future[T]:
         loop = asyncio.get_running_loop()
         job = [pickle.dumps((self._redactor.settings, self._redactor.known)), subject]
 
@@ -51,11 +45,13 @@ class Workers:
             # Waits for each batch, so that thousands of secrets do not hold up the loop.
             for start in range(0, len(news), _BATCH):
                 asyncio.run_coroutine_threadsafe(hear(news[start : start + _BATCH]), loop).result(60)
-            loop.call_soon_threadsafe(on_secrets_known)
 
         return loop.run_in_executor(self._threads, self._ask, job, learn)
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        await asyncio.to_thread(self._end_all)
+
+    def _end_all(self) -> None:
         self._threads.shutdown()
         while self._idle:
             self._idle.pop().communicate()
@@ -77,10 +73,8 @@ class Workers:
         try:
             _send(job, worker.stdin)
             job.clear()
-            result = None
-            while result is None:
-                news, result = _receive(worker.stdout)
-                learn(news)
+            news, result = _receive(worker.stdout)
+            learn(news)
         except Exception:
             with contextlib.suppress(OSError), worker:
                 worker.kill()
@@ -126,11 +120,7 @@ def _work(jobs: IO[bytes], results: IO[bytes]) -> None:
     state, subject = pickle.load(jobs)
     redactor = LongRedactor(*pickle.loads(state))
     if isinstance(subject, Response):
-        subject = decode(subject)
-        if len(subject.body) > _SKIMMED_FROM:
-            redactor.skim(subject)
-            _send((redactor.known.take_news(), None), results)
         subject = redactor.response(subject)
     else:
         subject = redactor.request(subject) if isinstance(subject, Request) else redactor.text(subject)
-    _send((redactor.known.take_news(), subject), results)
+    _send((redactor.known.news, subject), results)

@@ -23,6 +23,7 @@ _MASKED_PLACE = re.compile(r"[\s./&*+-]{0,2}([A-Za-z0-9])")
 _EMAIL = re.compile(r"[^@\s]{1,200}@[\w.-]{1,200}")
 _NAME_BEFORE = re.compile(r"([\w.\[\]-]+)[\\\"']* ?(?:=>|[:=>]| ) ?[\\\"']*$")
 _COLOUR_BEFORE = re.compile(r"\[[0-9;]*m$")
+_WORD_OR_PASSPHRASE = re.compile(r'[^\s"&]*|[\w -]{16,64}')
 _LONGEST_DROPPED = 256
 
 
@@ -106,8 +107,8 @@ class Place:
         if stand_in.startswith("X"):
             return value if len(stand_in) in (len(value), len(bare(value))) else ""
         is_quoted = redacted.text.endswith(('"', "'"), 0, redacted.at) and '"' not in value
-        is_word = not re.search(r'[\s"&]', value) and (self.slashes or "/" not in value)
-        return value if stand_in == MARK and (is_whole or is_quoted or is_word) else ""
+        is_one = _WORD_OR_PASSPHRASE.fullmatch(value) and (self.slashes or "/" not in value)
+        return value if stand_in == MARK and (is_whole or is_quoted or is_one) else ""
 
     def _is_likely(self, redacted: "_Cursor", value: str, is_now: bool) -> bool:
         stand_in, path = redacted.here(), self._path(redacted)
@@ -125,7 +126,7 @@ class Place:
                 return len(value) >= looks.SHORTEST or path[-1].endswith("tokens")
             return kind in (Kind.SECRET, Kind.CARD, *PASSWORDS)
         # Under an ordinary name, only a value that was known from elsewhere is dropped.
-        return kind not in UNNAMED or (stand_in != NO_CVC and looks.is_distinctive(value))
+        return kind not in UNNAMED or (stand_in != NO_CVC and looks.is_telling_password(value))
 
 
 class _Cursor:

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 class Outlet(io.RawIOBase):
-    """A descriptor that takes any write at once. If it breaks, the rest is dropped."""
+    """A descriptor that takes any write at once. If it breaks, the rest is dropped, and `error` says why."""
 
     name = "<outlet>"
 
@@ -29,6 +30,7 @@ class Outlet(io.RawIOBase):
         self._descriptor = descriptor
         self._waiting: deque[bytes] = deque()
         self._size = 0
+        self.error: OSError | None = None
         self._changed = threading.Condition()
         threading.Thread(target=self._work, name="retrytrap output", daemon=True).start()
 
@@ -64,8 +66,10 @@ class Outlet(io.RawIOBase):
 
     def _work(self) -> None:
         while data := self._next():
-            with contextlib.suppress(OSError):
-                _write_all(self._descriptor, data)
+            try:
+                write_all(self._descriptor, data)
+            except OSError as error:
+                self.error = error
             with self._changed:
                 self._size -= len(data)
                 self._changed.notify_all()
@@ -76,7 +80,7 @@ class Outlet(io.RawIOBase):
             return self._waiting.popleft()
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]
@@ -87,7 +91,9 @@ def _write_all(descriptor: int, data: bytes) -> None:
 class Outlets:
     """The block ends when the readers have taken everything or, past `timeout`, have stopped reading."""
 
-    def __init__(self, timeout: float | None = None) -> None:
+    def __init__(self, timeout: float | None = None, *, report_on_stdout: bool = False) -> None:
+        """The agent's output may be lost to a full disk, say. To lose a report is an error."""
+        self._report_on_stdout = report_on_stdout
         self._deadline = time.monotonic() + (timeout or math.inf)
         self.out = self.err = Outlet(2)
         with contextlib.suppress(OSError):
@@ -101,16 +107,20 @@ class Outlets:
         if error[0] is KeyboardInterrupt:
             self.hurry()
         if self.out is not self.err and (left := self.out.finish(self._deadline)):
-            self.err.write(
-                f"retrytrap: nobody read the last {left:,} bytes of the agent's output.\n".encode()
-            )
+            self.err.write(f"retrytrap: nobody read the last {left:,} bytes of output.\n".encode())
         self.err.finish(self._deadline)
+        if self._report_on_stdout and self.out.error:
+            raise self.out.error
 
     def hurry(self) -> None:
         self._deadline = 0
 
-    def for_our_messages(self) -> contextlib.AbstractContextManager[object]:
-        """Within it, sys.stderr never blocks."""
-        sys.stderr.flush()
-        stream = io.TextIOWrapper(self.err, sys.stderr.encoding, "backslashreplace", write_through=True)
-        return contextlib.redirect_stderr(stream)
+    @contextlib.contextmanager
+    def for_our_messages(self) -> Iterator[None]:
+        """Within it, sys.stdout and sys.stderr never block."""
+        out, err = (
+            io.TextIOWrapper(outlet, stream.encoding, stream.errors, write_through=True)
+            for outlet, stream in ((self.out, sys.stdout), (self.err, sys.stderr))
+        )
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            yield

@@ -39,8 +39,12 @@ class Stalls:
     def _blame(self, began: float, ended: float, what: str, *, decides: bool) -> None:
         if self.check and (self.check.level == "inconclusive" or not decides):
             return
-        # What happens during a stall is seen only after it.
-        during = [s for s in self._stalls if s.at <= ended and began <= s.at + s.seconds + STALL_SECONDS]
+        # A give-up is dated when we begin to deliver, or when we see it, which is after the stall.
+        during = [
+            s
+            for s in self._stalls
+            if s.at - STALL_SECONDS <= ended and began <= s.at + s.seconds + STALL_SECONDS
+        ]
         if stall := max(during, key=lambda stall: stall.seconds, default=None):
             self.check = Check(
                 level="inconclusive" if decides else "warning",

@@ -1,0 +1,101 @@
+"""Journals long answers behind the agent's back, since to redact and sync one takes seconds.
+
+Its head stands for it meanwhile. The agent waits only for a skim, which learns the secrets that it names: the
+next request may hold one of them, under a name that does not tell.
+"""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from retrytrap.cassette import parts
+from retrytrap.cassette.journal import Journal
+from retrytrap.codings import decode, is_long
+from retrytrap.model import Response
+from retrytrap.pipeline.cassettes import Cassettes
+from retrytrap.pipeline.ends import Attempt, LongAnswer
+from retrytrap.redact import Redactor
+from retrytrap.redact.skim import skim
+from retrytrap.redact.workers import Workers
+
+_WORKERS = 2
+# Past this many bytes that wait for a worker, the agent waits too.
+_MOST_WAITING = 2**29
+
+
+class LongAnswers:
+    def __init__(self, redactor: Redactor, cassettes: Cassettes) -> None:
+        self.workers = Workers(redactor, _WORKERS)
+        self._redactor = redactor
+        self._cassettes = cassettes
+        self._waiting = 0
+        self._finishing: set[asyncio.Task[None]] = set()
+
+    def shortened(self, attempt: Attempt, response: Response | None) -> Response | None:
+        """The response or, if it is long, its head. Then its redaction begins."""
+        if response is None or not is_long(response):
+            return response
+        if not attempt.long_answer(response):
+            showable = asyncio.Event()
+            redacted = asyncio.create_task(self._redact(response, showable, clean=attempt.from_tape))
+            attempt.long_answers.append(LongAnswer(response, showable, redacted))
+        return replace(response, body=b"", chunks=[], cut=True)
+
+    def finish(self, attempt: Attempt) -> None:
+        """Journals the whole outcome once it is redacted, and then lets go of its cassette."""
+        raws = attempt.outcome.answer, attempt.outcome.shown
+        answer, shown = (long and long.redacted for long in map(attempt.long_answer, raws))
+        attempt.outcome, attempt.long_answers = attempt.exchange.outcome, []  # frees the bodies
+        task = asyncio.create_task(self._journal(attempt, answer, shown))
+        self._finishing.add(task)
+        task.add_done_callback(self._finishing.discard)
+
+    async def flush(self) -> None:
+        if self._finishing:
+            await asyncio.wait(self._finishing)
+
+    async def _redact(self, response: Response, showable: asyncio.Event, *, clean: bool) -> Response | None:
+        size = 0
+        try:
+            if clean:
+                return response
+            if response.header("content-encoding"):
+                response = await asyncio.to_thread(decode, response)
+            self._waiting += (size := len(response.body))
+            for _ in skim(self._redactor, response.body):
+                await asyncio.sleep(0)
+            if self._waiting <= _MOST_WAITING:
+                showable.set()
+            redacting = self.workers.redact(response)
+            del response  # a worker has it from here on
+            return await redacting
+        except Exception as error:
+            self._cassettes.fail(error)
+            return None
+        finally:
+            self._waiting -= size
+            showable.set()
+
+    async def _journal(self, attempt: Attempt, *redacting: asyncio.Task[Response | None] | None) -> None:
+        answer, shown = [await task if task else None for task in redacting]
+        seq, heads, cassette = attempt.exchange.seq, attempt.exchange.outcome, attempt.cassette
+        outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
+        places = {
+            name: await self._write_parts(attempt, body) for name, body in parts.long_bodies(outcome).items()
+        }
+        self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, places)))
+        self._cassettes.release(cassette)
+
+    async def _write_parts(self, attempt: Attempt, body: bytes) -> list[int]:
+        """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
+        exchange, cassette, disk = attempt.exchange, attempt.cassette, self._cassettes.disk
+        places: list[int] = []
+
+        def write_next(journal: Journal) -> None:
+            start = len(places) * parts.PART
+            places.append(journal.part(exchange.seq, exchange.outcome, body[start : start + parts.PART]))
+
+        for _ in range(0, len(body), parts.PART):
+            disk.write(cassette.job(write_next))
+            await disk.sync(cassette.job(Journal.sync))
+        return places
