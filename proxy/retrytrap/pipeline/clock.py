@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 
 POLL_SECONDS = 0.02
+# Between the steps of long work. An event loop that never rests keeps the disk's threads from running.
+REST_SECONDS = 0.001
 
 
 class Clock:

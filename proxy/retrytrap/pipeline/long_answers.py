@@ -13,6 +13,7 @@ from retrytrap.cassette.journal import Journal
 from retrytrap.codings import decode, is_long
 from retrytrap.model import Response
 from retrytrap.pipeline.cassettes import Cassettes
+from retrytrap.pipeline.clock import REST_SECONDS
 from retrytrap.pipeline.ends import Attempt, LongAnswer
 from retrytrap.redact import Redactor
 from retrytrap.redact.skim import skim
@@ -63,7 +64,7 @@ class LongAnswers:
                 response = await asyncio.to_thread(decode, response)
             self._waiting += (size := len(response.body))
             for _ in skim(self._redactor, response.body):
-                await asyncio.sleep(0)
+                await asyncio.sleep(REST_SECONDS)
             if self._waiting <= _MOST_WAITING:
                 showable.set()
             redacting = self.workers.redact(response)

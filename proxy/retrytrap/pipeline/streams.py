@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from retrytrap.model import MAX_BODY, Omitted, Problem, Response
-from retrytrap.pipeline.clock import Clock
+from retrytrap.model import LONG_BODY, MAX_BODY, Omitted, Problem, Response
+from retrytrap.pipeline.clock import REST_SECONDS, Clock
 from retrytrap.pipeline.ends import Attempt, Pieces, Unreachable
 
 # An event stream may never end, so this long after the agent has left we stop reading it.
@@ -57,7 +57,8 @@ async def gather_body(
             body.add(piece, outcome.answered - began)
             if pass_on:
                 await pass_on(piece)
-            await asyncio.sleep(0)  # a quick upstream never makes us wait for the next
+            # A quick upstream never makes us wait for the next, so other requests need a turn.
+            await asyncio.sleep(REST_SECONDS if len(piece) > LONG_BODY // 4 else 0)
 
     reading = asyncio.create_task(read(pieces))
     whole = False

@@ -9,12 +9,12 @@ from retrytrap.redact.names import path_of
 from retrytrap.redact.redactor import Redactor
 
 _NAME = re.compile(rb'"([A-Za-z][\w.-]{1,60}+)"\s*+:\s*+"')
-_SLICE, _LONGEST = 2**16, 4096
-_VALUES_A_STEP = 50
+_SLICE, _LONGEST = 2**18, 4096
+_VALUES_A_STEP = 100
 
 
 def skim(redactor: Redactor, body: bytes) -> Iterator[None]:
-    """Yields every millisecond or so, for the caller to do other work."""
+    """Yields every few milliseconds, for the caller to do other work."""
     # Here a name is seen without those around it, which could excuse it.
     excused = {step for name in redactor.settings.keep for step in path_of(name)}
     left = MOST_LEARNED
