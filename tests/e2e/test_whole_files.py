@@ -16,14 +16,14 @@ from retrytrap.explore.folder import save_scenario
 from retrytrap.scenario.schema import Scenario
 from tests.parts.command import COMMAND, ROOT, cli
 
+pytestmark = pytest.mark.slow
+
 CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"
 # The signal comes when part of the file has been written.
 INTERRUPTED = """
 import os, sys
 from retrytrap.cassette import text
 from retrytrap.cli import main
-
-pytestmark = pytest.mark.slow
 
 def write_half(recording, out):
     out.write("half")
