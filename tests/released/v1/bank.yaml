@@ -1,0 +1,1 @@
+faults: [{match: credit, status: 502, when: after-commit}]
