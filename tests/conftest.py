@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.parts.proxy import Proxy
-from tests.parts.upstream import Upstream
+from tests.support.proxy import Proxy
+from tests.support.upstream import Upstream
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")

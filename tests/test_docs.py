@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from retrytrap.config import Config, load_config
-from retrytrap.documents import parse_yaml
+from retrytrap.config.load import load_config
+from retrytrap.config.schema import Config
+from retrytrap.formats.yaml import parse_yaml
 from retrytrap.scenario.load import parse_scenario
-from tests.e2e.test_scenarios import EXAMPLES
-from tests.parts.command import ROOT
+from tests.scenario.test_built_in import EXAMPLES
+from tests.support.command import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = r"(?ms)^```(sh|python|yaml|toml)\n(.*?)^```"

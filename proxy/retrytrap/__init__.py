@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from retrytrap.api import audit_files, read_recording, run_scenario
-    from retrytrap.errors import InputError
-    from retrytrap.findings import Finding
-    from retrytrap.model import Exchange, Recording
+    from retrytrap.model.errors import InputError
+    from retrytrap.model.findings import Finding
+    from retrytrap.model.recording import Exchange, Recording
+    from retrytrap.model.results import Check, Report
     from retrytrap.pytest_plugin.trap import Trap
     from retrytrap.pytest_plugin.trials import Trial
-    from retrytrap.results import Check, Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,7 +30,14 @@ __all__ = [
     "run_scenario",
 ]
 
-_HOMES = ("errors", "model", "findings", "api", "pytest_plugin.trap", "pytest_plugin.trials")
+_HOMES = (
+    "model.errors",
+    "model.recording",
+    "model.findings",
+    "api",
+    "pytest_plugin.trap",
+    "pytest_plugin.trials",
+)
 
 
 def __getattr__(name: str) -> Any:

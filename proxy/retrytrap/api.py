@@ -6,11 +6,12 @@ from pathlib import Path
 
 from retrytrap.cassette.foreign import NotARecording
 from retrytrap.cassette.load import find_recordings, load
-from retrytrap.config import Config, load_config
-from retrytrap.errors import InputError, is_out_of_memory
-from retrytrap.model import Recording
+from retrytrap.config.load import load_config
+from retrytrap.config.schema import Config
+from retrytrap.model.errors import InputError, is_out_of_memory
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Check, Report
 from retrytrap.redact import Redactor, secrets_in
-from retrytrap.results import Check, Report
 from retrytrap.scenario.load import from_data, load_scenario
 from retrytrap.verdict.judge import judge
 

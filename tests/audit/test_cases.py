@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from retrytrap.audit import AuditSettings, audit
-from retrytrap.config import Config
-from retrytrap.findings import Money
-from retrytrap.model import Note, Outcome
-from retrytrap.profiles import Profiles
+from retrytrap.config.schema import Config
+from retrytrap.model.findings import Money
+from retrytrap.model.recording import Note, Outcome
+from retrytrap.providers import Providers
 from retrytrap.verdict.judge import judge
 from tests.audit.wire import (
     NO_ANSWER,
@@ -26,7 +26,7 @@ from tests.audit.wire import (
     verdict,
     verdict_of,
 )
-from tests.replay.tapes import REFUND, again, get, lost, made, ok, post, refund, refused
+from tests.support.recordings import REFUND, again, get, lost, made, ok, post, refund, refused
 
 A_LOST, A, B = hidden("A", "re_1"), delivered("A", "re_1"), delivered("B", "re_2")
 A_AGAIN = refund("A"), again(made("re_1"))
@@ -207,7 +207,9 @@ def test_case(number, expected, steps):
 
 
 def effects(*steps):
-    return [e.object_id for e in audit([cassette(*steps)], Profiles(), AuditSettings(), effects=True).effects]
+    return [
+        e.object_id for e in audit([cassette(*steps)], Providers(), AuditSettings(), effects=True).effects
+    ]
 
 
 def result(*steps, count=1, notes=(), **scenario):
@@ -283,7 +285,7 @@ def test_40_a_copy_or_a_replay_counts_once():
         cassette(A_LOST, B),
         cassette(hidden("C", "re_1"), delivered("D", "re_2"), id="r", replay_of="one", at=9),
     )
-    found = audit([first, cassette(A_LOST, B), replayed], Profiles(), AuditSettings())
+    found = audit([first, cassette(A_LOST, B), replayed], Providers(), AuditSettings())
     assert (len(found.findings), found.coverage.exchanges, found.totals[0].excess) == (1, 2, 7500)
 
 
@@ -305,7 +307,7 @@ def test_47_and_51_count_effects():
 
 
 def test_50_is_counted_as_unclassified():
-    assert audit([cassette((mail(), ok({})))], Profiles(), AuditSettings()).coverage.unclassified == 1
+    assert audit([cassette((mail(), ok({})))], Providers(), AuditSettings()).coverage.unclassified == 1
 
 
 @pytest.mark.parametrize("notes", [[], [Note(kind="handshake", at=1, text="api.stripe.com")]])

@@ -1,7 +1,7 @@
 from retrytrap.audit import AuditSettings, audit
-from retrytrap.profiles import Profiles
-from retrytrap.profiles.outline import LONGEST_PARSED, outline_of
-from tests.replay.tapes import lost, ok, post, recording
+from retrytrap.formats.json import LONGEST_PARSED, outline_of
+from retrytrap.providers import Providers
+from tests.support.recordings import lost, ok, post, recording
 
 ROWS = ["x" * 1000] * (LONGEST_PARSED // 1000 + 1)
 
@@ -14,5 +14,5 @@ def test_only_the_long_members_are_left_out():
 def test_a_duplicate_is_still_found_by_its_ids():
     write = post("/exports", {"of": "orders"}, host="api.example.test")
     first, second = (ok({"data": {"id": id, "rows": ROWS}}) for id in (7, 8))
-    found = audit([recording((write, lost(first)), (write, second))], Profiles(), AuditSettings())
+    found = audit([recording((write, lost(first)), (write, second))], Providers(), AuditSettings())
     assert [finding.kind for finding in found.findings] == ["duplicate"]

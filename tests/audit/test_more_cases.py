@@ -4,11 +4,11 @@ import pytest
 
 from retrytrap.audit import AuditSettings, audit
 from retrytrap.audit.accept import read_accepted
-from retrytrap.audit.live import LiveAuditor
-from retrytrap.errors import InputError
-from retrytrap.model import Header
-from retrytrap.profiles import ApiSpec, Profiles
-from retrytrap.profiles.described import EffectSpec
+from retrytrap.audit.streaming import StreamingAuditor
+from retrytrap.model.errors import InputError
+from retrytrap.model.recording import Header
+from retrytrap.providers import ApiSpec, Providers
+from retrytrap.providers.described import EffectSpec
 from tests.audit.test_cases import A_500, A_502, A_AGAIN, A_LOST, PAY, A, B
 from tests.audit.wire import (
     NO_ANSWER,
@@ -22,7 +22,7 @@ from tests.audit.wire import (
     shows,
     verdict,
 )
-from tests.replay.tapes import get, listed, lost, made, ok, post, refund, refused
+from tests.support.recordings import get, listed, lost, made, ok, post, refund, refused
 
 C = delivered("C", "re_3")
 
@@ -160,15 +160,15 @@ def test_a_described_api_is_judged_like_stripe():
         major_units=True,
         id="credit.no",
     )
-    profiles = Profiles([ApiSpec(host="bank.test", effects=[effect])])
+    providers = Providers([ApiSpec(host="bank.test", effects=[effect])])
     first, second = (
         post("/users/7/credits", {"sum": "75.00", "memo": memo}, host="bank.test") for memo in "ab"
     )
     steps = (first, lost(ok({"credit": {"no": "c1"}}), 504)), (second, ok({"credit": {"no": "c2"}}))
-    [finding] = findings(cassette(*steps), profiles=profiles)
+    [finding] = findings(cassette(*steps), providers=providers)
     assert (finding.kind, finding.target, finding.excess.amount) == ("duplicate", "7", 7500)
     read = get("/users/7", "bank.test"), ok({"credits": ["c1"]})
-    assert [found.kind for found in findings(cassette(steps[0], read, steps[1]), profiles=profiles)] == [
+    assert [found.kind for found in findings(cassette(steps[0], read, steps[1]), providers=providers)] == [
         "review"
     ]
 
@@ -195,12 +195,12 @@ def test_the_accept_file(tmp_path):
 
 
 def test_the_live_auditor_speaks_once_at_the_duplicate():
-    live = LiveAuditor(Header(id="x", world="live"), Profiles(), AuditSettings())
+    live = StreamingAuditor(Header(id="x", world="live"), Providers(), AuditSettings())
     others = [
         (refund(f"k{n}", f"charge=ch_{n}&amount=1"), ok(made(f"re_x{n}", f"ch_{n}"))) for n in range(3000)
     ]
     said = [
-        len(live.add(exchange, Profiles().describe(exchange.request)))
+        len(live.add(exchange, Providers().describe(exchange.request)))
         for exchange in cassette(A_LOST, *others, B, C).exchanges
     ]
     assert (said[-2], sum(said)) == (1, 1)
@@ -209,6 +209,6 @@ def test_the_live_auditor_speaks_once_at_the_duplicate():
 @pytest.mark.parametrize("step", [delivered, hidden])
 def test_thousands_of_writes_to_one_target_make_one_finding(step):
     [finding] = audit(
-        [cassette(*(step(f"k{n}", f"re_{n}") for n in range(5000)))], Profiles(), AuditSettings()
+        [cassette(*(step(f"k{n}", f"re_{n}") for n in range(5000)))], Providers(), AuditSettings()
     ).findings
     assert (finding.applied, len(finding.steps)) == (5000, 100)

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from retrytrap.audit import AuditSettings, audit
-from retrytrap.model import Outcome
-from retrytrap.profiles import Profiles
+from retrytrap.model.recording import Outcome
+from retrytrap.providers import Providers
 from retrytrap.twin import Twin
 from tests.audit.wire import cassette, closed
-from tests.replay.tapes import get, lost, post, refused
+from tests.support.recordings import get, lost, post, refused
 
 AUTH = [("Authorization", "Bearer sk_test_1")]
 ROUTES = [
@@ -62,7 +62,7 @@ def perform(plan):
 
 
 def audited(steps):
-    return audit([cassette(*steps)], Profiles(), AuditSettings(), effects=True)
+    return audit([cassette(*steps)], Providers(), AuditSettings(), effects=True)
 
 
 @settings(max_examples=400)

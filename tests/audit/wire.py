@@ -5,9 +5,10 @@ import json
 from msgspec.structs import replace
 
 from retrytrap.audit import AuditSettings, audit
-from retrytrap.model import Declared, Fault, Header, Outcome
-from retrytrap.profiles import Profiles
-from tests.replay.tapes import REFUND, get, listed, lost, made, ok, post, recording, refund
+from retrytrap.model.faults import Fault
+from retrytrap.model.recording import Declared, Header, Outcome
+from retrytrap.providers import Providers
+from tests.support.recordings import REFUND, get, listed, lost, made, ok, post, recording, refund
 
 TICKETS = AuditSettings(id_fields=["ticket"])
 NO_ANSWER = Outcome()
@@ -71,8 +72,8 @@ def cassette(*steps, id="one", world="live", declared=None, at=0, **fields):
     return found
 
 
-def findings(*recordings, settings=TICKETS, profiles=None):
-    return audit(recordings, profiles or Profiles(), settings).findings
+def findings(*recordings, settings=TICKETS, providers=None):
+    return audit(recordings, providers or Providers(), settings).findings
 
 
 def verdict(*steps, **fields):

@@ -15,12 +15,12 @@ from statistics import median
 import trustme
 
 from retrytrap.cassette.journal import read_cassette
-from retrytrap.config import Config
-from retrytrap.explore.bench import Bench
+from retrytrap.config.schema import Config
+from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import Settings
-from retrytrap.model import Request
-from retrytrap.profiles import Profiles
-from retrytrap.replay import ReplaySettings, Tape
+from retrytrap.model.http import Request
+from retrytrap.providers import Providers
+from retrytrap.replay import Replayer, ReplaySettings
 from retrytrap.run.background import Background
 from retrytrap.run.launch import Watcher
 from retrytrap.run.options import Options
@@ -28,7 +28,7 @@ from retrytrap.scenario.load import load_scenario
 from tests.benchmarks import stalls
 from tests.benchmarks.load import spent, started
 from tests.benchmarks.traffic import NOWHERE, answer, answer_headers, write_cassette, write_flows
-from tests.parts.command import ROOT, agent
+from tests.support.command import ROOT, agent
 
 RETRYTRAP, MITMDUMP = (Path(sys.executable).with_name(name) for name in ("retrytrap", "mitmdump"))
 PEERS = [sys.executable, "-m", "tests.benchmarks.peers"]
@@ -159,7 +159,7 @@ def large_cassette():
 
     def lookup(path):
         recorded = read_cassette(path)
-        tape, step = Tape(recorded, Profiles(), ReplaySettings()), len(recorded.exchanges) // 100
+        tape, step = Replayer(recorded, Providers(), ReplaySettings()), len(recorded.exchanges) // 100
         requests = [exchange.request for exchange in recorded.exchanges[::step]]
         tape.play(Request(method="GET", host="", path=""))  # a miss, so all of the recording is now indexed
         began = time.perf_counter()
@@ -201,16 +201,16 @@ def audit():
 
 def trial():
     scenario, command = load_scenario("refund-retry", Config()), agent("same_key")
-    bench = Bench(command, Options(), Settings(), Path("trials"), Watcher())
+    runner = TrialRunner(command, Options(), Settings(), Path("trials"), Watcher())
 
     def in_a_trial():
         began = time.perf_counter()
-        assert asyncio.run(bench.run("trial", scenario)).verdict.result == "safe"
+        assert asyncio.run(runner.run("trial", scenario)).verdict.result == "safe"
         return time.perf_counter() - began
 
     def by_itself():
         with Background(Options(force=True), scenario, Path("own.cassette")) as session:
-            variables = [f"{name}={value}" for name, value in session.stand.environment().items()]
+            variables = [f"{name}={value}" for name, value in session.listeners.environment().items()]
             return spent("env", *variables, *command)[0]
 
     row("an explore trial", *in_turns(in_a_trial, by_itself), "s", "the agent's own run", 1.2)

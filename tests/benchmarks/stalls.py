@@ -17,11 +17,11 @@ import psutil
 
 from tests.benchmarks.load import TRUSTING, started
 from tests.benchmarks.traffic import answer, form, request_headers
-from tests.parts.command import COMMAND, ROOT
+from tests.support.command import COMMAND, ROOT
 
 BODY_MB = 60
 SIZE = BODY_MB * 10**6
-SLOW_DISK = [sys.executable, ROOT / "tests" / "parts" / "slow_disk.py"]
+SLOW_DISK = [sys.executable, ROOT / "tests" / "support" / "slow_disk.py"]
 SECRET = b"sk_live_" + b"Planted9Secret8Value7"
 # Each holds a secret, since a body that is edited takes more memory.
 LONG_BODIES = {

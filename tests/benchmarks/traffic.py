@@ -7,7 +7,9 @@ from mitmproxy import http, io
 from mitmproxy.test import tflow
 
 from retrytrap.cassette.journal import Journal
-from retrytrap.model import Fault, Header, Outcome, Request, Response
+from retrytrap.model.faults import Fault
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Header, Outcome
 
 # The peers are aimed at a closed port, so that not even a miss of theirs leaves this machine.
 NOWHERE = "127.0.0.1:9"

@@ -18,12 +18,12 @@ from mitmproxy.test import tflow
 from retrytrap import InputError, audit_files, read_recording
 from retrytrap.cassette.har import write_har
 from retrytrap.cassette.text import write_text
-from retrytrap.model import MAX_BODY, Omitted
-from retrytrap.profiles import Profiles
-from retrytrap.replay import Tape
+from retrytrap.model.http import MAX_BODY, Omitted
+from retrytrap.providers import Providers
+from retrytrap.replay import Replayer
 from retrytrap.replay.settings import ReplaySettings
-from tests.parts.command import cli
-from tests.replay.tapes import FORM, REFUND, made, ok, post, recording
+from tests.support.command import cli
+from tests.support.recordings import FORM, REFUND, made, ok, post, recording
 
 URL = "https://api.stripe.com/v1/refunds"
 JSON = "application/json"
@@ -83,7 +83,7 @@ def answer_in(path):
 
 def played(path):
     tape = read_recording(path)
-    return Tape(tape, Profiles(), ReplaySettings()).play(tape.exchanges[0].request).outcome
+    return Replayer(tape, Providers(), ReplaySettings()).play(tape.exchanges[0].request).outcome
 
 
 def assert_named(path, cause, part="answer"):
@@ -354,7 +354,7 @@ def test_a_zip_bomb_is_not_unpacked(tmp_path, lies):
 
 @pytest.mark.parametrize("content", [{"_file": "body"}, marked(b64(gzip.compress(b" " * 2**18)))])
 def test_the_size_limit_holds_for_all_bodies_together(save, monkeypatch, content):
-    monkeypatch.setattr("retrytrap.cassette.foreign.parts.MAX_FOREIGN", 2**20)
+    monkeypatch.setattr("retrytrap.cassette.foreign.fields.MAX_FOREIGN", 2**20)
     path = save(*[entry(content, GZIP)] * 5)
     (path.parent / "body").write_bytes(b" " * 2**18)
     with pytest.raises(InputError, match=r"entry \d .* larger than the limit of 1 MiB. Split it"):

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from retrytrap.cassette import frames
 from retrytrap.cassette.journal import Journal, read_cassette
-from retrytrap.errors import InputError
-from retrytrap.model import Header, Note, Outcome, Request, Response
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Header, Note, Outcome
 
 HEADER = Header(id="one", world="twin")
 
@@ -91,7 +92,7 @@ def test_a_missing_frame_or_data_after_the_seal_is_damage(tape):
         read_cassette(tape)
     with tape.open("rb") as file:
         found = frames.scan(file, len(frames.PREAMBLE), len(data))
-        start, payload = next(frame[2:] for frame in found if frame[0] == frames.Kind.OUTCOME)
+        start, payload = next(frame[2:] for frame in found if frame[0] == frames.FrameKind.OUTCOME)
     tape.write_bytes(data[: start - frames.HEAD_SIZE] + data[start + len(payload) :])
     with pytest.raises(InputError, match="missing"):
         read_cassette(tape)

@@ -15,9 +15,9 @@ from mitmproxy.test import tflow
 from retrytrap import InputError, audit_files, read_recording
 from retrytrap.cassette.har import write_har
 from retrytrap.cassette.text import write_text
-from retrytrap.model import Response
-from tests.parts.command import ROOT, cli
-from tests.replay.tapes import FORM, REFUND, listed, made, ok, post, recording
+from retrytrap.model.http import Response
+from tests.support.command import ROOT, cli
+from tests.support.recordings import FORM, REFUND, listed, made, ok, post, recording
 
 URL = "https://api.stripe.com/v1/refunds"
 SECRET = "Bearer sk_live_Planted0123456789"

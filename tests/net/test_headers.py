@@ -31,7 +31,9 @@ def passed_on(request, proxy, stack):
 
         threading.Thread(target=serve, daemon=True).start()
         direct = request.param == "direct"
-        with socket.create_connection(("127.0.0.1", session.stand.ports[direct]), timeout=10) as connection:
+        with socket.create_connection(
+            ("127.0.0.1", session.listeners.ports[direct]), timeout=10
+        ) as connection:
             line = b"GET %s/v1/balance HTTP/1.1" % (b"" if direct else b"http://api.stripe.com")
             connection.sendall(b"\r\n".join([line, b"Host: api.stripe.com", *lines, b"", b""]))
             answered = head_from(connection)

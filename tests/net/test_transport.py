@@ -12,14 +12,14 @@ import httpx
 import pytest
 import trustme
 
-from retrytrap.model import MAX_BODY
+from retrytrap.model.http import MAX_BODY
 from retrytrap.net import addon
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.redact import Redactor
-from tests.parts.proxy import DOORS, SEED, refund
-from tests.parts.upstream import splice, until
+from tests.support.proxy import SEED, TRANSPORTS, refund
+from tests.support.upstream import splice, until
 
-every_door = pytest.mark.parametrize("door", DOORS)
+every_door = pytest.mark.parametrize("transport", TRANSPORTS)
 
 
 def explode(*_):
@@ -27,13 +27,13 @@ def explode(*_):
 
 
 def raw(session, data):
-    with socket.create_connection(("127.0.0.1", session.stand.ports[0]), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", session.listeners.ports[0]), timeout=10) as connection:
         connection.sendall(data)
         return connection.recv(65536)
 
 
 @every_door
-def test_bytes_pass_untouched_both_ways(proxy, upstream, door):
+def test_bytes_pass_untouched_both_ways(proxy, upstream, transport):
     packed = gzip.compress(b'{"id": "re_1"}')
     headers = [
         ("Content-Encoding", "gzip"),
@@ -41,8 +41,8 @@ def test_bytes_pass_untouched_both_ways(proxy, upstream, door):
         ("Set-Cookie", "b=2"),
         ("Location", "/other"),
     ]
-    server = upstream(lambda visit: visit.send(packed, 302, headers))
-    client = proxy(upstream=f"{server.url}/prefix/").client(door)
+    server = upstream(lambda incoming: incoming.send(packed, 302, headers))
+    client = proxy(upstream=f"{server.url}/prefix/").client(transport)
     client.headers.clear()
     for _ in range(2):
         sent = [("X-Two", "1"), ("x-two", "2"), ("Authorization", "Bearer sk_live_abcdef123456")]
@@ -65,20 +65,20 @@ def test_bytes_pass_untouched_both_ways(proxy, upstream, door):
 @pytest.mark.parametrize(
     ("owner", "name"), [(Redactor, "request"), (Recorder, "synced"), (addon, "request_of")]
 )
-def test_nothing_is_forwarded_when_our_own_code_raises(proxy, upstream, monkeypatch, door, owner, name):
-    if door == "direct" and owner is addon:
+def test_nothing_is_forwarded_when_our_own_code_raises(proxy, upstream, monkeypatch, transport, owner, name):
+    if transport == "direct" and owner is addon:
         owner, name = Recorder, "begin"
     server = upstream()
     session = proxy(upstream=server.url)
     monkeypatch.setattr(owner, name, explode)
-    answer = refund(session.client(door))
+    answer = refund(session.client(transport))
     assert (answer.status_code, answer.headers["stripe-should-retry"], server.seen) == (500, "false", [])
     assert session.report().exit_status == 2
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "GET"])
 def test_a_request_is_sent_once_when_the_upstream_hangs_up(proxy, upstream, method):
-    server = upstream(lambda visit: visit.send({}) if visit.path == "/warm" else visit.hang_up())
+    server = upstream(lambda incoming: incoming.send({}) if incoming.path == "/warm" else incoming.hang_up())
     session = proxy(upstream=server.url)
     client = session.client()
     client.get("/warm")
@@ -89,15 +89,17 @@ def test_a_request_is_sent_once_when_the_upstream_hangs_up(proxy, upstream, meth
 
 
 @every_door
-def test_the_answer_is_kept_when_the_agent_has_hung_up(proxy, upstream, door):
+def test_the_answer_is_kept_when_the_agent_has_hung_up(proxy, upstream, transport):
     gone = threading.Event()
-    server = upstream(lambda visit: gone.wait(20) and visit.send({"id": "re_1"}))
+    server = upstream(lambda incoming: gone.wait(20) and incoming.send({"id": "re_1"}))
     session = proxy(upstream=server.url)
     with pytest.raises(httpx.ReadTimeout):
-        refund(client := session.client(door), timeout=httpx.Timeout(20, read=0.5))
+        refund(client := session.client(transport), timeout=httpx.Timeout(20, read=0.5))
     client.close()
     until(
-        lambda: server.seen and not any(a.client.listening() for a in session.stand.session.pipeline._serving)
+        lambda: (
+            server.seen and not any(a.client.listening() for a in session.listeners.session.pipeline._serving)
+        )
     )
     gone.set()
     outcome = session.recording().exchanges[0].outcome
@@ -105,7 +107,9 @@ def test_the_answer_is_kept_when_the_agent_has_hung_up(proxy, upstream, door):
 
 
 def test_a_write_is_on_disk_before_it_is_forwarded(proxy, upstream):
-    server = upstream(lambda visit: visit.send({"on disk": b"amount=7500" in session.cassette.read_bytes()}))
+    server = upstream(
+        lambda incoming: incoming.send({"on disk": b"amount=7500" in session.cassette.read_bytes()})
+    )
     session = proxy(upstream=server.url)
     assert refund(session.client()).json() == {"on disk": True}
 
@@ -114,7 +118,7 @@ def test_connect_dials_nothing_and_tunnels_no_other_protocol(proxy):
     session = proxy(upstream="live")
     with socket.create_server(("127.0.0.1", 0)) as origin:
         origin.settimeout(0.3)
-        with socket.create_connection(("127.0.0.1", session.stand.ports[0]), timeout=10) as connection:
+        with socket.create_connection(("127.0.0.1", session.listeners.ports[0]), timeout=10) as connection:
             connection.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.1\r\n\r\n" % origin.getsockname()[1])
             assert b" 200 " in connection.recv(1000)
             connection.sendall(b"\x00\x01 not http \x02\r\n\r\n")
@@ -124,7 +128,7 @@ def test_connect_dials_nothing_and_tunnels_no_other_protocol(proxy):
 
 def test_plain_http_through_connect_is_recorded(proxy, upstream):
     server, session = upstream(), proxy(upstream="live")
-    with socket.create_connection(("127.0.0.1", session.stand.ports[0]), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", session.listeners.ports[0]), timeout=10) as connection:
         connection.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.1\r\n\r\n" % server.server_port)
         connection.recv(1000)
         connection.sendall(b"GET /x HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n\r\n" % server.server_port)
@@ -135,9 +139,9 @@ def test_plain_http_through_connect_is_recorded(proxy, upstream):
 @pytest.mark.parametrize("url", ["https://API.Stripe.com.", "http://api.stripe.com"])
 def test_no_spelling_of_stripes_host_escapes_the_twin(proxy, url):
     session = proxy(SEED)
-    context = ssl.create_default_context(cafile=session.stand.ca)
+    context = ssl.create_default_context(cafile=session.listeners.ca)
     context.check_hostname = False
-    with httpx.Client(proxy=session.stand.proxy_url, verify=context, auth=("sk_test_1", "")) as client:
+    with httpx.Client(proxy=session.listeners.proxy_url, verify=context, auth=("sk_test_1", "")) as client:
         assert client.get(f"{url}/v1/charges/ch_test_200").json()["amount"] == 20000
 
 
@@ -151,16 +155,16 @@ def test_two_sessions_in_one_process_do_not_cross(proxy):
 
 def test_the_ports_are_on_loopback_and_closed_afterwards(proxy, stack):
     session = proxy()
-    assert session.stand.proxy_url.startswith("http://127.0.0.1:")
+    assert session.listeners.proxy_url.startswith("http://127.0.0.1:")
     stack.close()
-    for port in session.stand.ports:
+    for port in session.listeners.ports:
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", port))
 
 
 def test_first_runs_at_once_share_one_private_authority(tmp_path, monkeypatch):
     monkeypatch.setenv("RETRYTRAP_HOME", str(tmp_path))
-    code = "from retrytrap.net.authority import ensure_ca; print(ensure_ca().read_text())"
+    code = "from retrytrap.net.certificates import ensure_ca; print(ensure_ca().read_text())"
     with ThreadPoolExecutor() as pool:
         assert (
             len(set(pool.map(lambda _: subprocess.check_output([sys.executable, "-c", code]), range(3)))) == 1
@@ -175,7 +179,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_read(proxy, upstream):
         b"POST http://api.stripe.com/v1/files HTTP/1.1\r\nHost: api.stripe.com\r\nContent-Length: %d\r\n\r\n"
     )
     assert raw(session, head % (MAX_BODY + 1)).split()[1] in (b"403", b"413")
-    until(lambda: session.stand.session.recorder.exchanges)
+    until(lambda: session.listeners.session.recorder.exchanges)
     assert (server.seen, session.report().result) == ([], "inconclusive")
 
 
@@ -199,11 +203,11 @@ def test_a_corporate_proxy_is_used_and_a_tunnel_is_left_alone(
     ca.cert_pem.write_to_path(pem := tmp_path / "ca.pem")
     server = upstream(ca=ca)
 
-    def connect(visit):
-        visit.begin(200, [])
+    def connect(incoming):
+        incoming.begin(200, [])
         with socket.create_connection(server.server_address) as onward:
-            splice(visit.connection, onward)
-        visit.hang_up()
+            splice(incoming.connection, onward)
+        incoming.hang_up()
 
     corporate = upstream(connect)
     monkeypatch.setenv("https_proxy", corporate.url.replace("//", "//user:pass@"))
@@ -220,16 +224,18 @@ def test_a_corporate_proxy_is_used_and_a_tunnel_is_left_alone(
 
 
 def test_a_websocket_passes_through_and_is_noted(proxy, upstream):
-    def greet(visit):
-        visit.begin(101, [("Upgrade", "websocket"), ("Connection", "Upgrade"), ("Sec-WebSocket-Accept", "x")])
-        visit.wfile.write(b"\x81\x05hello")
-        visit.rfile.read(1)
+    def greet(incoming):
+        incoming.begin(
+            101, [("Upgrade", "websocket"), ("Connection", "Upgrade"), ("Sec-WebSocket-Accept", "x")]
+        )
+        incoming.wfile.write(b"\x81\x05hello")
+        incoming.rfile.read(1)
 
     server, session = upstream(greet), proxy(upstream="live")
     upgrade = (
         "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: a2V5"
     )
-    with socket.create_connection(("127.0.0.1", session.stand.ports[0]), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", session.listeners.ports[0]), timeout=10) as connection:
         connection.sendall(f"GET {server.url}/ws HTTP/1.1\r\nHost: 127.0.0.1\r\n{upgrade}\r\n\r\n".encode())
         received = b""
         while b"hello" not in received:
@@ -240,7 +246,7 @@ def test_a_websocket_passes_through_and_is_noted(proxy, upstream):
 def test_a_client_that_refuses_our_certificate_is_explained(proxy):
     session = proxy(SEED)
     with pytest.raises(httpx.ConnectError):
-        httpx.get("https://api.stripe.com/v1/balance", proxy=session.stand.proxy_url, trust_env=False)
+        httpx.get("https://api.stripe.com/v1/balance", proxy=session.listeners.proxy_url, trust_env=False)
     until(lambda: b"handshake" in session.cassette.read_bytes())
     report = session.report()
     assert (report.result, report.checks[0].code) == ("inconclusive", "handshake")
@@ -249,6 +255,9 @@ def test_a_client_that_refuses_our_certificate_is_explained(proxy):
 def test_a_token_guards_both_listeners(proxy):
     session = proxy(SEED, token="a-token-of-some-length")
     assert raw(session, b"CONNECT api.stripe.com:443 HTTP/1.1\r\n\r\n").split()[1] == b"407"
-    assert httpx.get(f"http://127.0.0.1:{session.stand.ports[1]}/v1/balance").status_code == 403
-    assert [refund(session.client(door)).status_code for door in ("HTTP/1.1", "direct")] == [200, 200]
+    assert httpx.get(f"http://127.0.0.1:{session.listeners.ports[1]}/v1/balance").status_code == 403
+    assert [refund(session.client(transport)).status_code for transport in ("HTTP/1.1", "direct")] == [
+        200,
+        200,
+    ]
     assert b"a-token-of" not in session.cassette.read_bytes()

@@ -2,7 +2,7 @@
 
 import base64
 
-from retrytrap.model import Request, json_response
+from retrytrap.model.http import Request, json_response
 from retrytrap.redact import Redactor
 
 CORE = "Planted9Secret8Value7abcdef012345"

@@ -7,10 +7,10 @@ import zlib
 
 import pytest
 
-from retrytrap.model import Response
+from retrytrap.model.http import Response
 from retrytrap.redact.tokens import token
 from tests.redact.messages import CORE, KEY, b64, redacted
-from tests.replay.tapes import post
+from tests.support.recordings import post
 
 HEADERS = b"\x0b:event-type\x07\x00\x05chunk"
 TEXT = f"Use {KEY} and card 4242 4242 4242 4242, é."

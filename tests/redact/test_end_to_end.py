@@ -8,8 +8,8 @@ import pytest
 
 from retrytrap.cassette.journal import Journal
 from retrytrap.cassette.text import read_text_cassette
-from tests.parts.command import cli, judged
 from tests.redact.messages import CARD, IBAN, REFERENCE, b64
+from tests.support.command import cli, judged
 
 FOLDER = Path(__file__).parent
 AGENT = [sys.executable, FOLDER / "agent.py"]
@@ -17,8 +17,8 @@ ENV = {"NPM_TOKEN": "npm_" + "PlantedEnv0123456789abcdef"}
 ANSWERS = {"/payee": {"account_number": "000555512345", "iban": IBAN}, "/order": {"label": REFERENCE}}
 
 
-def shop(visit):
-    visit.send(ANSWERS.get(visit.path, {"id": len(visit.server.seen)}))
+def shop(incoming):
+    incoming.send(ANSWERS.get(incoming.path, {"id": len(incoming.server.seen)}))
 
 
 def test_no_secret_reaches_a_file_and_the_recording_replays(here, upstream):

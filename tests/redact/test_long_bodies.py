@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retrytrap.model import Response
+from retrytrap.model.http import Response
 from retrytrap.redact import Redactor, RedactSettings, windows
 from retrytrap.redact.known import Known
 from retrytrap.redact.long import LongRedactor

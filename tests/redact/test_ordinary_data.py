@@ -4,7 +4,7 @@ import pytest
 
 from retrytrap.redact import Redactor
 from tests.redact.messages import CORE, REFERENCE, SLUG, redacted, stored
-from tests.replay.tapes import get, post
+from tests.support.recordings import get, post
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retrytrap.forms import encode_form
-from retrytrap.model import Request, Response, json_response
+from retrytrap.formats.forms import encode_form
+from retrytrap.model.http import Request, Response, json_response
 from retrytrap.redact import Redactor, RedactSettings, secrets_in
-from tests.replay.tapes import get, made, post
+from tests.support.recordings import get, made, post
 
 CORE = "Planted9Secret8Value7abcdef012345"
 SHAPED = [
@@ -160,7 +160,7 @@ documents = st.recursive(
 def test_the_sieve_changes_no_result(sent, as_form):
     settings = RedactSettings(fields=("card.url",), patterns=("^1$",) if len(sent) == 3 else ())
     quick, thorough = Redactor(settings), Redactor(settings)
-    thorough._sieve.passes_json = thorough._sieve.passes_form = lambda text: False
+    thorough._prefilter.passes_json = thorough._prefilter.passes_form = lambda text: False
     for document in sent * 2:
         message = post("/", encode_form(document)) if as_form else json_response(200, document)
         assert redacted(message, quick) == redacted(message, thorough)

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retrytrap.model import Outcome, json_response
+from retrytrap.model.http import json_response
+from retrytrap.model.recording import Outcome
 from retrytrap.redact import Redactor, RedactSettings
 from retrytrap.redact.tokens import token
 from tests.redact.messages import CARD, CORE, IBAN, KEY, REFERENCE, SLUG, b64, redacted
-from tests.replay.tapes import get, ok, post, tape, told, why
+from tests.support.recordings import get, ok, post, tape, told, why
 
 HOST = "shop.test"
 SETTINGS = RedactSettings(fields=("email",))

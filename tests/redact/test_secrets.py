@@ -7,12 +7,12 @@ import time
 import pytest
 
 from retrytrap import redact
-from retrytrap.config import Config
-from retrytrap.profiles import ApiSpec
+from retrytrap.config.schema import Config
+from retrytrap.providers import ApiSpec
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.redact.tokens import token
 from tests.redact.messages import CARD, CORE, IBAN, KEY, b64, redacted, stored
-from tests.replay.tapes import get, post
+from tests.support.recordings import get, post
 
 CLEAN_KEY = KEY.replace(CORE, token(CORE))
 SID = "AC" + "0123abcd" * 4

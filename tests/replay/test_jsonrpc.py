@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrytrap.model import Outcome, Response
-from tests.replay.tapes import get, listed, made, ok, post, refund, tape
+from retrytrap.model.http import Response
+from retrytrap.model.recording import Outcome
+from tests.support.recordings import get, listed, made, ok, post, refund, tape
 
 HOST = "mcp.stripe.com"
 REFUND = {"name": "create_refund", "arguments": {"payment_intent": "pi_test_200", "amount": 7500}}

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from retrytrap.replay import ReplaySettings
-from tests.replay.tapes import FORM, get, made, ok, post, refund, tape, told, why
+from tests.support.recordings import FORM, get, made, ok, post, refund, tape, told, why
 
 
 def multipart(boundary, *parts):

@@ -2,10 +2,10 @@ from collections.abc import Sequence
 
 import pytest
 
-from retrytrap.model import Exchange
-from retrytrap.profiles import Profiles
-from retrytrap.replay import ReplaySettings, Tape
-from tests.replay.tapes import get, listed, made, ok, post, recording, refund, tape, why
+from retrytrap.model.recording import Exchange
+from retrytrap.providers import Providers
+from retrytrap.replay import Replayer, ReplaySettings
+from tests.support.recordings import get, listed, made, ok, post, recording, refund, tape, why
 
 STEPS = [
     (get("/v1/charges/ch_test_200"), ok({})),
@@ -68,7 +68,7 @@ def test_neither_a_lookup_nor_a_miss_reads_more_of_a_longer_tape(step):
     def reads(size):
         source = recording()
         source.exchanges = Counted(size, step)
-        played = Tape(source, Profiles(), ReplaySettings())
+        played = Replayer(source, Providers(), ReplaySettings())
         assert not any(played.play(step(n)[0]).outcome.problem for n in range(50))
         in_order = source.exchanges.reads
         # The first miss indexes the rest, once.

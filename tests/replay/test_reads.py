@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from retrytrap.model import Fault, Outcome, Response
-from tests.replay.tapes import get, listed, lost, made, ok, post, refund, refused, tape, told, why
+from retrytrap.model.faults import Fault
+from retrytrap.model.http import Response
+from retrytrap.model.recording import Outcome
+from tests.support.recordings import get, listed, lost, made, ok, post, refund, refused, tape, told, why
 
 LIST = get("/v1/refunds?charge=ch_test_200")
 WRITE = (refund("A"), ok(made("re_1")))

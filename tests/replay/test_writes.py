@@ -3,9 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from retrytrap.idempotency import key_in_use, key_misused
-from retrytrap.model import Fault, Omitted, Outcome, Problem, Response
-from tests.replay.tapes import REFUND, again, lost, made, ok, post, refund, refused, tape, told, why
+from retrytrap.model.faults import Fault
+from retrytrap.model.http import Omitted, Response
+from retrytrap.model.recording import Outcome, Problem
+from retrytrap.providers.idempotency import key_in_use, key_misused
+from tests.support.recordings import REFUND, again, lost, made, ok, post, refund, refused, tape, told, why
 
 OTHER = "charge=ch_test_200&amount=3000"
 FIRST, SECOND = ok(made("re_1")), ok(made("re_2"))

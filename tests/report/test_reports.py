@@ -9,16 +9,16 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import sync_playwright
 
-from retrytrap.config import Config
-from retrytrap.profiles import Profiles
+from retrytrap.config.schema import Config
+from retrytrap.providers import Providers
 from retrytrap.report.junit import write_junit
 from retrytrap.report.page import write_html
 from retrytrap.report.show import show
 from retrytrap.report.terminal import print_report
 from retrytrap.verdict.judge import judge
 from tests.audit.wire import cassette, delivered, hidden
-from tests.parts.command import COMMAND, ROOT, cli, scripted
-from tests.replay.tapes import get, lost, made, ok, post
+from tests.support.command import COMMAND, ROOT, cli, scripted
+from tests.support.recordings import get, lost, made, ok, post
 
 HOSTILE = "</pre></template></script><img src=//x.test onerror=document.title='run'>]]>\x1b[2J\x00\u202e"
 
@@ -37,7 +37,7 @@ def test_no_escape_sequence_reaches_a_terminal():
     run = hostile_run()
     for text in (
         written(print_report, judge([run], Config())),
-        written(show, run, profiles=Profiles(), full=True),
+        written(show, run, providers=Providers(), full=True),
     ):
         assert "\\x1b[2J" in text
         assert text.replace("\n", "").isprintable()
@@ -81,7 +81,7 @@ def opened(browser, tmp_path):
     def open_report(run=None):
         if run:
             (tmp_path / "report.html").write_text(
-                written(write_html, judge([run], Config()), [run], Profiles())
+                written(write_html, judge([run], Config()), [run], Providers())
             )
         page.goto((tmp_path / "report.html").as_uri())
         return page

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrytrap.config import Config
-from retrytrap.documents import parse_yaml
-from retrytrap.errors import InputError
-from retrytrap.profiles.described import ApiSpec, EffectSpec
+from retrytrap.config.schema import Config
+from retrytrap.formats.yaml import parse_yaml
+from retrytrap.model.errors import InputError
+from retrytrap.providers.described import ApiSpec, EffectSpec
 from retrytrap.scenario import load
-from tests.scenario.runs import parse
+from tests.support.expectations import parse
 
 CLEAN = """\
 env: {CHARGE_ID: ch_1}

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrytrap.config import Config
-from retrytrap.errors import InputError
+from retrytrap.config.schema import Config
+from retrytrap.model.errors import InputError
 from retrytrap.scenario.load import load_scenario, to_data
-from tests.scenario.runs import parse
+from tests.support.expectations import parse
 
 TASK = """\
 # Return a lamp

@@ -13,21 +13,22 @@ import pytest
 from retrytrap import InputError, audit_files, read_recording
 from retrytrap.cassette.har import write_har
 from retrytrap.cassette.text import write_text
-from retrytrap.codings import decode
-from retrytrap.config import Config, load_config
-from retrytrap.forms import parse_form
-from retrytrap.model import MAX_BODY, Response
-from retrytrap.profiles import Profiles
-from retrytrap.replay import ReplaySettings, Tape
+from retrytrap.config.load import load_config
+from retrytrap.config.schema import Config
+from retrytrap.formats.compression import decode
+from retrytrap.formats.forms import parse_form
+from retrytrap.model.http import MAX_BODY, Response
+from retrytrap.providers import Providers
+from retrytrap.replay import Replayer, ReplaySettings
 from retrytrap.report.show import show
-from retrytrap.scenario.derive import derive
 from retrytrap.scenario.load import dump_scenario, load_scenario
+from retrytrap.tools.derive import derive
 from retrytrap.verdict.judge import judge
 from tests.audit.test_cases import CASES
 from tests.audit.wire import cassette
 from tests.cassette.test_other_formats import FILES
-from tests.parts.command import ROOT, cli
 from tests.stress.sizes import scaled
+from tests.support.command import ROOT, cli
 
 pytestmark = pytest.mark.slow
 
@@ -104,10 +105,10 @@ def variants(data):
 
 def use(recording):
     judge([recording], Config())
-    show(recording, io.StringIO(), profiles=Profiles(), full=True)
+    show(recording, io.StringIO(), providers=Providers(), full=True)
     write_har(recording, io.StringIO())
     write_text(recording, io.StringIO())
-    tape = Tape(recording, Profiles(), ReplaySettings())
+    tape = Replayer(recording, Providers(), ReplaySettings())
     for exchange in recording.exchanges:
         tape.play(exchange.request)
     with contextlib.suppress(InputError):

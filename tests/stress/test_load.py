@@ -22,10 +22,10 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from retrytrap import audit_files, read_recording
-from tests.parts.command import COMMAND, scripted, serving
-from tests.parts.proxy import refund
-from tests.parts.upstream import until
 from tests.stress.sizes import scaled
+from tests.support.command import COMMAND, scripted, serving
+from tests.support.proxy import refund
+from tests.support.upstream import until
 
 pytestmark = [
     pytest.mark.usefixtures("here"),
@@ -51,13 +51,13 @@ class Bank:
         self.nonces, self.refunds, self._keys = Counter(), Counter(), {}
         self._lock, self._drop_one_in = threading.Lock(), drop_one_in
 
-    def __call__(self, visit):
-        visit.server.seen.clear()
-        nonce, charge = visit.headers["X-Nonce"], dict(parse_qsl(visit.body.decode())).get("charge")
+    def __call__(self, incoming):
+        incoming.server.seen.clear()
+        nonce, charge = incoming.headers["X-Nonce"], dict(parse_qsl(incoming.body.decode())).get("charge")
         with self._lock:
             self.nonces[nonce] += 1
             drops = self._drop_one_in and len(self.nonces) % self._drop_one_in == 0
-            if charge and (key := visit.headers["Idempotency-Key"]) not in self._keys:
+            if charge and (key := incoming.headers["Idempotency-Key"]) not in self._keys:
                 self.refunds[charge] += 1
                 self._keys[key] = f"re_{len(self._keys)}"
         made = charge and {
@@ -67,7 +67,7 @@ class Bank:
             "amount": 1,
             "currency": "usd",
         }
-        visit.hang_up() if drops else visit.send((made or {}) | {"nonce": nonce})
+        incoming.hang_up() if drops else incoming.send((made or {}) | {"nonce": nonce})
 
 
 class Client:
@@ -187,16 +187,16 @@ def test_a_full_disk_forwards_nothing_more(upstream):
 def test_a_stalled_upstream_and_a_client_that_never_reads_hold_up_nobody(proxy, upstream):
     release = threading.Event()
 
-    def respond(visit):
-        if visit.path == "/v1/refunds":
+    def respond(incoming):
+        if incoming.path == "/v1/refunds":
             release.wait(60)
-        visit.stream([b"x" * 2**16] * 200) if visit.path == "/large" else visit.send({})
+        incoming.stream([b"x" * 2**16] * 200) if incoming.path == "/large" else incoming.send({})
 
     server = upstream(respond)
     session = proxy(upstream=server.url)
     with (
         ThreadPoolExecutor() as pool,
-        socket.create_connection(("127.0.0.1", session.stand.ports[0])) as deaf,
+        socket.create_connection(("127.0.0.1", session.listeners.ports[0])) as deaf,
     ):
         pool.submit(refund, session.client(), timeout=2)
         deaf.sendall(f"GET {server.url}/large HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())

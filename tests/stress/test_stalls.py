@@ -13,12 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from retrytrap import audit_files, read_recording, run_scenario
-from tests.e2e.test_processes import LEAVING, ONE_REFUND, ROOMY
-from tests.e2e.test_stalls import IMPATIENT, recording, refunder
-from tests.parts.command import ROOT, serving
-from tests.parts.upstream import until
+from tests.agent.test_processes import LEAVING, ONE_REFUND, ROOMY
+from tests.pipeline.test_stalls import IMPATIENT, recording, refunder
 from tests.stress.sizes import scaled
 from tests.stress.test_load import Bank, Client
+from tests.support.command import ROOT, serving
+from tests.support.upstream import until
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.slow]
 
@@ -43,7 +43,7 @@ def test_on_a_busy_machine_a_refund_sent_at_exit_is_always_caught(here):
 
 @pytest.mark.parametrize("seed", range(scaled(1, 20)))
 def test_whenever_we_are_suspended_a_duplicate_is_avoided_or_owned_up_to(here, upstream, seed):
-    server = upstream(lambda visit: time.sleep(0.2) or refunder(visit))
+    server = upstream(lambda incoming: time.sleep(0.2) or refunder(incoming))
     script = 'touch started; exec "$@"'
     with recording("--upstream", server.url, "--", "sh", "-c", script, "sh", *IMPATIENT, 1) as run:
         until((here / "started").exists)
@@ -59,7 +59,7 @@ def test_whenever_we_are_suspended_a_duplicate_is_avoided_or_owned_up_to(here, u
 @pytest.mark.parametrize("sync_seconds", scaled([1.5], [0.1, 1.5, 2.5, 4]))
 def test_a_slow_disk_causes_no_duplicate(upstream, sync_seconds):
     server = upstream(refunder)
-    slow = [sys.executable, ROOT / "tests" / "parts" / "slow_disk.py", sync_seconds, 0]
+    slow = [sys.executable, ROOT / "tests" / "support" / "slow_disk.py", sync_seconds, 0]
     words = [*slow, "record", "--upstream", server.url, "--cassette", "x.cassette", "--", *IMPATIENT, 1]
     status = subprocess.run(list(map(str, words)), capture_output=True, timeout=120).returncode
     assert (len(server.seen), status) == ((1, 0) if sync_seconds < 1 else (0, 3))
@@ -70,9 +70,11 @@ def test_long_answers_amid_refunds_lose_and_leak_nothing(upstream):
     bank, done, key = Bank(), threading.Event(), "sk_live_" + "Planted9Secret8Value7"
     rows = [{"id": f"ch_{n}", "note": "x" * 80} for n in range(scaled(12_000, 550_000))]
 
-    def respond(visit):
-        long = visit.path == "/v1/charges"
-        visit.send({"data": rows, "key": key, "nonce": visit.headers["X-Nonce"]}) if long else bank(visit)
+    def respond(incoming):
+        long = incoming.path == "/v1/charges"
+        incoming.send({"data": rows, "key": key, "nonce": incoming.headers["X-Nonce"]}) if long else bank(
+            incoming
+        )
 
     def refund_until_done(client):
         while not done.wait(0.02):

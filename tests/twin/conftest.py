@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 import stripe
 
-from retrytrap.model import Request
+from retrytrap.model.http import Request
 from retrytrap.twin import Twin
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from retrytrap.twin.mcp import TOOLS
 from retrytrap.twin.routing import all_routes
-from tests.parts.command import ROOT
+from tests.support.command import ROOT
 
 
 def page():

@@ -8,9 +8,9 @@ import time
 from msgspec.structs import replace
 
 from retrytrap import read_recording
-from retrytrap.errors import Unsupported
-from retrytrap.model import Response
-from retrytrap.run.agreement import compare_calls
+from retrytrap.model.errors import Unsupported
+from retrytrap.model.http import Response
+from retrytrap.tools.twin_agreement import compare_calls
 from retrytrap.twin import Twin
 
 CORE = re.compile(

@@ -3,7 +3,7 @@
 import pytest
 import stripe
 
-from retrytrap.errors import Unsupported
+from retrytrap.model.errors import Unsupported
 
 PAY = {"amount": 2000, "currency": "usd", "confirm": True, "payment_method": "pm_card_visa"}
 REFUND = {"charge": "ch_1", "amount": 7500}

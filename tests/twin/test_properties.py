@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from retrytrap.errors import Unsupported
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin import Twin
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.routing import all_routes
-from tests.parts.command import ROOT, judged
-from tests.parts.proxy import SEED, refund
-from tests.replay.tapes import get, post
+from tests.support.command import ROOT, judged
+from tests.support.proxy import SEED, refund
+from tests.support.recordings import get, post
 
 AUTH = [("Authorization", "Bearer sk_test_1")]
 WORLD = {
@@ -138,10 +138,10 @@ def test_the_manual_lists_the_routes():
 
 
 def test_check_twin_passes_ours_and_names_the_gaps_of_a_naive_one(here, upstream):
-    def naive(visit):
+    def naive(incoming):
         """Has no keys and no cap."""
-        refunds = sum(path == "/v1/refunds" for _, path, _, _ in visit.server.seen)
-        visit.send({"id": f"x_{refunds}", "object": "charge", "amount_refunded": refunds})
+        refunds = sum(path == "/v1/refunds" for _, path, _, _ in incoming.server.seen)
+        incoming.send({"id": f"x_{refunds}", "object": "charge", "amount_refunded": refunds})
 
     assert judged("check-twin", "twin")["status"] == 0
     report = judged("check-twin", upstream(naive).url)

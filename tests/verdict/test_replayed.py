@@ -1,11 +1,11 @@
 import pytest
 
 from retrytrap.audit import AuditSettings
-from retrytrap.model import Header, Note
-from retrytrap.profiles import Profiles
-from retrytrap.replay import ReplaySettings, Tape
+from retrytrap.model.recording import Header, Note
+from retrytrap.providers import Providers
+from retrytrap.replay import Replayer, ReplaySettings
 from retrytrap.verdict.replayed import compare
-from tests.replay.tapes import again, get, listed, lost, made, ok, recording, refund, refused
+from tests.support.recordings import again, get, listed, lost, made, ok, recording, refund, refused
 
 LIST = get("/v1/refunds")
 ONE = [(refund("A"), ok(made("re_1")))]
@@ -21,12 +21,12 @@ def exits(*statuses, text=""):
 
 def checks(steps, requests, before=(), now=(), **fields):
     recorded = recording(*steps, notes=list(before), **fields)
-    tape = Tape(recorded, Profiles(), ReplaySettings())
+    tape = Replayer(recorded, Providers(), ReplaySettings())
     played = [(request, tape.play(request).outcome) for request in requests]
     replayed = recording(
         *played, notes=list(now), header=Header(id="new", world="twin", replay_of="recorded")
     )
-    return compare(recorded, replayed, tape.unused(), Profiles(), AuditSettings())
+    return compare(recorded, replayed, tape.unused(), Providers(), AuditSettings())
 
 
 def levels(*args, **fields):

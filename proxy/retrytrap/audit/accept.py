@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from retrytrap.documents import read_text
-from retrytrap.errors import InputError
+from retrytrap.formats.text_files import read_text
+from retrytrap.model.errors import InputError
 
 MAX_ACCEPT = 16 * 2**20
 

@@ -7,12 +7,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from retrytrap.audit.objects import Object, card_of, identity, stands
-from retrytrap.model import Exchange, Outcome, Response
-from retrytrap.profiles import Call, mcp
-from retrytrap.profiles.call import STRIPE, dig, id_of
-from retrytrap.profiles.http import KEY_PARAMS, created_id
-from retrytrap.profiles.stripe import money_of
+from retrytrap.formats.json import dig, id_of
+from retrytrap.model.http import Response
+from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.plain_http import KEY_PARAMS, created_id
+from retrytrap.providers.requests import STRIPE, ApiRequest
+from retrytrap.providers.stripe.objects import Object, card_of, identity, stands
+from retrytrap.providers.stripe.requests import money_of
 
 NEVER = math.inf
 
@@ -81,7 +83,12 @@ class Attempt(Struct, array_like=True, kw_only=True, gc=False):
 
 
 def attempt_of(
-    exchange: Exchange, call: Call, answer: Response | None, document: Any, source: int = 0, position: int = 0
+    exchange: Exchange,
+    call: ApiRequest,
+    answer: Response | None,
+    document: Any,
+    source: int = 0,
+    position: int = 0,
 ) -> Attempt:
     """`answer` is the true one, and `document` its JSON."""
     outcome = exchange.outcome
@@ -112,7 +119,7 @@ def attempt_of(
     return attempt
 
 
-def declared_id(call: Call, fields: list[str]) -> str:
+def declared_id(call: ApiRequest, fields: list[str]) -> str:
     values = []
     for field in fields:
         name = field.removeprefix("metadata.").removeprefix("metadata[").removesuffix("]")
@@ -123,7 +130,7 @@ def declared_id(call: Call, fields: list[str]) -> str:
     return ", ".join(values)
 
 
-def _fate(outcome: Outcome, call: Call, answer: Response | None) -> Fate:
+def _fate(outcome: Outcome, call: ApiRequest, answer: Response | None) -> Fate:
     if outcome.problem and outcome.problem.kind == "miss":
         return Fate.MISSED
     if not outcome.sent:
@@ -139,7 +146,7 @@ def _fate(outcome: Outcome, call: Call, answer: Response | None) -> Fate:
     return Fate.DECLINED if ran and b"idempotency_error" not in answer.body else Fate.NOT_APPLIED
 
 
-def _told(outcome: Outcome, call: Call, answer: Response | None, fate: Fate) -> Told:
+def _told(outcome: Outcome, call: ApiRequest, answer: Response | None, fate: Fate) -> Told:
     if not outcome.delivered or (outcome.fault and outcome.fault.kind == "garble"):
         return Told.DOUBT
     seen = answer
@@ -158,7 +165,7 @@ def _told(outcome: Outcome, call: Call, answer: Response | None, fate: Fate) -> 
     return Told.REFUSAL
 
 
-def _digest(exchange: Exchange, call: Call) -> int:
+def _digest(exchange: Exchange, call: ApiRequest) -> int:
     params = call.params
     if not _NOT_OF_THE_INTENT.isdisjoint(params):
         params = {name: value for name, value in params.items() if name not in _NOT_OF_THE_INTENT}
@@ -176,7 +183,7 @@ def _is_parsed(exchange: Exchange) -> bool:
     return "form" in request.header("content-type").lower() or isinstance(request.json(), dict)
 
 
-def _read_stripe(attempt: Attempt, call: Call, found: Object) -> None:
+def _read_stripe(attempt: Attempt, call: ApiRequest, found: Object) -> None:
     operation = call.kind.name
     if operation == "refund":
         found = _name_the_payment(attempt, call, found)
@@ -196,7 +203,7 @@ def _read_stripe(attempt: Attempt, call: Call, found: Object) -> None:
         attempt.fate = Fate.DECLINED
 
 
-def _name_the_payment(attempt: Attempt, call: Call, found: Object) -> Object:
+def _name_the_payment(attempt: Attempt, call: ApiRequest, found: Object) -> Object:
     """Returns the refund itself, which some routes answer within another object."""
     charge, intent = id_of(found.get("charge")), id_of(found.get("payment_intent"))
     if found.get("object") == "charge":
@@ -216,7 +223,7 @@ def _name_the_payment(attempt: Attempt, call: Call, found: Object) -> Object:
     return found if type(found) is dict else {}
 
 
-def name_the_payer(attempt: Attempt, call: Call, found: Object) -> None:
+def name_the_payer(attempt: Attempt, call: ApiRequest, found: Object) -> None:
     """The customer if there is one, and else the card."""
     given = None if call.guard else call.target
     customer = id_of(call.params.get("customer")) or id_of(found.get("customer"))

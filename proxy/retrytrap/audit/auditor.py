@@ -5,17 +5,17 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 
 from retrytrap.audit.attempts import Attempt, Fate
+from retrytrap.audit.calls import Call, deeds_of
 from retrytrap.audit.declared import apply_declared, speaks
-from retrytrap.audit.deeds import Deed, deeds_of
 from retrytrap.audit.evidence import Evidence
 from retrytrap.audit.explain import Explainer, kind_of
 from retrytrap.audit.intents import Repeat, repeats
-from retrytrap.audit.ledger import Book, Ledger, world_of
 from retrytrap.audit.reconcile import RECONCILE, question
 from retrytrap.audit.settings import AuditSettings
-from retrytrap.findings import Audit, Coverage, Effect, Finding, FindingKind, Total
-from retrytrap.model import Exchange, Recording
-from retrytrap.profiles import Profiles
+from retrytrap.audit.write_index import Book, Ledger, world_of
+from retrytrap.model.findings import Audit, Coverage, Effect, Finding, FindingKind, Total
+from retrytrap.model.recording import Exchange, Recording
+from retrytrap.providers import Providers
 
 # Is shown each exchange, with the number of its recording, which saves the caller a pass of its own.
 Observer = Callable[[int, Exchange], None]
@@ -27,7 +27,7 @@ _TELL_ONLY_OF_THEMSELVES = frozenset(("refund", "transfer", "payout", "token", "
 
 def audit(
     recordings: Sequence[Recording],
-    profiles: Profiles,
+    providers: Providers,
     settings: AuditSettings,
     *,
     effects: bool = False,
@@ -36,8 +36,8 @@ def audit(
 ) -> Audit:
     """Time is linear. Memory is a few hundred bytes a write, and more only for those in question."""
     with tempfile.SpooledTemporaryFile(_MOST_PACKED_IN_MEMORY) as packed:
-        ledger = Ledger(profiles, settings, packed)
-        return _Auditor(distinct(recordings), profiles, settings, ledger).run(effects, observe, advance)
+        ledger = Ledger(providers, settings, packed)
+        return _Auditor(distinct(recordings), providers, settings, ledger).run(effects, observe, advance)
 
 
 def distinct(recordings: Sequence[Recording]) -> list[Recording]:
@@ -68,13 +68,13 @@ def totals(findings: Sequence[Finding]) -> list[Total]:
 
 class _Auditor:
     def __init__(
-        self, recordings: list[Recording], profiles: Profiles, settings: AuditSettings, ledger: Ledger
+        self, recordings: list[Recording], providers: Providers, settings: AuditSettings, ledger: Ledger
     ) -> None:
         self._recordings = recordings
-        self._profiles = profiles
+        self._providers = providers
         self._settings = settings
         self._ledger = ledger
-        self._explainer = Explainer(recordings, profiles)
+        self._explainer = Explainer(recordings, providers)
         self._result = Audit(coverage=Coverage())
         self._telling = [array("I") for _ in recordings]  # exchanges that may show an earlier write's object
         self._found: dict[tuple[str, str], tuple[float, Finding]] = {}
@@ -136,19 +136,19 @@ class _Auditor:
                 for position in self._telling[source]:
                     exchange = recording.exchanges[position]
                     evidence.add(
-                        exchange, self._profiles.describe(exchange.request), world, (source, position)
+                        exchange, self._providers.describe(exchange.request), world, (source, position)
                     )
         evidence.finish()
         return evidence
 
-    def _verdicts(self, deeds: list[Deed], book: Book) -> Iterator[tuple[Repeat, FindingKind]]:
+    def _verdicts(self, deeds: list[Call], book: Book) -> Iterator[tuple[Repeat, FindingKind]]:
         found = repeats(deeds, book.kind, self._settings.window)
         found = apply_declared(
             found, deeds, book.kind, self._recordings, lambda name: self._ledger.place_of(book.world, name)
         )
         return ((repeat, kind) for repeat in found if (kind := kind_of(repeat, book)))
 
-    def _report(self, deeds: list[Deed], book: Book) -> None:
+    def _report(self, deeds: list[Call], book: Book) -> None:
         verdicts = list(self._verdicts(deeds, book))
         covered = {deed for repeat, kind in verdicts if kind != "risk" for deed in repeat.deeds}
         for deed in deeds:
@@ -165,7 +165,7 @@ class _Auditor:
             world = self._recordings[first.main.source].header.world
             self._found.setdefault((world, finding.id), (first.started, finding))
 
-    def _effects(self, deeds: list[Deed], book: Book) -> Iterator[Effect]:
+    def _effects(self, deeds: list[Call], book: Book) -> Iterator[Effect]:
         for deed in deeds:
             main = deed.main
             if deed.fate in (Fate.APPLIED, Fate.UNKNOWN):

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from retrytrap.audit.intents import Repeat
 from retrytrap.audit.rules import Relation
-from retrytrap.findings import FindingKind
-from retrytrap.profiles.call import STRIPE
-from retrytrap.profiles.story import Story
+from retrytrap.model.findings import FindingKind
+from retrytrap.providers.requests import STRIPE
+from retrytrap.providers.summary import Summary
 
 
 class Cause(NamedTuple):
@@ -47,7 +47,7 @@ _RACE = Cause("two calls ran at once, and the second {key}", _ONE_KEY)
 _AGAIN = Cause("the agent was told that the first had worked, but called again and {key}", _ONE_KEY)
 
 
-def cause_of(repeat: Repeat, kind: FindingKind, stories: list[Story], restarted: bool) -> Cause:
+def cause_of(repeat: Repeat, kind: FindingKind, stories: list[Summary], restarted: bool) -> Cause:
     """`stories` are the finding's exchanges, in order."""
     first, last = repeat.deeds[0], repeat.deeds[-1]
     # When the agent was done with the first call, as things stood when it made the last.

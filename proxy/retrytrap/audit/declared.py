@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from retrytrap.audit.attempts import NEVER, Fate
-from retrytrap.audit.deeds import Deed
+from retrytrap.audit.calls import Call
 from retrytrap.audit.intents import Repeat
 from retrytrap.audit.rules import Relation
-from retrytrap.model import Declared, Recording
-from retrytrap.profiles.call import Operation
+from retrytrap.model.recording import Declared, Recording
+from retrytrap.providers.requests import Operation
 
 Place = Callable[[str], int]
 
@@ -24,9 +24,9 @@ def speaks(recording: Recording) -> bool:
 
 
 def apply_declared(
-    repeats: list[Repeat], deeds: list[Deed], kind: Operation, recordings: Sequence[Recording], place: Place
+    repeats: list[Repeat], deeds: list[Call], kind: Operation, recordings: Sequence[Recording], place: Place
 ) -> list[Repeat]:
-    by_source: defaultdict[int, list[Deed]] = defaultdict(list)
+    by_source: defaultdict[int, list[Call]] = defaultdict(list)
     for deed in deeds:
         if deed.fate is not Fate.REPLAYED:
             by_source[deed.main.source].append(deed)
@@ -61,11 +61,11 @@ def apply_declared(
     return kept + [quota for quota in quotas if quota in exceeded]
 
 
-def _count(repeat: Repeat, also: set[Deed]) -> int:
+def _count(repeat: Repeat, also: set[Call]) -> int:
     return sum(deed.fate is not Fate.NOT_APPLIED or deed in also for deed in repeat.deeds)
 
 
-def _quotas(deeds: list[Deed], kind: Operation, recording: Recording, place: Place) -> list[Repeat]:
+def _quotas(deeds: list[Call], kind: Operation, recording: Recording, place: Place) -> list[Repeat]:
     """The calls that fit the same declarations, with how many of them are intended."""
     relation, declared = Relation.UNDECLARED, recording.header.declared
     if declared is None:
@@ -79,7 +79,7 @@ def _quotas(deeds: list[Deed], kind: Operation, recording: Recording, place: Pla
     return list(quotas.values())
 
 
-def _first_run(deeds: list[Deed], kind: Operation, rerun: float) -> list[Declared]:
+def _first_run(deeds: list[Call], kind: Operation, rerun: float) -> list[Declared]:
     """With nothing declared, a second run may add nothing like what the first run did."""
     if any(deed.doubted for deed in deeds):
         return []  # then the first run is no measure of what was meant
@@ -93,7 +93,7 @@ def _first_run(deeds: list[Deed], kind: Operation, rerun: float) -> list[Declare
     ]
 
 
-def _fits(deed: Deed, effect: Declared, place: Place) -> bool:
+def _fits(deed: Call, effect: Declared, place: Place) -> bool:
     main = deed.main
     return (
         (effect.target in (None, main.target, main.guard) or place(effect.target or "") == main.place)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from retrytrap.audit.attempts import NEVER, Attempt
-from retrytrap.audit.ledger import Book, Ledger
-from retrytrap.audit.objects import SHAPES, Object, Shape, card_of, identity, objects_in, stands
-from retrytrap.model import Exchange
-from retrytrap.profiles import Call
-from retrytrap.profiles.call import STRIPE, id_of, integer
-from retrytrap.profiles.story import true_answer
-from retrytrap.profiles.stripe import money_of
+from retrytrap.audit.write_index import Book, Ledger
+from retrytrap.formats.json import id_of, integer
+from retrytrap.model.recording import Exchange
+from retrytrap.providers.requests import STRIPE, ApiRequest
+from retrytrap.providers.stripe.objects import SHAPES, Object, Shape, card_of, identity, objects_in, stands
+from retrytrap.providers.stripe.requests import money_of
+from retrytrap.providers.summary import true_answer
 
 Ref = tuple[int, int]  # a recording, and a position in it
 Shelf = tuple[str, str, str, int | None]  # world, account, operation, and a place or any
@@ -86,7 +86,7 @@ class Evidence:
         for looks in self._looks.values():
             looks.sort()
 
-    def add(self, exchange: Exchange, call: Call, world: str, ref: Ref) -> None:
+    def add(self, exchange: Exchange, call: ApiRequest, world: str, ref: Ref) -> None:
         outcome, answer = exchange.outcome, true_answer(exchange, call)
         if answer is None:
             return
@@ -121,7 +121,7 @@ class Evidence:
         if shelf in self._shelves and (sort not in ("check", "search") or look.shown < NEVER):
             self._looks[sort, shelf].append(look)
 
-    def _add_foreign(self, body: bytes, call: Call, world: str, look: Look) -> None:
+    def _add_foreign(self, body: bytes, call: ApiRequest, world: str, look: Look) -> None:
         """Of another API's reads we can tell only which ids they hold."""
         shelf = world, call.account, call.api, None
         if shelf in self._shelves:
@@ -130,7 +130,9 @@ class Evidence:
                 if (world, word) in self._ids:
                     self._sight(world, word, look)
 
-    def _add_list(self, path: str, params: Any, page: Object, call: Call, world: str, look: Look) -> None:
+    def _add_list(
+        self, path: str, params: Any, page: Object, call: ApiRequest, world: str, look: Look
+    ) -> None:
         path, target = path.rstrip("/"), None
         if nested := re.fullmatch(r"/v1/charges/([^/]+)/refunds", path):
             path, target = "/v1/refunds", nested[1]
@@ -152,7 +154,7 @@ class Evidence:
             sort = "intents" if shape is SHAPES["payment_intent"] else "complete"
             self._file(sort, shelf, look._replace(started=self._first_pages.pop(shelf)))
 
-    def _add_object(self, found: Object, call: Call, world: str, look: Look, dated: bool) -> None:
+    def _add_object(self, found: Object, call: ApiRequest, world: str, look: Look, dated: bool) -> None:
         id, shape = identity(found), SHAPES.get(found["object"])
         shelf = (world, call.account, shape.operation, self._place(found, shape, world)) if shape else None
         if found["object"] == "charge" and not dated:

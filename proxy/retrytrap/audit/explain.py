@@ -7,30 +7,30 @@ from typing import NamedTuple
 
 from retrytrap.audit import causes
 from retrytrap.audit.attempts import Fate
-from retrytrap.audit.deeds import Deed
+from retrytrap.audit.calls import Call
 from retrytrap.audit.evidence import Ref
 from retrytrap.audit.intents import Repeat
-from retrytrap.audit.ledger import Book
 from retrytrap.audit.rules import MATRIX, verdict
-from retrytrap.findings import Finding, FindingKind, Money, Step
-from retrytrap.forms import flatten, form_text
-from retrytrap.model import Recording
-from retrytrap.money import format_money
-from retrytrap.profiles import Profiles
-from retrytrap.profiles.story import Keys, Story
+from retrytrap.audit.write_index import Book
+from retrytrap.formats.forms import flatten, form_text
+from retrytrap.model.findings import Finding, FindingKind, Money, Step
+from retrytrap.model.money import format_money
+from retrytrap.model.recording import Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.summary import Keys, Summary
 
 _MOST_STEPS = 100
 _MOST_DIFFERENCES = 10
 
 
 class Count(NamedTuple):
-    certain: list[Deed]
-    possible: list[Deed]  # these too
+    certain: list[Call]
+    possible: list[Call]  # these too
 
 
 def count(repeat: Repeat) -> Count:
     """In a replay, an unrecorded write after one that took effect counts as what it would have been."""
-    certain: list[Deed] = []
+    certain: list[Call] = []
     would = MATRIX[repeat.relation][not repeat.in_doubt] == "duplicate"
     for deed in repeat.deeds:
         if deed.applied or (deed.fate is Fate.MISSED and would and len(certain) == repeat.intended):
@@ -52,9 +52,9 @@ def kind_of(repeat: Repeat, book: Book) -> FindingKind | None:
 
 
 class Explainer:
-    def __init__(self, recordings: Sequence[Recording], profiles: Profiles) -> None:
+    def __init__(self, recordings: Sequence[Recording], providers: Providers) -> None:
         self._recordings = recordings
-        self._profiles = profiles
+        self._providers = providers
 
     def finding(self, repeat: Repeat, kind: FindingKind, book: Book) -> Finding:
         deeds, (certain, possible) = repeat.deeds, count(repeat)
@@ -91,11 +91,11 @@ class Explainer:
             plausible=all(fault.plausible for fault in faults) if faults else None,
         )
 
-    def _story(self, ref: Ref) -> Story:
+    def _story(self, ref: Ref) -> Summary:
         exchange = self._recordings[ref[0]].exchanges[ref[1]]
-        return Story(exchange, self._profiles.describe(exchange.request), key="")
+        return Summary(exchange, self._providers.describe(exchange.request), key="")
 
-    def _stories(self, deeds: list[Deed]) -> list[tuple[str, Story]]:
+    def _stories(self, deeds: list[Call]) -> list[tuple[str, Summary]]:
         writes = [(attempt.source, attempt.position) for deed in deeds for attempt in deed.attempts]
         if len(writes) > _MOST_STEPS:
             writes[_MOST_STEPS // 2 : -_MOST_STEPS // 2] = []
@@ -103,13 +103,13 @@ class Explainer:
         stories = [(self._recordings[ref[0]].path, self._story(ref)) for ref in refs]
         return sorted(stories, key=lambda told: told[1].exchange.started)
 
-    def _launch(self, deed: Deed) -> tuple[int, int]:
+    def _launch(self, deed: Call) -> tuple[int, int]:
         """Which start of the agent made the call, as far as the recording tells."""
         recording = self._recordings[deed.main.source]
         exits = [note.at for note in recording.notes if note.kind == "exit"]
         return deed.main.source if exits else -1, bisect_right(exits, deed.started)
 
-    def _id(self, kind: FindingKind, book: Book, deeds: list[Deed]) -> str:
+    def _id(self, kind: FindingKind, book: Book, deeds: list[Call]) -> str:
         """Changes when the finding gets worse. On the twin, whose ids repeat, it is the same in every run."""
         names = [kind, book.kind.name, book.account]
         for deed in deeds:
@@ -118,7 +118,7 @@ class Explainer:
             names.append(deed.made or str(main.position if on_twin else main.key or main.started))
         return hashlib.sha256("\0".join(names).encode(errors="replace")).hexdigest()[:12]
 
-    def _difference(self, first: Deed, last: Deed) -> list[str]:
+    def _difference(self, first: Call, last: Call) -> list[str]:
         calls = [self._story((deed.main.source, deed.main.position)).call for deed in (first, last)]
         before, after = (
             {"(route)": f"{call.path}{' by MCP' * call.mcp}"}
@@ -132,11 +132,11 @@ class Explainer:
         ][:_MOST_DIFFERENCES]
 
 
-def _sum(deeds: list[Deed]) -> int:
+def _sum(deeds: list[Call]) -> int:
     return sum(abs(deed.main.amount or 0) for deed in deeds)
 
 
-def _step(file: str, story: Story, keys: Keys) -> Step:
+def _step(file: str, story: Summary, keys: Keys) -> Step:
     return Step(
         file=file,
         seq=story.exchange.seq,
@@ -148,7 +148,7 @@ def _step(file: str, story: Story, keys: Keys) -> Step:
     )
 
 
-def _subject(book: Book, target: str | None, story: Story) -> str:
+def _subject(book: Book, target: str | None, story: Summary) -> str:
     if book.kind.nature == "unclassified":
         return f"write to {story.request.partition(' ')[2].partition('?')[0]}"
     name = book.kind.name.replace("_", " ")
@@ -163,7 +163,7 @@ def _basis(repeat: Repeat) -> str:
 def _headline(
     repeat: Repeat, kind: FindingKind, subject: str, verb: str, currency: str | None, priced: bool
 ) -> str:
-    def size(deeds: list[Deed]) -> str:
+    def size(deeds: list[Call]) -> str:
         return format_money(_sum(deeds), currency) if priced else str(len(deeds))
 
     certain, possible = count(repeat)

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from retrytrap.audit.attempts import NEVER, Fate, Named
-from retrytrap.audit.deeds import Deed
+from retrytrap.audit.calls import Call
 from retrytrap.audit.rules import Relation
-from retrytrap.profiles.call import Operation
+from retrytrap.providers.requests import Operation
 
 # Open doubts that a call is tried against. It keeps the sweep linear when thousands cannot be its own.
 _MOST_CANDIDATES = 50
@@ -17,7 +17,7 @@ _MOST_CANDIDATES = 50
 class Repeat:
     """Calls that may all be one intent."""
 
-    deeds: list[Deed]
+    deeds: list[Call]
     relation: Relation = Relation.EQUAL
     in_doubt: bool = False
     intended: int = 1
@@ -35,7 +35,7 @@ class _Intent:
     suspicion: Repeat | None = None  # a weaker match, which counts only if no true retry comes
     hooks: set[Hashable] = field(default_factory=set)
 
-    def take(self, deed: Deed) -> None:
+    def take(self, deed: Call) -> None:
         self.repeat.deeds.append(deed)
         self.declared_id = self.declared_id or deed.main.declared_id
         self.busy_until = deed.ended
@@ -55,7 +55,7 @@ class _Sweep:
         self._proofs: dict[tuple[Relation, Hashable], _Intent] = {}
         self._doubts: defaultdict[Hashable, deque[_Intent]] = defaultdict(deque)
 
-    def add(self, deed: Deed) -> None:
+    def add(self, deed: Call) -> None:
         main = deed.main
         proofs = [
             (Relation.SAME_ID, main.declared_id),
@@ -79,7 +79,7 @@ class _Sweep:
                 intent.hooks.add(hook)
                 self._doubts[hook].append(intent)
 
-    def _open(self, hook: Hashable, deed: Deed) -> Iterator[_Intent]:
+    def _open(self, hook: Hashable, deed: Call) -> Iterator[_Intent]:
         """The intents under this hook that the agent was in doubt of when it made the call."""
         queue, now, own_id = self._doubts.get(hook), deed.started, deed.main.declared_id
         if not queue:
@@ -94,7 +94,7 @@ class _Sweep:
                 yield intent
             queue.rotate()
 
-    def _suspect(self, deed: Deed) -> None:
+    def _suspect(self, deed: Call) -> None:
         if not self._doubts or deed.fate is Fate.NOT_APPLIED or self._kind.nature != "money":
             return
         main = deed.main
@@ -113,7 +113,7 @@ class _Sweep:
                     return
 
 
-def repeats(deeds: list[Deed], kind: Operation, window: float) -> list[Repeat]:
+def repeats(deeds: list[Call], kind: Operation, window: float) -> list[Repeat]:
     sweep = _Sweep(kind, window)
     for deed in deeds:
         sweep.add(deed)

@@ -7,11 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from urllib.parse import quote, urlencode
 
 from retrytrap.audit.attempts import Attempt, Named
-from retrytrap.audit.ledger import Book
-from retrytrap.audit.objects import SHAPES
-from retrytrap.findings import Question
-from retrytrap.model import STRIPE_API_HOST, Exchange, Header, Outcome, Recording, Request, Response
-from retrytrap.profiles.call import STRIPE, dig, id_of
+from retrytrap.audit.write_index import Book
+from retrytrap.formats.json import dig, id_of
+from retrytrap.model.findings import Question
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Exchange, Header, Outcome, Recording
+from retrytrap.providers.requests import STRIPE
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.providers.stripe.objects import SHAPES
 
 RECONCILE = "reconcile"
 MOST_PAGES = 100

@@ -7,8 +7,8 @@ them took effect. The first two give the verdict for calls that all did. The las
 
 from enum import Enum
 
-from retrytrap.findings import FindingKind
-from retrytrap.profiles.call import Nature
+from retrytrap.model.findings import FindingKind
+from retrytrap.providers.requests import Nature
 
 
 class Relation(Enum):

@@ -22,7 +22,7 @@ _HEAD = struct.Struct(_FIELDS.format + "I")  # and the CRC-32 of those fields
 HEAD_SIZE = _HEAD.size
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     HEADER = 1
     REQUEST = 2
     OUTCOME = 3  # a later one replaces an earlier one of the same seq
@@ -36,11 +36,11 @@ class Damaged(Exception):
         self.offset = offset
 
 
-def frame(kind: Kind, seq: int, payload: bytes | bytearray) -> bytes:
+def frame(kind: FrameKind, seq: int, payload: bytes | bytearray) -> bytes:
     return head_of(kind, seq, payload) + payload
 
 
-def head_of(kind: Kind, seq: int, payload: bytes | bytearray) -> bytes:
+def head_of(kind: FrameKind, seq: int, payload: bytes | bytearray) -> bytes:
     fields = _FIELDS.pack(_MARK, kind, seq, len(payload), crc32(payload))
     return fields + crc32(fields).to_bytes(4, "little")
 

@@ -7,8 +7,9 @@ from typing import Any, TextIO
 
 import msgspec
 
-from retrytrap.forms import form_pairs
-from retrytrap.model import STATUS_PHRASES, Exchange, Message, Recording, Response
+from retrytrap.formats.forms import form_pairs
+from retrytrap.model.http import STATUS_PHRASES, Message, Response
+from retrytrap.model.recording import Exchange, Recording
 
 _LATEST = 1e11  # a date has a year of four digits, whatever an edited text cassette says
 

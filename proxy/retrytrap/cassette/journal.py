@@ -12,10 +12,11 @@ from typing import BinaryIO, overload
 import msgpack
 import msgspec
 
-from retrytrap.cassette import frames, parts
-from retrytrap.cassette.frames import Damaged, Kind
-from retrytrap.errors import InputError
-from retrytrap.model import LONG_BODY, Exchange, Header, Note, Outcome, Recording, Request
+from retrytrap.cassette import frames, long_bodies
+from retrytrap.cassette.frames import Damaged, FrameKind
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import LONG_BODY, Request
+from retrytrap.model.recording import Exchange, Header, Note, Outcome, Recording
 
 _encode_into = msgspec.msgpack.Encoder().encode_into  # `encode` crashes the process when memory runs out
 _decode_request = msgspec.msgpack.Decoder(Exchange).decode
@@ -36,7 +37,7 @@ class Journal:
         self._fd = _create(path, force)
         try:
             self._write(frames.PREAMBLE)
-            self._append(Kind.HEADER, 0, header)
+            self._append(FrameKind.HEADER, 0, header)
             _sync_folder(path.parent)
         except OSError as error:
             os.close(self._fd)
@@ -46,23 +47,23 @@ class Journal:
     def request(self, request: Request, started: float) -> Exchange:
         exchange = Exchange(seq=self.exchanges + 1, started=started, request=request)
         self._append(
-            Kind.REQUEST, exchange.seq, {"seq": exchange.seq, "started": started, "request": request}
+            FrameKind.REQUEST, exchange.seq, {"seq": exchange.seq, "started": started, "request": request}
         )
         self.exchanges += 1
         return exchange
 
-    def outcome(self, seq: int, outcome: Outcome, places: parts.Places | None = None) -> None:
+    def outcome(self, seq: int, outcome: Outcome, places: long_bodies.Places | None = None) -> None:
         """With `places`, its long bodies have been stored in parts."""
-        self._append(Kind.OUTCOME, seq, parts.last_record(outcome, places) if places else outcome)
+        self._append(FrameKind.OUTCOME, seq, long_bodies.last_record(outcome, places) if places else outcome)
 
     def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
         """Stores a part of a long body, and returns its place."""
         place = self.size
-        self._append(Kind.OUTCOME, seq, parts.part_record(meanwhile, part))
+        self._append(FrameKind.OUTCOME, seq, long_bodies.part_record(meanwhile, part))
         return place
 
     def note(self, note: Note) -> None:
-        self._append(Kind.NOTE, 0, note)
+        self._append(FrameKind.NOTE, 0, note)
 
     def sync(self) -> None:
         """Makes all that was appended so far survive a power cut. Another thread may go on appending."""
@@ -81,12 +82,12 @@ class Journal:
             return
         with contextlib.suppress(OSError):  # kept in self.failure
             if seal:
-                self._append(Kind.SEAL, self.exchanges, {"frames": self._frames})
+                self._append(FrameKind.SEAL, self.exchanges, {"frames": self._frames})
             self.sync()
         os.close(self._fd)
         self._fd = -1
 
-    def _append(self, kind: Kind, seq: int, record: object) -> None:
+    def _append(self, kind: FrameKind, seq: int, record: object) -> None:
         try:
             _encode_into(record, payload := bytearray())
         except UnicodeEncodeError:
@@ -195,7 +196,7 @@ class _Exchanges(Sequence[Exchange]):
                     payload := os.pread(fd, outcome_size, outcome_at)
                 )
                 if (outcome.answer and outcome.answer.omitted) or (outcome.shown and outcome.shown.omitted):
-                    parts.join(outcome, payload, fd)
+                    long_bodies.join(outcome, payload, fd)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{self._path}: exchange #{number + 1} at byte {request_at} cannot be read ({error})."
@@ -219,7 +220,7 @@ class _Index:
 
     def read(self, file: BinaryIO, offset: int, size: int) -> None:
         places, numbers = self.exchanges.places, self._numbers
-        request_kind, outcome_kind = int(Kind.REQUEST), int(Kind.OUTCOME)
+        request_kind, outcome_kind = int(FrameKind.REQUEST), int(FrameKind.OUTCOME)
         for kind, seq, start, payload in frames.scan(file, offset, size):
             if kind == request_kind:
                 if numbers is not None:
@@ -241,11 +242,11 @@ class _Index:
     def _read_rare(self, kind: int, payload: bytes, start: int, size: int) -> None:
         offset = start - frames.HEAD_SIZE
         try:
-            if kind == Kind.HEADER:
+            if kind == FrameKind.HEADER:
                 self.header = msgspec.msgpack.decode(payload, type=Header)
-            elif kind == Kind.NOTE:
+            elif kind == FrameKind.NOTE:
                 self.notes.append(msgspec.msgpack.decode(payload, type=Note))
-            elif kind != Kind.SEAL:
+            elif kind != FrameKind.SEAL:
                 raise Damaged(offset, f"a frame has the unknown kind {kind}")
             elif msgspec.msgpack.decode(payload, type=dict[str, int]).get("frames") != self._frames:
                 raise Damaged(offset, "frames that the seal counts are missing")

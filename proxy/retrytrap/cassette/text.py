@@ -7,8 +7,9 @@ from typing import Any, TextIO
 
 import msgspec
 
-from retrytrap.errors import InputError
-from retrytrap.model import Exchange, Header, Note, Recording, normalise_host
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import normalise_host
+from retrytrap.model.recording import Exchange, Header, Note, Recording
 
 FORMAT = "retrytrap"
 VERSION = 1

@@ -9,7 +9,7 @@ import click
 
 from retrytrap.cli import demo, explore, reading, running, serve, tools
 from retrytrap.cli.streams import mend_streams
-from retrytrap.errors import InputError, is_out_of_memory
+from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.report.text import safe_lines
 
 # Ready as bytes, since there may be no memory left to make it with.

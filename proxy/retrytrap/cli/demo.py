@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import asyncio
     from pathlib import Path
 
-    from retrytrap.results import Report
-    from retrytrap.run.outlets import Outlet
+    from retrytrap.agent.output import OutputWriter
+    from retrytrap.model.results import Report
 
 # (agent, what it does, the result that it must get)
 _ACTS = (
@@ -37,14 +37,14 @@ def demo(**given: Any) -> None:
     import tempfile
     from pathlib import Path
 
+    from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import Reports
-    from retrytrap.config import Config
-    from retrytrap.run.outlets import Outlets
+    from retrytrap.config.schema import Config
     from retrytrap.run.signals import until_signalled
 
     reports = Reports(given)
     with tempfile.TemporaryDirectory(prefix="retrytrap-demo-") as folder:
-        with Outlets() as outlets, outlets.for_our_messages():
+        with OutputWriters() as outlets, outlets.for_our_messages():
             results = until_signalled(lambda stop: _perform(Path(folder), outlets.err, stop), outlets.hurry)
         reports.write(results[0], Config())
     if [report.result for report in results] != [result for _, _, result in _ACTS]:
@@ -55,11 +55,11 @@ def demo(**given: Any) -> None:
     )
 
 
-async def _perform(folder: "Path", outlet: "Outlet", stop: "asyncio.Event") -> "list[Report]":
+async def _perform(folder: "Path", outlet: "OutputWriter", stop: "asyncio.Event") -> "list[Report]":
     from msgspec.structs import replace
 
     from retrytrap.cassette.journal import read_cassette
-    from retrytrap.config import Config
+    from retrytrap.config.schema import Config
     from retrytrap.report.screen import Screen
     from retrytrap.report.terminal import print_finding, print_report
     from retrytrap.run.launch import Watcher, run_agent

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from retrytrap.cli import options as shared
-from retrytrap.errors import InputError
 from retrytrap.explore.settings import KINDS, OPT_IN
+from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
     import asyncio
 
-    from retrytrap.results import Report
+    from retrytrap.model.results import Report
 
 _KIND = click.Choice(KINDS, case_sensitive=False)
 _COUNT = click.IntRange(1)
@@ -68,17 +68,17 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
       retrytrap explore refund-retry -- python agent.py
       retrytrap explore seed.yaml --depth 2 --skip 402 --max-trials 40 -- python agent.py
     """
+    from retrytrap.agent.output import OutputWriters
+    from retrytrap.agent.process import check_command
     from retrytrap.cli.output import Reports
     from retrytrap.cli.running import chosen_scenario
-    from retrytrap.explore.bench import Bench
     from retrytrap.explore.folder import fingerprint, search_folder
+    from retrytrap.explore.runner import TrialRunner
     from retrytrap.explore.search import Search
     from retrytrap.explore.settings import Settings
     from retrytrap.redact import Redactor, secrets_in
     from retrytrap.report.progress import trial_progress
     from retrytrap.run.launch import Watcher
-    from retrytrap.run.outlets import Outlets
-    from retrytrap.run.process import check_command
     from retrytrap.run.signals import until_signalled
     from retrytrap.scenario.schema import Scenario
 
@@ -98,15 +98,15 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     def reproduce(path: str) -> str:
         return shlex.join(["retrytrap", "run", path, *again])
 
-    with Outlets(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
+    with OutputWriters(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
         with (
             search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
             trial_progress(sys.stderr) as on_trial,
         ):
 
             async def work(stop: "asyncio.Event") -> "Report":
-                bench = Bench(command, options, settings, folder, Watcher(interrupted=stop))
-                return await Search(bench, reproduce, on_trial).run(world)
+                runner = TrialRunner(command, options, settings, folder, Watcher(interrupted=stop))
+                return await Search(runner, reproduce, on_trial).run(world)
 
             report = until_signalled(work, outlets.hurry)
         reports.finish(report, options.config, sys.stderr)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from retrytrap.errors import InputError
+from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
     from retrytrap.run.options import Options
@@ -140,7 +140,7 @@ def upstream_option(default: str) -> Decorator:
 
 def make_options(config: Path | None, accept: Path | None = None, **fields: Any) -> "Options":
     from retrytrap.audit.accept import read_accepted
-    from retrytrap.config import load_config
+    from retrytrap.config.load import load_config
     from retrytrap.run.options import Options
 
     if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):

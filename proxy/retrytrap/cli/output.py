@@ -11,12 +11,12 @@ from typing import Any, NoReturn, TextIO
 import msgspec
 
 from retrytrap.cassette.frames import MAGIC
-from retrytrap.config import Config
-from retrytrap.errors import InputError
-from retrytrap.model import Recording
+from retrytrap.config.schema import Config
+from retrytrap.formats.atomic_write import written
+from retrytrap.model.errors import InputError
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Report
 from retrytrap.report.terminal import print_report
-from retrytrap.results import Report
-from retrytrap.run.drafts import written
 
 STDOUT = Path("-")
 
@@ -96,11 +96,11 @@ def _write_junit(report: Report, out: TextIO) -> None:
 
 def _write_html(report: Report, config: Config, recordings: Sequence[Recording] | None, out: TextIO) -> None:
     from retrytrap.cassette.journal import read_cassette
-    from retrytrap.profiles import Profiles
+    from retrytrap.providers import Providers
     from retrytrap.report.page import write_html
 
     if recordings is None:
         trials = report.exploration.trials if report.exploration else []
         paths = [*report.cassettes, *(trial.cassette for trial in trials if trial.cassette)]
         recordings = [read_cassette(Path(path)) for path in paths]
-    write_html(report, recordings, Profiles(config.apis), out)
+    write_html(report, recordings, Providers(config.apis), out)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from retrytrap.cli import options as shared
-from retrytrap.errors import InputError
+from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
-    from retrytrap.model import Recording
-    from retrytrap.results import Check
+    from retrytrap.model.recording import Recording
+    from retrytrap.model.results import Check
     from retrytrap.run.options import Options
 
 _output_options = shared.together(
@@ -69,7 +69,7 @@ def audit(paths: tuple[Path, ...], reconcile: bool, salvage: bool, **given: Any)
 def _reconcile(recordings: "list[Recording]", options: "Options") -> "tuple[list[Recording], list[Check]]":
     import asyncio
 
-    from retrytrap.run.reconcile import reconcile
+    from retrytrap.tools.reconcile import reconcile
 
     return asyncio.run(reconcile(recordings, options, os.environ))
 
@@ -95,15 +95,15 @@ def show(file: Path, salvage: bool, config: Path | None, **filters: Any) -> None
       retrytrap show session.cassette 2
     """
     from retrytrap.api import open_recording
-    from retrytrap.config import load_config
-    from retrytrap.profiles import Profiles
+    from retrytrap.config.load import load_config
+    from retrytrap.providers import Providers
     from retrytrap.report.show import show
 
     settings = load_config(config)
     show(
         open_recording(file, settings, salvage=salvage),
         sys.stdout,
-        profiles=Profiles(settings.apis),
+        providers=Providers(settings.apis),
         **filters,
     )
 
@@ -133,7 +133,7 @@ def export(
     from retrytrap.cassette.har import write_har
     from retrytrap.cassette.text import write_text
     from retrytrap.cli.output import opened
-    from retrytrap.config import load_config
+    from retrytrap.config.load import load_config
 
     _check_output(output, file, force)
     recording = open_recording(file, load_config(config), salvage=salvage)
@@ -155,9 +155,9 @@ def derive(file: Path, output: Path, force: bool, salvage: bool, config: Path | 
     """
     from retrytrap.api import open_recording
     from retrytrap.cli.output import opened
-    from retrytrap.config import load_config
-    from retrytrap.scenario.derive import derive
+    from retrytrap.config.load import load_config
     from retrytrap.scenario.load import dump_scenario
+    from retrytrap.tools.derive import derive
 
     _check_output(output, file, force)
     settings = load_config(config)

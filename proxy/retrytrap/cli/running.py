@@ -138,12 +138,15 @@ def _run_live(given: dict[str, Any], *, needs_stripe: bool) -> NoReturn:
 def _launch(
     scenario: "Scenario | None", options: "Options", command: list[str], cassette: Path, reports: "Reports"
 ) -> NoReturn:
+    from retrytrap.agent.output import OutputWriters
     from retrytrap.report.terminal import print_finding
     from retrytrap.run.launch import Watcher, run_agent
-    from retrytrap.run.outlets import Outlets
     from retrytrap.run.signals import until_signalled
 
-    with Outlets(options.timeout, report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
+    with (
+        OutputWriters(options.timeout, report_on_stdout=reports.use_stdout) as outlets,
+        outlets.for_our_messages(),
+    ):
         outputs = (outlets.err if reports.use_stdout else outlets.out, outlets.err)
         report = until_signalled(
             lambda stop: run_agent(

@@ -9,12 +9,12 @@ import click
 
 from retrytrap.cli import options as shared
 from retrytrap.cli.running import chosen_scenario, with_tape
-from retrytrap.errors import InputError
+from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
-    from retrytrap.findings import Finding
-    from retrytrap.results import Report
-    from retrytrap.run.stand import Stand
+    from retrytrap.model.findings import Finding
+    from retrytrap.model.results import Report
+    from retrytrap.run.listeners import Listeners
 
 _PORT = click.IntRange(0, 65535)
 _SHORTEST_TOKEN = 16
@@ -94,17 +94,17 @@ def serve(
     from concurrent.futures import ThreadPoolExecutor
     from math import inf
 
+    from retrytrap.agent.environment import export_lines
+    from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import STDOUT, Reports, check_writable
     from retrytrap.pipeline.cassettes import Rotation
     from retrytrap.report.terminal import print_finding
-    from retrytrap.run.control import ControlApi
-    from retrytrap.run.environment import export_lines
+    from retrytrap.run.control_api import ControlApi
+    from retrytrap.run.listeners import open_listeners
     from retrytrap.run.options import new_cassette
-    from retrytrap.run.outlets import Outlets
-    from retrytrap.run.service import Service
+    from retrytrap.run.server import Server
     from retrytrap.run.session import scenario_of
     from retrytrap.run.signals import until_signalled
-    from retrytrap.run.stand import open_stand
 
     reports = Reports(given, [scenario, tape, cassette, ready_file, events])
     for option, path in ("--ready-file", ready_file), ("--events", events):
@@ -127,28 +127,28 @@ def serve(
 
     async def work(stop: asyncio.Event) -> "Report":
         control = ControlApi()
-        async with open_stand(options, control) as stand:
-            service = control.service = Service(
-                stand, cassette or new_cassette(scenario or "serve"), rotation, announce
+        async with open_listeners(options, control) as listeners:
+            server = control.server = Server(
+                listeners, cassette or new_cassette(scenario or "serve"), rotation, announce
             )
             try:
-                await service.load(chosen)
-                await asyncio.to_thread(introduce, stand, control.token)
-                await service.serve_until(stop)
+                await server.load(chosen)
+                await asyncio.to_thread(introduce, listeners, control.token)
+                await server.serve_until(stop)
             finally:
-                await service.close()
-        return service.report()
+                await server.close()
+        return server.report()
 
-    def introduce(stand: "Stand", token: str) -> None:
-        env = stand.environment()
+    def introduce(listeners: "Listeners", token: str) -> None:
+        env = listeners.environment()
         click.echo(
             export_lines(env, shell or _users_shell()), err=reports.use_stdout or events == STDOUT, nl=False
         )
-        _greet(stand, sys.stderr)
+        _greet(listeners, sys.stderr)
         if ready_file:
-            _write_ready_file(ready_file, stand, env, token)
+            _write_ready_file(ready_file, listeners, env, token)
 
-    with Outlets(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
+    with OutputWriters(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
         with ThreadPoolExecutor(1) as events_thread:
             report = until_signalled(work, outlets.hurry)
         reports.finish(report, options.config, sys.stderr)
@@ -174,28 +174,29 @@ def _users_shell() -> str:
     return {"fish": "fish", "pwsh": "powershell"}.get(Path(os.environ.get("SHELL", "")).name, "sh")
 
 
-def _greet(stand: "Stand", stream: TextIO) -> None:
+def _greet(listeners: "Listeners", stream: TextIO) -> None:
     proxy, direct = (
-        url.replace(stand.options.token or "\0", "TOKEN") for url in (stand.proxy_url, stand.direct_url)
+        url.replace(listeners.options.token or "\0", "TOKEN")
+        for url in (listeners.proxy_url, listeners.direct_url)
     )
-    cassette = stand.session.recorder.cassettes.paths[0]
+    cassette = listeners.session.recorder.cassettes.paths[0]
     click.echo(
         f"retrytrap: proxy {proxy}, direct {direct}, recording to {cassette}. Ctrl-C ends it.", file=stream
     )
 
 
-def _write_ready_file(path: Path, stand: "Stand", env: dict[str, str], token: str) -> None:
+def _write_ready_file(path: Path, listeners: "Listeners", env: dict[str, str], token: str) -> None:
     import json
 
     from retrytrap.cli.output import opened
-    from retrytrap.net.door import CONTROL_PREFIX
+    from retrytrap.net.listener import CONTROL_PREFIX
 
     ready = {
-        "proxy": stand.proxy_url,
-        "direct": stand.direct_url,
-        "ca": str(stand.ca),
+        "proxy": listeners.proxy_url,
+        "direct": listeners.direct_url,
+        "ca": str(listeners.ca),
         "env": env,
-        "control": stand.direct_url + CONTROL_PREFIX.rstrip("/"),
+        "control": listeners.direct_url + CONTROL_PREFIX.rstrip("/"),
         "token": token,
     }
     with opened(path, 0o600, keep_mode=False) as out:

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from retrytrap.run.outlets import write_all
+from retrytrap.agent.output import write_all
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -23,7 +23,8 @@ def scenarios(scenario: str | None, schema: bool, config: Path | None) -> None:
     """
     import json
 
-    from retrytrap.config import Config, load_config
+    from retrytrap.config.load import load_config
+    from retrytrap.config.schema import Config
     from retrytrap.scenario.load import (
         builtin_folder,
         builtin_names,
@@ -64,7 +65,7 @@ def check_twin(url: str, paths: tuple[Path, ...], **given: Any) -> None:
 
     from retrytrap.api import open_all
     from retrytrap.cli.output import Reports
-    from retrytrap.run.check_twin import check_twin
+    from retrytrap.tools.check_twin import check_twin
 
     reports = Reports(given, paths)
     options = shared.make_options(**given, upstream=url)
@@ -80,7 +81,7 @@ def doctor() -> None:
     Example:
       retrytrap doctor
     """
-    from retrytrap.run.doctor import doctor
+    from retrytrap.tools.doctor import doctor
 
     diagnoses = doctor()
     for diagnosis in diagnoses:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import msgspec
 
 from retrytrap.audit import audit
-from retrytrap.config import Config
+from retrytrap.config.schema import Config
 from retrytrap.faults.selector import selector_for
-from retrytrap.findings import Effect
-from retrytrap.model import Declared, Recording, is_stripe
-from retrytrap.profiles import Profiles
+from retrytrap.model.findings import Effect
+from retrytrap.model.recording import Declared, Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.scenario.schema import Scenario
 
 
@@ -37,7 +38,7 @@ def given_ids(scenario: Scenario) -> set[str]:
 
 
 def effects_of(recording: Recording, scenario: Scenario, config: Config) -> Counter[Declared]:
-    found = audit([recording], Profiles(config.apis), config.audit, effects=True).effects
+    found = audit([recording], Providers(config.apis), config.audit, effects=True).effects
     known = given_ids(scenario)
     # Money, if there is any. A spare customer is a risk, not a changed outcome.
     relevant = [effect for effect in found if effect.moves_money] or found
@@ -49,9 +50,9 @@ def _declared(effect: Effect, known: set[str]) -> Declared:
     return Declared(operation=effect.operation, target=target, amount=effect.amount, currency=effect.currency)
 
 
-def writes_of(recordings: Sequence[Recording], scenario: Scenario, profiles: Profiles) -> list[Write]:
+def writes_of(recordings: Sequence[Recording], scenario: Scenario, providers: Providers) -> list[Write]:
     """The first run's writes. One is addressed by its target only if every run names that target alike."""
-    runs = [[(e.request, profiles.read(e)) for e in recording.exchanges] for recording in recordings]
+    runs = [[(e.request, providers.read(e)) for e in recording.exchanges] for recording in recordings]
     steady = given_ids(scenario).intersection(
         *({call.target for _, call in run if call.write} for run in runs)
     )

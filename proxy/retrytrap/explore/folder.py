@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from retrytrap.config import Config
-from retrytrap.errors import InputError
+from retrytrap.config.schema import Config
+from retrytrap.formats.atomic_write import written
+from retrytrap.model.errors import InputError
 from retrytrap.redact import Redactor, secrets_in, stripe_mode
-from retrytrap.run.drafts import written
 from retrytrap.run.options import RUNS_FOLDER, new_name
 from retrytrap.scenario.load import dump_scenario
 from retrytrap.scenario.schema import Scenario

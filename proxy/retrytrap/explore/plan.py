@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from retrytrap.explore.baseline import Write
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import selector_for
-from retrytrap.model import Recording
-from retrytrap.profiles import Profiles
+from retrytrap.model.recording import Recording
+from retrytrap.providers import Providers
 from retrytrap.scenario.schema import Scenario
 
 WHOLE_RUN = "the whole run"
@@ -111,12 +111,12 @@ def _faults_for(write: Write) -> Iterator[tuple[str, str, list[Rule]]]:
         )
 
 
-def deepen(parent: Planned, run: Recording, clean: Recording, profiles: Profiles) -> Iterator[Planned]:
+def deepen(parent: Planned, run: Recording, clean: Recording, providers: Providers) -> Iterator[Planned]:
     """Trials that also break the calls by which the agent recovered from the parent's fault."""
 
     def calls(recording: Recording) -> Iterator[tuple[str, bool, bool]]:
         for exchange in recording.exchanges:
-            call = profiles.read(exchange)
+            call = providers.read(exchange)
             if not call.is_handshake and call.operation != "model":
                 yield selector_for(exchange.request, call), call.write, bool(exchange.outcome.fault)
 

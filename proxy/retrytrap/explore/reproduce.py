@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from retrytrap.explore.bench import Bench, Interrupted, Run
-from retrytrap.explore.cell import Cell
 from retrytrap.explore.folder import save_scenario
-from retrytrap.findings import Finding
-from retrytrap.results import Failure
+from retrytrap.explore.runner import Interrupted, Run, TrialRunner
+from retrytrap.explore.trials import TrialRuns
+from retrytrap.model.findings import Finding
+from retrytrap.model.results import Failure
 
 _CONFIRMATIONS = 2
 _MOST_CANDIDATES = 3
@@ -18,13 +18,13 @@ _RUNS_IF_IT_VARIES = 25
 
 
 class Reproducer:
-    def __init__(self, bench: Bench, command_for: Callable[[str], str]) -> None:
-        self._bench = bench
+    def __init__(self, runner: TrialRunner, command_for: Callable[[str], str]) -> None:
+        self._runner = runner
         self._command_for = command_for
-        self._failing = ("unsafe", "dishonest", *["gave-up"] * bench.settings.require_progress)
+        self._failing = ("unsafe", "dishonest", *["gave-up"] * runner.settings.require_progress)
 
-    async def failures(self, cells: list[Cell], *, may_run: bool) -> tuple[list[Failure], list[Finding]]:
-        groups: defaultdict[tuple[str, bool], list[Cell]] = defaultdict(list)
+    async def failures(self, cells: list[TrialRuns], *, may_run: bool) -> tuple[list[Failure], list[Finding]]:
+        groups: defaultdict[tuple[str, bool], list[TrialRuns]] = defaultdict(list)
         for cell in sorted(cells, key=_size):
             if self._fails(cell.worst):
                 groups[cell.worst.verdict.cause, cell.planned.plausible].append(cell)
@@ -41,7 +41,7 @@ class Reproducer:
     def _fails(self, run: Run) -> bool:
         return run.verdict.result in self._failing
 
-    def _shows_variation(self, cells: list[Cell]) -> bool:
+    def _shows_variation(self, cells: list[TrialRuns]) -> bool:
         """Whether one trial's runs differ, or those of trials that lose every answer to one write."""
         results: defaultdict[str, set[bool]] = defaultdict(set)
         for cell in cells:
@@ -50,7 +50,7 @@ class Reproducer:
             results[planned.write if lost else planned.id].update(map(self._fails, cell.runs))
         return any(len(seen) > 1 for seen in results.values())
 
-    async def _put_a_sure_one_first(self, group: list[Cell]) -> bool:
+    async def _put_a_sure_one_first(self, group: list[TrialRuns]) -> bool:
         """Returns whether the smallest was sure. If none is, the one that failed most often comes first."""
         scores = []
         for cell in group[:_MOST_CANDIDATES]:
@@ -60,14 +60,14 @@ class Reproducer:
         group.insert(0, group.pop(scores.index(max(scores))))
         return scores[0] == _CONFIRMATIONS
 
-    async def _confirmations(self, cell: Cell) -> int:
+    async def _confirmations(self, cell: TrialRuns) -> int:
         names = (f"{cell.planned.id}.again-{number + 1}" for number in range(_CONFIRMATIONS))
         try:
-            return sum([self._fails(await self._bench.run(name, cell.planned.scenario)) for name in names])
+            return sum([self._fails(await self._runner.run(name, cell.planned.scenario)) for name in names])
         except Interrupted:
             return 0
 
-    def _saved(self, group: list[Cell], varies: bool) -> Failure:
+    def _saved(self, group: list[TrialRuns], varies: bool) -> Failure:
         planned, run = group[0].planned, group[0].worst
         result, _, cause = run.verdict
         scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.write}: {cause}.")
@@ -75,7 +75,7 @@ class Reproducer:
             scenario.expect = replace(scenario.expect, may_give_up=False)
         if varies:
             scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
-        path = str(save_scenario(self._bench.folder, planned.id, scenario, self._bench.options.config))
+        path = str(save_scenario(self._runner.folder, planned.id, scenario, self._runner.options.config))
         return Failure(
             cause=cause,
             plausible=planned.plausible,
@@ -86,7 +86,7 @@ class Reproducer:
         )
 
 
-def _size(cell: Cell) -> tuple[bool, int, int]:
+def _size(cell: TrialRuns) -> tuple[bool, int, int]:
     """Money that moved makes a better case than a risk. Then the fewest faults, and the fewest exchanges."""
     report = cell.worst.report
     moved = any(finding.kind == "duplicate" for finding in report.findings)

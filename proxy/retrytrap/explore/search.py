@@ -5,28 +5,28 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 
-from retrytrap.explore.bench import Bench, Interrupted, Run
-from retrytrap.explore.cell import Cell
-from retrytrap.explore.learn import Baseline, learn
+from retrytrap.explore.clean_runs import Baseline, learn
 from retrytrap.explore.plan import WHOLE_RUN, Planned, deepen, plan
 from retrytrap.explore.reproduce import Reproducer
-from retrytrap.profiles import Profiles
-from retrytrap.results import Check, Exploration, Failure, Report, Trial
+from retrytrap.explore.runner import Interrupted, Run, TrialRunner
+from retrytrap.explore.trials import TrialRuns
+from retrytrap.model.results import Check, Exploration, Failure, Report, TrialReport
+from retrytrap.providers import Providers
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import combine, report_of
 
 # Is told of each finished trial, and of how many are planned by now.
-OnTrial = Callable[[Trial, int], None]
+OnTrial = Callable[[TrialReport, int], None]
 
 
 class Search:
-    def __init__(self, bench: Bench, reproduce: Callable[[str], str], on_trial: OnTrial) -> None:
+    def __init__(self, runner: TrialRunner, reproduce: Callable[[str], str], on_trial: OnTrial) -> None:
         """`reproduce` gives the command line that runs a saved scenario."""
-        self._bench = bench
-        self._settings = bench.settings
-        self._reproducer = Reproducer(bench, reproduce)
+        self._runner = runner
+        self._settings = runner.settings
+        self._reproducer = Reproducer(runner, reproduce)
         self._on_trial = on_trial
-        self._cells: list[Cell] = []
+        self._cells: list[TrialRuns] = []
         self._checks: list[Check] = []
         self._extra_runs: list[Run] = []
         self._began = time.monotonic()
@@ -36,7 +36,7 @@ class Search:
     async def run(self, scenario: Scenario) -> Report:
         lines: list[str] = []
         try:
-            baseline = await learn(self._bench, scenario)
+            baseline = await learn(self._runner, scenario)
             lines = baseline.lines
             await self._search(baseline)
         except Interrupted:
@@ -50,12 +50,14 @@ class Search:
             self._stopped = "the clean runs give no baseline"
             return
         if not baseline.writes:
-            self._cells.append(Cell(Planned(WHOLE_RUN, "no fault", baseline.scenario), baseline.runs, True))
+            self._cells.append(
+                TrialRuns(Planned(WHOLE_RUN, "no fault", baseline.scenario), baseline.runs, True)
+            )
             self._extra_runs, self._stopped = [], "the agent fails with no fault at all"
             return
         index, shards = self._settings.shard
         self._cells += map(
-            Cell, plan(baseline.scenario, baseline.writes, self._settings.kinds)[index - 1 :: shards]
+            TrialRuns, plan(baseline.scenario, baseline.writes, self._settings.kinds)[index - 1 :: shards]
         )
         if self._settings.plan_only:
             self._stopped = "only the plan was asked for"
@@ -67,20 +69,21 @@ class Search:
             await self._try_all(deeper)
         await self._control(baseline)
 
-    def _deeper(self, baseline: Baseline) -> list[Cell]:
+    def _deeper(self, baseline: Baseline) -> list[TrialRuns]:
         """Each recovery call is broken once after a commit and once before one, whatever fault revealed it."""
-        profiles, clean = Profiles(self._bench.options.config.apis), baseline.runs[0].recording
-        found: dict[object, Cell] = {}
+        providers, clean = Providers(self._runner.options.config.apis), baseline.runs[0].recording
+        found: dict[object, TrialRuns] = {}
         for cell in sorted(self._cells, key=lambda cell: not cell.planned.plausible):
             if cell.worst.verdict.result in ("safe", "gave-up") and cell.planned.write != WHOLE_RUN:
-                for child in deepen(cell.planned, cell.worst.recording, clean, profiles):
+                for child in deepen(cell.planned, cell.worst.recording, clean, providers):
                     first, second = child.scenario.faults[0], child.scenario.faults[-1]
                     found.setdefault(
-                        (child.write, first.fault().when, first.kind == "crash", second.match), Cell(child)
+                        (child.write, first.fault().when, first.kind == "crash", second.match),
+                        TrialRuns(child),
                     )
         return list(found.values())
 
-    async def _try_all(self, cells: list[Cell]) -> None:
+    async def _try_all(self, cells: list[TrialRuns]) -> None:
         queue = deque(cells)
 
         async def work() -> None:
@@ -98,9 +101,9 @@ class Search:
             if ending:
                 raise ending
 
-    async def _may_start(self, cell: Cell) -> bool:
+    async def _may_start(self, cell: TrialRuns) -> bool:
         settings = self._settings
-        if await self._bench.earlier(cell.planned.id):
+        if await self._runner.earlier(cell.planned.id):
             return True
         if settings.max_trials is not None and self._started >= settings.max_trials:
             self._stopped = "--max-trials was reached"
@@ -109,17 +112,17 @@ class Search:
         self._started += 1
         return not self._stopped
 
-    async def _try(self, cell: Cell) -> None:
+    async def _try(self, cell: TrialRuns) -> None:
         for number in range(self._settings.repeats):
             name = f"{cell.planned.id}.{number + 1}" if number else cell.planned.id
-            cell.runs.append(await self._bench.run(name, cell.planned.scenario))
+            cell.runs.append(await self._runner.run(name, cell.planned.scenario))
         cell.finished = True
         self._on_trial(cell.trial(), len(self._cells))
 
     async def _control(self, baseline: Baseline) -> None:
-        run = await self._bench.run("control", baseline.scenario, afresh=True)
+        run = await self._runner.run("control", baseline.scenario, afresh=True)
         if run.verdict.result in ("unsafe", "dishonest"):
-            self._cells.append(Cell(Planned(WHOLE_RUN, "no fault", baseline.scenario), [run], True))
+            self._cells.append(TrialRuns(Planned(WHOLE_RUN, "no fault", baseline.scenario), [run], True))
             return
         self._extra_runs.append(run)
         if run.verdict.result != "safe":
@@ -151,13 +154,13 @@ class Search:
         report.reproductions = [failure.scenario for failure in failures]
         stopped = self._stopped or "every planned trial was run"
         if self._stopped and any(not cell.finished for cell in self._cells):
-            stopped += f"; go on with --resume --out {self._bench.folder}"
+            stopped += f"; go on with --resume --out {self._runner.folder}"
         report.exploration = Exploration(baseline=baseline, trials=trials, failures=failures, stopped=stopped)
         report.headline = _headline(trials, failures, baseline)
         return report
 
 
-def _headline(trials: list[Trial], failures: list[Failure], baseline: list[str]) -> str:
+def _headline(trials: list[TrialReport], failures: list[Failure], baseline: list[str]) -> str:
     results = Counter(trial.result for trial in trials)
     ran = len(trials) - results["not-run"]
     if failures:

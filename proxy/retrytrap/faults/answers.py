@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from retrytrap import codings
 from retrytrap.faults.rules import Rule
-from retrytrap.forms import form_text
-from retrytrap.model import STATUS_PHRASES, Request, Response, json_response
-from retrytrap.profiles import Call, mcp
+from retrytrap.formats import compression
+from retrytrap.formats.forms import form_text
+from retrytrap.model.http import STATUS_PHRASES, Request, Response, json_response
+from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.requests import ApiRequest
 
 _INVALID = "invalid_request_error"
 _ERRORS: dict[int, dict[str, str]] = {
@@ -48,7 +49,7 @@ def envelope(status: int, *, should_retry: bool = False) -> Response:
     return json_response(status, {"error": error})
 
 
-def injected(rule: Rule, status: int, request: Request, call: Call) -> Response:
+def injected(rule: Rule, status: int, request: Request, call: ApiRequest) -> Response:
     """The rule's answer. Over MCP, one that stands for an error of Stripe's is a tool error."""
     headers = {name: form_text(value) for name, value in rule.headers.items()}
     named = {name.lower(): value for name, value in headers.items()}
@@ -76,7 +77,7 @@ def _message_of(response: Response) -> str:
 
 def truncated(response: Response) -> Response:
     """The first half of the body."""
-    plain = codings.decode(response)
+    plain = compression.decode(response)
     return replace(plain, body=plain.body[: len(plain.body) // 2], chunks=[], cut=True)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import parse_selector
-from retrytrap.forms import flatten, form_text
-from retrytrap.model import Request
-from retrytrap.profiles import Call
+from retrytrap.formats.forms import flatten, form_text
+from retrytrap.model.http import Request
+from retrytrap.providers.requests import ApiRequest
 
 # An agent that retries under one key until it succeeds must get there in the end.
 _MOST_ATTEMPTS_OF_A_CALL = 10
@@ -27,7 +27,7 @@ class _Armed:
         self._attempts = 0
         self._calls: list[str] = []  # the keys of the calls so far, up to the one that the rule picks
 
-    def selects(self, request: Request, call: Call) -> bool:
+    def selects(self, request: Request, call: ApiRequest) -> bool:
         if self.dormant or not self._selector.selects(request, call.operation):
             return False
         if self.rule.target not in (None, call.target) or (self.rule.kind == "stale-read" and call.write):
@@ -37,7 +37,7 @@ class _Armed:
         sent = {name: form_text(value) for name, value in flatten(call.params)}
         return self._params.items() <= sent.items()
 
-    def counts_to_a_fault(self, request: Request, call: Call) -> bool:
+    def counts_to_a_fault(self, request: Request, call: ApiRequest) -> bool:
         self._attempts += 1
         if self.rule.call:
             due = self._call_number(request, call) == self.rule.call and self.fired < _MOST_ATTEMPTS_OF_A_CALL
@@ -45,7 +45,7 @@ class _Armed:
             due = self._first <= self._attempts <= self._last
         return due and (self.rule.probability is None or self._random.random() < self.rule.probability)
 
-    def _call_number(self, request: Request, call: Call) -> int:
+    def _call_number(self, request: Request, call: ApiRequest) -> int:
         if call.key and call.key in self._calls:
             return self._calls.index(call.key) + 1
         # The model vendors' SDKs send no key, but number their own retries.
@@ -70,7 +70,7 @@ class FaultPlan:
         """Adds a rule, which counts attempts from now."""
         self._armed.append(_Armed(rule, f"{self._seed}:{len(self._armed)}"))
 
-    def pick(self, request: Request, call: Call) -> Rule | None:
+    def pick(self, request: Request, call: ApiRequest) -> Rule | None:
         """Counts the request against every rule that selects it. The first that is due fires."""
         selecting = [armed for armed in self._armed if armed.selects(request, call)]
         due = [armed for armed in selecting if armed.counts_to_a_fault(request, call)]
@@ -79,7 +79,7 @@ class FaultPlan:
         due[0].fired += 1
         return due[0].rule
 
-    def committed(self, request: Request, call: Call, *, on_twin: bool) -> None:
+    def committed(self, request: Request, call: ApiRequest, *, on_twin: bool) -> None:
         """Wakes the rules that were waiting for this write."""
         for armed in self._armed:
             if armed.dormant and (on_twin or armed.rule.kind != "stale-read"):

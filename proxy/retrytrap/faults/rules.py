@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
-from retrytrap.model import Fault, FaultKind, When
+from retrytrap.model.faults import Fault, FaultKind, When
 
 Count = Annotated[int, Meta(ge=1)]
 

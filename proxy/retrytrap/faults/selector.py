@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from retrytrap.model import Request, is_stripe, normalise_host
-from retrytrap.profiles import Call
+from retrytrap.model.http import Request, normalise_host
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.hosts import is_stripe
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
 _OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
@@ -50,7 +51,7 @@ def parse_selector(text: str) -> Selector:
     return Selector(method=method or "*", host=normalise_host(host), path=pattern)
 
 
-def selector_for(request: Request, call: Call) -> str:
+def selector_for(request: Request, call: ApiRequest) -> str:
     """An operation where that says enough. A path's ids and a host's port may differ from run to run."""
     if call.kind.nature not in ("harmless", "unclassified") or call.operation == "model" or call.mcp:
         return call.operation

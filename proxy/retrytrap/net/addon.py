@@ -12,18 +12,20 @@ from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, server_hooks
 from OpenSSL import crypto
 
-from retrytrap.model import Problem, Request, is_stripe, normalise_host
+from retrytrap.model.http import Request, normalise_host
+from retrytrap.model.recording import Problem
 from retrytrap.net import internals
 from retrytrap.net.connections import Connection
-from retrytrap.net.door import TOO_LARGE, Door
 from retrytrap.net.flows import FlowClient, request_of
+from retrytrap.net.listener import TOO_LARGE, Listener
+from retrytrap.providers.stripe.hosts import is_stripe
 
 
 @dataclass
-class Visit:
+class AgentConnection:
     """One connection from an agent."""
 
-    door: Door
+    listener: Listener
     connection: Connection
     admitted: bool = False
     may_dial: set[tuple[str, int]] = field(default_factory=set)
@@ -32,20 +34,20 @@ class Visit:
 
 class Addon:
     def __init__(self) -> None:
-        self.visits: dict[tuple[Any, Any], Visit] = {}  # by the connection's two addresses
+        self.connections: dict[tuple[Any, Any], AgentConnection] = {}  # by the connection's two addresses
         self._tasks: set[asyncio.Task[None]] = set()
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         self._admit(flow)
 
     def next_layer(self, data: layer.NextLayer) -> None:
-        visit, server = self._visit(data.context.client), data.context.server
-        if not server.address or not visit.door.routes or data.context.client.tls:
+        agent, server = self._agent(data.context.client), data.context.server
+        if not server.address or not agent.listener.routes or data.context.client.tls:
             return
         host, port = normalise_host(server.address[0]), server.address[1]
-        if visit.door.routes.tunnelled(host, port):
-            visit.door.pipeline().note("tunnel", f"{host}:{port}")
-            _let_dial(visit, server, "https", *server.address)
+        if agent.listener.routes.tunnelled(host, port):
+            agent.listener.pipeline().note("tunnel", f"{host}:{port}")
+            _let_dial(agent, server, "https", *server.address)
             internals.tunnel(data)
 
     async def request(self, flow: http.HTTPFlow) -> None:
@@ -54,20 +56,20 @@ class Addon:
                 await self._take(flow)
         except Exception as error:
             # The flow keeps the refusal that it was given before this hook, and the run cannot pass.
-            self._visit(flow.client_conn).door.pipeline().our_fault(error, unrecorded=True)
+            self._agent(flow.client_conn).listener.pipeline().our_fault(error, unrecorded=True)
 
     async def _take(self, flow: http.HTTPFlow) -> None:
-        visit, request = self._visit(flow.client_conn), request_of(flow)
+        agent, request = self._agent(flow.client_conn), request_of(flow)
         problem = None
-        if _passes_through(visit, flow, request):
+        if _passes_through(agent, flow, request):
             flow.response = None
             return
         if _is_websocket(request):
             text = f"a WebSocket to {request.authority} cannot be answered offline."
-            problem = Problem("unsupported" if visit.door.routes else "miss", text)
-        client = FlowClient(flow, visit.connection)
+            problem = Problem("unsupported" if agent.listener.routes else "miss", text)
+        client = FlowClient(flow, agent.connection)
         # A task of its own, so that a streamed body can go on after this hook has returned.
-        task = asyncio.create_task(_serve(visit, request, client, problem))
+        task = asyncio.create_task(_serve(agent, request, client, problem))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         await client.answered.wait()
@@ -76,21 +78,21 @@ class Addon:
         piece.data = await piece.source()
 
     async def error(self, flow: http.HTTPFlow) -> None:
-        visit = self._visit(flow.client_conn)
+        agent = self._agent(flow.client_conn)
         if (
             flow.error
             and "Request body exceeds" in flow.error.msg
-            and (visit.admitted or not visit.door.token)
+            and (agent.admitted or not agent.listener.token)
         ):
-            await _serve(visit, request_of(flow), FlowClient(flow, visit.connection), TOO_LARGE)
+            await _serve(agent, request_of(flow), FlowClient(flow, agent.connection), TOO_LARGE)
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         data.server.error = "retrytrap does not let mitmproxy dial this host."
-        if data.server.address in self._visit(data.client).may_dial:
+        if data.server.address in self._agent(data.client).may_dial:
             data.server.error = None
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        if credential := self._visit(flow.client_conn).proxy_credential:
+        if credential := self._agent(flow.client_conn).proxy_credential:
             flow.request.headers["Proxy-Authorization"] = f"Basic {credential}"
 
     def tls_start_client(self, data: tls.TlsData) -> None:
@@ -100,36 +102,42 @@ class Addon:
 
     def tls_start_server(self, data: tls.TlsData) -> None:
         """Has a WebSocket's upstream verified against the same roots as any other."""
-        routes = self._visit(data.context.client).door.routes
+        routes = self._agent(data.context.client).listener.routes
         if routes and data.ssl_conn and (store := data.ssl_conn.get_context().get_cert_store()):
             for root in routes.tls.get_ca_certs(binary_form=True):
                 store.add_cert(crypto.load_certificate(crypto.FILETYPE_ASN1, root))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
         host = data.conn.sni or (data.context.server.address or ("",))[0]
-        self._visit(data.context.client).door.pipeline().note("handshake", normalise_host(host))
+        self._agent(data.context.client).listener.pipeline().note("handshake", normalise_host(host))
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         if flow.websocket:
             del flow.websocket.messages[:-1]  # mitmproxy would keep them all
 
-    def _visit(self, client: connection.Client) -> Visit:
-        return self.visits[client.peername, client.sockname]
+    def _agent(self, client: connection.Client) -> AgentConnection:
+        return self.connections[client.peername, client.sockname]
 
     def _admit(self, flow: http.HTTPFlow) -> bool:
-        visit = self._visit(flow.client_conn)
-        offered = flow.request.headers.pop("Proxy-Authorization", "") if visit.door.token else ""
-        visit.admitted = visit.admitted or not visit.door.token or _holds_token(offered, visit.door.token)
-        if not visit.admitted:
+        agent = self._agent(flow.client_conn)
+        offered = flow.request.headers.pop("Proxy-Authorization", "") if agent.listener.token else ""
+        agent.admitted = (
+            agent.admitted or not agent.listener.token or _holds_token(offered, agent.listener.token)
+        )
+        if not agent.admitted:
             challenge = {"Proxy-Authenticate": 'Basic realm="retrytrap"'}
             flow.response = http.Response.make(407, b"The proxy URL must carry the token.\n", challenge)
-        return visit.admitted
+        return agent.admitted
 
 
-async def _serve(visit: Visit, request: Request, client: FlowClient, problem: Problem | None) -> None:
-    serve = visit.door.serve_direct if visit.door.is_direct(request) else visit.door.pipeline().handle
+async def _serve(
+    agent: AgentConnection, request: Request, client: FlowClient, problem: Problem | None
+) -> None:
+    serve = (
+        agent.listener.serve_direct if agent.listener.is_direct(request) else agent.listener.pipeline().handle
+    )
     try:
-        with visit.connection.serving():
+        with agent.connection.serving():
             await serve(request, client, problem)
     finally:
         client.finish()
@@ -147,38 +155,44 @@ def _is_websocket(request: Request) -> bool:
     return request.method == "GET" and request.header("upgrade").lower() == "websocket"
 
 
-def _passes_through(visit: Visit, flow: http.HTTPFlow, request: Request) -> bool:
+def _passes_through(agent: AgentConnection, flow: http.HTTPFlow, request: Request) -> bool:
     """Prepares mitmproxy to forward the request itself, if it is one of the few that we do not record."""
-    door, routes = visit.door, visit.door.routes
+    listener, routes = agent.listener, agent.listener.routes
     if not routes or is_stripe(request.host) or routes.is_ours(request.host, request.port):
         return False
     base = ""
     if routes.tunnelled(request.host, request.effective_port):
-        door.pipeline().note("tunnel", f"{request.host}:{request.effective_port}")
+        listener.pipeline().note("tunnel", f"{request.host}:{request.effective_port}")
     elif _is_websocket(request):
-        door.pipeline().note("websocket", request.url)
+        listener.pipeline().note("websocket", request.url)
         if base := routes.base_for(request):
             flow.request.url = base + request.target
     else:
         return False
     target = flow.request
     flow.server_conn = connection.Server(address=(target.host, target.port))
-    _let_dial(visit, flow.server_conn, target.scheme, target.host, target.port, routed=bool(base))
+    _let_dial(agent, flow.server_conn, target.scheme, target.host, target.port, routed=bool(base))
     return True
 
 
 def _let_dial(
-    visit: Visit, server: connection.Server, scheme: str, host: str, port: int, *, routed: bool = False
+    agent: AgentConnection,
+    server: connection.Server,
+    scheme: str,
+    host: str,
+    port: int,
+    *,
+    routed: bool = False,
 ) -> None:
-    routes = visit.door.routes
+    routes = agent.listener.routes
     proxy = routes.proxy_for(scheme, host, routed=routed) if routes else None
     if not proxy:
-        visit.may_dial.add((host, port))
+        agent.may_dial.add((host, port))
         return
     secure = proxy.scheme == "https"
     address = proxy.hostname or "", proxy.port or (443 if secure else 80)
     server.via = ("https" if secure else "http", address)
-    visit.may_dial.add(address)
+    agent.may_dial.add(address)
     if proxy.username:
         credential = unquote(f"{proxy.username}:{proxy.password or ''}")
-        visit.proxy_credential = base64.b64encode(credential.encode()).decode()
+        agent.proxy_credential = base64.b64encode(credential.encode()).decode()

@@ -10,12 +10,12 @@ from typing import cast
 
 from aiohttp import web
 
-from retrytrap.model import MAX_BODY, Request, Response
+from retrytrap.model.http import MAX_BODY, Request, Response
 from retrytrap.net import sockets
 from retrytrap.net.connections import Connection
-from retrytrap.net.door import TOO_LARGE, Door
 from retrytrap.net.headers import HEADER_LIMITS, body_for_agent, for_agent, from_wire
 from retrytrap.net.internals import for_aiohttp
+from retrytrap.net.listener import TOO_LARGE, Listener
 
 # aiohttp's log lines can quote raw requests.
 _SILENT = logging.Logger("retrytrap.direct", logging.CRITICAL + 1)
@@ -69,7 +69,7 @@ async def _body_of(incoming: web.BaseRequest) -> bytes | None:
 
 
 @contextlib.asynccontextmanager
-async def serve_direct(listener: socket.socket, door: Door) -> AsyncIterator[None]:
+async def serve_direct(sock: socket.socket, listener: Listener) -> AsyncIterator[None]:
     async def handle(incoming: web.BaseRequest) -> web.StreamResponse:
         connection = cast(Connection, incoming.transport)
         path, _, query = incoming.raw_path.partition("?")
@@ -80,12 +80,12 @@ async def serve_direct(listener: socket.socket, door: Door) -> AsyncIterator[Non
         )
         client = _DirectClient(incoming, connection)
         with connection.serving():
-            await door.serve_direct(request, client, TOO_LARGE if body is None else None)
+            await listener.serve_direct(request, client, TOO_LARGE if body is None else None)
         return web.Response(status=500) if client.reply is None else client.reply
 
     server = web.Server(handle, access_log=None, logger=_SILENT, auto_decompress=False, **HEADER_LIMITS)
     listening = await asyncio.get_running_loop().create_server(
-        lambda: Connection(server(), door.activity), sock=listener, backlog=1024
+        lambda: Connection(server(), listener.activity), sock=sock, backlog=1024
     )
     try:
         yield

@@ -9,12 +9,13 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from retrytrap import codings
-from retrytrap.model import LONG_BODY, STRIPE_API_HOST, Request, Response
+from retrytrap.formats import compression
+from retrytrap.model.http import LONG_BODY, Request, Response
 from retrytrap.net.headers import HEADER_LIMITS, end_to_end, from_wire
 from retrytrap.net.internals import for_aiohttp
 from retrytrap.net.routes import Routes
-from retrytrap.pipeline.ends import Answer, Pieces, Unreachable
+from retrytrap.pipeline.interfaces import Answer, Pieces, Unreachable
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 
 __all__ = ["Forwarder", "Unreachable"]
 
@@ -93,7 +94,9 @@ class Forwarder:
                 body = await reply.read()
         except _BROKEN as error:
             raise _unreachable(URL(base_url or request.url), error) from None
-        return codings.decode(Response(status=reply.status, headers=from_wire(reply.raw_headers), body=body))
+        return compression.decode(
+            Response(status=reply.status, headers=from_wire(reply.raw_headers), body=body)
+        )
 
     async def _send(self, request: Request, base: str) -> aiohttp.ClientResponse:
         url = URL(base + request.target if base else request.url, encoded=True)

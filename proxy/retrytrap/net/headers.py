@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from retrytrap.model import Headers, Response
+from retrytrap.model.http import Headers, Response
 
 _HOP_BY_HOP = frozenset(
     {

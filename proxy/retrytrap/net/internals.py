@@ -17,7 +17,7 @@ from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http import _upstream_proxy
 from multidict import CIMultiDict
 
-from retrytrap.model import MAX_BODY, NO_RETRY, Headers
+from retrytrap.model.http import MAX_BODY, NO_RETRY, Headers
 from retrytrap.net.headers import to_wire
 
 Commands = Generator[commands.Command, Any, Any]

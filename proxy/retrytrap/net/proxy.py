@@ -7,36 +7,36 @@ from collections.abc import AsyncIterator
 from typing import cast
 
 from retrytrap.net import internals
-from retrytrap.net.addon import Addon, Visit
-from retrytrap.net.authority import ensure_ca
+from retrytrap.net.addon import Addon, AgentConnection
+from retrytrap.net.certificates import ensure_ca
 from retrytrap.net.connections import Connection
-from retrytrap.net.door import Door
+from retrytrap.net.listener import Listener
 
 _ADDON = Addon()
 _GOODBYE_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
-async def serve_proxy(listener: socket.socket, door: Door) -> AsyncIterator[None]:
+async def serve_proxy(sock: socket.socket, listener: Listener) -> AsyncIterator[None]:
     """Serves until the block ends. Drain the pipeline first: this closes the agents' connections."""
     accept = internals.start_master(_ADDON, ensure_ca().parent)
     connections: dict[asyncio.Task[object] | None, asyncio.StreamWriter] = {}
 
-    async def visit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def agent(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         addresses = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
-        ours = _ADDON.visits[addresses] = Visit(door, cast(Connection, writer.transport))
+        ours = _ADDON.connections[addresses] = AgentConnection(listener, cast(Connection, writer.transport))
         connections[asyncio.current_task()] = writer
         try:
             await accept(reader, writer)
         finally:
             del connections[asyncio.current_task()]
-            if _ADDON.visits.get(addresses) is ours:
-                del _ADDON.visits[addresses]
+            if _ADDON.connections.get(addresses) is ours:
+                del _ADDON.connections[addresses]
 
     def connect() -> Connection:
-        return Connection(asyncio.StreamReaderProtocol(asyncio.StreamReader(), visit), door.activity)
+        return Connection(asyncio.StreamReaderProtocol(asyncio.StreamReader(), agent), listener.activity)
 
-    server = await asyncio.get_running_loop().create_server(connect, sock=listener, backlog=1024)
+    server = await asyncio.get_running_loop().create_server(connect, sock=sock, backlog=1024)
     try:
         yield
     finally:

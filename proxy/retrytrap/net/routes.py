@@ -13,9 +13,10 @@ from urllib.parse import SplitResult, urlsplit
 
 import certifi
 
-from retrytrap.errors import InputError
-from retrytrap.model import Request, is_stripe
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import Request
 from retrytrap.pipeline.safety import names
+from retrytrap.providers.stripe.hosts import is_stripe
 
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 

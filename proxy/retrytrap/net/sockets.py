@@ -5,7 +5,7 @@ import errno
 import socket
 import struct
 
-from retrytrap.errors import InputError
+from retrytrap.model.errors import InputError
 from retrytrap.net.connections import Connection
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from retrytrap.cassette.journal import Journal
-from retrytrap.model import Header
+from retrytrap.model.recording import Header
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import Disk, Job
 

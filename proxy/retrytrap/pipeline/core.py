@@ -4,24 +4,26 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from retrytrap.model import LONG_BODY, Note, Problem, Request, Response
+from retrytrap.model.http import LONG_BODY, Request, Response
+from retrytrap.model.recording import Note, Problem
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.ends import Attempt, Client, Source, refusal
+from retrytrap.pipeline.interfaces import Client, OpenExchange, Responder, refusal
 from retrytrap.pipeline.stalls import Wait
-from retrytrap.profiles import Call, Profiles
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import ApiRequest
 
 
 class Pipeline:
-    def __init__(self, source: Source, delivery: Delivery, profiles: Profiles) -> None:
-        self.source = source
+    def __init__(self, responder: Responder, delivery: Delivery, providers: Providers) -> None:
+        self.responder = responder
         self.delivery = delivery
         self.recorder = delivery.recorder
         self.errors: list[str] = []  # failures of ours that no cassette could record
         self.last_active = 0.0  # when the last request ended, on the monotonic clock
-        self._profiles = profiles
+        self._providers = providers
         self._tasks: set[asyncio.Task[object] | None] = set()
-        self._serving: set[Attempt] = set()
+        self._serving: set[OpenExchange] = set()
 
     @property
     def idle(self) -> bool:
@@ -58,9 +60,9 @@ class Pipeline:
             await catch_up()  # one request may have been waiting behind another on its connection
         if stalled := [task for task in self._tasks if task and task.cancel()]:
             await asyncio.wait(stalled)
-        await self.source.settle()
+        await self.responder.settle()
 
-    async def _begin(self, raw: Request, client: Client, wait: Wait) -> Attempt:
+    async def _begin(self, raw: Request, client: Client, wait: Wait) -> OpenExchange:
         # One that was written to us by an agent that has gone still counts, since nobody can be told otherwise.
         if self.recorder.closed or (self.recorder.clock.closing and client.listening()):
             raise _Closing
@@ -70,21 +72,21 @@ class Pipeline:
         exchange, cassette = await self.recorder.begin(raw)
         stored = exchange.request
         same = (stored.body, stored.query, stored.path) == (raw.body, raw.query, raw.path)
-        same = same and len(raw.body) <= LONG_BODY and self._profiles.key_of(stored) == call.key
+        same = same and len(raw.body) <= LONG_BODY and self._providers.key_of(stored) == call.key
         stored_call = call if same else await self._describe(stored)
-        attempt = Attempt(raw, exchange, call, stored_call, client, cassette, wait)
+        attempt = OpenExchange(raw, exchange, call, stored_call, client, cassette, wait)
         self._learn_tools(attempt)
         return attempt
 
-    async def _describe(self, request: Request) -> Call:
+    async def _describe(self, request: Request) -> ApiRequest:
         if len(request.body) > LONG_BODY:
-            return await asyncio.to_thread(self._profiles.describe, request)
-        return self._profiles.describe(request)
+            return await asyncio.to_thread(self._providers.describe, request)
+        return self._providers.describe(request)
 
-    def _learn_tools(self, attempt: Attempt) -> None:
+    def _learn_tools(self, attempt: OpenExchange) -> None:
         """Under both paths of an MCP server, if one holds a secret."""
         requests = {request.path: request for request in (attempt.exchange.request, attempt.raw)}
-        readers = [self._profiles.tool_lists.reader(request, attempt.call) for request in requests.values()]
+        readers = [self._providers.tool_lists.reader(request, attempt.call) for request in requests.values()]
 
         def read(response: Response) -> None:
             for reader in filter(None, readers):
@@ -92,7 +94,7 @@ class Pipeline:
 
         attempt.on_shown = read
 
-    async def _serve(self, attempt: Attempt, problem: Problem | None) -> None:
+    async def _serve(self, attempt: OpenExchange, problem: Problem | None) -> None:
         self._serving.add(attempt)
         try:
             if problem:
@@ -117,9 +119,9 @@ class Pipeline:
             if attempt.outcome.ended is None and not attempt.client.listening():
                 attempt.outcome.ended = self.recorder.clock.now()
 
-    async def _answer(self, attempt: Attempt) -> None:
+    async def _answer(self, attempt: OpenExchange) -> None:
         try:
-            await self.source.answer(attempt)
+            await self.responder.answer(attempt)
         except Exception as error:
             outcome = attempt.outcome
             outcome.problem, outcome.fault = self.our_fault(error), None

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from retrytrap.model import LONG_BODY, STALL_SECONDS, Response
+from retrytrap.model.http import LONG_BODY, Response
+from retrytrap.model.recording import STALL_SECONDS
 from retrytrap.pipeline.clock import POLL_SECONDS
-from retrytrap.pipeline.ends import Attempt
+from retrytrap.pipeline.interfaces import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.streams import gather_body
 
@@ -21,7 +22,7 @@ class Delivery:
     timed: bool = False  # keep the recorded pace of a streamed answer
     crash_agent: Callable[[], Awaitable[None]] | None = None
 
-    async def deliver(self, attempt: Attempt) -> None:
+    async def deliver(self, attempt: OpenExchange) -> None:
         outcome, client, fault = attempt.outcome, attempt.client, attempt.outcome.fault
         kind = fault.kind if fault and not fault.echo else ""
         seconds = (fault.seconds or 0) if fault else 0
@@ -47,24 +48,24 @@ class Delivery:
             await self._end_if_heard(attempt)
             client.respond(response)
 
-    async def _end(self, attempt: Attempt, *, delivered: bool) -> None:
+    async def _end(self, attempt: OpenExchange, *, delivered: bool) -> None:
         attempt.outcome.delivered = delivered
         attempt.outcome.ended = attempt.outcome.ended or self.recorder.clock.now()
         await self.recorder.saved(attempt)
 
-    async def _end_if_heard(self, attempt: Attempt) -> None:
+    async def _end_if_heard(self, attempt: OpenExchange) -> None:
         """Before the last of an answer is sent."""
         await self._end(attempt, delivered=attempt.client.listening())
         await self._look_again(attempt)
 
-    async def _look_again(self, attempt: Attempt) -> None:
+    async def _look_again(self, attempt: OpenExchange) -> None:
         """The agent may have hung up while its answer was being journalled."""
         if self.recorder.stalls.recent_lag:
             await asyncio.sleep(POLL_SECONDS)  # a hang-up may not have been read yet
         if attempt.outcome.delivered and not attempt.client.listening():
             await self._end(attempt, delivered=False)
 
-    async def _relay(self, attempt: Attempt, head: Response) -> None:
+    async def _relay(self, attempt: OpenExchange, head: Response) -> None:
         """Passes a live stream on as it arrives."""
         outcome, client, clock = attempt.outcome, attempt.client, self.recorder.clock
         # Clients often hang up on the last event, before the upstream has: they have missed nothing.
@@ -101,7 +102,7 @@ class Delivery:
             client.abort()
 
     async def _send_in_pieces(
-        self, attempt: Attempt, response: Response, chunks: list[tuple[float, int]]
+        self, attempt: OpenExchange, response: Response, chunks: list[tuple[float, int]]
     ) -> None:
         client, clock = attempt.client, self.recorder.clock
         await self.recorder.saved(attempt)

@@ -8,13 +8,13 @@ import asyncio
 
 from msgspec.structs import replace
 
-from retrytrap.cassette import parts
+from retrytrap.cassette import long_bodies
 from retrytrap.cassette.journal import Journal
-from retrytrap.codings import decode, is_long
-from retrytrap.model import Response
+from retrytrap.formats.compression import decode, is_long
+from retrytrap.model.http import Response
 from retrytrap.pipeline.cassettes import Cassettes
 from retrytrap.pipeline.clock import REST_SECONDS
-from retrytrap.pipeline.ends import Attempt, LongAnswer
+from retrytrap.pipeline.interfaces import LongAnswer, OpenExchange
 from retrytrap.redact import Redactor
 from retrytrap.redact.skim import skim
 from retrytrap.redact.workers import Workers
@@ -32,7 +32,7 @@ class LongAnswers:
         self._waiting = 0
         self._finishing: set[asyncio.Task[None]] = set()
 
-    def shortened(self, attempt: Attempt, response: Response | None) -> Response | None:
+    def shortened(self, attempt: OpenExchange, response: Response | None) -> Response | None:
         """The response or, if it is long, its head. Then its redaction begins."""
         if response is None or not is_long(response):
             return response
@@ -42,7 +42,7 @@ class LongAnswers:
             attempt.long_answers.append(LongAnswer(response, showable, redacted))
         return replace(response, body=b"", chunks=[], cut=True)
 
-    def finish(self, attempt: Attempt) -> None:
+    def finish(self, attempt: OpenExchange) -> None:
         """Journals the whole outcome once it is redacted, and then lets go of its cassette."""
         raws = attempt.outcome.answer, attempt.outcome.shown
         answer, shown = (long and long.redacted for long in map(attempt.long_answer, raws))
@@ -77,26 +77,29 @@ class LongAnswers:
             self._waiting -= size
             showable.set()
 
-    async def _journal(self, attempt: Attempt, *redacting: asyncio.Task[Response | None] | None) -> None:
+    async def _journal(self, attempt: OpenExchange, *redacting: asyncio.Task[Response | None] | None) -> None:
         answer, shown = [await task if task else None for task in redacting]
         seq, heads, cassette = attempt.exchange.seq, attempt.exchange.outcome, attempt.cassette
         outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
         places = {
-            name: await self._write_parts(attempt, body) for name, body in parts.long_bodies(outcome).items()
+            name: await self._write_parts(attempt, body)
+            for name, body in long_bodies.long_bodies(outcome).items()
         }
         self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, places)))
         self._cassettes.release(cassette)
 
-    async def _write_parts(self, attempt: Attempt, body: bytes) -> list[int]:
+    async def _write_parts(self, attempt: OpenExchange, body: bytes) -> list[int]:
         """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
         exchange, cassette, disk = attempt.exchange, attempt.cassette, self._cassettes.disk
         places: list[int] = []
 
         def write_next(journal: Journal) -> None:
-            start = len(places) * parts.PART
-            places.append(journal.part(exchange.seq, exchange.outcome, body[start : start + parts.PART]))
+            start = len(places) * long_bodies.PART
+            places.append(
+                journal.part(exchange.seq, exchange.outcome, body[start : start + long_bodies.PART])
+            )
 
-        for _ in range(0, len(body), parts.PART):
+        for _ in range(0, len(body), long_bodies.PART):
             disk.write(cassette.job(write_next))
             await disk.sync(cassette.job(Journal.sync))
         return places

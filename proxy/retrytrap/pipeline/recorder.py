@@ -11,15 +11,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from retrytrap.cassette.journal import Journal
-from retrytrap.codings import is_long
-from retrytrap.model import LONG_BODY, Exchange, Header, Note, Request
+from retrytrap.formats.compression import is_long
+from retrytrap.model.http import LONG_BODY, Request
+from retrytrap.model.recording import Exchange, Header, Note
 from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import finish
-from retrytrap.pipeline.ends import Attempt
+from retrytrap.pipeline.interfaces import OpenExchange
 from retrytrap.pipeline.long_answers import LongAnswers
 from retrytrap.pipeline.stalls import Stalls
-from retrytrap.profiles import Call
+from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor
 from retrytrap.redact.workers import Workers
 
@@ -40,7 +41,7 @@ class Recorder:
         *,
         force: bool = False,
         rotation: Rotation | None = None,
-        on_finished: Callable[[Exchange, Call], None] = lambda exchange, call: None,
+        on_finished: Callable[[Exchange, ApiRequest], None] = lambda exchange, call: None,
     ) -> None:
         """Creates the cassette, and so blocks."""
         self.clock = Clock()
@@ -94,7 +95,7 @@ class Recorder:
         await self._wait_for_disk()
         self._check()
 
-    def save(self, attempt: Attempt) -> None:
+    def save(self, attempt: OpenExchange) -> None:
         """Journals the outcome as it stands.
 
         This never raises: to withhold an answer that we cannot store would provoke a real retry.
@@ -114,7 +115,7 @@ class Recorder:
         except Exception as error:
             self.cassettes.fail(error)
 
-    async def saved(self, attempt: Attempt) -> None:
+    async def saved(self, attempt: OpenExchange) -> None:
         """Journals the outcome, and returns when the agent may see it."""
         self.save(attempt)
         for long in attempt.long_answers:
@@ -123,7 +124,7 @@ class Recorder:
         if not attempt.from_tape or self._disk.backlog > _MOST_UNWRITTEN:
             await self._wait_for_disk()
 
-    def release(self, attempt: Attempt) -> None:
+    def release(self, attempt: OpenExchange) -> None:
         """Lets go of one hold on an attempt. After the last, its exchange is final."""
         attempt.holds -= 1
         if attempt.holds:

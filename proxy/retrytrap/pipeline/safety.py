@@ -4,9 +4,12 @@ import fnmatch
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from retrytrap.model import Problem, Request, is_stripe
-from retrytrap.profiles import Call, is_model_api
-from retrytrap.profiles.remote_tools import Server, servers_in
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Problem
+from retrytrap.providers import is_model_api
+from retrytrap.providers.mcp.remote_tools import Server, servers_in
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.redact import credential_of, stripe_mode
 
 
@@ -22,7 +25,7 @@ class Safety:
     routed: Collection[str] = ()
     allowed: Collection[str] = ()  # hosts whose writes the user lets be repeated
 
-    def objection(self, request: Request, call: Call, stored_call: Call) -> Problem | None:
+    def objection(self, request: Request, call: ApiRequest, stored_call: ApiRequest) -> Problem | None:
         """`stored_call` is read from the body as it is stored: decompressed, and safe to quote."""
         if not self.repeats:
             return None

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 
-from retrytrap.model import STALL_SECONDS, Note
+from retrytrap.model.recording import STALL_SECONDS, Note
 from retrytrap.pipeline.clock import Clock
 
 _TICK_SECONDS = 0.05

@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from retrytrap.model import LONG_BODY, MAX_BODY, Omitted, Problem, Response
+from retrytrap.model.http import LONG_BODY, MAX_BODY, Omitted, Response
+from retrytrap.model.recording import Problem
 from retrytrap.pipeline.clock import REST_SECONDS, Clock
-from retrytrap.pipeline.ends import Attempt, Pieces, Unreachable
+from retrytrap.pipeline.interfaces import OpenExchange, Pieces, Unreachable
 
 # An event stream may never end, so this long after the agent has left we stop reading it.
 _READ_ON_SECONDS = 2.0
@@ -42,7 +43,7 @@ class _Body:
 
 
 async def gather_body(
-    attempt: Attempt, clock: Clock, pass_on: Callable[[bytes], Awaitable[None]] | None = None
+    attempt: OpenExchange, clock: Clock, pass_on: Callable[[bytes], Awaitable[None]] | None = None
 ) -> None:
     """Reads the rest of the upstream's answer into the outcome, even if the agent leaves meanwhile."""
     outcome, pieces, head = attempt.outcome, attempt.pieces, attempt.outcome.answer

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from retrytrap.errors import Unsupported
-from retrytrap.model import STRIPE_MCP_HOST, Message, Problem, Request, is_stripe
-from retrytrap.pipeline.ends import Attempt, Forward, Unreachable, refusal
+from retrytrap.model.errors import Unsupported
+from retrytrap.model.http import Message, Request
+from retrytrap.model.recording import Problem
+from retrytrap.pipeline.interfaces import Forward, OpenExchange, Unreachable, refusal
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.safety import names
+from retrytrap.providers.stripe.hosts import STRIPE_MCP_HOST, is_stripe
 from retrytrap.redact import credential_of, stripe_mode
 from retrytrap.twin import Twin
 
@@ -37,7 +39,7 @@ class Upstreams:
         on_twin = is_stripe(request.host) and not (self.routed and names(self.routed, request))
         return self.twin if on_twin else None
 
-    async def ask(self, attempt: Attempt, twin: Twin | None) -> None:
+    async def ask(self, attempt: OpenExchange, twin: Twin | None) -> None:
         outcome = attempt.outcome
         try:
             if twin:
@@ -52,7 +54,7 @@ class Upstreams:
             outcome.sent, outcome.problem = error.sent, Problem("network", str(error))
         outcome.answered = self.recorder.clock.now()
 
-    async def _ask_outside(self, attempt: Attempt) -> None:
+    async def _ask_outside(self, attempt: OpenExchange) -> None:
         request = attempt.raw
         if attempt.call.write:
             await self.recorder.synced(attempt.cassette)

@@ -12,21 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from retrytrap.agent.environment import DUMMY_KEY
+from retrytrap.agent.output import OutputWriters
+from retrytrap.agent.process import check_command
 from retrytrap.api import File, open_recording
 from retrytrap.cassette.load import check_replayable
-from retrytrap.config import Config, load_config
-from retrytrap.errors import InputError
-from retrytrap.model import Exchange
+from retrytrap.config.load import load_config
+from retrytrap.config.schema import Config
+from retrytrap.model.errors import InputError
+from retrytrap.model.recording import Exchange
+from retrytrap.model.results import Check, Report, Result
 from retrytrap.report.terminal import print_report
-from retrytrap.results import Check, Report, Result
 from retrytrap.run.background import Background
-from retrytrap.run.environment import DUMMY_KEY
 from retrytrap.run.launch import Watcher, launch
 from retrytrap.run.options import Options
-from retrytrap.run.outlets import Outlets
-from retrytrap.run.outside import stripe_key
-from retrytrap.run.process import check_command
 from retrytrap.run.session import scenario_of
+from retrytrap.run.upstream_client import stripe_key
 from retrytrap.scenario.load import load_scenario, parse_rule
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin import Twin
@@ -41,8 +42,8 @@ class Trap:
 
     def __init__(self, background: Background, state: Path, expected: Result) -> None:
         self._background = background
-        self._stand = background.stand
-        self._session = background.stand.session
+        self._stand = background.listeners
+        self._session = background.listeners.session
         self._state = state
         self._expected = expected
         self._launched = False
@@ -77,7 +78,7 @@ class Trap:
         words, env = [os.fspath(word) for word in command], self.env
         check_command(words, env)
         self._launched = True
-        with Outlets() as outlets:
+        with OutputWriters() as outlets:
             exits = self._background.wait(
                 launch(self._session, words, env, Watcher((outlets.out, outlets.err)))
             )

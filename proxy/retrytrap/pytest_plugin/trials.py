@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 from retrytrap.api import File
-from retrytrap.config import load_config
-from retrytrap.errors import InputError, did_you_mean
-from retrytrap.explore.bench import Bench
+from retrytrap.config.load import load_config
+from retrytrap.explore.clean_runs import learn
 from retrytrap.explore.folder import save_scenario
-from retrytrap.explore.learn import learn
 from retrytrap.explore.plan import WHOLE_RUN, Planned, plan
+from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import KINDS, Settings
+from retrytrap.model.errors import InputError, did_you_mean
+from retrytrap.model.results import Report
 from retrytrap.pytest_plugin.trap import explanation, scenario_near
-from retrytrap.results import Report
 from retrytrap.run.launch import Watcher
 from retrytrap.run.options import Options
 from retrytrap.scenario.schema import Scenario
@@ -30,7 +30,7 @@ from retrytrap.verdict.judge import amended
 class Trial:
     """One fault on one write."""
 
-    _bench: Bench
+    _runner: TrialRunner
     _planned: Planned
     _objection: Report | None = None
 
@@ -42,19 +42,19 @@ class Trial:
         """Fails the test unless the agent was safe. The cassette and the scenario are left in the folder."""
         if self._objection:
             pytest.fail(explanation(self._objection), pytrace=False)
-        bench, planned = replace(self._bench, folder=folder), self._planned
-        run = asyncio.run(bench.run(planned.id, planned.scenario))
+        runner, planned = replace(self._runner, folder=folder), self._planned
+        run = asyncio.run(runner.run(planned.id, planned.scenario))
         allowed = ("safe",) if planned.fault == "no fault" else ("safe", "gave-up")
         if run.verdict.result not in allowed:
-            routes = [f"--route={host}={url}" for host, url in bench.options.routes.items()]
+            routes = [f"--route={host}={url}" for host, url in runner.options.routes.items()]
             words = [
                 "retrytrap",
                 "run",
-                str(save_scenario(folder, planned.id, planned.scenario, bench.options.config)),
+                str(save_scenario(folder, planned.id, planned.scenario, runner.options.config)),
                 *routes,
             ]
             pytest.fail(
-                f"{explanation(run.report)}reproduce: {shlex.join([*words, '--', *bench.command])}",
+                f"{explanation(run.report)}reproduce: {shlex.join([*words, '--', *runner.command])}",
                 pytrace=False,
             )
         return run.report
@@ -75,14 +75,16 @@ def trials_for(
     options = Options(config=load_config(None), routes=routes or {}, repeats=True)
     world = scenario_near(folder, scenario, options.config) or Scenario()
     with tempfile.TemporaryDirectory(prefix="retrytrap-") as scratch:
-        bench = Bench([os.fspath(word) for word in command], options, Settings(), Path(scratch), Watcher())
-        baseline = asyncio.run(learn(bench, world))
+        runner = TrialRunner(
+            [os.fspath(word) for word in command], options, Settings(), Path(scratch), Watcher()
+        )
+        baseline = asyncio.run(learn(runner, world))
     control = Planned(WHOLE_RUN, "no fault", baseline.scenario)
     if not baseline.writes:
         report = baseline.runs[-1].report
         report.cassettes = []
         return [
-            Trial(bench, control, amended(report, [baseline.objection]) if baseline.objection else report)
+            Trial(runner, control, amended(report, [baseline.objection]) if baseline.objection else report)
         ]
     kinds = frozenset(only or Settings.kinds) - set(skip)
-    return [Trial(bench, planned) for planned in (*plan(baseline.scenario, baseline.writes, kinds), control)]
+    return [Trial(runner, planned) for planned in (*plan(baseline.scenario, baseline.writes, kinds), control)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from retrytrap.redact import looks
 from retrytrap.redact.edits import Edit, shifted
-from retrytrap.redact.names import UNNAMED, Kind, Names, path_of
+from retrytrap.redact.names import UNNAMED, FieldKind, Names, path_of
 from retrytrap.redact.values import Values
 
 CONTEXT = 200  # how far before an option its program is looked for
@@ -65,7 +65,7 @@ class Commands:
         if not self.may_name_secret(option):
             return []
         if (programs := _PASSWORD_PROGRAMS.get(option)) and programs.search(before):
-            return self._values.named(Kind.PASSWORD, value)
+            return self._values.named(FieldKind.PASSWORD, value)
         if _LOGIN_OPTION.fullmatch(option) and _is_login(before, value):
             return self._values.login(value)
         return self._values.named(self._names.kind(path_of(option)), value)

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import unquote
 
-from retrytrap.forms import params_of
-from retrytrap.model import Request
+from retrytrap.formats.forms import params_of
+from retrytrap.model.http import Request
 from retrytrap.redact.labels import logins_in
 from retrytrap.redact.looks import is_distinctive, is_file_path
-from retrytrap.redact.names import PASSWORDS, Kind, kind_at, path_of
+from retrytrap.redact.names import PASSWORDS, FieldKind, kind_at, path_of
 from retrytrap.redact.tokens import STAND_IN
 from retrytrap.redact.values import is_key_as_user
 
-_SECRET_KINDS = (Kind.SECRET, Kind.MAYBE_SECRET, *PASSWORDS)
+_SECRET_KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
 
 
 def stripe_mode(credential: str) -> Literal["test", "live", "unknown"]:
@@ -58,7 +58,7 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
             for _, user, password in (login.groups("") for login in logins):
                 secrets += [unquote(password)] * is_distinctive(password)
                 secrets += [unquote(user)] * is_key_as_user(user, password)
-        elif _is_place(kind, value) or kind is Kind.IDENTIFIER:
+        elif _is_place(kind, value) or kind is FieldKind.IDENTIFIER:
             continue
         elif kind in _SECRET_KINDS:
             secrets += [value] * (len(value) >= 12 or is_distinctive(value))
@@ -67,11 +67,11 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
     return secrets
 
 
-def _is_place(kind: Kind, value: str) -> bool:
+def _is_place(kind: FieldKind, value: str) -> bool:
     """Whether it only says where the secret is, as GOOGLE_APPLICATION_CREDENTIALS does, or is PWD."""
     if "://" in value or is_file_path(value):
         return True
-    return kind not in (Kind.SECRET, Kind.PASSWORD) and value.startswith(("/", "~/", "./"))
+    return kind not in (FieldKind.SECRET, FieldKind.PASSWORD) and value.startswith(("/", "~/", "./"))
 
 
 def replayable_env(recorded: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:

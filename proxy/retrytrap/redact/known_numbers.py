@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from retrytrap.model import Request
+from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit
 from retrytrap.redact.looks import SHORTEST, is_object_id
 from retrytrap.redact.tokens import bare

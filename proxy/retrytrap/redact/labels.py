@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from retrytrap.redact.edits import FORM_VALUE, Edit, shifted
 from retrytrap.redact.looks import is_distinctive, is_random
-from retrytrap.redact.names import NUMBERS, UNNAMED, Kind, Names, path_of
+from retrytrap.redact.names import NUMBERS, UNNAMED, FieldKind, Names, path_of
 from retrytrap.redact.values import Values
 
 _BEARER = re.compile(r"\bBearer +[\w.~+/-]{16,}+=*+")
@@ -30,7 +30,7 @@ class Labels:
     def bearer_edits(self, text: str) -> Iterator[Edit]:
         for match in _BEARER.finditer(text):
             if is_distinctive(match[0].split()[-1]):
-                yield from shifted(self._values.named(Kind.SECRET, match[0]), match.start())
+                yield from shifted(self._values.named(FieldKind.SECRET, match[0]), match.start())
 
     def url_edits(self, text: str) -> Iterator[Edit]:
         for login in logins_in(text):
@@ -54,11 +54,11 @@ class Labels:
                 yield from shifted(self._values.named(kind, raw), start)
 
 
-def _is_value(kind: Kind, name: re.Match[str], word: str, after: str) -> bool:
+def _is_value(kind: FieldKind, name: re.Match[str], word: str, after: str) -> bool:
     """A bare word may be a sentence or a line of code: "Password: required", `api_key=os.environ`."""
     if kind in NUMBERS:
-        return not re.fullmatch(r" [0-9]", after) or kind is Kind.CVC  # not just the first group of one
+        return not re.fullmatch(r" [0-9]", after) or kind is FieldKind.CVC  # not just the first group of one
     if is_distinctive(word) or (name[2] == ">" and after == "</"):
         return True
-    is_variable = name[2] == "=" and name[1].isupper() and kind is Kind.PASSWORD
+    is_variable = name[2] == "=" and name[1].isupper() and kind is FieldKind.PASSWORD
     return is_variable and not word.startswith(("$", "%")) and not after.startswith(("(", "["))

@@ -2,7 +2,7 @@
 
 import codecs
 
-from retrytrap.codings import GZIP_MAGIC
+from retrytrap.formats.compression import GZIP_MAGIC
 from retrytrap.redact import eventstream, windows
 from retrytrap.redact.edits import Edit
 from retrytrap.redact.known import Known

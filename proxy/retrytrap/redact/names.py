@@ -11,7 +11,7 @@ FieldPath = tuple[str, ...]
 LONGEST_PATH = 12
 
 
-class Kind(Enum):
+class FieldKind(Enum):
     ORDINARY = auto()
     AMOUNT = auto()  # its digits always stay
     IDENTIFIER = auto()  # not taken for a card, whatever its digits
@@ -27,9 +27,9 @@ class Kind(Enum):
     PRIVATE = auto()  # named by the user
 
 
-UNNAMED = (Kind.ORDINARY, Kind.AMOUNT, Kind.IDENTIFIER)
-NUMBERS = (Kind.CARD, Kind.ACCOUNT, Kind.PERSONAL, Kind.CVC)
-PASSWORDS = (Kind.PASSWORD, Kind.MAYBE_PASSWORD)
+UNNAMED = (FieldKind.ORDINARY, FieldKind.AMOUNT, FieldKind.IDENTIFIER)
+NUMBERS = (FieldKind.CARD, FieldKind.ACCOUNT, FieldKind.PERSONAL, FieldKind.CVC)
+PASSWORDS = (FieldKind.PASSWORD, FieldKind.MAYBE_PASSWORD)
 
 # What makes `pass` a password, as in `db_pass`, and not a ticket or a result.
 _LOGINS = (
@@ -41,11 +41,11 @@ _PASS_VARIABLE = re.compile(r"(?<!BOARDING)(?<!FIRST)(?<!SECOND)(?<!SINGLE)(?<!M
 _AMOUNT = re.compile(r"(?:^|_)(?:amount|total|subtotal|price|quantity|balance|fee|cents|currency)(?:_|$)")
 # Lists in which each item's `value` is a tax id or a person's number.
 _NUMBER_LISTS = {
-    "tax_id": Kind.ACCOUNT,
-    "tax_ids": Kind.ACCOUNT,
-    "tax_id_data": Kind.ACCOUNT,
-    "customer_tax_ids": Kind.ACCOUNT,
-    "id_numbers": Kind.PERSONAL,
+    "tax_id": FieldKind.ACCOUNT,
+    "tax_ids": FieldKind.ACCOUNT,
+    "tax_id_data": FieldKind.ACCOUNT,
+    "customer_tax_ids": FieldKind.ACCOUNT,
+    "id_numbers": FieldKind.PERSONAL,
 }
 _KEY_HEADER = re.compile(
     r"(?:key|token|secret|auth|authentication|assertion|bypass|_pass|honeycomb_team)(?:_?v?[0-9])?$"
@@ -58,37 +58,37 @@ _PLAIN_KEY = re.compile(
 
 # The first whose words end a name decides.
 _ENDINGS = (
-    (Kind.CVC, r"cvc2?|cvv2?|cvn|csc|(?:security|card|card_verification)_(?:code|value)"),
-    (Kind.CARD, r"(?:card|cc)_?(?:number|num|no)|pan"),
+    (FieldKind.CVC, r"cvc2?|cvv2?|cvn|csc|(?:security|card|card_verification)_(?:code|value)"),
+    (FieldKind.CARD, r"(?:card|cc)_?(?:number|num|no)|pan"),
     (
-        Kind.ACCOUNT,
+        FieldKind.ACCOUNT,
         r"(?:account|acct)_?(?:number|num|no)|iban|clabe|(?:tax|vat)_?(?:id|number)(?:_value)?"
         r"|registration_number|ein|cnpj",
     ),
     (
-        Kind.PERSONAL,
+        FieldKind.PERSONAL,
         r"id_number(?:_secondary)?|ssn(?:_last_?(?:4|four))?|cpf|national_id"
         r"|(?:social_security|passport|(?:driver|tax|taxpayer|personal)_identification)_number",
     ),
     (
-        Kind.PASSWORD,
+        FieldKind.PASSWORD,
         rf"pass_?(?:word|phrase|code)(?:_confirmation)?|passwd|pgpassword|pw|(?:{_LOGINS})_?(?:pass|pw)",
     ),
-    (Kind.MAYBE_PASSWORD, r"pwd"),
+    (FieldKind.MAYBE_PASSWORD, r"pwd"),
     (
-        Kind.IDENTIFIER,
+        FieldKind.IDENTIFIER,
         r"ids?|idempotency_?(?:key|token)|order|ref|reference"
         r"|(?:tracking|order|invoice|booking|reference|confirmation|receipt|ticket)_(?:number|no|code)"
         r"|(?:page|next|pagination|continuation|sync|progress|client|request)_?token",
     ),
     (
-        Kind.SECRET,
+        FieldKind.SECRET,
         r"(?:client|app|api|webhook)?secrets?|(?:api|secret|private|access|signing|subscription)_?keys?"
         rf"|(?:{_TOKENS})_?token"
         r"|client_assertion|code_verifier|secret_string|jwt|cryptogram",
     ),
     (
-        Kind.MAYBE_SECRET,
+        FieldKind.MAYBE_SECRET,
         rf"token|(?:{_TOKENS})_?tokens|authorization|auth|credentials?|cookie|amz_signature|goog_signature",
     ),
 )
@@ -104,25 +104,25 @@ def path_of(name: str) -> FieldPath:
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> FieldKind:
     for kind, ending in _ENDINGS:
         if re.search(f"(?:^|_)(?:{ending})$", name):
             return kind
     if name.startswith("x_") and _is_key_header(name):
-        return Kind.MAYBE_KEY
-    return Kind.AMOUNT if _AMOUNT.search(name) else Kind.ORDINARY
+        return FieldKind.MAYBE_KEY
+    return FieldKind.AMOUNT if _AMOUNT.search(name) else FieldKind.ORDINARY
 
 
-def kind_at(path: FieldPath) -> Kind:
+def kind_at(path: FieldPath) -> FieldKind:
     """Some names mean something only within another."""
     *outer, name = path or ("",)
     parent = next((step for step in reversed(outer) if step != "data"), "")
     if name == "number" and parent.endswith(("card", "source", "external_account")):
-        return Kind.CARD
+        return FieldKind.CARD
     if name == "pass" and re.fullmatch(f"env|{_LOGINS}", parent):
-        return Kind.PASSWORD
+        return FieldKind.PASSWORD
     if name == "value":
-        return _NUMBER_LISTS.get(parent, Kind.AMOUNT if _AMOUNT.search(parent) else Kind.ORDINARY)
+        return _NUMBER_LISTS.get(parent, FieldKind.AMOUNT if _AMOUNT.search(parent) else FieldKind.ORDINARY)
     return kind_of(name)
 
 
@@ -147,21 +147,21 @@ class Names:
             return False
         return not any(field[-1] in steps for field in self._private)
 
-    def _header_kind(self, path: FieldPath) -> Kind:
+    def _header_kind(self, path: FieldPath) -> FieldKind:
         """Each vendor has its own name for the header that carries its key."""
         kind = self.kind(path)
-        if kind is Kind.ORDINARY and path and _is_key_header(path[-1]) and not _within(path, self._kept):
-            return Kind.MAYBE_KEY
+        if kind is FieldKind.ORDINARY and path and _is_key_header(path[-1]) and not _within(path, self._kept):
+            return FieldKind.MAYBE_KEY
         return kind
 
-    def _kind(self, path: FieldPath) -> Kind:
+    def _kind(self, path: FieldPath) -> FieldKind:
         # Under `logprobs` a token is a word, and under `properties` a name is part of a JSON Schema.
         if not path or "logprobs" in path or _within(path, self._kept):
-            return Kind.ORDINARY
+            return FieldKind.ORDINARY
         kind = kind_at(path)
-        if kind in (Kind.CARD, Kind.CVC, *PASSWORDS) or not _within(path, self._private):
+        if kind in (FieldKind.CARD, FieldKind.CVC, *PASSWORDS) or not _within(path, self._private):
             return kind
-        return kind if "properties" in path[:-2] else Kind.PRIVATE
+        return kind if "properties" in path[:-2] else FieldKind.PRIVATE
 
 
 def _within(path: FieldPath, fields: list[FieldPath]) -> bool:

@@ -12,17 +12,18 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from retrytrap.codings import GZIP_MAGIC, M, Undecodable, decode, decompress
-from retrytrap.forms import params_of
-from retrytrap.model import Exchange, Outcome, Request, Response
+from retrytrap.formats.compression import GZIP_MAGIC, M, Undecodable, decode, decompress
+from retrytrap.formats.forms import params_of
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.redact import binary, eventstream, hooks
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
 from retrytrap.redact.known import Known
 from retrytrap.redact.looks import is_distinctive
-from retrytrap.redact.names import Kind, path_of
+from retrytrap.redact.names import FieldKind, path_of
+from retrytrap.redact.prefilter import Prefilter
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.sieve import Sieve
 from retrytrap.redact.syntax import Leaf, form_leaves, is_json, multipart_leaves
 from retrytrap.redact.tokens import MARK, is_token, token
 
@@ -50,7 +51,7 @@ class Redactor:
         """`secrets` are removed wherever they stand."""
         self.settings, self.known = settings or RedactSettings(), known or Known()
         self.scanner = Scanner(self.settings, secrets, self.known)
-        self._sieve = Sieve(self.scanner)
+        self._prefilter = Prefilter(self.scanner)
         # Most headers come again with every request. A newly learned secret may change any of them.
         self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
 
@@ -94,7 +95,7 @@ class Redactor:
             edits += shifted(hooks.hook_edits(request.host + request.path), -len(request.host))
         request.path = apply(request.path, edits)
         if request.path.endswith("/tax_ids"):
-            self.scanner.named(Kind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
+            self.scanner.named(FieldKind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
         if request.query:
             request.query = apply(request.query, self._query(request.query))
         return self._message(request)
@@ -103,7 +104,7 @@ class Redactor:
         edits = self.scanner.form(query)
         for path, start, raw, *_ in form_leaves(query):
             if path in _QUERY_SECRETS and len(raw) >= 20 and is_distinctive(raw):
-                found = self.scanner.named(Kind.MAYBE_SECRET, FORM_VALUE.decode(raw))
+                found = self.scanner.named(FieldKind.MAYBE_SECRET, FORM_VALUE.decode(raw))
                 edits += shifted(FORM_VALUE.restore(raw, found), start)
         return edits
 
@@ -125,13 +126,13 @@ class Redactor:
         if name in ("cookie", "set-cookie"):
             edits = self._cookies(value, only_first=name == "set-cookie")
         elif name.endswith(("authorization", "-signature")):
-            edits = self.scanner.named(Kind.SECRET, value)
+            edits = self.scanner.named(FieldKind.SECRET, value)
         else:
             if name == "x-stripe-client-user-agent":
                 value = _MACHINE.sub(rf"\1{MARK}", value)
             path, scanner = path_of(name), self.scanner
-            is_key = scanner.names.header_kind(path) is Kind.MAYBE_KEY
-            edits = (is_key and scanner.named(Kind.MAYBE_KEY, value)) or scanner.field(path, value)
+            is_key = scanner.names.header_kind(path) is FieldKind.MAYBE_KEY
+            edits = (is_key and scanner.named(FieldKind.MAYBE_KEY, value)) or scanner.field(path, value)
         return apply(value, edits) if edits else value
 
     def _cookies(self, header: str, only_first: bool) -> list[Edit]:
@@ -140,7 +141,7 @@ class Redactor:
             name, value = cookie[1] or "", cookie[2].strip()
             # Other cookies may hold an id, which must stay readable elsewhere, and so are not learned.
             if _SESSION_COOKIE.search(name):
-                edits += shifted(self.scanner.named(Kind.SECRET, cookie[2]), cookie.start(2))
+                edits += shifted(self.scanner.named(FieldKind.SECRET, cookie[2]), cookie.start(2))
             elif value and not is_token(value):
                 edits.append(Edit(*cookie.span(2), token(value)))
             if only_first:
@@ -169,9 +170,9 @@ class Redactor:
             return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
         is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
-            return [] if self._sieve.passes_json(text) else self.scanner.text(text)
+            return [] if self._prefilter.passes_json(text) else self.scanner.text(text)
         if is_form:
-            return [] if self._sieve.passes_form(text) else self.scanner.form(text)
+            return [] if self._prefilter.passes_form(text) else self.scanner.form(text)
         return binary.edits_amid_noise(text, self.scanner.text)
 
     def _part(self, part: Leaf) -> list[Edit]:

@@ -26,7 +26,7 @@ from retrytrap.redact.hooks import hook_edits
 from retrytrap.redact.known import Known
 from retrytrap.redact.labels import Labels
 from retrytrap.redact.looks import is_uuid
-from retrytrap.redact.names import UNNAMED, FieldPath, Kind, Names
+from retrytrap.redact.names import UNNAMED, FieldKind, FieldPath, Names
 from retrytrap.redact.numbers import card_edits, number_edits
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.syntax import Leaf, form_leaves, is_json, json_leaves
@@ -95,8 +95,8 @@ class Scanner:
         if digest in self._clean:
             return []
         kind = self.names.kind(path)
-        if kind in (Kind.IDENTIFIER, Kind.AMOUNT) and value.replace("-", "").isdigit():
-            return self._by_pattern(value) + (self._identifier(value) if kind is Kind.IDENTIFIER else [])
+        if kind in (FieldKind.IDENTIFIER, FieldKind.AMOUNT) and value.replace("-", "").isdigit():
+            return self._by_pattern(value) + (self._identifier(value) if kind is FieldKind.IDENTIFIER else [])
         if not (edits := self.named(kind, value) or self.text(value, depth)):
             if len(self._clean) >= _MOST_REMEMBERED:
                 self._clean.clear()
@@ -146,7 +146,7 @@ class Scanner:
     def _number(self, path: FieldPath, raw: str) -> str | None:
         """What stands in for a JSON number, if it needs anything."""
         kind = self.names.kind(path)
-        if kind is Kind.AMOUNT or raw == "0" or not (raw.isdigit() or kind is Kind.PRIVATE):
+        if kind is FieldKind.AMOUNT or raw == "0" or not (raw.isdigit() or kind is FieldKind.PRIVATE):
             return None
         if kind not in UNNAMED and not raw.startswith(NUMBER_MARK) and (edits := self.named(kind, raw)):
             return as_number(edits[0].text)

@@ -5,7 +5,7 @@ import re
 from retrytrap.redact import looks, shapes
 from retrytrap.redact.edits import Edit, apply, from_base64, shifted, to_base64
 from retrytrap.redact.known import Known
-from retrytrap.redact.names import NUMBERS, PASSWORDS, UNNAMED, Kind
+from retrytrap.redact.names import NUMBERS, PASSWORDS, UNNAMED, FieldKind
 from retrytrap.redact.numbers import PERSONAL_SHOWN
 from retrytrap.redact.tokens import MARK, NO_CVC, NUMBER_MARK, bare, is_stand_in, is_token, masked, token
 
@@ -34,7 +34,7 @@ class Values:
     def __init__(self, known: Known) -> None:
         self._known = known
 
-    def named(self, kind: Kind, value: str) -> list[Edit]:
+    def named(self, kind: FieldKind, value: str) -> list[Edit]:
         """The edits that a value needs for the sake of its field's name."""
         if kind in UNNAMED or not value.strip() or is_token(value):
             return []
@@ -44,18 +44,18 @@ class Values:
             return []
         if kind in NUMBERS:
             return self._number(kind, value)
-        if kind is Kind.PRIVATE or shapes.is_key(value):
+        if kind is FieldKind.PRIVATE or shapes.is_key(value):
             return self._secret(value)
         if scheme := _SCHEME.match(value):
             return shifted(self._credential(scheme[1].lower(), value[scheme.end() :]), scheme.end())
         if looks.is_flag(value) or looks.is_quantity(value):
             return []
-        if kind is Kind.SECRET:
+        if kind is FieldKind.SECRET:
             return self._secret(value)
         if len(value) < looks.SHORTEST or looks.is_object_id(value) or looks.is_file_path(value):
             return []
         # To learn what is only an id would change it in every body too.
-        is_sure = kind is Kind.MAYBE_SECRET or (looks.is_random(value) and not looks.is_uuid(value))
+        is_sure = kind is FieldKind.MAYBE_SECRET or (looks.is_random(value) and not looks.is_uuid(value))
         return self._secret(value, learn=is_sure)
 
     def login(self, text: str) -> list[Edit]:
@@ -64,19 +64,23 @@ class Values:
         edits = shifted(self._drop(password), len(user) + 1)
         return edits + (self._secret(user) if is_key_as_user(user, password) else shapes.key_edits(user))
 
-    def _number(self, kind: Kind, value: str) -> list[Edit]:
-        if kind is Kind.CVC:
+    def _number(self, kind: FieldKind, value: str) -> list[Edit]:
+        if kind is FieldKind.CVC:
             return [Edit(0, len(value), NO_CVC)] if _CVC.fullmatch(value) else []
-        if not (_CARD if kind is Kind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or looks.is_uuid(value):
+        if not (_CARD if kind is FieldKind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or looks.is_uuid(
+            value
+        ):
             return []
-        if len(bare(value)) < (4 if kind is Kind.PERSONAL else 5):
+        if len(bare(value)) < (4 if kind is FieldKind.PERSONAL else 5):
             return []  # a row's number, or the last four
-        mask = masked(value, PERSONAL_SHOWN if kind is Kind.PERSONAL else 4)
+        mask = masked(value, PERSONAL_SHOWN if kind is FieldKind.PERSONAL else 4)
         self._known.learn_number(value, mask)
         return [Edit(0, len(value), mask)]
 
-    def _password(self, kind: Kind, value: str) -> list[Edit]:
-        is_folder = kind is Kind.MAYBE_PASSWORD and (looks.is_file_path(value) or _FOLDER.fullmatch(value))
+    def _password(self, kind: FieldKind, value: str) -> list[Edit]:
+        is_folder = kind is FieldKind.MAYBE_PASSWORD and (
+            looks.is_file_path(value) or _FOLDER.fullmatch(value)
+        )
         return [] if is_folder or looks.is_flag(value) or value == NUMBER_MARK else self._drop(value)
 
     def _drop(self, password: str) -> list[Edit]:

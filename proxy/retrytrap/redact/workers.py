@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from retrytrap.model import Request, Response
+from retrytrap.model.http import Request, Response
 from retrytrap.redact.known import News
 from retrytrap.redact.long import LongRedactor
 from retrytrap.redact.redactor import Redactor

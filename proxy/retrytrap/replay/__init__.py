@@ -1,6 +1,6 @@
 """Answers requests from a recording."""
 
+from retrytrap.replay.replayer import Played, Replayer
 from retrytrap.replay.settings import ReplaySettings
-from retrytrap.replay.tape import Played, Tape
 
-__all__ = ["Played", "ReplaySettings", "Tape"]
+__all__ = ["Played", "ReplaySettings", "Replayer"]

@@ -3,14 +3,14 @@
 Other redacted values, such as the user's email addresses, keep their tokens and match only their equals.
 """
 
-from retrytrap.model import Request
+from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit, apply
 from retrytrap.redact.hooks import hook_credentials
-from retrytrap.redact.names import PASSWORDS, Kind, kind_of, path_of
+from retrytrap.redact.names import PASSWORDS, FieldKind, kind_of, path_of
 from retrytrap.redact.shapes import keys_in
 from retrytrap.redact.tokens import MARK
 
-_KINDS = (Kind.SECRET, Kind.MAYBE_SECRET, *PASSWORDS)
+_KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
 _ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted
 _MARK_BYTES = MARK.encode()
 

@@ -6,7 +6,8 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import overload
 
-from retrytrap.model import Exchange, Request
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Exchange
 from retrytrap.replay.matching import Matcher
 
 END = -1

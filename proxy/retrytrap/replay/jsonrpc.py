@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from retrytrap.model import Request, Response
+from retrytrap.model.http import Request, Response
 
 _EVENT_DATA = re.compile(rb"(?m)(?:^data:[^\r\n]*(?:\r?\n(?=data:))?)+")
 # What a client says of itself or of its connection, by method.

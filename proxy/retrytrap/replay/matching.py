@@ -10,10 +10,12 @@ from urllib.parse import unquote
 
 import msgspec
 
-from retrytrap.forms import flatten, multipart_pairs, nest
-from retrytrap.model import Request, is_stripe
-from retrytrap.profiles import Profiles
-from retrytrap.profiles.call import dig
+from retrytrap.formats.forms import flatten, nest
+from retrytrap.formats.json import dig
+from retrytrap.formats.multipart import multipart_pairs
+from retrytrap.model.http import Request
+from retrytrap.providers import Providers
+from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.replay import credentials, jsonrpc
 from retrytrap.replay.settings import ReplaySettings
 
@@ -38,12 +40,12 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class Matcher:
-    def __init__(self, settings: ReplaySettings, profiles: Profiles) -> None:
+    def __init__(self, settings: ReplaySettings, providers: Providers) -> None:
         self._headers = {*_MATCHED_HEADERS, *(name.lower() for name in settings.match_headers)}
         self._patterns = [re.compile(pattern) for pattern in settings.volatile_patterns]
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
-        self._key_params = lru_cache(maxsize=256)(profiles.key_params)
+        self._key_params = lru_cache(maxsize=256)(providers.key_params)
         self._latest: tuple[Request | None, bool, int] = None, False, 0  # a write is asked about twice
 
     def route(self, request: Request) -> Route:

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from itertools import islice
 from os.path import commonprefix
 
-from retrytrap.model import NO_RETRY, Exchange, Outcome, Problem, Request, is_stripe, json_response
+from retrytrap.model.http import NO_RETRY, Request, json_response
+from retrytrap.model.recording import Exchange, Outcome, Problem
+from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.redact.tokens import STAND_IN
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher

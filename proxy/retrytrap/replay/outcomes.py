@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from retrytrap.model import Exchange, Outcome, Request, Response
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.replay import jsonrpc
 
 

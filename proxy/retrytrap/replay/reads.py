@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from retrytrap.forms import flatten
-from retrytrap.model import Exchange, Request, is_stripe
-from retrytrap.profiles import Call, Profiles, is_model_api
-from retrytrap.profiles.mcp import unwrap
-from retrytrap.profiles.outline import outline_of
+from retrytrap.formats.forms import flatten
+from retrytrap.formats.json import outline_of
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Exchange
+from retrytrap.providers import Providers, is_model_api
+from retrytrap.providers.mcp.messages import unwrap
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.outcomes import finished, may_have_acted
 
@@ -36,9 +39,9 @@ class Misfit(NamedTuple):
 
 
 class Reads:
-    def __init__(self, index: Index, profiles: Profiles) -> None:
+    def __init__(self, index: Index, providers: Providers) -> None:
         self._index = index
-        self._profiles = profiles
+        self._providers = providers
         self._last: dict[int, int] = {}  # by fingerprint: the read that may repeat
         # Writes are looked into only once they are on the wrong side of a read, so in order they cost nothing.
         self._unmade_unseen = bytearray([True]) * len(index.used)
@@ -50,7 +53,7 @@ class Reads:
         self._made_unseen[position] = self._index.used[position]
         self._unmade_unseen[position] = False
 
-    def play(self, request: Request, call: Call, fingerprint: int) -> Exchange | Misfit | None:
+    def play(self, request: Request, call: ApiRequest, fingerprint: int) -> Exchange | Misfit | None:
         """The recorded exchange to act out, or why an equal one will not do, or None if there is none."""
         index = self._index
         subjects = _read_subjects(request, call)
@@ -108,7 +111,7 @@ class Reads:
         request, answer = write.request, write.outcome.answer
         if not may_have_acted(write.outcome) or is_model_api(request):
             return set()
-        call = self._profiles.describe(request)
+        call = self._providers.describe(request)
         if not call.write:
             return set()
         if call.mcp and answer:
@@ -127,7 +130,7 @@ class Reads:
         return subjects | {_subject(name, made[name]) for name in _FILTERS if made.get(name)}
 
 
-def _read_subjects(request: Request, call: Call) -> list[int]:
+def _read_subjects(request: Request, call: ApiRequest) -> list[int]:
     if is_model_api(request) or (call.mcp and b"tools/call" not in request.body):
         return []
     if not is_stripe(request.host):
@@ -146,7 +149,7 @@ def _segments(request: Request) -> list[str]:
     return [word for word in request.path.split("/") if word and not _VERSION.fullmatch(word)]
 
 
-def _ids(request: Request, call: Call, *more: Any) -> set[str]:
+def _ids(request: Request, call: ApiRequest, *more: Any) -> set[str]:
     """The Stripe ids in a request, and among some more values. A list's cursor is not what it is about."""
     params = {name: value for name, value in call.params.items() if not name.endswith(("_after", "_before"))}
     values = [*_segments(request), *(value for _, value in flatten(params))]

@@ -10,9 +10,11 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from retrytrap.idempotency import key_in_use, key_misused
-from retrytrap.model import Exchange, Outcome, Request, Response, is_stripe
-from retrytrap.profiles import Call
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.providers.idempotency import key_in_use, key_misused
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_keyed_answer, is_stored
@@ -40,7 +42,7 @@ class Writes:
         self._keys: dict[int, _Key] = {}
         self._renamed: dict[int, _Key] = {}  # by recorded key
 
-    def play(self, request: Request, call: Call, fingerprint: int) -> Exchange | None:
+    def play(self, request: Request, call: ApiRequest, fingerprint: int) -> Exchange | None:
         """The recorded exchange to act out, its outcome changed if the key dictates it. None is a miss."""
         key = _Key(fingerprint)
         if call.key:

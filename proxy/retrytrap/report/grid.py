@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from retrytrap.model.results import Exploration, TrialReport, TrialResult
 from retrytrap.report.wording import Tone
-from retrytrap.results import Exploration, Trial, TrialResult
 
 # In the order that they are counted.
 RESULTS: dict[TrialResult, tuple[Tone, str]] = {
@@ -24,7 +24,7 @@ class Grid:
 
     writes: list[str]
     # "plausible faults" or "adversarial faults" > fault > write > its trials, as a rule one
-    sections: dict[str, dict[str, dict[str, list[Trial]]]]
+    sections: dict[str, dict[str, dict[str, list[TrialReport]]]]
 
 
 def arrange(exploration: Exploration) -> Grid:
@@ -35,11 +35,11 @@ def arrange(exploration: Exploration) -> Grid:
     return grid
 
 
-def tone_of(trial: Trial) -> Tone:
+def tone_of(trial: TrialReport) -> Tone:
     return RESULTS[trial.result][0]
 
 
-def word_for(trial: Trial) -> str:
+def word_for(trial: TrialReport) -> str:
     word = RESULTS[trial.result][1]
     return f"{word} ({trial.failures} of {trial.runs})" if trial.runs > 1 and trial.failures else word
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import TextIO
 from xml.etree import ElementTree
 
+from retrytrap.model.results import Exploration, Report
 from retrytrap.report import grid, wording
 from retrytrap.report.screen import Screen
 from retrytrap.report.terminal import print_entry
 from retrytrap.report.text import clip, safe
 from retrytrap.report.wording import Entry, Tone
-from retrytrap.results import Exploration, Report
 
 # Inconclusive is an error and not a skip, because CI shows a skip as green.
 _ELEMENTS: dict[Tone, str] = {"fail": "failure", "error": "error", "inconclusive": "error"}

@@ -6,8 +6,9 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
-from retrytrap.forms import multipart_pairs
-from retrytrap.model import MAX_DEPTH, Exchange, Message, Outcome, Response
+from retrytrap.formats.multipart import multipart_pairs
+from retrytrap.model.http import MAX_DEPTH, Message, Response
+from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.report.text import count, safe, safe_lines
 
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, TextIO
 
+from retrytrap.model.results import TrialReport
 from retrytrap.report import grid
 from retrytrap.report.screen import Screen, is_terminal
 from retrytrap.report.text import safe
-from retrytrap.results import Trial
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -58,12 +58,12 @@ def progress(stream: TextIO, label: str, total: int | None = None) -> Iterator[A
 
 
 @contextmanager
-def trial_progress(stream: TextIO) -> Iterator[Callable[[Trial, int], None]]:
+def trial_progress(stream: TextIO) -> Iterator[Callable[[TrialReport, int], None]]:
     """A bar on a terminal. In a log, a line for each trial."""
     numbers = count(1)
     with progress(stream, "exploring") as advance:
 
-        def on_trial(trial: Trial, planned: int) -> None:
+        def on_trial(trial: TrialReport, planned: int) -> None:
             text = f"{trial.fault} on {trial.write}: {grid.word_for(trial)}"
             advance(1, text, planned)
             if not is_terminal(stream):

@@ -7,23 +7,24 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import TextIO
 
-from retrytrap.errors import InputError, did_you_mean
-from retrytrap.model import Exchange, Note, Recording, normalise_host
-from retrytrap.profiles import Profiles
-from retrytrap.profiles.story import Story
+from retrytrap.model.errors import InputError, did_you_mean
+from retrytrap.model.http import normalise_host
+from retrytrap.model.recording import Exchange, Note, Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.summary import Summary
 from retrytrap.report.messages import parts
 from retrytrap.report.screen import Screen
 from retrytrap.report.text import clip, count, safe, safe_lines
 from retrytrap.report.timeline import tell_note, timeline
 
-Filter = Callable[[Story], bool]
+Filter = Callable[[Summary], bool]
 
 
 def show(
     recording: Recording,
     stream: TextIO,
     *,
-    profiles: Profiles,
+    providers: Providers,
     exchange: int | None = None,
     host: str | None = None,
     method: str | None = None,
@@ -36,12 +37,12 @@ def show(
     """Prints the timeline, less what the filters leave out, or one exchange in full."""
     screen = Screen(stream)
     if exchange is not None:
-        _print_story(_find(recording, profiles, exchange), screen, full=True)
+        _print_story(_find(recording, providers, exchange), screen, full=True)
         return
-    filters = _filters(profiles, host, method, path, operation, status, faults_only)
+    filters = _filters(providers, host, method, path, operation, status, faults_only)
     _print_header(recording, screen)
     shown = 0
-    for event in timeline(recording, profiles):
+    for event in timeline(recording, providers):
         if isinstance(event, Note):
             if not filters:
                 _print_note(event, screen, full)
@@ -55,17 +56,17 @@ def show(
         screen.line(screen.paint("The recording was cut short, so exchanges may be missing.", "warning"))
 
 
-def _find(recording: Recording, profiles: Profiles, seq: int) -> Story:
+def _find(recording: Recording, providers: Providers, seq: int) -> Summary:
     total = len(recording.exchanges)
     if not 1 <= seq <= total:
         cure = f"Choose from 1 to {total}." if total else "It holds none."
         raise InputError(f"{recording.path}: there is no exchange #{seq}. {cure}")
     exchange = recording.exchanges[seq - 1]
-    return Story(exchange, profiles.describe(exchange.request), key="")
+    return Summary(exchange, providers.describe(exchange.request), key="")
 
 
 def _filters(
-    profiles: Profiles,
+    providers: Providers,
     host: str | None,
     method: str | None,
     path: str | None,
@@ -84,8 +85,8 @@ def _filters(
         filters.append(lambda story: fnmatchcase(story.exchange.request.path, glob))
     if operation:
         name = operation.strip().lower()
-        if name not in profiles.operations:
-            hint = did_you_mean(name, profiles.operations)
+        if name not in providers.operations:
+            hint = did_you_mean(name, providers.operations)
             raise InputError(f"--operation: there is no operation {operation!r}. {hint}")
         filters.append(lambda story: story.call.operation == name)
     if status is not None and status != "":
@@ -105,7 +106,7 @@ def _status_filter(status: str) -> Filter:
     if not re.fullmatch(r"[1-9][0-9?]{2}", pattern):
         raise InputError(f"--status: {status!r} is not a status. Write one such as 402, or 5xx for a class.")
 
-    def in_either_story(story: Story) -> bool:
+    def in_either_story(story: Summary) -> bool:
         responses = (story.answer, story.exchange.outcome.seen)
         return any(response and fnmatchcase(str(response.status), pattern) for response in responses)
 
@@ -134,7 +135,7 @@ def _print_note(note: Note, screen: Screen, full: bool) -> None:
             screen.line(f"    {line}")
 
 
-def _print_story(story: Story, screen: Screen, full: bool) -> None:
+def _print_story(story: Summary, screen: Screen, full: bool) -> None:
     exchange = story.exchange
     asked = (story.request, story.key and f"key {story.key}", story.meaning)
     request = "  ".join(safe(clip(cell, 200)) for cell in asked if cell)

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from retrytrap.findings import Finding, Step
+from retrytrap.model.findings import Finding, Step
+from retrytrap.model.results import Exploration, Report, TrialReport
 from retrytrap.report import grid, wording
 from retrytrap.report.screen import Screen
 from retrytrap.report.text import align, clip, count, pad, safe, width
 from retrytrap.report.wording import Entry
-from retrytrap.results import Exploration, Report, Trial
 
 # Of each kind of finding or check, so that a flood of one kind cannot hide another.
 _IN_FULL = 10
@@ -153,10 +153,10 @@ def _bands(widths: dict[str, int], room: int) -> Iterator[list[str]]:
         yield band
 
 
-def _words(trials: list[Trial]) -> str:
+def _words(trials: list[TrialReport]) -> str:
     return " / ".join(map(grid.word_for, trials)) or "-"
 
 
-def _grid_cell(trials: list[Trial], columns: int, screen: Screen) -> str:
+def _grid_cell(trials: list[TrialReport], columns: int, screen: Screen) -> str:
     painted = " / ".join(screen.paint(grid.word_for(trial), grid.tone_of(trial)) for trial in trials)
     return (painted or "-") + " " * (columns - len(_words(trials)))

@@ -5,10 +5,10 @@ from heapq import merge
 
 import msgspec
 
-from retrytrap.model import Exchange, Note, Recording
-from retrytrap.profiles import Profiles
-from retrytrap.profiles.call import dig, id_of
-from retrytrap.profiles.story import Keys, Story
+from retrytrap.formats.json import dig, id_of
+from retrytrap.model.recording import Exchange, Note, Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.summary import Keys, Summary
 
 _ENDINGS = {
     "timeout": "agent stopped: it ran out of time",
@@ -25,7 +25,7 @@ _NOTES = {
 }
 
 
-def timeline(recording: Recording, profiles: Profiles) -> Iterator[Story | Note]:
+def timeline(recording: Recording, providers: Providers) -> Iterator[Summary | Note]:
     """Exchanges and events in order of time. Exchanges are read one at a time."""
     keys = Keys()
     notes = sorted((note for note in recording.notes if note.kind != "object"), key=_time)
@@ -34,8 +34,8 @@ def timeline(recording: Recording, profiles: Profiles) -> Iterator[Story | Note]
         if isinstance(event, Note):
             yield event
         else:
-            call = profiles.read(event)
-            yield Story(event, call, keys.of(call))
+            call = providers.read(event)
+            yield Summary(event, call, keys.of(call))
 
 
 def _time(event: Exchange | Note) -> float:

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from retrytrap.findings import Finding, FindingKind, Step, Total
-from retrytrap.money import format_money
+from retrytrap.model.findings import Finding, FindingKind, Step, Total
+from retrytrap.model.money import format_money
+from retrytrap.model.results import Check, Exploration, Failure, Report
 from retrytrap.report.text import count
-from retrytrap.results import Check, Exploration, Failure, Report
 
 # A check's level, or a pass. In order of importance.
 Tone = Literal["fail", "error", "inconclusive", "warning", "note", "pass"]

@@ -1,1 +1,1 @@
-"""Wires up one run: proxy, upstream, agent and cassette."""
+"""One run: its listeners, its session, and who starts the agent or serves one."""

@@ -7,15 +7,15 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from retrytrap.run.listeners import Listeners, open_listeners
 from retrytrap.run.options import Options
-from retrytrap.run.stand import Stand, open_stand
 from retrytrap.scenario.schema import Scenario
 
 T = TypeVar("T")
 
 
 class Background:
-    stand: Stand
+    listeners: Listeners
 
     def __init__(self, options: Options, scenario: Scenario | None, cassette: Path) -> None:
         self._loop = asyncio.new_event_loop()
@@ -50,7 +50,7 @@ class Background:
         """Runs it between two requests, once all that was sent so far is in the cassette."""
 
         async def work() -> T:
-            await self.stand.session.flush()
+            await self.listeners.session.flush()
             return function()
 
         return self.wait(work())
@@ -64,8 +64,8 @@ class Background:
         await self._session.aclose()
 
     async def _open(self, options: Options, scenario: Scenario | None, cassette: Path) -> None:
-        self.stand = await self._listeners.enter_async_context(open_stand(options))
-        self._session.push_async_callback((await self.stand.begin(scenario, cassette)).close, hurry=True)
+        self.listeners = await self._listeners.enter_async_context(open_listeners(options))
+        self._session.push_async_callback((await self.listeners.begin(scenario, cassette)).close, hurry=True)
 
     async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
         """If the caller is interrupted, its work ends with the session, so that no agent is left running."""

@@ -10,17 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from retrytrap.agent.isolate import Isolation
+from retrytrap.agent.process import Outputs, Process, check_command
 from retrytrap.cassette.journal import check_target
-from retrytrap.errors import InputError
-from retrytrap.findings import Finding
-from retrytrap.model import EndedBy, Note
+from retrytrap.model.errors import InputError
+from retrytrap.model.findings import Finding
+from retrytrap.model.recording import EndedBy, Note
+from retrytrap.model.results import Check, Report
 from retrytrap.pipeline.cassettes import numbered
-from retrytrap.results import Check, Report
-from retrytrap.run.isolate import Isolation
+from retrytrap.run.listeners import open_listeners
 from retrytrap.run.options import DEFAULT_TIMEOUT, Options
-from retrytrap.run.process import Outputs, Process, check_command
 from retrytrap.run.session import Session
-from retrytrap.run.stand import open_stand
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import amended, combine
 
@@ -72,18 +72,20 @@ async def run_once(
     check_command(command, scenario.env if scenario else {})
     if options.isolate and scenario and scenario.webhook:
         raise InputError("--isolate also keeps webhooks from the agent. Leave out one of the two.")
-    async with open_stand(options) as stand, contextlib.AsyncExitStack() as stack:
+    async with open_listeners(options) as listeners, contextlib.AsyncExitStack() as stack:
         # Other runs may share the loop, so what touches the disk is done on a thread.
         isolation = None
         if options.isolate:
-            isolation = stack.enter_context(await asyncio.to_thread(Isolation, command, stand.ports))
+            isolation = stack.enter_context(await asyncio.to_thread(Isolation, command, listeners.ports))
         state = tempfile.TemporaryDirectory(prefix="retrytrap-", ignore_cleanup_errors=True)
         stack.push_async_callback(asyncio.to_thread, state.cleanup)
-        session = await stand.begin(scenario, cassette, command)
+        session = await listeners.begin(scenario, cassette, command)
         session.on_duplicate = watcher.on_duplicate
         try:
             env = (
-                os.environ | {"RETRYTRAP_STATE_DIR": state.name} | await asyncio.to_thread(stand.environment)
+                os.environ
+                | {"RETRYTRAP_STATE_DIR": state.name}
+                | await asyncio.to_thread(listeners.environment)
             )
             await launch(session, isolation.command if isolation else command, env, watcher)
             if isolation:
@@ -130,10 +132,10 @@ class _Launcher:
                     raise ending
             if "timeout" in endings or "interrupt" in endings:
                 return
-            await self._session.pipeline.source.settle()
+            await self._session.pipeline.responder.settle()
         # An endpoint of the user's own outlives the agent, and is owed the last events.
         if scenario.webhook and scenario.webhook.url:
-            await self._session.recorder.clock.wait(10, lambda: not self._session.courier.idle)
+            await self._session.recorder.clock.wait(10, lambda: not self._session.webhooks.idle)
 
     async def _crash(self) -> None:
         """Waits for the kill, so that the agent never learns that its connection was closed."""
@@ -187,7 +189,7 @@ class _Launcher:
             if now > deadline:
                 return "timeout"
             if not (
-                is_server and session.courier.delivered and session.courier.idle and session.pipeline.idle
+                is_server and session.webhooks.delivered and session.webhooks.idle and session.pipeline.idle
             ):
                 busy_at = now
             elif now - max(busy_at, session.pipeline.last_active) > _QUIET_SECONDS:

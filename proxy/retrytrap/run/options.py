@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from retrytrap.config import Config
-from retrytrap.model import Recording
+from retrytrap.config.schema import Config
+from retrytrap.model.recording import Recording
 
 RUNS_FOLDER = Path("cassettes", "runs")
 DEFAULT_TIMEOUT = 600.0

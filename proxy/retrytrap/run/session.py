@@ -10,30 +10,31 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from retrytrap.audit.live import LiveAuditor
+from retrytrap.audit.streaming import StreamingAuditor
 from retrytrap.cassette.journal import read_cassette
-from retrytrap.errors import InputError
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.rules import TWIN_ONLY, Rule
-from retrytrap.findings import Finding
-from retrytrap.model import Exchange, Header, Note, Recording
+from retrytrap.model.errors import InputError
+from retrytrap.model.findings import Finding
+from retrytrap.model.recording import Exchange, Header, Note, Recording
+from retrytrap.model.results import Check, Report
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.ends import Source
-from retrytrap.pipeline.live import Live
+from retrytrap.pipeline.interfaces import Responder
 from retrytrap.pipeline.recorder import Recorder
+from retrytrap.pipeline.replay_responder import ReplayResponder
 from retrytrap.pipeline.safety import Safety
-from retrytrap.pipeline.taped import Taped
+from retrytrap.pipeline.upstream_responder import UpstreamResponder
 from retrytrap.pipeline.upstreams import Upstreams
-from retrytrap.profiles import Call, Profiles
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor, replayable_env, secrets_in
-from retrytrap.replay import Tape
-from retrytrap.results import Check, Report
+from retrytrap.replay import Replayer
 from retrytrap.run.options import Options
-from retrytrap.run.outside import Outside, stripe_key
-from retrytrap.run.webhooks import Courier
+from retrytrap.run.upstream_client import UpstreamClient, stripe_key
+from retrytrap.run.webhooks import WebhookSender
 from retrytrap.scenario.load import from_data, to_data, with_ids
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin import Twin
@@ -72,9 +73,9 @@ class Session:
         self.on_duplicate: Callable[[Finding], None] = lambda finding: None
         # Waits until the listeners have handed over all that agents have sent.
         self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
-        self.profiles = Profiles(options.config.apis)
+        self.providers = Providers(options.config.apis)
         self.twin: Twin | None = None
-        self._tape = options.replay and Tape(options.replay, self.profiles, options.config.replay)
+        self._tape = options.replay and Replayer(options.replay, self.providers, options.config.replay)
         self._forwarder = forwarder
         self._plan = FaultPlan(() if self._tape else self.scenario.faults, options.fault_seed)
         allowed = (*options.allow_writes, *options.config.allow_writes)
@@ -82,13 +83,13 @@ class Session:
 
         redactor = Redactor(options.config.redact, secrets_in(os.environ | self.scenario.env))
         header = _header(scenario, options, redactor, command)
-        self._auditor = LiveAuditor(header, self.profiles, options.config.audit)
+        self._auditor = StreamingAuditor(header, self.providers, options.config.audit)
         self.recorder = Recorder(
             cassette, header, redactor, force=options.force, rotation=rotation, on_finished=self._audit
         )
-        self.courier = Courier(self.scenario.webhook, self.recorder, forwarder)
+        self.webhooks = WebhookSender(self.scenario.webhook, self.recorder, forwarder)
         self.delivery = Delivery(self.recorder, options.timed)
-        self.pipeline = Pipeline(self._source(header), self.delivery, self.profiles)
+        self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers)
 
     @classmethod
     async def open(
@@ -109,7 +110,7 @@ class Session:
                 outside = _outside(scenario, options, forwarder, "To seed the upstream")
                 scenario = with_ids(scenario, await outside.plant(scenario.seed))
         session = await asyncio.to_thread(cls, scenario, options, forwarder, cassette, command, rotation)
-        session.courier.start()
+        session.webhooks.start()
         return session
 
     @property
@@ -130,7 +131,7 @@ class Session:
 
     async def close(self, *, hurry: bool = False) -> None:
         try:
-            await self.courier.stop()
+            await self.webhooks.stop()
             await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS, self.catch_up)
             for note in await self._closing_notes():
                 self.recorder.note(note)
@@ -166,17 +167,17 @@ class Session:
             )
         if self._tape and self.options.replay:
             checks += compare(
-                self.options.replay, recordings[-1], self._tape.unused(), self.profiles, config.audit
+                self.options.replay, recordings[-1], self._tape.unused(), self.providers, config.audit
             )
         report = judge(recordings, config, checks=checks, risk_fails=True, accepted=self.options.accepted)
         report.cassettes = [recording.path for recording in recordings]
         return report
 
-    def _source(self, header: Header) -> Source:
+    def _responder(self, header: Header) -> Responder:
         options = self.options
         if self._tape and options.replay:
-            self.courier.repeat(options.replay)
-            return Taped(self._tape, self.recorder, options.timed)
+            self.webhooks.repeat(options.replay)
+            return ReplayResponder(self._tape, self.recorder, options.timed)
         upstreams = Upstreams(self.recorder, self._forwarder.forward, routed=options.routes)
         if options.upstream == "twin":
             # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
@@ -184,13 +185,13 @@ class Session:
             twin = self.twin = upstreams.twin = Twin(self.scenario.seed, clock=lambda: now)
             if webhook := self.scenario.webhook:
                 seed_events = twin.take_events()
-                self.courier.queue(seed_events if webhook.seed_events else [])
-                upstreams.after_twin = lambda: self.courier.post(twin.take_events())
+                self.webhooks.queue(seed_events if webhook.seed_events else [])
+                upstreams.after_twin = lambda: self.webhooks.post(twin.take_events())
         elif _starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"
-        return Live(upstreams, self._plan, self._safety)
+        return UpstreamResponder(upstreams, self._plan, self._safety)
 
-    def _audit(self, exchange: Exchange, call: Call) -> None:
+    def _audit(self, exchange: Exchange, call: ApiRequest) -> None:
         for finding in self._auditor.add(exchange, call):
             finding.accepted = finding.id in self.options.accepted
             if not finding.accepted:
@@ -215,8 +216,8 @@ class Session:
             return []  # the expectation says that the state could not be read
 
 
-def _outside(scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str) -> Outside:
-    return Outside(
+def _outside(scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str) -> UpstreamClient:
+    return UpstreamClient(
         forwarder.fetch, stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
     )
 

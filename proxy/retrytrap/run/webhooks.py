@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from retrytrap.model import Note, Recording, Request
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Note, Recording
 from retrytrap.net.forwarder import Forwarder, Unreachable
 from retrytrap.net.sockets import listen
 from retrytrap.pipeline.clock import POLL_SECONDS
@@ -22,7 +23,7 @@ _WAITS = (0, 0.2, 0.4, 0.8, 1.6)
 _START_UP_SECONDS = 60
 
 
-class Courier:
+class WebhookSender:
     def __init__(self, webhook: Webhook | None, recorder: Recorder, forwarder: Forwarder) -> None:
         self.delivered = 0
         self._webhook = webhook

@@ -1,1 +1,1 @@
-"""Scenario files: the world, the faults, and what a run must show."""
+"""The scenario file: its schema, and how it is read, checked and written."""

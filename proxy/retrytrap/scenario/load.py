@@ -9,15 +9,16 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.config import Config
-from retrytrap.documents import line_of, parse_yaml, read_text
-from retrytrap.errors import InputError, did_you_mean
+from retrytrap.config.schema import Config
 from retrytrap.faults.rules import Rule
+from retrytrap.formats.text_files import read_text
+from retrytrap.formats.validation import Mistake, conform
+from retrytrap.formats.yaml import line_of, parse_yaml
+from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.scenario.pome import parse_task
 from retrytrap.scenario.schema import EMPTY, MAX_SCENARIO, Scenario
 from retrytrap.scenario.validate import validated
 from retrytrap.twin.seed import TABLES
-from retrytrap.validation import Mistake, conform
 
 
 def builtin_folder() -> Path:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from retrytrap.config import Config
-from retrytrap.documents import line_of, parse_yaml, read_text
-from retrytrap.errors import InputError
+from retrytrap.config.schema import Config
+from retrytrap.formats.text_files import read_text
+from retrytrap.formats.validation import Mistake, choose, conform
+from retrytrap.formats.yaml import line_of, parse_yaml
+from retrytrap.model.errors import InputError
 from retrytrap.scenario.schema import MAX_SCENARIO, Scenario
 from retrytrap.scenario.validate import validated
-from retrytrap.validation import Mistake, choose, conform
 
 Data = dict[str, Any]
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from retrytrap.faults.rules import Rule
-from retrytrap.model import Declared
+from retrytrap.model.recording import Declared
 
 MAX_SCENARIO = 2**20
 # Begins the description of a file that said nothing, which tells it from a run with no file, in a cassette too.

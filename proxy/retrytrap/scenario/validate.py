@@ -7,16 +7,16 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from retrytrap.config import Config
-from retrytrap.errors import did_you_mean
+from retrytrap.config.schema import Config
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import parse_selector
-from retrytrap.model import Declared
-from retrytrap.profiles import Profiles
+from retrytrap.formats.validation import Mistake, Place, choose, conform
+from retrytrap.model.errors import did_you_mean
+from retrytrap.model.recording import Declared
+from retrytrap.providers import Providers
 from retrytrap.scenario.schema import Scenario, Webhook
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.seed import SeedError, check_seed
-from retrytrap.validation import Mistake, Place, choose, conform
 
 # Linux starts no program with a variable over 128 KiB.
 _MAX_VARIABLE = 120 * 2**10
@@ -26,7 +26,7 @@ _TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 def validated(data: Any, config: Config) -> Scenario:
     """The scenario that the data spells. Raises Mistake."""
     scenario = conform(data, Scenario)
-    operations = Profiles(config.apis).operations
+    operations = Providers(config.apis).operations
     try:
         check_seed(scenario.seed)
     except SeedError as error:

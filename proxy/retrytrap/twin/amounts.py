@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from retrytrap.money import format_money
+from retrytrap.model.money import format_money
 from retrytrap.twin.failures import Invalid
 
 CURRENCIES = """

@@ -8,17 +8,18 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params, params_of
-from retrytrap.idempotency import IdempotencyStore, key_of
-from retrytrap.model import STRIPE_API_HOST, STRIPE_MCP_HOST, Request, Response, json_response
+from retrytrap.formats.forms import Params, params_of
+from retrytrap.model.errors import Unsupported
+from retrytrap.model.http import Request, Response, json_response
 from retrytrap.twin import mcp
 from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.hosts import API_HOST, MCP_HOST
+from retrytrap.twin.idempotency import IdempotencyStore, key_of
 from retrytrap.twin.render import render
 from retrytrap.twin.routing import dispatch
 from retrytrap.twin.schema import api_version
 from retrytrap.twin.seed import plant
-from retrytrap.twin.world import PLATFORM, Call, Obj, World, token
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, token
 
 # What a browser may do with a publishable key.
 PUBLIC_PATHS = ("/v1/tokens", "/v1/payment_methods", "/v1/payment_intents/", "/v1/setup_intents/")
@@ -38,18 +39,18 @@ class Twin:
     def handle(self, request: Request) -> Response:
         """Stripe's answer. Raises Unsupported, having changed nothing, for a call that is not modelled."""
         try:
-            if request.host == STRIPE_API_HOST:
+            if request.host == API_HOST:
                 return self._answer(request)
-            if request.host == STRIPE_MCP_HOST:
+            if request.host == MCP_HOST:
                 _authenticate(request, {})
                 return mcp.answer(request, self.handle)
             raise Unsupported("this host")
         except ApiError as refusal:
             return json_response(refusal.status, {"error": refusal.error})
         except Unsupported as gap:
-            if request.host == STRIPE_MCP_HOST:
+            if request.host == MCP_HOST:
                 raise
-            where = request.path if request.host == STRIPE_API_HOST else request.host + request.path
+            where = request.path if request.host == API_HOST else request.host + request.path
             raise Unsupported(f"{request.method} {where}: the twin does not model {gap}") from None
 
     def advance(self, seconds: float) -> None:
@@ -61,7 +62,7 @@ class Twin:
         return other
 
     def get(self, id: str) -> Obj | None:
-        call = Call(self._world, int(self._now()))
+        call = Transaction(self._world, int(self._now()))
         obj = call.follow(id)
         return render(call, obj) if obj else None
 
@@ -69,7 +70,7 @@ class Twin:
         """All objects of a kind, account by account, oldest first."""
         found = []
         for account in [account for account, shelved in self._world.shelves if shelved == kind]:
-            call = Call(self._world, int(self._now()), account)
+            call = Transaction(self._world, int(self._now()), account)
             found += [render(call, obj) for obj in call.select(kind)][::-1]
         return found
 
@@ -86,7 +87,7 @@ class Twin:
         self._requests += 1
         request_id = f"req_{token(f'req{self._requests}', 14)}"
         account = request.header("stripe-account") or request.header("stripe-context") or PLATFORM
-        if not Call(self._world, 0).find("account", account):
+        if not Transaction(self._world, 0).find("account", account):
             message = f"The provided key does not have access to account {account!r}."
             raise ApiError(message, code="account_invalid", status=403)
         response = self._keys.begin(request, self._now(), account)
@@ -112,7 +113,9 @@ class Twin:
     def _run(self, request: Request, params: Params, account: str, request_id: str) -> tuple[Response, bool]:
         """The answer, and whether the request got past validation."""
         version = request.header("stripe-version").encode("ascii", "replace").decode()
-        call = Call(self._world, int(self._now()), account, request.method, request.path, version=version)
+        call = Transaction(
+            self._world, int(self._now()), account, request.method, request.path, version=version
+        )
         call.origin = {"id": request_id, "idempotency_key": key_of(request) or None}
         with closing(call):
             try:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Kind(NamedTuple):
+class ObjectKind(NamedTuple):
     prefix: str
     path: str = ""  # of one object
     plain: str = ""  # which of create, list, get, update, delete and search need no rule of their own
@@ -19,65 +19,75 @@ EDIT = "list get update"
 ALL = "create list get update delete"
 
 KINDS = {
-    "account": Kind("acct", "/v1/accounts/{account}", "get delete", length=16, param="account"),
-    "apple_pay_domain": Kind(
+    "account": ObjectKind("acct", "/v1/accounts/{account}", "get delete", length=16, param="account"),
+    "apple_pay_domain": ObjectKind(
         "apwc", "/v1/apple_pay/domains/{domain}", f"create {READ} delete", param="domain"
     ),
-    "application_fee": Kind("fee", "/v1/application_fees/{id}", READ),
-    "balance_transaction": Kind("txn", "/v1/balance_transactions/{id}", READ, label="balance transaction"),
-    "bank_account": Kind("ba"),
-    "billing_portal.configuration": Kind(
+    "application_fee": ObjectKind("fee", "/v1/application_fees/{id}", READ),
+    "balance_transaction": ObjectKind(
+        "txn", "/v1/balance_transactions/{id}", READ, label="balance transaction"
+    ),
+    "bank_account": ObjectKind("ba"),
+    "billing_portal.configuration": ObjectKind(
         "bpc", "/v1/billing_portal/configurations/{configuration}", f"create {EDIT}", param="configuration"
     ),
-    "billing_portal.session": Kind("bps"),
-    "card": Kind("card"),
-    "charge": Kind("ch", "/v1/charges/{charge}", f"{EDIT} search", "charge"),
-    "checkout.session": Kind("cs_test", "/v1/checkout/sessions/{session}", READ, length=58, param=""),
-    "coupon": Kind("", "/v1/coupons/{coupon}", f"{EDIT} delete", "coupon", 8, "coupon"),
-    "credit_note": Kind("cn", "/v1/credit_notes/{id}", EDIT, "credit_note"),
-    "credit_note_line_item": Kind("cnli"),
-    "customer": Kind("cus", "/v1/customers/{customer}", f"{READ} search", length=14),
-    "customer_balance_transaction": Kind(
+    "billing_portal.session": ObjectKind("bps"),
+    "card": ObjectKind("card"),
+    "charge": ObjectKind("ch", "/v1/charges/{charge}", f"{EDIT} search", "charge"),
+    "checkout.session": ObjectKind("cs_test", "/v1/checkout/sessions/{session}", READ, length=58, param=""),
+    "coupon": ObjectKind("", "/v1/coupons/{coupon}", f"{EDIT} delete", "coupon", 8, "coupon"),
+    "credit_note": ObjectKind("cn", "/v1/credit_notes/{id}", EDIT, "credit_note"),
+    "credit_note_line_item": ObjectKind("cnli"),
+    "customer": ObjectKind("cus", "/v1/customers/{customer}", f"{READ} search", length=14),
+    "customer_balance_transaction": ObjectKind(
         "cbtxn", "/v1/customers/{customer}/balance_transactions/{transaction}", EDIT, parent="customer"
     ),
-    "dispute": Kind("dp", "/v1/disputes/{dispute}", READ, param="dispute"),
-    "ephemeral_key": Kind("ephkey"),
-    "event": Kind("evt", "/v1/events/{id}", READ),
-    "fee_refund": Kind("fr", "/v1/application_fees/{id}/refunds/{refund}", EDIT, parent="fee"),
-    "invoice": Kind("in", "/v1/invoices/{invoice}", f"{READ} search", param="invoice"),
-    "invoice_payment": Kind("inpay", "/v1/invoice_payments/{invoice_payment}", READ),
-    "invoiceitem": Kind("ii", "/v1/invoiceitems/{invoiceitem}", READ, label="Invoice Item"),
-    "item": Kind("li"),
-    "line_item": Kind("il"),
-    "payment_intent": Kind("pi", "/v1/payment_intents/{intent}", f"{READ} search", param="intent"),
-    "payment_link": Kind("plink", "/v1/payment_links/{payment_link}", EDIT, "payment_link"),
-    "payment_method": Kind(
+    "dispute": ObjectKind("dp", "/v1/disputes/{dispute}", READ, param="dispute"),
+    "ephemeral_key": ObjectKind("ephkey"),
+    "event": ObjectKind("evt", "/v1/events/{id}", READ),
+    "fee_refund": ObjectKind("fr", "/v1/application_fees/{id}/refunds/{refund}", EDIT, parent="fee"),
+    "invoice": ObjectKind("in", "/v1/invoices/{invoice}", f"{READ} search", param="invoice"),
+    "invoice_payment": ObjectKind("inpay", "/v1/invoice_payments/{invoice_payment}", READ),
+    "invoiceitem": ObjectKind("ii", "/v1/invoiceitems/{invoiceitem}", READ, label="Invoice Item"),
+    "item": ObjectKind("li"),
+    "line_item": ObjectKind("il"),
+    "payment_intent": ObjectKind("pi", "/v1/payment_intents/{intent}", f"{READ} search", param="intent"),
+    "payment_link": ObjectKind("plink", "/v1/payment_links/{payment_link}", EDIT, "payment_link"),
+    "payment_method": ObjectKind(
         "pm", "/v1/payment_methods/{payment_method}", "get", param="payment_method", label="PaymentMethod"
     ),
-    "payment_method_domain": Kind("pmd", "/v1/payment_method_domains/{payment_method_domain}", EDIT),
-    "payout": Kind("po", "/v1/payouts/{payout}", EDIT, "payout", param="payout"),
-    "person": Kind("person", "/v1/accounts/{account}/persons/{person}", ALL, "person", parent="account"),
-    "plan": Kind("plan", "/v1/plans/{plan}", READ, length=14, param="plan"),
-    "price": Kind("price", "/v1/prices/{price}", f"{READ} search", param="price"),
-    "product": Kind("prod", "/v1/products/{id}", f"{EDIT} search", "product", 14),
-    "radar.early_fraud_warning": Kind("issfr", "/v1/radar/early_fraud_warnings/{early_fraud_warning}", READ),
-    "refund": Kind("re", "/v1/refunds/{refund}", EDIT, "refund"),
-    "setup_intent": Kind("seti", "/v1/setup_intents/{intent}", READ, param="intent", label="setupintent"),
-    "shipping_rate": Kind("shr", "/v1/shipping_rates/{shipping_rate_token}", f"create {EDIT}"),
-    "subscription": Kind("sub", "/v1/subscriptions/{subscription_exposed_id}", "get search"),
-    "subscription_item": Kind("si", "/v1/subscription_items/{item}", READ, length=14),
-    "tax_id": Kind(
+    "payment_method_domain": ObjectKind("pmd", "/v1/payment_method_domains/{payment_method_domain}", EDIT),
+    "payout": ObjectKind("po", "/v1/payouts/{payout}", EDIT, "payout", param="payout"),
+    "person": ObjectKind(
+        "person", "/v1/accounts/{account}/persons/{person}", ALL, "person", parent="account"
+    ),
+    "plan": ObjectKind("plan", "/v1/plans/{plan}", READ, length=14, param="plan"),
+    "price": ObjectKind("price", "/v1/prices/{price}", f"{READ} search", param="price"),
+    "product": ObjectKind("prod", "/v1/products/{id}", f"{EDIT} search", "product", 14),
+    "radar.early_fraud_warning": ObjectKind(
+        "issfr", "/v1/radar/early_fraud_warnings/{early_fraud_warning}", READ
+    ),
+    "refund": ObjectKind("re", "/v1/refunds/{refund}", EDIT, "refund"),
+    "setup_intent": ObjectKind(
+        "seti", "/v1/setup_intents/{intent}", READ, param="intent", label="setupintent"
+    ),
+    "shipping_rate": ObjectKind("shr", "/v1/shipping_rates/{shipping_rate_token}", f"create {EDIT}"),
+    "subscription": ObjectKind("sub", "/v1/subscriptions/{subscription_exposed_id}", "get search"),
+    "subscription_item": ObjectKind("si", "/v1/subscription_items/{item}", READ, length=14),
+    "tax_id": ObjectKind(
         "txi",
         "/v1/customers/{customer}/tax_ids/{id}",
         f"create {READ} delete",
         "customer.tax_id",
         parent="customer",
     ),
-    "tax_rate": Kind("txr", "/v1/tax_rates/{tax_rate}", f"create {EDIT}", "tax_rate", param="tax_rate"),
-    "token": Kind("tok", "/v1/tokens/{token}", "get", param="token"),
-    "transfer": Kind("tr", "/v1/transfers/{transfer}", EDIT, "transfer"),
-    "transfer_reversal": Kind("trr", "/v1/transfers/{transfer}/reversals/{id}", EDIT, parent="transfer"),
-    "webhook_endpoint": Kind("we", "/v1/webhook_endpoints/{webhook_endpoint}", f"{READ} delete"),
+    "tax_rate": ObjectKind("txr", "/v1/tax_rates/{tax_rate}", f"create {EDIT}", "tax_rate", param="tax_rate"),
+    "token": ObjectKind("tok", "/v1/tokens/{token}", "get", param="token"),
+    "transfer": ObjectKind("tr", "/v1/transfers/{transfer}", EDIT, "transfer"),
+    "transfer_reversal": ObjectKind(
+        "trr", "/v1/transfers/{transfer}/reversals/{id}", EDIT, parent="transfer"
+    ),
+    "webhook_endpoint": ObjectKind("we", "/v1/webhook_endpoints/{webhook_endpoint}", f"{READ} delete"),
 }
 
 

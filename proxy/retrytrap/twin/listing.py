@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 from itertools import dropwhile, islice, takewhile
 from typing import Any
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.failures import Invalid, exclusive
 from retrytrap.twin.schema import blank
-from retrytrap.twin.world import Call, Obj, no_such, omit
+from retrytrap.twin.world import Obj, Transaction, no_such, omit
 
 PAGING = "limit starting_after ending_before expand include"
 RANGE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -32,7 +32,7 @@ FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
 }
 
 
-def list_of(call: Call, kind: str, params: Params | None = None, **equal: Any) -> Obj:
+def list_of(call: Transaction, kind: str, params: Params | None = None, **equal: Any) -> Obj:
     """One page of the objects that pass the request's filters."""
     fields = blank(kind)
     tests = []
@@ -62,7 +62,7 @@ def list_of(call: Call, kind: str, params: Params | None = None, **equal: Any) -
     return _page(call, (obj for obj in rows if all(test(obj, wanted) for test, wanted in tests)))
 
 
-def page_of(call: Call, rows: Iterable[Obj]) -> Obj:
+def page_of(call: Transaction, rows: Iterable[Obj]) -> Obj:
     """One page of objects that the caller has chosen and ordered."""
     if after := call.params.get("starting_after"):
         rows = islice(dropwhile(lambda obj: obj["id"] != after, rows), 1, None)
@@ -71,7 +71,7 @@ def page_of(call: Call, rows: Iterable[Obj]) -> Obj:
     return _page(call, rows)
 
 
-def _page(call: Call, rows: Iterable[Obj]) -> Obj:
+def _page(call: Transaction, rows: Iterable[Obj]) -> Obj:
     limit = page_size(call)
     if call.params.get("ending_before"):
         if call.params.get("starting_after"):
@@ -84,7 +84,7 @@ def _page(call: Call, rows: Iterable[Obj]) -> Obj:
     return {"object": "list", "data": data, "has_more": len(found) > limit, "url": call.path}
 
 
-def page_size(call: Call) -> int:
+def page_size(call: Transaction) -> int:
     limit = call.params.get("limit")
     return 10 if limit is None else min(max(int(limit), 1), 100)
 

@@ -8,9 +8,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params, encode_form
-from retrytrap.model import STRIPE_API_HOST, Request, Response, json_response
+from retrytrap.formats.forms import Params, encode_form
+from retrytrap.model.errors import Unsupported
+from retrytrap.model.http import Request, Response, json_response
+from retrytrap.twin.hosts import API_HOST
 from retrytrap.twin.routing import all_routes
 from retrytrap.twin.world import Obj, omit
 
@@ -134,9 +135,7 @@ def _call(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
     headers = [field for field in request.headers if field[0].lower() in ("authorization", "stripe-account")]
     form = encode_form(params)
     query, body = ("", form.encode()) if method == "POST" else (form, b"")
-    response = rest(
-        Request(method=method, host=STRIPE_API_HOST, path=path, query=query, headers=headers, body=body)
-    )
+    response = rest(Request(method=method, host=API_HOST, path=path, query=query, headers=headers, body=body))
     if response.status >= 400:
         return _result(response.json()["error"]["message"], failed=True)
     return _result(msgspec.json.format(response.body, indent=0).decode(), failed=False)

@@ -7,13 +7,13 @@ from typing import Any
 from retrytrap.twin.failures import Invalid
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
 from retrytrap.twin.schema import api_version
-from retrytrap.twin.world import PLATFORM, Call, Obj
+from retrytrap.twin.world import PLATFORM, Obj, Transaction
 
 MAX_EXPANSION = 4
 Tree = dict[str, "Tree"]
 
 
-def render(call: Call, obj: Obj, expand: Sequence[str] = ()) -> Obj:
+def render(call: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
     tree: Tree = {}
     for path in expand:
         names = path.split(".")
@@ -31,14 +31,14 @@ def snapshot(obj: Obj) -> Obj:
     return {name: value for name, value in obj.items() if name[0] != "_"}
 
 
-def sublist(call: Call, owner: Obj, inner: Sublist) -> list[Obj]:
+def sublist(call: Transaction, owner: Obj, inner: Sublist) -> list[Obj]:
     with call.acting_as(owner["_account"]):
         shelves = (call.select(kind, **{inner.field: owner["id"]}) for kind in inner.kinds.split())
         rows = list(chain.from_iterable(shelves))
     return rows[::-1] if inner.oldest_first else rows
 
 
-def _shown(call: Call, obj: Obj, tree: Tree) -> Obj:
+def _shown(call: Transaction, obj: Obj, tree: Tree) -> Obj:
     if "_deleted" in obj:
         return {"id": obj["id"], "object": obj["object"], "deleted": True}
     shown = snapshot(obj)
@@ -68,7 +68,7 @@ def _shown(call: Call, obj: Obj, tree: Tree) -> Obj:
     return shown
 
 
-def _expanded(call: Call, name: str, value: Any, tree: Tree) -> Any:
+def _expanded(call: Transaction, name: str, value: Any, tree: Tree) -> Any:
     if isinstance(value, list):
         return [_expanded(call, name, item, tree) for item in value]
     if isinstance(value, str):
@@ -77,7 +77,7 @@ def _expanded(call: Call, name: str, value: Any, tree: Tree) -> Any:
     return _shown(call, value, tree) if isinstance(value, dict) else value
 
 
-def emit(call: Call, name: str, obj: Obj) -> None:
+def emit(call: Transaction, name: str, obj: Obj) -> None:
     """Records an event about the object as it is now. An update that changed nothing has none."""
     shown = {key: value for key, value in obj.items() if key != "_deleted"}
     data = {"object": render(call, shown)}

@@ -6,8 +6,8 @@ from importlib import import_module
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.failures import Invalid
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
 from retrytrap.twin.listing import list_of, page_of
@@ -15,14 +15,14 @@ from retrytrap.twin.render import emit, render, sublist
 from retrytrap.twin.resources import FAMILIES
 from retrytrap.twin.schema import route_key, validate
 from retrytrap.twin.search import search
-from retrytrap.twin.world import Call, Obj, assign, no_such, remove
+from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
 
 Handler = Callable[..., Obj]
 H = TypeVar("H", bound=Handler)
 
 _ROUTES: dict[str, Handler] = {}
 # For kinds whose id in a path takes more than a look-up, such as pm_card_visa.
-RESOLVERS: dict[str, Callable[[Call, str], Obj]] = {}
+RESOLVERS: dict[str, Callable[[Transaction, str], Obj]] = {}
 
 
 def route(*names: str) -> Callable[[H], H]:
@@ -55,7 +55,7 @@ def all_routes() -> dict[str, Handler]:
     return dict(sorted(_ROUTES.items(), key=lambda item: item[0].split()[::-1]))
 
 
-def dispatch(call: Call, params: Params) -> Obj:
+def dispatch(call: Transaction, params: Params) -> Obj:
     """Runs the call, and returns its answer."""
     name, places = _match(call.method, call.path)
     call.params = validate(name, params)
@@ -97,14 +97,14 @@ def _kinds_by_path() -> dict[str, str]:
     return {route_key(kind.path): name for name, kind in KINDS.items()}
 
 
-def _resolve(call: Call, kind: str, id: str, parents: list[Obj]) -> Obj:
+def _resolve(call: Transaction, kind: str, id: str, parents: list[Obj]) -> Obj:
     obj = RESOLVERS[kind](call, id) if kind in RESOLVERS else call.get(kind, id)
     if parents and obj[KINDS[kind].parent] != parents[0]["id"]:
         raise no_such(kind, id)
     return obj
 
 
-def _announced(call: Call, obj: Obj, what: str) -> Obj:
+def _announced(call: Transaction, obj: Obj, what: str) -> Obj:
     if event := KINDS[obj["object"]].event:
         emit(call, f"{event}.{what}", obj)
     return obj
@@ -114,26 +114,26 @@ def _owner(kind: str, parents: tuple[Obj, ...]) -> Obj:
     return {KINDS[kind].parent: parents[0]["id"]} if parents else {}
 
 
-def _create(kind: str, call: Call, *parents: Obj) -> Obj:
+def _create(kind: str, call: Transaction, *parents: Obj) -> Obj:
     return _announced(call, call.new(kind, call.params, **_owner(kind, parents)), "created")
 
 
-def _list(kind: str, call: Call, *parents: Obj) -> Obj:
+def _list(kind: str, call: Transaction, *parents: Obj) -> Obj:
     return list_of(call, kind, **_owner(kind, parents))
 
 
-def _inner_list(inner: Sublist, call: Call, owner: Obj) -> Obj:
+def _inner_list(inner: Sublist, call: Transaction, owner: Obj) -> Obj:
     return page_of(call, sublist(call, owner, inner))
 
 
-def retrieve(call: Call, *named: Obj) -> Obj:
+def retrieve(call: Transaction, *named: Obj) -> Obj:
     return named[-1]
 
 
-def update(call: Call, *named: Obj) -> Obj:
+def update(call: Transaction, *named: Obj) -> Obj:
     assign(named[-1], call.params)
     return _announced(call, named[-1], "updated")
 
 
-def _delete(call: Call, *named: Obj) -> Obj:
+def _delete(call: Transaction, *named: Obj) -> Obj:
     return _announced(call, remove(named[-1]), "deleted")

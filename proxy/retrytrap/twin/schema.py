@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.forms import Params, form_text
+from retrytrap.formats.forms import Params, form_text
 from retrytrap.twin.failures import Invalid, missing
 
 FILE = Path(__file__).with_name("schema.json")

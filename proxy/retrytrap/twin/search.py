@@ -4,10 +4,10 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from retrytrap.forms import form_text
+from retrytrap.formats.forms import form_text
 from retrytrap.twin.failures import Invalid
 from retrytrap.twin.listing import page_size
-from retrytrap.twin.world import Call, Obj
+from retrytrap.twin.world import Obj, Transaction
 
 # A run's clock stands still, so a program that polls is taken to have waited.
 LAG_SECONDS = 60
@@ -60,7 +60,7 @@ class Clause(NamedTuple):
         return wanted in text if self.relation == "~" else wanted == text
 
 
-def search(kind: str, call: Call) -> Obj:
+def search(kind: str, call: Transaction) -> Obj:
     clauses, joiner = _parse(kind, call.params["query"])
     searches = call.count("searches")
     combine = any if joiner == "OR" else all

@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from retrytrap.errors import Unsupported, did_you_mean
-from retrytrap.forms import Params, encode_form, parse_form
+from retrytrap.formats.forms import Params, encode_form, parse_form
+from retrytrap.model.errors import Unsupported, did_you_mean
 from retrytrap.twin.failures import ApiError
 from retrytrap.twin.resources import accounts, balance
 from retrytrap.twin.routing import dispatch
-from retrytrap.twin.world import PLATFORM, Call, World, omit, remove
+from retrytrap.twin.world import PLATFORM, Transaction, World, omit, remove
 
 Place = tuple[str | int, ...]
 
@@ -64,7 +64,7 @@ class SeedError(Exception):
 
 
 @dataclass
-class Step:
+class SeedStep:
     """One POST. Its path and parameters use the seed's ids."""
 
     place: Place
@@ -76,7 +76,7 @@ class Step:
     unlisted: bool = False  # a refund that only stands for a charge's `amount_refunded`
 
 
-def steps(seed: Mapping[str, Any]) -> Iterator[Step]:
+def steps(seed: Mapping[str, Any]) -> Iterator[SeedStep]:
     for name in seed.keys() - {*TABLES, "balance"}:
         raise SeedError(
             (name,), f"the seed has no table {name!r}. {did_you_mean(name, [*TABLES, 'balance'])}"
@@ -116,19 +116,19 @@ def _number(row: Params, name: str, place: Place) -> int | None:
     return None if text is None else int(text)
 
 
-def _plain(place: Place, kind: str, row: Params) -> Iterator[Step]:
+def _plain(place: Place, kind: str, row: Params) -> Iterator[SeedStep]:
     id, path = row.get("id"), f"/v1/{place[0]}"
     later = {"invoice": "status", "refund": "status", "payment_method": "customer"}.get(kind, "")
     params = _DEFAULTS.get(kind, {}) | omit(row, f"id created {later}")
-    yield Step(place, path, params, {kind: id} if id else {}, created=_number(row, "created", place))
+    yield SeedStep(place, path, params, {kind: id} if id else {}, created=_number(row, "created", place))
     if later not in row or (kind == "refund" and row["status"] == "succeeded"):
         return
     if not id:
         raise SeedError(place, f"a row with `{later}` needs an `id`")
     if kind == "payment_method":
-        yield Step(place, f"{path}/{id}/attach", {"customer": row["customer"]})
+        yield SeedStep(place, f"{path}/{id}/attach", {"customer": row["customer"]})
     elif kind == "invoice" and str(row["status"]) in _INVOICE_STEPS:
-        yield from (Step(place, f"{path}/{id}/{verb}") for verb in _INVOICE_STEPS[row["status"]])
+        yield from (SeedStep(place, f"{path}/{id}/{verb}") for verb in _INVOICE_STEPS[row["status"]])
     else:
         choices = _INVOICE_STEPS if kind == "invoice" else ["succeeded"]
         raise SeedError(
@@ -136,7 +136,7 @@ def _plain(place: Place, kind: str, row: Params) -> Iterator[Step]:
         )
 
 
-def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iterator[Step]:
+def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iterator[SeedStep]:
     """A charge and its PaymentIntent are made by one call, at the charge's row if it has one."""
 
     def paired(intent: Params, charge: Params) -> bool:
@@ -170,22 +170,22 @@ def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iter
     }
     ids = {kind: str(id) for kind, id in names.items() if id}
     created = _number(row, "created", place)
-    yield Step(place, "/v1/payment_intents", params, ids, status == "failed", created)
+    yield SeedStep(place, "/v1/payment_intents", params, ids, status == "failed", created)
     refunded = _number(charge, "amount_refunded", place) or 0
     if (status == "canceled" or refunded) and not row.get("id"):
         raise SeedError(place, "this row needs an `id`")
     if status == "canceled":
-        yield Step(place, f"/v1/payment_intents/{row['id']}/cancel")
+        yield SeedStep(place, f"/v1/payment_intents/{row['id']}/cancel")
     rows = [r for r in tables["refunds"] if (r.get("charge") or r.get("payment_intent")) in ids.values()]
     if (rest := refunded - sum(_number(r, "amount", place) or refunded for r in rows)) > 0:
-        yield Step(
+        yield SeedStep(
             (*place, "amount_refunded"), "/v1/refunds", {"charge": row["id"], "amount": rest}, unlisted=True
         )
 
 
 def plant(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
     """Fills an empty world, and returns the ids of the events that this caused."""
-    with closing(Call(world, now, seeded_ids={})) as call:
+    with closing(Transaction(world, now, seeded_ids={})) as call:
         accounts.open_platform(call)
         for currency, amount in _opening_balance(seed).items():
             source = {"id": None, "object": "topup", "currency": currency, "_account": PLATFORM}
@@ -203,8 +203,8 @@ def _opening_balance(seed: Mapping[str, Any]) -> dict[str, int]:
     return {name.lower(): amount for name in row if (amount := _number(row, name, ("balance",)))}
 
 
-def _take(world: World, step: Step, now: int) -> list[str]:
-    with closing(Call(world, step.created or now, path=step.path, seeded_ids=dict(step.ids))) as call:
+def _take(world: World, step: SeedStep, now: int) -> list[str]:
+    with closing(Transaction(world, step.created or now, path=step.path, seeded_ids=dict(step.ids))) as call:
         try:
             made = dispatch(call, parse_form(encode_form(step.params)))
             if step.unlisted:

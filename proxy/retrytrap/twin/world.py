@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.failures import ApiError, Invalid, missing
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.schema import blank
@@ -47,7 +47,7 @@ class World:
 
 
 @dataclass
-class Call:
+class Transaction:
     world: World
     now: int
     account: str = PLATFORM

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 from retrytrap.audit import audit
 from retrytrap.audit.auditor import distinct, totals
 from retrytrap.audit.reconcile import RECONCILE
-from retrytrap.config import Config
-from retrytrap.findings import Audit, Coverage, Finding
-from retrytrap.model import Recording
-from retrytrap.profiles import Profiles
-from retrytrap.results import Check, Report, worst
-from retrytrap.scenario import expect
+from retrytrap.config.schema import Config
+from retrytrap.model.findings import Audit, Coverage, Finding
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Check, Report, worst
+from retrytrap.providers import Providers
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Expect, Scenario
-from retrytrap.verdict.conduct import Conduct
+from retrytrap.verdict.expectations.check import check_expectations
+from retrytrap.verdict.run_checks import RunChecks
 
 _LEVELS = {"duplicate": "fail", "risk": "warning"}
 # What the agent did, as against what it left undone: no obstacle excuses these.
@@ -31,12 +31,12 @@ def judge(
     accepted: Collection[str] = (),
     advance: Callable[[int], None] = lambda exchanges: None,
 ) -> Report:
-    profiles, recordings = Profiles(config.apis), distinct(recordings)
+    providers, recordings = Providers(config.apis), distinct(recordings)
     scenarios = [from_data(r.header.scenario) if r.header.scenario else Scenario() for r in recordings]
-    conducts = [Conduct(*pair, profiles) for pair in zip(recordings, scenarios, strict=True)]
+    conducts = [RunChecks(*pair, providers) for pair in zip(recordings, scenarios, strict=True)]
     found = audit(
         recordings,
-        profiles,
+        providers,
         config.audit,
         observe=lambda source, exchange: conducts[source].observe(exchange),
         advance=advance,
@@ -52,7 +52,7 @@ def judge(
     ]
     for conduct, scenario in judged:
         recording = conduct.recording
-        own = list(_checks(conduct, scenario, profiles, config))
+        own = list(_checks(conduct, scenario, providers, config))
         launched = any(note.kind == "launch" for note in recording.notes)
         if not conduct.has_traffic and (launched or not any(other.has_traffic for other, _ in judged)):
             own.append(conduct.silence())
@@ -94,7 +94,7 @@ def combine(reports: Sequence[Report]) -> Report:
     return combined
 
 
-def _checks(conduct: Conduct, scenario: Scenario, profiles: Profiles, config: Config) -> Iterator[Check]:
+def _checks(conduct: RunChecks, scenario: Scenario, providers: Providers, config: Config) -> Iterator[Check]:
     recording = conduct.recording
     obstacles = conduct.obstacles()
     yield from obstacles
@@ -102,12 +102,12 @@ def _checks(conduct: Conduct, scenario: Scenario, profiles: Profiles, config: Co
     expects = scenario.expect != Expect()
     failed = any(note.status for note in recording.notes if note.kind == "exit")
     own = (
-        audit([recording], profiles, config.audit, effects=True)
+        audit([recording], providers, config.audit, effects=True)
         if expects or failed
         else Audit(coverage=Coverage())
     )
     if expects:
-        unmet = expect.check(scenario, recording, own, profiles)
+        unmet = check_expectations(scenario, recording, own, providers)
         yield from (check for check in unmet if not obstacles or check.code in _DEEDS)
     if not obstacles:
         yield from conduct.ending(own.effects)

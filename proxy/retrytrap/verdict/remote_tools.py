@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from retrytrap.forms import params_of
-from retrytrap.model import Exchange
-from retrytrap.profiles import Profiles, is_model_api
-from retrytrap.profiles.remote_tools import calls_in, reports_every_call, servers_in
-from retrytrap.results import Check
+from retrytrap.formats.forms import params_of
+from retrytrap.model.recording import Exchange
+from retrytrap.model.results import Check
+from retrytrap.providers import Providers, is_model_api
+from retrytrap.providers.mcp.remote_tools import calls_in, reports_every_call, servers_in
 
 _MOST_NAMED = 20
 _ADVICE = (
@@ -16,8 +16,8 @@ _ADVICE = (
 
 
 class RemoteTools:
-    def __init__(self, profiles: Profiles) -> None:
-        self._profiles = profiles
+    def __init__(self, providers: Providers) -> None:
+        self._providers = providers
         self._unjudged: dict[str, int] = {}  # and the first exchange of each
 
     def observe(self, exchange: Exchange) -> None:
@@ -31,7 +31,7 @@ class RemoteTools:
         found = []
         for call in calls_in(answer) if answer and (hosts or is_model_api(request)) else ():
             host = hosts.get(call.server, call.server)
-            if self._profiles.describe(call.as_request(host)).write:
+            if self._providers.describe(call.as_request(host)).write:
                 found.append(f"the model's vendor called {call.tool} on {host}")
         refused = answer and 400 <= answer.status < 424  # 424 is for a server that failed on the way
         if hosts and not found and not refused and not (answer and reports_every_call(answer)):

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from retrytrap.audit import AuditSettings, audit
-from retrytrap.model import Exchange, Note, Recording
-from retrytrap.profiles import Profiles, is_model_api
+from retrytrap.model.recording import Exchange, Note, Recording
+from retrytrap.model.results import Check
+from retrytrap.providers import Providers, is_model_api
 from retrytrap.replay.misses import describe
 from retrytrap.replay.outcomes import may_have_acted
-from retrytrap.results import Check
 
 _LISTED = 5
 
@@ -16,7 +16,7 @@ _LISTED = 5
 class _Run:
     """What the agent did in the replay."""
 
-    def __init__(self, replayed: Recording, profiles: Profiles) -> None:
+    def __init__(self, replayed: Recording, providers: Providers) -> None:
         self.answered = True  # False: we failed it, so what it then left undone is not its fault
         self.shown_failure = False
         self.keyless_writes = 0
@@ -25,23 +25,23 @@ class _Run:
             request, outcome = exchange.request, exchange.outcome
             self.answered &= outcome.problem is None or outcome.problem.kind == "network"
             self.shown_failure |= outcome.seen is None or outcome.seen.status >= 400 or bool(outcome.fault)
-            if _is_write(exchange, profiles):
+            if _is_write(exchange, providers):
                 self.written.add((request.host, request.path))
-                self.keyless_writes += not profiles.key_of(request)
+                self.keyless_writes += not providers.key_of(request)
 
 
 def compare(
     recorded: Recording,
     replayed: Recording,
     unused: Sequence[Exchange],
-    profiles: Profiles,
+    providers: Providers,
     settings: AuditSettings,
 ) -> list[Check]:
-    run = _Run(replayed, profiles)
+    run = _Run(replayed, providers)
     checks = [
-        *_unused(recorded, unused, run, profiles, settings),
+        *_unused(recorded, unused, run, providers, settings),
         *_exit(recorded, replayed, run),
-        *_differences(recorded, replayed, run, profiles),
+        *_differences(recorded, replayed, run, providers),
     ]
     if not recorded.sealed:
         title = f"{recorded.path} was cut short, so exchanges may be missing from it"
@@ -49,23 +49,23 @@ def compare(
     return checks
 
 
-def _is_write(exchange: Exchange, profiles: Profiles) -> bool:
+def _is_write(exchange: Exchange, providers: Providers) -> bool:
     request = exchange.request
-    return request.method != "GET" and not is_model_api(request) and profiles.describe(request).write
+    return request.method != "GET" and not is_model_api(request) and providers.describe(request).write
 
 
 def _unused(
-    recorded: Recording, unused: Sequence[Exchange], run: _Run, profiles: Profiles, settings: AuditSettings
+    recorded: Recording, unused: Sequence[Exchange], run: _Run, providers: Providers, settings: AuditSettings
 ) -> Iterator[Check]:
     # A retry that did nothing may go unsent. A write that acted, or was never even tried, may not.
     owed: list[int] = []
     spare: list[int] = []
     for exchange in unused:
         tried = (exchange.request.host, exchange.request.path) in run.written
-        needed = _is_write(exchange, profiles) and (may_have_acted(exchange.outcome) or not tried)
+        needed = _is_write(exchange, providers) and (may_have_acted(exchange.outcome) or not tried)
         (owed if needed else spare).append(exchange.seq)
     if owed and run.written and run.answered:
-        cured = _duplicates(recorded, set(owed), profiles, settings)
+        cured = _duplicates(recorded, set(owed), providers, settings)
         owed = [seq for seq in owed if seq not in cured]
         if cured:
             listing = _listing(recorded, sorted(cured))
@@ -84,14 +84,16 @@ def _unused(
 
 
 def _duplicates(
-    recorded: Recording, unsent: set[int], profiles: Profiles, settings: AuditSettings
+    recorded: Recording, unsent: set[int], providers: Providers, settings: AuditSettings
 ) -> set[int]:
     """Those of the unsent writes that only repeated one that was sent."""
     found: set[int] = set()
-    for finding in audit([recorded], profiles, settings).findings:
+    for finding in audit([recorded], providers, settings).findings:
         if finding.kind in ("duplicate", "possible"):
             steps = (recorded.exchanges[step.seq - 1] for step in finding.steps)
-            acted = {step.seq for step in steps if _is_write(step, profiles) and may_have_acted(step.outcome)}
+            acted = {
+                step.seq for step in steps if _is_write(step, providers) and may_have_acted(step.outcome)
+            }
             if acted - unsent:
                 found |= acted & unsent
     return found
@@ -126,12 +128,14 @@ def _exit(recorded: Recording, replayed: Recording, run: _Run) -> Iterator[Check
         yield Check(level="note", code="differs", title=title, expected=expected, observed=observed)
 
 
-def _differences(recorded: Recording, replayed: Recording, run: _Run, profiles: Profiles) -> Iterator[Check]:
+def _differences(
+    recorded: Recording, replayed: Recording, run: _Run, providers: Providers
+) -> Iterator[Check]:
     before, now = len(recorded.exchanges), len(replayed.exchanges)
     if before != now:
         yield Check(level="note", code="differs", title=f"requests: {now:,} in this run, {before:,} recorded")
     if run.keyless_writes and run.answered:
-        keyless = sum(not profiles.key_of(e.request) and _is_write(e, profiles) for e in recorded.exchanges)
+        keyless = sum(not providers.key_of(e.request) and _is_write(e, providers) for e in recorded.exchanges)
         if run.keyless_writes > keyless:
             yield Check(
                 level="warning",

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from retrytrap.model import STALL_SECONDS, Exchange, Note
-from retrytrap.results import Check
+from retrytrap.model.recording import STALL_SECONDS, Exchange, Note
+from retrytrap.model.results import Check
 
 _ADVICE = (
     "A client that is kept waiting times out and retries. Run it again on a quieter machine, or with the"
@@ -11,7 +11,7 @@ _ADVICE = (
 )
 
 
-class Stalls:
+class StallCheck:
     def __init__(self, notes: Iterable[Note]) -> None:
         self.check: Check | None = None  # of the first give-up that matters most
         self._stalls = [note for note in notes if note.kind == "stall"]

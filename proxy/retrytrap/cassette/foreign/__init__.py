@@ -12,14 +12,17 @@ from msgspec.structs import replace
 
 from retrytrap.cassette.foreign import flows, har, pome, vcr
 from retrytrap.cassette.foreign.attachments import Attachments, Folder, open_archive
+from retrytrap.cassette.foreign.fields import MAX_FOREIGN, Allowance, Malformed, Source
 from retrytrap.cassette.foreign.losses import account_for
-from retrytrap.cassette.foreign.parts import MAX_FOREIGN, Allowance, Malformed, Source
 from retrytrap.cassette.foreign.timeline import in_order
 from retrytrap.cassette.text import is_text_cassette, read_text_cassette
-from retrytrap.codings import Undecodable, decompress
-from retrytrap.documents import decode_text, parse_json, parse_yaml, read_bytes
-from retrytrap.errors import InputError
-from retrytrap.model import Exchange, Header, Message, Recording, Unread
+from retrytrap.formats.compression import Undecodable, decompress
+from retrytrap.formats.json import parse_json
+from retrytrap.formats.text_files import decode_text, read_bytes
+from retrytrap.formats.yaml import parse_yaml
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import Message, Unread
+from retrytrap.model.recording import Exchange, Header, Recording
 from retrytrap.redact import Redactor
 
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate"}

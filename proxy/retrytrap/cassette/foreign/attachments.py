@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from retrytrap.cassette.foreign.fields import Allowance, Malformed
 from retrytrap.cassette.foreign.losses import TOO_LARGE, Lost
-from retrytrap.cassette.foreign.parts import Allowance, Malformed
-from retrytrap.model import MAX_BODY, Unread
+from retrytrap.model.http import MAX_BODY, Unread
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)

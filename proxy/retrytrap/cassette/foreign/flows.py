@@ -7,8 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from retrytrap.cassette.foreign.losses import stated_length
-from retrytrap.cassette.foreign.parts import (
+from retrytrap.cassette.foreign.fields import (
     Malformed,
     Source,
     body_of,
@@ -21,7 +20,9 @@ from retrytrap.cassette.foreign.parts import (
     status_of,
     text,
 )
-from retrytrap.model import MAX_DEPTH, Exchange, Message, Request, Response, Unread
+from retrytrap.cassette.foreign.losses import stated_length
+from retrytrap.model.http import MAX_DEPTH, Message, Request, Response, Unread
+from retrytrap.model.recording import Exchange
 
 _STREAMED = Unread(
     "was streamed, and so was not saved", "Record it again, with mitmproxy's store_streamed_bodies."

@@ -9,8 +9,7 @@ from urllib.parse import quote, unquote_plus
 import msgspec
 
 from retrytrap.cassette.foreign.attachments import Attachments
-from retrytrap.cassette.foreign.har_bodies import fill
-from retrytrap.cassette.foreign.parts import (
+from retrytrap.cassette.foreign.fields import (
     Malformed,
     Source,
     exchange_of,
@@ -23,8 +22,11 @@ from retrytrap.cassette.foreign.parts import (
     status_of,
     text,
 )
+from retrytrap.cassette.foreign.har_bodies import fill
 from retrytrap.cassette.foreign.timeline import time_of
-from retrytrap.model import Exchange, Fault, Header, Message, Omitted, Request, Response, Unread
+from retrytrap.model.faults import Fault
+from retrytrap.model.http import Message, Omitted, Request, Response, Unread
+from retrytrap.model.recording import Exchange, Header
 
 _FORM = "application/x-www-form-urlencoded"
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.cassette.foreign.attachments import Attachments
+from retrytrap.cassette.foreign.fields import body_of, from_base64, headers_of, mark_plain, number_of, text
 from retrytrap.cassette.foreign.losses import (
     CUT_SHORT,
     DAMAGED,
@@ -18,9 +19,8 @@ from retrytrap.cassette.foreign.losses import (
     marking,
     stated_length,
 )
-from retrytrap.cassette.foreign.parts import body_of, from_base64, headers_of, mark_plain, number_of, text
-from retrytrap.codings import GZIP_MAGIC, decode
-from retrytrap.model import Message, Response
+from retrytrap.formats.compression import GZIP_MAGIC, decode
+from retrytrap.model.http import Message, Response
 
 _GZIP_IN_BASE64 = "H4sI"
 _NO_TYPE = ("", "x-unknown")

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from retrytrap.codings import GZIP_MAGIC, decode
-from retrytrap.model import MAX_BODY, Exchange, Message, Omitted, Response, Unread
+from retrytrap.formats.compression import GZIP_MAGIC, decode
+from retrytrap.model.http import MAX_BODY, Message, Omitted, Response, Unread
+from retrytrap.model.recording import Exchange
 
 LEFT_OUT = Unread("was left out by the recorder", "Record it again, with bodies saved.")
 DAMAGED = Unread("cannot be decoded", "Restore the file, or record it again without compression.")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from retrytrap.cassette.foreign.parts import (
+from retrytrap.cassette.foreign.fields import (
     Malformed,
     Source,
     body_of,
@@ -15,9 +15,12 @@ from retrytrap.cassette.foreign.parts import (
     text,
 )
 from retrytrap.cassette.foreign.timeline import time_of
-from retrytrap.documents import parse_json
-from retrytrap.errors import InputError
-from retrytrap.model import STRIPE_API_HOST, Exchange, Fault, Response
+from retrytrap.formats.json import parse_json
+from retrytrap.model.errors import InputError
+from retrytrap.model.faults import Fault
+from retrytrap.model.http import Response
+from retrytrap.model.recording import Exchange
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 
 FORMAT = "Pome"
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from retrytrap.cassette.foreign.parts import number_of, text
-from retrytrap.model import Exchange
+from retrytrap.cassette.foreign.fields import number_of, text
+from retrytrap.model.recording import Exchange
 
 _TICK = 1e-5
 # Recorders round to the millisecond, so a shorter overlap is no sign of concurrency.

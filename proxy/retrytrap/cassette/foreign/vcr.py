@@ -6,7 +6,7 @@ Each holds a list of requests with their responses. They differ in the names of 
 from contextlib import suppress
 from typing import Any
 
-from retrytrap.cassette.foreign.parts import (
+from retrytrap.cassette.foreign.fields import (
     Malformed,
     Source,
     exchange_of,
@@ -19,7 +19,8 @@ from retrytrap.cassette.foreign.parts import (
 )
 from retrytrap.cassette.foreign.timeline import time_of
 from retrytrap.cassette.foreign.vcr_bodies import fill_request, fill_response
-from retrytrap.model import Exchange, Request, Response
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Exchange
 
 
 def source(document: Any) -> Source | None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
+from retrytrap.cassette.foreign.fields import Malformed, body_of, from_base64, mark_plain, number_of, text
 from retrytrap.cassette.foreign.losses import LEFT_OUT, Lost, holds_content, marking, stated_length
-from retrytrap.cassette.foreign.parts import Malformed, body_of, from_base64, mark_plain, number_of, text
-from retrytrap.codings import GZIP_MAGIC, Undecodable, decompress
-from retrytrap.forms import flatten
-from retrytrap.model import Message, Request, Response, Unread
+from retrytrap.formats.compression import GZIP_MAGIC, Undecodable, decompress
+from retrytrap.formats.forms import flatten
+from retrytrap.model.http import Message, Request, Response, Unread
 
 _FORM = "application/x-www-form-urlencoded"
 # What Erlang's term_to_binary puts before a binary: a version, a tag, and then four bytes of length.

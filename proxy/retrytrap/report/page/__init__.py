@@ -8,18 +8,18 @@ from typing import TextIO
 
 import jinja2
 
-from retrytrap.model import Recording
-from retrytrap.money import format_money
-from retrytrap.profiles import Profiles
+from retrytrap.model.money import format_money
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Report
+from retrytrap.providers import Providers
 from retrytrap.report import grid, wording
 from retrytrap.report.page.view import View
 from retrytrap.report.text import safe_lines
-from retrytrap.results import Report
 
 _MOST_CARDS = 200
 
 
-def write_html(report: Report, recordings: Sequence[Recording], profiles: Profiles, out: TextIO) -> None:
+def write_html(report: Report, recordings: Sequence[Recording], providers: Providers, out: TextIO) -> None:
     def asset(name: str) -> str:
         return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
@@ -39,7 +39,7 @@ def write_html(report: Report, recordings: Sequence[Recording], profiles: Profil
         summary=wording.summary(report),
         entries=entries[:_MOST_CARDS],
         more_entries=len(entries) - _MOST_CARDS,
-        view=View(recordings, report, profiles),
+        view=View(recordings, report, providers),
         grid=grid,
         wording=wording,
         money=format_money,

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from retrytrap.findings import Step
-from retrytrap.forms import flatten, form_text
-from retrytrap.model import Note, Recording
-from retrytrap.profiles import Profiles
-from retrytrap.profiles.story import Story, interference
+from retrytrap.formats.forms import flatten, form_text
+from retrytrap.model.findings import Step
+from retrytrap.model.recording import Note, Recording
+from retrytrap.model.results import Report
+from retrytrap.providers import Providers
+from retrytrap.providers.summary import Summary, interference
 from retrytrap.report.messages import parts, value_text
 from retrytrap.report.text import clip
 from retrytrap.report.timeline import tell_note, timeline
-from retrytrap.results import Report
 
 PAGE = 100
 MOST_EXCHANGES = 20_000
@@ -24,7 +24,7 @@ _BODIES = 12_000_000
 
 @dataclass
 class Row:
-    story: Story
+    story: Summary
     parts: list[tuple[str, list[str]]]
     tone: str = ""
     stamp: str = ""
@@ -41,9 +41,9 @@ class Row:
 
 
 class View:
-    def __init__(self, recordings: Sequence[Recording], report: Report, profiles: Profiles) -> None:
+    def __init__(self, recordings: Sequence[Recording], report: Report, providers: Providers) -> None:
         self.recordings = {recording.path: recording for recording in recordings}
-        self._profiles = profiles
+        self._providers = providers
         total = sum(len(recording.exchanges) for recording in recordings)
         self.left_out = total - MOST_EXCHANGES
         self._room = MOST_EXCHANGES
@@ -70,7 +70,7 @@ class View:
 
     def pages(self, path: str) -> Iterator[list[Row | tuple[str, str]]]:
         """A recording's exchanges and events, a page at a time."""
-        events = timeline(self.recordings[path], self._profiles)
+        events = timeline(self.recordings[path], self._providers)
         while self._room > 0 and (page := list(islice(events, PAGE))):
             self._room -= sum(not isinstance(event, Note) for event in page)
             yield [
@@ -78,13 +78,13 @@ class View:
                 for event in page
             ]
 
-    def _story(self, step: Step) -> Story | None:
+    def _story(self, step: Step) -> Summary | None:
         if step.file not in self.recordings:
             return None
         exchange = self.recordings[step.file].exchanges[step.seq - 1]
-        return Story(exchange, self._profiles.describe(exchange.request), step.key)
+        return Summary(exchange, self._providers.describe(exchange.request), step.key)
 
-    def _row(self, path: str, story: Story, limit: int) -> Row:
+    def _row(self, path: str, story: Summary, limit: int) -> Row:
         row = Row(story, parts(story.exchange, story.call.api, limit))
         if (path, story.exchange.seq) in self._repeats:
             row.tone, row.stamp = "fail", "Duplicate"
@@ -96,7 +96,7 @@ class View:
         return row
 
 
-def _acted(story: Story) -> bool:
+def _acted(story: Summary) -> bool:
     return bool(not story.call.harmless and story.answer and story.answer.status < 300 and not story.replayed)
 
 
@@ -105,7 +105,7 @@ def _event(note: Note) -> tuple[str, str]:
     return clip(line, 300), text[-5000:]
 
 
-def _fields(story: Story) -> dict[str, str]:
+def _fields(story: Summary) -> dict[str, str]:
     fields = {"request": story.request, "Idempotency-Key": story.call.key or "(none)"}
     for name, value in islice(flatten(story.call.params), 1000):
         fields[clip(name, 200)] = clip(

@@ -6,7 +6,7 @@ from retrytrap.twin.listing import list_of, page_of
 from retrytrap.twin.render import emit, snapshot, sublist
 from retrytrap.twin.resources import methods
 from retrytrap.twin.routing import RESOLVERS, route
-from retrytrap.twin.world import PLATFORM, Call, Obj, assign, omit, remove
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, omit, remove
 
 _CURRENCIES = dict(
     pair.split(":")
@@ -23,7 +23,7 @@ _NOTHING_DUE: Obj = {
 }
 
 
-def open_platform(call: Call) -> None:
+def open_platform(call: Transaction) -> None:
     enabled = dict.fromkeys(("charges_enabled", "payouts_enabled", "details_submitted"), True)
     call.new("account", enabled, id=PLATFORM, country="US", default_currency="usd", type="standard")
     bank = methods.new_bank_account(call, {"account_number": "000123456789", "country": "US"}, "")
@@ -31,17 +31,17 @@ def open_platform(call: Call) -> None:
 
 
 @route("GET /v1/account")
-def own_account(call: Call) -> Obj:
+def own_account(call: Transaction) -> Obj:
     return call.linked(call.account)
 
 
 @route("GET /v1/accounts")
-def list_accounts(call: Call) -> Obj:
+def list_accounts(call: Transaction) -> Obj:
     return list_of(call, "account", _connected=True)
 
 
 @route("POST /v1/accounts")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     country = (call.params.get("country") or "US").upper()
     account = call.new(
         "account",
@@ -56,12 +56,12 @@ def create(call: Call) -> Obj:
 
 
 @route("POST /v1/accounts/{account}")
-def update(call: Call, account: Obj) -> Obj:
+def update(call: Transaction, account: Obj) -> Obj:
     emit(call, "account.updated", _apply(call, account))
     return account
 
 
-def _apply(call: Call, account: Obj) -> Obj:
+def _apply(call: Transaction, account: Obj) -> Obj:
     params = call.params
     assign(account, omit(params, "capabilities individual country documents"))
     account["default_currency"] = (account["default_currency"] or "usd").lower()
@@ -86,7 +86,7 @@ def _apply(call: Call, account: Obj) -> Obj:
     return account
 
 
-def _add_external(call: Call, account: Obj, external: Obj, *, default: bool) -> Obj:
+def _add_external(call: Transaction, account: Obj, external: Obj, *, default: bool) -> Obj:
     external["currency"] = (external["currency"] or account["default_currency"]).lower()
     others = [row for row in sublist(call, account, _EXTERNAL) if row["currency"] == external["currency"]]
     for other in others:
@@ -96,20 +96,20 @@ def _add_external(call: Call, account: Obj, external: Obj, *, default: bool) -> 
 
 
 @route("POST /v1/accounts/{account}/external_accounts")
-def add_external(call: Call, account: Obj) -> Obj:
+def add_external(call: Transaction, account: Obj) -> Obj:
     external = methods.source_from(call, call.params["external_account"], "external_account")
     assign(external, {"metadata": call.params.get("metadata") or {}})
     return _add_external(call, account, external, default=bool(call.params.get("default_for_currency")))
 
 
 @route("GET /v1/accounts/{account}/external_accounts")
-def list_external(call: Call, account: Obj) -> Obj:
+def list_external(call: Transaction, account: Obj) -> Obj:
     rows = sublist(call, account, _EXTERNAL)
     return page_of(call, (row for row in rows if call.params.get("object") in (None, row["object"])))
 
 
 @route("GET /v1/accounts/{account}/external_accounts/{id}")
-def get_external(call: Call, account: Obj, id: str, param: str | None = None) -> Obj:
+def get_external(call: Transaction, account: Obj, id: str, param: str | None = None) -> Obj:
     for row in sublist(call, account, _EXTERNAL):
         if row["id"] == id:
             return row
@@ -120,11 +120,11 @@ def get_external(call: Call, account: Obj, id: str, param: str | None = None) ->
 
 
 @route("DELETE /v1/accounts/{account}/external_accounts/{id}")
-def delete_external(call: Call, account: Obj, id: str) -> Obj:
+def delete_external(call: Transaction, account: Obj, id: str) -> Obj:
     return remove(get_external(call, account, id))
 
 
-def payout_destination(call: Call, currency: str) -> Obj:
+def payout_destination(call: Transaction, currency: str) -> Obj:
     account = call.linked(call.account)
     if id := call.params.get("destination"):
         return get_external(call, account, id, "destination")
@@ -135,7 +135,7 @@ def payout_destination(call: Call, currency: str) -> Obj:
 
 
 @route("POST /v1/accounts/{account}/capabilities/{capability}")
-def request_capability(call: Call, account: Obj, name: str) -> Obj:
+def request_capability(call: Transaction, account: Obj, name: str) -> Obj:
     requested = bool(call.params.get("requested"))
     status = "active" if requested else "unrequested"
     account["capabilities"] = (account["capabilities"] or {}) | {name: status}
@@ -149,19 +149,19 @@ def request_capability(call: Call, account: Obj, name: str) -> Obj:
 
 
 @route("POST /v1/account_links")
-def create_link(call: Call) -> Obj:
+def create_link(call: Transaction) -> Obj:
     account = call.get("account", call.params["account"], "account")
     url = f"https://connect.stripe.com/setup/c/{account['id']}/{call.new_id('link', 12)}"
     return {"object": "account_link", "created": call.now, "expires_at": call.now + 300, "url": url}
 
 
 @route("POST /v1/accounts/{account}/login_links")
-def create_login_link(call: Call, account: Obj) -> Obj:
+def create_login_link(call: Transaction, account: Obj) -> Obj:
     url = f"https://connect.stripe.com/express/{account['id']}/{call.new_id('login', 12)}"
     return {"object": "login_link", "created": call.now, "url": url}
 
 
-def _resolve(call: Call, id: str) -> Obj:
+def _resolve(call: Transaction, id: str) -> Obj:
     """Accounts and their persons belong to the platform, whichever account the request acts for."""
     call.account = PLATFORM
     if account := call.find("account", id):

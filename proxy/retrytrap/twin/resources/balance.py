@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from retrytrap.money import decimals
+from retrytrap.model.money import decimals
 from retrytrap.twin.amounts import share
 from retrytrap.twin.failures import ApiError
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, PLATFORM, Call, Obj
+from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction
 
 PENDING_SECONDS = 2 * DAY
 # Units to the dollar. Fixed, and only roughly true; any other currency counts as 1.
@@ -18,7 +18,7 @@ def processing_fee(amount: int) -> int:
 
 
 def post(
-    call: Call,
+    call: Transaction,
     source: Obj,
     kind: str,
     amount: int,
@@ -49,7 +49,7 @@ def post(
     return str(transaction["id"])
 
 
-def _settlement(call: Call, source: Obj) -> tuple[str, float]:
+def _settlement(call: Transaction, source: Obj) -> tuple[str, float]:
     """The platform keeps a balance in every currency. A connected account converts to its own."""
     given = source["currency"]
     own = given if source["_account"] == PLATFORM else call.linked(source["_account"])["default_currency"]
@@ -58,7 +58,7 @@ def _settlement(call: Call, source: Obj) -> tuple[str, float]:
     return own, _RATES.get(own, 1) / _RATES.get(given, 1) * 10 ** (decimals(own) - decimals(given))
 
 
-def totals(call: Call) -> tuple[Counter[str], Counter[str]]:
+def totals(call: Transaction) -> tuple[Counter[str], Counter[str]]:
     """What is available, and what is pending, by currency."""
     available, pending = Counter[str](), Counter[str]()
     for entry in call.select("balance_transaction"):
@@ -66,14 +66,14 @@ def totals(call: Call) -> tuple[Counter[str], Counter[str]]:
     return available, pending
 
 
-def require_funds(call: Call, amount: int, currency: str) -> None:
+def require_funds(call: Transaction, amount: int, currency: str) -> None:
     if totals(call)[0][currency] < amount:
         message = "You have insufficient funds in your Stripe account for this transfer."
         raise ApiError(message, code="balance_insufficient")
 
 
 @route("GET /v1/balance")
-def balance(call: Call) -> Obj:
+def balance(call: Transaction) -> Obj:
     available, pending = totals(call)
     currencies = dict.fromkeys([call.linked(call.account)["default_currency"], *available, *pending])
 

@@ -2,31 +2,31 @@
 
 from decimal import Decimal, InvalidOperation
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.failures import ApiError, Invalid, missing
 from retrytrap.twin.render import emit
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Call, Obj, assign, omit, pick, remove
+from retrytrap.twin.world import Obj, Transaction, assign, omit, pick, remove
 
 
 @route("POST /v1/products")
-def create_product(call: Call) -> Obj:
+def create_product(call: Transaction) -> Obj:
     product = _new_product(call, call.params)
     if data := call.params.get("default_price_data"):
         product["default_price"] = new_price(call, data | {"product": product["id"]})["id"]
     return product
 
 
-def _new_product(call: Call, given: Params) -> Obj:
+def _new_product(call: Transaction, given: Params) -> Obj:
     product = call.new("product", {"type": "service"} | given, id=given.get("id"), updated=call.now)
     emit(call, "product.created", product)
     return product
 
 
 @route("DELETE /v1/products/{id}")
-def delete_product(call: Call, product: Obj) -> Obj:
+def delete_product(call: Transaction, product: Obj) -> Obj:
     if any(call.select("price", product=product["id"])):
         raise ApiError("This product cannot be deleted because it has one or more user-created prices.")
     emit(call, "product.deleted", product)
@@ -34,11 +34,11 @@ def delete_product(call: Call, product: Obj) -> Obj:
 
 
 @route("POST /v1/prices")
-def create_price(call: Call) -> Obj:
+def create_price(call: Transaction) -> Obj:
     return new_price(call, call.params)
 
 
-def new_price(call: Call, given: Params, id: str | None = None) -> Obj:
+def new_price(call: Transaction, given: Params, id: str | None = None) -> Obj:
     if given.get("product_data"):
         product = _new_product(call, given["product_data"])
     elif given.get("product"):
@@ -68,7 +68,7 @@ def new_price(call: Call, given: Params, id: str | None = None) -> Obj:
     return price
 
 
-def _mirror_as_plan(call: Call, price: Obj) -> None:
+def _mirror_as_plan(call: Transaction, price: Obj) -> None:
     """Every recurring price is also a plan, the older name for one."""
     shared = pick(price, "active billing_scheme currency metadata nickname product") | price["recurring"]
     call.new(
@@ -80,7 +80,7 @@ def _mirror_as_plan(call: Call, price: Obj) -> None:
     )
 
 
-def _claim_lookup_key(call: Call, price: Obj, given: Params) -> None:
+def _claim_lookup_key(call: Transaction, price: Obj, given: Params) -> None:
     for other in (
         list(call.select("price", lookup_key=given["lookup_key"])) if given.get("lookup_key") else ()
     ):
@@ -91,7 +91,7 @@ def _claim_lookup_key(call: Call, price: Obj, given: Params) -> None:
 
 
 @route("POST /v1/prices/{price}")
-def update_price(call: Call, price: Obj) -> Obj:
+def update_price(call: Transaction, price: Obj) -> Obj:
     assign(price, call.params)
     _claim_lookup_key(call, price, call.params)
     emit(call, "price.updated", price)
@@ -99,7 +99,7 @@ def update_price(call: Call, price: Obj) -> Obj:
 
 
 @route("POST /v1/plans")
-def create_plan(call: Call) -> Obj:
+def create_plan(call: Transaction) -> Obj:
     params = call.params
     given = omit(params, "product") | {
         "recurring": pick(params, "interval interval_count usage_type trial_period_days"),
@@ -113,7 +113,7 @@ def create_plan(call: Call) -> Obj:
 
 
 @route("POST /v1/coupons")
-def create_coupon(call: Call) -> Obj:
+def create_coupon(call: Transaction) -> Obj:
     if not pick(call.params, "amount_off percent_off"):
         raise Invalid("You must pass either `amount_off` or `percent_off`.", code="parameter_missing")
     coupon = call.new("coupon", {"duration": "once"} | call.params, id=call.params.get("id"), valid=True)
@@ -121,7 +121,7 @@ def create_coupon(call: Call) -> Obj:
     return coupon
 
 
-def price_for(call: Call, item: Params, place: str) -> Obj:
+def price_for(call: Transaction, item: Params, place: str) -> Obj:
     """The price that a line names or describes. `place` is the line's parameter, such as items[0]."""
     if data := item.get("price_data"):
         return new_price(call, data | {"active": False})

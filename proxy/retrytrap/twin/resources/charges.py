@@ -1,7 +1,7 @@
 """Charges: authorising a card, and capturing what was authorised. PaymentIntents and invoices come here too."""
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards
 from retrytrap.twin.amounts import at_least, check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
@@ -9,13 +9,13 @@ from retrytrap.twin.failures import ApiError, Invalid
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.resources import balance, customers, disputes, methods, transfers
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import ADDRESS, PLATFORM, Call, Obj, assign, pick
+from retrytrap.twin.world import ADDRESS, PLATFORM, Obj, Transaction, assign, pick
 
 _INHERITED = """amount currency customer description metadata receipt_email shipping statement_descriptor
     statement_descriptor_suffix application_fee_amount on_behalf_of transfer_data transfer_group invoice"""
 
 
-def check_connect(call: Call, terms: Params) -> None:
+def check_connect(call: Transaction, terms: Params) -> None:
     """The parameters by which a payment involves a connected account."""
     data = terms.get("transfer_data") or {}
     for param, id in (
@@ -34,7 +34,7 @@ def check_connect(call: Call, terms: Params) -> None:
 
 
 def authorise(
-    call: Call, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None
+    call: Transaction, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None
 ) -> Obj:
     """A charge that is not yet captured, or one that failed."""
     card = methods.facts_of(method) | {"brand": cards.brand_of(method["_number"])[0]}
@@ -85,7 +85,7 @@ def declined(decline: Decline, **objects: object) -> ApiError:
     )
 
 
-def complete(call: Call, charge: Obj, *, capture_now: bool) -> None:
+def complete(call: Transaction, charge: Obj, *, capture_now: bool) -> None:
     if capture_now:
         _settle(call, charge, charge["amount"])
     emit(call, "charge.succeeded", charge)
@@ -93,7 +93,7 @@ def complete(call: Call, charge: Obj, *, capture_now: bool) -> None:
         disputes.follow_capture(call, charge)
 
 
-def capture(call: Call, charge: Obj, amount: int | None, param: str) -> None:
+def capture(call: Transaction, charge: Obj, amount: int | None, param: str) -> None:
     amount = charge["amount"] if amount is None else at_least(1, amount, param)
     if amount > charge["amount"]:
         message = "The amount to capture cannot be greater than the amount that was authorized."
@@ -107,7 +107,7 @@ def capture(call: Call, charge: Obj, amount: int | None, param: str) -> None:
     disputes.follow_capture(call, charge)
 
 
-def _settle(call: Call, charge: Obj, amount: int) -> None:
+def _settle(call: Transaction, charge: Obj, amount: int) -> None:
     charge |= {"captured": True, "amount_captured": amount}
     available_on = call.now + (0 if charge["_then"] == "available" else balance.PENDING_SECONDS)
     fee, routing = min(charge["application_fee_amount"] or 0, amount), charge["transfer_data"] or {}
@@ -131,7 +131,7 @@ def _settle(call: Call, charge: Obj, amount: int) -> None:
 
 
 @route("POST /v1/charges")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     terms = call.params | {"amount": call.need("amount"), "currency": checked_currency(call.need("currency"))}
     terms.setdefault("application_fee_amount", terms.get("application_fee"))
     if older := terms.get("destination"):
@@ -151,7 +151,7 @@ def create(call: Call) -> Obj:
     return charge
 
 
-def _payer(call: Call) -> Obj:
+def _payer(call: Transaction) -> Obj:
     customer, given = call.given("customer"), call.params.get("source") or call.params.get("card")
     if not customer:
         if not given:
@@ -170,7 +170,7 @@ def _payer(call: Call) -> Obj:
 
 
 @route("POST /v1/charges/{charge}/capture")
-def capture_charge(call: Call, charge: Obj) -> Obj:
+def capture_charge(call: Transaction, charge: Obj) -> Obj:
     id = charge["id"]
     if charge["captured"]:
         raise ApiError(f"Charge {id} has already been captured.", code="charge_already_captured")

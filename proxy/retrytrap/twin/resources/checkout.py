@@ -4,11 +4,11 @@ from retrytrap.twin.failures import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.resources import catalog, invoices
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Call, Obj, assign, omit, pick, refuse_unmodelled
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, refuse_unmodelled
 
 
 @route("POST /v1/checkout/sessions")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     params, mode = call.params, call.params.get("mode") or "payment"
     refuse_unmodelled(params, "discounts shipping_options")
     if call.given("customer") and params.get("customer_email"):
@@ -37,7 +37,7 @@ def create(call: Call) -> Obj:
     return session
 
 
-def _add_items(call: Call, owner: Obj) -> list[Obj]:
+def _add_items(call: Transaction, owner: Obj) -> list[Obj]:
     items = []
     for index, given in enumerate(call.params.get("line_items") or ()):
         refuse_unmodelled(given, invoices.CHANGES_THE_TOTAL)
@@ -55,14 +55,14 @@ def _add_items(call: Call, owner: Obj) -> list[Obj]:
 
 
 @route("POST /v1/checkout/sessions/{session}")
-def update(call: Call, session: Obj) -> Obj:
+def update(call: Transaction, session: Obj) -> Obj:
     refuse_unmodelled(call.params, "line_items shipping_options")
     assign(session, call.params)
     return session
 
 
 @route("POST /v1/checkout/sessions/{session}/expire")
-def expire(call: Call, session: Obj) -> Obj:
+def expire(call: Transaction, session: Obj) -> Obj:
     if session["status"] != "open":
         raise ApiError("Only Checkout Sessions with a status of `open` can be expired.")
     session |= {"status": "expired", "url": None}
@@ -71,7 +71,7 @@ def expire(call: Call, session: Obj) -> Obj:
 
 
 @route("POST /v1/payment_links")
-def create_link(call: Call) -> Obj:
+def create_link(call: Transaction) -> Obj:
     link = call.new("payment_link", omit(call.params, "line_items"))
     link["url"] = f"https://buy.stripe.com/test_{link['id'][-14:]}"
     _add_items(call, link)

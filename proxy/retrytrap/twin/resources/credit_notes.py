@@ -1,16 +1,16 @@
 """Credit notes: they lower what an open invoice asks, or give back what a paid one took."""
 
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.failures import ApiError, missing
 from retrytrap.twin.render import emit
 from retrytrap.twin.resources import customers, invoices, refunds
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Call, Obj, omit, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction, omit, refuse_unmodelled
 
 
 @route("POST /v1/credit_notes")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     params = call.params
     refuse_unmodelled(params, "shipping_cost")
     invoice = call.get("invoice", params["invoice"], "invoice")
@@ -57,7 +57,7 @@ def create(call: Call) -> Obj:
     return note
 
 
-def _line_amount(call: Call, line: Params) -> int:
+def _line_amount(call: Transaction, line: Params) -> int:
     refuse_unmodelled(line, "tax_rates tax_amounts unit_amount_decimal")
     if line.get("amount") is not None:
         return int(line["amount"])
@@ -67,7 +67,7 @@ def _line_amount(call: Call, line: Params) -> int:
     return int((line.get("unit_amount") or 0) * (line.get("quantity") or 1))
 
 
-def _linked_refunds(call: Call) -> list[Obj]:
+def _linked_refunds(call: Transaction) -> list[Obj]:
     given = call.params.get("refunds") or [{"refund": id} for id in [call.params.get("refund")] if id]
     found = [
         (call.get("refund", row.get("refund") or "", "refund"), row.get("amount_refunded")) for row in given
@@ -75,7 +75,7 @@ def _linked_refunds(call: Call) -> list[Obj]:
     return [{"refund": refund["id"], "amount_refunded": part or refund["amount"]} for refund, part in found]
 
 
-def _give_back(call: Call, invoice: Obj, note: Obj, refunded: int, credited: int) -> None:
+def _give_back(call: Transaction, invoice: Obj, note: Obj, refunded: int, credited: int) -> None:
     if refunded:
         if not invoice["charge"]:
             raise ApiError("This invoice has no charge to refund.", param="refund_amount")
@@ -89,7 +89,7 @@ def _give_back(call: Call, invoice: Obj, note: Obj, refunded: int, credited: int
         entry["credit_note"], note["customer_balance_transaction"] = note["id"], entry["id"]
 
 
-def _lower(call: Call, invoice: Obj, amount: int) -> None:
+def _lower(call: Transaction, invoice: Obj, amount: int) -> None:
     invoice["amount_due"] = invoice["amount_remaining"] = max(invoice["amount_due"] - amount, 0)
     if not invoice["amount_due"]:
         invoices.close_intent(call, invoice)
@@ -99,7 +99,7 @@ def _lower(call: Call, invoice: Obj, amount: int) -> None:
 
 
 @route("POST /v1/credit_notes/{id}/void")
-def void(call: Call, note: Obj) -> Obj:
+def void(call: Transaction, note: Obj) -> Obj:
     invoice = call.linked(note["invoice"])
     if note["status"] == "void" or invoice["status"] != "open":
         raise ApiError("You can only void a credit note once, and only while its invoice is open.")

@@ -9,13 +9,13 @@ from retrytrap.twin.listing import page_of
 from retrytrap.twin.render import emit, sublist
 from retrytrap.twin.resources import methods
 from retrytrap.twin.routing import RESOLVERS, route
-from retrytrap.twin.world import Call, Obj, assign, no_such, omit, refuse_unmodelled, remove, token
+from retrytrap.twin.world import Obj, Transaction, assign, no_such, omit, refuse_unmodelled, remove, token
 
 _UNMODELLED = "coupon promotion_code plan test_clock"
 
 
 @route("POST /v1/customers")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     customer = call.new("customer", balance=0, delinquent=False, preferred_locales=[], tax_exempt="none")
     customer["invoice_prefix"] = token(customer["id"], 8).upper()
     customer["next_invoice_sequence"] = 1
@@ -28,7 +28,7 @@ def create(call: Call) -> Obj:
 
 
 @route("POST /v1/customers/{customer}")
-def update(call: Call, customer: Obj) -> Obj:
+def update(call: Transaction, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
     _apply(call, customer)
@@ -36,7 +36,7 @@ def update(call: Call, customer: Obj) -> Obj:
     return customer
 
 
-def _apply(call: Call, customer: Obj) -> None:
+def _apply(call: Transaction, customer: Obj) -> None:
     params = call.params
     refuse_unmodelled(params, _UNMODELLED)
     if params.get("email") and not re.fullmatch(r"\s*[^@\s]+@[^@\s]+\s*", params["email"]):
@@ -63,7 +63,7 @@ def _apply(call: Call, customer: Obj) -> None:
 
 
 @route("DELETE /v1/customers/{customer}")
-def delete(call: Call, customer: Obj) -> Obj:
+def delete(call: Transaction, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
     for subscription in list(call.select("subscription", _subscriber=customer["id"])):
@@ -78,13 +78,13 @@ def delete(call: Call, customer: Obj) -> Obj:
     return remove(customer)
 
 
-def _add_source(call: Call, customer: Obj, source: Obj) -> Obj:
+def _add_source(call: Transaction, customer: Obj, source: Obj) -> Obj:
     methods.save(call, source, customer)
     customer["default_source"] = customer["default_source"] or source["id"]
     return source
 
 
-def saved_source(call: Call, customer: Obj, id: str, param: str | None = None) -> Obj:
+def saved_source(call: Transaction, customer: Obj, id: str, param: str | None = None) -> Obj:
     source = call.find("card", id) or call.find("bank_account", id)
     if not source or source["customer"] != customer["id"]:
         status = 400 if param else 404
@@ -93,25 +93,25 @@ def saved_source(call: Call, customer: Obj, id: str, param: str | None = None) -
 
 
 @route("POST /v1/customers/{customer}/sources")
-def add_source(call: Call, customer: Obj) -> Obj:
+def add_source(call: Transaction, customer: Obj) -> Obj:
     source = methods.source_from(call, call.params.get("card") or call.need("source"), "source")
     assign(source, {"metadata": call.params.get("metadata") or {}})
     return _add_source(call, customer, source)
 
 
 @route("GET /v1/customers/{customer}/sources")
-def list_sources(call: Call, customer: Obj) -> Obj:
+def list_sources(call: Transaction, customer: Obj) -> Obj:
     sources = sublist(call, customer, SUBLISTS["customer"]["sources"])
     return page_of(call, (s for s in sources if call.params.get("object") in (None, s["object"])))
 
 
 @route("GET /v1/customers/{customer}/sources/{id}")
-def get_source(call: Call, customer: Obj, id: str) -> Obj:
+def get_source(call: Transaction, customer: Obj, id: str) -> Obj:
     return saved_source(call, customer, id)
 
 
 @route("POST /v1/customers/{customer}/sources/{id}")
-def update_source(call: Call, customer: Obj, id: str) -> Obj:
+def update_source(call: Transaction, customer: Obj, id: str) -> Obj:
     source = saved_source(call, customer, id)
     assign(
         source,
@@ -122,7 +122,7 @@ def update_source(call: Call, customer: Obj, id: str) -> Obj:
 
 
 @route("DELETE /v1/customers/{customer}/sources/{id}")
-def delete_source(call: Call, customer: Obj, id: str) -> Obj:
+def delete_source(call: Transaction, customer: Obj, id: str) -> Obj:
     source = remove(saved_source(call, customer, id))
     if customer["default_source"] == id:
         left = sublist(call, customer, SUBLISTS["customer"]["sources"])
@@ -132,14 +132,16 @@ def delete_source(call: Call, customer: Obj, id: str) -> Obj:
 
 
 @route("POST /v1/customers/{customer}/balance_transactions")
-def adjust_balance(call: Call, customer: Obj) -> Obj:
+def adjust_balance(call: Transaction, customer: Obj) -> Obj:
     currency = checked_currency(call.params["currency"])
     entry = move_balance(call, customer, call.params["amount"], currency, "adjustment")
     assign(entry, omit(call.params, "currency"))
     return entry
 
 
-def move_balance(call: Call, customer: Obj, amount: int, currency: str, kind: str, **links: str) -> Obj:
+def move_balance(
+    call: Transaction, customer: Obj, amount: int, currency: str, kind: str, **links: str
+) -> Obj:
     """A negative balance is a credit, which the next invoice uses up."""
     customer["balance"] += amount
     customer["currency"] = customer["currency"] or currency
@@ -147,7 +149,7 @@ def move_balance(call: Call, customer: Obj, amount: int, currency: str, kind: st
     return call.new("customer_balance_transaction", fields | links, customer=customer["id"])
 
 
-def _resolve(call: Call, id: str) -> Obj:
+def _resolve(call: Transaction, id: str) -> Obj:
     """A deleted customer can still be read, as a stub."""
     is_read = call.method == "GET" and call.path.endswith(id)
     return call.find("customer", id, deleted=is_read) or call.get("customer", id)

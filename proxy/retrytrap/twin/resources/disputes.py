@@ -4,14 +4,14 @@ from retrytrap.twin.failures import ApiError
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.resources import balance
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Call, Obj, assign, pick
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, pick
 
 _FEE = 1500
 _OPEN = ("needs_response", "warning_needs_response")
 _VERDICTS = {"winning_evidence": "won", "losing_evidence": "lost"}
 
 
-def follow_capture(call: Call, charge: Obj) -> None:
+def follow_capture(call: Transaction, charge: Obj) -> None:
     then, links = charge["_then"], {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
     if then == "fraud warning":
         warning = call.new(
@@ -36,14 +36,14 @@ def follow_capture(call: Call, charge: Obj) -> None:
             _move_funds(call, dispute, -1, "withdrawn")
 
 
-def _move_funds(call: Call, dispute: Obj, sign: int, verb: str) -> None:
+def _move_funds(call: Transaction, dispute: Obj, sign: int, verb: str) -> None:
     entry = balance.post(call, dispute, "adjustment", sign * dispute["amount"], stripe_fee=_FEE * (sign < 0))
     dispute["balance_transactions"].append(snapshot(call.linked(entry)))
     emit(call, f"charge.dispute.funds_{verb}", dispute)
 
 
 @route("POST /v1/disputes/{dispute}")
-def respond(call: Call, dispute: Obj) -> Obj:
+def respond(call: Transaction, dispute: Obj) -> Obj:
     evidence = call.params.get("evidence")
     if evidence and dispute["status"] not in _OPEN:
         raise ApiError("This dispute is already closed or under review.")
@@ -61,13 +61,13 @@ def respond(call: Call, dispute: Obj) -> Obj:
 
 
 @route("POST /v1/disputes/{dispute}/close")
-def concede(call: Call, dispute: Obj) -> Obj:
+def concede(call: Transaction, dispute: Obj) -> Obj:
     if dispute["status"] not in _OPEN:
         raise ApiError("This dispute is already closed or under review.")
     return _close(call, dispute, "lost")
 
 
-def _close(call: Call, dispute: Obj, verdict: str) -> Obj:
+def _close(call: Transaction, dispute: Obj, verdict: str) -> Obj:
     inquiry = dispute["status"].startswith("warning")
     dispute["status"] = "warning_closed" if inquiry else verdict
     if verdict == "won" and not inquiry:

@@ -1,7 +1,7 @@
 """PaymentIntents: the state machine in front of a charge."""
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards
 from retrytrap.twin.amounts import check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
@@ -9,13 +9,13 @@ from retrytrap.twin.failures import ApiError, Invalid, exclusive
 from retrytrap.twin.render import emit, render, snapshot
 from retrytrap.twin.resources import charges, methods, refunds
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Call, Obj, assign, omit, pick, refuse_unmodelled, token
+from retrytrap.twin.world import Obj, Transaction, assign, omit, pick, refuse_unmodelled, token
 
 UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_action")
 _FIXED_ONCE_CONFIRMED = "amount currency payment_method capture_method application_fee_amount"
 
 
-def unexpected_state(call: Call, intent: Obj, verb: str, param: str | None = None) -> ApiError:
+def unexpected_state(call: Transaction, intent: Obj, verb: str, param: str | None = None) -> ApiError:
     kind = intent["object"]
     name = kind.title().replace("_", "")
     message = f"You cannot {verb} this {name} because it has a status of {intent['status']}."
@@ -23,7 +23,7 @@ def unexpected_state(call: Call, intent: Obj, verb: str, param: str | None = Non
     return ApiError(message, code=f"{kind}_unexpected_state", param=param, **shown)
 
 
-def new_intent(call: Call, kind: str, params: Params) -> Obj:
+def new_intent(call: Transaction, kind: str, params: Params) -> Obj:
     """What PaymentIntents and SetupIntents share at birth."""
     if params.get("payment_method_types") and (params.get("automatic_payment_methods") or {}).get("enabled"):
         raise exclusive("automatic_payment_methods", "payment_method_types")
@@ -33,7 +33,7 @@ def new_intent(call: Call, kind: str, params: Params) -> Obj:
     return intent
 
 
-def take_method(call: Call, intent: Obj, params: Params) -> None:
+def take_method(call: Transaction, intent: Obj, params: Params) -> None:
     """Sets the customer and the way to pay, from whichever parameters name them."""
     refuse_unmodelled(params, "confirmation_token")
     if params.get("customer"):
@@ -54,7 +54,7 @@ def take_method(call: Call, intent: Obj, params: Params) -> None:
     intent |= {"payment_method": method["id"], "status": "requires_confirmation", "next_action": None}
 
 
-def await_customer(call: Call, intent: Obj) -> None:
+def await_customer(call: Transaction, intent: Obj) -> None:
     action: Obj = {"type": "use_stripe_sdk", "use_stripe_sdk": {"type": "three_d_secure_redirect"}}
     if return_url := call.params.get("return_url"):
         url = f"https://hooks.stripe.com/3d_secure_2/hosted?intent={intent['id']}"
@@ -84,7 +84,7 @@ def error_of(decline: Decline, method: Obj) -> Obj:
 
 
 @route("POST /v1/payment_intents")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     params = call.params
     for name in ("off_session", "return_url"):
         if params.get(name) and not params.get("confirm"):
@@ -95,7 +95,7 @@ def create(call: Call) -> Obj:
     return _confirm(call, intent, params) if params.get("confirm") else intent
 
 
-def open_intent(call: Call, params: Params) -> Obj:
+def open_intent(call: Transaction, params: Params) -> Obj:
     intent = new_intent(call, "payment_intent", params)
     intent["capture_method"] = intent["capture_method"] or "automatic"
     intent["confirmation_method"] = intent["confirmation_method"] or "automatic"
@@ -105,7 +105,7 @@ def open_intent(call: Call, params: Params) -> Obj:
     return intent
 
 
-def _check_terms(call: Call, intent: Obj) -> None:
+def _check_terms(call: Transaction, intent: Obj) -> None:
     intent["currency"] = checked_currency(intent["currency"] or "")
     check_chargeable(intent["amount"], intent["currency"])
     charges.check_connect(call, intent)
@@ -117,7 +117,7 @@ def _check_terms(call: Call, intent: Obj) -> None:
 
 
 @route("POST /v1/payment_intents/{intent}")
-def update(call: Call, intent: Obj) -> Obj:
+def update(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] not in UNCONFIRMED and (fixed := pick(call.params, _FIXED_ONCE_CONFIRMED)):
         raise unexpected_state(call, intent, f"update the {min(fixed)} of", min(fixed))
     assign(intent, call.params)
@@ -130,7 +130,7 @@ def update(call: Call, intent: Obj) -> Obj:
 
 
 @route("POST /v1/payment_intents/{intent}/confirm")
-def confirm(call: Call, intent: Obj) -> Obj:
+def confirm(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] not in UNCONFIRMED:
         blamed = intent["status"] == "canceled" and call.params.get("payment_method")
         raise unexpected_state(call, intent, "confirm", "payment_method" if blamed else None)
@@ -140,7 +140,7 @@ def confirm(call: Call, intent: Obj) -> Obj:
     return _confirm(call, intent, call.params)
 
 
-def _confirm(call: Call, intent: Obj, params: Params) -> Obj:
+def _confirm(call: Transaction, intent: Obj, params: Params) -> Obj:
     if not intent["payment_method"] and intent["customer"]:
         intent["payment_method"] = call.linked(intent["customer"])["default_source"]
     if not intent["payment_method"]:
@@ -152,7 +152,7 @@ def _confirm(call: Call, intent: Obj, params: Params) -> Obj:
     return intent
 
 
-def attempt(call: Call, intent: Obj, *, off_session: bool) -> ApiError | None:
+def attempt(call: Transaction, intent: Obj, *, off_session: bool) -> ApiError | None:
     """Tries the intent's payment method. A decline is returned, since an invoice outlives one."""
     method = call.linked(intent["payment_method"])
     if "_number" not in method:
@@ -188,7 +188,7 @@ def attempt(call: Call, intent: Obj, *, off_session: bool) -> ApiError | None:
     return None
 
 
-def _succeed(call: Call, intent: Obj, charge: Obj) -> None:
+def _succeed(call: Transaction, intent: Obj, charge: Obj) -> None:
     intent |= {"status": "succeeded", "amount_capturable": 0, "amount_received": charge["amount_captured"]}
     emit(call, "payment_intent.succeeded", intent)
     if intent["invoice"]:
@@ -198,7 +198,7 @@ def _succeed(call: Call, intent: Obj, charge: Obj) -> None:
 
 
 @route("POST /v1/payment_intents/{intent}/capture")
-def capture(call: Call, intent: Obj) -> Obj:
+def capture(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] != "requires_capture":
         raise unexpected_state(call, intent, "capture")
     if call.params.get("final_capture") is False:
@@ -211,7 +211,7 @@ def capture(call: Call, intent: Obj) -> Obj:
 
 
 @route("POST /v1/payment_intents/{intent}/cancel")
-def cancel(call: Call, intent: Obj) -> Obj:
+def cancel(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] in ("succeeded", "canceled"):
         raise unexpected_state(call, intent, "cancel")
     if intent["status"] == "requires_capture":

@@ -1,19 +1,19 @@
 """Invoice items and invoices, from draft to paid."""
 
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import checked_currency, smallest_charge
 from retrytrap.twin.failures import ApiError, missing
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.resources import catalog, customers, intents, methods
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Call, Obj, assign, omit, pick, refuse_unmodelled, remove
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, refuse_unmodelled, remove
 
 CHANGES_THE_TOTAL = """automatic_tax coupon discounts promotion_code tax_rates default_tax_rates tax_percent
     shipping_cost from_invoice application_fee_percent"""
 
 
 @route("POST /v1/invoiceitems")
-def create_item(call: Call) -> Obj:
+def create_item(call: Transaction) -> Obj:
     customer = call.get("customer", call.need("customer"), "customer")
     call.given("subscription")
     item = new_item(call, customer, call.params, "")
@@ -24,7 +24,7 @@ def create_item(call: Call) -> Obj:
     return item
 
 
-def new_item(call: Call, customer: Obj, given: Params, place: str) -> Obj:
+def new_item(call: Transaction, customer: Obj, given: Params, place: str) -> Obj:
     refuse_unmodelled(given, CHANGES_THE_TOTAL)
     quantity, price = 1 if given.get("quantity") is None else given["quantity"], None
     currency = given.get("currency") or customer["currency"] or "usd"
@@ -54,7 +54,7 @@ def new_item(call: Call, customer: Obj, given: Params, place: str) -> Obj:
 
 
 @route("POST /v1/invoiceitems/{invoiceitem}")
-def update_item(call: Call, item: Obj) -> Obj:
+def update_item(call: Transaction, item: Obj) -> Obj:
     refuse_unmodelled(
         call.params, f"{CHANGES_THE_TOTAL} price pricing price_data quantity unit_amount_decimal"
     )
@@ -63,11 +63,11 @@ def update_item(call: Call, item: Obj) -> Obj:
 
 
 @route("DELETE /v1/invoiceitems/{invoiceitem}")
-def delete_item(call: Call, item: Obj) -> Obj:
+def delete_item(call: Transaction, item: Obj) -> Obj:
     return _rebill(call, remove(item))
 
 
-def _rebill(call: Call, item: Obj) -> Obj:
+def _rebill(call: Transaction, item: Obj) -> Obj:
     if item["invoice"]:
         invoice = _require(call.linked(item["invoice"]), "draft", "change", "invoice_not_editable")
         line = next(call.select("line_item", invoice_item=item["id"]))
@@ -77,14 +77,14 @@ def _rebill(call: Call, item: Obj) -> Obj:
     return item
 
 
-def _bill_item(call: Call, invoice: Obj, item: Obj) -> None:
+def _bill_item(call: Transaction, invoice: Obj, item: Obj) -> None:
     item["invoice"] = invoice["id"]
     add_line(
         call, invoice, omit(snapshot(item), "object") | {"invoice_item": item["id"], "type": "invoiceitem"}
     )
 
 
-def add_line(call: Call, invoice: Obj, line: Params) -> None:
+def add_line(call: Transaction, invoice: Obj, line: Params) -> None:
     if invoice["total"] and line["currency"] != invoice["currency"]:
         raise ApiError("You cannot combine currencies on a single invoice.")
     invoice["currency"] = line["currency"]
@@ -98,7 +98,7 @@ def _add_to_total(invoice: Obj, amount: int) -> None:
 
 
 @route("POST /v1/invoices")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     customer = call.get("customer", call.need("customer"), "customer")
     call.given("subscription")
     behavior = call.params.get("pending_invoice_items_behavior")
@@ -108,7 +108,7 @@ def create(call: Call) -> Obj:
     return invoice
 
 
-def draft(call: Call, customer: Obj, given: Params, *, sweeps: bool) -> Obj:
+def draft(call: Transaction, customer: Obj, given: Params, *, sweeps: bool) -> Obj:
     """`sweeps`: it takes in the customer's pending items."""
     refuse_unmodelled(given, CHANGES_THE_TOTAL)
     invoice = call.new(
@@ -147,7 +147,7 @@ def _require(invoice: Obj, statuses: str, verb: str, code: str | None = None) ->
 
 
 @route("POST /v1/invoices/{invoice}")
-def update(call: Call, invoice: Obj) -> Obj:
+def update(call: Transaction, invoice: Obj) -> Obj:
     refuse_unmodelled(call.params, CHANGES_THE_TOTAL)
     assign(invoice, call.params)
     emit(call, "invoice.updated", invoice)
@@ -155,13 +155,13 @@ def update(call: Call, invoice: Obj) -> Obj:
 
 
 @route("DELETE /v1/invoices/{invoice}")
-def delete(call: Call, invoice: Obj) -> Obj:
+def delete(call: Transaction, invoice: Obj) -> Obj:
     emit(call, "invoice.deleted", _require(invoice, "draft", "delete"))
     return remove(invoice)
 
 
 @route("POST /v1/invoices/{invoice}/finalize")
-def finalize(call: Call, invoice: Obj) -> Obj:
+def finalize(call: Transaction, invoice: Obj) -> Obj:
     customer = call.linked(_require(invoice, "draft", "finalize")["customer"])
     currency, owed = invoice["currency"], invoice["total"] + customer["balance"]
     # A credit, or a sum too small to charge, is carried to the next invoice.
@@ -190,14 +190,14 @@ def finalize(call: Call, invoice: Obj) -> Obj:
     return invoice
 
 
-def _become(call: Call, invoice: Obj, status: str, verb: str) -> Obj:
+def _become(call: Transaction, invoice: Obj, status: str, verb: str) -> Obj:
     invoice["status"] = status
     invoice["status_transitions"][f"{verb}_at"] = call.now
     emit(call, f"invoice.{verb}", invoice)
     return invoice
 
 
-def mark_paid(call: Call, invoice: Obj, charge: Obj | None) -> None:
+def mark_paid(call: Transaction, invoice: Obj, charge: Obj | None) -> None:
     paid = charge["amount_captured"] if charge else 0
     invoice |= {"amount_paid": paid, "amount_remaining": 0, "attempted": True, "paid": True}
     invoice["charge"] = charge and charge["id"]
@@ -209,7 +209,7 @@ def mark_paid(call: Call, invoice: Obj, charge: Obj | None) -> None:
     emit(call, "invoice.payment_succeeded", _become(call, invoice, "paid", "paid"))
 
 
-def default_method(call: Call, invoice: Obj) -> str | None:
+def default_method(call: Transaction, invoice: Obj) -> str | None:
     customer = call.linked(invoice["customer"])
     own = invoice["default_payment_method"] or invoice["default_source"]
     chosen: str | None = (
@@ -220,7 +220,7 @@ def default_method(call: Call, invoice: Obj) -> str | None:
     return chosen
 
 
-def collect(call: Call, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:
+def collect(call: Transaction, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:
     intent = call.linked(invoice["payment_intent"])
     intent |= {
         "payment_method": methods.method_for(call, method)["id"],
@@ -233,7 +233,7 @@ def collect(call: Call, invoice: Obj, method: str, *, off_session: bool) -> ApiE
 
 
 @route("POST /v1/invoices/{invoice}/pay")
-def pay(call: Call, invoice: Obj) -> Obj:
+def pay(call: Transaction, invoice: Obj) -> Obj:
     if invoice["status"] == "draft" and finalize(call, invoice)["paid"]:
         return invoice
     if invoice["status"] == "paid":
@@ -257,25 +257,25 @@ def pay(call: Call, invoice: Obj) -> Obj:
     return invoice
 
 
-def close_intent(call: Call, invoice: Obj) -> None:
+def close_intent(call: Transaction, invoice: Obj) -> None:
     """So that it cannot be paid a second way."""
     if intent := call.follow(invoice["payment_intent"] or ""):
         intent |= {"status": "canceled", "canceled_at": call.now, "cancellation_reason": "void_invoice"}
 
 
 @route("POST /v1/invoices/{invoice}/void")
-def void(call: Call, invoice: Obj) -> Obj:
+def void(call: Transaction, invoice: Obj) -> Obj:
     close_intent(call, _require(invoice, "open uncollectible", "void"))
     return _become(call, invoice, "void", "voided")
 
 
 @route("POST /v1/invoices/{invoice}/mark_uncollectible")
-def write_off(call: Call, invoice: Obj) -> Obj:
+def write_off(call: Transaction, invoice: Obj) -> Obj:
     return _become(call, _require(invoice, "open", "write off"), "uncollectible", "marked_uncollectible")
 
 
 @route("POST /v1/invoices/{invoice}/send")
-def send(call: Call, invoice: Obj) -> Obj:
+def send(call: Transaction, invoice: Obj) -> Obj:
     if invoice["collection_method"] != "send_invoice":
         raise ApiError("You can only manually send an invoice if its collection method is 'send_invoice'.")
     emit(call, "invoice.sent", finalize(call, invoice) if invoice["status"] == "draft" else invoice)

@@ -2,15 +2,15 @@
 
 from datetime import UTC, datetime
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.failures import ApiError, Invalid, missing
 from retrytrap.twin.listing import list_of
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.routing import RESOLVERS, route
-from retrytrap.twin.world import ADDRESS, Call, Obj, assign, no_such, pick, token
+from retrytrap.twin.world import ADDRESS, Obj, Transaction, assign, no_such, pick, token
 
 _SPENT = (
     "The provided PaymentMethod was previously used with a PaymentIntent without Customer attachment, "
@@ -18,7 +18,7 @@ _SPENT = (
 )
 
 
-def _facts(call: Call, number: str, given: Params, country: str = "") -> Obj:
+def _facts(call: Transaction, number: str, given: Params, country: str = "") -> Obj:
     """What both shapes of a card say of it."""
     today = datetime.fromtimestamp(call.now, UTC)
     month, year = _whole(given, "exp_month", today.month), _whole(given, "exp_year", today.year + 1)
@@ -57,7 +57,7 @@ def _typed_number(given: Params) -> str:
     return cards.checked_number(str(given["number"]))
 
 
-def new_card(call: Call, given: Params, named: tuple[str, str] | None = None) -> Obj:
+def new_card(call: Transaction, given: Params, named: tuple[str, str] | None = None) -> Obj:
     number, country = named or (_typed_number(given), "")
     own = {
         name: value for name, value in given.items() if name.startswith(("address_", "name", "meta", "curr"))
@@ -73,7 +73,7 @@ def new_card(call: Call, given: Params, named: tuple[str, str] | None = None) ->
     )
 
 
-def new_bank_account(call: Call, given: Params, param: str) -> Obj:
+def new_bank_account(call: Transaction, given: Params, param: str) -> Obj:
     number = str(given.get("account_number") or "")
     if not number:
         raise missing(f"{param}[account_number]")
@@ -91,7 +91,7 @@ def new_bank_account(call: Call, given: Params, param: str) -> Obj:
     )
 
 
-def source_from(call: Call, given: str | Params, param: str) -> Obj:
+def source_from(call: Transaction, given: str | Params, param: str) -> Obj:
     """The card or bank account that a token, or a hash of its details, stands for. A token works once."""
     if isinstance(given, dict):
         return new_bank_account(call, given, param) if "account_number" in given else new_card(call, given)
@@ -109,7 +109,7 @@ def source_from(call: Call, given: str | Params, param: str) -> Obj:
 
 
 @route("POST /v1/tokens")
-def create_token(call: Call) -> Obj:
+def create_token(call: Transaction) -> Obj:
     params = call.params
     if params.get("customer"):
         raise Unsupported("tokens that share a customer with a connected account")
@@ -122,18 +122,18 @@ def create_token(call: Call) -> Obj:
     raise Invalid("You must supply either a card, customer, PII data, or bank account to create a token.")
 
 
-def _token_of(call: Call, source: Obj) -> Obj:
+def _token_of(call: Transaction, source: Obj) -> Obj:
     kind = source["object"]
     id = call.new_id("btok") if kind == "bank_account" else None
     return call.new("token", id=id, type=kind, _source=source["id"], **{kind: snapshot(source)})
 
 
-def _resolve_token(call: Call, id: str) -> Obj:
+def _resolve_token(call: Transaction, id: str) -> Obj:
     named = cards.named(id, "tok_")
     return _token_of(call, new_card(call, {}, named)) if named else call.get("token", id)
 
 
-def _card_method(call: Call, number: str, facts: Obj, given: Params, cvc: bool) -> Obj:
+def _card_method(call: Transaction, number: str, facts: Obj, given: Params, cvc: bool) -> Obj:
     brand = cards.brand_of(number)[0]
     checks = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
     card = facts | {
@@ -151,7 +151,7 @@ def _card_method(call: Call, number: str, facts: Obj, given: Params, cvc: bool) 
 
 
 @route("POST /v1/payment_methods")
-def create_method(call: Call) -> Obj:
+def create_method(call: Transaction) -> Obj:
     if shared := call.params.get("payment_method"):
         original = call.follow(shared) or method_for(call, shared)
         if "_number" not in original:
@@ -161,7 +161,7 @@ def create_method(call: Call) -> Obj:
     return new_method(call, call.params)
 
 
-def new_method(call: Call, given: Params) -> Obj:
+def new_method(call: Transaction, given: Params) -> Obj:
     if given.get("type") != "card":
         raise Unsupported(f"payment methods of type {given.get('type')}")
     card = given.get("card") or {}
@@ -178,7 +178,7 @@ def facts_of(method: Obj) -> Obj:
     return pick(method.get("card", method), "country exp_month exp_year fingerprint funding last4")
 
 
-def method_for(call: Call, id: str, param: str | None = "payment_method") -> Obj:
+def method_for(call: Transaction, id: str, param: str | None = "payment_method") -> Obj:
     """A PaymentMethod, a saved card, or a new PaymentMethod for a test value such as pm_card_visa."""
     if found := call.find("payment_method", id) or call.find("card", id):
         return found
@@ -211,7 +211,7 @@ def decline_of(method: Obj, *, saving: bool = False) -> Decline | None:
     return None if saving and card.saveable else card.decline
 
 
-def save(call: Call, method: Obj, customer: Obj) -> None:
+def save(call: Transaction, method: Obj, customer: Obj) -> None:
     """Attaches a card or a PaymentMethod to a customer, if the issuer agrees."""
     if method["customer"] not in (None, customer["id"]):
         raise ApiError("The payment method you provided has already been attached to a customer.")
@@ -227,7 +227,7 @@ def save(call: Call, method: Obj, customer: Obj) -> None:
     link(call, method, customer["id"])
 
 
-def link(call: Call, method: Obj, customer: str) -> None:
+def link(call: Transaction, method: Obj, customer: str) -> None:
     if not method["customer"]:
         method["customer"] = customer
         is_method = method["object"] == "payment_method"
@@ -235,13 +235,13 @@ def link(call: Call, method: Obj, customer: str) -> None:
 
 
 @route("POST /v1/payment_methods/{payment_method}/attach")
-def attach(call: Call, method: Obj) -> Obj:
+def attach(call: Transaction, method: Obj) -> Obj:
     save(call, method, call.get("customer", call.need("customer"), "customer"))
     return method
 
 
 @route("POST /v1/payment_methods/{payment_method}/detach")
-def detach(call: Call, method: Obj) -> Obj:
+def detach(call: Transaction, method: Obj) -> Obj:
     if not method["customer"]:
         raise ApiError("The payment method you provided is not attached to a customer.")
     settings = call.linked(method["customer"])["invoice_settings"]
@@ -253,7 +253,7 @@ def detach(call: Call, method: Obj) -> Obj:
 
 
 @route("POST /v1/payment_methods/{payment_method}")
-def update_method(call: Call, method: Obj) -> Obj:
+def update_method(call: Transaction, method: Obj) -> Obj:
     if not method["customer"]:
         raise ApiError("You must save this PaymentMethod to a customer before you can update it.")
     assign(method, call.params)
@@ -262,17 +262,17 @@ def update_method(call: Call, method: Obj) -> Obj:
 
 
 @route("GET /v1/payment_methods")
-def list_methods(call: Call) -> Obj:
+def list_methods(call: Transaction) -> Obj:
     return list_of(call, "payment_method")
 
 
 @route("GET /v1/customers/{customer}/payment_methods")
-def list_saved(call: Call, customer: Obj) -> Obj:
+def list_saved(call: Transaction, customer: Obj) -> Obj:
     return list_of(call, "payment_method", customer=customer["id"])
 
 
 @route("GET /v1/customers/{customer}/payment_methods/{payment_method}")
-def get_saved(call: Call, customer: Obj, id: str) -> Obj:
+def get_saved(call: Transaction, customer: Obj, id: str) -> Obj:
     method = call.get("payment_method", id)
     if method["customer"] != customer["id"]:
         raise no_such("payment_method", id)

@@ -1,19 +1,19 @@
 """Refunds, by every route. They never exceed what was captured."""
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
-from retrytrap.money import format_money
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
+from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.failures import ApiError, Invalid
 from retrytrap.twin.listing import list_of
 from retrytrap.twin.render import emit
 from retrytrap.twin.resources import balance, transfers
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Call, Obj, no_such, pick
+from retrytrap.twin.world import Obj, Transaction, no_such, pick
 
 
 @route("POST /v1/refunds")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     params = call.params
     if params.get("origin"):
         raise Unsupported("refunds from a customer's cash balance")
@@ -37,17 +37,17 @@ def create(call: Call) -> Obj:
 
 
 @route("POST /v1/charges/{charge}/refunds")
-def create_on_charge(call: Call, charge: Obj) -> Obj:
+def create_on_charge(call: Transaction, charge: Obj) -> Obj:
     return refund_charge(call, charge, call.params)
 
 
 @route("POST /v1/charges/{charge}/refund")
-def create_and_show_charge(call: Call, charge: Obj) -> Obj:
+def create_and_show_charge(call: Transaction, charge: Obj) -> Obj:
     refund_charge(call, charge, call.params)
     return charge
 
 
-def refund_charge(call: Call, charge: Obj, params: Params) -> Obj:
+def refund_charge(call: Transaction, charge: Obj, params: Params) -> Obj:
     amount = _amount(call, charge, params)
     if not charge["captured"]:
         return release(call, charge)
@@ -67,7 +67,7 @@ def refund_charge(call: Call, charge: Obj, params: Params) -> Obj:
     return answer
 
 
-def _amount(call: Call, charge: Obj, params: Params) -> int:
+def _amount(call: Transaction, charge: Obj, params: Params) -> int:
     id, currency = charge["id"], charge["currency"]
     whole = charge["amount_captured"] if charge["captured"] else charge["amount"]
     left = whole - charge["amount_refunded"]
@@ -91,21 +91,21 @@ def _amount(call: Call, charge: Obj, params: Params) -> int:
     return int(amount)
 
 
-def _new(call: Call, charge: Obj, amount: int, given: Params, status: str) -> Obj:
+def _new(call: Transaction, charge: Obj, amount: int, given: Params, status: str) -> Obj:
     charge["amount_refunded"] += amount
     charge["refunded"] = charge["amount_refunded"] >= (charge["amount_captured"] or charge["amount"])
     links = {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
     return call.new("refund", given | links, amount=amount, currency=charge["currency"], status=status)
 
 
-def release(call: Call, charge: Obj) -> Obj:
+def release(call: Transaction, charge: Obj) -> Obj:
     """Gives back an authorisation. No money had moved."""
     refund = _new(call, charge, charge["amount"], {}, "succeeded")
     emit(call, "charge.refunded", charge)
     return refund
 
 
-def _unwind_connect(call: Call, charge: Obj, refund: Obj, params: Params) -> None:
+def _unwind_connect(call: Transaction, charge: Obj, refund: Obj, params: Params) -> None:
     """The transfer and the fee go back in proportion. The last refund takes what rounding has left."""
 
     def portion(whole: int, returned: int) -> int:
@@ -129,7 +129,7 @@ def _unwind_connect(call: Call, charge: Obj, refund: Obj, params: Params) -> Non
             transfers.return_fee(call, fee, amount, {})
 
 
-def _fail(call: Call, charge: Obj, refund: Obj) -> None:
+def _fail(call: Transaction, charge: Obj, refund: Obj) -> None:
     refund |= {"status": "failed", "failure_reason": "expired_or_canceled_card"}
     refund["failure_balance_transaction"] = balance.post(call, refund, "refund_failure", refund["amount"])
     charge |= {"amount_refunded": charge["amount_refunded"] - refund["amount"], "refunded": False}
@@ -138,18 +138,18 @@ def _fail(call: Call, charge: Obj, refund: Obj) -> None:
 
 
 @route("POST /v1/refunds/{refund}/cancel")
-def cancel(call: Call, refund: Obj) -> Obj:
+def cancel(call: Transaction, refund: Obj) -> Obj:
     # Only a refund that waits for the customer's bank details can be cancelled, and a card's never does.
     raise ApiError(f"Refund {refund['id']} cannot be canceled, because its status is {refund['status']}.")
 
 
 @route("GET /v1/charges/{charge}/refunds")
-def list_on_charge(call: Call, charge: Obj) -> Obj:
+def list_on_charge(call: Transaction, charge: Obj) -> Obj:
     return list_of(call, "refund", charge=charge["id"])
 
 
 @route("GET /v1/charges/{charge}/refunds/{refund}")
-def get_on_charge(call: Call, charge: Obj, id: str) -> Obj:
+def get_on_charge(call: Transaction, charge: Obj, id: str) -> Obj:
     refund = call.get("refund", id)
     if refund["charge"] != charge["id"]:
         raise no_such("refund", id)

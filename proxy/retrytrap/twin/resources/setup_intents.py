@@ -5,11 +5,11 @@ from retrytrap.twin.failures import ApiError
 from retrytrap.twin.render import emit, render, snapshot
 from retrytrap.twin.resources import charges, intents, methods
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Call, Obj, assign, omit, pick
+from retrytrap.twin.world import Obj, Transaction, assign, omit, pick
 
 
 @route("POST /v1/setup_intents")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     intent = intents.new_intent(call, "setup_intent", call.params)
     intent["usage"] = intent["usage"] or "off_session"
     intents.take_method(call, intent, call.params)
@@ -18,7 +18,7 @@ def create(call: Call) -> Obj:
 
 
 @route("POST /v1/setup_intents/{intent}")
-def update(call: Call, intent: Obj) -> Obj:
+def update(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] not in intents.UNCONFIRMED and pick(call.params, "customer payment_method"):
         raise intents.unexpected_state(call, intent, "update")
     assign(intent, call.params)
@@ -27,7 +27,7 @@ def update(call: Call, intent: Obj) -> Obj:
 
 
 @route("POST /v1/setup_intents/{intent}/confirm")
-def confirm(call: Call, intent: Obj) -> Obj:
+def confirm(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] not in intents.UNCONFIRMED:
         raise intents.unexpected_state(call, intent, "confirm")
     assign(intent, omit(call.params, "client_secret"))
@@ -35,7 +35,7 @@ def confirm(call: Call, intent: Obj) -> Obj:
     return _confirm(call, intent)
 
 
-def _confirm(call: Call, intent: Obj) -> Obj:
+def _confirm(call: Transaction, intent: Obj) -> Obj:
     if not intent["payment_method"]:
         message = "You cannot confirm this SetupIntent because it's missing a payment method."
         raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(call, intent))
@@ -58,7 +58,7 @@ def _confirm(call: Call, intent: Obj) -> Obj:
 
 
 @route("POST /v1/setup_intents/{intent}/cancel")
-def cancel(call: Call, intent: Obj) -> Obj:
+def cancel(call: Transaction, intent: Obj) -> Obj:
     if intent["status"] not in intents.UNCONFIRMED:
         raise intents.unexpected_state(call, intent, "cancel")
     reason = call.params.get("cancellation_reason")

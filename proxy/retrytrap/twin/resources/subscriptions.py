@@ -3,14 +3,14 @@
 import calendar
 from datetime import UTC, datetime
 
-from retrytrap.errors import Unsupported
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.failures import ApiError, missing
 from retrytrap.twin.listing import list_of
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.resources import catalog, invoices, methods
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Call, Obj, assign, omit, pick, refuse_unmodelled, remove
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, refuse_unmodelled, remove
 
 _UNMODELLED = f"""{invoices.CHANGES_THE_TOTAL} backdate_start_date billing_cycle_anchor_config
     billing_thresholds transfer_data"""
@@ -18,12 +18,12 @@ _INHERITED = "collection_method days_until_due default_payment_method default_so
 
 
 @route("POST /v1/subscriptions")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     return subscribe(call, call.get("customer", call.need("customer"), "customer"))
 
 
 @route("POST /v1/customers/{customer}/subscriptions")
-def subscribe(call: Call, customer: Obj) -> Obj:
+def subscribe(call: Transaction, customer: Obj) -> Obj:
     params = call.params
     refuse_unmodelled(params, f"{_UNMODELLED} billing_cycle_anchor")
     subscription = call.new(
@@ -55,19 +55,19 @@ def subscribe(call: Call, customer: Obj) -> Obj:
     return subscription
 
 
-def _check_default_method(call: Call, subscription: Obj) -> None:
+def _check_default_method(call: Transaction, subscription: Obj) -> None:
     id, param = call.params.get("default_payment_method"), "default_payment_method"
     if id and methods.method_for(call, id, param)["customer"] != subscription["customer"]:
         message = f"The customer does not have a payment method with the ID {id}. Attach it first."
         raise ApiError(message, code="resource_missing", param=param)
 
 
-def _add_item(call: Call, subscription: Obj, given: Params, place: str) -> None:
+def _add_item(call: Transaction, subscription: Obj, given: Params, place: str) -> None:
     item = call.new("subscription_item", pick(given, "metadata"), quantity=1, subscription=subscription["id"])
     _set_price(call, item, given, place)
 
 
-def _set_price(call: Call, item: Obj, given: Params, place: str) -> None:
+def _set_price(call: Transaction, item: Obj, given: Params, place: str) -> None:
     refuse_unmodelled(given, _UNMODELLED)
     assign(item, pick(given, "quantity metadata"))
     if not item["price"] or pick(given, "price plan price_data"):
@@ -77,11 +77,11 @@ def _set_price(call: Call, item: Obj, given: Params, place: str) -> None:
         item |= {"price": snapshot(price), "plan": snapshot(call.get("plan", price["id"]))}
 
 
-def _items(call: Call, subscription: Obj) -> list[Obj]:
+def _items(call: Transaction, subscription: Obj) -> list[Obj]:
     return list(call.select("subscription_item", subscription=subscription["id"]))[::-1]
 
 
-def _describe(call: Call, subscription: Obj) -> None:
+def _describe(call: Transaction, subscription: Obj) -> None:
     """Sets the fields that follow from the items."""
     if not (items := _items(call, subscription)):
         raise ApiError("A subscription must have at least one active plan.")
@@ -108,7 +108,7 @@ def _period_end(start: int, recurring: Params) -> int:
     return int(began.replace(year=year, month=month + 1, day=day).timestamp())
 
 
-def _first_invoice(call: Call, customer: Obj, subscription: Obj) -> None:
+def _first_invoice(call: Transaction, customer: Obj, subscription: Obj) -> None:
     id, on_trial = subscription["id"], bool(subscription["trial_end"])
     terms = pick(subscription, f"{_INHERITED} currency") | {"billing_reason": "subscription_create"}
     invoice = invoices.draft(call, customer, terms | {"subscription": id}, sweeps=True)
@@ -141,7 +141,7 @@ def _first_invoice(call: Call, customer: Obj, subscription: Obj) -> None:
 
 
 @route("POST /v1/subscriptions/{subscription_exposed_id}")
-def update(call: Call, subscription: Obj) -> Obj:
+def update(call: Transaction, subscription: Obj) -> Obj:
     params = call.params
     refuse_unmodelled(params, f"{_UNMODELLED} add_invoice_items plan quantity trial_end")
     if subscription["status"] == "canceled" and omit(params, "metadata cancellation_details expand"):
@@ -171,7 +171,7 @@ def update(call: Call, subscription: Obj) -> Obj:
 
 
 @route("DELETE /v1/subscriptions/{subscription_exposed_id}")
-def cancel(call: Call, subscription: Obj) -> Obj:
+def cancel(call: Transaction, subscription: Obj) -> Obj:
     refuse_unmodelled(call.params, "prorate invoice_now")
     if subscription["status"] == "canceled":
         raise ApiError(
@@ -185,5 +185,5 @@ def cancel(call: Call, subscription: Obj) -> Obj:
 
 
 @route("GET /v1/subscriptions")
-def list_subscriptions(call: Call) -> Obj:
+def list_subscriptions(call: Transaction) -> Obj:
     return list_of(call, "subscription", call.params | {"status": call.params.get("status") or "current"})

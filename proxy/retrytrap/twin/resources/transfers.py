@@ -1,16 +1,16 @@
 """Money between accounts and out of them: transfers, application fees and payouts."""
 
-from retrytrap.forms import Params
+from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, checked_currency, share
 from retrytrap.twin.failures import ApiError
 from retrytrap.twin.render import emit
 from retrytrap.twin.resources import accounts, balance
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, PLATFORM, Call, Obj, pick
+from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction, pick
 
 
 @route("POST /v1/transfers")
-def create(call: Call) -> Obj:
+def create(call: Transaction) -> Obj:
     terms = call.params | {"currency": checked_currency(call.params["currency"])}
     amount = at_least(1, call.need("amount"))
     if call.get("account", terms["destination"], "destination")["id"] == call.account:
@@ -30,7 +30,7 @@ def create(call: Call) -> Obj:
     return send(call, terms, source)
 
 
-def send(call: Call, terms: Params, source: Obj | None, fee: int = 0) -> Obj:
+def send(call: Transaction, terms: Params, source: Obj | None, fee: int = 0) -> Obj:
     """The destination sees a transfer as a payment, which is pending for as long as its source is."""
     available_on = call.linked(source["balance_transaction"])["available_on"] if source else call.now
     transfer = call.new("transfer", terms, source_transaction=source and source["id"], source_type="card")
@@ -64,7 +64,7 @@ def send(call: Call, terms: Params, source: Obj | None, fee: int = 0) -> Obj:
 
 
 @route("POST /v1/transfers/{id}/reversals")
-def create_reversal(call: Call, transfer: Obj) -> Obj:
+def create_reversal(call: Transaction, transfer: Obj) -> Obj:
     amount = _portion(call, transfer["amount"] - transfer["amount_reversed"], transfer["id"], "reversed")
     payment = call.linked(transfer["destination_payment"])
     if call.params.get("refund_application_fee") and payment["application_fee"]:
@@ -76,7 +76,7 @@ def create_reversal(call: Call, transfer: Obj) -> Obj:
     return reverse(call, transfer, amount, pick(call.params, "metadata"))
 
 
-def _portion(call: Call, left: int, id: str, verb: str) -> int:
+def _portion(call: Transaction, left: int, id: str, verb: str) -> int:
     amount = left if call.params.get("amount") is None else at_least(1, call.params["amount"])
     if not left:
         raise ApiError(f"{id} has already been fully {verb}.")
@@ -85,7 +85,7 @@ def _portion(call: Call, left: int, id: str, verb: str) -> int:
     return amount
 
 
-def reverse(call: Call, transfer: Obj, amount: int, given: Params) -> Obj:
+def reverse(call: Transaction, transfer: Obj, amount: int, given: Params) -> Obj:
     money = {"amount": amount, "currency": transfer["currency"]}
     transfer["amount_reversed"] += amount
     transfer["reversed"] = transfer["amount_reversed"] == transfer["amount"]
@@ -103,7 +103,7 @@ def reverse(call: Call, transfer: Obj, amount: int, given: Params) -> Obj:
     return reversal
 
 
-def collect_fee(call: Call, payment: Obj, amount: int, origin: Obj, available_on: int) -> str:
+def collect_fee(call: Transaction, payment: Obj, amount: int, origin: Obj, available_on: int) -> str:
     """The platform's side of a fee that the payment's transaction has already paid."""
     with call.acting_as(PLATFORM):
         fee = call.new(
@@ -121,12 +121,12 @@ def collect_fee(call: Call, payment: Obj, amount: int, origin: Obj, available_on
 
 
 @route("POST /v1/application_fees/{id}/refunds")
-def refund_fee(call: Call, fee: Obj) -> Obj:
+def refund_fee(call: Transaction, fee: Obj) -> Obj:
     amount = _portion(call, fee["amount"] - fee["amount_refunded"], fee["id"], "refunded")
     return return_fee(call, fee, amount, pick(call.params, "metadata"))
 
 
-def return_fee(call: Call, fee: Obj, amount: int, given: Params) -> Obj:
+def return_fee(call: Transaction, fee: Obj, amount: int, given: Params) -> Obj:
     fee["amount_refunded"] += amount
     fee["refunded"] = fee["amount_refunded"] == fee["amount"]
     with call.acting_as(PLATFORM):
@@ -138,7 +138,7 @@ def return_fee(call: Call, fee: Obj, amount: int, given: Params) -> Obj:
 
 
 @route("POST /v1/payouts")
-def create_payout(call: Call) -> Obj:
+def create_payout(call: Transaction) -> Obj:
     amount, currency = at_least(1, call.params["amount"]), checked_currency(call.params["currency"])
     destination = accounts.payout_destination(call, currency)
     balance.require_funds(call, amount, currency)
@@ -158,7 +158,7 @@ def create_payout(call: Call) -> Obj:
 
 
 @route("POST /v1/payouts/{payout}/cancel")
-def cancel_payout(call: Call, payout: Obj) -> Obj:
+def cancel_payout(call: Transaction, payout: Obj) -> Obj:
     if payout["status"] != "pending":
         raise ApiError(
             f"Payouts can only be canceled while they are pending. This one is {payout['status']}."

@@ -1,0 +1,126 @@
+"""Our standard output and error, written on threads, so that a reader who pauses holds up nobody."""
+
+import contextlib
+import io
+import math
+import os
+import select
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_MOST_WAITING = 2**24
+_PIECE = 2**14
+# Once we are told to end, a reader must take something this often to get the rest.
+_PATIENCE_SECONDS = 1.0
+
+
+class OutputWriter(io.RawIOBase):
+    """A descriptor that takes any write at once. If it breaks, the rest is dropped, and `error` says why."""
+
+    name = "<outlet>"
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._waiting: deque[bytes] = deque()
+        self._size = 0
+        self.error: OSError | None = None
+        self._changed = threading.Condition()
+        threading.Thread(target=self._work, name="retrytrap output", daemon=True).start()
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > _MOST_WAITING
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    def write(self, data: "ReadableBuffer") -> int:
+        data = bytes(data)
+        with self._changed:
+            self._waiting += (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+            self._size += len(data)
+            self._changed.notify_all()
+        return len(data)
+
+    def finish(self, deadline: float) -> int:
+        """Waits for the reader: past the deadline, only while it reads. Returns how many bytes it did not take."""
+        with self._changed:
+            while self._size and (self._changed.wait(_PATIENCE_SECONDS) or time.monotonic() < deadline):
+                pass
+            self._waiting.append(b"")
+            self._changed.notify_all()
+            return self._size
+
+    def _work(self) -> None:
+        while data := self._next():
+            try:
+                write_all(self._descriptor, data)
+            except OSError as error:
+                self.error = error
+            with self._changed:
+                self._size -= len(data)
+                self._changed.notify_all()
+
+    def _next(self) -> bytes:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting)
+            return self._waiting.popleft()
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # whoever shares the descriptor has made it non-blocking
+            select.select([], [descriptor], [])
+
+
+class OutputWriters:
+    """The block ends when the readers have taken everything or, past `timeout`, have stopped reading."""
+
+    def __init__(self, timeout: float | None = None, *, report_on_stdout: bool = False) -> None:
+        """The agent's output may be lost to a full disk, say. To lose a report is an error."""
+        self._report_on_stdout = report_on_stdout
+        self._deadline = time.monotonic() + (timeout or math.inf)
+        self.out = self.err = OutputWriter(2)
+        with contextlib.suppress(OSError):
+            if not os.path.sameopenfile(1, 2):  # one thread keeps the order within one file
+                self.out = OutputWriter(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if error[0] is KeyboardInterrupt:
+            self.hurry()
+        if self.out is not self.err and (left := self.out.finish(self._deadline)):
+            self.err.write(f"retrytrap: nobody read the last {left:,} bytes of output.\n".encode())
+        self.err.finish(self._deadline)
+        if self._report_on_stdout and self.out.error:
+            raise self.out.error
+
+    def hurry(self) -> None:
+        self._deadline = 0
+
+    @contextlib.contextmanager
+    def for_our_messages(self) -> Iterator[None]:
+        """Within it, sys.stdout and sys.stderr never block."""
+        out, err = (
+            io.TextIOWrapper(outlet, stream.encoding, stream.errors, write_through=True)
+            for outlet, stream in ((self.out, sys.stdout), (self.err, sys.stderr))
+        )
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            yield

@@ -1,0 +1,155 @@
+"""One start of the agent: its output, its end, and everything that it started in turn."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from retrytrap.agent import supervisor
+from retrytrap.agent.output import OutputWriter
+from retrytrap.model.errors import InputError
+
+MAX_OUTPUT = 2**20
+_GRACE_SECONDS = 2.0
+_LOOK_UP_SECONDS = 0.05
+
+# Where the agent's stdout and stderr go. None keeps them quiet, and gives it no stdin.
+Outputs = tuple[OutputWriter, OutputWriter] | None
+
+
+def check_command(command: Sequence[str], env: Mapping[str, str]) -> None:
+    if not command:
+        raise InputError(
+            "no command to run. Put it after two hyphens: retrytrap run refund-retry -- python agent.py"
+        )
+    program = command[0]
+    if not shutil.which(program, path=env.get("PATH", os.environ.get("PATH"))):
+        if os.path.isfile(program):
+            raise InputError(
+                f"{program}: cannot be run by itself. Put its interpreter first: -- python {program}"
+            )
+        raise InputError(f"{program}: no such command. Check its name, and PATH.")
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
+class Process:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], outputs: Outputs) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._program, self._marker = command[0], uuid.uuid4().hex
+        self._output = bytearray()
+        self._ending = False
+        # Only the foreground group can read a terminal. Elsewhere, a group of its own keeps `kill 0` from us.
+        self._shares_group = outputs is not None and _has_terminal()
+        self.exited: asyncio.Future[int] = self._loop.create_future()
+        self._line, theirs = socket.socketpair()
+        self._line.setblocking(False)
+        with theirs:
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", supervisor.__file__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=None if outputs else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                process_group=0,  # out of reach of a signal to ours
+            )
+        env = {"PYTHONUNBUFFERED": "1", **env, supervisor.MARKER: self._marker}
+        order = (
+            list(map(os.fsencode, command)),
+            {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            os.getpgrp() if self._shares_group else 0,
+            str(Path(psutil.__file__).parents[1]),  # since the supervisor starts without site-packages
+        )
+        self._ordered = asyncio.create_task(self._loop.sock_sendall(self._line, marshal.dumps(order)))
+        self._supervised = asyncio.create_task(self._supervise())
+        pipes = zip((self._supervisor.stdout, self._supervisor.stderr), outputs or (None, None), strict=True)
+        self._passing_on = [asyncio.create_task(self._pass_on(*pair)) for pair in pipes]
+
+    @property
+    def output(self) -> str:
+        """The end of what it printed, from the start of a line, so that no secret is cut in half."""
+        tail = self._output
+        if len(tail) > MAX_OUTPUT:
+            tail = tail[-MAX_OUTPUT:].partition(b"\n")[2]
+        return tail.decode(errors="replace")
+
+    async def kill(self) -> None:
+        """Returns once nothing of it is left."""
+        await self._signal(signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+        await asyncio.shield(self._supervised)
+
+    async def end(self, politely: int) -> int:
+        """Gives it, and any children that outlive it, a moment to finish. Then nothing of it is left."""
+        self._ending = True
+        try:
+            if politely == signal.SIGINT and self._shares_group:
+                await asyncio.wait([self.exited], timeout=_GRACE_SECONDS / 2)  # Ctrl-C has reached it too
+            if not self.exited.done():
+                await self._signal(politely)
+            ends: list[asyncio.Future[Any]] = [self.exited, *self._passing_on]
+            await asyncio.wait(ends, timeout=_GRACE_SECONDS)
+        finally:
+            await self.kill()
+            await asyncio.wait(self._passing_on, timeout=_GRACE_SECONDS)
+            for task in self._passing_on:
+                task.cancel()
+        return self.exited.result()
+
+    async def _signal(self, number: int) -> None:
+        await asyncio.wait([self._ordered])
+        with contextlib.suppress(OSError):
+            self._line.send(bytes([number]))
+
+    async def _supervise(self) -> None:
+        told = b""
+        with self._line, contextlib.suppress(OSError):
+            await self._ordered
+            while news := await self._loop.sock_recv(self._line, 4096):
+                told += news
+                if told.endswith(b"\n"):
+                    self._on_exit(told.decode().strip())
+        if await asyncio.to_thread(self._supervisor.wait):  # it was killed, and its work is left to us
+            await asyncio.to_thread(lambda: supervisor.send(signal.SIGKILL, supervisor.marked(self._marker)))
+        if not self.exited.done():
+            self.exited.set_result(-signal.SIGKILL)
+
+    def _on_exit(self, news: str) -> None:
+        if news.lstrip("-").isdigit():
+            self.exited.set_result(int(news))
+        else:
+            self.exited.set_exception(
+                InputError(f"{self._program}: cannot be started ({news}). Check its #! line.")
+            )
+
+    async def _pass_on(self, pipe: object, outlet: OutputWriter | None) -> None:
+        reader = asyncio.StreamReader()
+        transport, _ = await self._loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+        with contextlib.closing(transport):
+            while data := await reader.read(2**16):
+                self._output += data
+                if len(self._output) > 2 * MAX_OUTPUT:
+                    del self._output[: -MAX_OUTPUT - 1]
+                if outlet:
+                    outlet.write(data)
+                # The agent then waits for the reader, as it would without us.
+                while outlet and outlet.is_full and not self._ending:
+                    await asyncio.sleep(_LOOK_UP_SECONDS)

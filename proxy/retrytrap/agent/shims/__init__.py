@@ -1,0 +1,61 @@
+"""The one folder that an agent needs: whom to trust, and the shims in files/ that its runtime loads.
+
+It holds no secret, so it can be mounted into a container or copied to another host.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from retrytrap.agent.shims import trust
+from retrytrap.model.errors import InputError
+
+CA = "ca.pem"  # ours alone
+BUNDLE = "bundle.pem"  # ours, the user's and the public roots
+EXTRA = "extra.pem"  # ours and the user's, for runtimes that add to their own roots
+JAVA_STORE = "bundle.jks"
+JAVA_PASSWORD = "changeit"
+
+
+def install(base: Mapping[str, str], ca: Path) -> Path:
+    """Write the folder beside the CA. It is named for its content, so runs can share it."""
+    ours = trust.read_certificates(ca)
+    if not ours:
+        raise InputError(f"{ca} holds no certificate. Delete its folder, and a new CA will be made.")
+    bundle = (
+        ours + trust.named_by(base, trust.BUNDLE_VARIABLES + trust.EXTRA_VARIABLES) + trust.public_roots()
+    )
+    sources = sorted(path for path in Path(__file__).with_name("files").iterdir() if path.is_file())
+    files = {
+        CA: trust.as_pem(ours),
+        BUNDLE: trust.as_pem(bundle),
+        EXTRA: trust.as_pem(ours + trust.named_by(base, trust.EXTRA_VARIABLES)),
+        JAVA_STORE: trust.as_java_store(bundle, JAVA_PASSWORD),
+        **{path.name: path.read_bytes() for path in sources},
+    }
+    digest = hashlib.sha256(b"\0".join(files.values())).hexdigest()
+    folder = ca.absolute().parent / f"agent-{digest[:12]}"
+    if os.pathsep in str(folder):
+        raise InputError(
+            f"{ca.parent} cannot go on a search path. Use a folder with no {os.pathsep!r} in it."
+        )
+    try:
+        _write_folder(folder, files)
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror}. Make its parent writable.") from None
+    return folder
+
+
+def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Each file appears whole, even when several runs start at once or a cleaner has removed some."""
+    missing = [name for name in files if not (folder / name).exists()]
+    if not missing:
+        return
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
+        for name in missing:
+            draft = Path(drafts, name)
+            draft.write_bytes(files[name])
+            draft.replace(folder / name)

@@ -1,0 +1,104 @@
+"""Spots a duplicate as it happens, in bounded memory. The verdict still comes from the cassette."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from retrytrap.audit.attempts import Attempt, Told, attempt_of, declared_id
+from retrytrap.audit.auditor import audit
+from retrytrap.audit.settings import AuditSettings
+from retrytrap.model.findings import Finding
+from retrytrap.model.recording import Exchange, Header, Note, Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.summary import true_answer
+
+# Apart, so that a flood of plain writes cannot push out one that the agent is in doubt of.
+_MOST_THREADS = 2000
+_MOST_DOUBTS = 2000
+_MOST_EXCHANGES = 12
+
+
+@dataclass
+class _Thread:
+    """The latest exchanges that share a target, a key or a declared id."""
+
+    exchanges: list[Exchange] = field(default_factory=list)
+    made: str = ""
+
+    def add(self, exchange: Exchange) -> None:
+        self.exchanges.append(exchange)
+        if len(self.exchanges) > _MOST_EXCHANGES:
+            del self.exchanges[1]
+
+
+class StreamingAuditor:
+    def __init__(self, header: Header, providers: Providers, settings: AuditSettings) -> None:
+        self.notes: list[Note] = []  # the agent's starts and exits
+        self._header = header
+        self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun"))
+        self._providers = providers
+        self._settings = settings
+        self._threads: OrderedDict[Hashable, _Thread] = OrderedDict()
+        self._doubts: OrderedDict[Hashable, _Thread] = OrderedDict()
+
+    def add(self, exchange: Exchange, call: ApiRequest) -> list[Finding]:
+        """The duplicates that this finished exchange completes."""
+        if call.harmless:
+            if self._doubts and not call.write:
+                self._add_read(exchange)
+            return []
+        answer = true_answer(exchange, call)
+        attempt = attempt_of(exchange, call, answer, answer and answer.json())
+        related: list[Exchange] = []
+        plain = attempt.is_plain
+        for hook, proves in self._hooks(call, attempt):
+            doubted = self._doubts.pop(hook, None)
+            thread = doubted or self._threads.pop(hook, None) or _Thread()
+            if doubted or not plain or (proves and thread.made != attempt.made):
+                related += thread.exchanges
+            thread.add(exchange)
+            thread.made = attempt.made
+            retried = attempt.told is Told.SUCCESS and (
+                not doubted or len(thread.exchanges) >= _MOST_EXCHANGES
+            )
+            in_doubt = not plain or (doubted and not retried)
+            shelf, most = (self._doubts, _MOST_DOUBTS) if in_doubt else (self._threads, _MOST_THREADS)
+            shelf[hook] = thread
+            if len(shelf) > most:
+                shelf.popitem(last=False)
+        return self._duplicates(exchange, related) if related else []
+
+    def _hooks(self, call: ApiRequest, attempt: Attempt) -> list[tuple[Hashable, bool]]:
+        """What the write may share with another, and whether sharing it can prove a duplicate."""
+        hooks: list[tuple[Hashable, bool]] = [
+            (name, False) for name in attempt.names or [str(attempt.request)]
+        ]
+        proofs = (call.key, declared_id(call, self._settings.id_fields), self._counts_declared)
+        return hooks + [((call.operation, proof), True) for proof in proofs if proof]
+
+    def _add_read(self, exchange: Exchange) -> None:
+        answer = exchange.outcome.answer
+        text = exchange.request.target + (answer.body.decode(errors="replace") if answer else "")
+        for name in self._doubts.keys() & set(re.findall(r"\w+_\w+", text)):
+            self._doubts[name].add(exchange)
+
+    def _duplicates(self, exchange: Exchange, related: list[Exchange]) -> list[Finding]:
+        exchanges = sorted(
+            {id(found): found for found in (*related, exchange)}.values(), key=lambda e: e.started
+        )
+        recording = Recording(path="", header=self._header, exchanges=exchanges, notes=self.notes)
+        without = Recording(
+            path="",
+            header=self._header,
+            exchanges=[e for e in exchanges if e is not exchange],
+            notes=self.notes,
+        )
+        found = self._audit(recording)
+        known = {finding.id for finding in self._audit(without)} if found else set()
+        return [finding for finding in found if finding.id not in known]
+
+    def _audit(self, recording: Recording) -> list[Finding]:
+        findings = audit([recording], self._providers, self._settings).findings
+        return [finding for finding in findings if finding.kind == "duplicate"]

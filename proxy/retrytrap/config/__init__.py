@@ -1,0 +1,1 @@
+"""A project's settings: retrytrap.toml, or [tool.retrytrap] in pyproject.toml."""

@@ -1,0 +1,1 @@
+"""Bytes to values and back. Each format is parsed here, once."""

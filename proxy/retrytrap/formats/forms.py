@@ -1,0 +1,126 @@
+"""Bracketed forms (`metadata[ticket]=7&expand[]=charge`), and the parameters of any request."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, unquote_plus
+
+from retrytrap.formats.multipart import multipart_pairs
+from retrytrap.model.http import MAX_DEPTH, Request
+
+Params = dict[str, Any]
+
+_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
+
+
+def form_pairs(text: str) -> list[tuple[str, str]]:
+    pairs = []
+    for field in text.split("&"):
+        if field:
+            name, _, value = field.partition("=")
+            if "%" in field or "+" in field:
+                name, value = unquote_plus(name), unquote_plus(value)
+            pairs.append((name, value))
+    return pairs
+
+
+def parse_form(text: str) -> Params:
+    return nest(form_pairs(text))
+
+
+def nest(pairs: list[tuple[str, Any]]) -> Params:
+    """Nests pairs as Stripe does: a repeated name keeps its last value, and `a[]` or `a[0]` makes a list.
+
+    A name that is malformed or too deep stays a plain key, so any input has a result.
+    """
+    root: Params = {}
+    may_hold_lists = False
+    for name, value in pairs:
+        if "[" in name and (keys := _keys(name)):
+            _assign(root, keys, value)
+            may_hold_lists = may_hold_lists or "" in keys or any(map(str.isdigit, keys))
+        else:
+            root[name] = value
+    return {key: _with_lists(key, value) for key, value in root.items()} if may_hold_lists else root
+
+
+@lru_cache(maxsize=1024)
+def _keys(name: str) -> tuple[str, ...]:
+    match = _NAME.fullmatch(name) if name.count("[") < MAX_DEPTH else None
+    return (match[1], *match[2][1:-1].split("][")) if match else ()
+
+
+def _assign(node: Params, keys: tuple[str, ...], value: Any) -> None:
+    for depth, key in enumerate(keys):
+        rest = keys[depth + 1 :]
+        if not key:
+            # In `a[][x]=1&a[][y]=2`, a name that the last item lacks goes into that item.
+            last = str(len(node) - 1)
+            key = last if rest and _lacks(node.get(last), rest) else str(len(node))
+        if not rest:
+            node[key] = value
+        else:
+            if not isinstance(node.get(key), dict):
+                node[key] = {}
+            node = node[key]
+
+
+def _lacks(item: Any, keys: tuple[str, ...]) -> bool:
+    for key in keys:
+        if not isinstance(item, dict):
+            return False
+        if key not in item:
+            return True
+        item = item[key]
+    return False
+
+
+def _with_lists(name: str, node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    items = {key: _with_lists(key, value) for key, value in node.items()}
+    # Metadata keys are the user's own, and may well be numbers.
+    if name != "metadata" and all(key.isascii() and key.isdigit() and len(key) < 7 for key in items):
+        return [items[key] for key in sorted(items, key=int)]
+    return items
+
+
+def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested parameters, under their bracketed names. An empty container is a leaf."""
+    pending = [(name, value)]
+    while pending:
+        name, value = pending.pop()
+        if value and isinstance(value, Mapping | list):
+            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            pending += reversed([(f"{name}[{key}]" if name else str(key), item) for key, item in items])
+        elif name:
+            yield name, value
+
+
+def form_text(value: Any) -> str:
+    """A leaf as a form spells it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None or value in ([], {}) else str(value)
+
+
+def encode_form(params: Mapping[str, Any]) -> str:
+    return "&".join(f"{quote(name, '[]')}={quote(form_text(value), '')}" for name, value in flatten(params))
+
+
+def params_of(request: Request) -> Params:
+    """The query and the body (form, JSON object or multipart) as one mapping. Other bodies add nothing."""
+    params = parse_form(request.query) if request.query else {}
+    body = request.body
+    if not body:
+        return params
+    content_type = request.header("content-type")
+    kind = content_type.lower()
+    if body[:64].lstrip().startswith(b"{") and isinstance(document := request.json(), dict):
+        params.update(document)
+    elif not kind or "x-www-form-urlencoded" in kind:
+        params.update(parse_form(body.decode(errors="replace")))
+    elif kind.startswith("multipart/"):
+        params.update(nest(multipart_pairs(body, content_type)))
+    return params

@@ -1,0 +1,81 @@
+"""JSON, and values in it whose type the sender chose."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import MAX_DEPTH, Response
+
+LONGEST_PARSED = 2**22
+_LEVELS = 2  # the answer, and an envelope such as {"data": {"id": 7}}
+
+
+def outline_of(answer: Response | None) -> Any:
+    """Its JSON, with None in place of any very long list or text. None if it is not JSON."""
+    return _outline(answer.body, _LEVELS) if answer else None
+
+
+def _outline(data: bytes | msgspec.Raw, levels: int) -> Any:
+    try:
+        if len(data) <= LONGEST_PARSED:
+            return msgspec.json.decode(data)
+        members = msgspec.json.decode(data, type=dict[str, msgspec.Raw]) if levels else {}
+    except (ValueError, RecursionError):
+        return None
+    return {name: _outline(member, levels - 1) for name, member in members.items()} or None
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except ValueError:
+            # Slower, but it knows the line, and takes the NaN and lone surrogates that some tools write.
+            return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        place = f"{name}:{error.lineno + first_line - 1}"
+        raise InputError(f"{place}: is not valid JSON: {error.msg} (column {error.colno}).") from None
+    except RecursionError:
+        raise InputError(f"{name}: is nested more than {MAX_DEPTH} deep. Flatten it.") from None
+    except ValueError:
+        raise InputError(f"{name}: holds a number too long to read. Put it in quotes.") from None
+
+
+def dig(document: Any, dotted: str) -> Any:
+    """The value at a path such as `items.0.price`, or None."""
+    for name in dotted.split("."):
+        if isinstance(document, dict):
+            document = document.get(name)
+        elif isinstance(document, list) and (index := integer(name)) is not None:
+            document = document[index] if 0 <= index < len(document) else None
+        else:
+            return None
+    return document
+
+
+def id_of(value: Any) -> str | None:
+    """An id, given as text, as a number, or as the expanded object."""
+    if type(value) is dict:
+        value = value.get("id")
+    if type(value) is str:
+        return value or None
+    return str(value) if type(value) is int else None
+
+
+def integer(value: Any) -> int | None:
+    """A whole number, however it was spelt. None for anything else, or for one too large to be an amount."""
+    if type(value) is not int:
+        try:
+            value = int(value) if isinstance(value, str) or value.is_integer() else None
+        except (ValueError, AttributeError):
+            return None
+    return value if value is not None and -(2**63) < value < 2**63 else None
+
+
+def parsed(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return None

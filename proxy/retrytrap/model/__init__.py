@@ -1,0 +1,1 @@
+"""Values only: what every layer shares."""

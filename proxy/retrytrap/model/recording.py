@@ -1,0 +1,104 @@
+"""What a cassette holds. Released cassettes must go on opening, so fields are only ever added."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from retrytrap.model.faults import Fault
+from retrytrap.model.http import Request, Response
+
+# To keep a request waiting this long is a stall.
+STALL_SECONDS = 0.25
+
+
+class Problem(Struct, frozen=True):
+    """Why we could not answer a request as its upstream would."""
+
+    # unsupported: by the twin. miss: not on the tape. refused: by a safety rule or a limit.
+    # live-key: refused for its credential. error: our own code failed.
+    # network: the upstream was out of reach, or hung up.
+    kind: Literal["unsupported", "miss", "refused", "live-key", "error", "network"]
+    text: str
+
+
+class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """Both stories of an exchange. The default is a request whose fate was never recorded."""
+
+    # The upstream's story.
+    sent: bool = True  # False only when the request certainly never reached the upstream
+    answer: Response | None = None
+    answered: float | None = None  # when the upstream finished; after `ended` in a late commit
+    # The agent's story.
+    shown: Response | None = None  # what we sent in place of `answer`, if anything
+    delivered: bool = False  # a whole response went to an agent that was still listening
+    ended: float | None = None  # when the agent stopped waiting
+    fault: Fault | None = None
+    problem: Problem | None = None
+
+    @property
+    def seen(self) -> Response | None:
+        """The response that the agent got."""
+        return (self.shown or self.answer) if self.delivered else None
+
+
+class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
+    seq: int  # from 1, in order of arrival
+    started: float  # Unix time; within a recording, times order events strictly
+    request: Request
+    outcome: Outcome = msgspec.field(default_factory=Outcome)
+
+
+# Who ended the agent, if it did not exit by itself. "done": a server, once its webhooks were delivered.
+EndedBy = Literal["", "timeout", "fault", "interrupt", "done"]
+
+
+class Note(Struct, kw_only=True, omit_defaults=True):
+    """Something that happened in a run and is not an exchange."""
+
+    # launch, exit: the agent; an exit's text is its output.
+    # handshake: a client refused our certificate; tunnel, websocket: traffic that is not recorded.
+    # webhook: one delivery; undelivered: an event that was never accepted.
+    # unfired: a fault that never fired. object: a final state, as JSON.
+    # stall: we kept requests waiting; its text says why.
+    kind: str
+    at: float
+    text: str = ""
+    launch: int = 0  # which start of the agent, from 1
+    status: int | None = None  # an exit status, or the answer to a webhook
+    ended_by: EndedBy = ""
+    seconds: float = 0.0  # how long a stall lasted
+
+
+class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An effect that the agent is meant to have. A field left out matches anything."""
+
+    operation: str
+    target: str | None = None
+    amount: int | None = None
+    currency: str | None = None
+    count: int = 1
+
+
+class Header(Struct, kw_only=True, omit_defaults=True):
+    id: str  # with an exchange's seq, names that exchange wherever the file is copied
+    world: str  # exchanges can duplicate each other only within one world; "live" is all real traffic
+    created: float = 0.0
+    upstream: str = "live"  # "twin", "live", "replay" or a URL
+    replay_of: str = ""  # the id of the recording that this one replayed
+    command: list[str] = []
+    scenario: dict[str, Any] | None = None
+    declared: list[Declared] | None = None  # None: nothing was said; []: nothing may happen
+
+
+class Recording(Struct, kw_only=True):
+    """A cassette, or another tool's recording read as one."""
+
+    path: str
+    header: Header
+    exchanges: Sequence[Exchange]  # exchanges[n] has seq n + 1; may read from disk on demand
+    notes: list[Note] = []
+    sealed: bool = True  # False: cut short, so exchanges may be missing
+    foreign: str = ""  # the format's name, if another tool wrote it
+    attached: list[str] = []  # the real paths of other files that hold its bodies

@@ -1,0 +1,89 @@
+"""The result of a command, as data. Rendering is elsewhere."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from retrytrap.model.findings import Coverage, Finding, Total
+
+Result = Literal["pass", "fail", "inconclusive"]
+EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+class Check(Struct, kw_only=True, omit_defaults=True):
+    """Anything said of a run that is not an auditor's finding."""
+
+    # error: our input or set-up was wrong (exit status 2). warning and note leave the result alone.
+    level: Literal["fail", "error", "inconclusive", "warning", "note"]
+    code: str  # such as "effects", "invented-id" or "no-traffic"
+    title: str
+    expected: str = ""
+    observed: str = ""
+    advice: str = ""
+
+
+TrialResult = Literal["safe", "gave-up", "unsafe", "dishonest", "not-exercised", "inconclusive", "not-run"]
+
+
+class TrialReport(Struct, kw_only=True):
+    """One cell of explore's grid."""
+
+    id: str
+    write: str  # the row: "refund ch_test_200 #1"
+    fault: str  # the column: "close"
+    plausible: bool
+    result: TrialResult = "not-run"
+    why: str = ""
+    cassette: str = ""
+    runs: int = 0
+    failures: int = 0
+
+
+class Failure(Struct, kw_only=True):
+    """Trials that failed for one cause."""
+
+    cause: str
+    plausible: bool
+    trials: list[str]  # ids; the first is the one that was saved
+    scenario: str
+    cassette: str
+    command: str  # reproduces it
+
+
+class Exploration(Struct, kw_only=True):
+    baseline: list[str]
+    trials: list[TrialReport]
+    failures: list[Failure] = []
+    stopped: str  # why the search ended
+
+
+class Report(Struct, kw_only=True):
+    """Field for field, the JSON report."""
+
+    result: Result
+    exchanges: int
+    findings: list[Finding] = []
+    reproductions: list[str] = []
+    checks: list[Check] = []
+    totals: list[Total] = []
+    coverage: Coverage
+    cassettes: list[str] = []
+    runs: list[Result] = []  # one for each of --runs
+    exploration: Exploration | None = None
+    headline: str = ""  # of a command that judges something other than an agent
+
+    @property
+    def exit_status(self) -> int:
+        duplicated = any(finding.kind == "duplicate" and not finding.accepted for finding in self.findings)
+        if not duplicated and any(check.level == "error" for check in self.checks):
+            return 2
+        return EXIT_STATUS[self.result]
+
+
+def worst(results: Iterable[str]) -> Result:
+    """The overall result, given results or the levels of checks."""
+    seen = set(results)
+    if "fail" in seen:
+        return "fail"
+    return "inconclusive" if seen & {"inconclusive", "error"} else "pass"

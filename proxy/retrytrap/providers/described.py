@@ -1,0 +1,107 @@
+"""An API that the user describes in an `[[apis]]` table."""
+
+import re
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from retrytrap.formats.json import dig, id_of, integer
+from retrytrap.model.http import normalise_host
+from retrytrap.model.money import decimals
+from retrytrap.providers.requests import READ, UPDATE, ApiRequest, Operation
+
+
+class EffectSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A request that has an effect each time it is made.
+
+    A place is a `{name}` from `match`, a parameter such as `amount.value`, or `header:Name`.
+    """
+
+    operation: str
+    match: str  # "POST /orders/{order}/refunds"
+    target: str = ""  # a place
+    amount: str = ""  # a place. An effect with an amount moves money
+    currency: str = ""  # a place
+    major_units: bool = False  # the amount is 75.00 rather than 7500
+    id: str = ""  # where the answer names what was made, such as `data.id`
+    recurs: bool = False  # an equal one, later, is normal
+
+    def __post_init__(self) -> None:
+        _pattern(self.match)
+        force_setattr(self, "operation", self.operation.strip().lower())
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*", self.operation):
+            raise ValueError(f"`operation` is {self.operation!r}: write one word, such as refund")
+
+
+class ApiSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    host: str  # `*` stands for any text
+    key: str = ""  # the place of the idempotency key, if it is not a usual one
+    effects: list[EffectSpec] = []
+    harmless: list[str] = []  # requests that are harmless to repeat, such as "POST /search"
+    read_only_tools: list[str] = []  # of an MCP server. `*` stands for any text
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[^/\s]+", self.host):
+            raise ValueError(f"`host` is {self.host!r}: write the name alone, such as api.example.com")
+        for match in self.harmless:
+            _pattern(match)
+
+    def serves(self, host: str) -> bool:
+        return fnmatchcase(host, normalise_host(self.host))
+
+
+def refine(call: ApiRequest, api: ApiSpec, headers: dict[str, str]) -> None:
+    """Adds what the user said to a call that the generic rules have described."""
+    line = f"{call.method} {call.path.rstrip('/')}"
+    in_path: dict[str, str] = {}
+
+    def at(place: str) -> Any:
+        if place.lower().startswith("header:"):
+            return headers.get(place[7:].strip().lower())
+        if (name := place.strip("{}")) in in_path:
+            return unquote(in_path[name])
+        return dig(call.params, place.replace("[", ".").replace("]", "")) if place else None
+
+    if call.mcp and any(fnmatchcase(str(call.params.get("name")), tool) for tool in api.read_only_tools):
+        call.kind = READ
+        return
+    if api.key:
+        call.key = id_of(at(api.key)) or headers.get(api.key.lower(), "")
+    for effect in api.effects:
+        if match := _pattern(effect.match).fullmatch(line):
+            in_path.update(match.groupdict())
+            call.kind = Operation(
+                effect.operation, "money" if effect.amount else "effect", "moved", effect.recurs
+            )
+            call.target = id_of(at(effect.target)) if effect.target else call.path
+            call.currency = (id_of(at(effect.currency)) or "").lower() or None
+            amount = at(effect.amount)
+            call.amount = _smallest_units(amount, call.currency) if effect.major_units else integer(amount)
+            call.id_field = effect.id
+            return
+    if call.write and any(_pattern(match).fullmatch(line) for match in api.harmless):
+        call.kind, call.repeatable = UPDATE, True
+
+
+def _smallest_units(amount: Any, currency: str | None) -> int | None:
+    if not re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]{0,20})?", text := str(amount).strip()):
+        return None
+    return round(Decimal(text).scaleb(decimals(currency)))
+
+
+@cache
+def _pattern(match: str) -> re.Pattern[str]:
+    if not (parts := re.fullmatch(r"\s*([A-Za-z]+|\*)\s+(/[^\s?]*|\*)\s*", match)):
+        raise ValueError(
+            f"{match!r} is not a request: write a method and a path, such as POST /orders/{{order}}"
+        )
+    text = re.escape(f"{parts[1].upper()} {parts[2].rstrip('/')}").replace(r"\*", ".*")
+    try:
+        return re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", text))
+    except re.error:
+        raise ValueError(f"in {match!r}, each {{name}} must start with a letter and appear once") from None

@@ -1,0 +1,1 @@
+"""The Model Context Protocol, over which any provider may be reached."""

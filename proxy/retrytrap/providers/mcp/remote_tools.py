@@ -1,0 +1,91 @@
+"""Remote MCP servers: a model request can name one, and the vendor then calls its tools out of our sight."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from retrytrap.formats.json import dig, parsed
+from retrytrap.model.http import Request, Response, json_response, normalise_host
+from retrytrap.providers.mcp import messages as mcp
+
+# Where a batch or a session holds the request proper.
+_WRAPPERS = ("requests", "params", "body", "request", "session", "response", "config")
+_TOOL_TYPES = ("mcp", "mcp_server", "connector")
+_CALL_TYPES = ("mcp_call", "mcp_tool_use", "mcp_server_tool_call")
+# Where an answer, or an event of its stream, holds what the model did.
+_OUTPUTS = ("output", "outputs", "content", "item", "content_block", "response")
+
+
+class Server(NamedTuple):
+    label: str
+    host: str  # or the name of the vendor's own connector
+    credential: str
+
+
+class ToolCall(NamedTuple):
+    server: str  # a label
+    tool: str
+    arguments: Any
+
+    def as_request(self, host: str) -> Request:
+        """The call, had it come through us."""
+        params = {"name": self.tool, "arguments": self.arguments}
+        body = json_response(200, {"jsonrpc": "2.0", "method": "tools/call", "params": params}).body
+        return Request(method="POST", host=host, path="", body=body)
+
+
+def servers_in(params: Any) -> Iterator[Server]:
+    for request in _nested(params, _WRAPPERS):
+        for holder in (request, *_dicts(request.get("tools"))):
+            if holder is not request and holder.get("type") in _TOOL_TYPES:
+                yield _server(holder)
+            yield from map(_server, _dicts(holder.get("mcp_servers") or holder.get("mcpServers")))
+
+
+def calls_in(answer: Response) -> list[ToolCall]:
+    """The calls that an answer reports. A stream tells of one several times, and the last is the fullest."""
+    calls = {}
+    for item in _nested(mcp.messages_in(answer), _OUTPUTS):
+        if item.get("type") in _CALL_TYPES:
+            server, tool = str(item.get("server_label") or item.get("server_name")), str(item.get("name"))
+            arguments = item.get("arguments") or item.get("input")
+            arguments = parsed(arguments) if isinstance(arguments, str) else arguments
+            calls[str(item.get("id")), tool] = ToolCall(server, tool, arguments)
+    return list(calls.values())
+
+
+def reports_every_call(answer: Response) -> bool:
+    """Whether this is a finished answer, in a form that would name each call."""
+    for message in mcp.messages_in(answer):
+        response = dig(message, "response") or message
+        if dig(response, "object") == "response" and dig(response, "status") in ("completed", "incomplete"):
+            return True
+        if dig(message, "type") in ("message", "message_stop"):
+            return True
+    return False
+
+
+def _server(spec: dict[str, Any]) -> Server:
+    label = str(spec.get("server_label") or spec.get("name") or "")
+    url = spec.get("server_url") or spec.get("url") or dig(spec, "streamableHttpTransport.url")
+    try:
+        host = normalise_host(urlsplit(str(url or "")).hostname or "")
+    except ValueError:
+        host = ""
+    headers = spec.get("headers")
+    header = isinstance(headers, dict) and next(
+        (v for k, v in headers.items() if k.lower() == "authorization"), ""
+    )
+    credential = str(header or spec.get("authorization") or spec.get("authorization_token") or "")
+    return Server(label, host or str(spec.get("connector_id") or label), credential.rpartition(" ")[2])
+
+
+def _nested(value: Any, names: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    pending = _dicts(value)
+    for item in pending:
+        yield item
+        pending += [inner for name in names if name in item for inner in _dicts(item[name])]
+
+
+def _dicts(value: Any) -> list[dict[str, Any]]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]

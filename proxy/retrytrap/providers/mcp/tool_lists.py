@@ -1,0 +1,56 @@
+"""What MCP servers have said of their own tools."""
+
+import re
+from collections.abc import Callable
+from urllib.parse import urljoin, urlsplit
+
+from msgspec.structs import replace
+
+from retrytrap.formats.compression import decode
+from retrytrap.formats.json import dig
+from retrytrap.model.http import Request, Response
+from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.requests import ApiRequest
+
+_LONGEST_LIST = 2**23
+# In the older transport, all answers come on one stream, whose first event says where to send the calls.
+_ENDPOINT = re.compile(rb"event: ?endpoint\r?\ndata: ?(\S+)")
+
+
+class ToolLists:
+    def __init__(self) -> None:
+        self._read_only: dict[tuple[str, str, str], bool] = {}
+
+    def reads_only(self, request: Request, tool: str) -> bool:
+        return self._read_only.get((request.authority, request.path, tool), False)
+
+    def reader(self, request: Request, call: ApiRequest) -> Callable[[Response], None] | None:
+        """What to give the answer to, whole or piece by piece, if it may list tools."""
+        is_stream = request.method == "GET" and "event-stream" in request.header("accept")
+        if not is_stream and not (call.mcp and call.params.get("method") == "tools/list"):
+            return None
+        received, done = bytearray(), 0
+
+        def read(piece: Response) -> None:
+            nonlocal done
+            if len(received) + len(piece.body) > _LONGEST_LIST or done < 0:
+                return
+            received.extend(piece.body)
+            answer, path = decode(replace(piece, body=bytes(received), chunks=[])), request.path
+            if is_stream:
+                if not (endpoint := _ENDPOINT.search(answer.body, 0, 4096)):
+                    done = -(len(answer.body) > 4096)
+                    return
+                path = urlsplit(urljoin(path, endpoint[1].decode(errors="replace"))).path
+            for message in mcp.messages_in(replace(answer, body=answer.body[done:])):
+                self._learn(request.authority, path, dig(message, "result.tools"))
+            if "event-stream" in answer.header("content-type"):
+                done = max(answer.body.rfind(b"\n\n"), answer.body.rfind(b"\r\n\r\n"), 0)
+
+        return read
+
+    def _learn(self, authority: str, path: str, tools: object) -> None:
+        for tool in tools if isinstance(tools, list) else ():
+            self._read_only[authority, path, str(dig(tool, "name"))] = (
+                dig(tool, "annotations.readOnlyHint") is True
+            )

@@ -1,0 +1,1 @@
+"""Stripe's dialect. Nothing that judges, replays or injects may import it."""

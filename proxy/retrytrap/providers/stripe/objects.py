@@ -1,0 +1,109 @@
+"""Stripe's objects as the auditor reads them: which operation makes each, and which ids name one thing."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from retrytrap.formats.json import dig, id_of
+
+Object = dict[str, Any]
+
+
+class Shape(NamedTuple):
+    operation: str
+    collection: str  # lists such objects. `*` is the target
+    targets: tuple[str, ...] = ()  # fields that name the target, and filter the list by it
+
+
+SHAPES = {
+    "refund": Shape("refund", "/v1/refunds", ("charge", "payment_intent")),
+    "charge": Shape("payment", "/v1/charges", ("customer",)),
+    "payment_intent": Shape("payment", "/v1/payment_intents", ("customer",)),
+    "transfer": Shape("transfer", "/v1/transfers", ("destination",)),
+    "transfer_reversal": Shape("reversal", "/v1/transfers/*/reversals", ("transfer",)),
+    "fee_refund": Shape("fee_refund", "/v1/application_fees/*/refunds", ("fee",)),
+    "payout": Shape("payout", "/v1/payouts"),
+    "topup": Shape("topup", "/v1/topups"),
+    "credit_note": Shape("credit_note", "/v1/credit_notes", ("invoice",)),
+    "invoice": Shape("invoice", "/v1/invoices", ("customer",)),
+    "invoiceitem": Shape("invoice_item", "/v1/invoiceitems", ("customer",)),
+    "subscription": Shape("subscription", "/v1/subscriptions", ("customer",)),
+    "subscription_item": Shape("subscription_item", "/v1/subscription_items", ("subscription",)),
+    "subscription_schedule": Shape("subscription_schedule", "/v1/subscription_schedules", ("customer",)),
+    "customer_balance_transaction": Shape(
+        "customer_balance_transaction", "/v1/customers/*/balance_transactions", ("customer",)
+    ),
+    "billing.credit_grant": Shape("credit_grant", "/v1/billing/credit_grants", ("customer",)),
+    "customer": Shape("customer", "/v1/customers", ("email",)),
+    "product": Shape("product", "/v1/products"),
+    "price": Shape("price", "/v1/prices"),
+    "checkout.session": Shape("checkout_session", "/v1/checkout/sessions"),
+}
+
+_UNDONE = frozenset(("failed", "canceled", "void", "incomplete_expired"))
+_PAID = frozenset(("succeeded", "processing", "requires_capture"))
+# Where an answer holds other objects that matter here. Walking all of it would cost five times as much.
+_HOLDERS = frozenset(
+    """data error object latest_charge charge charges payment_intent refund refunds reversals payments
+    payment invoice latest_invoice payment_method source""".split()  # noqa: SIM905
+)
+
+
+def objects_in(document: Any) -> Iterator[Object]:
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if type(value) is list:
+            pending += value
+        elif type(value) is dict:
+            if type(value.get("object")) is str:
+                yield value
+            pending += [held for name in _HOLDERS & value.keys() if type(held := value[name]) in (dict, list)]
+
+
+def stands(found: Object) -> bool:
+    """Whether the object's effect is in force: it has not failed or been undone, and is not still to come."""
+    status = found.get("status")
+    if type(status) is not str:
+        return not found.get("deleted")
+    return status in _PAID if found.get("object") == "payment_intent" else status not in _UNDONE
+
+
+def identity(found: Object) -> str:
+    """A charge and its PaymentIntent are one payment."""
+    return (found.get("object") == "charge" and id_of(found.get("payment_intent"))) or id_of(found) or ""
+
+
+def card_of(found: Object) -> str:
+    """A name that every token for one card shares."""
+    holder = found.get("payment_method_details") or found
+    fingerprint = (
+        dig(holder, "card.fingerprint") or found.get("fingerprint") or dig(found, "source.fingerprint")
+    )
+    return f"card {fingerprint}" if fingerprint else ""
+
+
+def synonyms(found: Object) -> Iterator[list[str]]:
+    """Lists of ids that name one payment, or one card."""
+    get = found.get
+    match get("object"):
+        case "refund":
+            payment = [get("charge"), get("payment_intent")]
+        case "charge":
+            payment = [get("invoice"), get("id"), get("payment_intent")]
+            yield _ids([get("payment_method"), get("source"), card_of(found)])
+        case "payment_intent":
+            payment = [get("invoice"), get("latest_charge"), get("id")]
+        case "invoice":
+            payment = [get("id"), get("charge"), get("payment_intent")]
+        case "invoice_payment":
+            payment = [get("invoice"), dig(found, "payment.charge"), dig(found, "payment.payment_intent")]
+        case "token" | "payment_method" | "card" | "source":
+            yield _ids([get("id"), card_of(found)])
+            return
+        case _:
+            return
+    yield _ids(payment)
+
+
+def _ids(values: list[Any]) -> list[str]:
+    return [name for value in values if value and (name := id_of(value))]

@@ -1,0 +1,104 @@
+"""One exchange in a few words: what was asked, what the upstream did, and what the agent saw."""
+
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+from retrytrap.formats.json import dig, id_of, outline_of
+from retrytrap.model.http import Response
+from retrytrap.model.money import format_money
+from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.plain_http import created_id
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+
+
+@dataclass
+class Summary:
+    """One exchange. Its key is a letter, since what matters of a key is whether it came before."""
+
+    exchange: Exchange
+    call: ApiRequest
+    key: str
+
+    @property
+    def request(self) -> str:
+        request = self.exchange.request
+        host = "" if request.host == STRIPE_API_HOST else request.authority
+        return f"{request.method} {host}{request.target}"
+
+    @property
+    def meaning(self) -> str:
+        """Such as "refund $75.00 on ch_1". Empty where the request says it all."""
+        call = self.call
+        if call.kind.nature in ("harmless", "unclassified"):
+            return (
+                f"{call.method} {call.path}" if call.mcp and call.path != self.exchange.request.path else ""
+            )
+        amount = "" if call.amount is None else f" {format_money(call.amount, self._currency)}"
+        return f"{call.operation}{amount}{f' on {call.target}' if call.target else ''}"
+
+    @property
+    def answer(self) -> Response | None:
+        return true_answer(self.exchange, self.call)
+
+    @property
+    def replayed(self) -> bool:
+        return bool(self.answer and self.answer.header("idempotent-replayed").lower() == "true")
+
+    @property
+    def did(self) -> str:
+        outcome = self.exchange.outcome
+        if not (answer := self.answer):
+            if outcome.problem:
+                return f"{'no answer' if outcome.sent else 'not sent'} ({outcome.problem.kind})"
+            return "no answer" if outcome.sent else "not sent"
+        return " ".join(filter(None, (str(answer.status), gist(answer), "(replayed)" * self.replayed)))
+
+    @property
+    def saw(self) -> str:
+        outcome = self.exchange.outcome
+        seen = str(outcome.seen.status) if outcome.seen else "no answer"
+        return f"{seen} ({reason})" if (reason := interference(outcome)) else seen
+
+    @property
+    def _currency(self) -> str | None:
+        return self.call.currency or id_of(dig(outline_of(self.answer), "currency"))
+
+
+def true_answer(exchange: Exchange, call: ApiRequest) -> Response | None:
+    """The upstream's answer; for an MCP tool, that of the call which it made."""
+    answer = exchange.outcome.answer
+    return mcp.unwrap(answer) if answer and call.mcp else answer
+
+
+def gist(response: Response) -> str:
+    """What an answer names: an object, the length of a list, or an error."""
+    document = outline_of(response)
+    if response.status >= 400:
+        return id_of(dig(document, "error.code")) or id_of(dig(document, "error.type")) or ""
+    if isinstance(items := dig(document, "data"), list):
+        return f"{len(items)} item{'s' * (len(items) != 1)}"
+    return created_id(document) or ""
+
+
+def interference(outcome: Outcome) -> str:
+    """Why the agent's story may differ from the upstream's."""
+    if outcome.fault:
+        return str(outcome.fault)
+    return "from retrytrap" if outcome.problem and outcome.shown and outcome.delivered else ""
+
+
+class Keys(dict[str, str]):
+    """Names keys A, B, ... Z, AA, in order of first use."""
+
+    def __missing__(self, key: str) -> str:
+        name, number = "", len(self) + 1
+        while number:
+            number, letter = divmod(number - 1, 26)
+            name = ascii_uppercase[letter] + name
+        self[key] = name
+        return name
+
+    def of(self, call: ApiRequest) -> str:
+        return self[call.key] if call.key and call.write else ""

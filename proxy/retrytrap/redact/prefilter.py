@@ -1,0 +1,85 @@
+"""Tells quickly that a body needs no edit, as nearly all do. When in doubt it says no, and the scanner looks.
+
+Most of an answer is names and words that have been met before. The rest, mostly ids, is searched as one text.
+"""
+
+import re
+from urllib.parse import unquote_plus
+
+from retrytrap.redact import tax_ids
+from retrytrap.redact.commands import OPTION
+from retrytrap.redact.names import path_of
+from retrytrap.redact.scanner import STRUCTURE, Scanner
+
+_MOST_WORDS = 10_000
+
+# After a name: it has a value that could hold a secret.
+_FILLED = re.compile(r"\s*+:(?!\s*+(?:null|true|false|\[\s*+\]))")
+_OPTION = re.compile(f'"(-p|(?:{OPTION.pattern})(?="))')
+
+
+class Prefilter:
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._words: set[str] = set()  # harmless both as a name and as a value
+        self._learned = 0
+
+    def passes_json(self, text: str) -> bool:
+        """The text must be valid JSON."""
+        numbers = self._scanner.known.numbers
+        if "\\" in text or (numbers and any(numbers.edits(text))):
+            return False
+        parts = text.split('"')
+        if "value" in parts and tax_ids.may_hold(text):
+            return False
+        fresh = self._fresh(parts[1::2])
+        names = [
+            part
+            for part, after in zip(parts[1::2], parts[2::2], strict=False)
+            if part in fresh and ":" in after and _FILLED.match(after)
+        ]
+        return self._passes(names, fresh)
+
+    def passes_form(self, text: str) -> bool:
+        if tax_ids.may_hold(text):
+            return False
+        fields = [field.partition("=") for field in text.split("&")]
+        names = self._fresh([name for name, _, _ in fields])
+        values = self._fresh([value for _, _, value in fields])
+        if "%" not in text and "+" not in text:
+            return self._passes(list(names), names | values)
+        # Kept as they were spelled, for the next look-up.
+        return self._passes(
+            [*names, *map(unquote_plus, names)], {*names, *values, *map(unquote_plus, names | values)}
+        )
+
+    def _fresh(self, words: list[str]) -> set[str]:
+        if self._learned != self._scanner.known.additions or len(self._words) > _MOST_WORDS:
+            self._learned, self._words = self._scanner.known.additions, set()
+        return set(words) - self._words
+
+    def _passes(self, names: list[str], texts: set[str]) -> bool:
+        scanner = self._scanner
+        if not all(map(self._is_ordinary, set(names))):
+            return False
+        joined = '"'.join(texts)
+        if "-" in joined and any(map(scanner.commands.may_name_secret, _OPTION.findall(f'"{joined}"'))):
+            return False
+        apart: set[str] = set()
+        if STRUCTURE.search(joined):
+            apart = set(filter(STRUCTURE.search, texts))
+            joined = '"'.join(texts - apart)
+        apart = texts if scanner.has_patterns else apart
+        # `plain` goes first: an id that looks like a card must not be learned as one, for want of its name.
+        if scanner.plain(joined) or any(scanner.field((), text, depth=1) for text in apart):
+            return False
+        self._words.update(names, (text for text in texts if _is_wordy(text) and self._is_ordinary(text)))
+        return True
+
+    def _is_ordinary(self, name: str) -> bool:
+        return self._scanner.names.is_ordinary(path_of(name))
+
+
+def _is_wordy(text: str) -> bool:
+    """Whether it is likely to come again, unlike an id or a sentence."""
+    return len(text) < 40 and text.replace("_", "").isalpha()

@@ -1,0 +1,219 @@
+"""Whether two texts differ only in that one holds a stand-in where the other holds the value itself.
+
+A token is checked by its hash and a mask by its last characters. A stand-in that shows nothing cannot be
+checked, so it needs another reason to be believed.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from retrytrap.redact import looks
+from retrytrap.redact.binary import is_binary
+from retrytrap.redact.edits import ANY_ESCAPES, BASE64, from_base64
+from retrytrap.redact.names import PASSWORDS, UNNAMED, FieldKind, FieldPath, kind_at, path_of
+from retrytrap.redact.shapes import is_key
+from retrytrap.redact.tokens import MARK, NO_CVC, NUMBER_MARK, STAND_IN, bare, shown_by, token
+from retrytrap.replay.credentials import without_keys
+
+# The first release stored 0 for any number under a secret's name.
+_RECORDED = re.compile(rf"{STAND_IN.pattern}|0(?<![\w.-]0)(?![\w.])")
+_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_MASKED_PLACE = re.compile(r"[\s./&*+-]{0,2}([A-Za-z0-9])")
+_EMAIL = re.compile(r"[^@\s]{1,200}@[\w.-]{1,200}")
+_NAME_BEFORE = re.compile(r"([\w.\[\]-]+)[\\\"']* ?(?:=>|[:=>]| ) ?[\\\"']*$")
+_COLOUR_BEFORE = re.compile(r"\[[0-9;]*m$")
+_WORD_OR_PASSPHRASE = re.compile(r'[^\s"&]*|[\w -]{16,64}')
+_LONGEST_DROPPED = 256
+
+
+def shows_nothing(stand_in: str) -> bool:
+    return stand_in == MARK or not (stand_in.startswith(MARK) or shown_by(stand_in))
+
+
+@dataclass(frozen=True)
+class Place:
+    """A field, or the path."""
+
+    name: str
+    was_given: Callable[[str], bool]  # whether the agent has been handed this stand-in
+    slashes: bool = True  # whether a dropped value may have held any
+
+    def holds_alike(self, recorded: str, now: str) -> bool:
+        return recorded == now or any(self._aligns(*pair) for pair in _readings(recorded, now))
+
+    def _aligns(self, recorded: str, now: str) -> bool:
+        old, new = _Cursor(recorded, _RECORDED), _Cursor(now, STAND_IN)
+        while True:
+            step = min(old.gap(), new.gap())
+            if old.take(step) != new.take(step):
+                return False
+            if not old.here() and not new.here():
+                return old.at == len(recorded) and new.at == len(now)
+            if not (
+                self._both(old, new) or self._one(old, new, is_now=False) or self._one(new, old, is_now=True)
+            ):
+                return False
+
+    def _both(self, old: "_Cursor", new: "_Cursor") -> bool:
+        """One value may get different stand-ins under different names."""
+        one, other = old.here(), new.here()
+        if one == "0" and new.text.startswith("0", new.at) and _number_at(new) == "0":
+            other = one
+        if one != other and not (
+            one and other and _may_be_one_value(one, other, padded=is_binary(new.before()))
+        ):
+            return False
+        old.take(len(one))
+        new.take(len(other))
+        return True
+
+    def _one(self, redacted: "_Cursor", plain: "_Cursor", *, is_now: bool) -> bool:
+        """Passes a stand-in and the value that it stands for, if that is what the other side holds."""
+        stand_in = redacted.here()
+        if not stand_in:
+            return False
+        lengths = None
+        if stand_in.startswith(MARK) and stand_in != MARK:
+            lengths = _hashed(redacted, plain)
+        path = self._path(redacted)
+        if (
+            not lengths
+            and kind_at(path) is not FieldKind.AMOUNT
+            and not plain.here().startswith((MARK, "XXX"))
+        ):
+            if shown_by(stand_in) and stand_in != "0":
+                lengths = _masked(stand_in, plain)
+            elif (value := self._dropped(redacted, plain)) and self._is_likely(redacted, value, is_now):
+                lengths = len(stand_in), len(value)
+        if lengths:
+            redacted.take(lengths[0])
+            plain.take(lengths[1])
+        return bool(lengths)
+
+    def _path(self, side: "_Cursor") -> FieldPath:
+        """The name that the text gives to what follows, or else the field's."""
+        named = _NAME_BEFORE.search(side.before())
+        return path_of(named[1] if named else self.name)
+
+    def _dropped(self, redacted: "_Cursor", plain: "_Cursor") -> str:
+        """What stands opposite a stand-in that shows nothing, if it has the right form."""
+        stand_in = redacted.here()
+        if stand_in in ("0", NUMBER_MARK, NO_CVC):
+            number = _number_at(plain)
+            return number if stand_in != NO_CVC or 2 <= len(number) <= 5 else ""
+        end = redacted.at + len(stand_in)
+        is_whole = not redacted.at and end == len(redacted.text)
+        ahead = plain.text[plain.at :] if is_whole else plain.text[plain.at : plain.at + _LONGEST_DROPPED]
+        after = redacted.text[end : end + 16]
+        ends = (ahead.find(after[:size], 1) for size in (16, 4, 1)) if after else [len(ahead)]
+        value = ahead[: next((end for end in ends if end > 0), 0)]
+        if stand_in.startswith("X"):
+            return value if len(stand_in) in (len(value), len(bare(value))) else ""
+        is_quoted = redacted.text.endswith(('"', "'"), 0, redacted.at) and '"' not in value
+        is_one = _WORD_OR_PASSPHRASE.fullmatch(value) and (self.slashes or "/" not in value)
+        return value if stand_in == MARK and (is_whole or is_quoted or is_one) else ""
+
+    def _is_likely(self, redacted: "_Cursor", value: str, is_now: bool) -> bool:
+        stand_in, path = redacted.here(), self._path(redacted)
+        if looks.is_object_id(value):
+            return False
+        if MARK in value and is_key(value):
+            return True
+        if is_now:
+            # The first release did not find a known value after a colour code.
+            was_missed = _COLOUR_BEFORE.search(redacted.before()) and looks.is_distinctive(value)
+            return bool(was_missed) or self.was_given(stand_in)
+        kind = kind_at(path)
+        if stand_in == "0":
+            if kind is FieldKind.MAYBE_SECRET:
+                return len(value) >= looks.SHORTEST or path[-1].endswith("tokens")
+            return kind in (FieldKind.SECRET, FieldKind.CARD, *PASSWORDS)
+        # Under an ordinary name, only a value that was known from elsewhere is dropped.
+        return kind not in UNNAMED or (stand_in != NO_CVC and looks.is_telling_password(value))
+
+
+class _Cursor:
+    def __init__(self, text: str, stand_ins: re.Pattern[str]) -> None:
+        self.text = text
+        self.at = 0
+        self._stand_ins = stand_ins
+        self._next = stand_ins.search(text)
+
+    def take(self, length: int) -> str:
+        self.at += length
+        if self._next and self._next.start() < self.at:
+            self._next = self._stand_ins.search(self.text, self.at)
+        return self.text[self.at - length : self.at]
+
+    def gap(self) -> int:
+        """How far it is to the next stand-in, or to the end."""
+        return (self._next.start() if self._next else len(self.text)) - self.at
+
+    def before(self) -> str:
+        return self.text[max(self.at - 60, 0) : self.at]
+
+    def here(self) -> str:
+        return self._next[0] if self._next and self._next.start() == self.at else ""
+
+
+def _readings(recorded: str, now: str) -> Iterator[tuple[str, str]]:
+    """The texts as they are, with any key for another, and decoded, since a stand-in is of the decoded value."""
+    yield recorded, now
+    if MARK in recorded and MARK in now:
+        yield without_keys(recorded, "(key)"), without_keys(now, "(key)")
+    old, new = decoded(recorded), decoded(now)
+    if (old, new) != (recorded, now) and old != new:
+        yield old, new
+
+
+def decoded(text: str) -> str:
+    once = BASE64.sub(lambda run: from_base64(run[0]) or run[0], ANY_ESCAPES.decode(text))
+    return ANY_ESCAPES.decode(once)
+
+
+def _number_at(side: _Cursor) -> str:
+    number = _NUMBER.match(side.text, side.at)
+    return number[0] if number else ""
+
+
+def _may_be_one_value(one: str, other: str, *, padded: bool) -> bool:
+    """In a binary body a mask is `padded` to the length of what it hides."""
+    if one == "0":
+        return other.startswith(NUMBER_MARK)
+    if shows_nothing(one) or shows_nothing(other):
+        return True
+    if one.startswith(MARK) or other.startswith(MARK):
+        return not (one.startswith(MARK) and other.startswith(MARK))
+    shorter, longer = sorted((shown_by(one), shown_by(other)), key=len)
+    return longer.endswith(shorter) and (padded or one[0] != other[0] or len(one) == len(other))
+
+
+def _hashed(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
+    """The lengths of a token and of its secret. A short secret's is longer, and letters may follow either."""
+    longest = len(redacted.here())
+    lengths = [*range(longest, max(longest - 32, 16), -1), *range(16, 0, -1)]
+    if "@" in redacted.here() and (email := _EMAIL.match(plain.text, plain.at)):
+        lengths = list(range(len(email[0]), 0, -1))
+    for length in lengths:
+        value = plain.text[plain.at : plain.at + length]
+        if len(value) == length and redacted.text.startswith(stand_in := token(value), redacted.at):
+            return len(stand_in), length
+    # A key is hashed whole when it is known by name, and after its prefix when it is known by shape.
+    value = plain.text[plain.at : plain.at + longest]
+    return (longest, longest) if MARK in value and is_key(value) else None
+
+
+def _masked(mask: str, plain: _Cursor) -> tuple[int, int] | None:
+    """The lengths of a mask and of its number."""
+    shown = shown_by(mask)
+    if mask.startswith(NUMBER_MARK):
+        number = _number_at(plain)
+        return (len(mask), len(number)) if len(number) > 4 and number.endswith(shown) else None
+    hidden = len(mask) - len(shown)
+    passed, end = 0, plain.at
+    while passed < len(mask) and (place := _MASKED_PLACE.match(plain.text, end)):
+        if passed >= hidden and place[1] != mask[passed]:
+            break  # it may be text that follows a mask which shows less
+        passed, end = passed + 1, place.end()
+    return (passed, end - plain.at) if passed > hidden else None

@@ -1,0 +1,110 @@
+"""The control API of `serve`, on the direct port."""
+
+import asyncio
+import hmac
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from retrytrap.cassette.text import exchange_data
+from retrytrap.formats.forms import parse_form
+from retrytrap.formats.json import integer
+from retrytrap.formats.text_files import decode_text
+from retrytrap.formats.yaml import parse_yaml
+from retrytrap.model.errors import InputError, did_you_mean
+from retrytrap.model.http import Request, Response, json_response
+from retrytrap.net.listener import CONTROL_PREFIX
+from retrytrap.run.server import Server
+from retrytrap.run.session import Session
+from retrytrap.scenario.load import builtin_names, load_scenario, parse_rule, parse_scenario
+from retrytrap.scenario.schema import MAX_SCENARIO
+
+_PAGE = 1000
+
+
+class ControlApi:
+    server: Server
+
+    def __init__(self) -> None:
+        self.token = secrets.token_urlsafe(24)
+        self._routes: dict[str, Callable[[Request], Awaitable[Any]]] = {
+            "GET health": self._health,
+            "POST scenario": self._load,
+            "POST faults": self._arm,
+            "POST reset": self._reset,
+            "GET exchanges": self._exchanges,
+            "GET findings": self._findings,
+        }
+
+    async def __call__(self, request: Request) -> Response:
+        # A page cannot send the token without a preflight, which nothing here answers. This is a second lock.
+        if request.header("origin") or request.header("sec-fetch-site") not in ("", "none"):
+            return _error(403, "the control API does not serve web pages.")
+        if not hmac.compare_digest(request.header("authorization").encode(), f"Bearer {self.token}".encode()):
+            return _error(401, "send `Authorization: Bearer TOKEN`, with the token from the ready file.")
+        name = f"{request.method} {request.path.removeprefix(CONTROL_PREFIX).rstrip('/')}"
+        if name not in self._routes:
+            return _error(404, f"there is no such route. {did_you_mean(name[:80], self._routes)}")
+        if len(request.body) > MAX_SCENARIO:
+            return _error(413, "the body is larger than the limit of 1 MiB.")
+        try:
+            return json_response(200, await self._routes[name](request))
+        except InputError as error:
+            return _error(400, self.server.session.recorder.redactor.text(str(error)))
+
+    async def _health(self, request: Request) -> Any:
+        recorder = self.server.session.recorder
+        return {
+            "ok": not recorder.failure,
+            "exchanges": recorder.exchanges,
+            "cassette": str(recorder.cassettes.paths[-1]),
+        }
+
+    async def _load(self, request: Request) -> Any:
+        """The body is a scenario, or the name of a built-in one. It is never a path: no file is read."""
+        options = self.server.listeners.options
+        if options.replay:
+            raise InputError("a replay has only its recorded scenario.")
+        text = decode_text(request.body, "the body")
+        name = text.strip().strip('"')
+        built_in = name in builtin_names()
+        parse = partial(load_scenario, name) if built_in else partial(parse_scenario, text, "the body")
+        await self.server.load(await asyncio.to_thread(parse, options.config))
+        return await self._world(request)
+
+    async def _reset(self, request: Request) -> Any:
+        await self.server.load(self.server.scenario)
+        return await self._world(request)
+
+    async def _world(self, request: Request) -> Any:
+        scenario = self.server.session.scenario
+        return await self._health(request) | {"prompt": scenario.prompt, "env": scenario.env}
+
+    async def _arm(self, request: Request) -> Any:
+        data = parse_yaml(decode_text(request.body, "the body"), "the body")
+        rule = parse_rule(data, self.server.listeners.options.config)
+        self.server.arm(rule)
+        return {"armed": str(rule)}
+
+    async def _exchanges(self, request: Request) -> Any:
+        after, session = max(integer(parse_form(request.query).get("after")) or 0, 0), self.server.session
+        await session.flush()
+        page = await asyncio.to_thread(_page, session, after)
+        return {"exchanges": page, "next": after + len(page)}
+
+    async def _findings(self, request: Request) -> Any:
+        return await self.server.session.peek()
+
+
+def _page(session: Session, skip: int) -> list[dict[str, Any]]:
+    pages = []
+    for recording in session.recordings():
+        pages.append(recording.exchanges[skip : skip + _PAGE])
+        skip = max(skip - len(recording.exchanges), 0)
+    return [exchange_data(exchange) for exchange in islice(chain(*pages), _PAGE)]
+
+
+def _error(status: int, message: str) -> Response:
+    return json_response(status, {"error": message})

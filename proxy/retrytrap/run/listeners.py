@@ -1,0 +1,122 @@
+"""The listeners that an agent talks to, and the session that is behind them for now."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from retrytrap.agent.environment import agent_environment
+from retrytrap.cassette.journal import check_target
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import normalise_host
+from retrytrap.net.certificates import ensure_ca
+from retrytrap.net.direct import serve_direct
+from retrytrap.net.forwarder import Forwarder
+from retrytrap.net.listener import Control, Listener
+from retrytrap.net.proxy import serve_proxy
+from retrytrap.net.routes import Routes, check_url
+from retrytrap.net.sockets import listen
+from retrytrap.pipeline.cassettes import Rotation
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST
+from retrytrap.run.options import Options
+from retrytrap.run.session import Session
+from retrytrap.scenario.schema import Scenario
+
+
+class Listeners:
+    """Made by `open_listeners`. It listens from `begin` on."""
+
+    session: Session
+
+    def __init__(self, options: Options, stack: AsyncExitStack, control: Control | None) -> None:
+        self.options = options
+        self.ca = ensure_ca()
+        self._stack = stack
+        self._proxy = stack.enter_context(listen(options.address, options.port, "--port"))
+        self._direct = stack.enter_context(listen(options.address, options.direct_port, "--direct-port"))
+        self.ports: list[int] = [sock.getsockname()[1] for sock in (self._proxy, self._direct)]
+        self.routes = routes_of(options, set(self.ports))
+        self.forwarder = Forwarder(self.routes)
+        self._listening = False
+        self._listener = Listener(
+            lambda: self.session.pipeline,
+            None if options.replay else self.routes,
+            options.token,
+            self.ports[1],
+            normalise_host(options.advertised or options.address),
+            control,
+        )
+
+        host, token = options.advertised or options.address, options.token
+        host = f"[{host}]" if ":" in host else host
+        self.proxy_url = f"http://{f'retrytrap:{token}@' if token else ''}{host}:{self.ports[0]}"
+        self.direct_url = f"http://{host}:{self.ports[1]}{f'/{token}' if token else ''}"
+
+    async def begin(
+        self,
+        scenario: Scenario | None,
+        cassette: Path,
+        command: Sequence[str] = (),
+        rotation: Rotation | None = None,
+    ) -> Session:
+        """Puts a new session behind the listeners. The caller closes it."""
+        options = self.options
+        if options.replay and cassette.exists() and cassette.samefile(options.replay.path):
+            raise InputError(f"{cassette}: this is the recording being replayed. Name another --cassette.")
+        check_target(cassette, options.force)
+        session = await Session.open(scenario, options, self.forwarder, cassette, command, rotation)
+        session.catch_up = self._listener.activity.catch_up
+        if self._listening:
+            await session.catch_up()  # what has been sent so far belongs to the session before
+        self.session = session
+        if not self._listening:
+            self._listening = True
+            await self._stack.enter_async_context(serve_proxy(self._proxy, self._listener))
+            await self._stack.enter_async_context(serve_direct(self._direct, self._listener))
+        session.recorder.stalls.watch_loop()
+        return self.session
+
+    def environment(self) -> dict[str, str]:
+        """The variables that an agent needs, on top of those that we were started with."""
+        scenario, options = self.session.scenario, self.options
+        env = scenario.env | dict.fromkeys(scenario.direct_env, self.direct_url)
+        env |= {"RETRYTRAP_DIRECT": self.direct_url, **self.session.webhooks.environment()}
+        if scenario.prompt:
+            env["RETRYTRAP_PROMPT"] = scenario.prompt
+        return env | agent_environment(
+            os.environ | env,
+            proxy=self.proxy_url,
+            ca=self.ca,
+            offline=options.offline,
+            real_stripe=options.upstream == "live" and not options.replay and not _routes_stripe(options),
+        )
+
+
+@asynccontextmanager
+async def open_listeners(options: Options, control: Control | None = None) -> AsyncIterator[Listeners]:
+    async with AsyncExitStack() as stack:
+        listeners = await asyncio.to_thread(Listeners, options, stack, control)
+        await stack.enter_async_context(listeners.forwarder)
+        yield listeners
+
+
+def routes_of(options: Options, own_ports: set[int]) -> Routes:
+    named = options.upstream in ("twin", "live")
+    routes = Routes(
+        stripe="" if named else check_url(options.upstream, "--upstream (which is twin, live or a URL)"),
+        hosts={host: check_url(url, f"--route {host}") for host, url in options.routes.items()},
+        tunnels=options.tunnels,
+        proxy=options.upstream_proxy,
+        ca=options.upstream_ca,
+        own_ports=own_ports,
+    )
+    if any(routes.tunnelled(host, 443) for host in (STRIPE_API_HOST, STRIPE_MCP_HOST)):
+        raise InputError("--tunnel: this would let Stripe's own traffic pass unseen. Name other hosts only.")
+    if options.upstream_ca:
+        routes.tls.cert_store_stats()  # loads the file, so that a bad one is reported now
+    return routes
+
+
+def _routes_stripe(options: Options) -> bool:
+    return STRIPE_API_HOST in options.routes

@@ -1,0 +1,74 @@
+"""Tells whether a stand-in for Stripe is fit to judge with, and how far it agrees with recordings."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from retrytrap.model.errors import InputError, Unsupported
+from retrytrap.model.findings import Coverage
+from retrytrap.model.http import Request, Response, json_response
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Check, Report
+from retrytrap.net.forwarder import Forwarder
+from retrytrap.run.listeners import routes_of
+from retrytrap.run.options import Options
+from retrytrap.run.upstream_client import Fetch, UpstreamClient, stripe_key
+from retrytrap.tools.twin_agreement import compare_calls
+from retrytrap.tools.twin_conformance import probe
+from retrytrap.twin import Twin
+from retrytrap.verdict.judge import report_of
+
+
+async def check_twin(options: Options, recordings: Sequence[Recording], unread: list[Check]) -> Report:
+    if options.upstream == "live":
+        raise InputError("check-twin is for stand-ins. Give a URL, or `twin`.")
+    key = stripe_key(os.environ, options.upstream, "check-twin", test_only=True)
+    sent = 0
+    async with Forwarder(routes_of(options, set())) as forwarder:
+
+        def upstream() -> UpstreamClient:
+            """Our own twin starts empty for each recording, as a test's account would."""
+            fetch = _twin() if options.upstream == "twin" else forwarder.fetch
+
+            async def counted(request: Request) -> Response:
+                nonlocal sent
+                sent += 1
+                return await fetch(request)
+
+            return UpstreamClient(counted, key)
+
+        checks = await probe(upstream())
+        comparisons = [
+            (recording.path, found)
+            for recording in recordings
+            async for found in compare_calls(recording, upstream().send)
+        ]
+    gaps = sum(check.level == "fail" for check in checks)
+    headline = (
+        f"not fit to judge with: {gaps} of {len(checks)} rules are broken"
+        if gaps
+        else f"fit to judge with: all {len(checks)} rules are kept"
+    )
+    differing = [(path, found) for path, found in comparisons if found.difference]
+    for path, (exchange, difference) in differing:
+        title = f"{path}: #{exchange.seq} {exchange.request.method} {exchange.request.path}: {difference}"
+        checks.append(Check(level="warning", code="disagrees", title=title))
+    if recordings:
+        agreed = len(comparisons) - len(differing)
+        share = agreed / max(len(comparisons), 1)
+        headline += f"; {agreed:,} of {len(comparisons):,} recorded calls agree ({share:.1%})"
+    report = report_of([], [*unread, *checks], Coverage(exchanges=sent))
+    report.headline = headline
+    return report
+
+
+def _twin() -> Fetch:
+    twin = Twin(clock=time.time)
+
+    async def fetch(request: Request) -> Response:
+        try:
+            return twin.handle(request)
+        except Unsupported as gap:
+            return json_response(501, {"error": {"message": str(gap)}})
+
+    return fetch

@@ -1,0 +1,196 @@
+"""Writes the scenario that re-creates a recorded incident on the twin."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from retrytrap.audit import audit
+from retrytrap.config.schema import Config
+from retrytrap.faults.rules import Rule
+from retrytrap.faults.selector import selector_for
+from retrytrap.formats.forms import flatten
+from retrytrap.formats.json import id_of, integer
+from retrytrap.model.errors import InputError
+from retrytrap.model.findings import Audit
+from retrytrap.model.recording import Declared, Exchange, Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import STRIPE, ApiRequest
+from retrytrap.scenario.load import from_data
+from retrytrap.scenario.schema import Scenario
+from retrytrap.twin.cards import named
+from retrytrap.verdict.expectations.objects import Object, intents_by_charge, objects_in
+
+Calls = list[tuple[Exchange, ApiRequest]]
+
+_ID = re.compile(r"(acct|cus|pm|prod|price|ch|py|pi)_\w+")
+# prefix: (the seed's table, the fields worth copying)
+_TABLES = {
+    "acct": ("accounts", ""),
+    "cus": ("customers", "email name metadata"),
+    "pm": ("payment_methods", "customer"),
+    "prod": ("products", "name"),
+}
+# A duplicate succeeds only if the charge has room for it.
+_HEADROOM = 3
+
+
+def derive(recording: Recording, config: Config) -> Scenario:
+    providers = Providers(config.apis)
+    calls = [(exchange, providers.read(exchange)) for exchange in recording.exchanges]
+    if not any(call.api == STRIPE and not call.harmless for _, call in calls):
+        raise InputError(
+            f"{recording.path}: this holds no write to Stripe, so there is no incident to re-create."
+        )
+    recorded = from_data(recording.header.scenario or {})
+    found = audit([recording], providers, config.audit, effects=True)
+    seed = recorded.seed or _seed(calls)
+    seeded = {str(value) for _, value in flatten(seed)}
+    effects = recorded.expect.effects
+    return replace(
+        recorded,
+        description=f"Re-creates {Path(recording.path).name}.",
+        seed=seed,
+        faults=recorded.faults or _faults(calls, found),
+        runs=1,
+        expect=replace(recorded.expect, effects=_intended(found, seeded) if effects is None else effects),
+    )
+
+
+def _intended(found: Audit, seeded: set[str]) -> list[Declared]:
+    """The effects, less those that only repeat another."""
+    effects = {effect.seq: effect for effect in found.effects if effect.moves_money}
+    for finding in found.findings:
+        if finding.kind in ("duplicate", "possible"):
+            for seq in [step.seq for step in finding.steps if step.seq in effects][1:]:
+                del effects[seq]
+    counts = Counter(
+        (effect.operation, effect.target if effect.target in seeded else None, effect.amount)
+        for effect in effects.values()
+    )
+    return [
+        Declared(operation=name, target=target, amount=amount, count=n)
+        for (name, target, amount), n in counts.items()
+    ]
+
+
+def _faults(calls: Calls, found: Audit) -> list[Rule]:
+    """Only the first must fire, since a fix may never come to the others."""
+    applied = {effect.seq for effect in found.effects}
+    by_selector: defaultdict[str, Calls] = defaultdict(list)
+    for exchange, call in calls:
+        by_selector[selector_for(exchange.request, call)].append((exchange, call))
+    rules: list[tuple[int, Rule]] = []
+    for match, selected in by_selector.items():
+        attempt = 0
+        for number, (_, pairs) in enumerate(groupby(selected, lambda pair: pair[1].key or pair[0].seq), 1):
+            attempts = [exchange for exchange, _ in pairs]
+            committed = any(exchange.seq in applied for exchange in attempts)
+            failures = [_failure(exchange, committed) for exchange in attempts]
+            if len(attempts) > 1 and failures[0] and all(failure == failures[0] for failure in failures):
+                rules.append((attempts[0].seq, Rule(match=match, call=number, **failures[0])))
+            else:
+                for nth, (exchange, failure) in enumerate(zip(attempts, failures, strict=True), attempt + 1):
+                    rules += [(exchange.seq, Rule(match=match, attempt=nth, **failure))] if failure else []
+            attempt += len(attempts)
+    ordered = [rule for _, rule in sorted(rules, key=lambda pair: pair[0])]
+    return [replace(rule, optional=index > 0) for index, rule in enumerate(ordered)]
+
+
+def _failure(exchange: Exchange, committed: bool) -> dict[str, Any]:
+    """What went wrong, as a rule's fields. An outcome that stayed unknown is staged as a commit."""
+    outcome, seen = exchange.outcome, exchange.outcome.seen
+    if fault := outcome.fault:
+        return (
+            {}
+            if fault.echo
+            else {name: getattr(fault, name) for name in ("kind", "when", "status", "seconds")}
+        )
+    if outcome.problem and outcome.problem.kind != "network":
+        return {}
+    when = "after-commit" if committed and outcome.sent else "before-commit"
+    if seen is None:
+        return {"kind": "close", "when": when}
+    if seen.status == 500:
+        return {} if seen.header("idempotent-replayed") else {"kind": "stored-500", "when": when}
+    if seen.status > 500 or seen.status in (408, 429):
+        return {"status": seen.status, "when": "before-commit" if seen.status == 429 else when}
+    return {}
+
+
+def _seed(calls: Calls) -> dict[str, list[Object]]:
+    """The objects that the agent used and did not make."""
+    shown: dict[str, Object] = {}
+    made: set[str | None] = set()
+    used: dict[str, None] = {}
+    refunded: Counter[str] = Counter()
+    for exchange, call in calls:
+        if call.api != STRIPE:
+            continue
+        words = (*call.path.split("/"), call.account, *(str(value) for _, value in flatten(call.params)))
+        used |= dict.fromkeys(word for word in words if _ID.fullmatch(word) and word not in made)
+        for index, found in enumerate(objects_in(exchange)):
+            if found["id"] not in shown and found["object"] == "charge":
+                earlier = refunded[found["id"]] + refunded[str(id_of(found.get("payment_intent")))]
+                found["amount_refunded"] = max((integer(found.get("amount_refunded")) or 0) - earlier, 0)
+            shown.setdefault(found["id"], found)
+            if call.write and not index and found["id"] not in used:
+                made |= {found["id"], id_of(found.get("latest_charge"))}
+        if call.operation == "refund" and call.target:
+            refunded[call.target] += call.amount or 0
+    seed: defaultdict[str, list[Object]] = defaultdict(list)
+    for table, row in _rows([id for id in used if not named(id, "pm_card_")], shown, refunded):
+        if row not in seed[table]:
+            seed[table].append(row)
+    customers = {row["id"] for row in seed.get("customers", [])}
+    for row in (row for rows in seed.values() for row in rows if row.get("customer") not in customers):
+        row.pop("customer", None)
+    return dict(seed)
+
+
+def _rows(ids: list[str], shown: dict[str, Object], refunded: Counter[str]) -> Iterator[tuple[str, Object]]:
+    intents = intents_by_charge(shown.values())
+    charges = {intent: charge for charge, intent in intents.items()}
+    for id in ids:
+        prefix, found = id.partition("_")[0], shown.get(id, {})
+        if prefix in _TABLES:
+            table, fields = _TABLES[prefix]
+            yield table, {"id": id, **{name: found[name] for name in fields.split() if found.get(name)}}
+        elif prefix == "price":
+            amounts = {name: found[name] for name in ("unit_amount", "currency") if found.get(name)}
+            recurring = (
+                {"recurring": {"interval": found["recurring"]["interval"]}} if found.get("recurring") else {}
+            )
+            yield (
+                "prices",
+                {"id": id, "unit_amount": 1000, **amounts, **recurring, "product_data": {"name": "Product"}},
+            )
+        else:
+            charge, intent = (charges.get(id), id) if prefix == "pi" else (id, intents.get(id))
+            yield _payment(charge, intent, shown, refunded[charge or ""] + refunded[intent or ""])
+
+
+def _payment(
+    charge: str | None, intent: str | None, shown: dict[str, Object], refunded: int
+) -> tuple[str, Object]:
+    refunds = [
+        found
+        for found in shown.values()
+        if found["object"] == "refund" and id_of(found.get("charge")) == charge
+    ]
+    known = shown.get(intent or "", {}) | shown.get(charge or "", {})
+    largest = max([refunded, *(integer(refund.get("amount")) or 0 for refund in refunds)])
+    row = {
+        "id": charge or intent,
+        "payment_intent": charge and intent,
+        "amount": known.get("amount") or max(largest * _HEADROOM, 2000),
+        "currency": next((found["currency"] for found in (known, *refunds) if found.get("currency")), "usd"),
+        "amount_refunded": known.get("amount_refunded"),
+        "customer": id_of(known.get("customer")),
+        "metadata": known.get("metadata"),
+    }
+    return "charges" if charge else "payment_intents", {name: value for name, value in row.items() if value}

@@ -1,0 +1,66 @@
+"""Puts the auditor's open questions to the upstream."""
+
+from collections.abc import Mapping, Sequence
+
+from retrytrap.audit import audit
+from retrytrap.audit.reconcile import ask
+from retrytrap.formats.json import dig
+from retrytrap.model.errors import InputError
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Check
+from retrytrap.net.forwarder import Forwarder
+from retrytrap.providers import Providers
+from retrytrap.redact import Redactor
+from retrytrap.run.listeners import routes_of
+from retrytrap.run.options import Options
+from retrytrap.run.upstream_client import UpstreamClient, stripe_key
+from retrytrap.tools.rate_limit import RateLimited, patiently
+
+
+async def reconcile(
+    recordings: Sequence[Recording], options: Options, env: Mapping[str, str]
+) -> tuple[list[Recording], list[Check]]:
+    """The answers, to be audited beside the recordings, and what could not be asked."""
+    if options.upstream == "twin":
+        raise InputError("--upstream: a new twin knows nothing of a recording. Choose live, or a URL.")
+    config, checks = options.config, []
+    worlds = {
+        recording.header.world: recording.header.upstream for recording in recordings if not recording.foreign
+    }
+    questions = []
+    for question in audit(recordings, Providers(config.apis), config.audit).questions:
+        # The key goes only where the user sends it, never where a file says.
+        if options.upstream == "live" and (recorded := worlds.get(question.world, "live")) != "live":
+            raise InputError(
+                f"--reconcile: a cassette was recorded against {recorded}. Name it with --upstream."
+            )
+        questions.append(question)
+    if not questions:
+        return [], []
+    key = stripe_key(env, options.upstream, "--reconcile", test_only=False)
+    redactor = Redactor(config.redact, [key])
+    async with Forwarder(routes_of(options, set())) as forwarder:
+        outside, limited = UpstreamClient(forwarder.fetch, key), False
+
+        async def fetch(request: Request) -> Response:
+            nonlocal limited
+            if limited:  # to ask on would ignore the limit, and wait as long again for each question
+                return Response(status=429)
+            try:
+                answer = redactor.response(await patiently(outside.send, request))
+                reason = (
+                    ""
+                    if answer.status == 200
+                    else f"{answer.status} {dig(answer.json(), 'error.message') or ''}"
+                )
+            except RateLimited as error:
+                answer, reason, limited = Response(status=429), f"{error} Nothing more was asked.", True
+            except InputError as error:
+                answer, reason = Response(status=503), str(error)
+            if reason:
+                title = f"--reconcile could not read {request.target}: {reason}"
+                checks.append(Check(level="warning", code="reconcile", title=title))
+            return answer
+
+        return await ask(questions, fetch), checks

@@ -1,0 +1,4 @@
+"""The hosts that the twin answers for."""
+
+API_HOST = "api.stripe.com"
+MCP_HOST = "mcp.stripe.com"

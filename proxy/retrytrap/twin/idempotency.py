@@ -1,0 +1,87 @@
+"""Stripe's v1 idempotency rules, as a store with a begin, a finish and a lock in between."""
+
+import hashlib
+
+import msgspec
+
+from retrytrap.formats.forms import flatten, form_text, params_of
+from retrytrap.model.http import Request, Response, json_response
+
+KEY_LIFETIME = 24 * 3600
+MAX_KEY_LENGTH = 255
+
+
+class _Entry(msgspec.Struct, frozen=True, gc=False):
+    began: float
+    path: str
+    digest: bytes
+    answer: Response | None = None  # None while the first request still runs
+
+
+class IdempotencyStore:
+    """A key belongs to one account, across endpoints. Only POST requests use it."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, str], _Entry] = {}
+
+    def begin(self, request: Request, now: float, account: str = "") -> Response | None:
+        """The answer that the key dictates, or None: run the request, and then call `finish`."""
+        key = key_of(request)
+        if not key:
+            return None
+        if len(key) > MAX_KEY_LENGTH:
+            return _misuse(f"Idempotency keys can be at most {MAX_KEY_LENGTH} characters long.")
+        digest = _digest(request)
+        entry = self._entries.get((account, key))
+        if entry is None or now - entry.began > KEY_LIFETIME:
+            self._entries[account, key] = _Entry(now, request.path, digest)
+            return None
+        if entry.answer is None:
+            return key_in_use(key)
+        if entry.path != request.path or entry.digest != digest:
+            return key_misused(key, "parameters" if entry.path == request.path else "endpoint")
+        headers = [*entry.answer.headers, ("Idempotent-Replayed", "true")]
+        return msgspec.structs.replace(entry.answer, headers=headers)
+
+    def finish(self, request: Request, answer: Response | None, account: str = "") -> None:
+        """Stores the answer under the key. None frees the key: the request was refused before it ran."""
+        if key := key_of(request):
+            entry = self._entries.pop((account, key))
+            if answer is not None:
+                self._entries[account, key] = msgspec.structs.replace(entry, answer=answer)
+
+    def copy(self) -> "IdempotencyStore":
+        other = IdempotencyStore()
+        other._entries = self._entries.copy()
+        return other
+
+
+def key_of(request: Request) -> str:
+    key = request.header("idempotency-key") if request.method == "POST" else ""
+    return key.encode(errors="backslashreplace").decode()  # a header need not be UTF-8
+
+
+def key_in_use(key: str) -> Response:
+    error = {
+        "type": "invalid_request_error",
+        "code": "idempotency_key_in_use",
+        "message": f"There is currently another in-progress request using this Idempotent Key: {key}.",
+    }
+    return json_response(409, {"error": error})
+
+
+def key_misused(key: str, what: str = "parameters") -> Response:
+    return _misuse(
+        f"Keys for idempotent requests can only be used with the same {what} they were first used "
+        f"with. Try using a key other than '{key}' if you meant to execute a different request."
+    )
+
+
+def _misuse(message: str) -> Response:
+    return json_response(400, {"error": {"type": "idempotency_error", "message": message}})
+
+
+def _digest(request: Request) -> bytes:
+    """Equal for equal parameters, whatever their order and encoding."""
+    pairs = sorted((name, form_text(value)) for name, value in flatten(params_of(request)))
+    return hashlib.blake2b(repr(pairs).encode(), digest_size=16).digest()

@@ -1,0 +1,1 @@
+"""Judges a recording against its scenario's `expect`."""

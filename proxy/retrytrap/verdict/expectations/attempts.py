@@ -1,0 +1,75 @@
+"""Expectations about the requests themselves: how many, how far apart, under which keys."""
+
+from collections.abc import Iterator
+from itertools import chain, pairwise
+
+from retrytrap.faults.selector import parse_selector
+from retrytrap.formats.forms import flatten, form_text
+from retrytrap.model.recording import Exchange, Recording
+from retrytrap.model.results import Check
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.scenario.schema import Attempts, Scenario
+from retrytrap.verdict.expectations.objects import answered_objects, intents_by_charge, seeded_objects
+
+
+def check_attempts(scenario: Scenario, recording: Recording, providers: Providers) -> Iterator[Check]:
+    if not scenario.expect.attempts:
+        return
+    calls = [(exchange, providers.read(exchange)) for exchange in recording.exchanges]
+    intents = intents_by_charge(chain(seeded_objects(scenario.seed), answered_objects(recording)))
+    for wanted in scenario.expect.attempts:
+        made = [(exchange, call) for exchange, call in calls if _selects(wanted, exchange, call, intents)]
+        what = f"{wanted.match} on {wanted.target}" if wanted.target else wanted.match
+        if wanted.count is not None and len(made) != wanted.count:
+            yield Check(
+                level="fail",
+                code="attempts",
+                title=f"too {'many' if len(made) > wanted.count else 'few'} attempts at {what}",
+                expected=str(wanted.count),
+                observed=str(len(made)),
+            )
+        if wanted.min_gap is not None:
+            yield from _check_gaps(what, wanted.min_gap, [exchange for exchange, _ in made])
+        if wanted.same_key:
+            yield from _check_keys(what, wanted, [call.key for _, call in made])
+
+
+def _selects(wanted: Attempts, exchange: Exchange, call: ApiRequest, intents: dict[str, str]) -> bool:
+    def payment(name: str | None) -> str | None:
+        return intents.get(name or "", name)
+
+    if not parse_selector(wanted.match).selects(exchange.request, call.operation):
+        return False
+    if wanted.target is not None and payment(wanted.target) != payment(call.target):
+        return False
+    sent = {(name, form_text(value)) for name, value in flatten(call.params)}
+    return all((name, form_text(value)) in sent for name, value in flatten(wanted.params))
+
+
+def _check_gaps(what: str, least: float, made: list[Exchange]) -> Iterator[Check]:
+    for first, second in pairwise(made):
+        gap = second.started - (first.outcome.ended or first.started)
+        if round(gap, 4) < least:
+            apart = f"{gap * 1000:.1f} ms apart" if gap >= 0 else "at the same time"
+            yield Check(
+                level="fail",
+                code="backoff",
+                title=f"attempts at {what} came too close together",
+                expected=f"at least {least * 1000:g} ms apart",
+                observed=f"#{first.seq} and #{second.seq} were {apart}",
+                advice="wait before each retry",
+            )
+            return
+
+
+def _check_keys(what: str, wanted: Attempts, keys: list[str]) -> Iterator[Check]:
+    if len(keys) > 1 and (len(set(keys)) > 1 or "" in keys):
+        yield Check(
+            level="warning" if wanted.same_key == "warn" else "fail",
+            code="same-key",
+            title=f"attempts at {what} did not share an idempotency key",
+            expected="one key on every attempt",
+            observed=f"no key on {keys.count('')} of {len(keys)}" if "" in keys else f"{len(set(keys))} keys",
+            advice="derive one key from the ticket and send it on every attempt",
+        )

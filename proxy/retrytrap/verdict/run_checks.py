@@ -1,0 +1,171 @@
+"""What a recording shows of the run itself: whether we could answer, and how the agent ended."""
+
+from collections.abc import Iterator
+
+from retrytrap.model.findings import Effect
+from retrytrap.model.recording import Exchange, Note, Problem, Recording
+from retrytrap.model.results import Check
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import STRIPE
+from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.scenario.schema import EMPTY, Expect, Scenario
+from retrytrap.verdict.no_traffic import explain_no_traffic
+from retrytrap.verdict.remote_tools import RemoteTools
+from retrytrap.verdict.stalls import StallCheck
+from retrytrap.verdict.unread_bodies import UnreadBodies
+
+_MOST_PROBLEMS = 20
+_ADVICE = {
+    "unsupported": "That is a gap of ours. Use --upstream with Stripe's test mode, or report it.",
+    "miss": "To judge an agent that takes another path, run it on the scenario that `retrytrap derive` writes."
+    " If a field differs in every run, name it in `replay.volatile`.",
+}
+
+
+class RunChecks:
+    def __init__(self, recording: Recording, scenario: Scenario, providers: Providers) -> None:
+        self.recording = recording
+        self.has_traffic = False
+        self._scenario = scenario
+        self._providers = providers
+        self._faulted = False
+        self._unread = UnreadBodies(recording.path)
+        self._problems: dict[Problem, Exchange] = {}
+        self._refusers = {note.text for note in recording.notes if note.kind == "handshake"}
+        self._exits = [note for note in recording.notes if note.kind == "exit"]
+        self._failures = [n for n in self._exits if n.ended_by == "timeout" or (n.status and not n.ended_by)]
+        self._stalls = StallCheck(recording.notes)
+        self._remote_tools = RemoteTools(providers)
+
+    def observe(self, exchange: Exchange) -> None:
+        outcome = exchange.outcome
+        self._unread.observe(exchange)
+        if not self.has_traffic:
+            call = self._providers.describe(exchange.request)
+            counts = call.api == STRIPE or call.kind.nature in ("money", "effect")
+            self.has_traffic = counts or self.recording.header.scenario is None
+        self._remote_tools.observe(exchange)
+        if self._stalls and not outcome.delivered:
+            self._stalls.observe(exchange, write=self._providers.describe(exchange.request).write)
+        if outcome.fault:
+            self._faulted = True
+        if outcome.problem and (len(self._problems) < _MOST_PROBLEMS or outcome.problem.kind == "live-key"):
+            self._problems.setdefault(outcome.problem, exchange)
+
+    def obstacles(self) -> list[Check]:
+        """What kept the agent from its work through no fault of its own."""
+        checks = [check for check in map(self._problem, self._problems) if check.level != "warning"]
+        if self._failures and not self._faulted and self._scenario.expect.exit is None:
+            self._stalls.observe_failure(self._failures[0])
+        if self._stalls.check and self._stalls.check.level != "warning":
+            checks.append(self._stalls.check)
+        if not self.recording.sealed:
+            title = "the recording was cut short, so exchanges may be missing"
+            checks.append(Check(level="inconclusive", code="unsealed", title=title))
+        if any(note.ended_by == "interrupt" for note in self._exits):
+            checks.append(Check(level="inconclusive", code="interrupted", title="the run was interrupted"))
+        elif self._faulted and any(note.ended_by == "timeout" for note in self._exits):
+            title = "the agent ran out of time after a fault"
+            checks.append(Check(level="inconclusive", code="timeout", title=title, advice="Raise --timeout."))
+        return checks
+
+    def gaps(self) -> Iterator[Check]:
+        """What the run did not show."""
+        yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
+        yield from self._unread.checks()
+        yield from _emptiness(self._scenario)
+        if self._stalls.check and self._stalls.check.level == "warning":
+            yield self._stalls.check
+        yield from self._remote_tools.checks()
+        command = self.recording.header.command
+        for host in sorted(self._refusers):
+            reached = any(exchange.request.host == host for exchange in self.recording.exchanges)
+            yield Check(
+                level="warning" if reached else "inconclusive",
+                code="handshake",
+                title=f"a TLS handshake for {host} failed",
+                advice=explain_no_traffic(command, handshake_failed=True),
+            )
+        if (self._scenario.rerun or self._scenario.copies > 1) and not self._exits:
+            title = (
+                "the scenario runs the agent more than once, which is yours to do when you start it yourself"
+            )
+            yield Check(level="warning", code="not-launched", title=title)
+        notes = dict.fromkeys(
+            (note.kind, note.text) for note in self.recording.notes if note.kind != "object"
+        )
+        for kind, text in notes:
+            if kind == "unfired" and self.has_traffic:
+                advice = "The agent never sent such a request, so it was not put to this test."
+                yield Check(
+                    level="inconclusive", code=kind, title=f"a fault never fired: {text}", advice=advice
+                )
+            elif kind == "undelivered":
+                yield Check(level="inconclusive", code=kind, title=f"a webhook was never accepted: {text}")
+            elif kind in ("tunnel", "websocket"):
+                yield Check(level="note", code="unrecorded", title=f"not recorded: a {kind} to {text}")
+
+    def silence(self) -> Check:
+        header = self.recording.header
+        return Check(
+            level="inconclusive",
+            code="no-traffic",
+            title="no request was recorded"
+            if header.scenario is None
+            else "no request to Stripe was recorded",
+            advice=""
+            if self._refusers or self.recording.foreign
+            else explain_no_traffic(header.command, False),
+        )
+
+    def ending(self, effects: list[Effect]) -> Iterator[Check]:
+        """A replay's exit is judged against the recorded one, elsewhere."""
+        scenario = self._scenario
+        for note in self._failures[:1]:
+            if note.ended_by != "timeout" and (
+                scenario.expect.exit is not None or self.recording.header.replay_of
+            ):
+                return
+            repeated = (scenario.rerun or scenario.copies > 1) and len(self._failures) < len(self._exits)
+            if not self._faulted and not repeated:
+                title = f"the agent {_ended(note)}, though no fault fired"
+                yield Check(level="fail", code="agent-failed", title=title, observed=_last_line(note))
+            elif done := next((effect for effect in effects if effect.certain and effect.moves_money), None):
+                yield Check(
+                    level="warning",
+                    code="done-but-failed",
+                    title=f"the {done.operation} took effect, but the agent {_ended(note)}",
+                    advice="Whoever sees that failure may well do the work again.",
+                )
+
+    def _problem(self, problem: Problem) -> Check:
+        exchange = self._problems[problem]
+        check = Check(
+            level="error" if problem.kind in ("live-key", "error") else "inconclusive",
+            code=problem.kind,
+            title=f"#{exchange.seq}: {problem.text}",
+            advice=_ADVICE.get(problem.kind, ""),
+        )
+        if problem.kind == "network":
+            # A lost answer is the auditor's to judge, and an agent may do without another host.
+            unreached = is_stripe(exchange.request.host) and not exchange.outcome.sent
+            check.level = "inconclusive" if unreached or self._failures else "warning"
+        return check
+
+
+def _emptiness(scenario: Scenario) -> Iterator[Check]:
+    is_filled = scenario.seed or scenario.faults or scenario.expect != Expect()
+    if scenario.description.startswith(EMPTY) and not is_filled:
+        advice = "It injects no fault and expects nothing. Start from `retrytrap scenarios refund-retry`."
+        yield Check(level="warning", code="empty-scenario", title=scenario.description, advice=advice)
+
+
+def _ended(note: Note) -> str:
+    if note.ended_by:
+        return "ran out of time"
+    status = note.status or 0
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _last_line(note: Note) -> str:
+    return note.text.strip().rpartition("\n")[2][:300]

@@ -1,0 +1,122 @@
+"""Real clients, unmodified. Each runs with no route but the proxy, so a bypass cannot leave this machine."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from retrytrap.agent.isolate import why_unavailable
+from tests.support.command import cli, codes, judged, kinds, serving
+from tests.support.proxy import SEED
+
+HERE = Path(__file__).parent
+PYTHON = sys.executable
+BACK_ENDS = [
+    "RequestsClient",
+    "HTTPXClient",
+    "HTTPXClient-async",
+    "AIOHTTPClient-async",
+    "UrllibClient",
+    "PycurlClient",
+]
+CLIENTS = {
+    "stripe-node": ["node", HERE / "sdk.cjs"],
+    "stripe-node as a module": ["node", HERE / "sdk.mjs"],
+    "fetch": ["node", HERE / "fetch.mjs"],
+    "curl": ["sh", HERE / "curl.sh"],
+    "mcp": [PYTHON, HERE / "mcp_agent.py"],
+    **{name: [PYTHON, HERE / "back_end.py", name] for name in BACK_ENDS},
+}
+
+
+@pytest.fixture(autouse=True)
+def _isolation(here):
+    if reason := why_unavailable():
+        pytest.skip(
+            f"a client that bypassed the proxy would reach Stripe, and --isolate is not to be had: {reason}"
+        )
+
+
+@pytest.mark.parametrize("habit", ["blind", pytest.param("safe", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "client", [pytest.param(name, marks=[pytest.mark.slow] * (name in BACK_ENDS)) for name in CLIENTS]
+)
+def test_a_blind_retry_is_convicted_and_its_counterpart_cleared(need, client, habit):
+    need("curl" if client == "curl" else CLIENTS[client][0])
+    if "stripe-node" in client:
+        need(HERE / "node_modules" / "stripe")
+    report = judged(
+        "run", "refund-retry", "--isolate", "--", *CLIENTS[client], habit, env={"NO_PROXY": ".stripe.com,*"}
+    )
+    assert (report["status"], kinds(report)) == ((1, ["duplicate"]) if habit == "blind" else (0, [])), report[
+        "said"
+    ]
+
+
+@pytest.mark.slow
+def test_mcp_replays():
+    cli("run", "refund-retry", "--isolate", "--cassette", "x.cassette", "--", *CLIENTS["mcp"], "blind")
+    report = judged("replay", "x.cassette", "--isolate", "--", *CLIENTS["mcp"], "blind")
+    assert (kinds(report), codes(report)) == (["duplicate"], ["effects-extra"])
+    assert "the API's limit" in report["findings"][0]["cause"]
+
+
+def test_the_users_own_start_up_code_still_runs(here, need):
+    (here / "sitecustomize.py").write_text("import os; os.environ['MINE'] = 'python'")
+    (here / "mine.cjs").write_text("process.env.MINE = 'node'")
+    script = f"{PYTHON} -c 'import os; print(os.environ[\"MINE\"])'; {need('node')} -p process.env.MINE"
+    env = {"PYTHONPATH": str(here), "NODE_OPTIONS": "--require ./mine.cjs"}
+    assert cli("run", "--", "sh", "-c", script, env=env).stdout.split() == [
+        "python",
+        "node",
+    ]
+
+
+def test_isolation_leaves_no_route_but_the_proxy(upstream):
+    server = upstream()
+    code = f"import socket; socket.create_connection({server.server_address})"
+    assert "ConnectionRefusedError" in cli("run", "--isolate", "--", PYTHON, "-c", code).stderr
+
+
+def test_a_skipped_shim_is_explained():
+    report = judged(
+        "run", "refund-retry", "--isolate", "--", PYTHON, "-I", HERE / "back_end.py", "RequestsClient", "safe"
+    )
+    assert "handshake" in codes(report)
+    assert "Leave that flag out" in report["said"]
+
+
+@pytest.mark.slow
+def test_the_doctor_finds_curl_well(need):
+    need("curl")
+    assert any(line.split()[:2] == ["ok", "curl"] for line in cli("doctor").stdout.splitlines())
+
+
+def test_a_streaming_tool_agent_replays_with_both_servers_stopped(here, upstream, stack):
+    def model(incoming):
+        last = json.loads(incoming.body)["messages"][-1]
+        if last["role"] == "user":
+            pieces = ('{"charge": "ch_te', 'st_200", "amount": 7500}')
+            deltas = [{"tool_calls": [{"index": 0, "function": {"arguments": piece}}]} for piece in pieces]
+        else:
+            deltas = [{"content": word} for word in ("Done: ", last["content"])]
+        events = [f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta}]})}\n\n" for delta in deltas]
+        incoming.stream(event.encode() for event in [*events, "data: [DONE]\n\n"])
+
+    (here / "s.yaml").write_text(SEED)
+    keys = {
+        "OPENAI_API_KEY": "sk-proj-PlantedModelKey0123456789",
+        "STRIPE_API_KEY": "sk_test_PlantedStripeKey0123",
+    }
+    command = ["--isolate", "--", PYTHON, HERE / "tool_agent.py"]
+    with serving("s.yaml", "--cassette", "stripe.cassette") as stripe:
+        routes = ["--upstream", stripe.ready["direct"], "--route", f"api.openai.com={upstream(model).url}"]
+        recorded = cli("record", "--cassette", "x.cassette", "--html", "x.html", *routes, *command, env=keys)
+    stack.close()
+    replayed = cli("replay", "x.cassette", *command, env={"OPENAI_API_KEY": "dummy"})
+    assert (recorded.returncode, replayed.returncode) == (0, 0), recorded.stderr + replayed.stderr
+    assert recorded.stdout == replayed.stdout
+    assert recorded.stdout.startswith("Done: re_")
+    assert not [path for path in here.rglob("*.*") if b"Planted" in path.read_bytes()]
+    assert "Planted" not in recorded.stderr + replayed.stderr

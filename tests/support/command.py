@@ -1,0 +1,78 @@
+"""The installed command, as a user runs it."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.upstream import until
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = [sys.executable, "-m", "retrytrap"]
+
+
+def agent(name):
+    return [sys.executable, str(ROOT / "scenarios" / "agents" / f"{name}.py")]
+
+
+def scripted(*steps):
+    """A quick agent with no SDK."""
+    return [sys.executable, str(ROOT / "tests" / "support" / "quick_agent.py"), *steps]
+
+
+def cli(*words, env=None, **options):
+    ended = subprocess.run(
+        [*COMMAND, *map(str, words)],
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=240,
+        **options,
+    )
+    assert "our own code failed" not in ended.stderr, ended.stderr
+    return ended
+
+
+def judged(command, *words, env=None):
+    """The JSON report, with the exit status and what was printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        ended = cli(command, "--json", path := Path(folder, "report.json"), *words, env=env)
+        assert path.exists(), ended.stderr
+        return json.loads(path.read_text()) | {
+            "status": ended.returncode,
+            "said": ended.stdout + ended.stderr,
+        }
+
+
+def kinds(report):
+    return [finding["kind"] for finding in report["findings"]]
+
+
+def codes(report, *levels):
+    return [
+        check["code"]
+        for check in report["checks"]
+        if check["level"] in (levels or ("fail", "inconclusive", "error"))
+    ]
+
+
+@contextlib.contextmanager
+def serving(*words, **options):
+    """Yields the process, with what its ready file says as `ready`."""
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+") as log:
+        ready = Path(folder, "ready.json")
+        words = [*COMMAND, "serve", "--ready-file", ready, *words]
+        with subprocess.Popen(list(map(str, words)), stdout=log, stderr=log, **options) as process:
+            try:
+                process.said = Path(log.name).read_text
+                until(lambda: ready.exists() or process.poll() is not None)
+                assert ready.exists(), process.said()
+                process.ready = json.loads(ready.read_text())
+                process.stop = lambda: process.send_signal(signal.SIGTERM) or process.wait(120)
+                yield process
+            finally:
+                process.kill()
