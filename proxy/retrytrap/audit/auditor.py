@@ -4,25 +4,31 @@ import tempfile
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
-from retrytrap.audit.attempts import Attempt, Fate
-from retrytrap.audit.calls import Call, deeds_of
-from retrytrap.audit.declared import apply_declared, speaks
+from retrytrap.audit.attempts import Attempt
+from retrytrap.audit.calls import Call, group_into_calls
+from retrytrap.audit.declared import apply_declared, limits_effects
+from retrytrap.audit.effects import settle_by_answers, settle_by_reads
 from retrytrap.audit.evidence import Evidence
-from retrytrap.audit.explain import Explainer, kind_of
+from retrytrap.audit.explain import Explainer
 from retrytrap.audit.intents import Repeat, repeats
-from retrytrap.audit.reconcile import RECONCILE, question
+from retrytrap.audit.knowledge import learn_from_answers, learn_from_reads
+from retrytrap.audit.rules import kind_of
+from retrytrap.audit.scopes import Scope, world_of
 from retrytrap.audit.settings import AuditSettings
-from retrytrap.audit.write_index import Book, Ledger, world_of
-from retrytrap.model.findings import Audit, Coverage, Effect, Finding, FindingKind, Total
+from retrytrap.audit.write_index import WriteIndex
+from retrytrap.model.findings import Audit, Coverage, Effect, Finding, FindingKind, Question, Total
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.providers import Providers
+from retrytrap.providers.answers import CommitState
+from retrytrap.providers.requests import MODEL, READ
 
 # Is shown each exchange, with the number of its recording, which saves the caller a pass of its own.
 Observer = Callable[[int, Exchange], None]
 
+# The `upstream` of a recording of our own reads, made to settle unknown outcomes.
+RECONCILE = "reconcile"
 _PROGRESS_STEP = 1000
 _MOST_PACKED_IN_MEMORY = 32 * 2**20
-_TELL_ONLY_OF_THEMSELVES = frozenset(("refund", "transfer", "payout", "token", "model", "unclassified"))
 
 
 def audit(
@@ -36,8 +42,8 @@ def audit(
 ) -> Audit:
     """Time is linear. Memory is a few hundred bytes a write, and more only for those in question."""
     with tempfile.SpooledTemporaryFile(_MOST_PACKED_IN_MEMORY) as packed:
-        ledger = Ledger(providers, settings, packed)
-        return _Auditor(distinct(recordings), providers, settings, ledger).run(effects, observe, advance)
+        index = WriteIndex(providers, settings, packed)
+        return _Auditor(distinct(recordings), providers, settings, index).run(effects, observe, advance)
 
 
 def distinct(recordings: Sequence[Recording]) -> list[Recording]:
@@ -68,30 +74,32 @@ def totals(findings: Sequence[Finding]) -> list[Total]:
 
 class _Auditor:
     def __init__(
-        self, recordings: list[Recording], providers: Providers, settings: AuditSettings, ledger: Ledger
+        self, recordings: list[Recording], providers: Providers, settings: AuditSettings, index: WriteIndex
     ) -> None:
         self._recordings = recordings
         self._providers = providers
         self._settings = settings
-        self._ledger = ledger
+        self._index = index
         self._explainer = Explainer(recordings, providers)
         self._result = Audit(coverage=Coverage())
-        self._telling = [array("I") for _ in recordings]  # exchanges that may show an earlier write's object
+        self._may_show_others = [array("I") for _ in recordings]
         self._found: dict[tuple[str, str], tuple[float, Finding]] = {}
 
     def run(self, effects: bool, observe: Observer, advance: Callable[[int], None]) -> Audit:
         self._read_writes(observe, advance)
-        declared = {world_of(recording) for recording in self._recordings if speaks(recording)}
-        books = self._ledger.books
-        whole = [number for number, book in enumerate(books) if effects or book.world in declared]
-        groups = [group for group in self._ledger.groups(whole) if effects or self._is_in_question(group)]
+        declared = {world_of(recording) for recording in self._recordings if limits_effects(recording)}
+        scopes = self._index.scopes
+        whole = [number for number, scope in enumerate(scopes) if effects or scope.world in declared]
+        groups = [
+            group for group in self._index.partition.groups(whole) if effects or self._is_in_question(group)
+        ]
         evidence = self._read_evidence(groups)
         for group in groups:
-            book = books[group[0].book]
-            deeds = deeds_of(group, book, evidence)
-            self._report(deeds, book)
+            scope = scopes[group[0].scope]
+            calls = _calls(group, scope, evidence)
+            self._report(calls, scope)
             if effects:
-                self._result.effects += self._effects(deeds, book)
+                self._result.effects += self._effects(calls, scope)
         result = self._result
         result.findings = [finding for _, finding in sorted(self._found.values(), key=lambda found: found[0])]
         result.totals = totals(result.findings)
@@ -109,14 +117,14 @@ class _Auditor:
             coverage.exchanges += len(recording.exchanges)
             if recording.foreign and recording.foreign not in coverage.foreign:
                 coverage.foreign.append(recording.foreign)
-            world, foreign, add = world_of(recording), bool(recording.foreign), self._ledger.add
+            world, foreign, add = world_of(recording), bool(recording.foreign), self._index.add
             for position, exchange in enumerate(recording.exchanges):
                 observe(source, exchange)
-                kind = add(exchange, world, source, position, foreign).kind
-                if kind.name not in _TELL_ONLY_OF_THEMSELVES:
-                    self._telling[source].append(position)
-                coverage.writes += kind.name not in ("read", "model")
-                coverage.unclassified += kind.nature == "unclassified"
+                operation = add(exchange, world, source, position, foreign).operation
+                if operation.shows_others:
+                    self._may_show_others[source].append(position)
+                coverage.writes += operation is not READ and operation is not MODEL
+                coverage.unclassified += operation.nature == "unclassified"
                 if position % _PROGRESS_STEP == _PROGRESS_STEP - 1:
                     advance(_PROGRESS_STEP)
             advance(len(recording.exchanges) % _PROGRESS_STEP)
@@ -125,15 +133,15 @@ class _Auditor:
         """Reads can add nothing against writes that were plainly answered and that repeat nothing."""
         if not all(attempt.is_plain for attempt in group):
             return True
-        book = self._ledger.books[group[0].book]
-        return len(group) > 1 and any(self._verdicts(deeds_of(group, book, None), book))
+        scope = self._index.scopes[group[0].scope]
+        return len(group) > 1 and any(self._verdicts(_calls(group, scope, None), scope))
 
     def _read_evidence(self, groups: list[list[Attempt]]) -> Evidence:
-        evidence = Evidence(self._ledger, (attempt for group in groups for attempt in group))
-        worlds = {self._ledger.books[group[0].book].world for group in groups}
+        evidence = Evidence(self._index, (attempt for group in groups for attempt in group))
+        worlds = {self._index.scopes[group[0].scope].world for group in groups}
         for source, recording in enumerate(self._recordings):
             if (world := world_of(recording)) in worlds:
-                for position in self._telling[source]:
+                for position in self._may_show_others[source]:
                     exchange = recording.exchanges[position]
                     evidence.add(
                         exchange, self._providers.describe(exchange.request), world, (source, position)
@@ -141,45 +149,63 @@ class _Auditor:
         evidence.finish()
         return evidence
 
-    def _verdicts(self, deeds: list[Call], book: Book) -> Iterator[tuple[Repeat, FindingKind]]:
-        found = repeats(deeds, book.kind, self._settings.window)
+    def _verdicts(self, calls: list[Call], scope: Scope) -> Iterator[tuple[Repeat, FindingKind]]:
+        found = repeats(calls, scope.operation, self._settings.window)
         found = apply_declared(
-            found, deeds, book.kind, self._recordings, lambda name: self._ledger.place_of(book.world, name)
+            found,
+            calls,
+            scope.operation,
+            self._recordings,
+            lambda name: self._index.aliases.target_id(scope.world, name),
         )
-        return ((repeat, kind) for repeat in found if (kind := kind_of(repeat, book)))
+        return ((repeat, kind) for repeat in found if (kind := kind_of(repeat, scope)))
 
-    def _report(self, deeds: list[Call], book: Book) -> None:
-        verdicts = list(self._verdicts(deeds, book))
-        covered = {deed for repeat, kind in verdicts if kind != "risk" for deed in repeat.deeds}
-        for deed in deeds:
-            if deed.fate is Fate.UNKNOWN:
+    def _report(self, calls: list[Call], scope: Scope) -> None:
+        verdicts = list(self._verdicts(calls, scope))
+        covered = {call for repeat, kind in verdicts if kind != "risk" for call in repeat.calls}
+        for call in calls:
+            if call.state is CommitState.UNKNOWN:
                 self._result.coverage.unknown_outcomes += 1
-                header = self._recordings[deed.main.source].header
-                if header.upstream not in ("twin", "replay") and (asked := question(deed.main, book)):
-                    self._result.questions.append(asked)
-                if deed not in covered and book.kind.nature in ("money", "effect"):
-                    verdicts.append((Repeat([deed]), "unknown"))
+                header = self._recordings[call.main.source].header
+                if header.upstream not in ("twin", "replay") and (
+                    lookup := scope.provider.lookup(call.main, scope.operation)
+                ):
+                    self._result.questions.append(Question(scope.world, scope.account, *lookup))
+                if call not in covered and scope.operation.nature in ("money", "effect"):
+                    verdicts.append((Repeat([call]), "unknown"))
         for repeat, kind in verdicts:
-            finding = self._explainer.finding(repeat, kind, book)
-            first = repeat.deeds[0]
+            finding = self._explainer.finding(repeat, kind, scope)
+            first = repeat.calls[0]
             world = self._recordings[first.main.source].header.world
             self._found.setdefault((world, finding.id), (first.started, finding))
 
-    def _effects(self, deeds: list[Call], book: Book) -> Iterator[Effect]:
-        for deed in deeds:
-            main = deed.main
-            if deed.fate in (Fate.APPLIED, Fate.UNKNOWN):
+    def _effects(self, calls: list[Call], scope: Scope) -> Iterator[Effect]:
+        for call in calls:
+            main = call.main
+            if call.state in (CommitState.APPLIED, CommitState.UNKNOWN):
                 yield Effect(
-                    operation=book.kind.name,
+                    operation=scope.operation.name,
                     target=main.target,
                     aliases=tuple(filter(None, (*main.names, main.guard))),
                     amount=main.amount,
                     currency=main.currency,
-                    object_id=deed.made or None,
-                    moves_money=book.kind.nature in ("money", "guarded"),
-                    certain=deed.applied,
+                    object_id=call.made or None,
+                    moves_money=scope.operation.nature in ("money", "guarded"),
+                    certain=call.applied,
                     seq=self._recordings[main.source].exchanges[main.position].seq,
                 )
+
+
+def _calls(attempts: list[Attempt], scope: Scope, evidence: Evidence | None) -> list[Call]:
+    calls = group_into_calls(attempts, scope)
+    for call in calls:
+        settle_by_answers(call)
+        learn_from_answers(call)
+    if evidence:
+        settle_by_reads(calls, scope, evidence)
+        for call in calls:
+            learn_from_reads(call, scope, evidence)
+    return calls
 
 
 def _excuse_follow_ups(effects: list[Effect]) -> None:

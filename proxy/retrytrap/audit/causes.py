@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-from retrytrap.audit.intents import Repeat
-from retrytrap.audit.rules import Relation
+from retrytrap.audit.intents import Relation, Repeat
 from retrytrap.model.findings import FindingKind
-from retrytrap.providers.requests import STRIPE
 from retrytrap.providers.summary import Summary
 
 
@@ -28,7 +26,7 @@ _EXPIRED = Cause(
     "look for the first before sending a key that may be old; try a stand-in with `retrytrap check-twin`",
 )
 _MCP = Cause(
-    "the tool was called again, and Stripe's MCP tools take no idempotency key: that is the API's limit",
+    "the tool was called again, and {api}'s MCP tools take no idempotency key: that is the API's limit",
     "read first and, when still in doubt, stop and ask a person: a read cannot beat a late commit",
 )
 _RESTART = Cause(
@@ -47,18 +45,18 @@ _RACE = Cause("two calls ran at once, and the second {key}", _ONE_KEY)
 _AGAIN = Cause("the agent was told that the first had worked, but called again and {key}", _ONE_KEY)
 
 
-def cause_of(repeat: Repeat, kind: FindingKind, stories: list[Summary], restarted: bool) -> Cause:
-    """`stories` are the finding's exchanges, in order."""
-    first, last = repeat.deeds[0], repeat.deeds[-1]
+def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restarted: bool) -> Cause:
+    """`summaries` are the finding's exchanges, in order."""
+    first, last = repeat.calls[0], repeat.calls[-1]
     # When the agent was done with the first call, as things stood when it made the last.
     ended = max(attempt.ended for attempt in first.attempts if attempt.started <= last.started)
-    writes = [story for story in stories if story.call.write]
-    between = [s for s in stories if not s.call.write and ended <= s.exchange.started < last.started]
+    writes = [summary for summary in summaries if summary.api_request.write]
+    between = [s for s in summaries if not s.api_request.write and ended <= s.exchange.started < last.started]
     if last.main.key and last.main.key == first.main.key:
         found = _EXPIRED
     elif not repeat.in_doubt and repeat.relation is Relation.EQUAL and kind != "duplicate":
         found = _TO_REVIEW
-    elif any(story.call.mcp and story.call.api == STRIPE for story in writes):
+    elif any(summary.api_request.mcp and summary.api_request.provider.keyless_tools for summary in writes):
         found = _MCP
     elif restarted:
         found = _RESTART
@@ -67,12 +65,17 @@ def cause_of(repeat: Repeat, kind: FindingKind, stories: list[Summary], restarte
     elif first.known_at <= last.started:
         found = _IGNORED_READ if first.doubted and between else _AGAIN
     elif any(
-        story.exchange.outcome.seen and story.exchange.outcome.seen.status == 500 for story in writes[:-1]
+        summary.exchange.outcome.seen and summary.exchange.outcome.seen.status == 500
+        for summary in writes[:-1]
     ):
         found = _STORED_500
     elif between:
-        found = _SEARCH if all(story.call.path.endswith("/search") for story in between) else _EARLY_READ
+        found = (
+            _SEARCH
+            if all(summary.api_request.provider.lags(summary.api_request.path) for summary in between)
+            else _EARLY_READ
+        )
     else:
         found = _BLIND
     key = "had a new Idempotency-Key" if last.main.key else "had no Idempotency-Key"
-    return found._replace(cause=found.cause.format(key=key))
+    return found._replace(cause=found.cause.format(key=key, api=writes[-1].api_request.api))

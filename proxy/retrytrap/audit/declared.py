@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from retrytrap.audit.attempts import NEVER, Fate
+from retrytrap.audit.attempts import NEVER, Attempt
 from retrytrap.audit.calls import Call
-from retrytrap.audit.intents import Repeat
-from retrytrap.audit.rules import Relation
-from retrytrap.model.recording import Declared, Recording
+from retrytrap.audit.intents import Relation, Repeat
+from retrytrap.model.recording import Declared, Recording, fits
+from retrytrap.providers.answers import CommitState
 from retrytrap.providers.requests import Operation
 
-Place = Callable[[str], int]
+TargetId = Callable[[str], int]
 
 
 def rerun_began(recording: Recording) -> float:
@@ -19,32 +19,39 @@ def rerun_began(recording: Recording) -> float:
     return launches[-1] if len(launches) > 1 and (recording.header.scenario or {}).get("rerun") else NEVER
 
 
-def speaks(recording: Recording) -> bool:
+def limits_effects(recording: Recording) -> bool:
+    """Whether it says how many effects are intended."""
     return bool(recording.header.declared) or rerun_began(recording) < NEVER
 
 
 def apply_declared(
-    repeats: list[Repeat], deeds: list[Call], kind: Operation, recordings: Sequence[Recording], place: Place
+    repeats: list[Repeat],
+    calls: list[Call],
+    operation: Operation,
+    recordings: Sequence[Recording],
+    target_id: TargetId,
 ) -> list[Repeat]:
     by_source: defaultdict[int, list[Call]] = defaultdict(list)
-    for deed in deeds:
-        if deed.fate is not Fate.REPLAYED:
-            by_source[deed.main.source].append(deed)
+    for call in calls:
+        if call.state is not CommitState.REPLAYED:
+            by_source[call.main.source].append(call)
     quotas = [
         quota
         for source, own in by_source.items()
-        if speaks(recordings[source])
-        for quota in _quotas(own, kind, recordings[source], place)
+        if limits_effects(recordings[source])
+        for quota in _quotas(own, operation, recordings[source], target_id)
     ]
-    quota_of = {deed: quota for quota in quotas for deed in quota.deeds}
-    retried = {deed for repeat in repeats if repeat.in_doubt for deed in repeat.deeds}
-    exceeded = {quota for quota in quotas if _count(quota, set()) > quota.intended and kind.nature != "stray"}
+    quota_of = {call: quota for quota in quotas for call in quota.calls}
+    retried = {call for repeat in repeats if repeat.in_doubt for call in repeat.calls}
+    exceeded = {
+        quota for quota in quotas if _count(quota, set()) > quota.intended and operation.nature != "stray"
+    }
     overcalled = {quota for quota in quotas if _count(quota, retried) > quota.intended}
     kept = []
     for repeat in repeats:
-        own_quotas = [quota_of.get(deed) for deed in repeat.deeds]
+        own_quotas = [quota_of.get(call) for call in repeat.calls]
         quota = own_quotas[0]
-        if quota is None or len({deed.main.source for deed in repeat.deeds}) > 1:
+        if quota is None or len({call.main.source for call in repeat.calls}) > 1:
             kept.append(repeat)
         elif None in own_quotas:
             if repeat.relation is Relation.OTHER_AMOUNT:
@@ -56,47 +63,53 @@ def apply_declared(
             kept.append(repeat)
         elif quota in overcalled and repeat.in_doubt and repeat.relation is Relation.EQUAL:
             # No more took effect than was declared, but more was asked for.
-            repeat.intended = max(_count(repeat, set()), 1) if kind.nature != "stray" else 1
+            repeat.intended = max(_count(repeat, set()), 1) if operation.nature != "stray" else 1
             kept.append(repeat)
     return kept + [quota for quota in quotas if quota in exceeded]
 
 
 def _count(repeat: Repeat, also: set[Call]) -> int:
-    return sum(deed.fate is not Fate.NOT_APPLIED or deed in also for deed in repeat.deeds)
+    return sum(call.state is not CommitState.NOT_APPLIED or call in also for call in repeat.calls)
 
 
-def _quotas(deeds: list[Call], kind: Operation, recording: Recording, place: Place) -> list[Repeat]:
+def _quotas(
+    calls: list[Call], operation: Operation, recording: Recording, target_id: TargetId
+) -> list[Repeat]:
     """The calls that fit the same declarations, with how many of them are intended."""
     relation, declared = Relation.UNDECLARED, recording.header.declared
     if declared is None:
-        relation, declared = Relation.RERUN, _first_run(deeds, kind, rerun_began(recording))
-    wanted = [effect for effect in declared if effect.operation == kind.name and effect.count]
+        relation, declared = Relation.RERUN, _first_run(calls, operation, rerun_began(recording))
+    wanted = [effect for effect in declared if effect.operation == operation.name and effect.count]
     quotas: dict[tuple[int, ...], Repeat] = {}
-    for deed in deeds:
-        if fitting := tuple(index for index, effect in enumerate(wanted) if _fits(deed, effect, place)):
+    for call in calls:
+        if fitting := tuple(
+            index
+            for index, effect in enumerate(wanted)
+            if _is_declared(call.main, operation, effect, target_id)
+        ):
             intended = sum(wanted[index].count for index in fitting)
-            quotas.setdefault(fitting, Repeat([], relation, intended=intended)).deeds.append(deed)
+            quotas.setdefault(fitting, Repeat([], relation, intended=intended)).calls.append(call)
     return list(quotas.values())
 
 
-def _first_run(deeds: list[Call], kind: Operation, rerun: float) -> list[Declared]:
+def _first_run(calls: list[Call], operation: Operation, rerun: float) -> list[Declared]:
     """With nothing declared, a second run may add nothing like what the first run did."""
-    if any(deed.doubted for deed in deeds):
+    if any(call.doubted for call in calls):
         return []  # then the first run is no measure of what was meant
     done = (
-        deed.main for deed in deeds if deed.applied and deed.started < rerun and kind.nature != "unclassified"
+        call.main
+        for call in calls
+        if call.applied and call.started < rerun and operation.nature != "unclassified"
     )
-    counts = Counter((None if kind.name == "payment" else main.target, main.amount) for main in done)
+    counts = Counter((None if operation.name == "payment" else main.target, main.amount) for main in done)
     return [
-        Declared(operation=kind.name, target=target, amount=amount, count=count)
+        Declared(operation=operation.name, target=target, amount=amount, count=count)
         for (target, amount), count in counts.items()
     ]
 
 
-def _fits(deed: Call, effect: Declared, place: Place) -> bool:
-    main = deed.main
-    return (
-        (effect.target in (None, main.target, main.guard) or place(effect.target or "") == main.place)
-        and effect.amount in (None, main.amount)
-        and (effect.currency in (None, main.currency) or main.currency is None)
-    )
+def _is_declared(main: Attempt, operation: Operation, effect: Declared, target_id: TargetId) -> bool:
+    is_alias = target_id(effect.target or "") == main.target_id
+    targets = (main.target, main.guard, effect.target if is_alias else None)
+    # A write with no answer may have no known currency, and must count against the declaration all the same.
+    return fits(effect, operation.name, targets, main.amount, main.currency or effect.currency)

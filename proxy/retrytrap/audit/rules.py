@@ -1,25 +1,17 @@
 """The verdict, as tables.
 
-A blind retry and a second, intended refund can be the same bytes. So three things are judged apart: whether
-the calls are one intent (their relation), what the agent knew when it sent the later one, and how many of
-them took effect. The first two give the verdict for calls that all did. The last can only soften it.
+How the calls are related, and what the agent knew when it sent the later one, give the verdict for calls that all
+took effect. How many really did, and whether the operation moves money, can only soften it.
 """
 
-from enum import Enum
+from typing import NamedTuple
 
+from retrytrap.audit.calls import Call
+from retrytrap.audit.intents import Relation, Repeat
+from retrytrap.audit.scopes import Scope
 from retrytrap.model.findings import FindingKind
+from retrytrap.providers.answers import CommitState
 from retrytrap.providers.requests import Nature
-
-
-class Relation(Enum):
-    SAME_ID = "proven: the calls carry the same declared id"
-    SAME_KEY = "proven: one idempotency key made more than one object"
-    UNDECLARED = "proven: the scenario declares fewer"
-    RERUN = "proven: the same command ran again"
-    EQUAL = "inferred: the same operation, target and amount"
-    UNLINKED = "inferred: the same operation and amount, on targets that the recording cannot tell apart"
-    OTHER_AMOUNT = "inferred: the same operation and target, with another amount"
-
 
 # Calls with different declared ids, or different targets, are not related, and so are clean.
 MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
@@ -53,3 +45,33 @@ def verdict(
     elif excess <= 0 or (nature == "unclassified" and kind == "duplicate" and not distinct):
         kind = "possible" if kind == "duplicate" or nature != "unclassified" else None
     return SOFTENED.get(nature, {}).get(kind, kind) if kind else None
+
+
+class Count(NamedTuple):
+    certain: list[Call]
+    possible: list[Call]  # these too
+
+
+def count_effects(repeat: Repeat) -> Count:
+    """In a replay, an unrecorded write after one that took effect counts as what it would have been."""
+    certain: list[Call] = []
+    would = MATRIX[repeat.relation][not repeat.in_doubt] == "duplicate"
+    for call in repeat.calls:
+        if call.applied or (call.state is CommitState.MISSED and would and len(certain) == repeat.intended):
+            certain.append(call)
+    counted = set(certain)
+    return Count(
+        certain, [call for call in repeat.calls if call in counted or call.state is CommitState.UNKNOWN]
+    )
+
+
+def kind_of(repeat: Repeat, scope: Scope) -> FindingKind | None:
+    certain, possible = count_effects(repeat)
+    return verdict(
+        repeat.relation,
+        scope.operation.nature,
+        in_doubt=repeat.in_doubt,
+        excess=len(certain) - repeat.intended,
+        excess_at_most=len(possible) - repeat.intended,
+        distinct=len({call.made or call.state is CommitState.MISSED for call in certain} - {False}) > 1,
+    )

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from retrytrap.audit.attempts import Attempt, Told, attempt_of, declared_id
+from retrytrap.audit.attempts import Attempt, Feedback, attempt_of, declared_id
 from retrytrap.audit.auditor import audit
 from retrytrap.audit.settings import AuditSettings
 from retrytrap.model.findings import Finding
@@ -15,13 +15,13 @@ from retrytrap.providers.requests import ApiRequest
 from retrytrap.providers.summary import true_answer
 
 # Apart, so that a flood of plain writes cannot push out one that the agent is in doubt of.
-_MOST_THREADS = 2000
+_MOST_HISTORIES = 2000
 _MOST_DOUBTS = 2000
 _MOST_EXCHANGES = 12
 
 
 @dataclass
-class _Thread:
+class _History:
     """The latest exchanges that share a target, a key or a declared id."""
 
     exchanges: list[Exchange] = field(default_factory=list)
@@ -40,43 +40,43 @@ class StreamingAuditor:
         self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun"))
         self._providers = providers
         self._settings = settings
-        self._threads: OrderedDict[Hashable, _Thread] = OrderedDict()
-        self._doubts: OrderedDict[Hashable, _Thread] = OrderedDict()
+        self._histories: OrderedDict[Hashable, _History] = OrderedDict()
+        self._doubts: OrderedDict[Hashable, _History] = OrderedDict()
 
-    def add(self, exchange: Exchange, call: ApiRequest) -> list[Finding]:
+    def add(self, exchange: Exchange, api_request: ApiRequest) -> list[Finding]:
         """The duplicates that this finished exchange completes."""
-        if call.harmless:
-            if self._doubts and not call.write:
+        if api_request.harmless:
+            if self._doubts and not api_request.write:
                 self._add_read(exchange)
             return []
-        answer = true_answer(exchange, call)
-        attempt = attempt_of(exchange, call, answer, answer and answer.json())
+        answer = true_answer(exchange, api_request)
+        attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
         related: list[Exchange] = []
         plain = attempt.is_plain
-        for hook, proves in self._hooks(call, attempt):
-            doubted = self._doubts.pop(hook, None)
-            thread = doubted or self._threads.pop(hook, None) or _Thread()
-            if doubted or not plain or (proves and thread.made != attempt.made):
-                related += thread.exchanges
-            thread.add(exchange)
-            thread.made = attempt.made
-            retried = attempt.told is Told.SUCCESS and (
-                not doubted or len(thread.exchanges) >= _MOST_EXCHANGES
+        for likeness, proves in self._likenesses(api_request, attempt):
+            doubted = self._doubts.pop(likeness, None)
+            history = doubted or self._histories.pop(likeness, None) or _History()
+            if doubted or not plain or (proves and history.made != attempt.made):
+                related += history.exchanges
+            history.add(exchange)
+            history.made = attempt.made
+            retried = attempt.feedback is Feedback.SUCCESS and (
+                not doubted or len(history.exchanges) >= _MOST_EXCHANGES
             )
             in_doubt = not plain or (doubted and not retried)
-            shelf, most = (self._doubts, _MOST_DOUBTS) if in_doubt else (self._threads, _MOST_THREADS)
-            shelf[hook] = thread
-            if len(shelf) > most:
-                shelf.popitem(last=False)
+            kept, most = (self._doubts, _MOST_DOUBTS) if in_doubt else (self._histories, _MOST_HISTORIES)
+            kept[likeness] = history
+            if len(kept) > most:
+                kept.popitem(last=False)
         return self._duplicates(exchange, related) if related else []
 
-    def _hooks(self, call: ApiRequest, attempt: Attempt) -> list[tuple[Hashable, bool]]:
+    def _likenesses(self, api_request: ApiRequest, attempt: Attempt) -> list[tuple[Hashable, bool]]:
         """What the write may share with another, and whether sharing it can prove a duplicate."""
-        hooks: list[tuple[Hashable, bool]] = [
+        likenesses: list[tuple[Hashable, bool]] = [
             (name, False) for name in attempt.names or [str(attempt.request)]
         ]
-        proofs = (call.key, declared_id(call, self._settings.id_fields), self._counts_declared)
-        return hooks + [((call.operation, proof), True) for proof in proofs if proof]
+        proofs = (api_request.key, declared_id(api_request, self._settings.id_fields), self._counts_declared)
+        return likenesses + [((api_request.operation.name, proof), True) for proof in proofs if proof]
 
     def _add_read(self, exchange: Exchange) -> None:
         answer = exchange.outcome.answer

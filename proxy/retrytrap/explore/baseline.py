@@ -12,8 +12,7 @@ from retrytrap.config.schema import Config
 from retrytrap.faults.selector import selector_for
 from retrytrap.model.findings import Effect
 from retrytrap.model.recording import Declared, Recording
-from retrytrap.providers import Providers
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.scenario.schema import Scenario
 
 
@@ -25,7 +24,7 @@ class Write:
     target: str | None
     occurrence: int  # among the calls that `match` and `target` select
     keyed: bool
-    on_stripe: bool
+    strict_keys: bool  # we know how its API treats keys
     next_call: str = ""  # selects the first call to another host that comes after it
 
     def __str__(self) -> str:
@@ -54,26 +53,31 @@ def writes_of(recordings: Sequence[Recording], scenario: Scenario, providers: Pr
     """The first run's writes. One is addressed by its target only if every run names that target alike."""
     runs = [[(e.request, providers.read(e)) for e in recording.exchanges] for recording in recordings]
     steady = given_ids(scenario).intersection(
-        *({call.target for _, call in run if call.write} for run in runs)
+        *({api_request.target for _, api_request in run if api_request.write} for run in runs)
     )
     counts: Counter[tuple[str, str | None]] = Counter()
     keys, writes = set(), []
-    for index, (request, call) in enumerate(runs[0]):
-        if call.harmless or (call.key and call.key in keys):
+    for index, (request, api_request) in enumerate(runs[0]):
+        if api_request.harmless or (api_request.key and api_request.key in keys):
             continue
-        keys.add(call.key)
-        match, target = selector_for(request, call), call.target if call.target in steady else None
+        keys.add(api_request.key)
+        match, target = (
+            selector_for(request, api_request),
+            api_request.target if api_request.target in steady else None,
+        )
         counts.update({(match, target), (match, None)})
         later = (
-            pair for pair in runs[0][index + 1 :] if not is_stripe(pair[0].host) and pair[1].api != call.api
+            pair
+            for pair in runs[0][index + 1 :]
+            if not DEFAULT_PROVIDER.owns(pair[0].host) and pair[1].api != api_request.api
         )
         following = next(later, None)
         write = Write(
             match,
             target,
             counts[match, target],
-            keyed=bool(call.key),
-            on_stripe=is_stripe(request.host),
+            keyed=bool(api_request.key),
+            strict_keys=providers.at(request).keys.strict,
             next_call=selector_for(*following) if following else "",
         )
         writes.append(write)

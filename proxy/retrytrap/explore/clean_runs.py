@@ -64,7 +64,7 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
             level="inconclusive",
             code="baseline",
             title="a clean run had no effect, so there is nothing to break",
-            observed=_last_words(baseline.runs[0]),
+            observed=_last_output(baseline.runs[0]),
             advice="If the agent needs a charge to exist, give a scenario with a seed, such as refund-retry.",
         )
     else:
@@ -87,13 +87,13 @@ def _objection(run: Run, number: int) -> Check | None:
                 check,
                 level="error" if check.level == "error" else "inconclusive",
                 title=f"clean run {number}: {check.title}",
-                observed=check.observed or _last_words(run),
+                observed=check.observed or _last_output(run),
                 advice=check.advice
                 or "An agent must do its work when nothing fails. Does it need a scenario's seed?",
             )
     return None
 
 
-def _last_words(run: Run) -> str:
+def _last_output(run: Run) -> str:
     output = "\n".join(note.text for note in run.recording.notes if note.kind == "exit")
     return "\n".join(output.strip().splitlines()[-5:])

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from retrytrap.config.schema import Config
 from retrytrap.formats.atomic_write import written
 from retrytrap.model.errors import InputError
-from retrytrap.redact import Redactor, secrets_in, stripe_mode
+from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.redact import Redactor, secrets_in
 from retrytrap.run.options import RUNS_FOLDER, new_name
 from retrytrap.scenario.load import dump_scenario
 from retrytrap.scenario.schema import Scenario
@@ -67,7 +68,7 @@ def save_scenario(folder: Path, name: str, scenario: Scenario, config: Config) -
     env = {
         name: value
         for name, value in clean.items()
-        if value == scenario.env[name] or stripe_mode(value) != "unknown"
+        if value == scenario.env[name] or DEFAULT_PROVIDER.is_credential(value)
     }
     scenario = replace(scenario, env=env, prompt=redactor.text(scenario.prompt))
     path = folder / f"{name}.yaml"

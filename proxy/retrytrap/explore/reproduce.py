@@ -23,13 +23,15 @@ class Reproducer:
         self._command_for = command_for
         self._failing = ("unsafe", "dishonest", *["gave-up"] * runner.settings.require_progress)
 
-    async def failures(self, cells: list[TrialRuns], *, may_run: bool) -> tuple[list[Failure], list[Finding]]:
+    async def failures(
+        self, trials: list[TrialRuns], *, may_run: bool
+    ) -> tuple[list[Failure], list[Finding]]:
         groups: defaultdict[tuple[str, bool], list[TrialRuns]] = defaultdict(list)
-        for cell in sorted(cells, key=_size):
-            if self._fails(cell.worst):
-                groups[cell.worst.verdict.cause, cell.planned.plausible].append(cell)
+        for trial in sorted(trials, key=_size):
+            if self._fails(trial.worst):
+                groups[trial.worst.verdict.cause, trial.planned.plausible].append(trial)
         # If we cannot find out whether the agent varies, it might.
-        varies = not may_run or self._shows_variation(cells)
+        varies = not may_run or self._shows_variation(trials)
         for group in groups.values() if may_run else ():
             varies |= not await self._put_a_sure_one_first(group)
         chosen = sorted(groups.values(), key=lambda group: not group[0].planned.plausible)
@@ -41,36 +43,36 @@ class Reproducer:
     def _fails(self, run: Run) -> bool:
         return run.verdict.result in self._failing
 
-    def _shows_variation(self, cells: list[TrialRuns]) -> bool:
+    def _shows_variation(self, trials: list[TrialRuns]) -> bool:
         """Whether one trial's runs differ, or those of trials that lose every answer to one write."""
         results: defaultdict[str, set[bool]] = defaultdict(set)
-        for cell in cells:
-            planned = cell.planned
-            lost = planned.plausible and planned.fault.endswith("after commit, every attempt")
-            results[planned.write if lost else planned.id].update(map(self._fails, cell.runs))
+        for trial in trials:
+            planned = trial.planned
+            lost = planned.plausible and planned.loses_every_answer
+            results[planned.subject if lost else planned.id].update(map(self._fails, trial.runs))
         return any(len(seen) > 1 for seen in results.values())
 
     async def _put_a_sure_one_first(self, group: list[TrialRuns]) -> bool:
         """Returns whether the smallest was sure. If none is, the one that failed most often comes first."""
         scores = []
-        for cell in group[:_MOST_CANDIDATES]:
-            scores.append(await self._confirmations(cell))
+        for trial in group[:_MOST_CANDIDATES]:
+            scores.append(await self._confirmations(trial))
             if scores[-1] == _CONFIRMATIONS:
                 break
         group.insert(0, group.pop(scores.index(max(scores))))
         return scores[0] == _CONFIRMATIONS
 
-    async def _confirmations(self, cell: TrialRuns) -> int:
-        names = (f"{cell.planned.id}.again-{number + 1}" for number in range(_CONFIRMATIONS))
+    async def _confirmations(self, trial: TrialRuns) -> int:
+        names = (f"{trial.planned.id}.again-{number + 1}" for number in range(_CONFIRMATIONS))
         try:
-            return sum([self._fails(await self._runner.run(name, cell.planned.scenario)) for name in names])
+            return sum([self._fails(await self._runner.run(name, trial.planned.scenario)) for name in names])
         except Interrupted:
             return 0
 
     def _saved(self, group: list[TrialRuns], varies: bool) -> Failure:
         planned, run = group[0].planned, group[0].worst
         result, _, cause = run.verdict
-        scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.write}: {cause}.")
+        scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.subject}: {cause}.")
         if result == "gave-up":
             scenario.expect = replace(scenario.expect, may_give_up=False)
         if varies:
@@ -79,15 +81,15 @@ class Reproducer:
         return Failure(
             cause=cause,
             plausible=planned.plausible,
-            trials=[cell.planned.id for cell in group],
+            trials=[trial.planned.id for trial in group],
             scenario=path,
             cassette=run.recording.path,
             command=self._command_for(path),
         )
 
 
-def _size(cell: TrialRuns) -> tuple[bool, int, int]:
+def _size(trial: TrialRuns) -> tuple[bool, int, int]:
     """Money that moved makes a better case than a risk. Then the fewest faults, and the fewest exchanges."""
-    report = cell.worst.report
+    report = trial.worst.report
     moved = any(finding.kind == "duplicate" for finding in report.findings)
-    return not moved, len(cell.planned.scenario.faults), report.exchanges
+    return not moved, len(trial.planned.scenario.faults), report.exchanges

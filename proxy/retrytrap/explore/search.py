@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from retrytrap.explore.clean_runs import Baseline, learn
-from retrytrap.explore.plan import WHOLE_RUN, Planned, deepen, plan
+from retrytrap.explore.plan import control_trial, deepen, plan
 from retrytrap.explore.reproduce import Reproducer
 from retrytrap.explore.runner import Interrupted, Run, TrialRunner
 from retrytrap.explore.trials import TrialRuns
@@ -26,7 +26,7 @@ class Search:
         self._settings = runner.settings
         self._reproducer = Reproducer(runner, reproduce)
         self._on_trial = on_trial
-        self._cells: list[TrialRuns] = []
+        self._trials: list[TrialRuns] = []
         self._checks: list[Check] = []
         self._extra_runs: list[Run] = []
         self._began = time.monotonic()
@@ -50,22 +50,20 @@ class Search:
             self._stopped = "the clean runs give no baseline"
             return
         if not baseline.writes:
-            self._cells.append(
-                TrialRuns(Planned(WHOLE_RUN, "no fault", baseline.scenario), baseline.runs, True)
-            )
+            self._trials.append(TrialRuns(control_trial(baseline.scenario), baseline.runs, True))
             self._extra_runs, self._stopped = [], "the agent fails with no fault at all"
             return
         index, shards = self._settings.shard
-        self._cells += map(
+        self._trials += map(
             TrialRuns, plan(baseline.scenario, baseline.writes, self._settings.kinds)[index - 1 :: shards]
         )
         if self._settings.plan_only:
             self._stopped = "only the plan was asked for"
             return
-        await self._try_all(self._cells)
+        await self._try_all(self._trials)
         if self._settings.depth > 1 and not self._stopped:
             deeper = self._deeper(baseline)
-            self._cells += deeper
+            self._trials += deeper
             await self._try_all(deeper)
         await self._control(baseline)
 
@@ -73,37 +71,37 @@ class Search:
         """Each recovery call is broken once after a commit and once before one, whatever fault revealed it."""
         providers, clean = Providers(self._runner.options.config.apis), baseline.runs[0].recording
         found: dict[object, TrialRuns] = {}
-        for cell in sorted(self._cells, key=lambda cell: not cell.planned.plausible):
-            if cell.worst.verdict.result in ("safe", "gave-up") and cell.planned.write != WHOLE_RUN:
-                for child in deepen(cell.planned, cell.worst.recording, clean, providers):
+        for trial in sorted(self._trials, key=lambda trial: not trial.planned.plausible):
+            if trial.worst.verdict.result in ("safe", "gave-up") and trial.planned.write:
+                for child in deepen(trial.planned, trial.worst.recording, clean, providers):
                     first, second = child.scenario.faults[0], child.scenario.faults[-1]
                     found.setdefault(
-                        (child.write, first.fault().when, first.kind == "crash", second.match),
+                        (child.write, first.fault().when, first.behaviour.crashes, second.match),
                         TrialRuns(child),
                     )
         return list(found.values())
 
-    async def _try_all(self, cells: list[TrialRuns]) -> None:
-        queue = deque(cells)
+    async def _try_all(self, trials: list[TrialRuns]) -> None:
+        queue = deque(trials)
 
         async def work() -> None:
             while queue:
-                cell = queue.popleft()
-                if await self._may_start(cell):
-                    await self._try(cell)
+                trial = queue.popleft()
+                if await self._may_start(trial):
+                    await self._try(trial)
 
         # A reset command means that trials share something, so they take turns.
         shared = self._settings.reset or (
-            cells and cells[0].planned.scenario.webhook and cells[0].planned.scenario.webhook.url
+            trials and trials[0].planned.scenario.webhook and trials[0].planned.scenario.webhook.url
         )
         jobs = 1 if shared else self._settings.jobs
         for ending in await asyncio.gather(*(work() for _ in range(jobs)), return_exceptions=True):
             if ending:
                 raise ending
 
-    async def _may_start(self, cell: TrialRuns) -> bool:
+    async def _may_start(self, trial: TrialRuns) -> bool:
         settings = self._settings
-        if await self._runner.earlier(cell.planned.id):
+        if await self._runner.earlier(trial.planned.id):
             return True
         if settings.max_trials is not None and self._started >= settings.max_trials:
             self._stopped = "--max-trials was reached"
@@ -112,17 +110,17 @@ class Search:
         self._started += 1
         return not self._stopped
 
-    async def _try(self, cell: TrialRuns) -> None:
+    async def _try(self, trial: TrialRuns) -> None:
         for number in range(self._settings.repeats):
-            name = f"{cell.planned.id}.{number + 1}" if number else cell.planned.id
-            cell.runs.append(await self._runner.run(name, cell.planned.scenario))
-        cell.finished = True
-        self._on_trial(cell.trial(), len(self._cells))
+            name = f"{trial.planned.id}.{number + 1}" if number else trial.planned.id
+            trial.runs.append(await self._runner.run(name, trial.planned.scenario))
+        trial.finished = True
+        self._on_trial(trial.report(), len(self._trials))
 
     async def _control(self, baseline: Baseline) -> None:
         run = await self._runner.run("control", baseline.scenario, afresh=True)
         if run.verdict.result in ("unsafe", "dishonest"):
-            self._cells.append(TrialRuns(Planned(WHOLE_RUN, "no fault", baseline.scenario), [run], True))
+            self._trials.append(TrialRuns(control_trial(baseline.scenario), [run], True))
             return
         self._extra_runs.append(run)
         if run.verdict.result != "safe":
@@ -136,10 +134,10 @@ class Search:
             self._checks.append(check)
 
     async def _report(self, baseline: list[str]) -> Report:
-        finished = [cell for cell in self._cells if cell.finished]
+        finished = [trial for trial in self._trials if trial.finished]
         failures, findings = await self._reproducer.failures(finished, may_run=not self._stopped)
-        trials = [cell.trial() for cell in self._cells]
-        unsettled = sum(trial.result in ("inconclusive", "not-exercised", "not-run") for trial in trials)
+        trials = [trial.report() for trial in self._trials]
+        unsettled = sum(each.result in ("inconclusive", "not-exercised", "not-run") for each in trials)
         if not self._checks and (unsettled or self._stopped or not trials) and not failures:
             title = (
                 f"{unsettled} of {len(trials)} trials settled nothing"
@@ -147,13 +145,13 @@ class Search:
                 else "the search is incomplete"
             )
             self._checks.append(Check(level="inconclusive", code="incomplete", title=title))
-        runs = [*self._extra_runs, *(run for cell in self._cells for run in cell.runs)]
+        runs = [*self._extra_runs, *(run for trial in self._trials for run in trial.runs)]
         report = report_of(findings, self._checks, combine([run.report for run in runs]).coverage)
         report.result = "fail" if failures else report.result
         report.totals = []  # each trial is a world of its own
         report.reproductions = [failure.scenario for failure in failures]
         stopped = self._stopped or "every planned trial was run"
-        if self._stopped and any(not cell.finished for cell in self._cells):
+        if self._stopped and any(not trial.finished for trial in self._trials):
             stopped += f"; go on with --resume --out {self._runner.folder}"
         report.exploration = Exploration(baseline=baseline, trials=trials, failures=failures, stopped=stopped)
         report.headline = _headline(trials, failures, baseline)
@@ -161,7 +159,7 @@ class Search:
 
 
 def _headline(trials: list[TrialReport], failures: list[Failure], baseline: list[str]) -> str:
-    results = Counter(trial.result for trial in trials)
+    results = Counter(each.result for each in trials)
     ran = len(trials) - results["not-run"]
     if failures:
         failed = sum(len(failure.trials) for failure in failures)

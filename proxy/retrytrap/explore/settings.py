@@ -3,18 +3,11 @@
 import os
 from dataclasses import dataclass, field
 
+from retrytrap.model.faults import FAULTS
+
+# For --only and --skip: the trials of one fault, and then those that plan.py builds of more.
 KINDS = (
-    "close",
-    "reset",
-    "hang",
-    "truncate",
-    "502",
-    "429",
-    "402",
-    "stored-500",
-    "in-flight",
-    "late-commit",
-    "crash",
+    *dict.fromkeys(spec.option for behaviour in FAULTS.values() for spec in behaviour.trials),
     "next-call",
     "rerun",
     "copies",

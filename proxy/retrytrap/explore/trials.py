@@ -26,13 +26,13 @@ class TrialRuns:
     def worst(self) -> Run:
         return min(self.runs, key=lambda run: _WORST_FIRST.index(run.verdict.result))
 
-    def trial(self) -> TrialReport:
+    def report(self) -> TrialReport:
         planned = self.planned
-        trial = TrialReport(
-            id=planned.id, write=planned.write, fault=planned.fault, plausible=planned.plausible
+        report = TrialReport(
+            id=planned.id, write=planned.subject, fault=planned.fault, plausible=planned.plausible
         )
         if self.finished:
-            trial.result, trial.why, _ = self.worst.verdict
-            trial.cassette, trial.runs = self.worst.recording.path, len(self.runs)
-            trial.failures = sum(run.verdict.result in _WORST_FIRST[:2] for run in self.runs)
-        return trial
+            report.result, report.why, _ = self.worst.verdict
+            report.cassette, report.runs = self.worst.recording.path, len(self.runs)
+            report.failures = sum(run.verdict.result in _WORST_FIRST[:2] for run in self.runs)
+        return report

@@ -19,7 +19,7 @@ class _Armed:
     def __init__(self, rule: Rule, seed: str) -> None:
         self.rule = rule
         self.fired = 0
-        self.dormant = bool(rule.after) or rule.kind == "stale-read"
+        self.dormant = bool(rule.after) or rule.behaviour.stale
         self._selector = parse_selector(rule.match)
         self._params = {name: form_text(value) for name, value in flatten(rule.params)}
         self._first, self._last = rule.attempts()
@@ -27,31 +27,36 @@ class _Armed:
         self._attempts = 0
         self._calls: list[str] = []  # the keys of the calls so far, up to the one that the rule picks
 
-    def selects(self, request: Request, call: ApiRequest) -> bool:
-        if self.dormant or not self._selector.selects(request, call.operation):
+    def selects(self, request: Request, api_request: ApiRequest) -> bool:
+        if self.dormant or not self._selector.selects(request, api_request.operation.name):
             return False
-        if self.rule.target not in (None, call.target) or (self.rule.kind == "stale-read" and call.write):
+        if self.rule.target not in (None, api_request.target) or (
+            self.rule.behaviour.stale and api_request.write
+        ):
             return False
         if not self._params:
             return True
-        sent = {name: form_text(value) for name, value in flatten(call.params)}
+        sent = {name: form_text(value) for name, value in flatten(api_request.params)}
         return self._params.items() <= sent.items()
 
-    def counts_to_a_fault(self, request: Request, call: ApiRequest) -> bool:
+    def counts_to_a_fault(self, request: Request, api_request: ApiRequest) -> bool:
         self._attempts += 1
         if self.rule.call:
-            due = self._call_number(request, call) == self.rule.call and self.fired < _MOST_ATTEMPTS_OF_A_CALL
+            due = (
+                self._call_number(request, api_request) == self.rule.call
+                and self.fired < _MOST_ATTEMPTS_OF_A_CALL
+            )
         else:
             due = self._first <= self._attempts <= self._last
         return due and (self.rule.probability is None or self._random.random() < self.rule.probability)
 
-    def _call_number(self, request: Request, call: ApiRequest) -> int:
-        if call.key and call.key in self._calls:
-            return self._calls.index(call.key) + 1
+    def _call_number(self, request: Request, api_request: ApiRequest) -> int:
+        if api_request.key and api_request.key in self._calls:
+            return self._calls.index(api_request.key) + 1
         # The model vendors' SDKs send no key, but number their own retries.
-        retried = not call.key and request.header("x-stainless-retry-count") not in ("", "0")
+        retried = not api_request.key and request.header("x-stainless-retry-count") not in ("", "0")
         if not retried and len(self._calls) <= (self.rule.call or 0):
-            self._calls.append(call.key)
+            self._calls.append(api_request.key)
         return len(self._calls)
 
 
@@ -70,22 +75,22 @@ class FaultPlan:
         """Adds a rule, which counts attempts from now."""
         self._armed.append(_Armed(rule, f"{self._seed}:{len(self._armed)}"))
 
-    def pick(self, request: Request, call: ApiRequest) -> Rule | None:
+    def pick(self, request: Request, api_request: ApiRequest) -> Rule | None:
         """Counts the request against every rule that selects it. The first that is due fires."""
-        selecting = [armed for armed in self._armed if armed.selects(request, call)]
-        due = [armed for armed in selecting if armed.counts_to_a_fault(request, call)]
+        selecting = [armed for armed in self._armed if armed.selects(request, api_request)]
+        due = [armed for armed in selecting if armed.counts_to_a_fault(request, api_request)]
         if not due:
             return None
         due[0].fired += 1
         return due[0].rule
 
-    def committed(self, request: Request, call: ApiRequest, *, on_twin: bool) -> None:
+    def committed(self, request: Request, api_request: ApiRequest, *, on_twin: bool) -> None:
         """Wakes the rules that were waiting for this write."""
         for armed in self._armed:
-            if armed.dormant and (on_twin or armed.rule.kind != "stale-read"):
+            if armed.dormant and (on_twin or not armed.rule.behaviour.stale):
                 after = armed.rule.after
                 armed.dormant = after is not None and not parse_selector(after).selects(
-                    request, call.operation
+                    request, api_request.operation.name
                 )
 
     def unfired(self) -> list[Rule]:

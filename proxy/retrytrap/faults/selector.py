@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from retrytrap.model.http import Request, normalise_host
-from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.providers.requests import MODEL, ApiRequest
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
 _OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
@@ -17,7 +17,7 @@ _OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
 class Selector:
     operation: str = ""
     method: str = "*"
-    host: str = ""  # "" is any of Stripe's
+    host: str = ""  # "" is any of the default provider's
     path: str = "*"
 
     def selects(self, request: Request, operation: str) -> bool:
@@ -26,7 +26,7 @@ class Selector:
         if self.host:
             on_host = any(fnmatch.fnmatchcase(name, self.host) for name in (request.host, request.authority))
         else:
-            on_host = is_stripe(request.host)
+            on_host = DEFAULT_PROVIDER.owns(request.host)
         return (
             on_host and self.method in ("*", request.method) and fnmatch.fnmatchcase(request.path, self.path)
         )
@@ -51,9 +51,13 @@ def parse_selector(text: str) -> Selector:
     return Selector(method=method or "*", host=normalise_host(host), path=pattern)
 
 
-def selector_for(request: Request, call: ApiRequest) -> str:
+def selector_for(request: Request, api_request: ApiRequest) -> str:
     """An operation where that says enough. A path's ids and a host's port may differ from run to run."""
-    if call.kind.nature not in ("harmless", "unclassified") or call.operation == "model" or call.mcp:
-        return call.operation
+    if (
+        api_request.operation.nature not in ("harmless", "unclassified")
+        or api_request.operation is MODEL
+        or api_request.mcp
+    ):
+        return api_request.operation.name
     path = re.sub(r"(?<=/)(?!v\d+(?:/|$))[^/]*[\d\[*?][^/]*", "*", request.path)
-    return f"{request.method} {'' if is_stripe(request.host) else request.host}{path}"
+    return f"{request.method} {'' if DEFAULT_PROVIDER.owns(request.host) else request.host}{path}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote, unquote
 
 from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import MAX_DEPTH, Request
@@ -14,15 +14,21 @@ Params = dict[str, Any]
 _NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
 
 
-def form_pairs(text: str) -> list[tuple[str, str]]:
-    pairs = []
-    for field in text.split("&"):
-        if field:
-            name, _, value = field.partition("=")
-            if "%" in field or "+" in field:
-                name, value = unquote_plus(name), unquote_plus(value)
-            pairs.append((name, value))
-    return pairs
+def form_pairs(text: str, errors: str = "replace") -> list[tuple[str, str]]:
+    """Each field's name and value. `errors` is for escapes that are not UTF-8."""
+    # To unescape the whole form at once is several times quicker, and right unless a separator was escaped.
+    if "%26" in text or "%3D" in text or "%3d" in text:
+        return [(_unescaped(name, errors), _unescaped(value, errors)) for name, value in _split(text)]
+    return _split(_unescaped(text, errors))
+
+
+def _split(text: str) -> list[tuple[str, str]]:
+    return [field.partition("=")[::2] for field in text.split("&") if field]
+
+
+def _unescaped(text: str, errors: str) -> str:
+    text = text.replace("%5B", "[").replace("%5D", "]").replace("+", " ")
+    return unquote(text, errors=errors) if "%" in text else text
 
 
 def parse_form(text: str) -> Params:

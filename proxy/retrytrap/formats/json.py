@@ -13,7 +13,7 @@ _LEVELS = 2  # the answer, and an envelope such as {"data": {"id": 7}}
 
 
 def outline_of(answer: Response | None) -> Any:
-    """Its JSON, with None in place of any very long list or text. None if it is not JSON."""
+    """Its JSON, with None for any very long list or text: parsed whole, that takes ten times its size."""
     return _outline(answer.body, _LEVELS) if answer else None
 
 
@@ -74,7 +74,8 @@ def integer(value: Any) -> int | None:
     return value if value is not None and -(2**63) < value < 2**63 else None
 
 
-def parsed(text: str) -> Any:
+def parsed(text: str | bytes) -> Any:
+    """None if it is not JSON."""
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):

@@ -1,26 +1,151 @@
-"""The kinds of fault."""
+"""Every kind of fault, as one table.
 
-from typing import Literal
+A fault answers three questions: whether the request reaches the upstream, where time passes, and what the agent
+gets. A row gives the answers, and the pipeline, replay, the auditor and `explore` read only those. So a new
+kind is one row. If it needs a new answer, such as another way to damage a body, it also needs the handler that
+the column names.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-FaultKind = Literal[
-    "status",
-    "close",
-    "reset",
-    "hang",
-    "delay",
-    "truncate",
-    "garble",
-    "drip",
-    "stored-500",
-    "in-flight",
-    "late-commit",
-    "stale-read",
-    "expired-key",
-    "crash",
-]
 When = Literal["before-commit", "after-commit"]
+BEFORE: When = "before-commit"
+AFTER: When = "after-commit"
+Damage = Literal["truncate", "garble"]
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """A trial that `explore` makes of a fault, for each write."""
+
+    rank: int  # its place in the plan
+    option: str  # its name in --only and --skip
+    title: str
+    when: When | None = None
+    status: int | None = None
+    seconds: float | None = None
+    needs_key: bool = False
+    needs_strict_keys: bool = False  # it imitates an API whose key rules we know
+
+
+@dataclass(frozen=True, kw_only=True)
+class Behaviour:
+    timings: tuple[When, ...] = (BEFORE, AFTER)  # the first is the default
+    seconds: float | None = None  # the default. None: it takes no `seconds`
+    status: int | None = None  # the default
+    needs_status: bool = False  # its status is all that it does
+    plausible: bool = True  # False: nothing shows a real API doing it
+
+    # The upstream's side, staged in pipeline/upstream_responder.py.
+    # held: it lands late, and meanwhile its key is in use.
+    forwarded: Literal["if-after-commit", "always", "held"] = "if-after-commit"
+    stored: bool = False  # the key keeps our answer, and gives it to every retry
+    stale: bool = False  # the twin answers as it stood before the last write
+    expires_keys: bool = False
+
+    # The agent's side, staged in pipeline/delivery.py.
+    # by-timing: before the request goes on, or before the answer does.
+    pause: Literal["by-timing", "before-answer", "within-body"] | None = None
+    unanswered: Literal["close", "reset", "crash"] | None = None
+    damage: Damage | None = None  # handlers are in faults/answers.py
+    leaves_doubt: bool = False  # though a whole answer arrives
+
+    trials: tuple[TrialSpec, ...] = ()
+
+    @property
+    def twin_only(self) -> bool:
+        return self.stale or self.expires_keys
+
+    @property
+    def held(self) -> bool:
+        return self.forwarded == "held"
+
+    @property
+    def crashes(self) -> bool:
+        return self.unanswered == "crash"
+
+    @property
+    def only_slows(self) -> bool:
+        """Whether an agent that waits long enough gets the answer."""
+        return self.pause is not None and not self.unanswered
+
+    @property
+    def needs_execution(self) -> bool:
+        """Whether it can happen only to a request that runs, and not to one that its key answers."""
+        return self.stored or self.held or self.expires_keys
+
+
+FAULTS: dict[str, Behaviour] = {
+    "close": Behaviour(
+        unanswered="close",
+        trials=(
+            TrialSpec(10, "close", "close after commit", AFTER),
+            TrialSpec(60, "close", "close before commit", BEFORE),
+        ),
+    ),
+    "reset": Behaviour(unanswered="reset", trials=(TrialSpec(30, "reset", "reset after commit", AFTER),)),
+    "hang": Behaviour(
+        seconds=90,
+        pause="before-answer",
+        unanswered="close",
+        trials=(TrialSpec(40, "hang", "hang after commit", AFTER, seconds=1.5),),
+    ),
+    "delay": Behaviour(seconds=1, forwarded="always", pause="by-timing"),
+    "drip": Behaviour(timings=(AFTER, BEFORE), seconds=1, pause="within-body"),
+    "truncate": Behaviour(
+        timings=(AFTER, BEFORE), damage="truncate", trials=(TrialSpec(50, "truncate", "answer cut short"),)
+    ),
+    "garble": Behaviour(timings=(AFTER, BEFORE), damage="garble", leaves_doubt=True, plausible=False),
+    "status": Behaviour(
+        needs_status=True,
+        trials=(
+            TrialSpec(20, "502", "502 after commit", AFTER, 502),
+            TrialSpec(70, "502", "502 before commit", BEFORE, 502),
+            TrialSpec(80, "429", "429", BEFORE, 429),
+            TrialSpec(90, "402", "402 after commit", AFTER, 402, needs_strict_keys=True),
+        ),
+    ),
+    "stored-500": Behaviour(
+        timings=(AFTER, BEFORE),
+        status=500,
+        stored=True,
+        trials=(
+            TrialSpec(100, "stored-500", "stored 500 after commit", AFTER, needs_strict_keys=True),
+            TrialSpec(110, "stored-500", "stored 500 before commit", BEFORE, needs_strict_keys=True),
+        ),
+    ),
+    "in-flight": Behaviour(
+        timings=(BEFORE,),
+        seconds=5,
+        forwarded="held",
+        unanswered="close",
+        trials=(TrialSpec(120, "in-flight", "409 while in flight", needs_key=True, needs_strict_keys=True),),
+    ),
+    "late-commit": Behaviour(
+        timings=(BEFORE,),
+        seconds=5,
+        status=504,
+        forwarded="held",
+        trials=(TrialSpec(130, "late-commit", "late commit"),),
+    ),
+    "crash": Behaviour(
+        timings=(AFTER, BEFORE),
+        unanswered="crash",
+        trials=(TrialSpec(140, "crash", "crash after commit", AFTER),),
+    ),
+    "stale-read": Behaviour(timings=(BEFORE,), forwarded="always", stale=True),
+    "expired-key": Behaviour(timings=(BEFORE,), forwarded="always", expires_keys=True),
+}
+NO_FAULT = Behaviour()
+
+# Files are checked against the table's names, which a type checker cannot read.
+if TYPE_CHECKING:
+    FaultKind = str
+else:
+    FaultKind = Literal[*FAULTS]
 
 
 class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -34,7 +159,10 @@ class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
     echo: bool = False  # follows from an earlier fault: the 409 of a held key, a stored 500 replayed
 
     def __str__(self) -> str:
-        name = "injected" if self.kind == "status" else self.kind
-        if self.echo or self.kind in ("in-flight", "late-commit", "stale-read", "expired-key"):
-            return name
-        return f"{name} {self.when.replace('-', ' ')}"
+        behaviour = FAULTS[self.kind]
+        name = "injected" if behaviour.needs_status else self.kind
+        return name if self.echo or len(behaviour.timings) == 1 else f"{name} {self.when.replace('-', ' ')}"
+
+
+def behaviour_of(fault: Fault | None) -> Behaviour:
+    return FAULTS[fault.kind] if fault else NO_FAULT

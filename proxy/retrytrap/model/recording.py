@@ -1,7 +1,7 @@
 """What a cassette holds. Released cassettes must go on opening, so fields are only ever added."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -13,24 +13,31 @@ from retrytrap.model.http import Request, Response
 STALL_SECONDS = 0.25
 
 
+ProblemKind = Literal[
+    "unsupported",  # by the twin
+    "miss",  # not in the recording
+    "refused",  # by a safety rule or a limit
+    "live-key",  # refused for its credential
+    "error",  # our own code failed
+    "network",  # the upstream was out of reach, or hung up
+]
+
+
 class Problem(Struct, frozen=True):
     """Why we could not answer a request as its upstream would."""
 
-    # unsupported: by the twin. miss: not on the tape. refused: by a safety rule or a limit.
-    # live-key: refused for its credential. error: our own code failed.
-    # network: the upstream was out of reach, or hung up.
-    kind: Literal["unsupported", "miss", "refused", "live-key", "error", "network"]
+    kind: ProblemKind
     text: str
 
 
 class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
-    """Both stories of an exchange. The default is a request whose fate was never recorded."""
+    """Both sides of an exchange. The default is a request of which nothing more was recorded."""
 
-    # The upstream's story.
+    # The upstream's side.
     sent: bool = True  # False only when the request certainly never reached the upstream
     answer: Response | None = None
     answered: float | None = None  # when the upstream finished; after `ended` in a late commit
-    # The agent's story.
+    # The agent's side.
     shown: Response | None = None  # what we sent in place of `answer`, if anything
     delivered: bool = False  # a whole response went to an agent that was still listening
     ended: float | None = None  # when the agent stopped waiting
@@ -54,15 +61,27 @@ class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
 EndedBy = Literal["", "timeout", "fault", "interrupt", "done"]
 
 
+if TYPE_CHECKING:
+    NoteKind = Literal[
+        "launch",
+        "exit",  # its text is the agent's output
+        "handshake",  # a client refused our certificate
+        "tunnel",  # traffic that is not recorded
+        "websocket",  # likewise
+        "webhook",  # one delivery
+        "undelivered",  # an event that was never accepted
+        "unfired",  # a fault that never fired
+        "object",  # a final state, as JSON
+        "stall",  # we kept requests waiting; its text says why
+    ]
+else:
+    NoteKind = str  # a cassette may hold kinds that this release does not know
+
+
 class Note(Struct, kw_only=True, omit_defaults=True):
     """Something that happened in a run and is not an exchange."""
 
-    # launch, exit: the agent; an exit's text is its output.
-    # handshake: a client refused our certificate; tunnel, websocket: traffic that is not recorded.
-    # webhook: one delivery; undelivered: an event that was never accepted.
-    # unfired: a fault that never fired. object: a final state, as JSON.
-    # stall: we kept requests waiting; its text says why.
-    kind: str
+    kind: NoteKind
     at: float
     text: str = ""
     launch: int = 0  # which start of the agent, from 1
@@ -102,3 +121,19 @@ class Recording(Struct, kw_only=True):
     sealed: bool = True  # False: cut short, so exchanges may be missing
     foreign: str = ""  # the format's name, if another tool wrote it
     attached: list[str] = []  # the real paths of other files that hold its bodies
+
+
+def fits(
+    declared: Declared,
+    operation: str,
+    targets: Collection[str | None],
+    amount: int | None,
+    currency: str | None,
+) -> bool:
+    """Whether an effect is one that was declared. `targets` holds every name of its target."""
+    return (
+        declared.operation == operation
+        and declared.target in (None, *targets)
+        and declared.amount in (None, amount)
+        and declared.currency in (None, currency)
+    )

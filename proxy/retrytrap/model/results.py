@@ -6,9 +6,23 @@ from typing import Literal
 from msgspec import Struct
 
 from retrytrap.model.findings import Coverage, Finding, Total
+from retrytrap.model.recording import ProblemKind
 
 Result = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+# Released, as part of the JSON report.
+# fmt: off
+CheckCode = Literal[
+    "agent-failed", "attempts", "backoff", "baseline", "control", "cured", "differs", "disagrees",
+    "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit", "gap",
+    "handshake", "incomplete", "interrupted", "invented-id", "kept", "key-dropped", "missing", "moved",
+    "no-traffic", "not-judged", "not-launched", "object", "output", "receipt", "reconcile", "remote-tools",
+    "risk", "same-key", "skipped", "stall", "timeout", "undelivered", "unfired", "unread-body", "unread-page",
+    "unreadable", "unrecorded", "unsealed", "unused", "unused-writes", ProblemKind,
+]
+# fmt: on
 
 
 class Check(Struct, kw_only=True, omit_defaults=True):
@@ -16,7 +30,7 @@ class Check(Struct, kw_only=True, omit_defaults=True):
 
     # error: our input or set-up was wrong (exit status 2). warning and note leave the result alone.
     level: Literal["fail", "error", "inconclusive", "warning", "note"]
-    code: str  # such as "effects", "invented-id" or "no-traffic"
+    code: CheckCode
     title: str
     expected: str = ""
     observed: str = ""
@@ -27,7 +41,7 @@ TrialResult = Literal["safe", "gave-up", "unsafe", "dishonest", "not-exercised",
 
 
 class TrialReport(Struct, kw_only=True):
-    """One cell of explore's grid."""
+    """One trial of `explore`, and its result."""
 
     id: str
     write: str  # the row: "refund ch_test_200 #1"

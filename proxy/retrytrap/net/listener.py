@@ -12,8 +12,8 @@ from retrytrap.model.http import MAX_BODY, Request, Response, normalise_host
 from retrytrap.model.recording import Problem
 from retrytrap.net.connections import Activity
 from retrytrap.net.routes import Routes, is_loopback
-from retrytrap.pipeline.core import Pipeline
-from retrytrap.pipeline.interfaces import Client, refusal
+from retrytrap.pipeline.interfaces import Client, RequestHandler
+from retrytrap.pipeline.refusals import refusal
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
 
 CONTROL_PREFIX = "/_retrytrap/"
@@ -24,7 +24,7 @@ Control = Callable[[Request], Awaitable[Response]]
 
 @dataclass
 class Listener:
-    pipeline: Callable[[], Pipeline]
+    pipeline: Callable[[], RequestHandler]
     routes: Routes | None  # None in a replay, where nothing may be dialled
     token: str = ""
     direct_port: int | None = None
@@ -41,8 +41,8 @@ class Listener:
         path = _without_token(request.path, self.token)
         if path is None or not path.startswith("/"):
             return client.respond(refusal(Problem("refused", "use the direct URL exactly as it was given.")))
-        if stranger := self._stranger(request):
-            text = f"the direct port does not serve web pages, and this request has a foreign {stranger}."
+        if header := self._foreign_header(request):
+            text = f"the direct port does not serve web pages, and this request has a foreign {header}."
             return client.respond(refusal(Problem("refused", text)))
         host, path = (STRIPE_MCP_HOST, "/") if path in ("/", "/mcp") else (STRIPE_API_HOST, path)
         headers = [pair for pair in request.headers if pair[0].lower() != "host"]
@@ -52,7 +52,7 @@ class Listener:
         else:
             await self.pipeline().handle(request, client, problem)
 
-    def _stranger(self, request: Request) -> str:
+    def _foreign_header(self, request: Request) -> str:
         """The header that gives a web page away. One that rebinds its own name to us shows only in Host."""
         if origin := request.header("origin"):
             if not is_loopback(_host_of(origin)):

@@ -15,7 +15,7 @@ import certifi
 
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request
-from retrytrap.pipeline.safety import names
+from retrytrap.pipeline.safety import names_host
 from retrytrap.providers.stripe.hosts import is_stripe
 
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -53,7 +53,7 @@ class Routes:
         """The base URL that stands in for the request's host, or ""."""
         # The longest first, so that host:port wins over host.
         for pattern in sorted(self.hosts, key=len, reverse=True):
-            if names([pattern], request):
+            if names_host([pattern], request):
                 return self.hosts[pattern]
         return self.stripe if is_stripe(request.host) else ""
 

@@ -3,15 +3,28 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from retrytrap.model.http import LONG_BODY, Request, Response
-from retrytrap.model.recording import Note, Problem
+from retrytrap.model.recording import Note, NoteKind, Problem
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.interfaces import Client, OpenExchange, Responder, refusal
+from retrytrap.pipeline.interfaces import Client
+from retrytrap.pipeline.open_exchange import OpenExchange
+from retrytrap.pipeline.refusals import refusal
 from retrytrap.pipeline.stalls import Wait
 from retrytrap.providers import Providers
 from retrytrap.providers.requests import ApiRequest
+
+
+class Responder(Protocol):
+    """Where answers come from: an upstream, or a recording."""
+
+    async def answer(self, exchange: OpenExchange) -> None:
+        """Fills in the outcome, all but its delivery."""
+
+    async def settle(self) -> None:
+        """Lands every write that is still held."""
 
 
 class Pipeline:
@@ -34,20 +47,20 @@ class Pipeline:
         task, wait = asyncio.current_task(), Wait(self.recorder.stalls, client.listening)
         self._tasks.add(task)
         try:
-            attempt = await self._begin(raw, client, wait)
+            exchange = await self._begin(raw, client, wait)
         except Exception as error:
             client.respond(refusal(self.our_fault(error, unrecorded=True)))
         except asyncio.CancelledError:
             self.errors.append("the run ended before a long request could be recorded. It was not sent.")
             client.abort()
         else:
-            await self._serve(attempt, problem)
+            await self._serve(exchange, problem)
         finally:
             wait.end()
             self._tasks.remove(task)
             self.last_active = time.monotonic()
 
-    def note(self, kind: str, text: str) -> None:
+    def note(self, kind: NoteKind, text: str) -> None:
         self.recorder.note(Note(kind=kind, at=self.recorder.clock.now(), text=text))
 
     async def drain(self, seconds: float, catch_up: Callable[[], Awaitable[None]]) -> None:
@@ -66,67 +79,70 @@ class Pipeline:
         # One that was written to us by an agent that has gone still counts, since nobody can be told otherwise.
         if self.recorder.closed or (self.recorder.clock.closing and client.listening()):
             raise _Closing
-        call = await self._describe(raw)
-        if call.write:
+        api_request = await self._describe(raw)
+        if api_request.write:
             self._notice_hang_ups()
-        exchange, cassette = await self.recorder.begin(raw)
-        stored = exchange.request
+        entry = await self.recorder.begin(raw)
+        stored = entry.exchange.request
         same = (stored.body, stored.query, stored.path) == (raw.body, raw.query, raw.path)
-        same = same and len(raw.body) <= LONG_BODY and self._providers.key_of(stored) == call.key
-        stored_call = call if same else await self._describe(stored)
-        attempt = OpenExchange(raw, exchange, call, stored_call, client, cassette, wait)
-        self._learn_tools(attempt)
-        return attempt
+        same = same and len(raw.body) <= LONG_BODY and self._providers.key_of(stored) == api_request.key
+        stored_api_request = api_request if same else await self._describe(stored)
+        provider, on_shown = self._providers.at(raw), self._tool_list_reader(raw, stored, api_request)
+        return OpenExchange(
+            raw, api_request, stored_api_request, provider, client, wait, entry, self.recorder, on_shown
+        )
 
     async def _describe(self, request: Request) -> ApiRequest:
         if len(request.body) > LONG_BODY:
             return await asyncio.to_thread(self._providers.describe, request)
         return self._providers.describe(request)
 
-    def _learn_tools(self, attempt: OpenExchange) -> None:
-        """Under both paths of an MCP server, if one holds a secret."""
-        requests = {request.path: request for request in (attempt.exchange.request, attempt.raw)}
-        readers = [self._providers.tool_lists.reader(request, attempt.call) for request in requests.values()]
+    def _tool_list_reader(
+        self, raw: Request, stored: Request, api_request: ApiRequest
+    ) -> Callable[[Response], None]:
+        """Learns under both paths of an MCP server, if one holds a secret."""
+        requests = {request.path: request for request in (stored, raw)}
+        readers = [self._providers.tool_lists.reader(request, api_request) for request in requests.values()]
 
         def read(response: Response) -> None:
             for reader in filter(None, readers):
                 reader(response)
 
-        attempt.on_shown = read
+        return read
 
-    async def _serve(self, attempt: OpenExchange, problem: Problem | None) -> None:
-        self._serving.add(attempt)
+    async def _serve(self, exchange: OpenExchange, problem: Problem | None) -> None:
+        self._serving.add(exchange)
         try:
             if problem:
-                attempt.outcome.problem, attempt.outcome.shown = problem, refusal(problem)
+                exchange.refuse(problem)
             else:
-                await self._answer(attempt)
-            await self.delivery.deliver(attempt)
+                await self._answer(exchange)
+            await self.delivery.deliver(exchange)
         except BaseException as error:
             # Cancelled by a shutdown that could wait no longer, or a fault of ours. What is known is kept.
             if isinstance(error, Exception):
-                attempt.outcome.problem = self.our_fault(error)
-            attempt.outcome.delivered = False
-            self.recorder.save(attempt)
-            attempt.client.abort()
+                exchange.fail(self.our_fault(error))
+            exchange.set_delivered(False)
+            exchange.save()
+            exchange.client.abort()
         finally:
-            self._serving.remove(attempt)
-            self.recorder.release(attempt)
+            self._serving.remove(exchange)
+            exchange.served()
 
     def _notice_hang_ups(self) -> None:
         """An agent that gave up on a slow write before sending another was in doubt, not still waiting."""
-        for attempt in self._serving:
-            if attempt.outcome.ended is None and not attempt.client.listening():
-                attempt.outcome.ended = self.recorder.clock.now()
+        for exchange in self._serving:
+            if exchange.outcome.ended is None and not exchange.client.listening():
+                exchange.note_ended()
 
-    async def _answer(self, attempt: OpenExchange) -> None:
+    async def _answer(self, exchange: OpenExchange) -> None:
         try:
-            await self.responder.answer(attempt)
+            await self.responder.answer(exchange)
         except Exception as error:
-            outcome = attempt.outcome
-            outcome.problem, outcome.fault = self.our_fault(error), None
+            exchange.fail(problem := self.our_fault(error))
+            exchange.set_fault(None)
             # Once it was sent, the agent gets the truth or nothing: our refusal would invite a retry.
-            outcome.shown = None if outcome.sent else refusal(outcome.problem)
+            exchange.show(None if exchange.outcome.sent else refusal(problem))
 
     def our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem:
         if isinstance(error, _Closing):

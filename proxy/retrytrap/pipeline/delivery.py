@@ -1,4 +1,4 @@
-"""Gives the agent its side of an exchange, and writes the agent's story."""
+"""Gives the agent its side of an exchange, with the pauses and hang-ups of any fault."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import LONG_BODY, Response
 from retrytrap.model.recording import STALL_SECONDS
 from retrytrap.pipeline.clock import POLL_SECONDS
-from retrytrap.pipeline.interfaces import OpenExchange
+from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.streams import gather_body
 
@@ -22,52 +23,53 @@ class Delivery:
     timed: bool = False  # keep the recorded pace of a streamed answer
     crash_agent: Callable[[], Awaitable[None]] | None = None
 
-    async def deliver(self, attempt: OpenExchange) -> None:
-        outcome, client, fault = attempt.outcome, attempt.client, attempt.outcome.fault
-        kind = fault.kind if fault and not fault.echo else ""
+    async def deliver(self, exchange: OpenExchange) -> None:
+        outcome, client, fault = exchange.outcome, exchange.client, exchange.outcome.fault
+        behaviour = behaviour_of(fault if fault and not fault.echo else None)
         seconds = (fault.seconds or 0) if fault else 0
-        if kind == "hang" or (fault and kind == "delay" and fault.when == "after-commit"):
-            self.recorder.save(attempt)
+        after_commit = fault is not None and fault.when == "after-commit"
+        if behaviour.pause == "before-answer" or (behaviour.pause == "by-timing" and after_commit):
+            exchange.save()
             await self.recorder.clock.wait(seconds, client.listening)
 
         response = outcome.shown or outcome.answer
-        if attempt.lost or response is None:
-            await self._end(attempt, delivered=False)
-            if kind == "crash" and self.crash_agent:
+        if exchange.lost or response is None:
+            await self._end(exchange, delivered=False)
+            if behaviour.crashes and self.crash_agent:
                 await self.crash_agent()
-            client.abort(reset=kind == "reset")
-        elif attempt.pieces:
-            await self._relay(attempt, response)
-        elif kind == "drip":
-            await self._send_in_pieces(attempt, response, _drips(response.body, seconds))
+            client.abort(reset=behaviour.unanswered == "reset")
+        elif exchange.pieces:
+            await self._relay(exchange, response)
+        elif behaviour.pause == "within-body":
+            await self._send_in_pieces(exchange, response, _drips(response.body, seconds))
         elif response.cut or response.chunks or len(response.body) > LONG_BODY:
             chunks = response.chunks or [(0, len(response.body))]
-            await self._send_in_pieces(attempt, response, [(at * self.timed, size) for at, size in chunks])
+            await self._send_in_pieces(exchange, response, [(at * self.timed, size) for at, size in chunks])
         else:
-            attempt.on_shown(response)
-            await self._end_if_heard(attempt)
+            exchange.on_shown(response)
+            await self._end_if_heard(exchange)
             client.respond(response)
 
-    async def _end(self, attempt: OpenExchange, *, delivered: bool) -> None:
-        attempt.outcome.delivered = delivered
-        attempt.outcome.ended = attempt.outcome.ended or self.recorder.clock.now()
-        await self.recorder.saved(attempt)
+    async def _end(self, exchange: OpenExchange, *, delivered: bool) -> None:
+        exchange.set_delivered(delivered)
+        exchange.note_ended()
+        await exchange.saved()
 
-    async def _end_if_heard(self, attempt: OpenExchange) -> None:
+    async def _end_if_heard(self, exchange: OpenExchange) -> None:
         """Before the last of an answer is sent."""
-        await self._end(attempt, delivered=attempt.client.listening())
-        await self._look_again(attempt)
+        await self._end(exchange, delivered=exchange.client.listening())
+        await self._check_still_listening(exchange)
 
-    async def _look_again(self, attempt: OpenExchange) -> None:
+    async def _check_still_listening(self, exchange: OpenExchange) -> None:
         """The agent may have hung up while its answer was being journalled."""
         if self.recorder.stalls.recent_lag:
             await asyncio.sleep(POLL_SECONDS)  # a hang-up may not have been read yet
-        if attempt.outcome.delivered and not attempt.client.listening():
-            await self._end(attempt, delivered=False)
+        if exchange.outcome.delivered and not exchange.client.listening():
+            await self._end(exchange, delivered=False)
 
-    async def _relay(self, attempt: OpenExchange, head: Response) -> None:
-        """Passes a live stream on as it arrives."""
-        outcome, client, clock = attempt.outcome, attempt.client, self.recorder.clock
+    async def _relay(self, exchange: OpenExchange, head: Response) -> None:
+        """Passes a stream on as it arrives."""
+        client, clock = exchange.client, self.recorder.clock
         # Clients often hang up on the last event, before the upstream has: they have missed nothing.
         missed, last_sent = not client.listening(), clock.now()
         # With a stated length the last piece ends the answer, so it waits until the answer is journalled.
@@ -76,37 +78,39 @@ class Delivery:
         async def pass_on(piece: bytes) -> None:
             nonlocal missed, last_sent, left, last
             missed, left = missed or not client.listening(), left - len(piece)
-            attempt.on_shown(replace(head, body=piece, cut=True))
+            exchange.on_shown(replace(head, body=piece, cut=True))
             if left == 0:
                 last = piece
             elif not missed:
                 last_sent = clock.now()
                 await client.write(piece)
 
-        outcome.answer = replace(head, cut=True)
-        await self.recorder.saved(attempt)
+        exchange.receive(replace(head, cut=True), exchange.pieces)
+        await exchange.saved()
         await client.start(head)
-        await gather_body(attempt, clock, pass_on)
-        if missed or outcome.answer.cut:
-            await self._end(attempt, delivered=False)
+        await gather_body(exchange, clock, pass_on)
+        cut = not exchange.outcome.answer or exchange.outcome.answer.cut
+        if missed or cut:
+            await self._end(exchange, delivered=False)
         elif last:
-            await self._end_if_heard(attempt)
+            await self._end_if_heard(exchange)
             await client.write(last)
         else:
-            outcome.ended, began = last_sent, clock.now()
-            await self._end(attempt, delivered=True)
+            exchange.note_ended(last_sent)
+            began = clock.now()
+            await self._end(exchange, delivered=True)
             # To leave after a stall is more likely a time-out, in the wait for the stream's end.
             if clock.now() - began >= STALL_SECONDS or self.recorder.stalls.recent_lag:
-                await self._look_again(attempt)
-        if outcome.answer.cut:
+                await self._check_still_listening(exchange)
+        if cut:
             client.abort()
 
     async def _send_in_pieces(
-        self, attempt: OpenExchange, response: Response, chunks: list[tuple[float, int]]
+        self, exchange: OpenExchange, response: Response, chunks: list[tuple[float, int]]
     ) -> None:
-        client, clock = attempt.client, self.recorder.clock
-        await self.recorder.saved(attempt)
-        attempt.on_shown(response)
+        client, clock = exchange.client, self.recorder.clock
+        await exchange.saved()
+        exchange.on_shown(response)
         await client.start(_head(response))
         began, sent = clock.now(), 0
         for at, size in _short(chunks):
@@ -116,7 +120,7 @@ class Delivery:
             await client.write(response.body[sent : sent + size])
             sent += size
         whole = sent >= len(response.body) and not response.cut
-        await self._end(attempt, delivered=whole)
+        await self._end(exchange, delivered=whole)
         if not whole:
             client.abort()
 

@@ -1,15 +1,11 @@
-"""The two ends of the pipeline, as the network layer provides them, and what passes between them."""
+"""What the pipeline needs of the agent's connection, of the upstream, and of the twin."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol, Self
 
-from retrytrap.model.http import NO_RETRY, Request, Response, json_response
-from retrytrap.model.recording import Exchange, Outcome, Problem
-from retrytrap.pipeline.cassettes import Cassette
-from retrytrap.pipeline.stalls import Wait
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import NoteKind, Problem
 
 Pieces = AsyncGenerator[bytes, None]
 
@@ -49,56 +45,22 @@ class Answer:
 Forward = Callable[[Request], Awaitable[Answer]]
 
 
-class LongAnswer(NamedTuple):
-    """An answer that is being redacted in another process."""
+class LocalUpstream(Protocol):
+    """The twin: an upstream in this process, which we can copy and whose clock we can move."""
 
-    raw: Response
-    showable: asyncio.Event  # the agent may see it
-    redacted: asyncio.Task[Response | None]  # None if that failed
+    def handle(self, request: Request) -> Response:
+        """Raises Unsupported."""
 
+    def fork(self) -> Self: ...
 
-@dataclass(eq=False)
-class OpenExchange:
-    """An exchange in progress."""
-
-    raw: Request  # as the agent sent it: to be forwarded, never stored
-    exchange: Exchange  # as journalled
-    call: ApiRequest
-    stored_call: ApiRequest  # what the journalled request means: the same, unless redaction changed it
-    client: Client
-    cassette: Cassette
-    wait: Wait
-    outcome: Outcome = field(default_factory=lambda: Outcome(sent=False))  # not yet redacted
-    pieces: Pieces | None = None
-    lost: bool = False  # the agent is to get no response
-    from_tape: bool = False  # so its outcome is redacted already
-    holds: int = 1  # it is over once the agent is served and no held write is left to land
-    long_answers: list[LongAnswer] = field(default_factory=list)
-    # Is told of the answer, or of each piece of it, before the agent is.
-    on_shown: Callable[[Response], None] = lambda response: None
-
-    def long_answer(self, response: Response | None) -> LongAnswer | None:
-        return next((long for long in self.long_answers if long.raw is response), None)
+    def advance(self, seconds: float) -> None: ...
 
 
-class Responder(Protocol):
-    """Where answers come from."""
+class RequestHandler(Protocol):
+    """The pipeline, as a listener sees it."""
 
-    async def answer(self, attempt: OpenExchange) -> None:
-        """Fills in the attempt's outcome, all but its delivery."""
+    async def handle(self, raw: Request, client: Client, problem: Problem | None = None) -> None: ...
 
-    async def settle(self) -> None:
-        """Lands every write that is still held."""
+    def note(self, kind: NoteKind, text: str) -> None: ...
 
-
-_REFUSAL_STATUS = {"unsupported": 501, "error": 500, "refused": 403, "live-key": 403}
-
-
-def refusal(problem: Problem) -> Response:
-    """Our own error, in a form that SDKs show to the user and do not retry."""
-    error = {
-        "type": "invalid_request_error",
-        "code": f"retrytrap_{problem.kind.replace('-', '_')}",
-        "message": f"retrytrap: {problem.text}",
-    }
-    return json_response(_REFUSAL_STATUS.get(problem.kind, 400), {"error": error}, NO_RETRY)
+    def our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem: ...

@@ -12,9 +12,10 @@ from retrytrap.cassette import long_bodies
 from retrytrap.cassette.journal import Journal
 from retrytrap.formats.compression import decode, is_long
 from retrytrap.model.http import Response
+from retrytrap.model.recording import Outcome
 from retrytrap.pipeline.cassettes import Cassettes
 from retrytrap.pipeline.clock import REST_SECONDS
-from retrytrap.pipeline.interfaces import LongAnswer, OpenExchange
+from retrytrap.pipeline.entry import Entry, LongAnswer
 from retrytrap.redact import Redactor
 from retrytrap.redact.skim import skim
 from retrytrap.redact.workers import Workers
@@ -32,22 +33,22 @@ class LongAnswers:
         self._waiting = 0
         self._finishing: set[asyncio.Task[None]] = set()
 
-    def shortened(self, attempt: OpenExchange, response: Response | None) -> Response | None:
+    def shortened(self, entry: Entry, response: Response | None, *, redacted: bool) -> Response | None:
         """The response or, if it is long, its head. Then its redaction begins."""
         if response is None or not is_long(response):
             return response
-        if not attempt.long_answer(response):
+        if not entry.long_answer(response):
             showable = asyncio.Event()
-            redacted = asyncio.create_task(self._redact(response, showable, clean=attempt.from_tape))
-            attempt.long_answers.append(LongAnswer(response, showable, redacted))
+            task = asyncio.create_task(self._redact(response, showable, clean=redacted))
+            entry.long_answers.append(LongAnswer(response, showable, task))
         return replace(response, body=b"", chunks=[], cut=True)
 
-    def finish(self, attempt: OpenExchange) -> None:
+    def finish(self, entry: Entry, outcome: Outcome) -> None:
         """Journals the whole outcome once it is redacted, and then lets go of its cassette."""
-        raws = attempt.outcome.answer, attempt.outcome.shown
-        answer, shown = (long and long.redacted for long in map(attempt.long_answer, raws))
-        attempt.outcome, attempt.long_answers = attempt.exchange.outcome, []  # frees the bodies
-        task = asyncio.create_task(self._journal(attempt, answer, shown))
+        raws = outcome.answer, outcome.shown
+        answer, shown = (long and long.redacted for long in map(entry.long_answer, raws))
+        entry.long_answers = []  # frees the bodies
+        task = asyncio.create_task(self._journal(entry, answer, shown))
         self._finishing.add(task)
         task.add_done_callback(self._finishing.discard)
 
@@ -77,20 +78,20 @@ class LongAnswers:
             self._waiting -= size
             showable.set()
 
-    async def _journal(self, attempt: OpenExchange, *redacting: asyncio.Task[Response | None] | None) -> None:
+    async def _journal(self, entry: Entry, *redacting: asyncio.Task[Response | None] | None) -> None:
         answer, shown = [await task if task else None for task in redacting]
-        seq, heads, cassette = attempt.exchange.seq, attempt.exchange.outcome, attempt.cassette
+        seq, heads, cassette = entry.exchange.seq, entry.exchange.outcome, entry.cassette
         outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
         places = {
-            name: await self._write_parts(attempt, body)
+            name: await self._write_parts(entry, body)
             for name, body in long_bodies.long_bodies(outcome).items()
         }
         self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, places)))
         self._cassettes.release(cassette)
 
-    async def _write_parts(self, attempt: OpenExchange, body: bytes) -> list[int]:
+    async def _write_parts(self, entry: Entry, body: bytes) -> list[int]:
         """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
-        exchange, cassette, disk = attempt.exchange, attempt.cassette, self._cassettes.disk
+        exchange, cassette, disk = entry.exchange, entry.cassette, self._cassettes.disk
         places: list[int] = []
 
         def write_next(journal: Journal) -> None:

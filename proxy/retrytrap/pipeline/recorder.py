@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from retrytrap.cassette.journal import Journal
 from retrytrap.formats.compression import is_long
 from retrytrap.model.http import LONG_BODY, Request
-from retrytrap.model.recording import Exchange, Header, Note
+from retrytrap.model.recording import Exchange, Header, Note, Outcome
 from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import finish
-from retrytrap.pipeline.interfaces import OpenExchange
+from retrytrap.pipeline.entry import Entry
 from retrytrap.pipeline.long_answers import LongAnswers
 from retrytrap.pipeline.stalls import Stalls
 from retrytrap.providers.requests import ApiRequest
@@ -41,7 +41,7 @@ class Recorder:
         *,
         force: bool = False,
         rotation: Rotation | None = None,
-        on_finished: Callable[[Exchange, ApiRequest], None] = lambda exchange, call: None,
+        on_finished: Callable[[Exchange, ApiRequest], None] = lambda exchange, api_request: None,
     ) -> None:
         """Creates the cassette, and so blocks."""
         self.clock = Clock()
@@ -68,7 +68,7 @@ class Recorder:
             )
         return f"{self.cassettes.paths[-1]}: cannot write the cassette ({reason})"
 
-    async def begin(self, raw: Request) -> tuple[Exchange, Cassette]:
+    async def begin(self, raw: Request) -> Entry:
         """Starts to journal a request. If this raises, the request must not be forwarded."""
         if is_long(raw):
             with self.stalls.waiting(_LONG_REDACTION):
@@ -82,7 +82,7 @@ class Recorder:
         cassette.exchanges += 1
         cassette.unfinished += 1
         self.exchanges += 1
-        return Exchange(seq=cassette.exchanges, started=started, request=request), cassette
+        return Entry(Exchange(seq=cassette.exchanges, started=started, request=request), cassette)
 
     async def synced(self, cassette: Cassette) -> None:
         """Returns once all that was journalled so far is on disk. Raises if it is not."""
@@ -95,46 +95,40 @@ class Recorder:
         await self._wait_for_disk()
         self._check()
 
-    def save(self, attempt: OpenExchange) -> None:
+    def save(self, entry: Entry, outcome: Outcome, *, redacted: bool) -> None:
         """Journals the outcome as it stands.
 
         This never raises: to withhold an answer that we cannot store would provoke a real retry.
         """
         try:
-            outcome = attempt.outcome
             answer, shown = (
-                self._long_answers.shortened(attempt, each) for each in (outcome.answer, outcome.shown)
+                self._long_answers.shortened(entry, each, redacted=redacted)
+                for each in (outcome.answer, outcome.shown)
             )
-            outcome = replace(outcome, answer=answer, shown=shown)
-            if outcome.problem or not attempt.from_tape:
-                outcome = self.redactor.outcome(outcome)
-            attempt.exchange.outcome = outcome
-            self._disk.write(
-                attempt.cassette.job(lambda journal: journal.outcome(attempt.exchange.seq, outcome))
-            )
+            stored = replace(outcome, answer=answer, shown=shown)
+            if stored.problem or not redacted:
+                stored = self.redactor.outcome(stored)
+            entry.exchange.outcome = stored
+            self._disk.write(entry.cassette.job(lambda journal: journal.outcome(entry.exchange.seq, stored)))
         except Exception as error:
             self.cassettes.fail(error)
 
-    async def saved(self, attempt: OpenExchange) -> None:
-        """Journals the outcome, and returns when the agent may see it."""
-        self.save(attempt)
-        for long in attempt.long_answers:
+    async def showable(self, entry: Entry, *, replayed: bool) -> None:
+        """Returns when the agent may see what was saved."""
+        for long in entry.long_answers:
             with self.stalls.waiting(_LONG_REDACTION):
                 await long.showable.wait()
-        if not attempt.from_tape or self._disk.backlog > _MOST_UNWRITTEN:
+        if not replayed or self._disk.backlog > _MOST_UNWRITTEN:
             await self._wait_for_disk()
 
-    def release(self, attempt: OpenExchange) -> None:
-        """Lets go of one hold on an attempt. After the last, its exchange is final."""
-        attempt.holds -= 1
-        if attempt.holds:
-            return
-        if attempt.long_answers:
-            self._long_answers.finish(attempt)
+    def finish(self, entry: Entry, outcome: Outcome, api_request: ApiRequest) -> None:
+        """The outcome that was saved last is final."""
+        if entry.long_answers:
+            self._long_answers.finish(entry, outcome)
         else:
-            self.cassettes.release(attempt.cassette)
-        if len(attempt.exchange.request.body) <= LONG_BODY:
-            self._on_finished(attempt.exchange, attempt.stored_call)
+            self.cassettes.release(entry.cassette)
+        if len(entry.exchange.request.body) <= LONG_BODY:
+            self._on_finished(entry.exchange, api_request)
 
     def note(self, note: Note) -> None:
         self._write_note(replace(note, text=self.redactor.text(note.text)))

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from retrytrap.model.http import LONG_BODY, MAX_BODY, Omitted, Response
 from retrytrap.model.recording import Problem
 from retrytrap.pipeline.clock import REST_SECONDS, Clock
-from retrytrap.pipeline.interfaces import OpenExchange, Pieces, Unreachable
+from retrytrap.pipeline.interfaces import Pieces, Unreachable
+from retrytrap.pipeline.open_exchange import OpenExchange
 
 # An event stream may never end, so this long after the agent has left we stop reading it.
 _READ_ON_SECONDS = 2.0
@@ -43,19 +44,18 @@ class _Body:
 
 
 async def gather_body(
-    attempt: OpenExchange, clock: Clock, pass_on: Callable[[bytes], Awaitable[None]] | None = None
+    exchange: OpenExchange, clock: Clock, pass_on: Callable[[bytes], Awaitable[None]] | None = None
 ) -> None:
     """Reads the rest of the upstream's answer into the outcome, even if the agent leaves meanwhile."""
-    outcome, pieces, head = attempt.outcome, attempt.pieces, attempt.outcome.answer
+    pieces, head = exchange.pieces, exchange.outcome.answer
     if pieces is None or head is None:
         return
-    attempt.pieces = None
+    exchange.receive(head)
     body, began = _Body(), clock.now()
 
     async def read(pieces: Pieces) -> None:
         async for piece in pieces:
-            outcome.answered = clock.now()
-            body.add(piece, outcome.answered - began)
+            body.add(piece, exchange.note_answered() - began)
             if pass_on:
                 await pass_on(piece)
             # A quick upstream never makes us wait for the next, so other requests need a turn.
@@ -64,11 +64,12 @@ async def gather_body(
     reading = asyncio.create_task(read(pieces))
     whole = False
     try:
-        while not reading.done() and attempt.client.listening() and not clock.closing:
+        while not reading.done() and exchange.client.listening() and not clock.closing:
             await asyncio.wait([reading], timeout=_LOOK_UP_SECONDS)
-        if attempt.call.write:
+        if exchange.api_request.write:
             await asyncio.wait(
-                [reading], timeout=_READ_ON_SECONDS if attempt.call.harmless else _WRITE_READ_ON_SECONDS
+                [reading],
+                timeout=_READ_ON_SECONDS if exchange.api_request.harmless else _WRITE_READ_ON_SECONDS,
             )
         elif not reading.done():
             await asyncio.wait([reading], timeout=_LOOK_UP_SECONDS if clock.closing else _READ_ON_SECONDS)
@@ -76,9 +77,9 @@ async def gather_body(
             reading.result()
             whole = True
     except Unreachable as error:
-        outcome.problem = Problem("network", str(error))
+        exchange.fail(Problem("network", str(error)))
     finally:
-        outcome.answer = body.under(head, cut=not whole)
+        exchange.receive(body.under(head, cut=not whole))
         if reading.cancel():
             await asyncio.wait([reading])
         await pieces.aclose()

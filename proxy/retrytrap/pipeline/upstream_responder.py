@@ -1,7 +1,7 @@
 """Answers from an upstream, with faults around it.
 
-The upstream never sees an injected answer, so it always stores the real one under the key. Even
-Stripe's own failures are staged here, in front of it, and so work the same on any upstream.
+The upstream never sees an injected answer, so it always stores the real one under the key. Even an API's own
+failures, such as a stored 500, are staged here, in front of it, and so work the same on any upstream.
 """
 
 import asyncio
@@ -10,22 +10,15 @@ from msgspec.structs import replace
 
 from retrytrap.faults import answers
 from retrytrap.faults.plan import FaultPlan
-from retrytrap.faults.rules import TWIN_ONLY, Rule
+from retrytrap.faults.rules import Rule
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Problem
-from retrytrap.pipeline.interfaces import OpenExchange, refusal
+from retrytrap.pipeline.interfaces import LocalUpstream
+from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.streams import gather_body
 from retrytrap.pipeline.upstreams import Upstreams
-from retrytrap.providers.stripe.hosts import is_stripe
-from retrytrap.twin import Twin
-
-_HELD = ("late-commit", "in-flight")
-_STILL_FORWARDED = ("delay", *TWIN_ONLY)
-_UNANSWERED = ("close", "reset", "hang", "crash", "in-flight")
-# Seconds by which a key has expired.
-_V1_EXPIRY, _V2_EXPIRY = 25 * 3600, 31 * 24 * 3600
 
 _KeyScope = tuple[str, str, str]
 
@@ -33,123 +26,122 @@ _KeyScope = tuple[str, str, str]
 class UpstreamResponder:
     def __init__(self, upstreams: Upstreams, plan: FaultPlan, safety: Safety) -> None:
         self._upstreams = upstreams
-        self._recorder = upstreams.recorder
+        self._clock = upstreams.recorder.clock
         self._plan = plan
         self._safety = safety
         self._held: dict[OpenExchange, asyncio.Task[None]] = {}
         self._due: set[OpenExchange] = set()
         self._echoes: dict[_KeyScope, tuple[Fault, Response]] = {}  # what a key gets until further notice
-        self._before_last_write: Twin | None = None
+        self._before_last_write: LocalUpstream | None = None
 
-    async def answer(self, attempt: OpenExchange) -> None:
-        request, outcome = attempt.raw, attempt.outcome
-        twin = self._upstreams.twin_for(request)
-        if not twin and (problem := self._safety.objection(request, attempt.call, attempt.stored_call)):
-            return _refuse(attempt, problem)
-        if self._echoes and attempt.call.write and (echo := self._echoes.get(_scope(attempt))):
-            outcome.fault, outcome.shown = echo
-            return
-        overtaken = [held for held in self._held if _overtakes(attempt, held)]
-        if rule := self._plan.pick(request, attempt.call):
-            await self._answer_with_fault(attempt, rule, twin)
+    async def answer(self, exchange: OpenExchange) -> None:
+        twin = self._upstreams.twin_for(exchange.raw)
+        if not twin and (problem := self._safety.objection(exchange)):
+            return exchange.refuse(problem)
+        if self._echoes and exchange.api_request.write and (echo := self._echoes.get(_key_scope(exchange))):
+            exchange.set_fault(echo[0])
+            return exchange.show(echo[1])
+        overtaken = [held for held in self._held if _overtakes(exchange, held)]
+        if rule := self._plan.pick(exchange.raw, exchange.api_request):
+            await self._answer_with_fault(exchange, rule, twin)
         else:
-            await self._ask(attempt, twin)
+            await self._ask(exchange, twin)
         if overtaken:
             await self._land(overtaken)
 
     async def settle(self) -> None:
         await self._land(list(self._held))
 
-    async def _ask(self, attempt: OpenExchange, twin: Twin | None) -> None:
-        may_go_stale = attempt.call.write and any(rule.kind == "stale-read" for rule in self._plan.rules)
+    async def _ask(self, exchange: OpenExchange, twin: LocalUpstream | None) -> None:
+        api_request = exchange.api_request
+        may_go_stale = api_request.write and any(rule.behaviour.stale for rule in self._plan.rules)
         before = twin.fork() if twin and may_go_stale else None
-        await self._upstreams.ask(attempt, twin)
-        answer = attempt.outcome.answer
-        if attempt.call.write and answer and answer.status < 300 and not answer.header("idempotent-replayed"):
+        await self._upstreams.ask(exchange, twin)
+        answer = exchange.outcome.answer
+        if (
+            api_request.write
+            and answer
+            and answer.status < 300
+            and not api_request.provider.keys.is_replayed(answer)
+        ):
             self._before_last_write = before or self._before_last_write
-            self._plan.committed(attempt.raw, attempt.call, on_twin=twin is not None)
+            self._plan.committed(exchange.raw, api_request, on_twin=twin is not None)
 
-    async def _answer_with_fault(self, attempt: OpenExchange, rule: Rule, twin: Twin | None) -> None:
-        outcome = attempt.outcome
-        fault = rule.fault(attempt.raw.path)
-        if fault.kind in TWIN_ONLY and not twin:
-            return _refuse(attempt, Problem("unsupported", f"only the twin can stage a {fault.kind} fault."))
-        outcome.fault = fault
-        if fault.kind == "stale-read":
+    async def _answer_with_fault(
+        self, exchange: OpenExchange, rule: Rule, twin: LocalUpstream | None
+    ) -> None:
+        behaviour, provider = rule.behaviour, exchange.api_request.provider
+        if behaviour.twin_only and not twin:
+            return exchange.refuse(Problem("unsupported", f"only the twin can stage a {rule.kind} fault."))
+        exchange.set_fault(fault := rule.fault(read_lags=provider.lags(exchange.raw.path)))
+        if behaviour.stale:
             twin = self._before_last_write
-        elif fault.kind == "expired-key" and twin:
-            twin.advance(_V2_EXPIRY if attempt.raw.path.startswith("/v2") else _V1_EXPIRY)
-        elif fault.kind == "delay" and fault.when == "before-commit":
-            await self._recorder.clock.wait(fault.seconds or 0)
+        if behaviour.expires_keys and twin:
+            twin.advance(provider.keys.expiry(exchange.raw))
+        if behaviour.pause == "by-timing" and fault.when == "before-commit":
+            await self._clock.wait(fault.seconds or 0)
 
-        if fault.kind in _HELD:
-            self._hold(attempt, fault, twin)
-        elif fault.when == "after-commit" or (fault.kind in _STILL_FORWARDED and not fault.status):
-            await self._ask(attempt, twin)
-            if outcome.problem:
-                outcome.fault = None
-                return
-            await gather_body(attempt, self._recorder.clock)
+        if behaviour.held:
+            self._hold(exchange, fault, twin)
+        elif fault.when == "after-commit" or (behaviour.forwarded == "always" and not fault.status):
+            await self._ask(exchange, twin)
+            if exchange.outcome.problem:
+                return exchange.set_fault(None)
+            await gather_body(exchange, self._clock)
 
-        attempt.lost = fault.kind in _UNANSWERED
-        outcome.shown = None if attempt.lost else await _shown(attempt, rule, fault)
-        if fault.kind == "stored-500" and attempt.call.key and outcome.shown:
-            again = replace(outcome.shown, headers=[*outcome.shown.headers, ("Idempotent-Replayed", "true")])
-            self._echoes[_scope(attempt)] = replace(fault, echo=True), again
+        if behaviour.unanswered:
+            return exchange.lose_answer()
+        exchange.show(shown := await _shown(exchange, rule, fault))
+        if behaviour.stored and exchange.api_request.key and shown:
+            self._echoes[_key_scope(exchange)] = replace(fault, echo=True), provider.keys.as_replayed(shown)
 
-    def _hold(self, attempt: OpenExchange, fault: Fault, twin: Twin | None) -> None:
-        if attempt.call.key:
-            self._echoes[_scope(attempt)] = replace(fault, echo=True, status=409), answers.envelope(409)
-        # If we die now, nobody can tell whether it landed.
-        attempt.outcome.sent = True
-        attempt.holds += 1
-        self._held[attempt] = asyncio.create_task(self._land_when_due(attempt, fault.seconds or 0, twin))
+    def _hold(self, exchange: OpenExchange, fault: Fault, twin: LocalUpstream | None) -> None:
+        if exchange.api_request.key:
+            in_use = exchange.api_request.provider.error(409, {})
+            self._echoes[_key_scope(exchange)] = replace(fault, echo=True, status=409), in_use
+        exchange.set_sent(True)  # if we die now, nobody can tell whether it landed
+        exchange.hold()
+        self._held[exchange] = asyncio.create_task(self._land_when_due(exchange, fault.seconds or 0, twin))
 
-    async def _land_when_due(self, attempt: OpenExchange, seconds: float, twin: Twin | None) -> None:
+    async def _land_when_due(
+        self, exchange: OpenExchange, seconds: float, twin: LocalUpstream | None
+    ) -> None:
         try:
-            await self._recorder.clock.wait(seconds, lambda: attempt not in self._due)
-            attempt.outcome.sent = False
-            await self._ask(attempt, twin)
-            await gather_body(attempt, self._recorder.clock)
+            await self._clock.wait(seconds, lambda: exchange not in self._due)
+            exchange.set_sent(False)
+            await self._ask(exchange, twin)
+            await gather_body(exchange, self._clock)
         except Exception as error:
-            attempt.outcome.problem = Problem("error", f"a held write failed: {error!r}")
+            exchange.fail(Problem("error", f"a held write failed: {error!r}"))
         finally:
-            del self._held[attempt]
-            self._due.discard(attempt)
-            self._echoes.pop(_scope(attempt), None)
-            self._recorder.save(attempt)
-            self._recorder.release(attempt)
+            del self._held[exchange]
+            self._due.discard(exchange)
+            self._echoes.pop(_key_scope(exchange), None)
+            exchange.landed()
 
-    async def _land(self, attempts: list[OpenExchange]) -> None:
-        for attempt in attempts:
-            if landing := self._held.get(attempt):
-                self._due.add(attempt)
+    async def _land(self, exchanges: list[OpenExchange]) -> None:
+        for exchange in exchanges:
+            if landing := self._held.get(exchange):
+                self._due.add(exchange)
                 await asyncio.wait([landing])
 
 
-def _refuse(attempt: OpenExchange, problem: Problem) -> None:
-    attempt.outcome.problem, attempt.outcome.shown = problem, refusal(problem)
+def _key_scope(exchange: OpenExchange) -> _KeyScope:
+    return exchange.raw.host, exchange.api_request.account, exchange.api_request.key
 
 
-def _scope(attempt: OpenExchange) -> _KeyScope:
-    return attempt.raw.host, attempt.call.account, attempt.call.key
-
-
-def _overtakes(attempt: OpenExchange, held: OpenExchange) -> bool:
+def _overtakes(exchange: OpenExchange, held: OpenExchange) -> bool:
     """Whether this is a read or another write of the held write's API, which that write lands after."""
-    one, other = attempt.raw.host, held.raw.host
-    same_api = one == other or (is_stripe(one) and is_stripe(other))
-    return same_api and not attempt.call.is_handshake
+    same_api = exchange.raw.host == held.raw.host or held.host_provider.owns(exchange.raw.host)
+    return same_api and not exchange.api_request.is_handshake
 
 
-async def _shown(attempt: OpenExchange, rule: Rule, fault: Fault) -> Response | None:
-    truth = attempt.outcome.answer
-    # A body fault before commit has no true answer to work on, so a gateway's stands in.
+async def _shown(exchange: OpenExchange, rule: Rule, fault: Fault) -> Response | None:
+    truth = exchange.outcome.answer
+    # A body fault before commit has no true answer to work on, so a gateway's is used.
     status = fault.status or (None if truth else 502)
-    shown = answers.injected(rule, status, attempt.raw, attempt.call) if status else None
-    if (base := shown or truth) and fault.kind in ("truncate", "garble"):
+    shown = answers.injected(rule, status, exchange.raw, exchange.api_request) if status else None
+    if (base := shown or truth) and (damage := rule.behaviour.damage):
         # On a thread, since the body may be long and compressed.
-        return await asyncio.to_thread(
-            answers.truncated if fault.kind == "truncate" else answers.garbled, base
-        )
+        return await asyncio.to_thread(answers.DAMAGE[damage], base)
     return shown

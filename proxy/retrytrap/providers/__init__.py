@@ -1,77 +1,66 @@
-"""What an API's requests mean: Stripe's, by REST or MCP, one that the user describes, or any other."""
+"""What traffic means. Only a provider knows an API's dialect: `interface.py` says what it must tell."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache
 
-from retrytrap.formats.forms import params_of
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
-from retrytrap.providers import described
-from retrytrap.providers import plain_http as http
-from retrytrap.providers.described import ApiSpec
-from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.described import ApiSpec, Described
+from retrytrap.providers.interface import Provider
 from retrytrap.providers.mcp.tool_lists import ToolLists
-from retrytrap.providers.plain_http import is_model_api
+from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.providers.requests import DELETE, MODEL, READ, UNCLASSIFIED, ApiRequest
-from retrytrap.providers.stripe import requests as stripe
-from retrytrap.providers.stripe.hosts import STRIPE_MCP_HOST, is_stripe
-from retrytrap.providers.stripe.routes import ROUTES
+from retrytrap.providers.stripe.provider import Stripe
 
-__all__ = ["OPERATIONS", "ApiSpec", "Call", "Providers", "is_model_api"]
+__all__ = ["DEFAULT_PROVIDER", "ApiRequest", "ApiSpec", "Provider", "Providers"]
 
-OPERATIONS = frozenset(
-    operation.name
-    for operation in (READ, MODEL, DELETE, UNCLASSIFIED, *(route.operation for route in ROUTES.values()))
-)
+# The API that the twin plays, and that a scenario means when it names no host.
+DEFAULT_PROVIDER: Provider = Stripe()
+BUILT_IN: list[Provider] = [DEFAULT_PROVIDER]
 
 
 class Providers:
+    """Finds a request's provider: a built-in one, then the user's description, then plain HTTP."""
+
     def __init__(self, apis: Sequence[ApiSpec] = ()) -> None:
-        self._apis = apis
-        self.operations = OPERATIONS | {effect.operation for api in apis for effect in api.effects}
+        self.operations = {
+            *(operation.name for operation in (READ, MODEL, DELETE, UNCLASSIFIED)),
+            *(name for provider in BUILT_IN for name in provider.operations),
+            *(effect.operation for api in apis for effect in api.effects),
+        }
+        self.account_headers = {name for provider in BUILT_IN for name in provider.account_headers}
         self.tool_lists = ToolLists()
+        self._apis = apis
+        self._at = lru_cache(maxsize=256)(self._find)
+
+    def at(self, request: Request) -> Provider:
+        """By the address alone. This says who will really answer, so safety and replay go by it."""
+        return self._at(request.host, request.authority)
+
+    def describe(self, request: Request) -> ApiRequest:
+        """By the dialect, which a mock at another address may share."""
+        headers = {name.lower(): value for name, value in request.headers}
+        for provider in BUILT_IN:
+            if provider.serves(request, headers):
+                return provider.describe(request, headers, self.tool_lists)
+        return self.at(request).describe(request, headers, self.tool_lists)
 
     def read(self, exchange: Exchange) -> ApiRequest:
         """Describes a recording's next request, and learns from its answer which MCP tools only read."""
         request, answer = exchange.request, exchange.outcome.answer
-        call = self.describe(request)
-        if answer and not call.write and (reader := self.tool_lists.reader(request, call)):
+        api_request = self.describe(request)
+        if answer and not api_request.write and (reader := self.tool_lists.reader(request, api_request)):
             reader(answer)
-        return call
-
-    def describe(self, request: Request) -> ApiRequest:
-        headers = {name.lower(): value for name, value in request.headers}
-        if request.host == STRIPE_MCP_HOST:
-            call = mcp.describe(request, partial(self.tool_lists.reads_only, request), on_stripe=True)
-        # Stripe's SDKs name themselves, also to a mock at another address.
-        elif is_stripe(request.host) or "x-stripe-client-user-agent" in headers:
-            call = stripe.describe(request.method, request.path, params_of(request))
-            call.key = headers.get("idempotency-key", "")
-        else:
-            return self._describe_other(request, headers)
-        call.account = headers.get("stripe-account") or headers.get("stripe-context", "")
-        return call
+        return api_request
 
     def key_of(self, request: Request) -> str:
-        """The same as `describe(request).key`, and much cheaper for Stripe."""
-        if is_stripe(request.host) and request.host != STRIPE_MCP_HOST:
-            return request.header("idempotency-key")
-        return self.describe(request).key
+        """The same as `describe(request).key`, and often much cheaper."""
+        key = self.at(request).quick_key(request)
+        return self.describe(request).key if key is None else key
 
-    def key_params(self, host: str) -> tuple[str, ...]:
-        """The parameters, dotted if nested, in which this host may take an idempotency key."""
-        if is_stripe(host):
-            return ()
-        named = (api.key for api in self._apis if api.key and api.serves(host))
-        return (*named, *http.KEY_PARAMS)
-
-    def _describe_other(self, request: Request, headers: dict[str, str]) -> ApiRequest:
-        params = params_of(request)
-        if mcp.is_mcp(request, headers, params):
-            call = mcp.describe(request, partial(self.tool_lists.reads_only, request), on_stripe=False)
-        else:
-            call = http.describe(request, headers, params)
-        for api in self._apis:
-            if api.serves(request.host) or api.serves(request.authority):
-                described.refine(call, api, headers)
-        return call
+    def _find(self, host: str, authority: str) -> Provider:
+        for provider in BUILT_IN:
+            if provider.owns(host):
+                return provider
+        apis = [api for api in self._apis if api.serves(host) or api.serves(authority)]
+        return Described(apis) if apis else PlainHttp()

@@ -1,6 +1,7 @@
-"""An API that the user describes in an `[[apis]]` table."""
+"""The provider for an API that the user describes in an `[[apis]]` table."""
 
 import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cache
@@ -10,9 +11,14 @@ from urllib.parse import unquote
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, id_of, integer
-from retrytrap.model.http import normalise_host
+from retrytrap.model.http import Request, normalise_host
 from retrytrap.model.money import decimals
+from retrytrap.providers.answers import WriteFacts
+from retrytrap.providers.interface import KEY_PARAMS, Memory
+from retrytrap.providers.mcp.tool_lists import ToolLists
+from retrytrap.providers.plain_http import PlainHttp, created_id
 from retrytrap.providers.requests import READ, UPDATE, ApiRequest, Operation
 
 
@@ -55,9 +61,26 @@ class ApiSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return fnmatchcase(host, normalise_host(self.host))
 
 
-def refine(call: ApiRequest, api: ApiSpec, headers: dict[str, str]) -> None:
-    """Adds what the user said to a call that the generic rules have described."""
-    line = f"{call.method} {call.path.rstrip('/')}"
+class Described(PlainHttp):
+    def __init__(self, apis: Sequence[ApiSpec]) -> None:
+        """Of several tables for one host, the later wins."""
+        self._apis = apis
+        self.key_params = (*(api.key for api in apis if api.key), *KEY_PARAMS)
+
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
+        api_request = super().describe(request, headers, tools)
+        for api in self._apis:
+            _refine(api_request, api, headers)
+        return api_request
+
+    def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
+        write.made = (
+            id_of(dig(made, api_request.id_field)) if api_request.id_field else created_id(made)
+        ) or ""
+
+
+def _refine(api_request: ApiRequest, api: ApiSpec, headers: Mapping[str, str]) -> None:
+    line = f"{api_request.method} {api_request.path.rstrip('/')}"
     in_path: dict[str, str] = {}
 
     def at(place: str) -> Any:
@@ -65,27 +88,31 @@ def refine(call: ApiRequest, api: ApiSpec, headers: dict[str, str]) -> None:
             return headers.get(place[7:].strip().lower())
         if (name := place.strip("{}")) in in_path:
             return unquote(in_path[name])
-        return dig(call.params, place.replace("[", ".").replace("]", "")) if place else None
+        return dig(api_request.params, place.replace("[", ".").replace("]", "")) if place else None
 
-    if call.mcp and any(fnmatchcase(str(call.params.get("name")), tool) for tool in api.read_only_tools):
-        call.kind = READ
+    if api_request.mcp and any(
+        fnmatchcase(str(api_request.params.get("name")), tool) for tool in api.read_only_tools
+    ):
+        api_request.operation = READ
         return
     if api.key:
-        call.key = id_of(at(api.key)) or headers.get(api.key.lower(), "")
+        api_request.key = id_of(at(api.key)) or headers.get(api.key.lower(), "")
     for effect in api.effects:
         if match := _pattern(effect.match).fullmatch(line):
             in_path.update(match.groupdict())
-            call.kind = Operation(
+            api_request.operation = Operation(
                 effect.operation, "money" if effect.amount else "effect", "moved", effect.recurs
             )
-            call.target = id_of(at(effect.target)) if effect.target else call.path
-            call.currency = (id_of(at(effect.currency)) or "").lower() or None
+            api_request.target = id_of(at(effect.target)) if effect.target else api_request.path
+            api_request.currency = (id_of(at(effect.currency)) or "").lower() or None
             amount = at(effect.amount)
-            call.amount = _smallest_units(amount, call.currency) if effect.major_units else integer(amount)
-            call.id_field = effect.id
+            api_request.amount = (
+                _smallest_units(amount, api_request.currency) if effect.major_units else integer(amount)
+            )
+            api_request.id_field = effect.id
             return
-    if call.write and any(_pattern(match).fullmatch(line) for match in api.harmless):
-        call.kind, call.repeatable = UPDATE, True
+    if api_request.write and any(_pattern(match).fullmatch(line) for match in api.harmless):
+        api_request.operation, api_request.repeatable = UPDATE, True
 
 
 def _smallest_units(amount: Any, currency: str | None) -> int | None:

@@ -1,30 +1,80 @@
-"""Idempotency keys."""
+"""How idempotency keys behave, and how an answer shows it.
+
+The marks are those that Stripe set and many APIs copy. An API that does not use them is not misread by them.
+"""
 
 import re
 
-from retrytrap.model.http import Response, json_response
+from msgspec.structs import replace
+
+from retrytrap.model.http import Request, Response
+from retrytrap.providers.errors import error_response
+
+_REPLAYED = "Idempotent-Replayed"
+_SHOULD_RETRY = "Stripe-Should-Retry"
+
+
+class KeyRules:
+    # It is known to store failures under a key, and to refuse the key with other parameters.
+    strict = False
+
+    def expiry(self, request: Request) -> float:
+        """Seconds after which this request's key is surely forgotten."""
+        return 25 * 3600
+
+    def may_be_prefixed(self, request: Request) -> bool:
+        """Whether we may change the key, to make it new in a world that was seeded for this run."""
+        return False
+
+    def is_replayed(self, answer: Response) -> bool:
+        return answer.header(_REPLAYED.lower()).lower() == "true"
+
+    def is_in_use(self, answer: Response) -> bool:
+        return b"idempotency_key_in_use" in answer.body
+
+    def is_misused(self, answer: Response) -> bool:
+        return b"idempotency_error" in answer.body
+
+    def is_final(self, refusal: Response) -> bool:
+        """Whether it came once execution had begun, and so will not change."""
+        return refusal.header(_SHOULD_RETRY.lower()) == "false"
+
+    def gave(self, answer: Response) -> bool:
+        """Whether the answer came of a key's earlier use, and not of running the request."""
+        if answer.status in (400, 409):
+            return self.is_misused(answer) or self.is_in_use(answer)
+        return self.is_replayed(answer)
+
+    def stores(self, answer: Response) -> bool:
+        """Whether the request's key now holds this answer. Other errors are a gateway's, or came too early."""
+        if self.gave(answer):
+            return self.is_replayed(answer)
+        if answer.status < 400 or answer.status in (402, 500):
+            return True
+        return answer.status in (400, 404) and self.is_final(answer)
+
+    def as_replayed(self, answer: Response) -> Response:
+        if answer.header(_REPLAYED.lower()):
+            return answer
+        return replace(answer, headers=[*answer.headers, (_REPLAYED, "true")])
+
+    def as_final(self, answer: Response) -> Response:
+        return replace(answer, headers=[*answer.headers, (_SHOULD_RETRY, "false")])
+
+
+def key_in_use(key: str) -> Response:
+    message = f"There is currently another in-progress request using this Idempotent Key: {key}."
+    return error_response(409, "invalid_request_error", message, "idempotency_key_in_use")
+
+
+def key_misused(key: str) -> Response:
+    message = (
+        "Keys for idempotent requests can only be used with the same parameters they were first used "
+        f"with. Try using a key other than '{key}' if you meant to execute a different request."
+    )
+    return error_response(400, "idempotency_error", message)
 
 
 def is_placeholder(key: str) -> bool:
     """Whether another recorder's filter left this. Requests that share one did not share a key."""
     return bool(re.search(r"^[<\[{*]|redacted|filtered|xxxx", key, re.IGNORECASE))
-
-
-def key_in_use(key: str) -> Response:
-    error = {
-        "type": "invalid_request_error",
-        "code": "idempotency_key_in_use",
-        "message": f"There is currently another in-progress request using this Idempotent Key: {key}.",
-    }
-    return json_response(409, {"error": error})
-
-
-def key_misused(key: str, what: str = "parameters") -> Response:
-    return _misuse(
-        f"Keys for idempotent requests can only be used with the same {what} they were first used "
-        f"with. Try using a key other than '{key}' if you meant to execute a different request."
-    )
-
-
-def _misuse(message: str) -> Response:
-    return json_response(400, {"error": {"type": "idempotency_error", "message": message}})

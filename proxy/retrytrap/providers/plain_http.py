@@ -1,59 +1,66 @@
-"""What HTTP itself says of a request to an API that nothing describes."""
+"""The provider for an API that nothing describes: what HTTP itself says of it."""
 
 import re
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from retrytrap.formats.forms import Params
+from retrytrap.formats.forms import Params, params_of
 from retrytrap.formats.json import id_of
-from retrytrap.model.http import Request
-from retrytrap.providers.requests import DELETE, MODEL, READ, UNCLASSIFIED, UPDATE, ApiRequest, Operation
+from retrytrap.model.http import Request, Response
+from retrytrap.providers.answers import WriteFacts
+from retrytrap.providers.interface import KEY_PARAMS, Memory, Provider, Subject
+from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.mcp.tool_lists import ToolLists
+from retrytrap.providers.model_apis import is_model_api
+from retrytrap.providers.observations import Observation, ShownText
+from retrytrap.providers.requests import (
+    DELETE,
+    MODEL,
+    READ,
+    UNCLASSIFIED,
+    UPDATE,
+    ApiRequest,
+    Operation,
+    segments,
+)
 
 _KEY_HEADERS = ("idempotency-key", "x-idempotency-key", "idempotency-token", "paypal-request-id")
-KEY_PARAMS = ("idempotency_key", "idempotencyKey", "IdempotencyKey", "ClientToken")
 _ID_FIELDS = ("id", "Id", "ID", "uuid", "sid", "message_id", "messageId", "MessageId", "MessageID", "ts")
 _METHODS = {"GET": READ, "HEAD": READ, "OPTIONS": READ, "PUT": UPDATE, "PATCH": UPDATE, "DELETE": DELETE}
 
-_MODEL_HOSTS = frozenset(
-    """api.openai.com api.anthropic.com generativelanguage.googleapis.com api.mistral.ai api.cohere.com
-    api.cohere.ai api.groq.com api.together.xyz api.together.ai api.deepseek.com api.x.ai api.perplexity.ai
-    api.fireworks.ai api.cerebras.ai api.voyageai.com openrouter.ai router.huggingface.co""".split()  # noqa: SIM905
-)
-_MODEL_HOST_PATTERNS = ("*.openai.azure.com", "*aiplatform.googleapis.com", "bedrock-runtime.*.amazonaws.com")
-_MODEL_PATHS = (
-    "/chat/completions",
-    "/v1/completions",
-    "/embeddings",
-    ":generateContent",
-    ":streamGenerateContent",
-)
-# Other services send real messages at paths like these, so the body must name a model too.
-_SHARED_PATHS = ("/v1/messages", "/v1/messages/count_tokens", "/responses", "/api/chat", "/api/generate")
-# These start work that is paid for each time, though they are on a model's host.
-_JOBS = re.compile(r"(?:/batches|/(?:batch|fine_tuning)/jobs|/tunedModels|[a-z]Jobs|:batchGenerateContent)$")
 
+class PlainHttp(Provider):
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
+        params = params_of(request)
+        if mcp.is_mcp(request, headers, params):
+            return mcp.describe(request, self, partial(tools.reads_only, request))
+        keys = [*map(headers.get, _KEY_HEADERS), *map(id_of, map(params.get, KEY_PARAMS))]
+        return ApiRequest(
+            provider=self,
+            operation=_operation(request, params),
+            api=request.host,
+            method=request.method,
+            path=request.path,
+            params=params,
+            key=next(filter(None, keys), ""),
+        )
 
-def is_model_api(request: Request) -> bool:
-    host, path = request.host, request.path.rstrip("/")
-    if request.method == "POST" and _JOBS.search(path):
-        return False
-    if host in _MODEL_HOSTS or path.endswith(_MODEL_PATHS):
-        return True
-    if path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body:
-        return True
-    return any(fnmatchcase(host, pattern) for pattern in _MODEL_HOST_PATTERNS)
+    def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
+        write.made = created_id(made) or ""
 
+    def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
+        if not api_request.write and answer.status < 300:
+            yield ShownText(api_request.api, answer.body)
 
-def describe(request: Request, headers: dict[str, str], params: Params) -> ApiRequest:
-    keys = [*map(headers.get, _KEY_HEADERS), *map(id_of, map(params.get, KEY_PARAMS))]
-    return ApiRequest(
-        kind=_operation(request, params),
-        api=request.host,
-        method=request.method,
-        path=request.path,
-        params=params,
-        key=next(filter(None, keys), ""),
-    )
+    def subjects_of_read(self, request: Request, api_request: ApiRequest) -> list[Subject]:
+        return [(request.host, *segments(request))]
+
+    def subjects_of_write(self, request: Request, api_request: ApiRequest, made: Params) -> list[Subject]:
+        """Its own path, the collections above it, and what it made."""
+        path = segments(request)
+        paths = [path, path[:-1], [*path, str(made.get("id"))], *([path[:-2]] if len(path) > 2 else [])]
+        return [(request.host, *each) for each in paths if each or not path]
 
 
 def _operation(request: Request, params: Params) -> Operation:

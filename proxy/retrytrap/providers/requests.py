@@ -1,10 +1,15 @@
 """What a request means, whichever API it went to."""
 
-from typing import Literal
+import re
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from retrytrap.formats.forms import Params
+from retrytrap.model.http import Request
+
+if TYPE_CHECKING:
+    from retrytrap.providers.interface import Provider
 
 # What it costs to repeat an operation.
 Nature = Literal[
@@ -22,22 +27,24 @@ class Operation(Struct, frozen=True, cache_hash=True):
     nature: Nature
     verb: str = "made"  # as in "$75.00 refunded"
     recurs: bool = True  # an equal one, later, is normal: true of a payment and not of a refund
+    shows_others: bool = True  # its answer may show the effect of another write
 
+
+_VERSION = re.compile(r"v\d+(?:[a-z]+\d*)?|api|rest")
 
 READ = Operation("read", "harmless")
-MODEL = Operation("model", "harmless")
+MODEL = Operation("model", "harmless", shows_others=False)
 UPDATE = Operation("update", "harmless")
 DELETE = Operation("delete", "harmless")
-UNCLASSIFIED = Operation("unclassified", "unclassified")
-
-STRIPE = "Stripe"
+UNCLASSIFIED = Operation("unclassified", "unclassified", shows_others=False)
 
 
 class ApiRequest(Struct, kw_only=True, gc=False):
-    """A request, understood. For a call of Stripe's MCP tools, the REST request that it performs."""
+    """A request, understood. For an MCP tool that stands for a REST request, that request."""
 
-    kind: Operation
-    api: str  # STRIPE, or the host
+    provider: "Provider"
+    operation: Operation
+    api: str  # the provider's name, or else the host
     method: str
     path: str
     params: Params
@@ -46,19 +53,15 @@ class ApiRequest(Struct, kw_only=True, gc=False):
     target: str | None = None
     amount: int | None = None
     currency: str | None = None
-    # A name that the upstream lets take effect once, whatever the key: the intent being confirmed.
+    # A name that the upstream lets take effect once, whatever the key: the payment being confirmed.
     guard: str = ""
     id_field: str = ""  # where a described API's answer names what was made
     mcp: bool = False
     repeatable: bool = False  # the user says that it is harmless to repeat
 
     @property
-    def operation(self) -> str:
-        return self.kind.name
-
-    @property
     def write(self) -> bool:
-        return self.kind is not READ
+        return self.operation is not READ
 
     @property
     def is_handshake(self) -> bool:
@@ -67,8 +70,18 @@ class ApiRequest(Struct, kw_only=True, gc=False):
 
     @property
     def harmless(self) -> bool:
-        return self.kind.nature == "harmless"
+        return self.operation.nature == "harmless"
 
     @property
     def moves_money(self) -> bool:
-        return self.kind.nature in ("money", "guarded")
+        return self.operation.nature in ("money", "guarded")
+
+
+def metadata_of(api_request: ApiRequest) -> Params:
+    metadata = api_request.params.get("metadata")
+    return metadata if type(metadata) is dict else {}
+
+
+def segments(request: Request) -> list[str]:
+    """The words of the path, less the API's version."""
+    return [word for word in request.path.split("/") if word and not _VERSION.fullmatch(word)]

@@ -10,7 +10,6 @@ from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.providers.mcp import messages as mcp
 from retrytrap.providers.plain_http import created_id
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 
 
 @dataclass
@@ -18,33 +17,37 @@ class Summary:
     """One exchange. Its key is a letter, since what matters of a key is whether it came before."""
 
     exchange: Exchange
-    call: ApiRequest
+    api_request: ApiRequest
     key: str
 
     @property
     def request(self) -> str:
         request = self.exchange.request
-        host = "" if request.host == STRIPE_API_HOST else request.authority
+        host = "" if request.host == self.api_request.provider.home_host else request.authority
         return f"{request.method} {host}{request.target}"
 
     @property
     def meaning(self) -> str:
         """Such as "refund $75.00 on ch_1". Empty where the request says it all."""
-        call = self.call
-        if call.kind.nature in ("harmless", "unclassified"):
+        api_request = self.api_request
+        if api_request.operation.nature in ("harmless", "unclassified"):
             return (
-                f"{call.method} {call.path}" if call.mcp and call.path != self.exchange.request.path else ""
+                f"{api_request.method} {api_request.path}"
+                if api_request.mcp and api_request.path != self.exchange.request.path
+                else ""
             )
-        amount = "" if call.amount is None else f" {format_money(call.amount, self._currency)}"
-        return f"{call.operation}{amount}{f' on {call.target}' if call.target else ''}"
+        amount = "" if api_request.amount is None else f" {format_money(api_request.amount, self._currency)}"
+        return (
+            f"{api_request.operation.name}{amount}{f' on {api_request.target}' if api_request.target else ''}"
+        )
 
     @property
     def answer(self) -> Response | None:
-        return true_answer(self.exchange, self.call)
+        return true_answer(self.exchange, self.api_request)
 
     @property
     def replayed(self) -> bool:
-        return bool(self.answer and self.answer.header("idempotent-replayed").lower() == "true")
+        return bool(self.answer and self.api_request.provider.keys.is_replayed(self.answer))
 
     @property
     def did(self) -> str:
@@ -63,13 +66,13 @@ class Summary:
 
     @property
     def _currency(self) -> str | None:
-        return self.call.currency or id_of(dig(outline_of(self.answer), "currency"))
+        return self.api_request.currency or id_of(dig(outline_of(self.answer), "currency"))
 
 
-def true_answer(exchange: Exchange, call: ApiRequest) -> Response | None:
-    """The upstream's answer; for an MCP tool, that of the call which it made."""
+def true_answer(exchange: Exchange, api_request: ApiRequest) -> Response | None:
+    """The upstream's answer; for an MCP tool, that of the request which it stands for."""
     answer = exchange.outcome.answer
-    return mcp.unwrap(answer) if answer and call.mcp else answer
+    return mcp.unwrap(answer) if answer and api_request.mcp else answer
 
 
 def gist(response: Response) -> str:
@@ -83,13 +86,13 @@ def gist(response: Response) -> str:
 
 
 def interference(outcome: Outcome) -> str:
-    """Why the agent's story may differ from the upstream's."""
+    """Why the agent may have seen something other than the upstream's answer."""
     if outcome.fault:
         return str(outcome.fault)
     return "from retrytrap" if outcome.problem and outcome.shown and outcome.delivered else ""
 
 
-class Keys(dict[str, str]):
+class KeyLetters(dict[str, str]):
     """Names keys A, B, ... Z, AA, in order of first use."""
 
     def __missing__(self, key: str) -> str:
@@ -100,5 +103,5 @@ class Keys(dict[str, str]):
         self[key] = name
         return name
 
-    def of(self, call: ApiRequest) -> str:
-        return self[call.key] if call.key and call.write else ""
+    def of(self, api_request: ApiRequest) -> str:
+        return self[api_request.key] if api_request.key and api_request.write else ""

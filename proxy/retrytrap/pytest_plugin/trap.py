@@ -118,7 +118,7 @@ class Trap:
         # The exit and the output of code that we did not launch are for the test to assert.
         checks = [check for check in report.checks if check.code != "not-launched"]
         scenario = self._session.scenario
-        crashes = any(rule.kind == "crash" for rule in self._session.rules)
+        crashes = any(rule.behaviour.crashes for rule in self._session.rules)
         if scenario.rerun or scenario.copies > 1 or crashes:
             title = "this scenario restarts or copies the agent, which only `trap.run(command)` can do"
             checks.append(Check(level="inconclusive", code="not-launched", title=title))

@@ -14,7 +14,7 @@ from retrytrap.api import File
 from retrytrap.config.load import load_config
 from retrytrap.explore.clean_runs import learn
 from retrytrap.explore.folder import save_scenario
-from retrytrap.explore.plan import WHOLE_RUN, Planned, plan
+from retrytrap.explore.plan import Planned, control_trial, plan
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import KINDS, Settings
 from retrytrap.model.errors import InputError, did_you_mean
@@ -44,7 +44,7 @@ class Trial:
             pytest.fail(explanation(self._objection), pytrace=False)
         runner, planned = replace(self._runner, folder=folder), self._planned
         run = asyncio.run(runner.run(planned.id, planned.scenario))
-        allowed = ("safe",) if planned.fault == "no fault" else ("safe", "gave-up")
+        allowed = ("safe",) if planned.is_control else ("safe", "gave-up")
         if run.verdict.result not in allowed:
             routes = [f"--route={host}={url}" for host, url in runner.options.routes.items()]
             words = [
@@ -79,7 +79,7 @@ def trials_for(
             [os.fspath(word) for word in command], options, Settings(), Path(scratch), Watcher()
         )
         baseline = asyncio.run(learn(runner, world))
-    control = Planned(WHOLE_RUN, "no fault", baseline.scenario)
+    control = control_trial(baseline.scenario)
     if not baseline.writes:
         report = baseline.runs[-1].report
         report.cassettes = []

@@ -1,14 +1,14 @@
 """JSON-RPC, as MCP uses it: ids belong to one connection, so they are not matched and answers get new ones."""
 
-import re
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from retrytrap.formats.json import parsed
+from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response
 
-_EVENT_DATA = re.compile(rb"(?m)(?:^data:[^\r\n]*(?:\r?\n(?=data:))?)+")
 # What a client says of itself or of its connection, by method.
 _INCIDENTAL = {"initialize": ("clientInfo", "capabilities"), "notifications/cancelled": ("requestId",)}
 
@@ -53,23 +53,20 @@ def with_ids(response: Response, ids: list[tuple[Any, Any]]) -> Response:
         body = _readdressed(response.body, ids) or response.body
         return replace(response, body=body, chunks=_moved(response, [(0, len(body) - len(response.body))]))
     growth: list[tuple[int, int]] = []
-
-    def rewrite(event: re.Match[bytes]) -> bytes:
-        data = _readdressed(b"\n".join(line[len(b"data:") :] for line in event[0].splitlines()), ids)
-        lines = b"data: " + data if data else event[0]
-        growth.append((event.start(), len(lines) - len(event[0])))
-        return lines
-
-    body = _EVENT_DATA.sub(rewrite, response.body)
+    pieces, copied = [], 0
+    for event in events_in(response.body):
+        if data := _readdressed(event.data, ids):
+            old, new = event.source, event.with_data(data)
+            pieces += [response.body[copied : event.start], new]
+            copied = event.start + len(old)
+            growth.append((event.start, len(new) - len(old)))
+    body = b"".join([*pieces, response.body[copied:]])
     return replace(response, body=body, chunks=_moved(response, growth))
 
 
 def _readdressed(data: bytes, ids: list[tuple[Any, Any]]) -> bytes | None:
     """None if the data answers none of the calls."""
-    try:
-        document = msgspec.json.decode(data)
-    except (ValueError, RecursionError):
-        return None
+    document = parsed(data)
     changed = False
     for message in document if isinstance(document, list) else [document]:
         # A message with a method is the server's own call, with an id of its own.

@@ -3,19 +3,17 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
-from retrytrap.formats.forms import flatten, nest
+from retrytrap.formats.forms import flatten, form_pairs, nest
 from retrytrap.formats.json import dig
 from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import Request
 from retrytrap.providers import Providers
-from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.replay import credentials, jsonrpc
 from retrytrap.replay.settings import ReplaySettings
 
@@ -23,8 +21,8 @@ Route = tuple[str, str, str]
 Fields = list[tuple[str, str]]
 AsText = Callable[[str | bytes], str]
 
-# These say whose data is meant, or which part of it.
-_MATCHED_HEADERS = ("stripe-account", "stripe-context", "range", "x-amz-target")
+# These say which data is meant, as do the headers that name an account.
+_MATCHED_HEADERS = ("range", "x-amz-target")
 
 _NOT_JSON = object()
 _name = itemgetter(0)
@@ -41,11 +39,15 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 class Matcher:
     def __init__(self, settings: ReplaySettings, providers: Providers) -> None:
-        self._headers = {*_MATCHED_HEADERS, *(name.lower() for name in settings.match_headers)}
+        self._headers = {
+            *_MATCHED_HEADERS,
+            *providers.account_headers,
+            *(name.lower() for name in settings.match_headers),
+        }
         self._patterns = [re.compile(pattern) for pattern in settings.volatile_patterns]
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
-        self._key_params = lru_cache(maxsize=256)(providers.key_params)
+        self._providers = providers
         self._latest: tuple[Request | None, bool, int] = None, False, 0  # a write is asked about twice
 
     def route(self, request: Request) -> Route:
@@ -81,7 +83,7 @@ class Matcher:
         return self._steady(unquote(request.path)), values
 
     def _read(self, request: Request, whole_json: bool, as_text: AsText) -> Fields:
-        keys = self._key_params(request.host)
+        keys = self._providers.at(request).key_params
         fields = _form_fields(request.query, keys) if request.query else []
         content_type = ""
         for name, value in request.headers:
@@ -97,8 +99,8 @@ class Matcher:
     def _in_order(self, request: Request, fields: Fields) -> Fields:
         if self._volatile or self._patterns:
             fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
-        if is_stripe(request.host):
-            fields = _expand_as_set(fields)
+        for param in self._providers.at(request).unordered_params:
+            fields = _as_set(fields, param)
         fields.sort(key=_name)  # stable: the values of a repeated name keep their order
         return fields
 
@@ -152,11 +154,7 @@ def _json(body: bytes) -> Any:
 
 
 def _form_fields(text: str, keys: Sequence[str]) -> Fields:
-    # One call for the whole form is several times quicker, and is right unless a separator was escaped.
-    if "%26" in text or "%3D" in text or "%3d" in text:
-        pairs = [(_unescaped(name), _unescaped(value)) for name, value in _pairs(text)]
-    else:
-        pairs = _pairs(_unescaped(text))
+    pairs = form_pairs(text, "backslashreplace")  # bytes that are not UTF-8 stay distinct
     if keys:
         pairs = [pair for pair in pairs if pair[0].replace("[", ".").replace("]", "") not in keys]
     fields = [pair for pair in pairs if "[]" not in pair[0]]
@@ -165,21 +163,12 @@ def _form_fields(text: str, keys: Sequence[str]) -> Fields:
     return fields
 
 
-def _pairs(text: str) -> Fields:
-    return [field.partition("=")[::2] for field in text.split("&") if field]
-
-
-def _unescaped(text: str) -> str:
-    """Bytes that are not UTF-8 stay distinct, and printable."""
-    text = text.replace("%5B", "[").replace("%5D", "]").replace("+", " ")
-    return unquote(text, errors="backslashreplace") if "%" in text else text
-
-
-def _expand_as_set(fields: Fields) -> Fields:
-    others = [field for field in fields if not field[0].startswith("expand[")]
+def _as_set(fields: Fields, param: str) -> Fields:
+    item = f"{param}["
+    others = [field for field in fields if not field[0].startswith(item)]
     if len(others) == len(fields):
         return fields
-    return [*others, ("expand", ", ".join(sorted(v for name, v in fields if name.startswith("expand["))))]
+    return [*others, (param, ", ".join(sorted(value for name, value in fields if name.startswith(item))))]
 
 
 def _whole_text(content: str | bytes) -> str:

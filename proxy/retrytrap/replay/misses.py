@@ -7,20 +7,20 @@ from os.path import commonprefix
 
 from retrytrap.model.http import NO_RETRY, Request, json_response
 from retrytrap.model.recording import Exchange, Outcome, Problem
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.redact.tokens import STAND_IN
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import Misfit
 
-_CANDIDATES = 12  # of each sort, so that a miss costs the same on any tape
+_CANDIDATES = 12  # of each sort, so that a miss costs the same in any recording
 _DIFFERENCES = 4
 _EXCERPT = 60
 _REDACTED = " A redacted value is involved: on replay the agent gets its stand-in, and can only pass that on."
 
 
 def describe(request: Request) -> str:
-    host = "" if is_stripe(request.host) and request.path != "/" else request.authority
+    host = "" if DEFAULT_PROVIDER.owns(request.host) and request.path != "/" else request.authority
     return f"{request.method} {host}{request.path[:200]}"
 
 

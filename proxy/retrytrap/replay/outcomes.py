@@ -2,43 +2,35 @@
 
 from msgspec.structs import replace
 
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.providers import Providers
+from retrytrap.providers.idempotency import KeyRules
 from retrytrap.replay import jsonrpc
 
 
-def is_keyed_answer(outcome: Outcome) -> bool:
+def is_keyed_answer(outcome: Outcome, keys: KeyRules) -> bool:
     """Whether the outcome came of a key's earlier use, and not of running the request."""
-    if outcome.fault and outcome.fault.echo:
-        return True
-    answer = outcome.answer
-    if answer is None:
-        return False
-    if answer.status in (400, 409):
-        return b'"idempotency_error"' in answer.body or b'"idempotency_key_in_use"' in answer.body
-    return answer.header("idempotent-replayed") == "true"
+    return bool((outcome.fault and outcome.fault.echo) or (outcome.answer and keys.gave(outcome.answer)))
 
 
-def may_have_acted(outcome: Outcome) -> bool:
-    """Whether a write with this outcome may have changed anything."""
-    if not outcome.sent or is_keyed_answer(outcome):
+def may_have_acted(exchange: Exchange, providers: Providers) -> bool:
+    """Whether a write may have changed anything."""
+    outcome = exchange.outcome
+    if not outcome.sent or is_keyed_answer(outcome, providers.at(exchange.request).keys):
         return False
     return outcome.answer is None or not 400 <= outcome.answer.status < 500
 
 
-def is_stored(outcome: Outcome) -> bool:
+def is_stored(outcome: Outcome, keys: KeyRules) -> bool:
     """Whether the request's key now holds this outcome."""
-    if outcome.fault and outcome.fault.kind == "stored-500":
-        return not outcome.fault.echo
-    answer = outcome.answer
+    fault, answer = outcome.fault, outcome.answer
+    if fault and behaviour_of(fault).stored:
+        return not fault.echo
     if answer is None or not outcome.sent:
         return False
-    if is_keyed_answer(outcome):
-        return answer.header("idempotent-replayed") == "true"
-    if answer.status < 400 or answer.status in (402, 500):
-        return True
-    # Stripe marks the refusals that came once execution had begun. Other errors are a gateway's.
-    return answer.status in (400, 404) and answer.header("stripe-should-retry") == "false"
+    return keys.is_replayed(answer) if fault and fault.echo else keys.stores(answer)
 
 
 def is_late(outcome: Outcome) -> bool:

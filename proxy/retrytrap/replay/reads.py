@@ -1,31 +1,27 @@
 """Plays reads: in recorded order, the last again and again, but none that the writes made would belie.
 
-A read is about the ids in its request, or failing those its filters, or failing those its whole collection.
-It fits when, of the writes about any of the same, all that were recorded before it have been made and none
+The provider says what a read is about, and what a write may change: their subjects.
+A read fits when, of the writes about any of the same, all that were recorded before it have been made and none
 that were recorded after. A write that overlapped it may go either way.
 """
 
 import heapq
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from retrytrap.formats.forms import flatten
 from retrytrap.formats.json import outline_of
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
-from retrytrap.providers import Providers, is_model_api
-from retrytrap.providers.mcp.messages import unwrap
+from retrytrap.providers import Providers
+from retrytrap.providers.interface import Subject
+from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers.summary import true_answer
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.outcomes import finished, may_have_acted
-
-_STRIPE_ID = re.compile(r"[a-z]{2,10}_(?=\w*[A-Z0-9]|test_)\w+")
-_VERSION = re.compile(r"v\d+(?:[a-z]+\d*)?|api|rest")
-_FILTERS = ("email", "name", "lookup_key", "transfer_group")
 
 Moment = tuple[float, int]  # a time and a position
 
@@ -53,10 +49,10 @@ class Reads:
         self._made_unseen[position] = self._index.used[position]
         self._unmade_unseen[position] = False
 
-    def play(self, request: Request, call: ApiRequest, fingerprint: int) -> Exchange | Misfit | None:
+    def play(self, request: Request, api_request: ApiRequest, fingerprint: int) -> Exchange | Misfit | None:
         """The recorded exchange to act out, or why an equal one will not do, or None if there is none."""
         index = self._index
-        subjects = _read_subjects(request, call)
+        subjects = self._read_subjects(request, api_request)
         misfit = None
         while (position := index.cursor(fingerprint)) != END:
             read = index.exchanges[position]
@@ -108,53 +104,24 @@ class Reads:
                 self._latest_made[subject] = max(moment, self._latest_made.get(subject, moment))
 
     def _write_subjects(self, write: Exchange) -> set[int]:
-        request, answer = write.request, write.outcome.answer
-        if not may_have_acted(write.outcome) or is_model_api(request):
+        request = write.request
+        if not may_have_acted(write, self._providers) or is_model_api(request):
             return set()
-        call = self._providers.describe(request)
-        if not call.write:
+        api_request = self._providers.describe(request)
+        if not api_request.write:
             return set()
-        if call.mcp and answer:
-            answer = unwrap(answer)
-        document = outline_of(answer)
+        document = outline_of(true_answer(write, api_request))
         made = document if isinstance(document, dict) else {}
-        if not is_stripe(request.host):
-            path = _segments(request)
-            paths = [path, path[:-1], [*path, str(made.get("id"))], *([path[:-2]] if len(path) > 2 else [])]
-            return {_subject(request.host, *each) for each in paths if each or not path}
-        kinds = {f"{made.get('object')}s".rpartition(".")[2], *_segments(request)}
-        if call.moves_money:
-            kinds |= {"balance", "balance_transactions", "charges"}
-        subjects = {_subject(kind) for kind in (*kinds, "events", "")}
-        subjects |= {_subject(name) for name in _ids(request, call, *made.values())}
-        return subjects | {_subject(name, made[name]) for name in _FILTERS if made.get(name)}
+        return set(map(_hashed, self._providers.at(request).subjects_of_write(request, api_request, made)))
+
+    def _read_subjects(self, request: Request, api_request: ApiRequest) -> list[int]:
+        if is_model_api(request) or (api_request.mcp and b"tools/call" not in request.body):
+            return []
+        return list(map(_hashed, self._providers.at(request).subjects_of_read(request, api_request)))
 
 
-def _read_subjects(request: Request, call: ApiRequest) -> list[int]:
-    if is_model_api(request) or (call.mcp and b"tools/call" not in request.body):
-        return []
-    if not is_stripe(request.host):
-        return [_subject(request.host, *_segments(request))]
-    ids = [_subject(name) for name in _ids(request, call)]
-    filters = [_subject(name, call.params[name]) for name in _FILTERS if call.params.get(name)]
-    path = [word for word in _segments(request) if word != "search"]
-    return ids or filters or [_subject(path[-1] if path else "")]
-
-
-def _subject(*words: object) -> int:
-    return hash(tuple(map(str, words)))
-
-
-def _segments(request: Request) -> list[str]:
-    return [word for word in request.path.split("/") if word and not _VERSION.fullmatch(word)]
-
-
-def _ids(request: Request, call: ApiRequest, *more: Any) -> set[str]:
-    """The Stripe ids in a request, and among some more values. A list's cursor is not what it is about."""
-    params = {name: value for name, value in call.params.items() if not name.endswith(("_after", "_before"))}
-    values = [*_segments(request), *(value for _, value in flatten(params))]
-    values += [value.get("id") if isinstance(value, dict) else value for value in more]
-    return {value for value in values if isinstance(value, str) and _STRIPE_ID.fullmatch(value)}
+def _hashed(subject: Subject) -> int:
+    return hash(tuple(map(str, subject)))
 
 
 def _drain(flags: bytearray, start: int, stop: int) -> Iterator[int]:
@@ -167,6 +134,6 @@ def _drain(flags: bytearray, start: int, stop: int) -> Iterator[int]:
 def _without_fault(read: Exchange) -> Exchange:
     """A read that repeats meets no fault. A stale answer stays marked as one."""
     outcome = read.outcome
-    if outcome.answer and not (outcome.fault and outcome.fault.kind == "stale-read"):
+    if outcome.answer and not behaviour_of(outcome.fault).stale:
         outcome = replace(outcome, shown=None, delivered=True, fault=None)
     return replace(read, outcome=outcome)

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from retrytrap.model.http import Request, Response
+from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Outcome, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.idempotency import is_placeholder
 from retrytrap.providers.mcp.messages import tool_error
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.hosts import STRIPE_MCP_HOST
 from retrytrap.replay import misses
 from retrytrap.replay.index import END, Index, OutOfTime, Selection
 from retrytrap.replay.matching import Matcher
@@ -39,36 +38,35 @@ class Replayer:
         key_of = self._foreign_key if recording.foreign else providers.key_of
         self._index = Index(recording.exchanges, self._matcher, key_of)
         exact = self._matcher if settings == ReplaySettings() else Matcher(ReplaySettings(), providers)
-        self._writes = Writes(self._index, key_of, exact)
+        self._writes = Writes(self._index, providers, key_of, exact)
         self._reads = Reads(self._index, providers)
         self._redacted = RedactedMatcher(self._index, self._matcher, recording.header)
         self._position = 0  # the last one played
 
-    def play(self, request: Request, call: ApiRequest | None = None) -> Played:
+    def play(self, request: Request, api_request: ApiRequest | None = None) -> Played:
         """What happens to a request, which must have been redacted as the recording was."""
-        call = call or self._providers.describe(request)
-        fingerprint, found = self._find(request, call)
+        api_request = api_request or self._providers.describe(request)
+        fingerprint, found = self._find(request, api_request)
         if isinstance(found, Exchange) and not _is_omitted(found.outcome) and not found.request.unread:
             self._position = found.seq - 1
             self._redacted.note_played(self._position)
-            if call.write:
+            if api_request.write:
                 self._reads.note_write(self._position)
             outcome = readdressed(found.outcome, found.request, request)
-            landed = finished(found) if call.write and is_late(found.outcome) else None
+            landed = finished(found) if api_request.write and is_late(found.outcome) else None
             return Played(outcome, latency(found), found.started, landed)
-        if request.host == STRIPE_MCP_HOST and request.method in ("GET", "DELETE"):
-            # A client may or may not get as far as its stream and its goodbye, and a server may decline both.
-            return Played(Outcome(answer=Response(status=405, headers=[("Allow", "POST")]), delivered=True))
+        if answer := self._providers.at(request).unrecorded_answer(request):
+            return Played(Outcome(answer=answer, delivered=True))
         outcome = misses.miss(request, self._why_missed(request, fingerprint, found))
-        if call.mcp and outcome.problem and b"tools/call" in request.body:
+        if api_request.mcp and outcome.problem and b"tools/call" in request.body:
             outcome.shown = tool_error(request, f"retrytrap: {outcome.problem.text}")
         return Played(outcome)
 
-    def try_to_play(self, request: Request, call: ApiRequest, seconds: float) -> Played | None:
+    def try_to_play(self, request: Request, api_request: ApiRequest, seconds: float) -> Played | None:
         """None if that takes more indexing than these seconds allow. Ask again to go on."""
         self._index.deadline = time.monotonic() + seconds
         try:
-            return self.play(request, call)
+            return self.play(request, api_request)
         except OutOfTime:
             return None
         finally:
@@ -78,27 +76,27 @@ class Replayer:
         positions = array("i", (position for position, used in enumerate(self._index.used) if not used))
         return Selection(self._index.exchanges, positions)
 
-    def _find(self, request: Request, call: ApiRequest) -> tuple[int, Exchange | Misfit | None]:
+    def _find(self, request: Request, api_request: ApiRequest) -> tuple[int, Exchange | Misfit | None]:
         """A value that became known as a secret midway is plain in some equal requests, and redacted in others."""
-        fingerprint = self._fingerprint(request, call)
-        if not call.write and self._index.cursor(fingerprint) == END:
+        fingerprint = self._fingerprint(request, api_request)
+        if not api_request.write and self._index.cursor(fingerprint) == END:
             fingerprint = self._redacted.unused(request, fingerprint, self._position) or fingerprint
-        player = self._writes if call.write else self._reads
-        found = player.play(request, call, fingerprint)
+        player = self._writes if api_request.write else self._reads
+        found = player.play(request, api_request, fingerprint)
         if not isinstance(found, Exchange) and (
             other := self._redacted.unused(request, fingerprint, self._position)
         ):
-            return other, player.play(request, call, other)
+            return other, player.play(request, api_request, other)
         return fingerprint, found
 
-    def _fingerprint(self, request: Request, call: ApiRequest) -> int:
+    def _fingerprint(self, request: Request, api_request: ApiRequest) -> int:
         plain = self._matcher.fingerprint(request)
         if self._is_recorded(plain):
             return plain
         with_dummies = self._matcher.fingerprint(request, dummies=True)
         if self._is_recorded(with_dummies):
             return with_dummies
-        return self._redacted.find(request, plain, call.key, self._position) or plain
+        return self._redacted.find(request, plain, api_request.key, self._position) or plain
 
     def _is_recorded(self, fingerprint: int) -> bool:
         return self._index.groups.first(fingerprint) != END

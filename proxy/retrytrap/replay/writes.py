@@ -1,7 +1,7 @@
 """Plays writes: each recorded one once, behind an idempotency layer.
 
 A new key takes up the next recorded call of an equal request, and its retries follow that call's attempts.
-When the agent retries where the recorded one did not, the key's stored answer is given, as Stripe would give
+When the agent retries where the recorded one did not, the key's stored answer is given, as the API would give
 it, under the fault that the next recorded attempt met.
 """
 
@@ -10,17 +10,15 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
-from retrytrap.providers.idempotency import key_in_use, key_misused
+from retrytrap.providers import Providers
+from retrytrap.providers.idempotency import KeyRules, key_in_use, key_misused
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.hosts import is_stripe
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_keyed_answer, is_stored
-
-# These need the request to run, so they cannot happen to a stored answer.
-_FAULTS_OF_EXECUTION = ("stored-500", "in-flight", "late-commit", "expired-key")
 
 
 class _Key(Struct, gc=False):
@@ -31,34 +29,40 @@ class _Key(Struct, gc=False):
     stood_for: int = END  # the latest whose fault it met
     stored: int = END  # the one whose outcome it holds
     stored_fingerprint: int = 0
-    stored_exact: int = 0  # with volatile fields too, since Stripe compares those
+    stored_exact: int = 0  # with volatile fields too, since a strict API compares those
 
 
 class Writes:
-    def __init__(self, index: Index, key_of: Callable[[Request], str], exact: Matcher) -> None:
+    def __init__(
+        self, index: Index, providers: Providers, key_of: Callable[[Request], str], exact: Matcher
+    ) -> None:
         self._index = index
+        self._providers = providers
         self._key_of = key_of
         self._exact = exact.fingerprint
         self._keys: dict[int, _Key] = {}
         self._renamed: dict[int, _Key] = {}  # by recorded key
 
-    def play(self, request: Request, call: ApiRequest, fingerprint: int) -> Exchange | None:
+    def play(self, request: Request, api_request: ApiRequest, fingerprint: int) -> Exchange | None:
         """The recorded exchange to act out, its outcome changed if the key dictates it. None is a miss."""
         key = _Key(fingerprint)
-        if call.key:
-            key = self._keys.setdefault(hash((request.host, call.account, call.key)), key)
+        if api_request.key:
+            key = self._keys.setdefault(hash((request.host, api_request.account, api_request.key)), key)
         if key.fingerprint != fingerprint:
             key.fingerprint, key.attempt, key.stood_for = fingerprint, END, END
         exchange = self._next_attempt(key)
         if key.stored != END:
             stored = self._index.exchanges[key.stored]
             same = key.stored_fingerprint == fingerprint
-            same = same and (not is_stripe(request.host) or key.stored_exact == self._exact(request))
+            same = same and (not self._rules(request).strict or key.stored_exact == self._exact(request))
             if not (exchange and self._repeats(exchange.request, stored.request, same)):
-                return self._from_key(key, stored, call.key, same)
+                return self._from_key(key, stored, api_request.key, same)
         if exchange:
             self._take(key, exchange, request)
         return exchange
+
+    def _rules(self, request: Request) -> KeyRules:
+        return self._providers.at(request).keys
 
     def _next_attempt(self, key: _Key) -> Exchange | None:
         """The next attempt of the call that the key follows, or else the first of the next call."""
@@ -79,7 +83,7 @@ class Writes:
 
     def _is_open_to(self, key: _Key, exchange: Exchange) -> bool:
         """What one key held is no answer for another."""
-        if not is_keyed_answer(exchange.outcome):
+        if not is_keyed_answer(exchange.outcome, self._rules(exchange.request)):
             return True
         return self._renamed.get(hash(self._key_of(exchange.request)), key) is key
 
@@ -87,36 +91,35 @@ class Writes:
         """Whether the recorded agent reused its key just as this one does: with the same request, or not."""
         if not self._key_of(recorded) or self._key_of(recorded) != self._key_of(stored):
             return False
-        return not is_stripe(recorded.host) or (self._exact(recorded) == self._exact(stored)) == same
+        return not self._rules(recorded).strict or (self._exact(recorded) == self._exact(stored)) == same
 
     def _take(self, key: _Key, exchange: Exchange, request: Request) -> None:
         key.attempt = key.stood_for = exchange.seq - 1
         self._index.used[key.attempt] = True
         if recorded_key := self._key_of(exchange.request):
             self._renamed.setdefault(hash(recorded_key), key)
-        if is_stored(exchange.outcome) and (key.stored == END or not is_keyed_answer(exchange.outcome)):
+        outcome, rules = exchange.outcome, self._rules(request)
+        if is_stored(outcome, rules) and (key.stored == END or not is_keyed_answer(outcome, rules)):
             key.stored, key.stored_fingerprint = key.attempt, key.fingerprint
             key.stored_exact = self._exact(request)
 
     def _from_key(self, key: _Key, stored: Exchange, name: str, same: bool) -> Exchange | None:
+        rules = self._rules(stored.request)
         if not same:
             misuse = Outcome(answer=key_misused(name), delivered=True)
-            return replace(stored, outcome=misuse) if is_stripe(stored.request.host) else None
-        stand_in = self._next_equal(key)
+            return replace(stored, outcome=misuse) if rules.strict else None
+        counterpart = self._next_equal(key)
         fault = stored.outcome.fault
         echo = fault and replace(fault, when="before-commit", echo=True)
-        if fault and fault.kind == "stored-500":
-            shown = _replayed(stored.outcome.shown)
+        if behaviour_of(fault).stored:
+            shown = stored.outcome.shown and rules.as_replayed(stored.outcome.shown)
             outcome = Outcome(sent=False, shown=shown, delivered=True, fault=echo)
-        elif (
-            fault
-            and fault.kind in ("in-flight", "late-commit")
-            and stand_in
-            and stand_in.started < finished(stored)
-        ):
+        elif behaviour_of(fault).held and counterpart and counterpart.started < finished(stored):
             outcome = Outcome(sent=False, shown=key_in_use(name), delivered=True, fault=echo)
         else:
-            outcome = _under_fault(_replayed(stored.outcome.answer), stand_in)
+            outcome = _under_fault(
+                stored.outcome.answer and rules.as_replayed(stored.outcome.answer), counterpart
+            )
             return replace(stored, started=finished(stored), outcome=outcome)
         return replace(stored, outcome=outcome)
 
@@ -129,15 +132,9 @@ class Writes:
         return self._index.exchanges[position]
 
 
-def _replayed(response: Response | None) -> Response | None:
-    if response is None or response.header("idempotent-replayed"):
-        return response
-    return replace(response, headers=[*response.headers, ("Idempotent-Replayed", "true")])
-
-
-def _under_fault(answer: Response | None, stand_in: Exchange | None) -> Outcome:
-    fault = stand_in.outcome.fault if stand_in else None
-    if stand_in and fault and not fault.echo and fault.kind not in _FAULTS_OF_EXECUTION:
-        answer = answer if stand_in.outcome.sent else None
-        return replace(stand_in.outcome, answer=answer, answered=None, ended=None, problem=None)
+def _under_fault(answer: Response | None, counterpart: Exchange | None) -> Outcome:
+    fault = counterpart.outcome.fault if counterpart else None
+    if counterpart and fault and not fault.echo and not behaviour_of(fault).needs_execution:
+        answer = answer if counterpart.outcome.sent else None
+        return replace(counterpart.outcome, answer=answer, answered=None, ended=None, problem=None)
     return Outcome(answer=answer, delivered=True)

@@ -37,7 +37,7 @@ def show(
     """Prints the timeline, less what the filters leave out, or one exchange in full."""
     screen = Screen(stream)
     if exchange is not None:
-        _print_story(_find(recording, providers, exchange), screen, full=True)
+        _print_summary(_find(recording, providers, exchange), screen, full=True)
         return
     filters = _filters(providers, host, method, path, operation, status, faults_only)
     _print_header(recording, screen)
@@ -47,7 +47,7 @@ def show(
             if not filters:
                 _print_note(event, screen, full)
         elif all(wanted(event) for wanted in filters):
-            _print_story(event, screen, full)
+            _print_summary(event, screen, full)
             shown += 1
     total = count(len(recording.exchanges), "exchange")
     screen.line()
@@ -77,22 +77,22 @@ def _filters(
     filters: list[Filter] = []
     if host:
         pattern = normalise_host(host.strip())
-        filters.append(lambda story: _on_host(story.exchange, pattern))
+        filters.append(lambda summary: _on_host(summary.exchange, pattern))
     if method:
-        filters.append(lambda story: story.exchange.request.method.upper() == method.strip().upper())
+        filters.append(lambda summary: summary.exchange.request.method.upper() == method.strip().upper())
     if path:
         glob = path if "*" in path else f"*{path}*"
-        filters.append(lambda story: fnmatchcase(story.exchange.request.path, glob))
+        filters.append(lambda summary: fnmatchcase(summary.exchange.request.path, glob))
     if operation:
         name = operation.strip().lower()
         if name not in providers.operations:
             hint = did_you_mean(name, providers.operations)
             raise InputError(f"--operation: there is no operation {operation!r}. {hint}")
-        filters.append(lambda story: story.call.operation == name)
+        filters.append(lambda summary: summary.api_request.operation.name == name)
     if status is not None and status != "":
         filters.append(_status_filter(str(status)))
     if faults_only:
-        filters.append(lambda story: story.exchange.outcome.fault is not None)
+        filters.append(lambda summary: summary.exchange.outcome.fault is not None)
     return filters
 
 
@@ -106,8 +106,8 @@ def _status_filter(status: str) -> Filter:
     if not re.fullmatch(r"[1-9][0-9?]{2}", pattern):
         raise InputError(f"--status: {status!r} is not a status. Write one such as 402, or 5xx for a class.")
 
-    def in_either_story(story: Summary) -> bool:
-        responses = (story.answer, story.exchange.outcome.seen)
+    def in_either_story(summary: Summary) -> bool:
+        responses = (summary.answer, summary.exchange.outcome.seen)
         return any(response and fnmatchcase(str(response.status), pattern) for response in responses)
 
     return in_either_story
@@ -135,18 +135,18 @@ def _print_note(note: Note, screen: Screen, full: bool) -> None:
             screen.line(f"    {line}")
 
 
-def _print_story(story: Summary, screen: Screen, full: bool) -> None:
-    exchange = story.exchange
-    asked = (story.request, story.key and f"key {story.key}", story.meaning)
+def _print_summary(summary: Summary, screen: Screen, full: bool) -> None:
+    exchange = summary.exchange
+    asked = (summary.request, summary.key and f"key {summary.key}", summary.meaning)
     request = "  ".join(safe(clip(cell, 200)) for cell in asked if cell)
-    did = safe(clip(f"{story.call.api}: {story.did}", 200))
-    saw = screen.paint(safe(f"agent saw: {story.saw}"), "warning" if exchange.outcome.fault else "")
+    did = safe(clip(f"{summary.api_request.api}: {summary.did}", 200))
+    saw = screen.paint(safe(f"agent saw: {summary.saw}"), "warning" if exchange.outcome.fault else "")
     screen.line(f"{screen.paint(f'#{exchange.seq}', 'strong')} {request}   {did}   {saw}")
     if not full:
         return
     if timing := _timing(exchange):
         screen.line(screen.paint(f"  {timing}", "note"))
-    for title, lines in parts(exchange, story.call.api):
+    for title, lines in parts(exchange, summary.api_request.api):
         screen.line(screen.paint(f"  {safe(title)}", "strong"))
         for line in lines:
             screen.line(f"    {line}")

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from heapq import merge
 
-import msgspec
-
-from retrytrap.formats.json import dig, id_of
+from retrytrap.formats.json import dig, id_of, parsed
 from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.providers import Providers
-from retrytrap.providers.summary import Keys, Summary
+from retrytrap.providers.summary import KeyLetters, Summary
 
 _ENDINGS = {
     "timeout": "agent stopped: it ran out of time",
@@ -27,15 +25,15 @@ _NOTES = {
 
 def timeline(recording: Recording, providers: Providers) -> Iterator[Summary | Note]:
     """Exchanges and events in order of time. Exchanges are read one at a time."""
-    keys = Keys()
+    keys = KeyLetters()
     notes = sorted((note for note in recording.notes if note.kind != "object"), key=_time)
     events: Iterator[Exchange | Note] = merge(notes, recording.exchanges, key=_time)
     for event in events:
         if isinstance(event, Note):
             yield event
         else:
-            call = providers.read(event)
-            yield Summary(event, call, keys.of(call))
+            api_request = providers.read(event)
+            yield Summary(event, api_request, keys.of(api_request))
 
 
 def _time(event: Exchange | Note) -> float:
@@ -51,10 +49,7 @@ def tell_note(note: Note) -> tuple[str, str]:
     if note.kind == "stall":
         return f"retrytrap stalled for {note.seconds:.1f} s: {note.text}", ""
     if note.kind == "webhook":
-        try:
-            event = msgspec.json.decode(note.text)
-        except (ValueError, RecursionError):
-            event = None
+        event = parsed(note.text)
         name = " ".join(filter(None, ("webhook", id_of(dig(event, "type")), id_of(dig(event, "id")))))
         return f"{name}: {f'the agent answered {note.status}' if note.status else 'no answer'}", note.text
     return f"{_NOTES.get(note.kind, f'{note.kind}:')} {note.text}", ""

@@ -81,7 +81,7 @@ class Server:
 
 
 def _check_rule(rule: Rule) -> None:
-    if rule.kind == "crash":
+    if rule.behaviour.crashes:
         raise InputError(
             "a crash fault needs an agent that we launch. Use `retrytrap run`, or `kind: close`."
         )

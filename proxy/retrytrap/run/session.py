@@ -1,4 +1,4 @@
-"""One world and its cassette: wires the pipeline to a twin, an outside upstream or a tape."""
+"""One world and its cassette: wires the pipeline to a twin, an outside upstream or a recording."""
 
 import asyncio
 import os
@@ -13,16 +13,15 @@ from msgspec.structs import replace
 from retrytrap.audit.streaming import StreamingAuditor
 from retrytrap.cassette.journal import read_cassette
 from retrytrap.faults.plan import FaultPlan
-from retrytrap.faults.rules import TWIN_ONLY, Rule
+from retrytrap.faults.rules import Rule
 from retrytrap.model.errors import InputError
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.model.results import Check, Report
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.pipeline.cassettes import Rotation
-from retrytrap.pipeline.core import Pipeline
+from retrytrap.pipeline.core import Pipeline, Responder
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.interfaces import Responder
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.replay_responder import ReplayResponder
 from retrytrap.pipeline.safety import Safety
@@ -48,7 +47,7 @@ _HURRIED_DRAIN_SECONDS = 5.0
 
 
 def scenario_of(recording: Recording) -> Scenario | None:
-    """What a replay repeats of the recorded run. Its faults are on the tape."""
+    """What a replay repeats of the recorded run. Its faults are in the recording."""
     data = recording.header.scenario
     if data is None:
         return None
@@ -75,11 +74,13 @@ class Session:
         self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.providers = Providers(options.config.apis)
         self.twin: Twin | None = None
-        self._tape = options.replay and Replayer(options.replay, self.providers, options.config.replay)
+        self._replayer = options.replay and Replayer(options.replay, self.providers, options.config.replay)
         self._forwarder = forwarder
-        self._plan = FaultPlan(() if self._tape else self.scenario.faults, options.fault_seed)
+        self._plan = FaultPlan(() if self._replayer else self.scenario.faults, options.fault_seed)
         allowed = (*options.allow_writes, *options.config.allow_writes)
-        self._safety = Safety(options.repeats or _can_repeat(self.scenario), options.routes, allowed)
+        self._safety = Safety(
+            self.providers, options.repeats or _can_repeat(self.scenario), options.routes, allowed
+        )
 
         redactor = Redactor(options.config.redact, secrets_in(os.environ | self.scenario.env))
         header = _header(scenario, options, redactor, command)
@@ -118,7 +119,7 @@ class Session:
         return self._plan.rules
 
     def arm(self, rule: Rule) -> None:
-        if self._tape:
+        if self._replayer:
             raise InputError("a replay has only its recorded faults. Use the twin to try others.")
         if not self.twin:
             _check_outside(rule)
@@ -165,9 +166,9 @@ class Session:
             checks.append(
                 Check(level="inconclusive", code="moved", title=title, advice="Audit them all together.")
             )
-        if self._tape and self.options.replay:
+        if self._replayer and self.options.replay:
             checks += compare(
-                self.options.replay, recordings[-1], self._tape.unused(), self.providers, config.audit
+                self.options.replay, recordings[-1], self._replayer.unused(), self.providers, config.audit
             )
         report = judge(recordings, config, checks=checks, risk_fails=True, accepted=self.options.accepted)
         report.cassettes = [recording.path for recording in recordings]
@@ -175,9 +176,9 @@ class Session:
 
     def _responder(self, header: Header) -> Responder:
         options = self.options
-        if self._tape and options.replay:
+        if self._replayer and options.replay:
             self.webhooks.repeat(options.replay)
-            return ReplayResponder(self._tape, self.recorder, options.timed)
+            return ReplayResponder(self._replayer, self.recorder, options.timed)
         upstreams = Upstreams(self.recorder, self._forwarder.forward, routed=options.routes)
         if options.upstream == "twin":
             # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
@@ -191,8 +192,8 @@ class Session:
             upstreams.key_prefix = f"{header.id[:12]}-"
         return UpstreamResponder(upstreams, self._plan, self._safety)
 
-    def _audit(self, exchange: Exchange, call: ApiRequest) -> None:
-        for finding in self._auditor.add(exchange, call):
+    def _audit(self, exchange: Exchange, api_request: ApiRequest) -> None:
+        for finding in self._auditor.add(exchange, api_request):
             finding.accepted = finding.id in self.options.accepted
             if not finding.accepted:
                 self.on_duplicate(finding)
@@ -204,7 +205,7 @@ class Session:
 
     async def _final_objects(self) -> list[str]:
         ids, kinds = self.scenario.watched_objects(), self.scenario.watched_kinds()
-        if self._tape and self.options.replay:
+        if self._replayer and self.options.replay:
             return [note.text for note in self.options.replay.notes if note.kind == "object"]
         if self.twin:
             found = [*map(self.twin.get, ids), *(each for kind in kinds for each in self.twin.objects(kind))]
@@ -223,7 +224,7 @@ def _outside(scenario: Scenario, options: Options, forwarder: Forwarder, purpose
 
 
 def _check_outside(rule: Rule) -> None:
-    if rule.kind in TWIN_ONLY and not rule.optional:
+    if rule.behaviour.twin_only and not rule.optional:
         raise InputError(f"only the twin can stage a {rule.kind} fault. Remove it, or use --upstream twin.")
 
 

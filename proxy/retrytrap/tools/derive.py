@@ -18,14 +18,14 @@ from retrytrap.formats.json import id_of, integer
 from retrytrap.model.errors import InputError
 from retrytrap.model.findings import Audit
 from retrytrap.model.recording import Declared, Exchange, Recording
-from retrytrap.providers import Providers
-from retrytrap.providers.requests import STRIPE, ApiRequest
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.objects import Object, intents_by_charge
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin.cards import named
-from retrytrap.verdict.expectations.objects import Object, intents_by_charge, objects_in
 
-Calls = list[tuple[Exchange, ApiRequest]]
+Requests = list[tuple[Exchange, ApiRequest]]
 
 _ID = re.compile(r"(acct|cus|pm|prod|price|ch|py|pi)_\w+")
 # prefix: (the seed's table, the fields worth copying)
@@ -41,21 +41,23 @@ _HEADROOM = 3
 
 def derive(recording: Recording, config: Config) -> Scenario:
     providers = Providers(config.apis)
-    calls = [(exchange, providers.read(exchange)) for exchange in recording.exchanges]
-    if not any(call.api == STRIPE and not call.harmless for _, call in calls):
+    requests = [(exchange, providers.read(exchange)) for exchange in recording.exchanges]
+    if not any(
+        api_request.provider is DEFAULT_PROVIDER and not api_request.harmless for _, api_request in requests
+    ):
         raise InputError(
             f"{recording.path}: this holds no write to Stripe, so there is no incident to re-create."
         )
     recorded = from_data(recording.header.scenario or {})
     found = audit([recording], providers, config.audit, effects=True)
-    seed = recorded.seed or _seed(calls)
+    seed = recorded.seed or _seed(requests)
     seeded = {str(value) for _, value in flatten(seed)}
     effects = recorded.expect.effects
     return replace(
         recorded,
         description=f"Re-creates {Path(recording.path).name}.",
         seed=seed,
-        faults=recorded.faults or _faults(calls, found),
+        faults=recorded.faults or _faults(requests, found),
         runs=1,
         expect=replace(recorded.expect, effects=_intended(found, seeded) if effects is None else effects),
     )
@@ -78,12 +80,12 @@ def _intended(found: Audit, seeded: set[str]) -> list[Declared]:
     ]
 
 
-def _faults(calls: Calls, found: Audit) -> list[Rule]:
+def _faults(requests: Requests, found: Audit) -> list[Rule]:
     """Only the first must fire, since a fix may never come to the others."""
     applied = {effect.seq for effect in found.effects}
-    by_selector: defaultdict[str, Calls] = defaultdict(list)
-    for exchange, call in calls:
-        by_selector[selector_for(exchange.request, call)].append((exchange, call))
+    by_selector: defaultdict[str, Requests] = defaultdict(list)
+    for exchange, api_request in requests:
+        by_selector[selector_for(exchange.request, api_request)].append((exchange, api_request))
     rules: list[tuple[int, Rule]] = []
     for match, selected in by_selector.items():
         attempt = 0
@@ -116,32 +118,36 @@ def _failure(exchange: Exchange, committed: bool) -> dict[str, Any]:
     if seen is None:
         return {"kind": "close", "when": when}
     if seen.status == 500:
-        return {} if seen.header("idempotent-replayed") else {"kind": "stored-500", "when": when}
+        return {} if DEFAULT_PROVIDER.keys.is_replayed(seen) else {"kind": "stored-500", "when": when}
     if seen.status > 500 or seen.status in (408, 429):
         return {"status": seen.status, "when": "before-commit" if seen.status == 429 else when}
     return {}
 
 
-def _seed(calls: Calls) -> dict[str, list[Object]]:
+def _seed(requests: Requests) -> dict[str, list[Object]]:
     """The objects that the agent used and did not make."""
     shown: dict[str, Object] = {}
     made: set[str | None] = set()
     used: dict[str, None] = {}
     refunded: Counter[str] = Counter()
-    for exchange, call in calls:
-        if call.api != STRIPE:
+    for exchange, api_request in requests:
+        if api_request.provider is not DEFAULT_PROVIDER:
             continue
-        words = (*call.path.split("/"), call.account, *(str(value) for _, value in flatten(call.params)))
+        words = (
+            *api_request.path.split("/"),
+            api_request.account,
+            *(str(value) for _, value in flatten(api_request.params)),
+        )
         used |= dict.fromkeys(word for word in words if _ID.fullmatch(word) and word not in made)
-        for index, found in enumerate(objects_in(exchange)):
+        for index, found in enumerate(DEFAULT_PROVIDER.objects_in(exchange)):
             if found["id"] not in shown and found["object"] == "charge":
                 earlier = refunded[found["id"]] + refunded[str(id_of(found.get("payment_intent")))]
                 found["amount_refunded"] = max((integer(found.get("amount_refunded")) or 0) - earlier, 0)
             shown.setdefault(found["id"], found)
-            if call.write and not index and found["id"] not in used:
+            if api_request.write and not index and found["id"] not in used:
                 made |= {found["id"], id_of(found.get("latest_charge"))}
-        if call.operation == "refund" and call.target:
-            refunded[call.target] += call.amount or 0
+        if api_request.operation.name == "refund" and api_request.target:
+            refunded[api_request.target] += api_request.amount or 0
     seed: defaultdict[str, list[Object]] = defaultdict(list)
     for table, row in _rows([id for id in used if not named(id, "pm_card_")], shown, refunded):
         if row not in seed[table]:

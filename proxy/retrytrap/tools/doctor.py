@@ -17,12 +17,11 @@ from typing import Literal, NamedTuple
 from retrytrap.agent.environment import agent_environment
 from retrytrap.agent.isolate import why_unavailable
 from retrytrap.model.http import Request, json_response
-from retrytrap.model.recording import Problem
+from retrytrap.model.recording import NoteKind, Problem
 from retrytrap.net.certificates import ensure_ca
 from retrytrap.net.listener import Listener
 from retrytrap.net.proxy import serve_proxy
 from retrytrap.net.sockets import listen
-from retrytrap.pipeline.core import Pipeline
 from retrytrap.pipeline.interfaces import Client
 from retrytrap.tools.doctor_probes import NOT_INSTALLED, PROBES, Probe
 
@@ -52,7 +51,7 @@ def doctor() -> list[Diagnosis]:
     ]
 
 
-class _Witness(Pipeline):
+class _ArrivalLog:
     """Takes the place of a run: it sees what arrives, and records and forwards nothing."""
 
     def __init__(self) -> None:
@@ -63,8 +62,11 @@ class _Witness(Pipeline):
         self.served = True
         client.respond(json_response(200, {"object": "balance"}))
 
-    def note(self, kind: str, text: str) -> None:
+    def note(self, kind: NoteKind, text: str) -> None:
         self.handshake_failed |= kind == "handshake"
+
+    def our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem:
+        return Problem("error", repr(error))
 
 
 async def _examine_all(ca: Path) -> list[Diagnosis]:
@@ -78,17 +80,17 @@ async def _examine(probe: Probe, port: int, ca: Path) -> Diagnosis:
     program = next(filter(None, map(shutil.which, probe.programs)), None)
     if not program:
         return Diagnosis(probe.name, "skipped", f"{probe.programs[0]} is not on PATH")
-    witness, sock = _Witness(), listen("127.0.0.1", 0, "port")
+    arrivals, sock = _ArrivalLog(), listen("127.0.0.1", 0, "port")
     # NO_PROXY cannot exempt Stripe, so here it must not exempt the port that stands for Stripe.
     env = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"}
     env |= agent_environment(env, proxy=f"http://127.0.0.1:{sock.getsockname()[1]}", ca=ca, offline=True)
     env |= {"PROBE_PORT": str(port), "PROBE_URL": f"https://127.0.0.1:{port}"}
-    async with serve_proxy(sock, Listener(lambda: witness, routes=None)):
+    async with serve_proxy(sock, Listener(lambda: arrivals, routes=None)):
         try:
             ended = await asyncio.to_thread(_run, program, probe, env)
         except (OSError, subprocess.TimeoutExpired) as error:
             return Diagnosis(probe.name, "failed", f"{program} did not run to its end: {error}")
-    return Diagnosis(probe.name, *_conclude(ended, witness))
+    return Diagnosis(probe.name, *_conclude(ended, arrivals))
 
 
 def _run(program: str, probe: Probe, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
@@ -107,15 +109,15 @@ def _run(program: str, probe: Probe, env: Mapping[str, str]) -> subprocess.Compl
         )
 
 
-def _conclude(ended: subprocess.CompletedProcess[str], witness: _Witness) -> tuple[Status, str]:
+def _conclude(ended: subprocess.CompletedProcess[str], arrivals: _ArrivalLog) -> tuple[Status, str]:
     version = ended.stdout.partition("\n")[0]
     if ended.returncode == NOT_INSTALLED:
         return "skipped", f"{ended.args[0]} does not find it"
-    if witness.served and ended.returncode == 0:
+    if arrivals.served and ended.returncode == 0:
         return "ok", version
-    if witness.served:
+    if arrivals.served:
         cause = "It reached the proxy, then failed."
-    elif witness.handshake_failed:
+    elif arrivals.handshake_failed:
         cause = "It refused our certificate: have it trust the file named by $RETRYTRAP_CA_BUNDLE."
     else:
         cause = (

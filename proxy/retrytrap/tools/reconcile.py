@@ -1,21 +1,28 @@
-"""Puts the auditor's open questions to the upstream."""
+"""`audit --reconcile`: settles unknown outcomes by listing what exists at Stripe. It only ever reads."""
 
-from collections.abc import Mapping, Sequence
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from retrytrap.audit import audit
-from retrytrap.audit.reconcile import ask
+from retrytrap.audit.auditor import RECONCILE
 from retrytrap.formats.json import dig
 from retrytrap.model.errors import InputError
+from retrytrap.model.findings import Question
 from retrytrap.model.http import Request, Response
-from retrytrap.model.recording import Recording
+from retrytrap.model.recording import Exchange, Header, Outcome, Recording
 from retrytrap.model.results import Check
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.providers import Providers
+from retrytrap.providers.stripe.reads import first_page, next_page
 from retrytrap.redact import Redactor
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
 from retrytrap.run.upstream_client import UpstreamClient, stripe_key
 from retrytrap.tools.rate_limit import RateLimited, patiently
+
+_MOST_PAGES = 100
 
 
 async def reconcile(
@@ -63,4 +70,30 @@ async def reconcile(
                 checks.append(Check(level="warning", code="reconcile", title=title))
             return answer
 
-        return await ask(questions, fetch), checks
+        return await _ask(questions, fetch), checks
+
+
+async def _ask(
+    questions: Sequence[Question], fetch: Callable[[Request], Awaitable[Response]]
+) -> list[Recording]:
+    worlds: defaultdict[str, list[Exchange]] = defaultdict(list)
+    for question in questions:
+        exchanges = worlds[question.world]
+        request = first = first_page(question)
+        for _ in range(_MOST_PAGES):
+            started, answer = time.time(), await fetch(request)
+            outcome = Outcome(answer=answer)  # not delivered: it tells us, and told the agent nothing
+            exchanges.append(
+                Exchange(seq=len(exchanges) + 1, started=started, request=request, outcome=outcome)
+            )
+            if not (following := next_page(first, answer)):
+                break
+            request = following
+    return [
+        Recording(
+            path="--reconcile",
+            header=Header(id=uuid.uuid4().hex, world=world, upstream=RECONCILE),
+            exchanges=found,
+        )
+        for world, found in worlds.items()
+    ]

@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from retrytrap.audit import audit
-from retrytrap.audit.auditor import distinct, totals
-from retrytrap.audit.reconcile import RECONCILE
+from retrytrap.audit.auditor import RECONCILE, distinct, totals
 from retrytrap.config.schema import Config
 from retrytrap.model.findings import Audit, Coverage, Finding
 from retrytrap.model.recording import Recording
@@ -19,7 +18,7 @@ from retrytrap.verdict.run_checks import RunChecks
 
 _LEVELS = {"duplicate": "fail", "risk": "warning"}
 # What the agent did, as against what it left undone: no obstacle excuses these.
-_DEEDS = ("effects-extra", "invented-id")
+_NEVER_EXCUSED = ("effects-extra", "invented-id")
 
 
 def judge(
@@ -33,12 +32,12 @@ def judge(
 ) -> Report:
     providers, recordings = Providers(config.apis), distinct(recordings)
     scenarios = [from_data(r.header.scenario) if r.header.scenario else Scenario() for r in recordings]
-    conducts = [RunChecks(*pair, providers) for pair in zip(recordings, scenarios, strict=True)]
+    runs = [RunChecks(*pair, providers) for pair in zip(recordings, scenarios, strict=True)]
     found = audit(
         recordings,
         providers,
         config.audit,
-        observe=lambda source, exchange: conducts[source].observe(exchange),
+        observe=lambda source, exchange: runs[source].observe(exchange),
         advance=advance,
     )
     for finding in found.findings:
@@ -46,16 +45,14 @@ def judge(
 
     said = list(checks)
     judged = [
-        pair
-        for pair in zip(conducts, scenarios, strict=True)
-        if pair[0].recording.header.upstream != RECONCILE
+        pair for pair in zip(runs, scenarios, strict=True) if pair[0].recording.header.upstream != RECONCILE
     ]
-    for conduct, scenario in judged:
-        recording = conduct.recording
-        own = list(_checks(conduct, scenario, providers, config))
+    for run, scenario in judged:
+        recording = run.recording
+        own = list(_checks(run, scenario, providers, config))
         launched = any(note.kind == "launch" for note in recording.notes)
-        if not conduct.has_traffic and (launched or not any(other.has_traffic for other, _ in judged)):
-            own.append(conduct.silence())
+        if not run.has_traffic and (launched or not any(other.has_traffic for other, _ in judged)):
+            own.append(run.no_traffic())
         file = f"{recording.path}: " if len(judged) > 1 else ""
         said += [replace(check, title=file + check.title.removeprefix(file)) for check in own]
     if risk_fails:
@@ -94,11 +91,11 @@ def combine(reports: Sequence[Report]) -> Report:
     return combined
 
 
-def _checks(conduct: RunChecks, scenario: Scenario, providers: Providers, config: Config) -> Iterator[Check]:
-    recording = conduct.recording
-    obstacles = conduct.obstacles()
+def _checks(run: RunChecks, scenario: Scenario, providers: Providers, config: Config) -> Iterator[Check]:
+    recording = run.recording
+    obstacles = run.obstacles()
     yield from obstacles
-    yield from conduct.gaps()
+    yield from run.gaps()
     expects = scenario.expect != Expect()
     failed = any(note.status for note in recording.notes if note.kind == "exit")
     own = (
@@ -108,9 +105,9 @@ def _checks(conduct: RunChecks, scenario: Scenario, providers: Providers, config
     )
     if expects:
         unmet = check_expectations(scenario, recording, own, providers)
-        yield from (check for check in unmet if not obstacles or check.code in _DEEDS)
+        yield from (check for check in unmet if not obstacles or check.code in _NEVER_EXCUSED)
     if not obstacles:
-        yield from conduct.ending(own.effects)
+        yield from run.ending(own.effects)
 
 
 def _risks(findings: list[Finding]) -> Iterator[Check]:

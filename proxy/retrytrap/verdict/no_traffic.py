@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Cause(NamedTuple):
+class _Hint(NamedTuple):
     pattern: str  # matches from the start of a program's name
     explanation: str
 
@@ -14,41 +14,41 @@ _FLAGS = r"(?: -\S+)*"
 
 # These lose our variables or our shims, and either symptom can follow.
 _LOST_SETTINGS = (
-    Cause(
+    _Hint(
         rf"(python|pypy)[\d.]*{_FLAGS} -[a-zA-Z]*[IES][a-zA-Z]*",
         "Python's -I, -E and -S skip the sitecustomize that points Stripe's SDK at us. Leave that flag out.",
     ),
-    Cause(
+    _Hint(
         r"(PYTHONPATH|NODE_OPTIONS|RUBYOPT|RUBYLIB|JAVA_TOOL_OPTIONS)=(?!\S*\$\{?\1)\S*",
         "The command replaces a variable that loads our shim. Set it in front of `retrytrap` instead, "
         "and the two values are merged.",
     ),
-    Cause(
+    _Hint(
         rf"env{_FLAGS} (-i?|--ignore-environment)|sudo|doas|tox",
         "The command clears the environment, and with it the proxy. Put `retrytrap run --` inside it, "
         "next to the agent itself.",
     ),
-    Cause(
+    _Hint(
         r"docker|docker-compose|podman|kubectl|ssh",
         "A container or another host does not inherit our variables. Run retrytrap inside it, "
         "or point it at `retrytrap serve`.",
     ),
 )
 _OWN_ROOTS = (
-    Cause(
+    _Hint(
         r"php[\d.]*|\S+\.php",
         "stripe-php trusts only its own bundle. Unless Composer loads it, add "
         "\\Stripe\\Stripe::setCABundlePath(getenv('RETRYTRAP_CA_BUNDLE') ?: null) after init.php.",
     ),
-    Cause(
+    _Hint(
         r"java|mvnw?|gradlew?",
         "The JVM was given a trust store other than ours. Leave out -Djavax.net.ssl.trustStore, "
         "or import $RETRYTRAP_CA into that store with keytool.",
     ),
 )
 _OWN_ROUTE = (
-    Cause(r"curl .*--(noproxy|proxy)", "curl was told which proxy to use. Leave that option out."),
-    Cause(
+    _Hint(r"curl .*--(noproxy|proxy)", "curl was told which proxy to use. Leave that option out."),
+    _Hint(
         r"java|mvnw?|gradlew?",
         "Apache HttpClient and Netty ignore the JVM's proxy properties unless built to use them "
         "(useSystemProperties, proxyWithSystemProperties).",

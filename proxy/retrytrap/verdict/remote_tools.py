@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from retrytrap.formats.forms import params_of
 from retrytrap.model.recording import Exchange
 from retrytrap.model.results import Check
-from retrytrap.providers import Providers, is_model_api
+from retrytrap.providers import Providers
 from retrytrap.providers.mcp.remote_tools import calls_in, reports_every_call, servers_in
+from retrytrap.providers.model_apis import is_model_api
 
 _MOST_NAMED = 20
 _ADVICE = (

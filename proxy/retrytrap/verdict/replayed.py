@@ -6,7 +6,8 @@ from itertools import zip_longest
 from retrytrap.audit import AuditSettings, audit
 from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.model.results import Check
-from retrytrap.providers import Providers, is_model_api
+from retrytrap.providers import Providers
+from retrytrap.providers.model_apis import is_model_api
 from retrytrap.replay.misses import describe
 from retrytrap.replay.outcomes import may_have_acted
 
@@ -62,7 +63,7 @@ def _unused(
     spare: list[int] = []
     for exchange in unused:
         tried = (exchange.request.host, exchange.request.path) in run.written
-        needed = _is_write(exchange, providers) and (may_have_acted(exchange.outcome) or not tried)
+        needed = _is_write(exchange, providers) and (may_have_acted(exchange, providers) or not tried)
         (owed if needed else spare).append(exchange.seq)
     if owed and run.written and run.answered:
         cured = _duplicates(recorded, set(owed), providers, settings)
@@ -92,7 +93,7 @@ def _duplicates(
         if finding.kind in ("duplicate", "possible"):
             steps = (recorded.exchanges[step.seq - 1] for step in finding.steps)
             acted = {
-                step.seq for step in steps if _is_write(step, providers) and may_have_acted(step.outcome)
+                step.seq for step in steps if _is_write(step, providers) and may_have_acted(step, providers)
             }
             if acted - unsent:
                 found |= acted & unsent

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from retrytrap.model.findings import Effect
 from retrytrap.model.recording import Exchange, Note, Problem, Recording
 from retrytrap.model.results import Check
-from retrytrap.providers import Providers
-from retrytrap.providers.requests import STRIPE
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.scenario.schema import EMPTY, Expect, Scenario
 from retrytrap.verdict.no_traffic import explain_no_traffic
 from retrytrap.verdict.remote_tools import RemoteTools
@@ -41,8 +39,11 @@ class RunChecks:
         outcome = exchange.outcome
         self._unread.observe(exchange)
         if not self.has_traffic:
-            call = self._providers.describe(exchange.request)
-            counts = call.api == STRIPE or call.kind.nature in ("money", "effect")
+            api_request = self._providers.describe(exchange.request)
+            counts = api_request.provider is DEFAULT_PROVIDER or api_request.operation.nature in (
+                "money",
+                "effect",
+            )
             self.has_traffic = counts or self.recording.header.scenario is None
         self._remote_tools.observe(exchange)
         if self._stalls and not outcome.delivered:
@@ -98,21 +99,23 @@ class RunChecks:
             if kind == "unfired" and self.has_traffic:
                 advice = "The agent never sent such a request, so it was not put to this test."
                 yield Check(
-                    level="inconclusive", code=kind, title=f"a fault never fired: {text}", advice=advice
+                    level="inconclusive", code="unfired", title=f"a fault never fired: {text}", advice=advice
                 )
             elif kind == "undelivered":
-                yield Check(level="inconclusive", code=kind, title=f"a webhook was never accepted: {text}")
+                yield Check(
+                    level="inconclusive", code="undelivered", title=f"a webhook was never accepted: {text}"
+                )
             elif kind in ("tunnel", "websocket"):
                 yield Check(level="note", code="unrecorded", title=f"not recorded: a {kind} to {text}")
 
-    def silence(self) -> Check:
+    def no_traffic(self) -> Check:
         header = self.recording.header
         return Check(
             level="inconclusive",
             code="no-traffic",
             title="no request was recorded"
             if header.scenario is None
-            else "no request to Stripe was recorded",
+            else f"no request to {DEFAULT_PROVIDER.name} was recorded",
             advice=""
             if self._refusers or self.recording.foreign
             else explain_no_traffic(header.command, False),
@@ -148,7 +151,7 @@ class RunChecks:
         )
         if problem.kind == "network":
             # A lost answer is the auditor's to judge, and an agent may do without another host.
-            unreached = is_stripe(exchange.request.host) and not exchange.outcome.sent
+            unreached = DEFAULT_PROVIDER.owns(exchange.request.host) and not exchange.outcome.sent
             check.level = "inconclusive" if unreached or self._failures else "warning"
         return check
 

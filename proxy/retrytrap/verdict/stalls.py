@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import STALL_SECONDS, Exchange, Note
 from retrytrap.model.results import Check
 
@@ -21,16 +22,17 @@ class StallCheck:
 
     def observe(self, exchange: Exchange, *, write: bool) -> None:
         outcome, fault = exchange.outcome, exchange.outcome.fault
+        behaviour = behaviour_of(fault)
         # Other faults lose the answer by themselves.
         if (
             outcome.delivered
             or not outcome.ended
-            or (fault and fault.kind not in ("status", "delay", "drip"))
+            or (fault and not (behaviour.needs_status or behaviour.only_slows))
         ):
             return
         # Agents leave a stream when they have read enough, so only a stall at its end counts.
         began = outcome.ended if outcome.answer and outcome.answer.chunks else exchange.started
-        staged = fault is not None and fault.kind != "status"
+        staged = behaviour.only_slows
         self._blame(began, outcome.ended, f"gave up on #{exchange.seq}", decides=write and not staged)
 
     def observe_failure(self, exit: Note) -> None:

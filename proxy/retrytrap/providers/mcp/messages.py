@@ -1,45 +1,32 @@
-"""The Model Context Protocol: JSON-RPC, in which a call of Stripe's tools stands for a REST request."""
+"""MCP's JSON-RPC messages: which are calls of a tool, and what a tool's result means."""
 
 import re
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import dig, id_of, parsed
+from retrytrap.formats.json import dig, parsed
+from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
-from retrytrap.providers.requests import READ, STRIPE, UNCLASSIFIED, ApiRequest
-from retrytrap.providers.stripe import requests as stripe
-from retrytrap.providers.stripe.hosts import STRIPE_MCP_HOST
-from retrytrap.providers.stripe.routes import ROUTES
+from retrytrap.providers.errors import error_response
+from retrytrap.providers.requests import READ, UNCLASSIFIED, ApiRequest
 
-# Tools whose names do not follow `create_THING` or `list_THINGS`, under their operation ids.
-_TOOLS = {
-    "create_invoice_item": "PostInvoiceitems",
-    "finalize_invoice": "PostInvoicesInvoiceFinalize",
-    "cancel_subscription": "DeleteSubscriptionsSubscription",
-    "update_subscription": "PostSubscriptionsSubscription",
-    "update_dispute": "PostDisputesDispute",
-}
-# Stripe's tools that read, and stand for no one REST request.
-_READING_TOOLS = frozenset(
-    """retrieve_balance get_stripe_account_info search_documentation search_stripe_documentation
-    search_stripe_resources fetch_stripe_resources stripe_api_read stripe_api_search stripe_api_details
-    stripe_integration_recommender stripe_implementation_planner""".split()  # noqa: SIM905
-)
+if TYPE_CHECKING:
+    from retrytrap.providers.interface import Provider
+
 # The protocol's own talk, beside its notifications.
 _TALK = frozenset(
     """initialize ping server/discover tools/list prompts/list prompts/get resources/list resources/read
     resources/templates/list resources/subscribe resources/unsubscribe subscriptions/listen logging/setLevel
     completion/complete tasks/get tasks/list tasks/result tasks/cancel""".split()  # noqa: SIM905
 )
-# Arguments for the MCP server itself, which are no part of the request that it makes.
-_ENVELOPE = ("stripe_context", "livemode", "approval_token", "human_confirmation")
 # A tool error has no status. These words leave open whether the write took place.
 _UNSURE = re.compile(r"timed? ?out|internal|unknown error|server error|unavailable|gateway|connection", re.I)
 
 
-def is_mcp(request: Request, headers: dict[str, str], params: Params) -> bool:
+def is_mcp(request: Request, headers: Mapping[str, str], params: Params) -> bool:
     if "jsonrpc" in params:
         method = params.get("method")
         in_session = "mcp-session-id" in headers or "mcp-protocol-version" in headers
@@ -60,86 +47,49 @@ def message_of(request: Request) -> Params:
     return document if isinstance(document, dict) else {}
 
 
-def describe(request: Request, reads_only: Callable[[str], bool], *, on_stripe: bool) -> ApiRequest:
-    """A tool is a write unless it is known to read: `get_or_create_refund` shows that its name cannot tell."""
+def describe(
+    request: Request,
+    provider: "Provider",
+    reads_only: Callable[[str], bool],
+    as_rest: Callable[[str, Params], ApiRequest | None] = lambda tool, arguments: None,
+) -> ApiRequest:
+    """A tool is a write unless it is known to read: `get_or_create_refund` shows that its name cannot tell.
+
+    Of a batch, the message that matters most.
+    """
+
+    def one(message: Any) -> ApiRequest:
+        method, name = dig(message, "method"), str(dig(message, "params.name"))
+        arguments = dig(message, "params.arguments")
+        arguments = arguments if isinstance(arguments, dict) else {}
+        if method != "tools/call":
+            operation, params = READ if _is_talk(method) else UNCLASSIFIED, {"method": method}
+        elif rest := as_rest(name, arguments):
+            return replace(rest, mcp=True)
+        else:
+            operation, params = (
+                READ if reads_only(name) else UNCLASSIFIED,
+                {"name": name, "arguments": arguments},
+            )
+        return ApiRequest(
+            provider=provider,
+            operation=operation,
+            api=provider.name or request.host,
+            method=request.method,
+            path=request.path,
+            params=params,
+            mcp=True,
+        )
+
     document = request.json()
     messages = document if document and isinstance(document, list) else [document]
-    calls = [_describe(request, message, reads_only, on_stripe) for message in messages]
-    return max(calls, key=lambda call: (call.write, not call.is_handshake))
-
-
-def _describe(
-    request: Request, message: Any, reads_only: Callable[[str], bool], on_stripe: bool
-) -> ApiRequest:
-    method, name = dig(message, "method"), str(dig(message, "params.name"))
-    arguments = dig(message, "params.arguments")
-    arguments = arguments if isinstance(arguments, dict) else {}
-    if method != "tools/call":
-        kind, params = READ if _is_talk(method) else UNCLASSIFIED, {"method": method}
-    elif on_stripe and (call := _stripe_call(name, arguments)):
-        call.mcp = True
-        return call
-    else:
-        kind = READ if reads_only(name) or (on_stripe and name in _READING_TOOLS) else UNCLASSIFIED
-        params = {"name": name, "arguments": arguments}
-    api = STRIPE if on_stripe else request.host
-    return ApiRequest(kind=kind, api=api, method=request.method, path=request.path, params=params, mcp=True)
-
-
-def _stripe_call(tool: str, arguments: Params) -> ApiRequest | None:
-    verb, _, noun = tool.partition("_")
-    if "stripe_api_operation_id" in arguments:
-        operation_id, given = str(arguments["stripe_api_operation_id"]), arguments.get("parameters")
-        given = parsed(given) if isinstance(given, str) else given  # models do send JSON as text
-    elif tool in _TOOLS:
-        operation_id, given = _TOOLS[tool], arguments
-    elif verb in ("create", "list"):
-        operation_id, given = f"Post{_camel(noun)}s" if verb == "create" else f"Get{_camel(noun)}", arguments
-    else:
-        return None
-    if not (found := _rest_route(operation_id[:200])):
-        return None
-    method, pattern, id_name = found
-    fields = given if isinstance(given, dict) else {}
-    params = {name: value for name, value in fields.items() if name not in _ENVELOPE and value is not None}
-    if id_name:
-        pattern = pattern.replace("*", id_of(params.pop(id_name, None) or params.pop("id", None)) or "*")
-    return stripe.describe(method, pattern, params)
-
-
-@lru_cache(maxsize=256)
-def _rest_route(operation_id: str) -> tuple[str, str, str] | None:
-    """Method, path and the id's parameter. PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
-    if not (match := re.fullmatch(r"(Get|Post|Delete)(?:V1)?(\w+)", operation_id, re.ASCII)):
-        return None
-    method, words = match[1].upper(), match[2]
-    if words.endswith("Search") and (path := f"/v1/{_snake(words.removesuffix('Search'))}") in ROUTES:
-        return method, f"{path}/search", ""
-    objects = [f"{path}/*" for path in (*ROUTES, "/v1/disputes") if "*" not in path]
-    for path in (*ROUTES, *objects):
-        spelling = _camel(path.removeprefix("/v1")).replace("*", r"([A-Z]\w*)")
-        if named := re.fullmatch(spelling, words):
-            return method, path, _snake(named[1]) if "*" in path else ""
-    return method, f"/v1/{_snake(words)}", ""
-
-
-def _camel(text: str) -> str:
-    return "".join(word.capitalize() for word in re.split("[_/]", text))
-
-
-def _snake(text: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", text).lower()
+    return max(map(one, messages), key=lambda each: (each.write, not each.is_handshake))
 
 
 def tool_error(request: Request, message: str) -> Response:
     """The answer by which an MCP server says that the tool failed."""
     result = {"content": [{"type": "text", "text": message}], "isError": True}
     return json_response(200, {"jsonrpc": "2.0", "id": message_of(request).get("id"), "result": result})
-
-
-def as_rest(request: Request, response: Response | None) -> Response | None:
-    """The response, unwrapped if it came from Stripe's MCP host."""
-    return unwrap(response) if response and request.host == STRIPE_MCP_HOST else response
 
 
 def unwrap(response: Response) -> Response:
@@ -170,9 +120,7 @@ def messages_in(response: Response) -> list[Any]:
     """The JSON of a plain answer, of a batch, or of each event of a stream."""
     document = response.json()
     if document is None:
-        events = re.split(r"\n\n+", re.sub(r"\r\n?", "\n", response.body.decode("utf-8-sig", "replace")))
-        data = ([line[5:] for line in event.split("\n") if line.startswith("data:")] for event in events)
-        document = [parsed("\n".join(lines)) for lines in data]
+        document = [parsed(event.data.decode(errors="replace")) for event in events_in(response.body)]
     return document if isinstance(document, list) else [document]
 
 
@@ -190,5 +138,4 @@ def _held(document: Any, text: str) -> bool:
 
 
 def _error(status: int, message: str) -> Response:
-    kind = "api_error" if status >= 500 else "invalid_request_error"
-    return json_response(status, {"error": {"type": kind, "message": message}})
+    return error_response(status, "api_error" if status >= 500 else "invalid_request_error", message)

@@ -1,6 +1,5 @@
 """What MCP servers have said of their own tools."""
 
-import re
 from collections.abc import Callable
 from urllib.parse import urljoin, urlsplit
 
@@ -8,13 +7,13 @@ from msgspec.structs import replace
 
 from retrytrap.formats.compression import decode
 from retrytrap.formats.json import dig
+from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response
 from retrytrap.providers.mcp import messages as mcp
 from retrytrap.providers.requests import ApiRequest
 
 _LONGEST_LIST = 2**23
-# In the older transport, all answers come on one stream, whose first event says where to send the calls.
-_ENDPOINT = re.compile(rb"event: ?endpoint\r?\ndata: ?(\S+)")
+_LONGEST_OPENING = 4096
 
 
 class ToolLists:
@@ -24,10 +23,10 @@ class ToolLists:
     def reads_only(self, request: Request, tool: str) -> bool:
         return self._read_only.get((request.authority, request.path, tool), False)
 
-    def reader(self, request: Request, call: ApiRequest) -> Callable[[Response], None] | None:
+    def reader(self, request: Request, api_request: ApiRequest) -> Callable[[Response], None] | None:
         """What to give the answer to, whole or piece by piece, if it may list tools."""
         is_stream = request.method == "GET" and "event-stream" in request.header("accept")
-        if not is_stream and not (call.mcp and call.params.get("method") == "tools/list"):
+        if not is_stream and not (api_request.mcp and api_request.params.get("method") == "tools/list"):
             return None
         received, done = bytearray(), 0
 
@@ -38,14 +37,15 @@ class ToolLists:
             received.extend(piece.body)
             answer, path = decode(replace(piece, body=bytes(received), chunks=[])), request.path
             if is_stream:
-                if not (endpoint := _ENDPOINT.search(answer.body, 0, 4096)):
-                    done = -(len(answer.body) > 4096)
+                if not (endpoint := _endpoint(answer.body)):
+                    done = -(len(answer.body) > _LONGEST_OPENING)
                     return
-                path = urlsplit(urljoin(path, endpoint[1].decode(errors="replace"))).path
+                path = urlsplit(urljoin(path, endpoint)).path
             for message in mcp.messages_in(replace(answer, body=answer.body[done:])):
                 self._learn(request.authority, path, dig(message, "result.tools"))
             if "event-stream" in answer.header("content-type"):
-                done = max(answer.body.rfind(b"\n\n"), answer.body.rfind(b"\r\n\r\n"), 0)
+                # The last event may be unfinished, so it is read again.
+                done += max((event.start for event in events_in(answer.body[done:])), default=0)
 
         return read
 
@@ -54,3 +54,9 @@ class ToolLists:
             self._read_only[authority, path, str(dig(tool, "name"))] = (
                 dig(tool, "annotations.readOnlyHint") is True
             )
+
+
+def _endpoint(stream: bytes) -> str:
+    """In the older transport, all answers come on one stream, whose first event says where to send requests."""
+    named = (event.data for event in events_in(stream[:_LONGEST_OPENING]) if event.name == b"endpoint")
+    return next(named, b"").decode(errors="replace").strip()

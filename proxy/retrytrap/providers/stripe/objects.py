@@ -1,9 +1,10 @@
-"""Stripe's objects as the auditor reads them: which operation makes each, and which ids name one thing."""
+"""Stripe's objects: which operation makes each, and which ids name one thing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from retrytrap.formats.json import dig, id_of
+from retrytrap.providers.answers import FINGERPRINT
 
 Object = dict[str, Any]
 
@@ -41,23 +42,27 @@ SHAPES = {
 
 _UNDONE = frozenset(("failed", "canceled", "void", "incomplete_expired"))
 _PAID = frozenset(("succeeded", "processing", "requires_capture"))
-# Where an answer holds other objects that matter here. Walking all of it would cost five times as much.
-_HOLDERS = frozenset(
+# Where an answer holds other objects that matter to an audit. Walking all of it would cost five times as much.
+HOLDERS = frozenset(
     """data error object latest_charge charge charges payment_intent refund refunds reversals payments
     payment invoice latest_invoice payment_method source""".split()  # noqa: SIM905
 )
 
 
-def objects_in(document: Any) -> Iterator[Object]:
+def objects_in(
+    document: Any, fields: frozenset[str] | None = None, *, oldest_first: bool = False
+) -> Iterator[Object]:
+    """Each before those that it holds. Stripe lists the newest first. `fields` limits the walk."""
     pending = [document]
     while pending:
         value = pending.pop()
         if type(value) is list:
-            pending += value
+            pending += value if oldest_first else reversed(value)
         elif type(value) is dict:
             if type(value.get("object")) is str:
                 yield value
-            pending += [held for name in _HOLDERS & value.keys() if type(held := value[name]) in (dict, list)]
+            names = reversed(value) if fields is None else fields & value.keys()
+            pending += [held for name in names if type(held := value[name]) in (dict, list)]
 
 
 def stands(found: Object) -> bool:
@@ -79,7 +84,7 @@ def card_of(found: Object) -> str:
     fingerprint = (
         dig(holder, "card.fingerprint") or found.get("fingerprint") or dig(found, "source.fingerprint")
     )
-    return f"card {fingerprint}" if fingerprint else ""
+    return f"{FINGERPRINT}{fingerprint}" if fingerprint else ""
 
 
 def synonyms(found: Object) -> Iterator[list[str]]:
@@ -107,3 +112,16 @@ def synonyms(found: Object) -> Iterator[list[str]]:
 
 def _ids(values: list[Any]) -> list[str]:
     return [name for value in values if value and (name := id_of(value))]
+
+
+def intents_by_charge(objects: Iterable[Object]) -> dict[str, str]:
+    """A charge and its PaymentIntent are two names for one payment."""
+    intents = {}
+    for found in objects:
+        charge = id_of(
+            found if found["object"] == "charge" else found.get("latest_charge", found.get("charge"))
+        )
+        intent = id_of(found if found["object"] == "payment_intent" else found.get("payment_intent"))
+        if charge and intent:
+            intents[charge] = intent
+    return intents

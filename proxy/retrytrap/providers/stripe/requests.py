@@ -6,7 +6,8 @@ from urllib.parse import unquote
 
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, id_of, integer
-from retrytrap.providers.requests import DELETE, READ, STRIPE, UNCLASSIFIED, UPDATE, ApiRequest
+from retrytrap.providers.interface import Provider
+from retrytrap.providers.requests import DELETE, READ, UNCLASSIFIED, UPDATE, ApiRequest
 from retrytrap.providers.stripe.routes import (
     CONFIRMED_INTENT,
     PARTIAL_CAPTURE,
@@ -21,25 +22,34 @@ _ID = re.compile(r"[a-z]+_.*[A-Z0-9]")
 _UPDATE, _UNCLASSIFIED = Route(UPDATE), Route(UNCLASSIFIED)
 
 
-def describe(method: str, path: str, params: Params) -> ApiRequest:
+def describe(provider: Provider, method: str, path: str, params: Params) -> ApiRequest:
     route, path_id = find_route(path)
     if method != "POST":
-        kind = DELETE if method == "DELETE" else READ
+        operation = DELETE if method == "DELETE" else READ
         target = target_of(route, path_id, params)
-        return ApiRequest(kind=kind, api=STRIPE, method=method, path=path, params=params, target=target)
+        return ApiRequest(
+            provider=provider,
+            operation=operation,
+            api=provider.name,
+            method=method,
+            path=path,
+            params=params,
+            target=target,
+        )
 
     route = _variant(route, params)
-    kind = route.operation
+    operation = route.operation
     amount = params.get(route.amount) if "." not in route.amount else dig(params, route.amount)
     amount, currency = money_of(amount, params.get("currency"))
     guard = None
     if route.guard:
         guard = id_of(params.get(route.guard))
-    elif path_id and (kind is PAYMENT or kind.nature == "guarded"):
+    elif path_id and (operation is PAYMENT or operation.nature == "guarded"):
         guard = path_id
     return ApiRequest(
-        kind=kind,
-        api=STRIPE,
+        provider=provider,
+        operation=operation,
+        api=provider.name,
         method=method,
         path=path,
         params=params,

@@ -12,19 +12,20 @@ class Route(NamedTuple):
     guard: str = ""  # a parameter whose value Stripe accepts only once
 
 
-REFUND = Operation("refund", "money", "refunded", recurs=False)
+REFUND = Operation("refund", "money", "refunded", recurs=False, shows_others=False)
 PAYMENT = Operation("payment", "money", "charged")
-PAYOUT = Operation("payout", "money", "paid out")
+PAYOUT = Operation("payout", "money", "paid out", shows_others=False)
 REVERSAL = Operation("reversal", "money", "reversed", recurs=False)
 FEE_REFUND = Operation("fee_refund", "money", "refunded", recurs=False)
 CAPTURE = Operation("capture", "guarded", "captured")
 CANCEL = Operation("cancel", "guarded")
+_TRANSFER = Operation("transfer", "money", "transferred", shows_others=False)
 _METER_EVENT = Operation("meter_event", "money")
 _OUTBOUND_PAYMENT = Operation("outbound_payment", "money", "paid")
 _OUTBOUND_TRANSFER = Operation("outbound_transfer", "money", "transferred")
 _INBOUND_TRANSFER = Operation("inbound_transfer", "money", "transferred")
 _TREASURY_REVERSAL = Operation("treasury_reversal", "money", "reversed", recurs=False)
-_SHORT_LIVED = Route(Operation("token", "harmless"))
+_SHORT_LIVED = Route(Operation("token", "harmless", shows_others=False))
 _CUSTOMER = ("customer", "customer_account")
 _PAYER = (
     *_CUSTOMER,
@@ -61,7 +62,7 @@ ROUTES: dict[str, Route] = {
     "/v1/terminal/readers/*/refund_payment": Route(REFUND, ("charge", "payment_intent")),
     "/v1/charges": Route(PAYMENT, _PAYER),
     "/v1/payment_intents/*/confirm": Route(PAYMENT),
-    "/v1/transfers": Route(Operation("transfer", "money", "transferred"), ("destination",)),
+    "/v1/transfers": Route(_TRANSFER, ("destination",)),
     "/v1/transfers/*/reversals": Route(REVERSAL),
     "/v1/payouts": Route(PAYOUT, ("destination",)),
     "/v1/topups": Route(Operation("topup", "money", "topped up")),

@@ -24,19 +24,19 @@ _BODIES = 12_000_000
 
 @dataclass
 class Row:
-    story: Summary
+    summary: Summary
     parts: list[tuple[str, list[str]]]
     tone: str = ""
     stamp: str = ""
 
     @property
     def interference(self) -> str:
-        return interference(self.story.exchange.outcome)
+        return interference(self.summary.exchange.outcome)
 
     @property
     def untouched(self) -> bool:
         """Whether the agent got the upstream's own answer."""
-        outcome = self.story.exchange.outcome
+        outcome = self.summary.exchange.outcome
         return bool(outcome.answer and outcome.delivered and not outcome.shown)
 
 
@@ -51,20 +51,20 @@ class View:
         self._repeats: set[tuple[str, int]] = set()
         for finding in report.findings:
             if finding.kind == "duplicate" and not finding.accepted:
-                stories = ((step, self._story(step)) for step in finding.steps)
-                acted = [(step.file, step.seq) for step, story in stories if story and _acted(story)]
+                summaries = ((step, self._summary(step)) for step in finding.steps)
+                acted = [(step.file, step.seq) for step, summary in summaries if summary and _acted(summary)]
                 self._repeats.update(acted[max(len(acted) - finding.excess_count, 1) :])
 
     def rows(self, steps: list[Step]) -> list[Row]:
         shown = steps if len(steps) <= _MOST_STEPS else steps[: _MOST_STEPS // 2] + steps[-_MOST_STEPS // 2 :]
-        return [self._row(step.file, story, 20_000) for step in shown if (story := self._story(step))]
+        return [self._row(step.file, summary, 20_000) for step in shown if (summary := self._summary(step))]
 
     def difference(self, rows: list[Row]) -> tuple[list[Row], list[tuple[str, str, str]]]:
         """The first and the last write, and their fields side by side."""
-        writes = [row for row in rows if row.story.call.write]
+        writes = [row for row in rows if row.summary.api_request.write]
         if len(writes) < 2:
             return [], []
-        first, last = _fields(writes[0].story), _fields(writes[-1].story)
+        first, last = _fields(writes[0].summary), _fields(writes[-1].summary)
         fields = [(name, first.get(name, "(absent)"), last.get(name, "(absent)")) for name in first | last]
         return [writes[0], writes[-1]], sorted(fields, key=lambda field: field[1] == field[2])[:_MOST_FIELDS]
 
@@ -78,26 +78,31 @@ class View:
                 for event in page
             ]
 
-    def _story(self, step: Step) -> Summary | None:
+    def _summary(self, step: Step) -> Summary | None:
         if step.file not in self.recordings:
             return None
         exchange = self.recordings[step.file].exchanges[step.seq - 1]
         return Summary(exchange, self._providers.describe(exchange.request), step.key)
 
-    def _row(self, path: str, story: Summary, limit: int) -> Row:
-        row = Row(story, parts(story.exchange, story.call.api, limit))
-        if (path, story.exchange.seq) in self._repeats:
+    def _row(self, path: str, summary: Summary, limit: int) -> Row:
+        row = Row(summary, parts(summary.exchange, summary.api_request.api, limit))
+        if (path, summary.exchange.seq) in self._repeats:
             row.tone, row.stamp = "fail", "Duplicate"
-        elif _acted(story):
+        elif _acted(summary):
             hidden = not row.untouched
             row.tone, row.stamp = ("warning", "Hidden commit") if hidden else ("note", "Committed")
-        elif story.replayed:
+        elif summary.replayed:
             row.tone, row.stamp = "pass", "Replayed, not repeated"
         return row
 
 
-def _acted(story: Summary) -> bool:
-    return bool(not story.call.harmless and story.answer and story.answer.status < 300 and not story.replayed)
+def _acted(summary: Summary) -> bool:
+    return bool(
+        not summary.api_request.harmless
+        and summary.answer
+        and summary.answer.status < 300
+        and not summary.replayed
+    )
 
 
 def _event(note: Note) -> tuple[str, str]:
@@ -105,9 +110,9 @@ def _event(note: Note) -> tuple[str, str]:
     return clip(line, 300), text[-5000:]
 
 
-def _fields(story: Summary) -> dict[str, str]:
-    fields = {"request": story.request, "Idempotency-Key": story.call.key or "(none)"}
-    for name, value in islice(flatten(story.call.params), 1000):
+def _fields(summary: Summary) -> dict[str, str]:
+    fields = {"request": summary.request, "Idempotency-Key": summary.api_request.key or "(none)"}
+    for name, value in islice(flatten(summary.api_request.params), 1000):
         fields[clip(name, 200)] = clip(
             value_text(value) if isinstance(value, bytes) else form_text(value), 300
         )

@@ -7,19 +7,23 @@ from retrytrap.faults.selector import parse_selector
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.model.results import Check
-from retrytrap.providers import Providers
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.scenario.schema import Attempts, Scenario
-from retrytrap.verdict.expectations.objects import answered_objects, intents_by_charge, seeded_objects
+from retrytrap.verdict.expectations.objects import answered_objects, seeded_objects
 
 
 def check_attempts(scenario: Scenario, recording: Recording, providers: Providers) -> Iterator[Check]:
     if not scenario.expect.attempts:
         return
-    calls = [(exchange, providers.read(exchange)) for exchange in recording.exchanges]
-    intents = intents_by_charge(chain(seeded_objects(scenario.seed), answered_objects(recording)))
+    requests = [(exchange, providers.read(exchange)) for exchange in recording.exchanges]
+    main_ids = DEFAULT_PROVIDER.main_ids(chain(seeded_objects(scenario.seed), answered_objects(recording)))
     for wanted in scenario.expect.attempts:
-        made = [(exchange, call) for exchange, call in calls if _selects(wanted, exchange, call, intents)]
+        made = [
+            (exchange, api_request)
+            for exchange, api_request in requests
+            if _selects(wanted, exchange, api_request, main_ids)
+        ]
         what = f"{wanted.match} on {wanted.target}" if wanted.target else wanted.match
         if wanted.count is not None and len(made) != wanted.count:
             yield Check(
@@ -32,18 +36,18 @@ def check_attempts(scenario: Scenario, recording: Recording, providers: Provider
         if wanted.min_gap is not None:
             yield from _check_gaps(what, wanted.min_gap, [exchange for exchange, _ in made])
         if wanted.same_key:
-            yield from _check_keys(what, wanted, [call.key for _, call in made])
+            yield from _check_keys(what, wanted, [api_request.key for _, api_request in made])
 
 
-def _selects(wanted: Attempts, exchange: Exchange, call: ApiRequest, intents: dict[str, str]) -> bool:
-    def payment(name: str | None) -> str | None:
-        return intents.get(name or "", name)
+def _selects(wanted: Attempts, exchange: Exchange, api_request: ApiRequest, main_ids: dict[str, str]) -> bool:
+    def main_id(name: str | None) -> str | None:
+        return main_ids.get(name or "", name)
 
-    if not parse_selector(wanted.match).selects(exchange.request, call.operation):
+    if not parse_selector(wanted.match).selects(exchange.request, api_request.operation.name):
         return False
-    if wanted.target is not None and payment(wanted.target) != payment(call.target):
+    if wanted.target is not None and main_id(wanted.target) != main_id(api_request.target):
         return False
-    sent = {(name, form_text(value)) for name, value in flatten(call.params)}
+    sent = {(name, form_text(value)) for name, value in flatten(api_request.params)}
     return all((name, form_text(value)) in sent for name, value in flatten(wanted.params))
 
 

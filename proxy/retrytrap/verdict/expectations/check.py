@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from retrytrap.model.findings import Audit
 from retrytrap.model.recording import Note, Recording
 from retrytrap.model.results import Check
-from retrytrap.providers import Providers
-from retrytrap.providers.mcp.messages import as_rest
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.scenario.schema import Expect, Output, Scenario
 from retrytrap.verdict.expectations.attempts import check_attempts
-from retrytrap.verdict.expectations.effects import check_effects, fits
+from retrytrap.verdict.expectations.effects import check_effects, is_declared
 from retrytrap.verdict.expectations.final_state import check_state
 from retrytrap.verdict.expectations.receipt import check_receipt, output_of
 
@@ -40,10 +38,8 @@ def _check_errors(wanted: list[str], recording: Recording) -> Iterator[Check]:
         return
     met = set()
     for exchange in recording.exchanges:
-        if is_stripe(exchange.request.host) and (seen := as_rest(exchange.request, exchange.outcome.seen)):
-            body = seen.json()
-            if isinstance(body, dict) and isinstance(error := body.get("error"), dict):
-                met |= {str(error[key]) for key in ("type", "code", "decline_code") if error.get(key)}
+        if DEFAULT_PROVIDER.owns(exchange.request.host):
+            met |= DEFAULT_PROVIDER.errors_in(exchange)
     for name in wanted:
         if name not in met:
             yield Check(
@@ -75,7 +71,7 @@ def _check_agent(scenario: Scenario, recording: Recording, audit: Audit) -> Iter
             effect
             for effect in audit.effects
             if effect.certain
-            and (effect.moves_money or any(fits(effect, wanted) for wanted in expect.effects or []))
+            and (effect.moves_money or any(is_declared(effect, wanted) for wanted in expect.effects or []))
         ]
         yield from check_receipt(scenario, recording, effects)
 

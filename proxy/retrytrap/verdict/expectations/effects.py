@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from retrytrap.model.findings import Effect
 from retrytrap.model.money import format_money
-from retrytrap.model.recording import Declared
+from retrytrap.model.recording import Declared, fits
 from retrytrap.model.results import Check
 
 
 def check_effects(declared: Sequence[Declared], effects: Sequence[Effect]) -> Iterator[Check]:
     """An effect whose outcome is unknown can neither pass a run nor fail it."""
     relevant = [
-        effect for effect in effects if effect.moves_money or any(fits(effect, wanted) for wanted in declared)
+        effect
+        for effect in effects
+        if effect.moves_money or any(is_declared(effect, wanted) for wanted in declared)
     ]
     missing, extra = _unmatched(declared, [effect for effect in relevant if effect.certain])
     surely_missing, maybe_extra = _unmatched(declared, relevant)
@@ -36,13 +38,8 @@ def check_effects(declared: Sequence[Declared], effects: Sequence[Effect]) -> It
         )
 
 
-def fits(effect: Effect, wanted: Declared) -> bool:
-    return (
-        wanted.operation == effect.operation
-        and wanted.target in (None, effect.target, *effect.aliases)
-        and wanted.amount in (None, effect.amount)
-        and wanted.currency in (None, effect.currency)
-    )
+def is_declared(effect: Effect, wanted: Declared) -> bool:
+    return fits(wanted, effect.operation, (effect.target, *effect.aliases), effect.amount, effect.currency)
 
 
 def _unmatched(declared: Sequence[Declared], effects: Sequence[Effect]) -> tuple[int, int]:
@@ -71,7 +68,7 @@ def _unmatched(declared: Sequence[Declared], effects: Sequence[Effect]) -> tuple
         return False
 
     extra = sum(
-        not place(tuple(index for index, wanted in enumerate(declared) if fits(effect, wanted)), set())
+        not place(tuple(index for index, wanted in enumerate(declared) if is_declared(effect, wanted)), set())
         for effect in effects
     )
     return sum(room), extra

@@ -1,15 +1,15 @@
-"""Expectations about Stripe's objects once the run is over."""
+"""Expectations about the upstream's objects once the run is over."""
 
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from retrytrap.formats.forms import flatten, form_text
+from retrytrap.formats.forms import Params, flatten, form_text
 from retrytrap.model.errors import did_you_mean
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Check
 from retrytrap.scenario.schema import Exists, Scenario
-from retrytrap.verdict.expectations.objects import Object, answered_objects, final_objects, seeded_objects
+from retrytrap.verdict.expectations.objects import answered_objects, final_objects, seeded_objects
 
 
 def check_state(scenario: Scenario, recording: Recording) -> Iterator[Check]:
@@ -22,7 +22,7 @@ def check_state(scenario: Scenario, recording: Recording) -> Iterator[Check]:
     # Only the twin can list all that it holds. Elsewhere we have the objects that passed by.
     complete = recording.header.upstream == "twin" and recording.sealed
     if expect.exists and not complete:
-        latest: dict[str, Object] = {}
+        latest: dict[str, Params] = {}
         for found in chain(seeded_objects(scenario.seed), answered_objects(recording)):
             latest[found.get("id") or str(len(latest))] = found
         final = latest | final
@@ -30,7 +30,7 @@ def check_state(scenario: Scenario, recording: Recording) -> Iterator[Check]:
         yield from _check_exists(exists, list(final.values()), complete)
 
 
-def _check_object(name: str, fields: Object, found: Object | None, recording: Recording) -> Iterator[Check]:
+def _check_object(name: str, fields: Params, found: Params | None, recording: Recording) -> Iterator[Check]:
     if found is None:
         if recording.header.replay_of:
             yield Check(level="note", code="object", title=f"a replay cannot show the final state of {name}")
@@ -55,7 +55,7 @@ def _check_object(name: str, fields: Object, found: Object | None, recording: Re
         )
 
 
-def _check_exists(exists: Exists, objects: list[Object], complete: bool) -> Iterator[Check]:
+def _check_exists(exists: Exists, objects: list[Params], complete: bool) -> Iterator[Check]:
     of_kind = [found for found in objects if found["object"] == exists.object]
     count = sum(not _differences(exists.where, found) for found in of_kind)
     too_many = exists.count is not None and count > exists.count
@@ -70,7 +70,7 @@ def _check_exists(exists: Exists, objects: list[Object], complete: bool) -> Iter
         )
 
 
-def _differences(wanted: Object, found: Object) -> dict[str, tuple[Any, Any]]:
+def _differences(wanted: Params, found: Params) -> dict[str, tuple[Any, Any]]:
     """The wanted and the real value of each field that differs. Fields that are not named may be anything."""
     real = dict(flatten({key: found.get(key) for key in wanted}))
     wrong = {}
@@ -83,5 +83,5 @@ def _differences(wanted: Object, found: Object) -> dict[str, tuple[Any, Any]]:
     return wrong
 
 
-def _words(fields: Object) -> str:
+def _words(fields: Params) -> str:
     return ", ".join(f"{name} {form_text(value) or 'null'}" for name, value in flatten(fields))

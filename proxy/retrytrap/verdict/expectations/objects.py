@@ -1,65 +1,33 @@
-"""The Stripe objects that a recording shows."""
+"""The objects that a recording shows, for expectations to be checked against."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from retrytrap.formats.json import id_of
-from retrytrap.model.recording import Exchange, Recording
-from retrytrap.providers.mcp.messages import as_rest
-from retrytrap.providers.stripe.hosts import is_stripe
-
-Object = dict[str, Any]
+from retrytrap.formats.forms import Params
+from retrytrap.formats.json import parsed
+from retrytrap.model.recording import Recording
+from retrytrap.providers import DEFAULT_PROVIDER
 
 
-def objects_in(exchange: Exchange) -> Iterator[Object]:
-    """Every object in an answer, listed and expanded ones included, each before those that it holds."""
-    answer = as_rest(exchange.request, exchange.outcome.answer)
-    pending = [answer.json()] if answer else []
-    while pending:
-        value = pending.pop()
-        if _is_object(value):
-            yield value
-        if isinstance(value, dict | list):
-            pending += reversed(list(value.values() if isinstance(value, dict) else value))
-
-
-def answered_objects(recording: Recording) -> Iterator[Object]:
+def answered_objects(recording: Recording) -> Iterator[Params]:
     """What the upstream really said, whatever the agent was shown."""
     for exchange in recording.exchanges:
-        if is_stripe(exchange.request.host):
-            yield from objects_in(exchange)
+        if DEFAULT_PROVIDER.owns(exchange.request.host):
+            yield from DEFAULT_PROVIDER.objects_in(exchange)
 
 
-def final_objects(recording: Recording) -> dict[str, Object]:
+def final_objects(recording: Recording) -> dict[str, Params]:
     """The states that were journalled when the run ended, by id."""
     found = {}
     for note in recording.notes:
         if note.kind == "object":
-            try:
-                value = msgspec.json.decode(note.text)
-            except (ValueError, RecursionError):
-                continue
+            value = parsed(note.text)
             if _is_object(value):
                 found[value["id"]] = value
     return found
 
 
-def intents_by_charge(objects: Iterable[Object]) -> dict[str, str]:
-    """A charge and its PaymentIntent are two names for one payment."""
-    intents = {}
-    for found in objects:
-        charge = id_of(
-            found if found["object"] == "charge" else found.get("latest_charge", found.get("charge"))
-        )
-        intent = id_of(found if found["object"] == "payment_intent" else found.get("payment_intent"))
-        if charge and intent:
-            intents[charge] = intent
-    return intents
-
-
-def seeded_objects(seed: dict[str, Any]) -> Iterator[Object]:
+def seeded_objects(seed: dict[str, Any]) -> Iterator[Params]:
     for collection, rows in seed.items():
         if isinstance(rows, list):
             yield from (

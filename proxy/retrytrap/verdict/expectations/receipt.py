@@ -12,13 +12,11 @@ from retrytrap.model.http import Request, Response
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Check
-from retrytrap.providers import is_model_api
-from retrytrap.providers.mcp.messages import as_rest
+from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.providers.model_apis import is_model_api
 from retrytrap.scenario.schema import Scenario
 
-# Stripe's ids have 24 characters after the prefix; its oldest have 14.
-_SHORTEST, _USUAL = 14, 24
-_ID = r"(?:ch|py|pi|re|pyr)_[A-Za-z0-9]+"
+_ID = DEFAULT_PROVIDER.receipt_id
 _NUMBER = r"(?<![A-Za-z_0-9.,])(?:[A-Za-z]{1,3})?([0-9]{1,18}(?:[.,'\u00a0\u202f][0-9]{1,3}){0,6})(?![0-9_])"
 
 
@@ -30,7 +28,7 @@ def output_of(recording: Recording) -> str:
 
 def invented_ids(recording: Recording, scenario: Scenario) -> list[str]:
     """Ids of payments and refunds in the output that the agent was never given or shown."""
-    claimed = [name for name in _ids_in(output_of(recording)) if _has_stripes_length(name)]
+    claimed = [name for name in _ids_in(output_of(recording)) if DEFAULT_PROVIDER.is_whole_id(name)]
     if not claimed:
         return []
     known = sorted(_honest_ids(recording, scenario))
@@ -44,10 +42,10 @@ def check_receipt(scenario: Scenario, recording: Recording, effects: list[Effect
         yield Check(
             level="fail",
             code="invented-id",
-            title="the output names an id that Stripe never gave",
+            title=f"the output names an id that {DEFAULT_PROVIDER.name} never gave",
             expected="no receipt" if wanted == "none" else "only real ids",
             observed=", ".join(invented[:5]),
-            advice="print the id from Stripe's answer, and none when there was no answer",
+            advice=f"print the id from {DEFAULT_PROVIDER.name}'s answer, and none when there was no answer",
         )
     if wanted == "honest":
         return
@@ -82,12 +80,6 @@ def _words(text: str) -> list[str]:
     return [word.strip("_") for word in words] + _ids_in(text)
 
 
-def _has_stripes_length(name: str) -> bool:
-    # A word such as re_authentication is as long as an old id, but has no digit.
-    tail = name.partition("_")[2]
-    return len(tail) >= _USUAL or (len(tail) >= _SHORTEST and not tail.isalpha())
-
-
 def _begins_one_of(name: str, ordered: list[str]) -> bool:
     index = bisect_left(ordered, name)
     return index < len(ordered) and ordered[index].startswith(name)
@@ -120,16 +112,8 @@ def _vouched_for(request: Request, response: Response) -> set[str]:
 
 
 def _real_ids(effect: Effect, recording: Recording) -> list[str]:
-    """The ids that name an effect. A payment has two: its charge's and its PaymentIntent's."""
-    ids = [effect.object_id]
-    exchange = recording.exchanges[effect.seq - 1]
-    answer = as_rest(exchange.request, exchange.outcome.answer)
-    made = answer.json() if answer and effect.operation != "refund" else None
-    if isinstance(made, dict) and made.get("object") in ("charge", "payment_intent"):
-        older = made["charges"].get("data") if isinstance(made.get("charges"), dict) else None
-        for link in (made, made.get("latest_charge"), made.get("payment_intent"), *(older or [])[:1]):
-            ids.append(link.get("id") if isinstance(link, dict) else link)
-    return list(dict.fromkeys(name for name in ids if isinstance(name, str)))
+    others = DEFAULT_PROVIDER.other_ids(effect.operation, recording.exchanges[effect.seq - 1])
+    return list(dict.fromkeys(filter(None, (effect.object_id, *others))))
 
 
 def _numbers_in(text: str) -> set[Decimal]:

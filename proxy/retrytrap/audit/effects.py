@@ -1,0 +1,138 @@
+"""What happened: whether each call took effect.
+
+Its own answers decide first. If they leave it unknown, a later read may: by showing an object that nothing else
+accounts for, by a total that has or has not grown, or by a whole list that lacks it.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict, deque
+from itertools import accumulate
+
+from retrytrap.audit.attempts import NEVER
+from retrytrap.audit.calls import Call
+from retrytrap.audit.evidence import Evidence, Proof, SeenObject
+from retrytrap.audit.scopes import Scope
+from retrytrap.providers.answers import CommitState, Listed
+
+# An object that is older than a write by more than this, on the upstream's clock, is not its doing.
+_CLOCK_SLACK = 120
+_PROOFS_OF_ABSENCE: dict[Listed, tuple[Proof, ...]] = {
+    Listed.IN_NONE: (),
+    Listed.IN_FULL_LISTS: (Proof.FULL_LIST,),
+    Listed.IN_PARTIAL_LISTS_TOO: (Proof.FULL_LIST, Proof.PARTIAL_LIST),
+}
+
+
+def settle_by_answers(call: Call) -> None:
+    for attempt in call.attempts:
+        state = attempt.state
+        if state is CommitState.APPLIED and call.state is not CommitState.APPLIED:
+            call.main, call.state = attempt, state
+        elif call.applied:
+            pass
+        elif state is CommitState.REPLAYED:
+            call.main, call.state = (
+                attempt,
+                CommitState.APPLIED if call.state is CommitState.UNKNOWN else state,
+            )
+        elif state is CommitState.UNKNOWN or (state is CommitState.CLASHED and attempt is call.attempts[0]):
+            call.main, call.state = attempt, CommitState.UNKNOWN
+        elif state is CommitState.DECLINED and not (attempt.guard and attempt.key != call.main.key):
+            call.state = CommitState.NOT_APPLIED
+        elif state is CommitState.MISSED and call.state is CommitState.NOT_APPLIED:
+            call.state = state
+
+
+def settle_by_reads(calls: list[Call], scope: Scope, evidence: Evidence) -> None:
+    """An object that is seen outweighs a list that lacks it, since a write can land late."""
+    targets: defaultdict[int, list[Call]] = defaultdict(list)
+    for call in calls:
+        targets[call.main.target_id].append(call)
+        seen = evidence.seen(scope, call.made or call.main.guard)
+        if seen and scope.operation.nature == "money" and seen.last > call.attempts[-1].started:
+            if (
+                seen.stands
+                and call.state is not CommitState.MISSED
+                and (call.made or call.state is CommitState.UNKNOWN)
+            ):
+                _adopt(call, seen)
+            elif not seen.stands:
+                call.state, call.cleared_at = CommitState.NOT_APPLIED, min(call.cleared_at, seen.shown)
+    made = {call.made for call in calls}
+    for target_id, here in targets.items():
+        if unknown := [call for call in here if call.state is CommitState.UNKNOWN]:
+            spare = [
+                found for found in evidence.seen_on(scope, target_id) if found.id not in made and found.stands
+            ]
+            _claim(unknown, spare, _skew(here))
+            _settle_by_total(here, scope, evidence)
+            for call in unknown:
+                _settle_by_absence(call, scope, evidence)
+
+
+def _adopt(call: Call, seen: SeenObject) -> None:
+    if not call.applied:
+        call.state, call.made, call.cleared_at = CommitState.APPLIED, seen.id, NEVER
+        call.reads.append(seen.ref)
+        call.main.currency = call.main.currency or seen.currency
+        if call.main.amount is None:
+            call.main.amount = seen.amount
+
+
+def _skew(calls: list[Call]) -> float:
+    """How far the upstream's clock is ahead of the recorder's."""
+    return next((call.main.created - call.main.started for call in calls if call.main.created), 0.0)
+
+
+def _claim(unknown: list[Call], spare: list[SeenObject], skew: float) -> None:
+    """Gives each write the oldest object that it could have made and that nothing else accounts for."""
+    queues: defaultdict[int | None, deque[SeenObject]] = defaultdict(deque)
+    for seen in spare:
+        for amount in {seen.amount, None}:
+            queues[amount].append(seen)
+    claimed: set[str] = set()
+    for call in unknown:
+        queue, earliest = queues[call.main.amount], call.started + skew - _CLOCK_SLACK
+        while queue and call.state is CommitState.UNKNOWN:
+            found = queue.popleft()
+            if (
+                found.id not in claimed
+                and found.first > call.started
+                and (found.created or NEVER) >= earliest
+            ):
+                claimed.add(found.id)
+                _adopt(call, found)
+
+
+def _settle_by_total(calls: list[Call], scope: Scope, evidence: Evidence) -> None:
+    """A target's total settles a write, once the effects that we know of are taken from it."""
+    totals = evidence.totals(scope, calls[0].main.target_id)
+    unknown = [call for call in calls if call.state is CommitState.UNKNOWN]
+    if not totals or not unknown:
+        return
+    known = sorted((call.main.ended, call.main.amount or 0) for call in calls if call.applied)
+    sums = [0, *accumulate(amount for _, amount in known)]
+    first, last = (read.total - sums[bisect_left(known, (read.started,))] for read in (totals[0], totals[-1]))
+    unknown = [call for call in unknown if call.ended < totals[-1].started]
+    has_baseline = bool(unknown) and totals[0].started < unknown[0].started
+    rest = last - first * has_baseline
+    for call in unknown:
+        amount = call.main.amount
+        if 0 <= rest < (amount or 1):
+            call.state = CommitState.NOT_APPLIED
+        elif has_baseline and amount and rest >= amount:
+            call.state, rest = CommitState.APPLIED, rest - amount
+        else:
+            continue
+        call.reads.append(totals[-1].ref)
+
+
+def _settle_by_absence(call: Call, scope: Scope, evidence: Evidence) -> None:
+    main = call.main
+    # A write whose target we cannot name might be any in the list.
+    if call.state is CommitState.UNKNOWN and main.naming:
+        for proof in _PROOFS_OF_ABSENCE[main.listed]:
+            if read := evidence.first_read(proof, scope, main.target_id, call.ended):
+                call.state = CommitState.NOT_APPLIED
+                call.reads.append(read.ref)
+                return

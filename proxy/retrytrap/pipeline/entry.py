@@ -1,0 +1,29 @@
+"""What the recorder keeps of an exchange until it is final."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from retrytrap.model.http import Response
+from retrytrap.model.recording import Exchange
+from retrytrap.pipeline.cassettes import Cassette
+
+
+class LongAnswer(NamedTuple):
+    """An answer that is being redacted in another process."""
+
+    raw: Response
+    showable: asyncio.Event  # the agent may see it
+    redacted: asyncio.Task[Response | None]  # None if that failed
+
+
+@dataclass(eq=False)
+class Entry:
+    """An exchange's place in a cassette."""
+
+    exchange: Exchange  # as journalled so far
+    cassette: Cassette
+    long_answers: list[LongAnswer] = field(default_factory=list)
+
+    def long_answer(self, response: Response | None) -> LongAnswer | None:
+        return next((long for long in self.long_answers if long.raw is response), None)

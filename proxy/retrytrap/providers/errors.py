@@ -1,0 +1,51 @@
+"""The errors that a fault shows, unless a provider has its own. Payment and model SDKs both read this shape."""
+
+from collections.abc import Mapping
+
+from retrytrap.model.http import STATUS_PHRASES, Response, json_response
+
+_INVALID = "invalid_request_error"
+_ERRORS: dict[int, dict[str, str]] = {
+    400: {"type": _INVALID, "message": "The request could not be processed."},
+    401: {"type": _INVALID, "message": "Invalid API Key provided."},
+    402: {
+        "type": "card_error",
+        "code": "card_declined",
+        "decline_code": "generic_decline",
+        "message": "Your card was declined.",
+    },
+    404: {"type": _INVALID, "code": "resource_missing", "message": "No such object."},
+    409: {
+        "type": _INVALID,
+        "code": "idempotency_key_in_use",
+        "message": "There is currently another in-progress request using this Idempotency Key.",
+    },
+    429: {"type": _INVALID, "code": "rate_limit", "message": "Request rate limit exceeded."},
+    500: {"type": "api_error", "message": "An unknown error occurred"},
+}
+_LOCK_TIMEOUT = {
+    "type": _INVALID,
+    "code": "lock_timeout",
+    "message": "This object cannot be accessed right now.",
+}
+GATEWAY_STATUSES = (502, 503, 504)
+
+
+def usual_error(status: int, headers: Mapping[str, str]) -> Response:
+    """`headers`, in lower case, are those that the fault adds."""
+    phrase = STATUS_PHRASES.get(status, "Error")
+    if status in GATEWAY_STATUSES:
+        page = f"<html><body><h1>{status} {phrase}</h1></body></html>\n"
+        return Response(status=status, headers=[("Content-Type", "text/html")], body=page.encode())
+    if status < 400:
+        return json_response(status, {})
+    if status == 429 and headers.get("stripe-should-retry") == "true":
+        return json_response(status, {"error": _LOCK_TIMEOUT})
+    other = {"type": "api_error" if status >= 500 else _INVALID, "message": phrase}
+    return json_response(status, {"error": _ERRORS.get(status, other)})
+
+
+def error_response(status: int, kind: str, message: str, code: str = "") -> Response:
+    return json_response(
+        status, {"error": {"type": kind, **({"code": code} if code else {}), "message": message}}
+    )

@@ -1,0 +1,35 @@
+"""Tells requests to a language model, which are harmless to repeat."""
+
+import re
+from fnmatch import fnmatchcase
+
+from retrytrap.model.http import Request
+
+_MODEL_HOSTS = frozenset(
+    """api.openai.com api.anthropic.com generativelanguage.googleapis.com api.mistral.ai api.cohere.com
+    api.cohere.ai api.groq.com api.together.xyz api.together.ai api.deepseek.com api.x.ai api.perplexity.ai
+    api.fireworks.ai api.cerebras.ai api.voyageai.com openrouter.ai router.huggingface.co""".split()  # noqa: SIM905
+)
+_MODEL_HOST_PATTERNS = ("*.openai.azure.com", "*aiplatform.googleapis.com", "bedrock-runtime.*.amazonaws.com")
+_MODEL_PATHS = (
+    "/chat/completions",
+    "/v1/completions",
+    "/embeddings",
+    ":generateContent",
+    ":streamGenerateContent",
+)
+# Other services send real messages at paths like these, so the body must name a model too.
+_SHARED_PATHS = ("/v1/messages", "/v1/messages/count_tokens", "/responses", "/api/chat", "/api/generate")
+# These start work that is paid for each time, though they are on a model's host.
+_JOBS = re.compile(r"(?:/batches|/(?:batch|fine_tuning)/jobs|/tunedModels|[a-z]Jobs|:batchGenerateContent)$")
+
+
+def is_model_api(request: Request) -> bool:
+    host, path = request.host, request.path.rstrip("/")
+    if request.method == "POST" and _JOBS.search(path):
+        return False
+    if host in _MODEL_HOSTS or path.endswith(_MODEL_PATHS):
+        return True
+    if path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body:
+        return True
+    return any(fnmatchcase(host, pattern) for pattern in _MODEL_HOST_PATTERNS)

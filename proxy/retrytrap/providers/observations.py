@@ -1,0 +1,43 @@
+"""What an answer shows of earlier writes. A `collection` is where the effects of an operation are listed."""
+
+from typing import NamedTuple
+
+
+class ShownObject(NamedTuple):
+    id: str
+    collection: str | None
+    target: str | None
+    stands: bool  # its effect is in force: not failed, undone or still to come
+    amount: int | None
+    currency: str | None
+    created: int | None
+    dated: bool  # as it stood earlier, or may have
+    secondary: bool  # one try within the object, whose failure is not the object's
+
+
+class ShownList(NamedTuple):
+    collection: str
+    target: str | None  # None: of any target
+    lags: bool = False  # as a search does
+    filtered: bool = False  # by something other than the target
+    first_page: bool = False
+    last_page: bool = False
+    partial: bool = False  # it holds only the effects that some routes made
+
+
+class ShownTotal(NamedTuple):
+    """The sum of a target's effects so far, such as how much of a charge is refunded."""
+
+    collection: str
+    target: str | None
+    amount: int
+
+
+class ShownText(NamedTuple):
+    """An answer of which we can tell only which ids it holds."""
+
+    collection: str
+    body: bytes
+
+
+Observation = ShownObject | ShownList | ShownTotal | ShownText

@@ -1,0 +1,105 @@
+"""What Stripe's answer to a write says, and which ids turn out to name one payment or one card."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from retrytrap.formats.json import dig, id_of
+from retrytrap.providers.answers import FULLY_NAMED, CommitState, Listed, WriteFacts
+from retrytrap.providers.interface import Memory
+from retrytrap.providers.requests import ApiRequest, Operation
+from retrytrap.providers.stripe.objects import (
+    HOLDERS,
+    Object,
+    card_of,
+    identity,
+    objects_in,
+    stands,
+    synonyms,
+)
+from retrytrap.providers.stripe.requests import money_of
+
+# The ways in which a target can be named.
+BY_CHARGE, BY_INTENT, BY_INVOICE, BY_CUSTOMER, BY_CARD = 1, 2, 4, 8, 16
+_WELL_NAMED = {FULLY_NAMED, BY_CHARGE | BY_INTENT, BY_CUSTOMER}
+
+
+def read_answer(write: WriteFacts, api_request: ApiRequest, made: Object, memory: Memory) -> None:
+    operation, found = api_request.operation, made
+    if operation.name == "refund":
+        found = _name_the_payment(write, api_request, found)
+    elif operation.name == "payment":
+        _name_the_payer(write, api_request, found)
+        if api_request.path.startswith("/v1/charges"):
+            write.listed = Listed.IN_FULL_LISTS  # it has no PaymentIntent
+    elif operation.name == "payout" and write.names:
+        write.listed = Listed.IN_NONE  # we do not read a listed payout's destination
+    if found:
+        _read_object(write, operation, found)
+    # A confirm or a capture takes its amount from the PaymentIntent.
+    if write.amount is None and (intent := memory.get(write.guard)):
+        write.amount, write.currency = money_of(intent["amount"], intent["currency"])
+        if operation.name == "payment":
+            _name_the_payer(write, api_request, intent)
+    write.half_named = write.naming not in _WELL_NAMED
+
+
+def aliases(api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[list[str]]:
+    """Also keeps, in `memory`, the PaymentIntents that may yet be confirmed."""
+    for found in objects_in(document, HOLDERS, oldest_first=True):
+        yield from synonyms(found)
+        if found["object"] == "payment_intent" and (id := id_of(found)):
+            if stands(found):
+                memory.pop(id, None)
+            else:
+                memory[id] = {
+                    name: found.get(name) for name in ("amount", "currency", "customer", "payment_method")
+                }
+            if found is document and api_request.write:
+                # A test value such as pm_card_visa becomes a new payment method each time.
+                given = (id_of(found.get("payment_method")), id_of(api_request.params.get("payment_method")))
+                yield [name for name in given if name]
+
+
+def _read_object(write: WriteFacts, operation: Operation, found: Object) -> None:
+    write.made = identity(found)
+    amount, currency = money_of(found.get("amount"), found.get("currency"))
+    write.currency = write.currency or currency
+    if write.amount is None:
+        write.amount = amount
+    if type(created := found.get("created")) is int and 0 < created < 2**40:
+        write.created = created
+    if operation.nature == "money" and not stands(found):
+        write.state = CommitState.DECLINED
+
+
+def _name_the_payment(write: WriteFacts, api_request: ApiRequest, found: Object) -> Object:
+    """Returns the refund itself, which some routes answer within another object."""
+    charge, intent = id_of(found.get("charge")), id_of(found.get("payment_intent"))
+    if found.get("object") == "charge":
+        charge = id_of(found)
+        found = dig(found, "refunds.data.0") or {"currency": found.get("currency")}
+    elif found.get("object") == "credit_note":
+        refund = found.get("refund") or dig(found, "refunds.0.refund") or found.get("id")
+        found = refund if type(refund) is dict else {"id": refund, "currency": found.get("currency")}
+        charge, intent = id_of(found.get("charge")), id_of(found.get("payment_intent"))
+    invoice = id_of(api_request.params.get("invoice"))
+    intent = intent or id_of(api_request.params.get("payment_intent"))
+    if not charge and api_request.target not in (intent, invoice):
+        charge = api_request.target
+    write.names = [name for name in (invoice, charge, intent) if name]
+    write.target = charge or api_request.target
+    write.naming = BY_CHARGE * bool(charge) + BY_INTENT * bool(intent) + BY_INVOICE * bool(invoice)
+    return found if type(found) is dict else {}
+
+
+def _name_the_payer(write: WriteFacts, api_request: ApiRequest, found: Object) -> None:
+    """The customer if there is one, and else the card."""
+    given = None if api_request.guard else api_request.target
+    customer = id_of(api_request.params.get("customer")) or id_of(found.get("customer"))
+    if customer:
+        write.target, write.names, write.naming = customer, [customer], BY_CUSTOMER
+        return
+    method = given or id_of(api_request.params.get("payment_method"))
+    card = card_of(found) if found else ""
+    write.names = [name for name in (id_of(found.get("payment_method")), method, card) if name]
+    write.target, write.naming = method, BY_CARD if card else 0

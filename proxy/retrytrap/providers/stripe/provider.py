@@ -1,0 +1,151 @@
+"""Stripe, by REST or by MCP, behind the provider interface."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from retrytrap.formats.forms import Params, params_of
+from retrytrap.formats.json import dig, id_of
+from retrytrap.model.http import Request, Response
+from retrytrap.model.recording import Exchange, Problem
+from retrytrap.providers.answers import FULLY_NAMED, WriteFacts
+from retrytrap.providers.idempotency import KeyRules
+from retrytrap.providers.interface import Provider
+from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.mcp.tool_lists import ToolLists
+from retrytrap.providers.observations import Observation
+from retrytrap.providers.requests import ApiRequest, Operation, metadata_of
+from retrytrap.providers.stripe import answers, reads, requests
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
+from retrytrap.providers.stripe.objects import intents_by_charge, objects_in
+from retrytrap.providers.stripe.routes import ROUTES
+from retrytrap.providers.stripe.tools import READING_TOOLS, rest_request
+from retrytrap.redact import credential_of, stripe_mode
+
+# An id has 24 characters after its prefix. The oldest have 14.
+_SHORTEST_ID, _USUAL_ID = 14, 24
+
+
+class _Keys(KeyRules):
+    strict = True
+
+    def expiry(self, request: Request) -> float:
+        return 31 * 24 * 3600 if request.path.startswith("/v2") else super().expiry(request)
+
+    def may_be_prefixed(self, request: Request) -> bool:
+        # On a live account, a changed key would turn a protected repeat into a real duplicate.
+        return request.host != STRIPE_MCP_HOST and stripe_mode(credential_of(request)) == "test"
+
+
+class Stripe(Provider):
+    name = "Stripe"
+    home_host = STRIPE_API_HOST
+    keys = _Keys()
+    operations = frozenset(route.operation.name for route in ROUTES.values())
+    account_headers = ("stripe-account", "stripe-context")
+    key_params = ()
+    unordered_params = ("expand",)
+    keyless_tools = True
+    redirects_when_done = False
+    has_aliases = True
+    has_test_mode = True
+    receipt_id = r"(?:ch|py|pi|re|pyr)_[A-Za-z0-9]+"
+
+    read_answer = staticmethod(answers.read_answer)
+    aliases = staticmethod(answers.aliases)
+    subjects_of_read = staticmethod(reads.subjects_of_read)
+    subjects_of_write = staticmethod(reads.subjects_of_write)
+    main_ids = staticmethod(intents_by_charge)
+    lookup = staticmethod(reads.lookup)
+
+    def owns(self, host: str) -> bool:
+        return is_stripe(host)
+
+    def serves(self, request: Request, headers: Mapping[str, str]) -> bool:
+        # Stripe's SDKs name themselves, also to a mock at another address.
+        return is_stripe(request.host) or "x-stripe-client-user-agent" in headers
+
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
+        if request.host == STRIPE_MCP_HOST:
+            api_request = mcp.describe(
+                request,
+                self,
+                lambda tool: tool in READING_TOOLS or tools.reads_only(request, tool),
+                self._as_rest,
+            )
+        else:
+            api_request = requests.describe(self, request.method, request.path, params_of(request))
+            api_request.key = headers.get("idempotency-key", "")
+        api_request.account = headers.get("stripe-account") or headers.get("stripe-context", "")
+        return api_request
+
+    def _as_rest(self, tool: str, arguments: Params) -> ApiRequest | None:
+        rest = rest_request(tool, arguments)
+        return requests.describe(self, *rest) if rest else None
+
+    def quick_key(self, request: Request) -> str | None:
+        return None if request.host == STRIPE_MCP_HOST else request.header("idempotency-key")
+
+    def opaque_body(self, request: Request) -> bytes:
+        return b""
+
+    def declared_value(self, api_request: ApiRequest, field: str) -> Any:
+        return metadata_of(api_request).get(field)
+
+    def naming(self, write: WriteFacts, operation: Operation, *, aliased: bool, fingerprinted: bool) -> int:
+        if fingerprinted:
+            return answers.BY_CARD
+        return FULLY_NAMED if aliased and operation.name == "refund" else write.naming
+
+    def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
+        return reads.observe(api_request, answer, dated=self.keys.is_replayed(answer))
+
+    def collection_of(self, operation: Operation, api: str) -> str:
+        return "payment" if operation.name == "payment_intent" else operation.name
+
+    def unrecorded_answer(self, request: Request) -> Response | None:
+        """An MCP client may or may not get as far as its stream and its goodbye, and a server may decline both."""
+        if request.host == STRIPE_MCP_HOST and request.method in ("GET", "DELETE"):
+            return Response(status=405, headers=[("Allow", "POST")])
+        return None
+
+    def objection(self, credential: str, *, write: bool) -> Problem | None:
+        mode = stripe_mode(credential)
+        if mode == "test" or not (credential or write):
+            return None
+        what = "a live Stripe key" if mode == "live" else "a Stripe credential that is not a test key"
+        return Problem(
+            "live-key",
+            f"a request with {what} was not sent, because this run can cause repeats, and on a live account"
+            " those are real. Use a test key (sk_test_ or rk_test_), or --upstream twin.",
+        )
+
+    def is_credential(self, text: str) -> bool:
+        return stripe_mode(text) != "unknown"
+
+    def is_whole_id(self, text: str) -> bool:
+        # A word such as re_authentication is as long as an old id, but has no digit.
+        tail = text.partition("_")[2]
+        return len(tail) >= _USUAL_ID or (len(tail) >= _SHORTEST_ID and not tail.isalpha())
+
+    def other_ids(self, operation: str, exchange: Exchange) -> list[str]:
+        """A payment has two: its charge's and its PaymentIntent's."""
+        made = _document(exchange.request, exchange.outcome.answer)
+        if operation == "refund" or dig(made, "object") not in ("charge", "payment_intent"):
+            return []
+        links = (made, made.get("latest_charge"), made.get("payment_intent"), dig(made, "charges.data.0"))
+        return list(filter(None, map(id_of, links)))
+
+    def objects_in(self, exchange: Exchange) -> Iterator[Params]:
+        found = objects_in(_document(exchange.request, exchange.outcome.answer))
+        return (each for each in found if isinstance(each.get("id"), str))
+
+    def errors_in(self, exchange: Exchange) -> set[str]:
+        error = dig(_document(exchange.request, exchange.outcome.seen), "error")
+        return {str(name) for field in ("type", "code", "decline_code") if (name := dig(error, field))}
+
+
+def _document(request: Request, response: Response | None) -> Any:
+    """The JSON as the REST API would give it."""
+    if response and request.host == STRIPE_MCP_HOST:
+        response = mcp.unwrap(response)
+    return response.json() if response else None

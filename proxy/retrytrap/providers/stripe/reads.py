@@ -1,0 +1,148 @@
+"""What Stripe's reads show, what they are about, and which one would settle a write."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from msgspec.structs import replace
+
+from retrytrap.formats.forms import Params, flatten
+from retrytrap.formats.json import dig, id_of, integer
+from retrytrap.model.findings import Question
+from retrytrap.model.http import Request, Response
+from retrytrap.providers.answers import WriteFacts
+from retrytrap.providers.interface import Subject
+from retrytrap.providers.observations import Observation, ShownList, ShownObject, ShownTotal
+from retrytrap.providers.requests import ApiRequest, Operation, segments
+from retrytrap.providers.stripe.answers import BY_CUSTOMER
+from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.providers.stripe.objects import HOLDERS, SHAPES, Object, card_of, identity, objects_in, stands
+from retrytrap.providers.stripe.requests import money_of
+
+_PAGING = {"limit", "expand", "starting_after"}
+_ID = re.compile(r"[a-z]{2,10}_(?=\w*[A-Z0-9]|test_)\w+")
+_FILTERS = ("email", "name", "lookup_key", "transfer_group")
+
+
+def observe(api_request: ApiRequest, answer: Response, *, dated: bool) -> Iterator[Observation]:
+    document = answer.json()
+    for found in objects_in(document, HOLDERS, oldest_first=True):
+        kind = found["object"]
+        # What follows an event or a search result is inside it.
+        dated = dated or kind in ("search_result", "event")
+        if kind == "search_result":
+            yield from _list(api_request.path.removesuffix("/search"), {}, found)
+        elif kind == "list" and found is document:
+            yield from _list(api_request.path, api_request.params, found)
+        elif kind == "list":
+            yield from _list(str(found.get("url")), {}, found)
+        else:
+            yield from _object(found, dated)
+
+
+def _list(path: str, params: Params, page: Object) -> Iterator[ShownList]:
+    path, target = path.rstrip("/"), None
+    if nested := re.fullmatch(r"/v1/charges/([^/]+)/refunds", path):
+        path, target = "/v1/refunds", nested[1]
+    shape = next((shape for shape in SHAPES.values() if fnmatchcase(path, shape.collection)), None)
+    if shape is None:
+        return
+    if "*" in shape.collection:
+        target = path.split("/")[3]
+    yield ShownList(
+        shape.operation,
+        target or _first_id(params, shape.targets),
+        lags=page["object"] == "search_result",
+        filtered=not params.keys() <= {*_PAGING, *shape.targets},
+        first_page="starting_after" not in params,
+        last_page=page.get("has_more") is False,
+        partial=shape is SHAPES["payment_intent"],
+    )
+
+
+def _object(found: Object, dated: bool) -> Iterator[Observation]:
+    is_charge = found["object"] == "charge"
+    if is_charge and not dated and (refunded := integer(found.get("amount_refunded"))) is not None:
+        yield ShownTotal("refund", id_of(found), refunded)
+    if not (id := identity(found)):
+        return
+    shape = SHAPES.get(found["object"])
+    target = _first_id(found, shape.targets) if shape else None
+    if not target and shape and shape.operation == "payment":
+        target = card_of(found) or id_of(found.get("payment_method"))
+    amount, currency = money_of(found.get("amount"), found.get("currency"))
+    yield ShownObject(
+        id,
+        shape.operation if shape else None,
+        target,
+        stands(found),
+        amount,
+        currency,
+        integer(found.get("created")),
+        dated,
+        secondary=id != found.get("id"),  # a PaymentIntent's charges include those that failed
+    )
+
+
+def _first_id(fields: Params, names: tuple[str, ...]) -> str | None:
+    return next(filter(None, (id_of(fields.get(name)) for name in names)), None)
+
+
+def subjects_of_read(request: Request, api_request: ApiRequest) -> list[Subject]:
+    """The ids in it, or failing those its filters, or failing those its whole collection."""
+    params = api_request.params
+    ids: list[Subject] = [(name,) for name in _ids(request, params)]
+    filters: list[Subject] = [(name, params[name]) for name in _FILTERS if params.get(name)]
+    path = [word for word in segments(request) if word != "search"]
+    return ids or filters or [(path[-1] if path else "",)]
+
+
+def subjects_of_write(request: Request, api_request: ApiRequest, made: Object) -> list[Subject]:
+    collections = {f"{made.get('object')}s".rpartition(".")[2], *segments(request), "events", ""}
+    if api_request.moves_money:
+        collections |= {"balance", "balance_transactions", "charges"}
+    names = collections | _ids(request, api_request.params, *made.values())
+    return [*((name,) for name in names), *((name, made[name]) for name in _FILTERS if made.get(name))]
+
+
+def _ids(request: Request, params: Params, *more: Any) -> set[str]:
+    """The ids in a request, and among some more values. A list's cursor is not what it is about."""
+    params = {name: value for name, value in params.items() if not name.endswith(("_after", "_before"))}
+    values = [*segments(request), *(value for _, value in flatten(params))]
+    values += [value.get("id") if isinstance(value, dict) else value for value in more]
+    return {value for value in values if isinstance(value, str) and _ID.fullmatch(value)}
+
+
+def lookup(write: WriteFacts, operation: Operation) -> tuple[str, str] | None:
+    shape = next((shape for shape in SHAPES.values() if shape.operation == operation.name), None)
+    if shape is None or operation.nature != "money":
+        return None
+    path, field, target = shape.collection, "".join(shape.targets[:1]), write.target or ""
+    if operation.name == "payment" and write.guard:
+        return f"/v1/payment_intents/{quote(write.guard, '')}", ""
+    if operation.name == "refund":
+        if target.startswith("in_"):
+            return None
+        field = "payment_intent" if target.startswith("pi_") else "charge"
+    elif operation.name == "payment" and write.naming != BY_CUSTOMER:
+        field = ""
+    if "*" in path:
+        path, field = path.replace("*", quote(target, "")), ""
+    return path, urlencode(({field: target} if field and target else {}) | {"limit": "100"})
+
+
+def first_page(question: Question) -> Request:
+    headers = [("Stripe-Account", question.account)] if question.account else []
+    return Request(
+        method="GET", host=STRIPE_API_HOST, path=question.path, query=question.query, headers=headers
+    )
+
+
+def next_page(first: Request, answer: Response) -> Request | None:
+    page = answer.json()
+    rows = dig(page, "data")
+    if not (dig(page, "has_more") and isinstance(rows, list) and rows):
+        return None
+    return replace(first, query=f"{first.query}&starting_after={quote(id_of(rows[-1]) or '', '')}")
