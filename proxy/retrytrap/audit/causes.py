@@ -47,7 +47,8 @@ _AGAIN = Cause("the agent was told that the first had worked, but called again a
 
 def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restarted: bool) -> Cause:
     """`summaries` are the finding's exchanges, in order."""
-    first, last = repeat.calls[0], repeat.calls[-1]
+    # Look-alike intents are in the order in which they began, and the call that counts may have come later.
+    first, last = sorted((repeat.calls[0], repeat.calls[-1]), key=lambda call: call.started)
     # When the agent was done with the first call, as things stood when it made the last.
     ended = max(attempt.ended for attempt in first.attempts if attempt.started <= last.started)
     writes = [summary for summary in summaries if summary.api_request.write]

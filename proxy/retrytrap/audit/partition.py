@@ -1,6 +1,6 @@
 """Speed only: keeps attempts out of memory, and deals them into groups that the rules can judge apart.
 
-One group holding everything would give the same findings. So two attempts must share a group whenever a rule could
+One group holding everything should give the same findings. So two attempts must share a group whenever a rule could
 relate them: by target, by declared id, or, if one was in doubt, by anything that a retry may share.
 """
 

@@ -177,26 +177,26 @@ def _opened(
     folder, config = item.path.parent, load_config(None)
     if scenario and Path(scenario).suffix == ".cassette":
         scenario, cassette = None, scenario
-    tape = Path(os.path.abspath(folder / cassette)) if cassette else None
-    chosen = scenario_near(folder, scenario, config) or (None if tape else Scenario())
+    kept = Path(os.path.abspath(folder / cassette)) if cassette else None
+    chosen = scenario_near(folder, scenario, config) or (None if kept else Scenario())
     options = Options(config=config, upstream=upstream or ("twin" if chosen else "live"), routes=routes or {})
-    records = tape and (record == "all" or (record == "missing" and not tape.exists()))
-    if tape:
-        item.user_properties.append(("retrytrap cassette", str(tape)))
-    if tape and not records:
-        if not tape.exists():
+    records = kept and (record == "all" or (record == "missing" and not kept.exists()))
+    if kept:
+        item.user_properties.append(("retrytrap cassette", str(kept)))
+    if kept and not records:
+        if not kept.exists():
             raise InputError(
-                f"{tape}: there is no such cassette. Record it with pytest --retrytrap-record=missing."
+                f"{kept}: there is no such cassette. Record it with pytest --retrytrap-record=missing."
             )
-        check_replayable(recording := open_recording(tape, config))
+        check_replayable(recording := open_recording(kept, config))
         chosen, options = scenario_of(recording), replace(options, replay=recording)
     (state := scratch / "state").mkdir()
     with Background(options, chosen, scratch / "test.cassette") as background:
         yield (trap := Trap(background, state, result))
     # A failed test leaves the old cassette as it was.
-    if tape and records and trap._concluded:
-        tape.parent.mkdir(parents=True, exist_ok=True)
-        Path(shutil.copy(scratch / "test.cassette", tape.with_name(f".{tape.name}.{os.getpid()}"))).replace(
-            tape
+    if kept and records and trap._concluded:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        Path(shutil.copy(scratch / "test.cassette", kept.with_name(f".{kept.name}.{os.getpid()}"))).replace(
+            kept
         )
-        item.user_properties.append(("retrytrap recorded", str(tape)))
+        item.user_properties.append(("retrytrap recorded", str(kept)))
