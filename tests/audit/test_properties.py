@@ -10,7 +10,8 @@ from retrytrap.audit import AuditSettings, audit
 from retrytrap.model.recording import Outcome
 from retrytrap.providers import Providers
 from retrytrap.twin import Twin
-from tests.audit.wire import cassette, closed
+from tests.audit.steps import closed
+from tests.audit.verdicts import cassette
 from tests.support.recordings import get, lost, post, refused
 
 AUTH = [("Authorization", "Bearer sk_test_1")]
@@ -53,10 +54,10 @@ def perform(plan):
             if fault == "none" and outcome.answer.status == 200:
                 break
             if read:
-                look = get(
+                reading = get(
                     f"/v1/refunds?charge=ch_{n}" if read == "list" else f"/v1/charges/ch_{n}", headers=AUTH
                 )
-                steps.append((look, Outcome(answer=twin.handle(look), delivered=True)))
+                steps.append((reading, Outcome(answer=twin.handle(reading), delivered=True)))
         excess += max(len(twin.objects("refund")) - before - 1, 0) * amount
     return steps, len(twin.objects("refund")), excess
 

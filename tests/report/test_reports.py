@@ -16,7 +16,8 @@ from retrytrap.report.page import write_html
 from retrytrap.report.show import show
 from retrytrap.report.terminal import print_report
 from retrytrap.verdict.judge import judge
-from tests.audit.wire import cassette, delivered, hidden
+from tests.audit.steps import delivered, hidden
+from tests.audit.verdicts import cassette
 from tests.support.command import COMMAND, ROOT, cli, scripted
 from tests.support.recordings import get, lost, made, ok, post
 

@@ -25,7 +25,7 @@ from retrytrap.scenario.load import dump_scenario, load_scenario
 from retrytrap.tools.derive import derive
 from retrytrap.verdict.judge import judge
 from tests.audit.test_cases import CASES
-from tests.audit.wire import cassette
+from tests.audit.verdicts import cassette
 from tests.cassette.test_other_formats import FILES
 from tests.stress.sizes import scaled
 from tests.support.command import ROOT, cli
@@ -160,7 +160,7 @@ def test_settings_and_forms(tmp_path):
 def test_answers_with_fields_of_any_type():
     chance = random.Random(0)
     for _ in range(ROUNDS * 3):
-        run = cassette(*chance.choice(CASES)[2])
+        run = cassette(*chance.choice(list(CASES.values()))[1])
         for exchange in run.exchanges:
             if answer := exchange.outcome.answer:
                 exchange.outcome.answer = Response(

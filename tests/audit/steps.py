@@ -1,16 +1,28 @@
-"""The words in which the auditor's cases are written."""
+"""The steps that the auditor's cases are made of. A step is a request and its outcome.
+
+Unless a case says otherwise, each refunds 7500 of the charge ch_test_200. A, B and C are idempotency keys.
+"""
 
 import json
 
 from msgspec.structs import replace
 
-from retrytrap.audit import AuditSettings, audit
 from retrytrap.model.faults import Fault
-from retrytrap.model.recording import Declared, Header, Outcome
-from retrytrap.providers import Providers
-from tests.support.recordings import REFUND, get, listed, lost, made, ok, post, recording, refund
+from retrytrap.model.recording import Outcome
+from tests.support.recordings import (
+    REFUND,
+    again,
+    get,
+    listed,
+    lost,
+    made,
+    ok,
+    post,
+    refund,
+    refused,
+)
 
-TICKETS = AuditSettings(id_fields=["ticket"])
+PAY = "amount=2000&currency=usd"
 NO_ANSWER = Outcome()
 LIST = get("/v1/refunds?charge=ch_test_200")
 
@@ -49,13 +61,13 @@ def intent(id, status="succeeded", **fields):
 
 
 def tool(name, **arguments):
-    call = {
+    message = {
         "jsonrpc": "2.0",
         "id": 1,
         "method": "tools/call",
         "params": {"name": name, "arguments": arguments},
     }
-    return post("/", call, host="mcp.stripe.com")
+    return post("/", message, host="mcp.stripe.com")
 
 
 def tool_result(content):
@@ -63,22 +75,9 @@ def tool_result(content):
     return ok({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": text}]}})
 
 
-def cassette(*steps, id="one", world="live", declared=None, at=0, **fields):
-    effects = declared and [Declared(operation="refund", target="ch_test_200", amount=7500, count=declared)]
-    found = recording(*steps, header=Header(id=id, world=world, declared=effects, **fields))
-    for exchange in found.exchanges:
-        exchange.started += at
-        exchange.outcome.ended += at
-    return found
-
-
-def findings(*recordings, settings=TICKETS, providers=None):
-    return audit(recordings, providers or Providers(), settings).findings
-
-
-def verdict(*steps, **fields):
-    return verdict_of(cassette(*steps, **fields))
-
-
-def verdict_of(*recordings):
-    return " and ".join(finding.kind for finding in findings(*recordings)) or "clean"
+# The agent is told that the refund worked.
+A, B, C = delivered("A", "re_1"), delivered("B", "re_2"), delivered("C", "re_3")
+A_LOST = hidden("A", "re_1")  # committed, but the agent is told 402
+A_AGAIN = refund("A"), again(made("re_1"))  # Stripe replays its first answer
+A_500 = refund("A"), error(500, kind="api_error")  # Stripe's own error, so the outcome is unknown
+A_502 = refund("A"), refused()  # injected before the request was forwarded

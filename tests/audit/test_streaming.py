@@ -1,0 +1,21 @@
+"""The auditor that warns while a run is still going."""
+
+from retrytrap.audit import AuditSettings
+from retrytrap.audit.streaming import StreamingAuditor
+from retrytrap.model.recording import Header
+from retrytrap.providers import Providers
+from tests.audit.steps import A_LOST, B, C
+from tests.audit.verdicts import cassette
+from tests.support.recordings import made, ok, refund
+
+
+def test_it_warns_once_at_the_duplicate():
+    auditor = StreamingAuditor(Header(id="x", world="live"), Providers(), AuditSettings())
+    others = [
+        (refund(f"k{n}", f"charge=ch_{n}&amount=1"), ok(made(f"re_x{n}", f"ch_{n}"))) for n in range(3000)
+    ]
+    said = [
+        len(auditor.add(exchange, Providers().describe(exchange.request)))
+        for exchange in cassette(A_LOST, *others, B, C).exchanges
+    ]
+    assert (said[-2], sum(said)) == (1, 1)
