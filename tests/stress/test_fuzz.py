@@ -1,4 +1,7 @@
-"""Whatever a file holds, there is a result or a clear error."""
+"""Whatever a file holds, there is a result or a clear error.
+
+To refuse every file would satisfy that, so the original must open too, and so must a share of its mutants.
+"""
 
 import contextlib
 import gzip
@@ -8,9 +11,12 @@ import random
 import resource
 import sys
 
+import msgspec
 import pytest
 
 from retrytrap import InputError, audit_files, read_recording
+from retrytrap.api import open_recording
+from retrytrap.cassette import frames
 from retrytrap.cassette.har import write_har
 from retrytrap.cassette.text import write_text
 from retrytrap.config.load import load_config
@@ -21,7 +27,7 @@ from retrytrap.model.http import MAX_BODY, Response
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer, ReplaySettings
 from retrytrap.report.show import show
-from retrytrap.scenario.load import dump_scenario, load_scenario
+from retrytrap.scenario.load import dump_scenario, load_scenario, to_data
 from retrytrap.tools.derive import derive
 from retrytrap.verdict.judge import judge
 from tests.audit.test_cases import CASES
@@ -33,7 +39,9 @@ from tests.support.command import ROOT, cli
 pytestmark = pytest.mark.slow
 
 ROUNDS = scaled(150, 5000)
-SPLINTERS = [
+# Few files survive random damage: from a tenth to a half, by format.
+FAIR_SHARE = ROUNDS // 20
+FRAGMENTS = [
     b"",
     b"null",
     b"[]",
@@ -82,7 +90,7 @@ def exported():
 def damaged(data, chance):
     for _ in range(chance.randint(1, 3)):
         start = chance.randrange(len(data) + 1)
-        data = data[:start] + chance.choice(SPLINTERS) + data[start + chance.choice((0, 1, 1, 8, 60)) :]
+        data = data[:start] + chance.choice(FRAGMENTS) + data[start + chance.choice((0, 1, 1, 8, 60)) :]
     return data
 
 
@@ -94,7 +102,7 @@ def oddly_typed(value, chance, odds):
     return [oddly_typed(item, chance, odds) for item in value] if isinstance(value, list) else value
 
 
-def variants(data):
+def mutants(data):
     chance = random.Random(len(data))
     for number in range(ROUNDS):
         if number % 2 and data.startswith((b"{", b"[")):
@@ -108,53 +116,92 @@ def use(recording):
     show(recording, io.StringIO(), providers=Providers(), full=True)
     write_har(recording, io.StringIO())
     write_text(recording, io.StringIO())
-    tape = Replayer(recording, Providers(), ReplaySettings())
+    replayer = Replayer(recording, Providers(), ReplaySettings())
     for exchange in recording.exchanges:
-        tape.play(exchange.request)
+        replayer.play(exchange.request)
     with contextlib.suppress(InputError):
         dump_scenario(derive(recording, Config()))
 
 
-def results(path, data, read):
-    """How many variants could be read. Any error but ours fails the test."""
-    read_count = 0
-    for variant in variants(data):
-        path.write_bytes(variant)
+def reframed_mutants(data):
+    """Cassettes with one record changed and its checksums renewed, so that the damage reaches the decoder."""
+    chance = random.Random(len(data))
+    records = list(frames.scan(io.BytesIO(data), len(frames.PREAMBLE), len(data)))
+    for number in range(ROUNDS):
+        kind, seq, start, payload = chance.choice(records)
+        if number % 2:
+            changed = msgspec.msgpack.encode(oddly_typed(msgspec.msgpack.decode(payload), chance, 0.05))
+        else:
+            changed = damaged(payload, chance)
+        before, after = data[: start - frames.HEAD_SIZE], data[start + len(payload) :]
+        yield before + frames.frame(kind, seq, changed) + after
+
+
+def count_opened(path, data, read, mutate=mutants):
+    """How many mutants could be read. Any error but ours fails the test, as does any for the original."""
+    path.write_bytes(data)
+    read(path)
+    opened = 0
+    for mutant in mutate(data):
+        path.write_bytes(mutant)
         with contextlib.suppress(InputError):
             read(path)
-            read_count += 1
-    return read_count
+            opened += 1
+    return opened
+
+
+def use_file(path):
+    use(read_recording(path))
+
+
+def original(name):
+    return FILES.get(name) or (exported() if name == "text" else CASSETTE.read_bytes())
+
+
+@pytest.mark.parametrize("name", [*FILES, "text", "cassette"])
+def test_an_undamaged_recording_opens_and_gives_a_scenario(tmp_path, name):
+    (path := tmp_path / "x").write_bytes(original(name))
+    recording = read_recording(path)
+    assert recording.exchanges
+    assert derive(recording, Config()).seed
 
 
 @pytest.mark.parametrize("name", [*FILES, "text", "cassette"])
 def test_recordings(tmp_path, name):
-    data = FILES.get(name) or (exported() if name == "text" else CASSETTE.read_bytes())
-    assert results(tmp_path / "x", data, lambda path: use(read_recording(path))) < ROUNDS
+    mutate = reframed_mutants if name == "cassette" else mutants
+    assert FAIR_SHARE <= count_opened(tmp_path / "x", original(name), use_file, mutate) < ROUNDS
+
+
+def test_a_cassette_that_fails_its_checksums_is_refused_but_can_be_salvaged(tmp_path):
+    def salvage(path):
+        use(open_recording(path, Config(), salvage=True))
+
+    assert count_opened(tmp_path / "x", original("cassette"), use_file) < ROUNDS
+    assert count_opened(tmp_path / "x", original("cassette"), salvage) > 0.9 * ROUNDS
 
 
 @pytest.mark.parametrize("name", ["refund-model-fails", "charge-502", "refund-webhook-twice"])
 @pytest.mark.parametrize("as_json", [False, True])
 def test_scenarios(tmp_path, name, as_json):
-    from retrytrap.scenario.load import to_data
-
     data = (
         json.dumps(to_data(load_scenario(name, Config()))).encode()
         if as_json
         else (ROOT / "scenarios" / f"{name}.yaml").read_bytes()
     )
     assert (
-        0
-        < results(tmp_path / "x.yaml", data, lambda path: dump_scenario(load_scenario(str(path), Config())))
+        FAIR_SHARE
+        <= count_opened(
+            tmp_path / "x.yaml", data, lambda path: dump_scenario(load_scenario(str(path), Config()))
+        )
         < ROUNDS
     )
 
 
 def test_settings_and_forms(tmp_path):
-    assert 0 < results(tmp_path / "retrytrap.toml", CONFIG, load_config) < ROUNDS
-    assert all(
-        isinstance(parse_form(form.decode(errors="replace")), dict)
-        for form in variants(b"a[b][]=1&a[0]=%zz&c[][d]=2")
-    )
+    assert 0 < count_opened(tmp_path / "retrytrap.toml", CONFIG, load_config) < ROUNDS
+    forms = [parse_form(form.decode(errors="replace")) for form in mutants(b"a[b][]=1&a[0]=%zz&c[][d]=2")]
+    assert all(isinstance(form, dict) for form in forms)
+    assert sum("a" in form for form in forms) >= FAIR_SHARE
 
 
 def test_answers_with_fields_of_any_type():
