@@ -51,7 +51,7 @@ def v1(twin):
 def tool(twin):
     ids = itertools.count()
 
-    def call(name, **arguments):
+    def use(name, **arguments):
         message = {
             "jsonrpc": "2.0",
             "id": next(ids),
@@ -64,4 +64,4 @@ def tool(twin):
         )
         return twin.handle(request).json()["result"]
 
-    return call
+    return use

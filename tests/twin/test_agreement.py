@@ -4,7 +4,9 @@ import asyncio
 import csv
 import re
 import time
+from typing import NamedTuple
 
+import pytest
 from msgspec.structs import replace
 
 from retrytrap import read_recording
@@ -12,10 +14,25 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Response
 from retrytrap.tools.twin_agreement import compare_calls
 from retrytrap.twin import Twin
+from tests.support.command import ROOT
 
 CORE = re.compile(
     r"/v1/(payment_methods|tokens|customers|payment_intents|setup_intents|charges|refunds|balance|balance_transactions|events)\b"
 )
+
+
+class Figures(NamedTuple):
+    recordings: int
+    agreed: int
+    exchanges: int
+
+    @property
+    def share(self):
+        return f"{self.agreed / self.exchanges:.1%}"
+
+
+# The recordings are not in every checkout, so the manual is held to these even where they cannot be measured.
+FIGURES = {"core": Figures(37, 207, 210), "all": Figures(53, 305, 317)}
 
 
 async def compared(path):
@@ -32,7 +49,9 @@ async def compared(path):
     return [found async for found in compare_calls(read_recording(path), send)]
 
 
-def test_calls_agree(shared):
+@pytest.fixture(scope="module")
+def groups(shared):
+    """For each row of the manual's table, the comparisons of each of its recordings."""
     with (shared / "recordings" / "MANIFEST.tsv").open() as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["self_contained"] == "yes"]
     recent = [
@@ -40,12 +59,30 @@ def test_calls_agree(shared):
         for row in rows
         if row["stripe_version"] >= "2019" and not row["file"].startswith("converted")
     ]
-    sessions = [asyncio.run(compared(shared / "recordings" / name)) for name in recent]
-    core = [
-        session for session in sessions if all(CORE.match(found.exchange.request.path) for found in session)
-    ]
-    for name, group, least in ("core", core, 0.98), ("all", sessions, 0.90):
-        calls = [found for session in group for found in session]
-        agreed = sum(not found.difference for found in calls)
-        print(f"{name}: {agreed} of {len(calls)} calls agree, in {len(group)} sessions")
-        assert agreed / len(calls) >= least, [found.difference for found in calls if found.difference]
+    recordings = [asyncio.run(compared(shared / "recordings" / name)) for name in recent]
+    core = [each for each in recordings if all(CORE.match(found.exchange.request.path) for found in each)]
+    return {"core": core, "all": recordings}
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_the_twin_agrees_as_often_as_documented(groups, name):
+    """A better figure fails too, so that the manual is brought up to date."""
+    comparisons = [found for recording in groups[name] for found in recording]
+    differences = [found.difference for found in comparisons if found.difference]
+    measured = Figures(len(groups[name]), len(comparisons) - len(differences), len(comparisons))
+    print(f"{name}: {measured.agreed} of {measured.exchanges} agree, in {measured.recordings} recordings")
+    assert measured == FIGURES[name], differences
+
+
+def test_the_manual_states_these_figures():
+    table = re.findall(
+        r"(?m)^\| \D*(\d+)\D* \| (\d+) of (\d+) \| ([\d.]+%) \|$", (ROOT / "docs" / "twin.md").read_text()
+    )
+    assert table == [(*map(str, figures), figures.share) for figures in FIGURES.values()]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/twin.md"])
+def test_no_other_share_is_claimed(page):
+    paragraphs = re.split(r"\n\n|\n- ", (ROOT / page).read_text())
+    claimed = re.findall(r"[\d.]+%", " ".join(text for text in paragraphs if re.search(r"\bagree", text)))
+    assert claimed == [figures.share for figures in FIGURES.values()]

@@ -10,9 +10,9 @@ REFUND = {"charge": "ch_1", "amount": 7500}
 KEY = {"idempotency_key": "A"}
 
 
-def refusal(call, *args):
+def refusal(send, *args):
     with pytest.raises(stripe.StripeError) as caught:
-        call(*args)
+        send(*args)
     error = caught.value.json_body["error"]
     return caught.value.http_status, error.get("code") or error["type"], error.get("param")
 

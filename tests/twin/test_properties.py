@@ -107,13 +107,8 @@ VALUES = [
 ]
 
 
-@settings(max_examples=500)
-@given(
-    st.sampled_from(sorted(all_routes())),
-    st.sampled_from(VALUES[7:]),
-    st.dictionaries(st.sampled_from(NAMES), st.sampled_from(VALUES), max_size=3),
-)
-def test_any_request_gets_an_answer_and_a_refusal_changes_nothing(route, id, params):
+def status_of(route, id, params):
+    """None if the twin does not model the request. Unless it succeeds or is declined, nothing may change."""
     method, path = re.sub(r"\{\w+\}", id, route).split()
     form = "&".join(f"{name}={value}" for name, value in params.items())
     request = (
@@ -123,11 +118,29 @@ def test_any_request_gets_an_answer_and_a_refusal_changes_nothing(route, id, par
     )
     twin = new_twin()
     before = [twin.objects(kind) for kind in KINDS]
+    status = None
     with contextlib.suppress(Unsupported):
         if (status := twin.handle(request).status) in (200, 402):
-            return
+            return status
         assert status in (400, 403, 404)
     assert [twin.objects(kind) for kind in KINDS] == before
+    return status
+
+
+def test_any_request_gets_an_answer_and_a_refusal_changes_nothing():
+    statuses = Counter()
+
+    @settings(max_examples=500)
+    @given(
+        st.sampled_from(sorted(all_routes())),
+        st.sampled_from(VALUES[7:]),
+        st.dictionaries(st.sampled_from(NAMES), st.sampled_from(VALUES), max_size=3),
+    )
+    def send(route, id, params):
+        statuses[status_of(route, id, params)] += 1
+
+    send()
+    assert statuses[200] >= 5, statuses  # to refuse everything would change nothing too
 
 
 def test_the_manual_lists_the_routes():
