@@ -1,4 +1,16 @@
-"""A deterministic Stripe, in process. `api` answers requests; `resources` holds Stripe's rules."""
+"""The twin: a deterministic Stripe that runs in process.
+
+A request goes through these files, in this order:
+
+    api          checks the credential and the account; `mcp` first turns a tool call into a request
+    idempotency  answers a repeated key, without running the request again
+    routing      finds the handler, and has `schema` check the parameters
+    resources/   Stripe's rules, which read and change the `world` within one transaction
+    render       turns the objects into an answer
+
+A verdict is only as good as the twin, so it never guesses: what it does not model raises Unsupported, which
+makes the run inconclusive. It imports no provider, so that it and the auditor cannot share a mistake.
+"""
 
 from retrytrap.twin.api import Twin
 

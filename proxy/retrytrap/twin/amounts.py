@@ -3,7 +3,7 @@
 from typing import Any
 
 from retrytrap.model.money import format_money
-from retrytrap.twin.failures import Invalid
+from retrytrap.twin.errors import Invalid
 
 CURRENCIES = """
     aed afn all amd ang aoa ars aud awg azn bam bbd bdt bgn bhd bif bmd bnd bob brl bsd btn bwp byn bzd cad

@@ -1,4 +1,4 @@
-"""The twin's front: credentials, accounts, idempotency, headers, and one transaction for each request."""
+"""The twin's entry point: credentials, accounts, idempotency, headers, and one transaction for each request."""
 
 import base64
 import copy
@@ -12,13 +12,13 @@ from retrytrap.formats.forms import Params, params_of
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.twin import mcp
-from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.hosts import API_HOST, MCP_HOST
 from retrytrap.twin.idempotency import IdempotencyStore, key_of
 from retrytrap.twin.render import render
 from retrytrap.twin.routing import dispatch
 from retrytrap.twin.schema import api_version
-from retrytrap.twin.seed import plant
+from retrytrap.twin.seed import apply_seed
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, token
 
 # What a browser may do with a publishable key.
@@ -34,10 +34,10 @@ class Twin:
         self._requests = 0
         self._keys = IdempotencyStore()
         self._world = World()
-        self._events = plant(self._world, seed or {}, int(self._now()))
+        self._events = apply_seed(self._world, seed or {}, int(self._now()))
 
     def handle(self, request: Request) -> Response:
-        """Stripe's answer. Raises Unsupported, having changed nothing, for a call that is not modelled."""
+        """Stripe's answer. Raises Unsupported, having changed nothing, for a request that is not modelled."""
         try:
             if request.host == API_HOST:
                 return self._answer(request)
@@ -62,16 +62,16 @@ class Twin:
         return other
 
     def get(self, id: str) -> Obj | None:
-        call = Transaction(self._world, int(self._now()))
-        obj = call.follow(id)
-        return render(call, obj) if obj else None
+        tx = Transaction(self._world, int(self._now()))
+        obj = tx.follow(id)
+        return render(tx, obj) if obj else None
 
     def objects(self, kind: str) -> list[Obj]:
         """All objects of a kind, account by account, oldest first."""
         found = []
-        for account in [account for account, shelved in self._world.shelves if shelved == kind]:
-            call = Transaction(self._world, int(self._now()), account)
-            found += [render(call, obj) for obj in call.select(kind)][::-1]
+        for account in [account for account, held in self._world.tables if held == kind]:
+            tx = Transaction(self._world, int(self._now()), account)
+            found += [render(tx, obj) for obj in tx.select(kind)][::-1]
         return found
 
     def take_events(self) -> list[Obj]:
@@ -113,15 +113,15 @@ class Twin:
     def _run(self, request: Request, params: Params, account: str, request_id: str) -> tuple[Response, bool]:
         """The answer, and whether the request got past validation."""
         version = request.header("stripe-version").encode("ascii", "replace").decode()
-        call = Transaction(
+        tx = Transaction(
             self._world, int(self._now()), account, request.method, request.path, version=version
         )
-        call.origin = {"id": request_id, "idempotency_key": key_of(request) or None}
-        with closing(call):
+        tx.origin = {"id": request_id, "idempotency_key": key_of(request) or None}
+        with closing(tx):
             try:
                 if request.path.startswith("/v1/") and request.body[:64].lstrip().startswith(b"{"):
                     raise Invalid("Invalid request (the body must be application/x-www-form-urlencoded).")
-                status, body, commits, ran = 200, dispatch(call, params), True, True
+                status, body, commits, ran = 200, dispatch(tx, params), True, True
             except ApiError as failure:
                 if failure.error.get("code") == "parameter_unknown" and _is_ahead(version):
                     raise Unsupported(f"the parameter {failure.error['param']} of API {version}") from None
@@ -129,8 +129,8 @@ class Twin:
                 commits, ran = failure.commits, not isinstance(failure, Invalid)
             response = json_response(status, body)
             if commits:
-                call.commit()
-                self._events += call.events
+                tx.commit()
+                self._events += tx.events
         if request.method == "POST":
             response.headers.append(("Original-Request", request_id))
             response.headers += [("Stripe-Should-Retry", "false")] if ran else []

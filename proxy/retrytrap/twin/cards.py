@@ -1,9 +1,29 @@
 """Stripe's test cards: what each number does, and its names as pm_card_NAME and tok_NAME."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from retrytrap.twin.failures import ApiError
+from retrytrap.twin.errors import ApiError
+
+# When a card demands 3D Secure.
+Authentication = Literal[
+    "",
+    "always",
+    "unless saved",  # by a SetupIntent
+    "on session",  # only while the customer is present
+    "if asked",  # by the request
+]
+# What happens after a charge has succeeded.
+FollowUp = Literal[
+    "",
+    "available",  # the funds are never pending
+    "fraud warning",
+    "fraudulent",  # this and the next two open a dispute
+    "product_not_received",
+    "inquiry",
+    "refund fails",
+    "refund pends",
+]
 
 
 class Decline(NamedTuple):
@@ -19,11 +39,9 @@ class Card(NamedTuple):
     country: str = "US"
     decline: Decline | None = None
     saveable: bool = False  # declines only when charged, not when attached to a customer
-    fails_check: str = ""  # "cvc" or "zip": declined if that was given
-    # "always"; "unless saved", by a SetupIntent; "on session" only; "if asked" by the request.
-    authenticates: str = ""
-    # "available" at once; "fraud warning"; a dispute's reason; "refund fails"; "refund pends".
-    then: str = ""
+    fails_check: Literal["", "cvc", "zip"] = ""  # declined if that was given
+    authenticates: Authentication = ""
+    follow_up: FollowUp = ""
 
 
 def _declined(reason: str, message: str = "Your card was declined.") -> Decline:
@@ -100,16 +118,16 @@ CARDS = {
     "4000003560000123": Card(
         "indiaRecurringMandateSetupAndRenewalsSuccess", country="IN", authenticates="on session"
     ),
-    "4000000000000077": Card("bypassPending", then="available"),
-    "4000003720000278": Card("bypassPendingInternational", country="IE", then="available"),
+    "4000000000000077": Card("bypassPending", follow_up="available"),
+    "4000003720000278": Card("bypassPendingInternational", country="IE", follow_up="available"),
     "4000000000000093": Card("domesticPricing"),
-    "4000000000000259": Card("createDispute", then="fraudulent"),
-    "4000000000002685": Card("createDisputeProductNotReceived", then="product_not_received"),
-    "4000000000001976": Card("createDisputeInquiry", then="inquiry"),
-    "4000000404000079": Card("createMultipleDisputes", then="fraudulent"),
-    "4000000000005423": Card("createIssuerFraudRecord", then="fraud warning"),
-    "4000000000005126": Card("refundFail", then="refund fails"),
-    "4000000000007726": Card("pendingRefund", then="refund pends"),
+    "4000000000000259": Card("createDispute", follow_up="fraudulent"),
+    "4000000000002685": Card("createDisputeProductNotReceived", follow_up="product_not_received"),
+    "4000000000001976": Card("createDisputeInquiry", follow_up="inquiry"),
+    "4000000404000079": Card("createMultipleDisputes", follow_up="fraudulent"),
+    "4000000000005423": Card("createIssuerFraudRecord", follow_up="fraud warning"),
+    "4000000000005126": Card("refundFail", follow_up="refund fails"),
+    "4000000000007726": Card("pendingRefund", follow_up="refund pends"),
 }
 
 # (first digits, the brand of a PaymentMethod, the brand of a Card)

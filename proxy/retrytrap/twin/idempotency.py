@@ -1,6 +1,19 @@
-"""Stripe's v1 idempotency rules, as a store with a begin, a finish and a lock in between."""
+"""Stripe's v1 idempotency rules.
+
+A key belongs to one account, across all endpoints, and only a POST uses it. It is in one of three states:
+
+    state    a request under the key                      what ends the state
+    free     runs                                         `begin`
+    running  gets 409                                     `finish`
+    stored   gets the stored answer, or 400 if its path   24 hours from the first request
+             or parameters are not those of the first
+
+Any answer from a request that ran is stored, even an error. A request that fails validation has not run, and
+leaves the key free. `begin` and `finish` are separate so that a key can stay running for as long as needed.
+"""
 
 import hashlib
+from typing import Literal
 
 import msgspec
 
@@ -19,8 +32,6 @@ class _Entry(msgspec.Struct, frozen=True, gc=False):
 
 
 class IdempotencyStore:
-    """A key belongs to one account, across endpoints. Only POST requests use it."""
-
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], _Entry] = {}
 
@@ -70,7 +81,7 @@ def key_in_use(key: str) -> Response:
     return json_response(409, {"error": error})
 
 
-def key_misused(key: str, what: str = "parameters") -> Response:
+def key_misused(key: str, what: Literal["parameters", "endpoint"] = "parameters") -> Response:
     return _misuse(
         f"Keys for idempotent requests can only be used with the same {what} they were first used "
         f"with. Try using a key other than '{key}' if you meant to execute a different request."

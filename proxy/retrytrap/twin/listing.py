@@ -8,7 +8,7 @@ from typing import Any
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin.failures import Invalid, exclusive
+from retrytrap.twin.errors import Invalid, exclusive
 from retrytrap.twin.schema import blank
 from retrytrap.twin.world import Obj, Transaction, no_such, omit
 
@@ -32,14 +32,14 @@ FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
 }
 
 
-def list_of(call: Transaction, kind: str, params: Params | None = None, **equal: Any) -> Obj:
+def list_of(tx: Transaction, kind: str, params: Params | None = None, **equal: Any) -> Obj:
     """One page of the objects that pass the request's filters."""
     fields = blank(kind)
     tests = []
-    for name, wanted in omit(call.params if params is None else params, PAGING).items():
+    for name, wanted in omit(tx.params if params is None else params, PAGING).items():
         if wanted is None:
             continue
-        if name in CHECKED_REFERENCES and not call.find(name, wanted, deleted=True):
+        if name in CHECKED_REFERENCES and not tx.find(name, wanted, deleted=True):
             raise no_such(name, wanted, name)
         if test := FILTERS.get((kind, name)) or FILTERS.get(("*", name)):
             tests.append((test, wanted))
@@ -50,42 +50,42 @@ def list_of(call: Transaction, kind: str, params: Params | None = None, **equal:
         else:
             equal[name] = wanted
     for cursor in ("starting_after", "ending_before"):
-        if call.params.get(cursor) and not call.find(kind, call.params[cursor], deleted=True):
-            raise no_such(kind, call.params[cursor], cursor)
-    if call.params.get("starting_after") or call.params.get("ending_before"):
+        if tx.params.get(cursor) and not tx.find(kind, tx.params[cursor], deleted=True):
+            raise no_such(kind, tx.params[cursor], cursor)
+    if tx.params.get("starting_after") or tx.params.get("ending_before"):
         # The cursor's own object may no longer pass the filters, so its place is found among all ids.
-        ids = list(call.world.shelves[call.account, kind])
-        place = ids.index(call.params.get("starting_after") or call.params["ending_before"])
-        beyond = set(ids[:place] if call.params.get("starting_after") else ids[place + 1 :])
+        ids = list(tx.world.tables[tx.account, kind])
+        place = ids.index(tx.params.get("starting_after") or tx.params["ending_before"])
+        beyond = set(ids[:place] if tx.params.get("starting_after") else ids[place + 1 :])
         tests.append((lambda obj, allowed: obj["id"] in allowed, beyond))
-    rows = call.select(kind, **equal)
-    return _page(call, (obj for obj in rows if all(test(obj, wanted) for test, wanted in tests)))
+    rows = tx.select(kind, **equal)
+    return _page(tx, (obj for obj in rows if all(test(obj, wanted) for test, wanted in tests)))
 
 
-def page_of(call: Transaction, rows: Iterable[Obj]) -> Obj:
+def page_of(tx: Transaction, rows: Iterable[Obj]) -> Obj:
     """One page of objects that the caller has chosen and ordered."""
-    if after := call.params.get("starting_after"):
+    if after := tx.params.get("starting_after"):
         rows = islice(dropwhile(lambda obj: obj["id"] != after, rows), 1, None)
-    if before := call.params.get("ending_before"):
+    if before := tx.params.get("ending_before"):
         rows = takewhile(lambda obj: obj["id"] != before, rows)
-    return _page(call, rows)
+    return _page(tx, rows)
 
 
-def _page(call: Transaction, rows: Iterable[Obj]) -> Obj:
-    limit = page_size(call)
-    if call.params.get("ending_before"):
-        if call.params.get("starting_after"):
+def _page(tx: Transaction, rows: Iterable[Obj]) -> Obj:
+    limit = page_size(tx)
+    if tx.params.get("ending_before"):
+        if tx.params.get("starting_after"):
             raise exclusive("ending_before", "starting_after")
         found = list(rows)
         data = found[-limit:]
     else:
         found = list(islice(rows, limit + 1))
         data = found[:limit]
-    return {"object": "list", "data": data, "has_more": len(found) > limit, "url": call.path}
+    return {"object": "list", "data": data, "has_more": len(found) > limit, "url": tx.path}
 
 
-def page_size(call: Transaction) -> int:
-    limit = call.params.get("limit")
+def page_size(tx: Transaction) -> int:
+    limit = tx.params.get("limit")
     return 10 if limit is None else min(max(int(limit), 1), 100)
 
 

@@ -76,7 +76,9 @@ def answer(request: Request, rest: Rest) -> Response:
             reply = {"result": {"tools": [_listing(name) for name in TOOLS]}}
         case "tools/call":
             reply = {
-                "result": _call(request, str(params.get("name")), _mapping(params.get("arguments")), rest)
+                "result": _call_tool(
+                    request, str(params.get("name")), _mapping(params.get("arguments")), rest
+                )
             }
         case _:
             reply = {"error": {"code": -32601, "message": "Method not found"}}
@@ -110,7 +112,7 @@ def _operations() -> dict[str, str]:
     }
 
 
-def _call(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
+def _call_tool(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
     if tool not in TOOLS:
         raise Unsupported(f"the twin does not model the MCP tool {tool[:80]}")
     route, params = TOOLS[tool][0], omit(arguments, _ENVELOPE)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any
 
-from retrytrap.twin.failures import Invalid
+from retrytrap.twin.errors import Invalid
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
 from retrytrap.twin.schema import api_version
 from retrytrap.twin.world import PLATFORM, Obj, Transaction
@@ -13,7 +13,7 @@ MAX_EXPANSION = 4
 Tree = dict[str, "Tree"]
 
 
-def render(call: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
+def render(tx: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
     tree: Tree = {}
     for path in expand:
         names = path.split(".")
@@ -23,7 +23,7 @@ def render(call: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
         node = tree
         for name in names:
             node = node.setdefault(name, {})
-    return _shown(call, obj, tree)
+    return _shown(tx, obj, tree)
 
 
 def snapshot(obj: Obj) -> Obj:
@@ -31,62 +31,62 @@ def snapshot(obj: Obj) -> Obj:
     return {name: value for name, value in obj.items() if name[0] != "_"}
 
 
-def sublist(call: Transaction, owner: Obj, inner: Sublist) -> list[Obj]:
-    with call.acting_as(owner["_account"]):
-        shelves = (call.select(kind, **{inner.field: owner["id"]}) for kind in inner.kinds.split())
-        rows = list(chain.from_iterable(shelves))
+def sublist(tx: Transaction, owner: Obj, inner: Sublist) -> list[Obj]:
+    with tx.acting_as(owner["_account"]):
+        tables = (tx.select(kind, **{inner.field: owner["id"]}) for kind in inner.kinds.split())
+        rows = list(chain.from_iterable(tables))
     return rows[::-1] if inner.oldest_first else rows
 
 
-def _shown(call: Transaction, obj: Obj, tree: Tree) -> Obj:
+def _shown(tx: Transaction, obj: Obj, tree: Tree) -> Obj:
     if "_deleted" in obj:
         return {"id": obj["id"], "object": obj["object"], "deleted": True}
     shown = snapshot(obj)
     kind = obj["object"] if "_account" in obj else ""
     if kind == "balance_transaction":
-        shown["status"] = "available" if obj["available_on"] <= call.now else "pending"
+        shown["status"] = "available" if obj["available_on"] <= tx.now else "pending"
     inner = SUBLISTS.get(kind, {})
     for name, spec in inner.items():
-        if name in tree or spec.until == "9999" or call.before(spec.until):
-            rows = sublist(call, obj, spec)
+        if name in tree or spec.until == "9999" or tx.before(spec.until):
+            rows = sublist(tx, obj, spec)
             url = f"{KINDS[kind].path.partition('{')[0]}{obj['id']}/{name}"
             page = {"object": "list", "data": list(islice(rows, 10)), "has_more": len(rows) > 10}
-            shown[name] = _shown(call, page | {"total_count": len(rows), "url": url}, tree.get(name, {}))
+            shown[name] = _shown(tx, page | {"total_count": len(rows), "url": url}, tree.get(name, {}))
         else:
             shown.pop(name, None)
     if obj.get("object") in ("list", "search_result"):
         if stray := tree.keys() - {"data", "total_count"}:
             name = min(stray)
             raise Invalid(f"This property cannot be expanded ({name}). Try 'data.{name}' instead.")
-        shown["data"] = [_shown(call, item, tree.get("data", {})) for item in obj["data"]]
+        shown["data"] = [_shown(tx, item, tree.get("data", {})) for item in obj["data"]]
         return shown
     for name, below in tree.items():
         if name not in shown and kind:
             raise Invalid(f"This property cannot be expanded ({name}).")
         if name in shown and name not in inner:
-            shown[name] = _expanded(call, name, shown[name], below)
+            shown[name] = _expanded(tx, name, shown[name], below)
     return shown
 
 
-def _expanded(call: Transaction, name: str, value: Any, tree: Tree) -> Any:
+def _expanded(tx: Transaction, name: str, value: Any, tree: Tree) -> Any:
     if isinstance(value, list):
-        return [_expanded(call, name, item, tree) for item in value]
+        return [_expanded(tx, name, item, tree) for item in value]
     if isinstance(value, str):
         # Products, plans and coupons have ids of the user's choosing, which may clash.
-        value = call.find(name, value) or call.follow(value) or value
-    return _shown(call, value, tree) if isinstance(value, dict) else value
+        value = tx.find(name, value) or tx.follow(value) or value
+    return _shown(tx, value, tree) if isinstance(value, dict) else value
 
 
-def emit(call: Transaction, name: str, obj: Obj) -> None:
+def emit(tx: Transaction, name: str, obj: Obj) -> None:
     """Records an event about the object as it is now. An update that changed nothing has none."""
     shown = {key: value for key, value in obj.items() if key != "_deleted"}
-    data = {"object": render(call, shown)}
-    if name.endswith(".updated") and (before := call.stored(obj)):
+    data = {"object": render(tx, shown)}
+    if name.endswith(".updated") and (before := tx.stored(obj)):
         data["previous_attributes"] = {k: v for k, v in snapshot(before).items() if obj.get(k) != v}
         if not data["previous_attributes"]:
             return
-    with call.acting_as(obj["_account"]):
-        version = call.version or api_version()
-        event = call.new("event", type=name, data=data, api_version=version, request=call.origin)
+    with tx.acting_as(obj["_account"]):
+        version = tx.version or api_version()
+        event = tx.new("event", type=name, data=data, api_version=version, request=tx.origin)
     event["account"] = None if obj["_account"] == PLATFORM else obj["_account"]
-    call.events.append(event["id"])
+    tx.events.append(event["id"])

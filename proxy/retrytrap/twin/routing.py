@@ -1,14 +1,14 @@
-"""From a method and path to a handler. A handler takes the call and the objects that the path names."""
+"""From a method and path to a handler. A handler takes the transaction and the objects that the path names."""
 
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin.failures import Invalid
+from retrytrap.twin.errors import Invalid
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
 from retrytrap.twin.listing import list_of, page_of
 from retrytrap.twin.render import emit, render, sublist
@@ -55,14 +55,14 @@ def all_routes() -> dict[str, Handler]:
     return dict(sorted(_ROUTES.items(), key=lambda item: item[0].split()[::-1]))
 
 
-def dispatch(call: Transaction, params: Params) -> Obj:
-    """Runs the call, and returns its answer."""
-    name, places = _match(call.method, call.path)
-    call.params = validate(name, params)
+def dispatch(tx: Transaction, params: Params) -> Obj:
+    """Runs the request's handler, and returns its answer."""
+    name, places = _match(tx.method, tx.path)
+    tx.params = validate(name, params)
     named: list[Any] = []
     for kind, id in places:
-        named.append(_resolve(call, kind, id, named) if kind else id)
-    return render(call, all_routes()[name](call, *named), call.params.get("expand") or ())
+        named.append(_resolve(tx, kind, id, named) if kind else id)
+    return render(tx, all_routes()[name](tx, *named), tx.params.get("expand") or ())
 
 
 def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
@@ -97,16 +97,16 @@ def _kinds_by_path() -> dict[str, str]:
     return {route_key(kind.path): name for name, kind in KINDS.items()}
 
 
-def _resolve(call: Transaction, kind: str, id: str, parents: list[Obj]) -> Obj:
-    obj = RESOLVERS[kind](call, id) if kind in RESOLVERS else call.get(kind, id)
+def _resolve(tx: Transaction, kind: str, id: str, parents: list[Obj]) -> Obj:
+    obj = RESOLVERS[kind](tx, id) if kind in RESOLVERS else tx.get(kind, id)
     if parents and obj[KINDS[kind].parent] != parents[0]["id"]:
         raise no_such(kind, id)
     return obj
 
 
-def _announced(call: Transaction, obj: Obj, what: str) -> Obj:
+def _with_event(tx: Transaction, obj: Obj, what: Literal["created", "updated", "deleted"]) -> Obj:
     if event := KINDS[obj["object"]].event:
-        emit(call, f"{event}.{what}", obj)
+        emit(tx, f"{event}.{what}", obj)
     return obj
 
 
@@ -114,26 +114,26 @@ def _owner(kind: str, parents: tuple[Obj, ...]) -> Obj:
     return {KINDS[kind].parent: parents[0]["id"]} if parents else {}
 
 
-def _create(kind: str, call: Transaction, *parents: Obj) -> Obj:
-    return _announced(call, call.new(kind, call.params, **_owner(kind, parents)), "created")
+def _create(kind: str, tx: Transaction, *parents: Obj) -> Obj:
+    return _with_event(tx, tx.new(kind, tx.params, **_owner(kind, parents)), "created")
 
 
-def _list(kind: str, call: Transaction, *parents: Obj) -> Obj:
-    return list_of(call, kind, **_owner(kind, parents))
+def _list(kind: str, tx: Transaction, *parents: Obj) -> Obj:
+    return list_of(tx, kind, **_owner(kind, parents))
 
 
-def _inner_list(inner: Sublist, call: Transaction, owner: Obj) -> Obj:
-    return page_of(call, sublist(call, owner, inner))
+def _inner_list(inner: Sublist, tx: Transaction, owner: Obj) -> Obj:
+    return page_of(tx, sublist(tx, owner, inner))
 
 
-def retrieve(call: Transaction, *named: Obj) -> Obj:
+def retrieve(tx: Transaction, *named: Obj) -> Obj:
     return named[-1]
 
 
-def update(call: Transaction, *named: Obj) -> Obj:
-    assign(named[-1], call.params)
-    return _announced(call, named[-1], "updated")
+def update(tx: Transaction, *named: Obj) -> Obj:
+    assign(named[-1], tx.params)
+    return _with_event(tx, named[-1], "updated")
 
 
-def _delete(call: Transaction, *named: Obj) -> Obj:
-    return _announced(call, remove(named[-1]), "deleted")
+def _delete(tx: Transaction, *named: Obj) -> Obj:
+    return _with_event(tx, remove(named[-1]), "deleted")

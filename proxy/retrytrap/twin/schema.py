@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.formats.forms import Params, form_text
-from retrytrap.twin.failures import Invalid, missing
+from retrytrap.twin.errors import Invalid, missing
 
 FILE = Path(__file__).with_name("schema.json")
 MAX_STRING = 5000

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from retrytrap.formats.forms import form_text
-from retrytrap.twin.failures import Invalid
+from retrytrap.twin.errors import Invalid
 from retrytrap.twin.listing import page_size
 from retrytrap.twin.world import Obj, Transaction
 
@@ -60,30 +60,30 @@ class Clause(NamedTuple):
         return wanted in text if self.relation == "~" else wanted == text
 
 
-def search(kind: str, call: Transaction) -> Obj:
-    clauses, joiner = _parse(kind, call.params["query"])
-    searches = call.count("searches")
+def search(kind: str, tx: Transaction) -> Obj:
+    clauses, joiner = _parse(kind, tx.params["query"])
+    searches = tx.count("searches")
     combine = any if joiner == "OR" else all
     found = [
         obj
-        for obj in call.select(kind)
-        if _indexed(obj, call.now, searches) and combine(clause.holds(obj) for clause in clauses)
+        for obj in tx.select(kind)
+        if _indexed(obj, tx.now, searches) and combine(clause.holds(obj) for clause in clauses)
     ]
-    page = call.params.get("page") or "0"
+    page = tx.params.get("page") or "0"
     if not re.fullmatch(r"[0-9]{1,9}", page):
         raise Invalid("Invalid page: use the next_page of an earlier search.", param="page")
-    start, end = int(page), int(page) + page_size(call)
+    start, end = int(page), int(page) + page_size(tx)
     more = len(found) > end
-    result = {"object": "search_result", "data": found[start:end], "has_more": more, "url": call.path}
-    if "total_count" in (call.params.get("expand") or ()):
+    result = {"object": "search_result", "data": found[start:end], "has_more": more, "url": tx.path}
+    if "total_count" in (tx.params.get("expand") or ()):
         result["total_count"] = len(found)
     return result | {"next_page": str(end) if more else None}
 
 
 def _indexed(obj: Obj, now: int, searches: int) -> bool:
-    if "_born" not in obj:
+    if "_added_at" not in obj:
         return True
-    time, searches_then = obj["_born"]
+    time, searches_then = obj["_added_at"]
     return bool(now - time >= LAG_SECONDS or searches - searches_then > LAG_SEARCHES)
 
 

@@ -1,4 +1,4 @@
-"""A scenario's seed as API calls, so that one seed serves the twin and any other Stripe."""
+"""A scenario's seed as API requests, so that one seed serves the twin and any other Stripe."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -7,7 +7,7 @@ from typing import Any
 
 from retrytrap.formats.forms import Params, encode_form, parse_form
 from retrytrap.model.errors import Unsupported, did_you_mean
-from retrytrap.twin.failures import ApiError
+from retrytrap.twin.errors import ApiError
 from retrytrap.twin.resources import accounts, balance
 from retrytrap.twin.routing import dispatch
 from retrytrap.twin.world import PLATFORM, Transaction, World, omit, remove
@@ -137,7 +137,7 @@ def _plain(place: Place, kind: str, row: Params) -> Iterator[SeedStep]:
 
 
 def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iterator[SeedStep]:
-    """A charge and its PaymentIntent are made by one call, at the charge's row if it has one."""
+    """A charge and its PaymentIntent are made by one request, at the charge's row if it has one."""
 
     def paired(intent: Params, charge: Params) -> bool:
         links = (
@@ -183,15 +183,15 @@ def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iter
         )
 
 
-def plant(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
+def apply_seed(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
     """Fills an empty world, and returns the ids of the events that this caused."""
-    with closing(Transaction(world, now, seeded_ids={})) as call:
-        accounts.open_platform(call)
+    with closing(Transaction(world, now, seeded_ids={})) as tx:
+        accounts.open_platform(tx)
         for currency, amount in _opening_balance(seed).items():
             source = {"id": None, "object": "topup", "currency": currency, "_account": PLATFORM}
-            balance.post(call, source | {"description": "Opening balance"}, "topup", amount)
-        call.commit()
-    return [event for step in steps(seed) for event in _take(world, step, now)]
+            balance.post(tx, source | {"description": "Opening balance"}, "topup", amount)
+        tx.commit()
+    return [event for step in steps(seed) for event in _apply_step(world, step, now)]
 
 
 def _opening_balance(seed: Mapping[str, Any]) -> dict[str, int]:
@@ -203,23 +203,23 @@ def _opening_balance(seed: Mapping[str, Any]) -> dict[str, int]:
     return {name.lower(): amount for name in row if (amount := _number(row, name, ("balance",)))}
 
 
-def _take(world: World, step: SeedStep, now: int) -> list[str]:
-    with closing(Transaction(world, step.created or now, path=step.path, seeded_ids=dict(step.ids))) as call:
+def _apply_step(world: World, step: SeedStep, now: int) -> list[str]:
+    with closing(Transaction(world, step.created or now, path=step.path, seeded_ids=dict(step.ids))) as tx:
         try:
-            made = dispatch(call, parse_form(encode_form(step.params)))
+            made = dispatch(tx, parse_form(encode_form(step.params)))
             if step.unlisted:
-                remove(call.linked(made["id"]))
+                remove(tx.linked(made["id"]))
         except ApiError as error:
             if not (step.declines and error.commits):
                 param = str(error.error.get("param") or "").partition("[")[0]
                 raise SeedError((*step.place, *[param] * (param in step.params)), str(error)) from None
         except Unsupported as gap:
             raise SeedError(step.place, f"the twin does not model {gap}") from None
-        call.commit()
-        return call.events
+        tx.commit()
+        return tx.events
 
 
 def check_seed(seed: Mapping[str, Any]) -> None:
     """Raises SeedError for a seed that Stripe would refuse."""
     if seed:
-        plant(World(), seed, 1_700_000_000)
+        apply_seed(World(), seed, 1_700_000_000)

@@ -1,7 +1,10 @@
-"""The twin's state, and one request's transaction on it.
+"""The twin's state, and one request's transaction on it (`tx` throughout the twin).
 
-Objects are stored as JSON. A call decodes those that it touches and writes them back only on commit,
-so a request happens wholly or not at all. Fields that begin with "_" are the twin's own and never shown.
+The world has one table of JSON rows for each account and kind of object. A transaction decodes the rows that
+it touches, and handlers change those copies. Only `commit` writes them back, so a request happens wholly or
+not at all. Ids come from counters that commit with the rest, so the same requests give the same ids.
+
+Fields that begin with "_" are the twin's own, and are never shown.
 """
 
 import hashlib
@@ -15,12 +18,12 @@ import msgspec
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin.failures import ApiError, Invalid, missing
+from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.schema import blank
 
 Obj = dict[str, Any]
-Shelf = tuple[str, str]  # (account, kind)
+TableKey = tuple[str, str]  # (account, kind)
 
 DAY = 24 * 3600
 PLATFORM = "acct_1RetrytrapTwin00"
@@ -37,13 +40,13 @@ def token(source: str, length: int) -> str:
 
 @dataclass
 class World:
-    shelves: dict[Shelf, dict[str, bytes]] = field(default_factory=dict)  # each oldest first
-    homes: dict[str, Shelf] = field(default_factory=dict)
+    tables: dict[TableKey, dict[str, bytes]] = field(default_factory=dict)  # each oldest first
+    table_of: dict[str, TableKey] = field(default_factory=dict)  # by id
     counters: dict[str, int] = field(default_factory=dict)
 
     def copy(self) -> "World":
-        shelves = {shelf: rows.copy() for shelf, rows in self.shelves.items()}
-        return World(shelves, self.homes.copy(), self.counters.copy())
+        tables = {table: rows.copy() for table, rows in self.tables.items()}
+        return World(tables, self.table_of.copy(), self.counters.copy())
 
 
 @dataclass
@@ -58,11 +61,12 @@ class Transaction:
     origin: Obj = field(default_factory=lambda: {"id": None, "idempotency_key": None})  # for its events
     seeded_ids: dict[str, str] | None = None  # while seeding: the id for the next object of each kind
     events: list[str] = field(default_factory=list)
-    _open: dict[tuple[Shelf, str], Obj] = field(default_factory=dict)
-    _added: list[tuple[Shelf, str]] = field(default_factory=list)
+    _open: dict[tuple[TableKey, str], Obj] = field(default_factory=dict)
+    _added: list[tuple[TableKey, str]] = field(default_factory=list)
     _counters: dict[str, int] = field(default_factory=dict)
 
     def before(self, version: str) -> bool:
+        """Whether the request asks for an API version older than this one."""
         return bool(self.version) and self.version < version
 
     def need(self, name: str) -> Any:
@@ -99,13 +103,13 @@ class Transaction:
         obj |= {"id": chosen or self.new_id(KINDS[kind].prefix, KINDS[kind].length), "object": kind}
         obj["_account"] = self.account
         if self.seeded_ids is None:
-            obj["_born"] = [self.now, self.count("searches", 0)]  # Search is slow to see it
-        shelf = (self.account, kind)
-        rows = self.world.shelves.setdefault(shelf, {})
+            obj["_added_at"] = [self.now, self.count("searches", 0)]  # Search lags behind both
+        table = (self.account, kind)
+        rows = self.world.tables.setdefault(table, {})
         if obj["id"] not in rows:
             rows[obj["id"]] = b""  # holds its place in the order until the commit
-            self._added.append((shelf, obj["id"]))
-        self._open[shelf, obj["id"]] = obj
+            self._added.append((table, obj["id"]))
+        self._open[table, obj["id"]] = obj
         return obj
 
     def find(self, kind: str, id: str | None, *, deleted: bool = False) -> Obj | None:
@@ -125,9 +129,9 @@ class Transaction:
 
     def follow(self, id: str) -> Obj | None:
         """The object that another refers to, in whichever account it is."""
-        added = (shelf for shelf, new in self._added if new == id)
-        shelf = self.world.homes.get(id) or next(added, None)
-        return self._load(shelf, id) if shelf else None
+        added = (table for table, new in self._added if new == id)
+        table = self.world.table_of.get(id) or next(added, None)
+        return self._load(table, id) if table else None
 
     def linked(self, id: str) -> Obj:
         obj = self.follow(id)
@@ -136,38 +140,38 @@ class Transaction:
 
     def select(self, kind: str, /, **equal: Any) -> Iterator[Obj]:
         """The account's objects whose fields have these values, newest first."""
-        shelf = (self.account, kind)
+        table = (self.account, kind)
         # Looking for the text first saves decoding nearly every object.
         needles = [msgspec.json.encode(value) for value in equal.values() if isinstance(value, str)]
-        for id, row in reversed(self.world.shelves.get(shelf, {}).items()):
-            if (shelf, id) in self._open or all(needle in row for needle in needles):
-                obj = self._load(shelf, id)
+        for id, row in reversed(self.world.tables.get(table, {}).items()):
+            if (table, id) in self._open or all(needle in row for needle in needles):
+                obj = self._load(table, id)
                 if obj and "_deleted" not in obj and all(obj.get(k) == v for k, v in equal.items()):
                     yield obj
 
     def stored(self, obj: Obj) -> Obj | None:
-        """The object as it was when this call began."""
-        row = self.world.shelves[obj["_account"], obj["object"]][obj["id"]]
+        """The object as it was when this transaction began."""
+        row = self.world.tables[obj["_account"], obj["object"]][obj["id"]]
         return msgspec.json.decode(row) if row else None
 
-    def _load(self, shelf: Shelf, id: str) -> Obj | None:
-        if (shelf, id) not in self._open and (row := self.world.shelves.get(shelf, {}).get(id)):
-            self._open[shelf, id] = msgspec.json.decode(row)
-        return self._open.get((shelf, id))
+    def _load(self, table: TableKey, id: str) -> Obj | None:
+        if (table, id) not in self._open and (row := self.world.tables.get(table, {}).get(id)):
+            self._open[table, id] = msgspec.json.decode(row)
+        return self._open.get((table, id))
 
     def commit(self) -> None:
-        rows = [(shelf, id, msgspec.json.encode(obj)) for (shelf, id), obj in self._open.items()]
-        for shelf, id, row in rows:
-            self.world.shelves[shelf][id] = row
-        for shelf, id in self._added:
-            self.world.homes.setdefault(id, shelf)
+        rows = [(table, id, msgspec.json.encode(obj)) for (table, id), obj in self._open.items()]
+        for table, id, row in rows:
+            self.world.tables[table][id] = row
+        for table, id in self._added:
+            self.world.table_of.setdefault(id, table)
         self.world.counters |= self._counters
         self._added = []
 
     def close(self) -> None:
         """Drops what was not committed."""
-        for shelf, id in self._added:
-            del self.world.shelves[shelf][id]
+        for table, id in self._added:
+            del self.world.tables[table][id]
 
 
 def no_such(kind: str, id: str, param: str | None = None) -> Invalid:

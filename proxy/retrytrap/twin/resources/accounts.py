@@ -1,10 +1,10 @@
 """Connected accounts, their persons and their bank accounts. Nothing is verified: details count as true."""
 
-from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import list_of, page_of
 from retrytrap.twin.render import emit, snapshot, sublist
-from retrytrap.twin.resources import methods
+from retrytrap.twin.resources import payment_methods
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, omit, remove
 
@@ -23,27 +23,27 @@ _NOTHING_DUE: Obj = {
 }
 
 
-def open_platform(call: Transaction) -> None:
+def open_platform(tx: Transaction) -> None:
     enabled = dict.fromkeys(("charges_enabled", "payouts_enabled", "details_submitted"), True)
-    call.new("account", enabled, id=PLATFORM, country="US", default_currency="usd", type="standard")
-    bank = methods.new_bank_account(call, {"account_number": "000123456789", "country": "US"}, "")
+    tx.new("account", enabled, id=PLATFORM, country="US", default_currency="usd", type="standard")
+    bank = payment_methods.new_bank_account(tx, {"account_number": "000123456789", "country": "US"}, "")
     bank |= {"account": PLATFORM, "default_for_currency": True}
 
 
 @route("GET /v1/account")
-def own_account(call: Transaction) -> Obj:
-    return call.linked(call.account)
+def own_account(tx: Transaction) -> Obj:
+    return tx.linked(tx.account)
 
 
 @route("GET /v1/accounts")
-def list_accounts(call: Transaction) -> Obj:
-    return list_of(call, "account", _connected=True)
+def list_accounts(tx: Transaction) -> Obj:
+    return list_of(tx, "account", _connected=True)
 
 
 @route("POST /v1/accounts")
-def create(call: Transaction) -> Obj:
-    country = (call.params.get("country") or "US").upper()
-    account = call.new(
+def create(tx: Transaction) -> Obj:
+    country = (tx.params.get("country") or "US").upper()
+    account = tx.new(
         "account",
         capabilities={},
         country=country,
@@ -52,17 +52,17 @@ def create(call: Transaction) -> Obj:
         type="none",
         _connected=True,
     )
-    return _apply(call, account)
+    return _apply(tx, account)
 
 
 @route("POST /v1/accounts/{account}")
-def update(call: Transaction, account: Obj) -> Obj:
-    emit(call, "account.updated", _apply(call, account))
+def update(tx: Transaction, account: Obj) -> Obj:
+    emit(tx, "account.updated", _apply(tx, account))
     return account
 
 
-def _apply(call: Transaction, account: Obj) -> Obj:
-    params = call.params
+def _apply(tx: Transaction, account: Obj) -> Obj:
+    params = tx.params
     assign(account, omit(params, "capabilities individual country documents"))
     account["default_currency"] = (account["default_currency"] or "usd").lower()
     asked = [
@@ -71,24 +71,24 @@ def _apply(call: Transaction, account: Obj) -> Obj:
     asked += params.get("requested_capabilities") or []
     account["capabilities"] = (account["capabilities"] or {}) | dict.fromkeys(asked, "active")
     if details := params.get("individual"):
-        person = call.follow((account["individual"] or {}).get("id", "")) or call.new(
+        person = tx.follow((account["individual"] or {}).get("id", "")) or tx.new(
             "person", account=account["id"], relationship={"representative": True}, requirements=_NOTHING_DUE
         )
         assign(person, details)
         account["individual"] = snapshot(person)
     for param in ("external_account", "bank_account", "card"):
         if params.get(param):
-            _add_external(call, account, methods.source_from(call, params[param], param), default=True)
+            _add_external(tx, account, payment_methods.source_from(tx, params[param], param), default=True)
     accepted = bool((account["tos_acceptance"] or {}).get("date"))
-    payable = accepted and bool(sublist(call, account, _EXTERNAL))
+    payable = accepted and bool(sublist(tx, account, _EXTERNAL))
     if account["id"] != PLATFORM:
         account |= {"charges_enabled": accepted, "details_submitted": payable, "payouts_enabled": payable}
     return account
 
 
-def _add_external(call: Transaction, account: Obj, external: Obj, *, default: bool) -> Obj:
+def _add_external(tx: Transaction, account: Obj, external: Obj, *, default: bool) -> Obj:
     external["currency"] = (external["currency"] or account["default_currency"]).lower()
-    others = [row for row in sublist(call, account, _EXTERNAL) if row["currency"] == external["currency"]]
+    others = [row for row in sublist(tx, account, _EXTERNAL) if row["currency"] == external["currency"]]
     for other in others:
         other["default_for_currency"] &= not default
     external |= {"account": account["id"], "default_for_currency": default or not others}
@@ -96,21 +96,21 @@ def _add_external(call: Transaction, account: Obj, external: Obj, *, default: bo
 
 
 @route("POST /v1/accounts/{account}/external_accounts")
-def add_external(call: Transaction, account: Obj) -> Obj:
-    external = methods.source_from(call, call.params["external_account"], "external_account")
-    assign(external, {"metadata": call.params.get("metadata") or {}})
-    return _add_external(call, account, external, default=bool(call.params.get("default_for_currency")))
+def add_external(tx: Transaction, account: Obj) -> Obj:
+    external = payment_methods.source_from(tx, tx.params["external_account"], "external_account")
+    assign(external, {"metadata": tx.params.get("metadata") or {}})
+    return _add_external(tx, account, external, default=bool(tx.params.get("default_for_currency")))
 
 
 @route("GET /v1/accounts/{account}/external_accounts")
-def list_external(call: Transaction, account: Obj) -> Obj:
-    rows = sublist(call, account, _EXTERNAL)
-    return page_of(call, (row for row in rows if call.params.get("object") in (None, row["object"])))
+def list_external(tx: Transaction, account: Obj) -> Obj:
+    rows = sublist(tx, account, _EXTERNAL)
+    return page_of(tx, (row for row in rows if tx.params.get("object") in (None, row["object"])))
 
 
 @route("GET /v1/accounts/{account}/external_accounts/{id}")
-def get_external(call: Transaction, account: Obj, id: str, param: str | None = None) -> Obj:
-    for row in sublist(call, account, _EXTERNAL):
+def get_external(tx: Transaction, account: Obj, id: str, param: str | None = None) -> Obj:
+    for row in sublist(tx, account, _EXTERNAL):
         if row["id"] == id:
             return row
     status = 400 if param else 404
@@ -120,23 +120,23 @@ def get_external(call: Transaction, account: Obj, id: str, param: str | None = N
 
 
 @route("DELETE /v1/accounts/{account}/external_accounts/{id}")
-def delete_external(call: Transaction, account: Obj, id: str) -> Obj:
-    return remove(get_external(call, account, id))
+def delete_external(tx: Transaction, account: Obj, id: str) -> Obj:
+    return remove(get_external(tx, account, id))
 
 
-def payout_destination(call: Transaction, currency: str) -> Obj:
-    account = call.linked(call.account)
-    if id := call.params.get("destination"):
-        return get_external(call, account, id, "destination")
-    for row in sublist(call, account, _EXTERNAL):
-        if row["default_for_currency"] and (row["currency"] == currency or call.account == PLATFORM):
+def payout_destination(tx: Transaction, currency: str) -> Obj:
+    account = tx.linked(tx.account)
+    if id := tx.params.get("destination"):
+        return get_external(tx, account, id, "destination")
+    for row in sublist(tx, account, _EXTERNAL):
+        if row["default_for_currency"] and (row["currency"] == currency or tx.account == PLATFORM):
             return row
     raise ApiError(f"Sorry, you don't have any external accounts in that currency ({currency}).")
 
 
 @route("POST /v1/accounts/{account}/capabilities/{capability}")
-def request_capability(call: Transaction, account: Obj, name: str) -> Obj:
-    requested = bool(call.params.get("requested"))
+def request_capability(tx: Transaction, account: Obj, name: str) -> Obj:
+    requested = bool(tx.params.get("requested"))
     status = "active" if requested else "unrequested"
     account["capabilities"] = (account["capabilities"] or {}) | {name: status}
     return {
@@ -149,22 +149,22 @@ def request_capability(call: Transaction, account: Obj, name: str) -> Obj:
 
 
 @route("POST /v1/account_links")
-def create_link(call: Transaction) -> Obj:
-    account = call.get("account", call.params["account"], "account")
-    url = f"https://connect.stripe.com/setup/c/{account['id']}/{call.new_id('link', 12)}"
-    return {"object": "account_link", "created": call.now, "expires_at": call.now + 300, "url": url}
+def create_link(tx: Transaction) -> Obj:
+    account = tx.get("account", tx.params["account"], "account")
+    url = f"https://connect.stripe.com/setup/c/{account['id']}/{tx.new_id('link', 12)}"
+    return {"object": "account_link", "created": tx.now, "expires_at": tx.now + 300, "url": url}
 
 
 @route("POST /v1/accounts/{account}/login_links")
-def create_login_link(call: Transaction, account: Obj) -> Obj:
-    url = f"https://connect.stripe.com/express/{account['id']}/{call.new_id('login', 12)}"
-    return {"object": "login_link", "created": call.now, "url": url}
+def create_login_link(tx: Transaction, account: Obj) -> Obj:
+    url = f"https://connect.stripe.com/express/{account['id']}/{tx.new_id('login', 12)}"
+    return {"object": "login_link", "created": tx.now, "url": url}
 
 
-def _resolve(call: Transaction, id: str) -> Obj:
+def _resolve(tx: Transaction, id: str) -> Obj:
     """Accounts and their persons belong to the platform, whichever account the request acts for."""
-    call.account = PLATFORM
-    if account := call.find("account", id):
+    tx.account = PLATFORM
+    if account := tx.find("account", id):
         return account
     raise ApiError(
         f"The provided key does not have access to account {id!r}.", code="account_invalid", status=403

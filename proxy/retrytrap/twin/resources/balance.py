@@ -4,7 +4,7 @@ from collections import Counter
 
 from retrytrap.model.money import decimals
 from retrytrap.twin.amounts import share
-from retrytrap.twin.failures import ApiError
+from retrytrap.twin.errors import ApiError
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction
 
@@ -18,7 +18,7 @@ def processing_fee(amount: int) -> int:
 
 
 def post(
-    call: Transaction,
+    tx: Transaction,
     source: Obj,
     kind: str,
     amount: int,
@@ -28,14 +28,14 @@ def post(
     application_fee: int = 0,
 ) -> str:
     """Adds a transaction to the source's account, and returns its id."""
-    currency, rate = _settlement(call, source)
+    currency, rate = _settlement(tx, source)
     fees = {"stripe_fee": round(stripe_fee * rate), "application_fee": round(application_fee * rate)}
     amount, fee = round(amount * rate), sum(fees.values())
-    with call.acting_as(source["_account"]):
-        transaction = call.new(
+    with tx.acting_as(source["_account"]):
+        transaction = tx.new(
             "balance_transaction",
             amount=amount,
-            available_on=available_on or call.now,
+            available_on=available_on or tx.now,
             currency=currency,
             description=source.get("description"),
             exchange_rate=None if currency == source["currency"] else rate,
@@ -49,33 +49,33 @@ def post(
     return str(transaction["id"])
 
 
-def _settlement(call: Transaction, source: Obj) -> tuple[str, float]:
+def _settlement(tx: Transaction, source: Obj) -> tuple[str, float]:
     """The platform keeps a balance in every currency. A connected account converts to its own."""
     given = source["currency"]
-    own = given if source["_account"] == PLATFORM else call.linked(source["_account"])["default_currency"]
+    own = given if source["_account"] == PLATFORM else tx.linked(source["_account"])["default_currency"]
     if own == given or source["object"] == "payout":
         return given, 1
     return own, _RATES.get(own, 1) / _RATES.get(given, 1) * 10 ** (decimals(own) - decimals(given))
 
 
-def totals(call: Transaction) -> tuple[Counter[str], Counter[str]]:
+def totals(tx: Transaction) -> tuple[Counter[str], Counter[str]]:
     """What is available, and what is pending, by currency."""
     available, pending = Counter[str](), Counter[str]()
-    for entry in call.select("balance_transaction"):
-        (available if entry["available_on"] <= call.now else pending)[entry["currency"]] += entry["net"]
+    for entry in tx.select("balance_transaction"):
+        (available if entry["available_on"] <= tx.now else pending)[entry["currency"]] += entry["net"]
     return available, pending
 
 
-def require_funds(call: Transaction, amount: int, currency: str) -> None:
-    if totals(call)[0][currency] < amount:
+def require_funds(tx: Transaction, amount: int, currency: str) -> None:
+    if totals(tx)[0][currency] < amount:
         message = "You have insufficient funds in your Stripe account for this transfer."
         raise ApiError(message, code="balance_insufficient")
 
 
 @route("GET /v1/balance")
-def balance(call: Transaction) -> Obj:
-    available, pending = totals(call)
-    currencies = dict.fromkeys([call.linked(call.account)["default_currency"], *available, *pending])
+def balance(tx: Transaction) -> Obj:
+    available, pending = totals(tx)
+    currencies = dict.fromkeys([tx.linked(tx.account)["default_currency"], *available, *pending])
 
     def funds(amounts: Counter[str]) -> list[Obj]:
         return [

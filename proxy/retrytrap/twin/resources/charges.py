@@ -5,9 +5,9 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards
 from retrytrap.twin.amounts import at_least, check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
-from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.render import emit, snapshot
-from retrytrap.twin.resources import balance, customers, disputes, methods, transfers
+from retrytrap.twin.resources import balance, customers, disputes, payment_methods, transfers
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import ADDRESS, PLATFORM, Obj, Transaction, assign, pick
 
@@ -15,7 +15,7 @@ _INHERITED = """amount currency customer description metadata receipt_email ship
     statement_descriptor_suffix application_fee_amount on_behalf_of transfer_data transfer_group invoice"""
 
 
-def check_connect(call: Transaction, terms: Params) -> None:
+def check_connect(tx: Transaction, terms: Params) -> None:
     """The parameters by which a payment involves a connected account."""
     data = terms.get("transfer_data") or {}
     for param, id in (
@@ -23,27 +23,27 @@ def check_connect(call: Transaction, terms: Params) -> None:
         ("on_behalf_of", terms.get("on_behalf_of")),
     ):
         if id:
-            call.get("account", id, param)
+            tx.get("account", id, param)
     if (data.get("amount") or 0) > terms["amount"]:
         raise ApiError("The transfer amount cannot exceed the amount.", param="transfer_data[amount]")
     if at_least(0, terms.get("application_fee_amount") or 0, "application_fee_amount") and not (
-        data or call.account != PLATFORM
+        data or tx.account != PLATFORM
     ):
         message = "Can only apply an application_fee_amount to a direct charge or a destination charge."
         raise ApiError(message, code="parameter_missing", param="application_fee_amount")
 
 
 def authorise(
-    call: Transaction, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None
+    tx: Transaction, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None
 ) -> Obj:
     """A charge that is not yet captured, or one that failed."""
-    card = methods.facts_of(method) | {"brand": cards.brand_of(method["_number"])[0]}
+    card = payment_methods.facts_of(method) | {"brand": cards.brand_of(method["_number"])[0]}
     card |= {
         "checks": {"cvc_check": "pass" if method["_cvc"] else None},
         "network": card["brand"],
         "wallet": None,
     }
-    charge = call.new(
+    charge = tx.new(
         "charge",
         pick(terms, _INHERITED),
         billing_details=method.get("billing_details") or {"address": dict(ADDRESS), "name": method["name"]},
@@ -64,10 +64,10 @@ def authorise(
         payment_method_details={"card": card, "type": "card"},
         source=snapshot(method) if method["object"] == "card" else None,
         status="failed" if decline else "succeeded",
-        _then=cards.card_of(method["_number"]).then,
+        _follow_up=cards.card_of(method["_number"]).follow_up,
     )
     if decline:
-        emit(call, "charge.failed", charge)
+        emit(tx, "charge.failed", charge)
     else:
         charge["receipt_url"] = f"https://pay.stripe.com/receipts/payment/{charge['id']}"
     return charge
@@ -85,34 +85,32 @@ def declined(decline: Decline, **objects: object) -> ApiError:
     )
 
 
-def complete(call: Transaction, charge: Obj, *, capture_now: bool) -> None:
+def complete(tx: Transaction, charge: Obj, *, capture_now: bool) -> None:
     if capture_now:
-        _settle(call, charge, charge["amount"])
-    emit(call, "charge.succeeded", charge)
+        _settle(tx, charge, charge["amount"])
+    emit(tx, "charge.succeeded", charge)
     if capture_now:
-        disputes.follow_capture(call, charge)
+        disputes.follow_capture(tx, charge)
 
 
-def capture(call: Transaction, charge: Obj, amount: int | None, param: str) -> None:
+def capture(tx: Transaction, charge: Obj, amount: int | None, param: str) -> None:
     amount = charge["amount"] if amount is None else at_least(1, amount, param)
     if amount > charge["amount"]:
         message = "The amount to capture cannot be greater than the amount that was authorized."
         raise ApiError(message, code="amount_too_large", param=param)
-    assign(
-        charge, pick(call.params, "application_fee_amount receipt_email statement_descriptor transfer_data")
-    )
-    check_connect(call, charge | {"amount": amount})
-    _settle(call, charge, amount)
-    emit(call, "charge.captured", charge)
-    disputes.follow_capture(call, charge)
+    assign(charge, pick(tx.params, "application_fee_amount receipt_email statement_descriptor transfer_data"))
+    check_connect(tx, charge | {"amount": amount})
+    _settle(tx, charge, amount)
+    emit(tx, "charge.captured", charge)
+    disputes.follow_capture(tx, charge)
 
 
-def _settle(call: Transaction, charge: Obj, amount: int) -> None:
+def _settle(tx: Transaction, charge: Obj, amount: int) -> None:
     charge |= {"captured": True, "amount_captured": amount}
-    available_on = call.now + (0 if charge["_then"] == "available" else balance.PENDING_SECONDS)
+    available_on = tx.now + (0 if charge["_follow_up"] == "available" else balance.PENDING_SECONDS)
     fee, routing = min(charge["application_fee_amount"] or 0, amount), charge["transfer_data"] or {}
     charge["balance_transaction"] = balance.post(
-        call,
+        tx,
         charge,
         "charge",
         amount,
@@ -124,53 +122,53 @@ def _settle(call: Transaction, charge: Obj, amount: int) -> None:
     if routing:
         charge["destination"] = routing["destination"]
         terms = {"amount": routing.get("amount") or amount, "currency": charge["currency"]}
-        transfer = transfers.send(call, terms | {"destination": routing["destination"]}, charge, fee)
-        charge["transfer"], payment = transfer["id"], call.linked(transfer["destination_payment"])
+        transfer = transfers.send(tx, terms | {"destination": routing["destination"]}, charge, fee)
+        charge["transfer"], payment = transfer["id"], tx.linked(transfer["destination_payment"])
     if fee:
-        charge["application_fee"] = transfers.collect_fee(call, payment, fee, charge, available_on)
+        charge["application_fee"] = transfers.collect_fee(tx, payment, fee, charge, available_on)
 
 
 @route("POST /v1/charges")
-def create(call: Transaction) -> Obj:
-    terms = call.params | {"amount": call.need("amount"), "currency": checked_currency(call.need("currency"))}
+def create(tx: Transaction) -> Obj:
+    terms = tx.params | {"amount": tx.need("amount"), "currency": checked_currency(tx.need("currency"))}
     terms.setdefault("application_fee_amount", terms.get("application_fee"))
     if older := terms.get("destination"):
         older = older if isinstance(older, dict) else {"account": older}
         terms["transfer_data"] = {"destination": older["account"], "amount": older.get("amount")}
     check_chargeable(int(terms["amount"]), terms["currency"])
-    check_connect(call, terms)
-    method = _payer(call)
+    check_connect(tx, terms)
+    method = _payer(tx)
     if "_number" not in method:
         raise Unsupported("charging a bank account")
     needs_person = cards.card_of(method["_number"]).authenticates in ("always", "unless saved")
-    decline = cards.NEEDS_AUTHENTICATION if needs_person else methods.decline_of(method)
-    charge = authorise(call, terms, method, decline)
+    decline = cards.NEEDS_AUTHENTICATION if needs_person else payment_methods.decline_of(method)
+    charge = authorise(tx, terms, method, decline)
     if decline:
         raise declined(decline, charge=charge["id"])
-    complete(call, charge, capture_now=terms.get("capture") is not False)
+    complete(tx, charge, capture_now=terms.get("capture") is not False)
     return charge
 
 
-def _payer(call: Transaction) -> Obj:
-    customer, given = call.given("customer"), call.params.get("source") or call.params.get("card")
+def _payer(tx: Transaction) -> Obj:
+    customer, given = tx.given("customer"), tx.params.get("source") or tx.params.get("card")
     if not customer:
         if not given:
             raise Invalid("Must provide source or customer.", code="parameter_missing")
-        return methods.source_from(call, given, "source")
+        return payment_methods.source_from(tx, given, "source")
     if isinstance(given, str) and given.startswith("tok_"):
         message = f"Customer {customer['id']} does not have a linked source with ID {given}."
         raise ApiError(message, code="missing", param="source")
     if isinstance(given, dict):
-        return methods.source_from(call, given, "source")
+        return payment_methods.source_from(tx, given, "source")
     if not (id := given or customer["default_source"]):
         raise ApiError(
             "Cannot charge a customer that has no active card", code="missing", param="card", status=402
         )
-    return customers.saved_source(call, customer, id, "source")
+    return customers.saved_source(tx, customer, id, "source")
 
 
 @route("POST /v1/charges/{charge}/capture")
-def capture_charge(call: Transaction, charge: Obj) -> Obj:
+def capture_charge(tx: Transaction, charge: Obj) -> Obj:
     id = charge["id"]
     if charge["captured"]:
         raise ApiError(f"Charge {id} has already been captured.", code="charge_already_captured")
@@ -178,5 +176,5 @@ def capture_charge(call: Transaction, charge: Obj) -> Obj:
         raise ApiError(f"Charge {id} has been refunded.", code="charge_already_refunded")
     if charge["payment_intent"] or not charge["paid"]:
         raise ApiError(f"Charge {id} cannot be captured directly. Capture its PaymentIntent, if it has one.")
-    capture(call, charge, call.params.get("amount"), "amount")
+    capture(tx, charge, tx.params.get("amount"), "amount")
     return charge

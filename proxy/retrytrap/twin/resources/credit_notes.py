@@ -2,7 +2,7 @@
 
 from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, share
-from retrytrap.twin.failures import ApiError, missing
+from retrytrap.twin.errors import ApiError, missing
 from retrytrap.twin.render import emit
 from retrytrap.twin.resources import customers, invoices, refunds
 from retrytrap.twin.routing import route
@@ -10,16 +10,16 @@ from retrytrap.twin.world import Obj, Transaction, omit, refuse_unmodelled
 
 
 @route("POST /v1/credit_notes")
-def create(call: Transaction) -> Obj:
-    params = call.params
+def create(tx: Transaction) -> Obj:
+    params = tx.params
     refuse_unmodelled(params, "shipping_cost")
-    invoice = call.get("invoice", params["invoice"], "invoice")
+    invoice = tx.get("invoice", params["invoice"], "invoice")
     if invoice["status"] in ("draft", "void"):
         raise ApiError(
             f"You cannot issue a credit note for an invoice that is {invoice['status']}.", param="invoice"
         )
-    lines = [line | {"amount": _line_amount(call, line)} for line in params.get("lines") or ()]
-    linked = _linked_refunds(call)
+    lines = [line | {"amount": _line_amount(tx, line)} for line in params.get("lines") or ()]
+    linked = _linked_refunds(tx)
     ways = [
         at_least(0, params.get(n) or 0, n) for n in ("refund_amount", "credit_amount", "out_of_band_amount")
     ]
@@ -33,12 +33,12 @@ def create(call: Transaction) -> Obj:
     paid = invoice["status"] == "paid"
     if returned != (amount if paid else 0):
         raise ApiError(f"Refunds and credits must add up to {amount if paid else 0} on this invoice.")
-    note = call.new(
+    note = tx.new(
         "credit_note",
         omit(params, "lines refunds"),
         currency=invoice["currency"],
         customer=invoice["customer"],
-        number=f"{invoice['number']}-CN-{call.count(invoice['id']):02}",
+        number=f"{invoice['number']}-CN-{tx.count(invoice['id']):02}",
         refunds=linked,
         status="issued",
         type="post_payment" if paid else "pre_payment",
@@ -47,64 +47,62 @@ def create(call: Transaction) -> Obj:
         ),
     )
     for line in lines or [{"amount": amount, "type": "custom_line_item"}]:
-        call.new("credit_note_line_item", line, _owner=note["id"])
+        tx.new("credit_note_line_item", line, _owner=note["id"])
     invoice[f"{note['type']}_credit_notes_amount"] += amount
     if paid:
-        _give_back(call, invoice, note, *ways[:2])
+        _give_back(tx, invoice, note, *ways[:2])
     else:
-        _lower(call, invoice, amount)
-    emit(call, "credit_note.created", note)
+        _lower(tx, invoice, amount)
+    emit(tx, "credit_note.created", note)
     return note
 
 
-def _line_amount(call: Transaction, line: Params) -> int:
+def _line_amount(tx: Transaction, line: Params) -> int:
     refuse_unmodelled(line, "tax_rates tax_amounts unit_amount_decimal")
     if line.get("amount") is not None:
         return int(line["amount"])
     if line.get("invoice_line_item"):
-        billed = call.get("line_item", line["invoice_line_item"], "lines")
+        billed = tx.get("line_item", line["invoice_line_item"], "lines")
         return share(billed["amount"], line.get("quantity") or 1, billed["quantity"] or 1)
     return int((line.get("unit_amount") or 0) * (line.get("quantity") or 1))
 
 
-def _linked_refunds(call: Transaction) -> list[Obj]:
-    given = call.params.get("refunds") or [{"refund": id} for id in [call.params.get("refund")] if id]
+def _linked_refunds(tx: Transaction) -> list[Obj]:
+    given = tx.params.get("refunds") or [{"refund": id} for id in [tx.params.get("refund")] if id]
     found = [
-        (call.get("refund", row.get("refund") or "", "refund"), row.get("amount_refunded")) for row in given
+        (tx.get("refund", row.get("refund") or "", "refund"), row.get("amount_refunded")) for row in given
     ]
     return [{"refund": refund["id"], "amount_refunded": part or refund["amount"]} for refund, part in found]
 
 
-def _give_back(call: Transaction, invoice: Obj, note: Obj, refunded: int, credited: int) -> None:
+def _give_back(tx: Transaction, invoice: Obj, note: Obj, refunded: int, credited: int) -> None:
     if refunded:
         if not invoice["charge"]:
             raise ApiError("This invoice has no charge to refund.", param="refund_amount")
-        note["refund"] = refunds.refund_charge(call, call.linked(invoice["charge"]), {"amount": refunded})[
-            "id"
-        ]
+        note["refund"] = refunds.refund_charge(tx, tx.linked(invoice["charge"]), {"amount": refunded})["id"]
         note["refunds"].append({"refund": note["refund"], "amount_refunded": refunded})
     if credited:
-        customer = call.linked(invoice["customer"])
-        entry = customers.move_balance(call, customer, -credited, note["currency"], "credit_note")
+        customer = tx.linked(invoice["customer"])
+        entry = customers.move_balance(tx, customer, -credited, note["currency"], "credit_note")
         entry["credit_note"], note["customer_balance_transaction"] = note["id"], entry["id"]
 
 
-def _lower(call: Transaction, invoice: Obj, amount: int) -> None:
+def _lower(tx: Transaction, invoice: Obj, amount: int) -> None:
     invoice["amount_due"] = invoice["amount_remaining"] = max(invoice["amount_due"] - amount, 0)
     if not invoice["amount_due"]:
-        invoices.close_intent(call, invoice)
-        invoices.mark_paid(call, invoice, None)
+        invoices.close_intent(tx, invoice)
+        invoices.mark_paid(tx, invoice, None)
     else:
-        call.linked(invoice["payment_intent"])["amount"] = invoice["amount_due"]
+        tx.linked(invoice["payment_intent"])["amount"] = invoice["amount_due"]
 
 
 @route("POST /v1/credit_notes/{id}/void")
-def void(call: Transaction, note: Obj) -> Obj:
-    invoice = call.linked(note["invoice"])
+def void(tx: Transaction, note: Obj) -> Obj:
+    invoice = tx.linked(note["invoice"])
     if note["status"] == "void" or invoice["status"] != "open":
         raise ApiError("You can only void a credit note once, and only while its invoice is open.")
-    note |= {"status": "void", "voided_at": call.now}
+    note |= {"status": "void", "voided_at": tx.now}
     invoice["pre_payment_credit_notes_amount"] -= note["amount"]
-    _lower(call, invoice, -note["amount"])
-    emit(call, "credit_note.voided", note)
+    _lower(tx, invoice, -note["amount"])
+    emit(tx, "credit_note.voided", note)
     return note

@@ -3,11 +3,11 @@
 import re
 
 from retrytrap.twin.amounts import checked_currency
-from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import page_of
 from retrytrap.twin.render import emit, sublist
-from retrytrap.twin.resources import methods
+from retrytrap.twin.resources import payment_methods
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, omit, refuse_unmodelled, remove, token
 
@@ -15,77 +15,77 @@ _UNMODELLED = "coupon promotion_code plan test_clock"
 
 
 @route("POST /v1/customers")
-def create(call: Transaction) -> Obj:
-    customer = call.new("customer", balance=0, delinquent=False, preferred_locales=[], tax_exempt="none")
+def create(tx: Transaction) -> Obj:
+    customer = tx.new("customer", balance=0, delinquent=False, preferred_locales=[], tax_exempt="none")
     customer["invoice_prefix"] = token(customer["id"], 8).upper()
     customer["next_invoice_sequence"] = 1
     customer["invoice_settings"] = dict.fromkeys(("custom_fields", "default_payment_method", "footer"))
-    _apply(call, customer)
-    for tax_id in call.params.get("tax_id_data") or ():
-        call.new("tax_id", tax_id, customer=customer["id"])
-    emit(call, "customer.created", customer)
+    _apply(tx, customer)
+    for tax_id in tx.params.get("tax_id_data") or ():
+        tx.new("tax_id", tax_id, customer=customer["id"])
+    emit(tx, "customer.created", customer)
     return customer
 
 
 @route("POST /v1/customers/{customer}")
-def update(call: Transaction, customer: Obj) -> Obj:
+def update(tx: Transaction, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
-    _apply(call, customer)
-    emit(call, "customer.updated", customer)
+    _apply(tx, customer)
+    emit(tx, "customer.updated", customer)
     return customer
 
 
-def _apply(call: Transaction, customer: Obj) -> None:
-    params = call.params
+def _apply(tx: Transaction, customer: Obj) -> None:
+    params = tx.params
     refuse_unmodelled(params, _UNMODELLED)
     if params.get("email") and not re.fullmatch(r"\s*[^@\s]+@[^@\s]+\s*", params["email"]):
         raise Invalid(f"Invalid email address: {params['email']}", code="email_invalid", param="email")
     assign(customer, omit(params, "tax cash_balance"))
     settings = customer["invoice_settings"] or {}
     if id := params.get("payment_method"):
-        method = methods.method_for(call, id)
-        methods.save(call, method, customer)
+        method = payment_methods.method_for(tx, id)
+        payment_methods.save(tx, method, customer)
         if settings.get("default_payment_method") == id:
             settings["default_payment_method"] = method["id"]
     if id := settings.get("default_payment_method"):
         param = "invoice_settings[default_payment_method]"
-        if methods.method_for(call, id, param)["customer"] != customer["id"]:
+        if payment_methods.method_for(tx, id, param)["customer"] != customer["id"]:
             message = f"The customer does not have a payment method with the ID {id}. Attach it first."
             raise ApiError(message, code="resource_missing", param=param)
     if id := params.get("default_source"):
-        saved_source(call, customer, id, "default_source")
+        saved_source(tx, customer, id, "default_source")
     if given := params.get("source") or params.get("card"):
         if customer["default_source"]:
-            remove(call.linked(customer["default_source"]))
+            remove(tx.linked(customer["default_source"]))
         customer["default_source"] = None
-        _add_source(call, customer, methods.source_from(call, given, "source"))
+        _add_source(tx, customer, payment_methods.source_from(tx, given, "source"))
 
 
 @route("DELETE /v1/customers/{customer}")
-def delete(call: Transaction, customer: Obj) -> Obj:
+def delete(tx: Transaction, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
-    for subscription in list(call.select("subscription", _subscriber=customer["id"])):
+    for subscription in list(tx.select("subscription", _subscriber=customer["id"])):
         subscription |= {
             "status": "canceled",
-            "canceled_at": call.now,
-            "ended_at": call.now,
+            "canceled_at": tx.now,
+            "ended_at": tx.now,
             "_subscriber": None,
         }
-        emit(call, "customer.subscription.deleted", subscription)
-    emit(call, "customer.deleted", customer)
+        emit(tx, "customer.subscription.deleted", subscription)
+    emit(tx, "customer.deleted", customer)
     return remove(customer)
 
 
-def _add_source(call: Transaction, customer: Obj, source: Obj) -> Obj:
-    methods.save(call, source, customer)
+def _add_source(tx: Transaction, customer: Obj, source: Obj) -> Obj:
+    payment_methods.save(tx, source, customer)
     customer["default_source"] = customer["default_source"] or source["id"]
     return source
 
 
-def saved_source(call: Transaction, customer: Obj, id: str, param: str | None = None) -> Obj:
-    source = call.find("card", id) or call.find("bank_account", id)
+def saved_source(tx: Transaction, customer: Obj, id: str, param: str | None = None) -> Obj:
+    source = tx.find("card", id) or tx.find("bank_account", id)
     if not source or source["customer"] != customer["id"]:
         status = 400 if param else 404
         raise Invalid(f"No such source: '{id}'", code="resource_missing", param=param or "id", status=status)
@@ -93,66 +93,64 @@ def saved_source(call: Transaction, customer: Obj, id: str, param: str | None = 
 
 
 @route("POST /v1/customers/{customer}/sources")
-def add_source(call: Transaction, customer: Obj) -> Obj:
-    source = methods.source_from(call, call.params.get("card") or call.need("source"), "source")
-    assign(source, {"metadata": call.params.get("metadata") or {}})
-    return _add_source(call, customer, source)
+def add_source(tx: Transaction, customer: Obj) -> Obj:
+    source = payment_methods.source_from(tx, tx.params.get("card") or tx.need("source"), "source")
+    assign(source, {"metadata": tx.params.get("metadata") or {}})
+    return _add_source(tx, customer, source)
 
 
 @route("GET /v1/customers/{customer}/sources")
-def list_sources(call: Transaction, customer: Obj) -> Obj:
-    sources = sublist(call, customer, SUBLISTS["customer"]["sources"])
-    return page_of(call, (s for s in sources if call.params.get("object") in (None, s["object"])))
+def list_sources(tx: Transaction, customer: Obj) -> Obj:
+    sources = sublist(tx, customer, SUBLISTS["customer"]["sources"])
+    return page_of(tx, (s for s in sources if tx.params.get("object") in (None, s["object"])))
 
 
 @route("GET /v1/customers/{customer}/sources/{id}")
-def get_source(call: Transaction, customer: Obj, id: str) -> Obj:
-    return saved_source(call, customer, id)
+def get_source(tx: Transaction, customer: Obj, id: str) -> Obj:
+    return saved_source(tx, customer, id)
 
 
 @route("POST /v1/customers/{customer}/sources/{id}")
-def update_source(call: Transaction, customer: Obj, id: str) -> Obj:
-    source = saved_source(call, customer, id)
+def update_source(tx: Transaction, customer: Obj, id: str) -> Obj:
+    source = saved_source(tx, customer, id)
     assign(
         source,
-        {k: int(v) if k.startswith("exp_") and str(v).isdecimal() else v for k, v in call.params.items()},
+        {k: int(v) if k.startswith("exp_") and str(v).isdecimal() else v for k, v in tx.params.items()},
     )
-    emit(call, "customer.source.updated", source)
+    emit(tx, "customer.source.updated", source)
     return source
 
 
 @route("DELETE /v1/customers/{customer}/sources/{id}")
-def delete_source(call: Transaction, customer: Obj, id: str) -> Obj:
-    source = remove(saved_source(call, customer, id))
+def delete_source(tx: Transaction, customer: Obj, id: str) -> Obj:
+    source = remove(saved_source(tx, customer, id))
     if customer["default_source"] == id:
-        left = sublist(call, customer, SUBLISTS["customer"]["sources"])
+        left = sublist(tx, customer, SUBLISTS["customer"]["sources"])
         customer["default_source"] = left[0]["id"] if left else None
-    emit(call, "customer.source.deleted", source)
+    emit(tx, "customer.source.deleted", source)
     return source
 
 
 @route("POST /v1/customers/{customer}/balance_transactions")
-def adjust_balance(call: Transaction, customer: Obj) -> Obj:
-    currency = checked_currency(call.params["currency"])
-    entry = move_balance(call, customer, call.params["amount"], currency, "adjustment")
-    assign(entry, omit(call.params, "currency"))
+def adjust_balance(tx: Transaction, customer: Obj) -> Obj:
+    currency = checked_currency(tx.params["currency"])
+    entry = move_balance(tx, customer, tx.params["amount"], currency, "adjustment")
+    assign(entry, omit(tx.params, "currency"))
     return entry
 
 
-def move_balance(
-    call: Transaction, customer: Obj, amount: int, currency: str, kind: str, **links: str
-) -> Obj:
+def move_balance(tx: Transaction, customer: Obj, amount: int, currency: str, kind: str, **links: str) -> Obj:
     """A negative balance is a credit, which the next invoice uses up."""
     customer["balance"] += amount
     customer["currency"] = customer["currency"] or currency
     fields = {"amount": amount, "currency": currency, "ending_balance": customer["balance"], "type": kind}
-    return call.new("customer_balance_transaction", fields | links, customer=customer["id"])
+    return tx.new("customer_balance_transaction", fields | links, customer=customer["id"])
 
 
-def _resolve(call: Transaction, id: str) -> Obj:
+def _resolve(tx: Transaction, id: str) -> Obj:
     """A deleted customer can still be read, as a stub."""
-    is_read = call.method == "GET" and call.path.endswith(id)
-    return call.find("customer", id, deleted=is_read) or call.get("customer", id)
+    is_read = tx.method == "GET" and tx.path.endswith(id)
+    return tx.find("customer", id, deleted=is_read) or tx.get("customer", id)
 
 
 RESOLVERS["customer"] = _resolve

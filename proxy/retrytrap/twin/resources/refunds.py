@@ -4,7 +4,7 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import at_least, share
-from retrytrap.twin.failures import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.listing import list_of
 from retrytrap.twin.render import emit
 from retrytrap.twin.resources import balance, transfers
@@ -13,18 +13,18 @@ from retrytrap.twin.world import Obj, Transaction, no_such, pick
 
 
 @route("POST /v1/refunds")
-def create(call: Transaction) -> Obj:
-    params = call.params
+def create(tx: Transaction) -> Obj:
+    params = tx.params
     if params.get("origin"):
         raise Unsupported("refunds from a customer's cash balance")
     if params.get("amount") is not None:
         at_least(1, params["amount"])
     if params.get("charge"):
-        charge = call.get("charge", params["charge"])
+        charge = tx.get("charge", params["charge"])
         if params.get("payment_intent") not in (None, charge["payment_intent"]):
             raise ApiError("The charge does not belong to that PaymentIntent.", param="payment_intent")
-    elif intent := call.given("payment_intent"):
-        charge = call.follow(intent["latest_charge"] or "") or {"paid": False}
+    elif intent := tx.given("payment_intent"):
+        charge = tx.follow(intent["latest_charge"] or "") or {"paid": False}
         if not charge["paid"]:
             raise ApiError(
                 f"This PaymentIntent ({intent['id']}) does not have a successful charge to refund."
@@ -33,41 +33,41 @@ def create(call: Transaction) -> Obj:
         raise Invalid(
             "One of the following params should be provided for this request: payment_intent or charge."
         )
-    return refund_charge(call, charge, params)
+    return refund_charge(tx, charge, params)
 
 
 @route("POST /v1/charges/{charge}/refunds")
-def create_on_charge(call: Transaction, charge: Obj) -> Obj:
-    return refund_charge(call, charge, call.params)
+def create_on_charge(tx: Transaction, charge: Obj) -> Obj:
+    return refund_charge(tx, charge, tx.params)
 
 
 @route("POST /v1/charges/{charge}/refund")
-def create_and_show_charge(call: Transaction, charge: Obj) -> Obj:
-    refund_charge(call, charge, call.params)
+def create_and_show_charge(tx: Transaction, charge: Obj) -> Obj:
+    refund_charge(tx, charge, tx.params)
     return charge
 
 
-def refund_charge(call: Transaction, charge: Obj, params: Params) -> Obj:
-    amount = _amount(call, charge, params)
+def refund_charge(tx: Transaction, charge: Obj, params: Params) -> Obj:
+    amount = _amount(tx, charge, params)
     if not charge["captured"]:
-        return release(call, charge)
-    pends = charge["_then"] == "refund pends"
-    refund = _new(call, charge, amount, pick(params, "metadata reason"), "pending" if pends else "succeeded")
+        return release(tx, charge)
+    pends = charge["_follow_up"] == "refund pends"
+    refund = _new(tx, charge, amount, pick(params, "metadata reason"), "pending" if pends else "succeeded")
     kind = "payment_refund" if charge["source_transfer"] else "refund"
-    refund["balance_transaction"] = balance.post(call, refund, kind, -amount)
-    _unwind_connect(call, charge, refund, params)
-    emit(call, "refund.created", refund)
-    emit(call, "charge.refunded", charge)
+    refund["balance_transaction"] = balance.post(tx, refund, kind, -amount)
+    _unwind_connect(tx, charge, refund, params)
+    emit(tx, "refund.created", refund)
+    emit(tx, "charge.refunded", charge)
     answer = dict(refund)  # what the card's bank does next comes after this answer
     if pends:
         refund["status"] = "succeeded"
-        emit(call, "refund.updated", refund)
-    elif charge["_then"] == "refund fails":
-        _fail(call, charge, refund)
+        emit(tx, "refund.updated", refund)
+    elif charge["_follow_up"] == "refund fails":
+        _fail(tx, charge, refund)
     return answer
 
 
-def _amount(call: Transaction, charge: Obj, params: Params) -> int:
+def _amount(tx: Transaction, charge: Obj, params: Params) -> int:
     id, currency = charge["id"], charge["currency"]
     whole = charge["amount_captured"] if charge["captured"] else charge["amount"]
     left = whole - charge["amount_refunded"]
@@ -76,7 +76,7 @@ def _amount(call: Transaction, charge: Obj, params: Params) -> int:
         raise ApiError(f"Charge {id} has failed, so it cannot be refunded.", code="charge_not_refundable")
     if left <= 0:
         raise ApiError(f"Charge {id} has already been refunded.", code="charge_already_refunded")
-    if charge["disputed"] and not call.linked(charge["dispute"])["is_charge_refundable"]:
+    if charge["disputed"] and not tx.linked(charge["dispute"])["is_charge_refundable"]:
         raise ApiError(f"Charge {id} has been charged back; cannot issue a refund.", code="charge_disputed")
     if not charge["captured"] and charge["payment_intent"]:
         raise ApiError(
@@ -91,21 +91,21 @@ def _amount(call: Transaction, charge: Obj, params: Params) -> int:
     return int(amount)
 
 
-def _new(call: Transaction, charge: Obj, amount: int, given: Params, status: str) -> Obj:
+def _new(tx: Transaction, charge: Obj, amount: int, given: Params, status: str) -> Obj:
     charge["amount_refunded"] += amount
     charge["refunded"] = charge["amount_refunded"] >= (charge["amount_captured"] or charge["amount"])
     links = {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
-    return call.new("refund", given | links, amount=amount, currency=charge["currency"], status=status)
+    return tx.new("refund", given | links, amount=amount, currency=charge["currency"], status=status)
 
 
-def release(call: Transaction, charge: Obj) -> Obj:
+def release(tx: Transaction, charge: Obj) -> Obj:
     """Gives back an authorisation. No money had moved."""
-    refund = _new(call, charge, charge["amount"], {}, "succeeded")
-    emit(call, "charge.refunded", charge)
+    refund = _new(tx, charge, charge["amount"], {}, "succeeded")
+    emit(tx, "charge.refunded", charge)
     return refund
 
 
-def _unwind_connect(call: Transaction, charge: Obj, refund: Obj, params: Params) -> None:
+def _unwind_connect(tx: Transaction, charge: Obj, refund: Obj, params: Params) -> None:
     """The transfer and the fee go back in proportion. The last refund takes what rounding has left."""
 
     def portion(whole: int, returned: int) -> int:
@@ -119,38 +119,38 @@ def _unwind_connect(call: Transaction, charge: Obj, refund: Obj, params: Params)
     if params.get("reverse_transfer"):
         if not charge["transfer"]:
             raise ApiError(f"Cannot reverse transfer on charge {charge['id']} because it has no transfer.")
-        transfer = call.linked(charge["transfer"])
+        transfer = tx.linked(charge["transfer"])
         if amount := portion(transfer["amount"], transfer["amount_reversed"]):
-            reversal = transfers.reverse(call, transfer, amount, {"source_refund": refund["id"]})
+            reversal = transfers.reverse(tx, transfer, amount, {"source_refund": refund["id"]})
             refund["transfer_reversal"] = reversal["id"]
     if params.get("refund_application_fee") and charge["application_fee"]:
-        fee = call.linked(charge["application_fee"])
+        fee = tx.linked(charge["application_fee"])
         if amount := portion(fee["amount"], fee["amount_refunded"]):
-            transfers.return_fee(call, fee, amount, {})
+            transfers.return_fee(tx, fee, amount, {})
 
 
-def _fail(call: Transaction, charge: Obj, refund: Obj) -> None:
+def _fail(tx: Transaction, charge: Obj, refund: Obj) -> None:
     refund |= {"status": "failed", "failure_reason": "expired_or_canceled_card"}
-    refund["failure_balance_transaction"] = balance.post(call, refund, "refund_failure", refund["amount"])
+    refund["failure_balance_transaction"] = balance.post(tx, refund, "refund_failure", refund["amount"])
     charge |= {"amount_refunded": charge["amount_refunded"] - refund["amount"], "refunded": False}
-    emit(call, "refund.failed", refund)
-    emit(call, "charge.refund.updated", refund)
+    emit(tx, "refund.failed", refund)
+    emit(tx, "charge.refund.updated", refund)
 
 
 @route("POST /v1/refunds/{refund}/cancel")
-def cancel(call: Transaction, refund: Obj) -> Obj:
+def cancel(tx: Transaction, refund: Obj) -> Obj:
     # Only a refund that waits for the customer's bank details can be cancelled, and a card's never does.
     raise ApiError(f"Refund {refund['id']} cannot be canceled, because its status is {refund['status']}.")
 
 
 @route("GET /v1/charges/{charge}/refunds")
-def list_on_charge(call: Transaction, charge: Obj) -> Obj:
-    return list_of(call, "refund", charge=charge["id"])
+def list_on_charge(tx: Transaction, charge: Obj) -> Obj:
+    return list_of(tx, "refund", charge=charge["id"])
 
 
 @route("GET /v1/charges/{charge}/refunds/{refund}")
-def get_on_charge(call: Transaction, charge: Obj, id: str) -> Obj:
-    refund = call.get("refund", id)
+def get_on_charge(tx: Transaction, charge: Obj, id: str) -> Obj:
+    refund = tx.get("refund", id)
     if refund["charge"] != charge["id"]:
         raise no_such("refund", id)
     return refund

@@ -1,67 +1,68 @@
 """SetupIntents: saving a card without charging it."""
 
 from retrytrap.twin import cards
-from retrytrap.twin.failures import ApiError
+from retrytrap.twin.errors import ApiError
 from retrytrap.twin.render import emit, render, snapshot
-from retrytrap.twin.resources import charges, intents, methods
+from retrytrap.twin.resources import charges, payment_intents, payment_methods
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import Obj, Transaction, assign, omit, pick
 
 
 @route("POST /v1/setup_intents")
-def create(call: Transaction) -> Obj:
-    intent = intents.new_intent(call, "setup_intent", call.params)
+def create(tx: Transaction) -> Obj:
+    intent = payment_intents.new_intent(tx, "setup_intent", tx.params)
     intent["usage"] = intent["usage"] or "off_session"
-    intents.take_method(call, intent, call.params)
-    emit(call, "setup_intent.created", intent)
-    return _confirm(call, intent) if call.params.get("confirm") else intent
+    payment_intents.take_method(tx, intent, tx.params)
+    emit(tx, "setup_intent.created", intent)
+    return _confirm(tx, intent) if tx.params.get("confirm") else intent
 
 
 @route("POST /v1/setup_intents/{intent}")
-def update(call: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in intents.UNCONFIRMED and pick(call.params, "customer payment_method"):
-        raise intents.unexpected_state(call, intent, "update")
-    assign(intent, call.params)
-    intents.take_method(call, intent, call.params)
+def update(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in payment_intents.UNCONFIRMED and pick(tx.params, "customer payment_method"):
+        raise payment_intents.unexpected_state(tx, intent, "update")
+    assign(intent, tx.params)
+    payment_intents.take_method(tx, intent, tx.params)
     return intent
 
 
 @route("POST /v1/setup_intents/{intent}/confirm")
-def confirm(call: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in intents.UNCONFIRMED:
-        raise intents.unexpected_state(call, intent, "confirm")
-    assign(intent, omit(call.params, "client_secret"))
-    intents.take_method(call, intent, call.params)
-    return _confirm(call, intent)
+def confirm(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in payment_intents.UNCONFIRMED:
+        raise payment_intents.unexpected_state(tx, intent, "confirm")
+    assign(intent, omit(tx.params, "client_secret"))
+    payment_intents.take_method(tx, intent, tx.params)
+    return _confirm(tx, intent)
 
 
-def _confirm(call: Transaction, intent: Obj) -> Obj:
+def _confirm(tx: Transaction, intent: Obj) -> Obj:
     if not intent["payment_method"]:
         message = "You cannot confirm this SetupIntent because it's missing a payment method."
-        raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(call, intent))
-    method = call.linked(intent["payment_method"])
-    if cards.card_of(method["_number"]).authenticates not in ("", "on session") and intents.must_authenticate(
-        intent, method, off_session=False
-    ):
-        intents.await_customer(call, intent)
+        raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(tx, intent))
+    method = tx.linked(intent["payment_method"])
+    if cards.card_of(method["_number"]).authenticates not in (
+        "",
+        "on session",
+    ) and payment_intents.must_authenticate(intent, method, off_session=False):
+        payment_intents.await_customer(tx, intent)
         return intent
-    if decline := methods.decline_of(method, saving=True):
-        error = intents.error_of(decline, method)
+    if decline := payment_methods.decline_of(method, saving=True):
+        error = payment_intents.error_of(decline, method)
         intent |= {"status": "requires_payment_method", "payment_method": None, "last_setup_error": error}
-        emit(call, "setup_intent.setup_failed", intent)
-        raise charges.declined(decline, setup_intent=render(call, intent), payment_method=snapshot(method))
+        emit(tx, "setup_intent.setup_failed", intent)
+        raise charges.declined(decline, setup_intent=render(tx, intent), payment_method=snapshot(method))
     if intent["customer"]:
-        methods.link(call, method, intent["customer"])
-    intent |= {"status": "succeeded", "last_setup_error": None, "latest_attempt": call.new_id("setatt")}
-    emit(call, "setup_intent.succeeded", intent)
+        payment_methods.link(tx, method, intent["customer"])
+    intent |= {"status": "succeeded", "last_setup_error": None, "latest_attempt": tx.new_id("setatt")}
+    emit(tx, "setup_intent.succeeded", intent)
     return intent
 
 
 @route("POST /v1/setup_intents/{intent}/cancel")
-def cancel(call: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in intents.UNCONFIRMED:
-        raise intents.unexpected_state(call, intent, "cancel")
-    reason = call.params.get("cancellation_reason")
+def cancel(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in payment_intents.UNCONFIRMED:
+        raise payment_intents.unexpected_state(tx, intent, "cancel")
+    reason = tx.params.get("cancellation_reason")
     intent |= {"status": "canceled", "cancellation_reason": reason, "next_action": None}
-    emit(call, "setup_intent.canceled", intent)
+    emit(tx, "setup_intent.canceled", intent)
     return intent

@@ -2,7 +2,7 @@
 
 from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, checked_currency, share
-from retrytrap.twin.failures import ApiError
+from retrytrap.twin.errors import ApiError
 from retrytrap.twin.render import emit
 from retrytrap.twin.resources import accounts, balance
 from retrytrap.twin.routing import route
@@ -10,42 +10,41 @@ from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction, pick
 
 
 @route("POST /v1/transfers")
-def create(call: Transaction) -> Obj:
-    terms = call.params | {"currency": checked_currency(call.params["currency"])}
-    amount = at_least(1, call.need("amount"))
-    if call.get("account", terms["destination"], "destination")["id"] == call.account:
+def create(tx: Transaction) -> Obj:
+    terms = tx.params | {"currency": checked_currency(tx.params["currency"])}
+    amount = at_least(1, tx.need("amount"))
+    if tx.get("account", terms["destination"], "destination")["id"] == tx.account:
         raise ApiError("The destination cannot be your own account.", param="destination")
-    source = call.given("charge", "source_transaction")
+    source = tx.given("charge", "source_transaction")
     if not source:
-        balance.require_funds(call, amount, terms["currency"])
+        balance.require_funds(tx, amount, terms["currency"])
     else:
         sent = sum(
-            t["amount"] - t["amount_reversed"]
-            for t in call.select("transfer", source_transaction=source["id"])
+            t["amount"] - t["amount_reversed"] for t in tx.select("transfer", source_transaction=source["id"])
         )
         if sent + amount > source["amount_captured"]:
             raise ApiError(
                 "Transfers using this transaction as a source must not exceed its amount.", param="amount"
             )
-    return send(call, terms, source)
+    return send(tx, terms, source)
 
 
-def send(call: Transaction, terms: Params, source: Obj | None, fee: int = 0) -> Obj:
+def send(tx: Transaction, terms: Params, source: Obj | None, fee: int = 0) -> Obj:
     """The destination sees a transfer as a payment, which is pending for as long as its source is."""
-    available_on = call.linked(source["balance_transaction"])["available_on"] if source else call.now
-    transfer = call.new("transfer", terms, source_transaction=source and source["id"], source_type="card")
+    available_on = tx.linked(source["balance_transaction"])["available_on"] if source else tx.now
+    transfer = tx.new("transfer", terms, source_transaction=source and source["id"], source_type="card")
     if source:
         group = source["transfer_group"] or transfer["transfer_group"] or f"group_{source['id']}"
         source["transfer_group"] = transfer["transfer_group"] = group
     amount = transfer["amount"]
     transfer["balance_transaction"] = balance.post(
-        call, transfer, "transfer", -amount, available_on=available_on
+        tx, transfer, "transfer", -amount, available_on=available_on
     )
-    with call.acting_as(transfer["destination"]):
-        payment = call.new(
+    with tx.acting_as(transfer["destination"]):
+        payment = tx.new(
             "charge",
             pick(transfer, "amount currency"),
-            id=call.new_id("py"),
+            id=tx.new_id("py"),
             amount_captured=amount,
             application_fee_amount=fee or None,
             captured=True,
@@ -53,31 +52,31 @@ def send(call: Transaction, terms: Params, source: Obj | None, fee: int = 0) -> 
             payment_method_details={"type": "stripe_account", "stripe_account": {}},
             source_transfer=transfer["id"],
             status="succeeded",
-            _then="",
+            _follow_up="",
         )
     payment["balance_transaction"] = balance.post(
-        call, payment, "payment", amount, available_on=available_on, application_fee=fee
+        tx, payment, "payment", amount, available_on=available_on, application_fee=fee
     )
     transfer["destination_payment"] = payment["id"]
-    emit(call, "transfer.created", transfer)
+    emit(tx, "transfer.created", transfer)
     return transfer
 
 
 @route("POST /v1/transfers/{id}/reversals")
-def create_reversal(call: Transaction, transfer: Obj) -> Obj:
-    amount = _portion(call, transfer["amount"] - transfer["amount_reversed"], transfer["id"], "reversed")
-    payment = call.linked(transfer["destination_payment"])
-    if call.params.get("refund_application_fee") and payment["application_fee"]:
-        fee = call.linked(payment["application_fee"])
+def create_reversal(tx: Transaction, transfer: Obj) -> Obj:
+    amount = _portion(tx, transfer["amount"] - transfer["amount_reversed"], transfer["id"], "reversed")
+    payment = tx.linked(transfer["destination_payment"])
+    if tx.params.get("refund_application_fee") and payment["application_fee"]:
+        fee = tx.linked(payment["application_fee"])
         if part := min(
             share(fee["amount"], amount, transfer["amount"]), fee["amount"] - fee["amount_refunded"]
         ):
-            return_fee(call, fee, part, {})
-    return reverse(call, transfer, amount, pick(call.params, "metadata"))
+            return_fee(tx, fee, part, {})
+    return reverse(tx, transfer, amount, pick(tx.params, "metadata"))
 
 
-def _portion(call: Transaction, left: int, id: str, verb: str) -> int:
-    amount = left if call.params.get("amount") is None else at_least(1, call.params["amount"])
+def _portion(tx: Transaction, left: int, id: str, verb: str) -> int:
+    amount = left if tx.params.get("amount") is None else at_least(1, tx.params["amount"])
     if not left:
         raise ApiError(f"{id} has already been fully {verb}.")
     if amount > left:
@@ -85,28 +84,28 @@ def _portion(call: Transaction, left: int, id: str, verb: str) -> int:
     return amount
 
 
-def reverse(call: Transaction, transfer: Obj, amount: int, given: Params) -> Obj:
+def reverse(tx: Transaction, transfer: Obj, amount: int, given: Params) -> Obj:
     money = {"amount": amount, "currency": transfer["currency"]}
     transfer["amount_reversed"] += amount
     transfer["reversed"] = transfer["amount_reversed"] == transfer["amount"]
-    reversal = call.new("transfer_reversal", given | money, transfer=transfer["id"])
-    reversal["balance_transaction"] = balance.post(call, reversal, "transfer_refund", amount)
-    payment = call.linked(transfer["destination_payment"])
+    reversal = tx.new("transfer_reversal", given | money, transfer=transfer["id"])
+    reversal["balance_transaction"] = balance.post(tx, reversal, "transfer_refund", amount)
+    payment = tx.linked(transfer["destination_payment"])
     payment["amount_refunded"] += amount
     payment["refunded"] = payment["amount_refunded"] >= payment["amount"]
-    with call.acting_as(transfer["destination"]):
-        refund = call.new("refund", money, id=call.new_id("pyr"), charge=payment["id"], status="succeeded")
+    with tx.acting_as(transfer["destination"]):
+        refund = tx.new("refund", money, id=tx.new_id("pyr"), charge=payment["id"], status="succeeded")
     refund["source_transfer_reversal"] = reversal["id"]
-    refund["balance_transaction"] = balance.post(call, refund, "payment_refund", -amount)
+    refund["balance_transaction"] = balance.post(tx, refund, "payment_refund", -amount)
     reversal["destination_payment_refund"] = refund["id"]
-    emit(call, "transfer.reversed", transfer)
+    emit(tx, "transfer.reversed", transfer)
     return reversal
 
 
-def collect_fee(call: Transaction, payment: Obj, amount: int, origin: Obj, available_on: int) -> str:
+def collect_fee(tx: Transaction, payment: Obj, amount: int, origin: Obj, available_on: int) -> str:
     """The platform's side of a fee that the payment's transaction has already paid."""
-    with call.acting_as(PLATFORM):
-        fee = call.new(
+    with tx.acting_as(PLATFORM):
+        fee = tx.new(
             "application_fee",
             account=payment["_account"],
             amount=amount,
@@ -114,56 +113,56 @@ def collect_fee(call: Transaction, payment: Obj, amount: int, origin: Obj, avail
             currency=payment["currency"],
             originating_transaction=None if origin is payment else origin["id"],
         )
-    fee["balance_transaction"] = balance.post(call, fee, "application_fee", amount, available_on=available_on)
+    fee["balance_transaction"] = balance.post(tx, fee, "application_fee", amount, available_on=available_on)
     payment["application_fee"] = fee["id"]
-    emit(call, "application_fee.created", fee)
+    emit(tx, "application_fee.created", fee)
     return str(fee["id"])
 
 
 @route("POST /v1/application_fees/{id}/refunds")
-def refund_fee(call: Transaction, fee: Obj) -> Obj:
-    amount = _portion(call, fee["amount"] - fee["amount_refunded"], fee["id"], "refunded")
-    return return_fee(call, fee, amount, pick(call.params, "metadata"))
+def refund_fee(tx: Transaction, fee: Obj) -> Obj:
+    amount = _portion(tx, fee["amount"] - fee["amount_refunded"], fee["id"], "refunded")
+    return return_fee(tx, fee, amount, pick(tx.params, "metadata"))
 
 
-def return_fee(call: Transaction, fee: Obj, amount: int, given: Params) -> Obj:
+def return_fee(tx: Transaction, fee: Obj, amount: int, given: Params) -> Obj:
     fee["amount_refunded"] += amount
     fee["refunded"] = fee["amount_refunded"] == fee["amount"]
-    with call.acting_as(PLATFORM):
-        refund = call.new("fee_refund", given, amount=amount, currency=fee["currency"], fee=fee["id"])
-    refund["balance_transaction"] = balance.post(call, refund, "application_fee_refund", -amount)
-    balance.post(call, refund | {"_account": fee["account"]}, "adjustment", amount)
-    emit(call, "application_fee.refunded", fee)
+    with tx.acting_as(PLATFORM):
+        refund = tx.new("fee_refund", given, amount=amount, currency=fee["currency"], fee=fee["id"])
+    refund["balance_transaction"] = balance.post(tx, refund, "application_fee_refund", -amount)
+    balance.post(tx, refund | {"_account": fee["account"]}, "adjustment", amount)
+    emit(tx, "application_fee.refunded", fee)
     return refund
 
 
 @route("POST /v1/payouts")
-def create_payout(call: Transaction) -> Obj:
-    amount, currency = at_least(1, call.params["amount"]), checked_currency(call.params["currency"])
-    destination = accounts.payout_destination(call, currency)
-    balance.require_funds(call, amount, currency)
-    instant = call.params.get("method") == "instant"
-    payout = call.new(
+def create_payout(tx: Transaction) -> Obj:
+    amount, currency = at_least(1, tx.params["amount"]), checked_currency(tx.params["currency"])
+    destination = accounts.payout_destination(tx, currency)
+    balance.require_funds(tx, amount, currency)
+    instant = tx.params.get("method") == "instant"
+    payout = tx.new(
         "payout",
-        {"method": "standard", "source_type": "card"} | call.params,
-        arrival_date=call.now + (0 if instant else 2 * DAY),
+        {"method": "standard", "source_type": "card"} | tx.params,
+        arrival_date=tx.now + (0 if instant else 2 * DAY),
         currency=currency,
         destination=destination["id"],
         status="pending",
         type=destination["object"],
     )
-    payout["balance_transaction"] = balance.post(call, payout, "payout", -amount)
-    emit(call, "payout.created", payout)
+    payout["balance_transaction"] = balance.post(tx, payout, "payout", -amount)
+    emit(tx, "payout.created", payout)
     return payout
 
 
 @route("POST /v1/payouts/{payout}/cancel")
-def cancel_payout(call: Transaction, payout: Obj) -> Obj:
+def cancel_payout(tx: Transaction, payout: Obj) -> Obj:
     if payout["status"] != "pending":
         raise ApiError(
             f"Payouts can only be canceled while they are pending. This one is {payout['status']}."
         )
     payout["status"] = "canceled"
-    payout["failure_balance_transaction"] = balance.post(call, payout, "payout_cancel", payout["amount"])
-    emit(call, "payout.canceled", payout)
+    payout["failure_balance_transaction"] = balance.post(tx, payout, "payout_cancel", payout["amount"])
+    emit(tx, "payout.canceled", payout)
     return payout

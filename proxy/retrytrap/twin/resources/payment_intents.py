@@ -5,9 +5,9 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards
 from retrytrap.twin.amounts import check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
-from retrytrap.twin.failures import ApiError, Invalid, exclusive
+from retrytrap.twin.errors import ApiError, Invalid, exclusive
 from retrytrap.twin.render import emit, render, snapshot
-from retrytrap.twin.resources import charges, methods, refunds
+from retrytrap.twin.resources import charges, payment_methods, refunds
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import Obj, Transaction, assign, omit, pick, refuse_unmodelled, token
 
@@ -15,38 +15,38 @@ UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_act
 _FIXED_ONCE_CONFIRMED = "amount currency payment_method capture_method application_fee_amount"
 
 
-def unexpected_state(call: Transaction, intent: Obj, verb: str, param: str | None = None) -> ApiError:
+def unexpected_state(tx: Transaction, intent: Obj, verb: str, param: str | None = None) -> ApiError:
     kind = intent["object"]
     name = kind.title().replace("_", "")
     message = f"You cannot {verb} this {name} because it has a status of {intent['status']}."
-    shown: Obj = {kind: render(call, intent)}
+    shown: Obj = {kind: render(tx, intent)}
     return ApiError(message, code=f"{kind}_unexpected_state", param=param, **shown)
 
 
-def new_intent(call: Transaction, kind: str, params: Params) -> Obj:
-    """What PaymentIntents and SetupIntents share at birth."""
+def new_intent(tx: Transaction, kind: str, params: Params) -> Obj:
+    """What PaymentIntents and SetupIntents share when they are created."""
     if params.get("payment_method_types") and (params.get("automatic_payment_methods") or {}).get("enabled"):
         raise exclusive("automatic_payment_methods", "payment_method_types")
-    intent = call.new(kind, omit(params, "source"), status="requires_payment_method")
+    intent = tx.new(kind, omit(params, "source"), status="requires_payment_method")
     intent["client_secret"] = f"{intent['id']}_secret_{token(intent['id'], 25)}"
     intent["payment_method_types"] = intent["payment_method_types"] or ["card"]
     return intent
 
 
-def take_method(call: Transaction, intent: Obj, params: Params) -> None:
+def take_method(tx: Transaction, intent: Obj, params: Params) -> None:
     """Sets the customer and the way to pay, from whichever parameters name them."""
     refuse_unmodelled(params, "confirmation_token")
     if params.get("customer"):
-        call.get("customer", params["customer"], "customer")
+        tx.get("customer", params["customer"], "customer")
     if data := params.get("payment_method_data"):
-        method = methods.new_method(call, data)
+        method = payment_methods.new_method(tx, data)
     elif str(params.get("source")).startswith("tok_"):
-        method = methods.source_from(call, params["source"], "source")
+        method = payment_methods.source_from(tx, params["source"], "source")
     elif id := params.get("payment_method") or params.get("source"):
-        method = methods.method_for(call, id)
+        method = payment_methods.method_for(tx, id)
     else:
         return
-    methods.check_usable(method, intent["customer"])
+    payment_methods.check_usable(method, intent["customer"])
     if "card" not in intent["payment_method_types"]:
         raise ApiError(
             "The PaymentMethod provided (card) is not allowed for this intent.", param="payment_method"
@@ -54,13 +54,13 @@ def take_method(call: Transaction, intent: Obj, params: Params) -> None:
     intent |= {"payment_method": method["id"], "status": "requires_confirmation", "next_action": None}
 
 
-def await_customer(call: Transaction, intent: Obj) -> None:
+def await_customer(tx: Transaction, intent: Obj) -> None:
     action: Obj = {"type": "use_stripe_sdk", "use_stripe_sdk": {"type": "three_d_secure_redirect"}}
-    if return_url := call.params.get("return_url"):
+    if return_url := tx.params.get("return_url"):
         url = f"https://hooks.stripe.com/3d_secure_2/hosted?intent={intent['id']}"
         action = {"type": "redirect_to_url", "redirect_to_url": {"return_url": return_url, "url": url}}
     intent |= {"status": "requires_action", "next_action": action}
-    emit(call, f"{intent['object']}.requires_action", intent)
+    emit(tx, f"{intent['object']}.requires_action", intent)
 
 
 def must_authenticate(intent: Obj, method: Obj, *, off_session: bool) -> bool:
@@ -84,31 +84,31 @@ def error_of(decline: Decline, method: Obj) -> Obj:
 
 
 @route("POST /v1/payment_intents")
-def create(call: Transaction) -> Obj:
-    params = call.params
+def create(tx: Transaction) -> Obj:
+    params = tx.params
     for name in ("off_session", "return_url"):
         if params.get(name) and not params.get("confirm"):
             raise Invalid(
                 f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name
             )
-    intent = open_intent(call, params)
-    return _confirm(call, intent, params) if params.get("confirm") else intent
+    intent = open_intent(tx, params)
+    return _confirm(tx, intent, params) if params.get("confirm") else intent
 
 
-def open_intent(call: Transaction, params: Params) -> Obj:
-    intent = new_intent(call, "payment_intent", params)
+def open_intent(tx: Transaction, params: Params) -> Obj:
+    intent = new_intent(tx, "payment_intent", params)
     intent["capture_method"] = intent["capture_method"] or "automatic"
     intent["confirmation_method"] = intent["confirmation_method"] or "automatic"
-    _check_terms(call, intent)
-    take_method(call, intent, params)
-    emit(call, "payment_intent.created", intent)
+    _check_terms(tx, intent)
+    take_method(tx, intent, params)
+    emit(tx, "payment_intent.created", intent)
     return intent
 
 
-def _check_terms(call: Transaction, intent: Obj) -> None:
+def _check_terms(tx: Transaction, intent: Obj) -> None:
     intent["currency"] = checked_currency(intent["currency"] or "")
     check_chargeable(intent["amount"], intent["currency"])
-    charges.check_connect(call, intent)
+    charges.check_connect(tx, intent)
     options = (intent["payment_method_options"] or {}).get("card") or {}
     refuse_unmodelled(options, "installments")
     for name in ("request_multicapture", "request_overcapture", "request_incremental_authorization"):
@@ -117,111 +117,111 @@ def _check_terms(call: Transaction, intent: Obj) -> None:
 
 
 @route("POST /v1/payment_intents/{intent}")
-def update(call: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in UNCONFIRMED and (fixed := pick(call.params, _FIXED_ONCE_CONFIRMED)):
-        raise unexpected_state(call, intent, f"update the {min(fixed)} of", min(fixed))
-    assign(intent, call.params)
-    _check_terms(call, intent)
+def update(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in UNCONFIRMED and (fixed := pick(tx.params, _FIXED_ONCE_CONFIRMED)):
+        raise unexpected_state(tx, intent, f"update the {min(fixed)} of", min(fixed))
+    assign(intent, tx.params)
+    _check_terms(tx, intent)
     if intent["status"] in UNCONFIRMED:
-        take_method(call, intent, call.params)
+        take_method(tx, intent, tx.params)
         if not intent["payment_method"]:
             intent["status"] = "requires_payment_method"
     return intent
 
 
 @route("POST /v1/payment_intents/{intent}/confirm")
-def confirm(call: Transaction, intent: Obj) -> Obj:
+def confirm(tx: Transaction, intent: Obj) -> Obj:
     if intent["status"] not in UNCONFIRMED:
-        blamed = intent["status"] == "canceled" and call.params.get("payment_method")
-        raise unexpected_state(call, intent, "confirm", "payment_method" if blamed else None)
-    assign(intent, omit(call.params, "client_secret"))
-    _check_terms(call, intent)
-    take_method(call, intent, call.params)
-    return _confirm(call, intent, call.params)
+        blamed = intent["status"] == "canceled" and tx.params.get("payment_method")
+        raise unexpected_state(tx, intent, "confirm", "payment_method" if blamed else None)
+    assign(intent, omit(tx.params, "client_secret"))
+    _check_terms(tx, intent)
+    take_method(tx, intent, tx.params)
+    return _confirm(tx, intent, tx.params)
 
 
-def _confirm(call: Transaction, intent: Obj, params: Params) -> Obj:
+def _confirm(tx: Transaction, intent: Obj, params: Params) -> Obj:
     if not intent["payment_method"] and intent["customer"]:
-        intent["payment_method"] = call.linked(intent["customer"])["default_source"]
+        intent["payment_method"] = tx.linked(intent["customer"])["default_source"]
     if not intent["payment_method"]:
         message = "You cannot confirm this PaymentIntent because it's missing a payment method."
-        raise ApiError(message, code="payment_intent_unexpected_state", payment_intent=render(call, intent))
+        raise ApiError(message, code="payment_intent_unexpected_state", payment_intent=render(tx, intent))
     unattended = bool(params.get("off_session") or params.get("error_on_requires_action"))
-    if failure := attempt(call, intent, off_session=unattended):
+    if failure := attempt(tx, intent, off_session=unattended):
         raise failure
     return intent
 
 
-def attempt(call: Transaction, intent: Obj, *, off_session: bool) -> ApiError | None:
+def attempt(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | None:
     """Tries the intent's payment method. A decline is returned, since an invoice outlives one."""
-    method = call.linked(intent["payment_method"])
+    method = tx.linked(intent["payment_method"])
     if "_number" not in method:
         raise Unsupported("charging a bank account")
-    methods.check_usable(method, intent["customer"])
-    decline = methods.decline_of(method)
+    payment_methods.check_usable(method, intent["customer"])
+    decline = payment_methods.decline_of(method)
     if must_authenticate(intent, method, off_session=off_session):
         if not off_session:
-            await_customer(call, intent)
+            await_customer(tx, intent)
             return None
         decline = cards.NEEDS_AUTHENTICATION
-    charge = charges.authorise(call, intent, method, decline, intent["id"])
+    charge = charges.authorise(tx, intent, method, decline, intent["id"])
     intent |= {"latest_charge": charge["id"], "next_action": None, "last_payment_error": None}
     if intent["setup_future_usage"] and intent["customer"] and not decline:
-        methods.link(call, method, intent["customer"])
+        payment_methods.link(tx, method, intent["customer"])
     method["_spent"] = not method["customer"] and not intent["setup_future_usage"]
     if decline:
         error = error_of(decline, method) | {"charge": charge["id"]}
         intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
-        emit(call, "payment_intent.payment_failed", intent)
-        shown = render(call, intent)
+        emit(tx, "payment_intent.payment_failed", intent)
+        shown = render(tx, intent)
         return charges.declined(
             decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method)
         )
     options = (intent["payment_method_options"] or {}).get("card") or {}
     manual = (options.get("capture_method") or intent["capture_method"]) == "manual"
-    charges.complete(call, charge, capture_now=not manual)
+    charges.complete(tx, charge, capture_now=not manual)
     if manual:
         intent |= {"status": "requires_capture", "amount_capturable": intent["amount"]}
-        emit(call, "payment_intent.amount_capturable_updated", intent)
+        emit(tx, "payment_intent.amount_capturable_updated", intent)
     else:
-        _succeed(call, intent, charge)
+        _succeed(tx, intent, charge)
     return None
 
 
-def _succeed(call: Transaction, intent: Obj, charge: Obj) -> None:
+def _succeed(tx: Transaction, intent: Obj, charge: Obj) -> None:
     intent |= {"status": "succeeded", "amount_capturable": 0, "amount_received": charge["amount_captured"]}
-    emit(call, "payment_intent.succeeded", intent)
+    emit(tx, "payment_intent.succeeded", intent)
     if intent["invoice"]:
         from retrytrap.twin.resources.invoices import mark_paid  # invoices are built on intents
 
-        mark_paid(call, call.linked(intent["invoice"]), charge)
+        mark_paid(tx, tx.linked(intent["invoice"]), charge)
 
 
 @route("POST /v1/payment_intents/{intent}/capture")
-def capture(call: Transaction, intent: Obj) -> Obj:
+def capture(tx: Transaction, intent: Obj) -> Obj:
     if intent["status"] != "requires_capture":
-        raise unexpected_state(call, intent, "capture")
-    if call.params.get("final_capture") is False:
+        raise unexpected_state(tx, intent, "capture")
+    if tx.params.get("final_capture") is False:
         raise Unsupported("the parameter final_capture")
-    charge = call.linked(intent["latest_charge"])
-    charges.capture(call, charge, call.params.get("amount_to_capture"), "amount_to_capture")
-    assign(intent, pick(call.params, "application_fee_amount metadata"))
-    _succeed(call, intent, charge)
+    charge = tx.linked(intent["latest_charge"])
+    charges.capture(tx, charge, tx.params.get("amount_to_capture"), "amount_to_capture")
+    assign(intent, pick(tx.params, "application_fee_amount metadata"))
+    _succeed(tx, intent, charge)
     return intent
 
 
 @route("POST /v1/payment_intents/{intent}/cancel")
-def cancel(call: Transaction, intent: Obj) -> Obj:
+def cancel(tx: Transaction, intent: Obj) -> Obj:
     if intent["status"] in ("succeeded", "canceled"):
-        raise unexpected_state(call, intent, "cancel")
+        raise unexpected_state(tx, intent, "cancel")
     if intent["status"] == "requires_capture":
-        refunds.release(call, call.linked(intent["latest_charge"]))
+        refunds.release(tx, tx.linked(intent["latest_charge"]))
     intent |= {
         "status": "canceled",
         "amount_capturable": 0,
-        "canceled_at": call.now,
-        "cancellation_reason": call.params.get("cancellation_reason"),
+        "canceled_at": tx.now,
+        "cancellation_reason": tx.params.get("cancellation_reason"),
         "next_action": None,
     }
-    emit(call, "payment_intent.canceled", intent)
+    emit(tx, "payment_intent.canceled", intent)
     return intent

@@ -6,7 +6,7 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards
 from retrytrap.twin.cards import Decline
-from retrytrap.twin.failures import ApiError, Invalid, missing
+from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.listing import list_of
 from retrytrap.twin.render import emit, snapshot
 from retrytrap.twin.routing import RESOLVERS, route
@@ -18,9 +18,9 @@ _SPENT = (
 )
 
 
-def _facts(call: Transaction, number: str, given: Params, country: str = "") -> Obj:
+def _facts(tx: Transaction, number: str, given: Params, country: str = "") -> Obj:
     """What both shapes of a card say of it."""
-    today = datetime.fromtimestamp(call.now, UTC)
+    today = datetime.fromtimestamp(tx.now, UTC)
     month, year = _whole(given, "exp_month", today.month), _whole(given, "exp_year", today.year + 1)
     year += 2000 * (0 <= year < 100)
     if not today.year <= year <= today.year + 50:
@@ -57,13 +57,13 @@ def _typed_number(given: Params) -> str:
     return cards.checked_number(str(given["number"]))
 
 
-def new_card(call: Transaction, given: Params, named: tuple[str, str] | None = None) -> Obj:
+def new_card(tx: Transaction, given: Params, named: tuple[str, str] | None = None) -> Obj:
     number, country = named or (_typed_number(given), "")
     own = {
         name: value for name, value in given.items() if name.startswith(("address_", "name", "meta", "curr"))
     }
-    facts = _facts(call, number, given, country)
-    return call.new(
+    facts = _facts(tx, number, given, country)
+    return tx.new(
         "card",
         own,
         **facts,
@@ -73,14 +73,14 @@ def new_card(call: Transaction, given: Params, named: tuple[str, str] | None = N
     )
 
 
-def new_bank_account(call: Transaction, given: Params, param: str) -> Obj:
+def new_bank_account(tx: Transaction, given: Params, param: str) -> Obj:
     number = str(given.get("account_number") or "")
     if not number:
         raise missing(f"{param}[account_number]")
     if given.get("country") == "US" and not number.startswith("000"):
         message = "You must use a test bank account number in test mode. Try 000123456789."
         raise ApiError(message, code="account_number_invalid", param=f"{param}[account_number]")
-    return call.new(
+    return tx.new(
         "bank_account",
         given,
         bank_name="STRIPE TEST BANK",
@@ -91,49 +91,49 @@ def new_bank_account(call: Transaction, given: Params, param: str) -> Obj:
     )
 
 
-def source_from(call: Transaction, given: str | Params, param: str) -> Obj:
+def source_from(tx: Transaction, given: str | Params, param: str) -> Obj:
     """The card or bank account that a token, or a hash of its details, stands for. A token works once."""
     if isinstance(given, dict):
-        return new_bank_account(call, given, param) if "account_number" in given else new_card(call, given)
+        return new_bank_account(tx, given, param) if "account_number" in given else new_card(tx, given)
     if named := cards.named(given, "tok_"):
-        return new_card(call, {}, named)
-    if given.startswith("btok_") and not call.follow(given):
-        return new_bank_account(call, {"account_number": "000123456789", "country": "US"}, param)
-    found = call.follow(given)
+        return new_card(tx, {}, named)
+    if given.startswith("btok_") and not tx.follow(given):
+        return new_bank_account(tx, {"account_number": "000123456789", "country": "US"}, param)
+    found = tx.follow(given)
     if not found or found["object"] != "token" or "_source" not in found:
         raise no_such("token", given, param)
     if found["used"]:
         raise ApiError(f"You cannot use a Stripe token more than once: {given}.", code="token_already_used")
     found["used"] = True
-    return call.linked(found["_source"])
+    return tx.linked(found["_source"])
 
 
 @route("POST /v1/tokens")
-def create_token(call: Transaction) -> Obj:
-    params = call.params
+def create_token(tx: Transaction) -> Obj:
+    params = tx.params
     if params.get("customer"):
         raise Unsupported("tokens that share a customer with a connected account")
     if isinstance(params.get("card"), dict):
-        return _token_of(call, new_card(call, params["card"]))
+        return _token_of(tx, new_card(tx, params["card"]))
     if params.get("bank_account"):
-        return _token_of(call, new_bank_account(call, params["bank_account"], "bank_account"))
+        return _token_of(tx, new_bank_account(tx, params["bank_account"], "bank_account"))
     if kinds := pick(params, "account person pii cvc_update"):
-        return call.new("token", type=min(kinds))
+        return tx.new("token", type=min(kinds))
     raise Invalid("You must supply either a card, customer, PII data, or bank account to create a token.")
 
 
-def _token_of(call: Transaction, source: Obj) -> Obj:
+def _token_of(tx: Transaction, source: Obj) -> Obj:
     kind = source["object"]
-    id = call.new_id("btok") if kind == "bank_account" else None
-    return call.new("token", id=id, type=kind, _source=source["id"], **{kind: snapshot(source)})
+    id = tx.new_id("btok") if kind == "bank_account" else None
+    return tx.new("token", id=id, type=kind, _source=source["id"], **{kind: snapshot(source)})
 
 
-def _resolve_token(call: Transaction, id: str) -> Obj:
+def _resolve_token(tx: Transaction, id: str) -> Obj:
     named = cards.named(id, "tok_")
-    return _token_of(call, new_card(call, {}, named)) if named else call.get("token", id)
+    return _token_of(tx, new_card(tx, {}, named)) if named else tx.get("token", id)
 
 
-def _card_method(call: Transaction, number: str, facts: Obj, given: Params, cvc: bool) -> Obj:
+def _card_method(tx: Transaction, number: str, facts: Obj, given: Params, cvc: bool) -> Obj:
     brand = cards.brand_of(number)[0]
     checks = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
     card = facts | {
@@ -144,46 +144,46 @@ def _card_method(call: Transaction, number: str, facts: Obj, given: Params, cvc:
         "three_d_secure_usage": {"supported": True},
         "wallet": None,
     }
-    method = call.new("payment_method", card=card, type="card", _number=number, _cvc=cvc)
+    method = tx.new("payment_method", card=card, type="card", _number=number, _cvc=cvc)
     method["billing_details"] |= {"address": dict(ADDRESS)}
     assign(method, pick(given, "allow_redisplay billing_details metadata"))
     return method
 
 
 @route("POST /v1/payment_methods")
-def create_method(call: Transaction) -> Obj:
-    if shared := call.params.get("payment_method"):
-        original = call.follow(shared) or method_for(call, shared)
+def create_method(tx: Transaction) -> Obj:
+    if shared := tx.params.get("payment_method"):
+        original = tx.follow(shared) or method_for(tx, shared)
         if "_number" not in original:
             raise no_such("payment_method", shared, "payment_method")
-        return _card_method(call, original["_number"], facts_of(original), original, original["_cvc"])
-    call.need("type")
-    return new_method(call, call.params)
+        return _card_method(tx, original["_number"], facts_of(original), original, original["_cvc"])
+    tx.need("type")
+    return new_method(tx, tx.params)
 
 
-def new_method(call: Transaction, given: Params) -> Obj:
+def new_method(tx: Transaction, given: Params) -> Obj:
     if given.get("type") != "card":
         raise Unsupported(f"payment methods of type {given.get('type')}")
     card = given.get("card") or {}
     if card.get("token"):
-        source = source_from(call, card["token"], "card[token]")
+        source = source_from(tx, card["token"], "card[token]")
         if "_number" not in source:
             raise Invalid("This token is not a card's.", param="card[token]")
-        return _card_method(call, source["_number"], facts_of(source), given, source["_cvc"])
+        return _card_method(tx, source["_number"], facts_of(source), given, source["_cvc"])
     number = _typed_number(card)
-    return _card_method(call, number, _facts(call, number, card), given, bool(card.get("cvc")))
+    return _card_method(tx, number, _facts(tx, number, card), given, bool(card.get("cvc")))
 
 
 def facts_of(method: Obj) -> Obj:
     return pick(method.get("card", method), "country exp_month exp_year fingerprint funding last4")
 
 
-def method_for(call: Transaction, id: str, param: str | None = "payment_method") -> Obj:
+def method_for(tx: Transaction, id: str, param: str | None = "payment_method") -> Obj:
     """A PaymentMethod, a saved card, or a new PaymentMethod for a test value such as pm_card_visa."""
-    if found := call.find("payment_method", id) or call.find("card", id):
+    if found := tx.find("payment_method", id) or tx.find("card", id):
         return found
     if named := cards.named(id, "pm_card_"):
-        return _card_method(call, named[0], _facts(call, named[0], {}, named[1]), {}, cvc=True)
+        return _card_method(tx, named[0], _facts(tx, named[0], {}, named[1]), {}, cvc=True)
     if id.startswith(("pm_card_", "pm_usBank", "pm_sepa", "src_", "ba_")):
         raise Unsupported(f"the payment method {id[:60]}")
     raise no_such("payment_method", id, param)
@@ -211,7 +211,7 @@ def decline_of(method: Obj, *, saving: bool = False) -> Decline | None:
     return None if saving and card.saveable else card.decline
 
 
-def save(call: Transaction, method: Obj, customer: Obj) -> None:
+def save(tx: Transaction, method: Obj, customer: Obj) -> None:
     """Attaches a card or a PaymentMethod to a customer, if the issuer agrees."""
     if method["customer"] not in (None, customer["id"]):
         raise ApiError("The payment method you provided has already been attached to a customer.")
@@ -224,60 +224,60 @@ def save(call: Transaction, method: Obj, customer: Obj) -> None:
             param=decline.param or "",
             status=402,
         )
-    link(call, method, customer["id"])
+    link(tx, method, customer["id"])
 
 
-def link(call: Transaction, method: Obj, customer: str) -> None:
+def link(tx: Transaction, method: Obj, customer: str) -> None:
     if not method["customer"]:
         method["customer"] = customer
         is_method = method["object"] == "payment_method"
-        emit(call, "payment_method.attached" if is_method else "customer.source.created", method)
+        emit(tx, "payment_method.attached" if is_method else "customer.source.created", method)
 
 
 @route("POST /v1/payment_methods/{payment_method}/attach")
-def attach(call: Transaction, method: Obj) -> Obj:
-    save(call, method, call.get("customer", call.need("customer"), "customer"))
+def attach(tx: Transaction, method: Obj) -> Obj:
+    save(tx, method, tx.get("customer", tx.need("customer"), "customer"))
     return method
 
 
 @route("POST /v1/payment_methods/{payment_method}/detach")
-def detach(call: Transaction, method: Obj) -> Obj:
+def detach(tx: Transaction, method: Obj) -> Obj:
     if not method["customer"]:
         raise ApiError("The payment method you provided is not attached to a customer.")
-    settings = call.linked(method["customer"])["invoice_settings"]
+    settings = tx.linked(method["customer"])["invoice_settings"]
     if settings["default_payment_method"] == method["id"]:
         settings["default_payment_method"] = None
     method |= {"customer": None, "_spent": True}
-    emit(call, "payment_method.detached", method)
+    emit(tx, "payment_method.detached", method)
     return method
 
 
 @route("POST /v1/payment_methods/{payment_method}")
-def update_method(call: Transaction, method: Obj) -> Obj:
+def update_method(tx: Transaction, method: Obj) -> Obj:
     if not method["customer"]:
         raise ApiError("You must save this PaymentMethod to a customer before you can update it.")
-    assign(method, call.params)
-    emit(call, "payment_method.updated", method)
+    assign(method, tx.params)
+    emit(tx, "payment_method.updated", method)
     return method
 
 
 @route("GET /v1/payment_methods")
-def list_methods(call: Transaction) -> Obj:
-    return list_of(call, "payment_method")
+def list_methods(tx: Transaction) -> Obj:
+    return list_of(tx, "payment_method")
 
 
 @route("GET /v1/customers/{customer}/payment_methods")
-def list_saved(call: Transaction, customer: Obj) -> Obj:
-    return list_of(call, "payment_method", customer=customer["id"])
+def list_saved(tx: Transaction, customer: Obj) -> Obj:
+    return list_of(tx, "payment_method", customer=customer["id"])
 
 
 @route("GET /v1/customers/{customer}/payment_methods/{payment_method}")
-def get_saved(call: Transaction, customer: Obj, id: str) -> Obj:
-    method = call.get("payment_method", id)
+def get_saved(tx: Transaction, customer: Obj, id: str) -> Obj:
+    method = tx.get("payment_method", id)
     if method["customer"] != customer["id"]:
         raise no_such("payment_method", id)
     return method
 
 
 RESOLVERS["token"] = _resolve_token
-RESOLVERS["payment_method"] = lambda call, id: method_for(call, id, None)
+RESOLVERS["payment_method"] = lambda tx, id: method_for(tx, id, None)
