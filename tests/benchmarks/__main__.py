@@ -21,7 +21,7 @@ from retrytrap.explore.settings import Settings
 from retrytrap.model.http import Request
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer, ReplaySettings
-from retrytrap.run.background import Background
+from retrytrap.run.background import BackgroundSession
 from retrytrap.run.launch import Watcher
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import load_scenario
@@ -209,7 +209,7 @@ def trial():
         return time.perf_counter() - began
 
     def by_itself():
-        with Background(Options(force=True), scenario, Path("own.cassette")) as session:
+        with BackgroundSession(Options(force=True), scenario, Path("own.cassette")) as session:
             variables = [f"{name}={value}" for name, value in session.listeners.environment().items()]
             return spent("env", *variables, *command)[0]
 

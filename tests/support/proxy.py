@@ -7,7 +7,7 @@ import httpx
 
 from retrytrap.cassette.journal import read_cassette
 from retrytrap.config.schema import Config
-from retrytrap.run.background import Background
+from retrytrap.run.background import BackgroundSession
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import parse_scenario
 
@@ -17,7 +17,7 @@ REFUND = {"charge": "ch_test_200", "amount": "7500"}
 TRANSPORTS = ["HTTP/1.1", "HTTP/2", "direct"]
 
 
-class Proxy(Background):
+class Proxy(BackgroundSession):
     def __init__(self, scenario, cassette, **options):
         parsed = None if scenario is None else parse_scenario(scenario, "test.yaml", Config())
         super().__init__(Options(**options), parsed, cassette)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retrytrap import read_recording
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Response
-from retrytrap.tools.twin_agreement import compare_calls
+from retrytrap.tools.twin_agreement import compare_exchanges
 from retrytrap.twin import Twin
 from tests.support.command import ROOT
 
@@ -46,7 +46,7 @@ async def compared(path):
         except Unsupported:
             return Response(status=501)
 
-    return [found async for found in compare_calls(read_recording(path), send)]
+    return [found async for found in compare_exchanges(read_recording(path), send)]
 
 
 @pytest.fixture(scope="module")

@@ -160,4 +160,4 @@ def test_check_twin_passes_ours_and_names_the_gaps_of_a_naive_one(here, upstream
     report = judged("check-twin", upstream(naive).url)
     assert report["status"] == 1
     assert "every correct agent that retries under one key" in report["said"]
-    assert "not so here: the refund cap" in report["said"]
+    assert "rule broken: the refund cap" in report["said"]

@@ -25,7 +25,7 @@ def agent_environment(
 ) -> dict[str, str]:
     """The variables to set on top of `base`.
 
-    offline: a twin or a cassette answers, so live keys are swapped for a dummy.
+    offline: the twin or a recording answers, so live-mode keys are swapped for a dummy.
     real_stripe: no dummy is given, since it would hide the key in the agent's own .env file.
     """
     folder = shims.install(base, ca)

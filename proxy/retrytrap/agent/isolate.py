@@ -1,7 +1,7 @@
 """Gives an agent a network of its own, in which nothing but our ports can be reached.
 
 The agent is started through isolate_child.py, which makes the network, opens the ports inside it,
-hands those listeners to us and then becomes the agent. We relay what they accept to the real ports.
+hands those sockets to us and then becomes the agent. We relay what they accept to the real ports.
 """
 
 import contextlib
@@ -17,8 +17,8 @@ from pathlib import Path
 
 from retrytrap.model.errors import InputError
 
-# -I keeps the agent's PYTHONPATH, and so its shims, out of the helper.
-_HELPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("isolate_child.py")))
+# -I keeps the agent's PYTHONPATH, and so its shims, out of isolate_child.py.
+_CHILD = (sys.executable, "-I", "-S", str(Path(__file__).with_name("isolate_child.py")))
 
 # Takes a connection, and what to call once all of it has been read.
 _Handler = Callable[[socket.socket, Callable[[], None]], None]
@@ -28,11 +28,11 @@ def why_unavailable() -> str:
     """Why this machine cannot isolate an agent, or "" if it can."""
     if sys.platform != "linux":
         return "it needs Linux's network namespaces. Run in a Linux container, or leave it out."
-    trial = subprocess.run(_HELPER, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if trial.returncode == 0:
+    check = subprocess.run(_CHILD, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if check.returncode == 0:
         return ""
     return (
-        f"{trial.stderr.strip()}. Allow user namespaces (on Ubuntu: sysctl "
+        f"{check.stderr.strip()}. Allow user namespaces (on Ubuntu: sysctl "
         "kernel.apparmor_restrict_unprivileged_userns=0; in Docker: --cap-add SYS_ADMIN), "
         "or leave it out and run retrytrap itself in a container with --network none."
     )
@@ -44,33 +44,33 @@ class Isolation(contextlib.ExitStack[None]):
         if reason := why_unavailable():
             raise InputError(f"--isolate cannot be used here: {reason}")
         self._ports = ports
-        self._listeners: list[socket.socket] = []
+        self._sockets: list[socket.socket] = []
         self._unread: set[object] = set()  # connections, from before they are accepted to their last byte
         control = socket.socket(socket.AF_UNIX)
         control.bind("")  # the kernel picks an abstract name, so there is no file to clean up
         control.listen()
-        self._serve(control, self._adopt)
+        self._serve(control, self._receive_sockets)
         # To be spawned in the agent's place. It may be spawned many times; each gets its own network.
-        self.command = [*_HELPER, control.getsockname().hex(), ",".join(map(str, ports)), *command]
+        self.command = [*_CHILD, control.getsockname().hex(), ",".join(map(str, ports)), *command]
 
     def is_relaying(self) -> bool:
         """Whether something that an agent has sent may not have reached the real ports yet."""
-        return _is_readable(self._listeners, 0) or bool(self._unread)
+        return _is_readable(self._sockets, 0) or bool(self._unread)
 
-    def _serve(self, listener: socket.socket, handle: _Handler) -> None:
-        self._listeners.append(self.enter_context(listener))
-        self.callback(listener.shutdown, socket.SHUT_RDWR)  # wakes its thread
-        _in_background(self._accept, listener, handle)
+    def _serve(self, sock: socket.socket, handle: _Handler) -> None:
+        self._sockets.append(self.enter_context(sock))
+        self.callback(sock.shutdown, socket.SHUT_RDWR)  # wakes its thread
+        _in_background(self._accept, sock, handle)
 
-    def _accept(self, listener: socket.socket, handle: _Handler) -> None:
+    def _accept(self, sock: socket.socket, handle: _Handler) -> None:
         with contextlib.suppress(OSError, ValueError):
-            while _is_readable([listener], None):
-                self._unread.add(ticket := object())
-                _in_background(handle, listener.accept()[0], partial(self._unread.discard, ticket))
+            while _is_readable([sock], None):
+                self._unread.add(connection := object())
+                _in_background(handle, sock.accept()[0], partial(self._unread.discard, connection))
 
-    def _adopt(self, helper: socket.socket, on_read: Callable[[], None]) -> None:
-        with helper:
-            _, descriptors, _, _ = socket.recv_fds(helper, 1, len(self._ports), socket.MSG_CMSG_CLOEXEC)
+    def _receive_sockets(self, child: socket.socket, on_read: Callable[[], None]) -> None:
+        with child:
+            _, descriptors, _, _ = socket.recv_fds(child, 1, len(self._ports), socket.MSG_CMSG_CLOEXEC)
         for descriptor in descriptors:
             self._serve(socket.socket(fileno=descriptor), _relay)
         on_read()

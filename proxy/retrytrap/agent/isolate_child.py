@@ -1,6 +1,7 @@
 """Enters a new network, then becomes the agent: same process, so same streams, signals and exit status.
 
-Run as a script by isolate.py: CONTROL_ADDRESS PORTS COMMAND... With no arguments it only tries.
+Run as a script by isolate.py: CONTROL_ADDRESS PORTS COMMAND... With no arguments, it only checks that
+a network can be made.
 """
 
 import ctypes
@@ -36,11 +37,11 @@ def isolate(control_address: bytes, ports: list[int]) -> None:
     with socket.socket(socket.AF_UNIX) as control:
         control.connect(control_address)  # while its name is still in reach
         enter_new_network()
-        listeners = [socket.create_server(("127.0.0.1", port)) for port in ports]
-        socket.send_fds(control, [b"."], [listener.fileno() for listener in listeners])
+        sockets = [socket.create_server(("127.0.0.1", port)) for port in ports]
+        socket.send_fds(control, [b"."], [sock.fileno() for sock in sockets])
 
 
-def become(command: list[str]) -> None:
+def exec_agent(command: list[str]) -> None:
     """Undoes what Python's own start-up changed: two signals, and perhaps LC_CTYPE."""
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
@@ -60,7 +61,7 @@ def main(arguments: list[str]) -> None:
         isolate(bytes.fromhex(arguments[0]), [int(port) for port in arguments[1].split(",") if port])
     except OSError as error:
         sys.exit(f"a network namespace could not be made ({error.strerror})")
-    become(arguments[2:])
+    exec_agent(arguments[2:])
 
 
 if __name__ == "__main__":

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 _MOST_WAITING = 2**24
 _PIECE = 2**14
 # Once we are told to end, a reader must take something this often to get the rest.
-_PATIENCE_SECONDS = 1.0
+_READER_TIMEOUT_SECONDS = 1.0
 
 
 class OutputWriter(io.RawIOBase):
     """A descriptor that takes any write at once. If it breaks, the rest is dropped, and `error` says why."""
 
-    name = "<outlet>"
+    name = "<output>"
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -58,7 +58,7 @@ class OutputWriter(io.RawIOBase):
     def finish(self, deadline: float) -> int:
         """Waits for the reader: past the deadline, only while it reads. Returns how many bytes it did not take."""
         with self._changed:
-            while self._size and (self._changed.wait(_PATIENCE_SECONDS) or time.monotonic() < deadline):
+            while self._size and (self._changed.wait(_READER_TIMEOUT_SECONDS) or time.monotonic() < deadline):
                 pass
             self._waiting.append(b"")
             self._changed.notify_all()
@@ -105,22 +105,23 @@ class OutputWriters:
 
     def __exit__(self, *error: object) -> None:
         if error[0] is KeyboardInterrupt:
-            self.hurry()
+            self.stop_waiting()
         if self.out is not self.err and (left := self.out.finish(self._deadline)):
             self.err.write(f"retrytrap: nobody read the last {left:,} bytes of output.\n".encode())
         self.err.finish(self._deadline)
         if self._report_on_stdout and self.out.error:
             raise self.out.error
 
-    def hurry(self) -> None:
+    def stop_waiting(self) -> None:
+        """From now on, a reader that has paused is not waited for."""
         self._deadline = 0
 
     @contextlib.contextmanager
-    def for_our_messages(self) -> Iterator[None]:
+    def as_std_streams(self) -> Iterator[None]:
         """Within it, sys.stdout and sys.stderr never block."""
         out, err = (
-            io.TextIOWrapper(outlet, stream.encoding, stream.errors, write_through=True)
-            for outlet, stream in ((self.out, sys.stdout), (self.err, sys.stderr))
+            io.TextIOWrapper(writer, stream.encoding, stream.errors, write_through=True)
+            for writer, stream in ((self.out, sys.stdout), (self.err, sys.stderr))
         )
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             yield

@@ -1,4 +1,16 @@
-"""One start of the agent: its output, its end, and everything that it started in turn."""
+"""One launch of the agent: its output, its exit, and the processes that it started in turn.
+
+Nothing of the agent may outlive a run, or it could go on making writes that nobody records. We cannot clean
+up after our own `kill -9`, so the agent is not our child. It is the child of supervisor.py, to which we hold a
+control socket:
+
+    we send     what to start, and then one byte for each signal to pass on
+    it replies  one line: the agent's exit status, or why it could not be started
+
+When that socket closes, for whatever reason, the supervisor kills the agent and all its descendants. If the
+supervisor is killed instead, we find them by a marker in their environment. The agent's output comes straight
+to us through pipes.
+"""
 
 import asyncio
 import contextlib
@@ -22,7 +34,7 @@ from retrytrap.model.errors import InputError
 
 MAX_OUTPUT = 2**20
 _GRACE_SECONDS = 2.0
-_LOOK_UP_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 # Where the agent's stdout and stderr go. None keeps them quiet, and gives it no stdin.
 Outputs = tuple[OutputWriter, OutputWriter] | None
@@ -59,28 +71,28 @@ class Process:
         # Only the foreground group can read a terminal. Elsewhere, a group of its own keeps `kill 0` from us.
         self._shares_group = outputs is not None and _has_terminal()
         self.exited: asyncio.Future[int] = self._loop.create_future()
-        self._line, theirs = socket.socketpair()
-        self._line.setblocking(False)
-        with theirs:
+        self._control, far_end = socket.socketpair()
+        self._control.setblocking(False)
+        with far_end:
             self._supervisor = subprocess.Popen(
-                [sys.executable, "-I", "-S", supervisor.__file__, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-I", "-S", supervisor.__file__, str(far_end.fileno())],
+                pass_fds=[far_end.fileno()],
                 stdin=None if outputs else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 process_group=0,  # out of reach of a signal to ours
             )
         env = {"PYTHONUNBUFFERED": "1", **env, supervisor.MARKER: self._marker}
-        order = (
+        spec = (
             list(map(os.fsencode, command)),
             {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             os.getpgrp() if self._shares_group else 0,
             str(Path(psutil.__file__).parents[1]),  # since the supervisor starts without site-packages
         )
-        self._ordered = asyncio.create_task(self._loop.sock_sendall(self._line, marshal.dumps(order)))
+        self._spec_sent = asyncio.create_task(self._loop.sock_sendall(self._control, marshal.dumps(spec)))
         self._supervised = asyncio.create_task(self._supervise())
         pipes = zip((self._supervisor.stdout, self._supervisor.stderr), outputs or (None, None), strict=True)
-        self._passing_on = [asyncio.create_task(self._pass_on(*pair)) for pair in pipes]
+        self._copiers = [asyncio.create_task(self._copy_output(*pair)) for pair in pipes]
 
     @property
     def output(self) -> str:
@@ -94,53 +106,53 @@ class Process:
         """Returns once nothing of it is left."""
         await self._signal(signal.SIGKILL)
         with contextlib.suppress(OSError):
-            self._line.shutdown(socket.SHUT_WR)
+            self._control.shutdown(socket.SHUT_WR)
         await asyncio.shield(self._supervised)
 
-    async def end(self, politely: int) -> int:
+    async def end(self, first_signal: int) -> int:
         """Gives it, and any children that outlive it, a moment to finish. Then nothing of it is left."""
         self._ending = True
         try:
-            if politely == signal.SIGINT and self._shares_group:
+            if first_signal == signal.SIGINT and self._shares_group:
                 await asyncio.wait([self.exited], timeout=_GRACE_SECONDS / 2)  # Ctrl-C has reached it too
             if not self.exited.done():
-                await self._signal(politely)
-            ends: list[asyncio.Future[Any]] = [self.exited, *self._passing_on]
-            await asyncio.wait(ends, timeout=_GRACE_SECONDS)
+                await self._signal(first_signal)
+            pending: list[asyncio.Future[Any]] = [self.exited, *self._copiers]
+            await asyncio.wait(pending, timeout=_GRACE_SECONDS)
         finally:
             await self.kill()
-            await asyncio.wait(self._passing_on, timeout=_GRACE_SECONDS)
-            for task in self._passing_on:
+            await asyncio.wait(self._copiers, timeout=_GRACE_SECONDS)
+            for task in self._copiers:
                 task.cancel()
         return self.exited.result()
 
     async def _signal(self, number: int) -> None:
-        await asyncio.wait([self._ordered])
+        await asyncio.wait([self._spec_sent])
         with contextlib.suppress(OSError):
-            self._line.send(bytes([number]))
+            self._control.send(bytes([number]))
 
     async def _supervise(self) -> None:
-        told = b""
-        with self._line, contextlib.suppress(OSError):
-            await self._ordered
-            while news := await self._loop.sock_recv(self._line, 4096):
-                told += news
-                if told.endswith(b"\n"):
-                    self._on_exit(told.decode().strip())
+        received = b""
+        with self._control, contextlib.suppress(OSError):
+            await self._spec_sent
+            while data := await self._loop.sock_recv(self._control, 4096):
+                received += data
+                if received.endswith(b"\n"):
+                    self._on_exit(received.decode().strip())
         if await asyncio.to_thread(self._supervisor.wait):  # it was killed, and its work is left to us
             await asyncio.to_thread(lambda: supervisor.send(signal.SIGKILL, supervisor.marked(self._marker)))
         if not self.exited.done():
             self.exited.set_result(-signal.SIGKILL)
 
-    def _on_exit(self, news: str) -> None:
-        if news.lstrip("-").isdigit():
-            self.exited.set_result(int(news))
+    def _on_exit(self, result: str) -> None:
+        if result.lstrip("-").isdigit():
+            self.exited.set_result(int(result))
         else:
             self.exited.set_exception(
-                InputError(f"{self._program}: cannot be started ({news}). Check its #! line.")
+                InputError(f"{self._program}: cannot be started ({result}). Check its #! line.")
             )
 
-    async def _pass_on(self, pipe: object, outlet: OutputWriter | None) -> None:
+    async def _copy_output(self, pipe: object, writer: OutputWriter | None) -> None:
         reader = asyncio.StreamReader()
         transport, _ = await self._loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
         with contextlib.closing(transport):
@@ -148,8 +160,8 @@ class Process:
                 self._output += data
                 if len(self._output) > 2 * MAX_OUTPUT:
                     del self._output[: -MAX_OUTPUT - 1]
-                if outlet:
-                    outlet.write(data)
+                if writer:
+                    writer.write(data)
                 # The agent then waits for the reader, as it would without us.
-                while outlet and outlet.is_full and not self._ending:
-                    await asyncio.sleep(_LOOK_UP_SECONDS)
+                while writer and writer.is_full and not self._ending:
+                    await asyncio.sleep(_POLL_SECONDS)

@@ -1,10 +1,9 @@
-"""The agent's parent. It ends all that the agent started when its line to us closes, as it does on kill -9 too.
+"""The agent's parent. When its control socket closes, it kills the agent and all the agent's descendants.
 
-Run as a script by process.py, with the descriptor of that line. It reads what to start, and then a byte for
-each signal to pass on. It writes one line: the agent's exit status, or why it could not be started.
+It is run as a script, with that socket's descriptor. process.py describes the messages.
 
-On Linux it adopts every orphan, so nothing can leave its family. Elsewhere an orphan is known by its process
-group, or by a marker in its environment.
+On Linux it is a subreaper: it adopts every orphan, so no descendant can escape. Elsewhere an orphan is known
+by its process group, or by a marker in its environment.
 """
 
 import contextlib
@@ -47,19 +46,19 @@ def send(number: int, processes: "list[Process]") -> None:
             process.send_signal(number)
 
 
-class _Agent:
-    def __init__(self, line: BinaryIO, command: list[bytes], env: dict[bytes, bytes], group: int) -> None:
+class _SupervisedAgent:
+    def __init__(self, replies: BinaryIO, command: list[bytes], env: dict[bytes, bytes], group: int) -> None:
         """`group` is the process group to join, or 0 for one of its own."""
         self._marker, self._shares_group = env[MARKER.encode()].decode(), bool(group)
         if _prctl:
             _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._popen = subprocess.Popen(command, env=env, process_group=group, preexec_fn=self._prepare)
-        self._reaper = threading.Thread(target=self._reap, args=(line,), daemon=True)
+        self._reaper = threading.Thread(target=self._reap, args=(replies,), daemon=True)
         self._reaper.start()
 
     def signal(self, number: int) -> None:
         if self._shares_group:
-            return send(number, self._family())
+            return send(number, self._descendants())
         with contextlib.suppress(OSError):
             os.killpg(self._popen.pid, number)
 
@@ -68,16 +67,18 @@ class _Agent:
         if _prctl:
             self._reaper.join(0.002)
         elif not self._shares_group:
-            family = self._family()  # while it still has its parents
+            descendants = self._descendants()  # while it still has its parents
             self.signal(signal.SIGKILL)
-            send(signal.SIGKILL, family)
-        while (self._reaper.is_alive() or (not _prctl and self._family())) and time.monotonic() < deadline:
+            send(signal.SIGKILL, descendants)
+        while (
+            self._reaper.is_alive() or (not _prctl and self._descendants())
+        ) and time.monotonic() < deadline:
             self.signal(signal.SIGKILL)
             self._reaper.join(0.01)
             if self._reaper.is_alive() or not _prctl:
-                send(signal.SIGKILL, self._family())
+                send(signal.SIGKILL, self._descendants())
 
-    def _family(self) -> "list[Process]":
+    def _descendants(self) -> "list[Process]":
         import psutil  # only now, since most agents leave nothing behind and this is slow to import
 
         return list(
@@ -94,34 +95,34 @@ class _Agent:
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
-    def _reap(self, line: BinaryIO) -> None:
+    def _reap(self, replies: BinaryIO) -> None:
         """Ends when no child is left."""
         with contextlib.suppress(ChildProcessError):
             while True:
                 pid, status = os.wait()
                 if pid == self._popen.pid:
-                    _tell(line, os.waitstatus_to_exitcode(status))
+                    _reply(replies, os.waitstatus_to_exitcode(status))
 
 
-def _tell(line: BinaryIO, news: object) -> None:
+def _reply(replies: BinaryIO, result: object) -> None:
     with contextlib.suppress(OSError):
-        line.write(f"{news}\n".encode())
+        replies.write(f"{result}\n".encode())
 
 
 def main(descriptor: int) -> None:
-    with open(descriptor, "rb", closefd=False) as orders, open(descriptor, "wb", buffering=0) as line:
-        command, env, group, library = marshal.load(orders)
+    with open(descriptor, "rb", closefd=False) as commands, open(descriptor, "wb", buffering=0) as replies:
+        command, env, group, library = marshal.load(commands)
         sys.path.append(library)
         if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
-            signal.signal(signal.SIGTERM, lambda *_: None)  # whoever stops us both leaves the order to us
+            signal.signal(signal.SIGTERM, lambda *_: None)  # retrytrap decides when the agent stops
         try:
-            agent = _Agent(line, command, env, group)
+            agent = _SupervisedAgent(replies, command, env, group)
         except (OSError, ValueError) as error:
-            return _tell(line, getattr(error, "strerror", error))
+            return _reply(replies, getattr(error, "strerror", error))
         try:
             os.closerange(0, 3)  # so that its output ends when the agent's does
-            while order := orders.read(1):
-                agent.signal(order[0])
+            while byte := commands.read(1):
+                agent.signal(byte[0])
         finally:
             agent.end()
             os._exit(0)

@@ -1,4 +1,7 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` and `audit` start fast."""
+"""The command line, with a file for each command.
+
+A command imports what it needs only when it runs, so that `--help` and `audit` start fast.
+"""
 
 import os
 import sys
@@ -7,8 +10,22 @@ from typing import Any
 
 import click
 
-from retrytrap.cli import demo, explore, reading, running, serve, tools
-from retrytrap.cli.streams import mend_streams
+from retrytrap.cli import (
+    audit,
+    check_twin,
+    demo,
+    derive,
+    doctor,
+    explore,
+    export,
+    record,
+    replay,
+    run,
+    scenarios,
+    serve,
+    show,
+)
+from retrytrap.cli.std_streams import prepare_std_streams
 from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.report.text import safe_lines
 
@@ -25,24 +42,24 @@ class _Main(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Status 1 is a verdict on the agent, so nothing else may end with it."""
-        mend_streams()
+        prepare_std_streams()
         try:
             return self._invoke(ctx)
         except MemoryError:
             os.write(2, _OUT_OF_MEMORY)
         except InputError as error:
-            _complain(str(error))
+            _print_error(str(error))
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:
-            _complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+            _print_error(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
         except KeyboardInterrupt:
-            _complain("interrupted.")
+            _print_error("interrupted.")
             sys.exit(3)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except Exception:
-            _complain(f"our own code failed, which is a bug to report.\n{traceback.format_exc()}")
+            _print_error(f"our own code failed, which is a bug to report.\n{traceback.format_exc()}")
         sys.exit(2)
 
     def _invoke(self, ctx: click.Context) -> Any:
@@ -54,7 +71,7 @@ class _Main(click.Group):
         raise MemoryError  # out here, where the frames that held the memory are gone
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     from retrytrap.redact import Redactor
 
     # A message may quote a mistyped value, or an upstream's answer.
@@ -80,17 +97,17 @@ def main() -> None:
 
 for _command in (
     demo.demo,
-    running.run,
-    running.record,
-    running.replay,
+    run.run,
+    record.record,
+    replay.replay,
     explore.explore,
     serve.serve,
-    reading.audit,
-    reading.show,
-    reading.export,
-    reading.derive,
-    tools.scenarios,
-    tools.check_twin,
-    tools.doctor,
+    audit.audit,
+    show.show,
+    export.export,
+    derive.derive,
+    scenarios.scenarios,
+    check_twin.check_twin,
+    doctor.doctor,
 ):
     main.add_command(_command)

@@ -1,4 +1,4 @@
-"""demo."""
+"""`retrytrap demo`: runs three example agents, and replays the one that refunds twice."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from retrytrap.model.results import Report
 
 # (agent, what it does, the result that it must get)
-_ACTS = (
+_RUNS = (
     ("blind_retry", "retries blindly", "fail"),
     ("verify_first", "lists the refunds before it retries", "pass"),
     ("same_key", "retries with the same Idempotency-Key", "pass"),
@@ -44,10 +44,12 @@ def demo(**given: Any) -> None:
 
     reports = Reports(given)
     with tempfile.TemporaryDirectory(prefix="retrytrap-demo-") as folder:
-        with OutputWriters() as outlets, outlets.for_our_messages():
-            results = until_signalled(lambda stop: _perform(Path(folder), outlets.err, stop), outlets.hurry)
+        with OutputWriters() as writers, writers.as_std_streams():
+            results = until_signalled(
+                lambda stop: _run_all(Path(folder), writers.err, stop), writers.stop_waiting
+            )
         reports.write(results[0], Config())
-    if [report.result for report in results] != [result for _, _, result in _ACTS]:
+    if [report.result for report in results] != [result for _, _, result in _RUNS]:
         click.echo("The demo did not come out as it should. `retrytrap doctor` may say why.", err=True)
         sys.exit(3)
     click.echo(
@@ -55,7 +57,7 @@ def demo(**given: Any) -> None:
     )
 
 
-async def _perform(folder: "Path", outlet: "OutputWriter", stop: "asyncio.Event") -> "list[Report]":
+async def _run_all(folder: "Path", writer: "OutputWriter", stop: "asyncio.Event") -> "list[Report]":
     from msgspec.structs import replace
 
     from retrytrap.cassette.journal import read_cassette
@@ -71,12 +73,12 @@ async def _perform(folder: "Path", outlet: "OutputWriter", stop: "asyncio.Event"
         "A charge of $200. An agent refunds $75. Stripe commits the refund, but the agent is told 402.\n"
     )
     scenario = load_scenario(str(builtin_folder() / "refund-retry.yaml"), Config())
-    watcher = Watcher((outlet, outlet), lambda finding: print_finding(finding, sys.stderr), stop)
+    watcher = Watcher((writer, writer), lambda finding: print_finding(finding, sys.stderr), stop)
     reports = []
-    for number, (agent, habit, _) in enumerate(_ACTS, 1):
-        screen.line(screen.paint(f"{number}. An agent that {habit}", "strong"))
+    for number, (agent, behaviour, _) in enumerate(_RUNS, 1):
+        screen.line(screen.paint(f"{number}. An agent that {behaviour}", "strong"))
         options = Options(
-            replay=read_cassette(folder / "1.cassette") if number == len(_ACTS) else None, timeout=60
+            replay=read_cassette(folder / "1.cassette") if number == len(_RUNS) else None, timeout=60
         )
         command = [sys.executable, str(builtin_folder() / "agents" / f"{agent}.py")]
         reports.append(await run_agent(scenario, options, command, folder / f"{number}.cassette", watcher))

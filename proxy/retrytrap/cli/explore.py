@@ -1,4 +1,4 @@
-"""explore."""
+"""`retrytrap explore`: tries each fault on each of an agent's writes."""
 
 import os
 import re
@@ -39,7 +39,11 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     "--with", "added", type=_KIND, multiple=True, metavar="KIND", help=f"Also try {', '.join(OPT_IN)}."
 )
 @click.option(
-    "--depth", type=click.IntRange(1, 2), default=1, metavar="1|2", help="2 also breaks the recovery calls."
+    "--depth",
+    type=click.IntRange(1, 2),
+    default=1,
+    metavar="1|2",
+    help="2 also breaks the recovery requests.",
 )
 @click.option("--repeats", "--runs", type=_COUNT, default=1, metavar="N", help="Run each trial N times.")
 @click.option("--require-progress", is_flag=True, help="Also fail an agent that gives up safely.")
@@ -71,7 +75,6 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.agent.output import OutputWriters
     from retrytrap.agent.process import check_command
     from retrytrap.cli.output import Reports
-    from retrytrap.cli.running import chosen_scenario
     from retrytrap.explore.folder import fingerprint, search_folder
     from retrytrap.explore.runner import TrialRunner
     from retrytrap.explore.search import Search
@@ -89,7 +92,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     }
     settings = Settings(kinds=kinds, **chosen)
     options = shared.make_options(**given, repeats=True)
-    world = chosen_scenario(scenario, options) or Scenario()
+    world = shared.chosen_scenario(scenario, options) or Scenario()
     check_command(command, world.env)
     again = Redactor(options.config.redact, secrets_in(os.environ)).value(
         [*_repeated_options(given), "--", *command]
@@ -98,7 +101,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     def reproduce(path: str) -> str:
         return shlex.join(["retrytrap", "run", path, *again])
 
-    with OutputWriters(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
+    with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
         with (
             search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
             trial_progress(sys.stderr) as on_trial,
@@ -108,7 +111,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
                 runner = TrialRunner(command, options, settings, folder, Watcher(interrupted=stop))
                 return await Search(runner, reproduce, on_trial).run(world)
 
-            report = until_signalled(work, outlets.hurry)
+            report = until_signalled(work, writers.stop_waiting)
         reports.finish(report, options.config, sys.stderr)
 
 

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and the values that they are turned into."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +10,7 @@ from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
     from retrytrap.run.options import Options
+    from retrytrap.scenario.schema import Scenario
 
 Decorator = Callable[[Any], Any]
 
@@ -122,6 +123,19 @@ network_options = together(
     ),
     trust_options,
 )
+output_options = together(
+    click.option(
+        "-o",
+        "--output",
+        type=FILE,
+        default="-",
+        metavar="FILE",
+        help="Write here, not to standard output.",
+    ),
+    click.option("--force", is_flag=True, help="Replace that file if it exists."),
+    salvage_option,
+    config_option,
+)
 agent_options = together(
     click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Stop the agent after this long."),
     click.option("--isolate", is_flag=True, help="Give the agent no route but the proxy (Linux)."),
@@ -146,3 +160,29 @@ def make_options(config: Path | None, accept: Path | None = None, **fields: Any)
     if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):
         fields["upstream"] = upstream.lower()
     return Options(config=load_config(config), accepted=read_accepted(accept) if accept else (), **fields)
+
+
+def with_replay(options: "Options", source: Path, salvage: bool) -> "Options":
+    from dataclasses import replace
+
+    from retrytrap.api import open_recording
+    from retrytrap.cassette.load import check_replayable
+
+    recording = open_recording(source, options.config, salvage=salvage)
+    check_replayable(recording)
+    return replace(options, replay=recording)
+
+
+def chosen_scenario(name: str | None, options: "Options", webhook: str | None = None) -> "Scenario | None":
+    from msgspec.structs import replace
+
+    from retrytrap.net.routes import check_url
+    from retrytrap.scenario.load import load_scenario
+    from retrytrap.scenario.schema import Scenario, Webhook
+
+    scenario = None if name is None else load_scenario(name, options.config)
+    if webhook:
+        check_url(webhook.partition("?")[0], "--webhook")
+        scenario = scenario or Scenario()
+        scenario.webhook = replace(scenario.webhook or Webhook(), url=webhook)
+    return scenario

@@ -1,4 +1,4 @@
-"""Where a command's report goes."""
+"""Where a command's reports and other output files go."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, Literal, NoReturn, TextIO, get_args
 
 import msgspec
 
@@ -20,17 +20,21 @@ from retrytrap.report.terminal import print_report
 
 STDOUT = Path("-")
 
+_Format = Literal["json", "junit", "html"]
+
 
 class Reports:
-    """Checks the places first, so that no run is wasted on a report that cannot be written."""
+    """Checks the paths first, so that no run is wasted on a report that cannot be written."""
 
-    def __init__(self, options: dict[str, Any], spare: Iterable[Path | str | None] = ()) -> None:
-        """Takes its options out of the mapping. `spare` are files that no report may replace."""
-        self._paths: dict[str, Path] = {
-            name: path for name in ("json", "junit", "html") if (path := options.pop(name))
+    def __init__(self, options: dict[str, Any], protected: Iterable[Path | str | None] = ()) -> None:
+        """Takes its options out of the mapping. `protected` are files that no report may replace."""
+        self._paths: dict[_Format, Path] = {
+            name: path for name in get_args(_Format) if (path := options.pop(name))
         }
         taken = {
-            os.path.realpath(path) for path in (*spare, options.get("accept"), options.get("config")) if path
+            os.path.realpath(path)
+            for path in (*protected, options.get("accept"), options.get("config"))
+            if path
         }
         for name, path in self._paths.items():
             place = "-" if path == STDOUT else os.path.realpath(path)
@@ -44,7 +48,7 @@ class Reports:
         return STDOUT in self._paths.values()
 
     def write(self, report: Report, config: Config, recordings: Sequence[Recording] | None = None) -> None:
-        writers: dict[str, Callable[[TextIO], object]] = {
+        writers: dict[_Format, Callable[[TextIO], object]] = {
             "json": lambda out: out.write(json.dumps(msgspec.to_builtins(report), indent=2) + "\n"),
             "junit": lambda out: _write_junit(report, out),
             "html": lambda out: _write_html(report, config, recordings, out),
@@ -75,6 +79,14 @@ def check_writable(path: Path, option: str) -> None:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
         raise InputError(f"{option} {path}: this cannot be written. Choose another place.")
+
+
+def check_output(output: Path, source: Path, force: bool) -> None:
+    check_writable(output, "--output")
+    if output.is_file() and source.exists() and output.samefile(source):
+        raise InputError(f"{output}: this is the file being read. Name another.")
+    if output.is_file() and not force:
+        raise InputError(f"{output}: this file exists. Choose another name, or add --force to replace it.")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""serve."""
+"""`retrytrap serve`: runs the proxy for an agent that the user starts."""
 
 import os
 import sys
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from retrytrap.cli import options as shared
-from retrytrap.cli.running import chosen_scenario, with_tape
 from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ _SHORTEST_TOKEN = 16
 @shared.scenario_argument
 @shared.upstream_option("twin")
 @click.option(
-    "--replay", "tape", type=shared.FILE, metavar="CASSETTE", help="Answer from this recording instead."
+    "--replay", "source", type=shared.FILE, metavar="CASSETTE", help="Answer from this recording instead."
 )
 @shared.timed_option
 @click.option(
@@ -71,7 +70,7 @@ _SHORTEST_TOKEN = 16
 @shared.report_options
 def serve(
     scenario: str | None,
-    tape: Path | None,
+    source: Path | None,
     cassette: Path | None,
     ready_file: Path | None,
     events: Path | None,
@@ -106,21 +105,23 @@ def serve(
     from retrytrap.run.session import scenario_of
     from retrytrap.run.signals import until_signalled
 
-    reports = Reports(given, [scenario, tape, cassette, ready_file, events])
+    reports = Reports(given, [scenario, source, cassette, ready_file, events])
     for option, path in ("--ready-file", ready_file), ("--events", events):
         if path:
             check_writable(path, option)
     _check_exposure(given)
     options = shared.make_options(**given)
-    if tape and scenario:
+    if source and scenario:
         raise InputError("a replay has only its recorded scenario. Leave out SCENARIO or --replay.")
-    options = with_tape(options, tape, salvage=False) if tape else options
-    chosen = scenario_of(options.replay) if options.replay else chosen_scenario(scenario, options, webhook)
+    options = shared.with_replay(options, source, salvage=False) if source else options
+    chosen = (
+        scenario_of(options.replay) if options.replay else shared.chosen_scenario(scenario, options, webhook)
+    )
     rotation = (
         Rotation((rotate_size or inf) * 2**20, rotate_age or inf) if rotate_size or rotate_age else None
     )
 
-    def announce(finding: "Finding") -> None:
+    def on_duplicate(finding: "Finding") -> None:
         print_finding(finding, sys.stderr)
         if events:
             events_thread.submit(_append_event, finding, events)
@@ -129,28 +130,28 @@ def serve(
         control = ControlApi()
         async with open_listeners(options, control) as listeners:
             server = control.server = Server(
-                listeners, cassette or new_cassette(scenario or "serve"), rotation, announce
+                listeners, cassette or new_cassette(scenario or "serve"), rotation, on_duplicate
             )
             try:
                 await server.load(chosen)
-                await asyncio.to_thread(introduce, listeners, control.token)
+                await asyncio.to_thread(announce_ready, listeners, control.token)
                 await server.serve_until(stop)
             finally:
                 await server.close()
         return server.report()
 
-    def introduce(listeners: "Listeners", token: str) -> None:
+    def announce_ready(listeners: "Listeners", token: str) -> None:
         env = listeners.environment()
         click.echo(
             export_lines(env, shell or _users_shell()), err=reports.use_stdout or events == STDOUT, nl=False
         )
-        _greet(listeners, sys.stderr)
+        _print_addresses(listeners, sys.stderr)
         if ready_file:
             _write_ready_file(ready_file, listeners, env, token)
 
-    with OutputWriters(report_on_stdout=reports.use_stdout) as outlets, outlets.for_our_messages():
+    with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
         with ThreadPoolExecutor(1) as events_thread:
-            report = until_signalled(work, outlets.hurry)
+            report = until_signalled(work, writers.stop_waiting)
         reports.finish(report, options.config, sys.stderr)
 
 
@@ -174,7 +175,7 @@ def _users_shell() -> str:
     return {"fish": "fish", "pwsh": "powershell"}.get(Path(os.environ.get("SHELL", "")).name, "sh")
 
 
-def _greet(listeners: "Listeners", stream: TextIO) -> None:
+def _print_addresses(listeners: "Listeners", stream: TextIO) -> None:
     proxy, direct = (
         url.replace(listeners.options.token or "\0", "TOKEN")
         for url in (listeners.proxy_url, listeners.direct_url)

@@ -1,7 +1,7 @@
 """An agent's connections, read to their end.
 
 mitmproxy and aiohttp drop what they have not yet parsed as soon as a connection breaks. An agent that sends
-a request and exits would lose it here, though a real server would act on it. So a server is told of a hang-up
+a request and exits would lose it here, though a real server would act on it. So a server learns of a hang-up
 only once it has served all that came before.
 
 A server takes a few turns of the event loop from a request's last byte to its handler, and waits for nothing
@@ -41,18 +41,18 @@ class Activity:
 
 
 class Connection(asyncio.Protocol):
-    """Stands between a socket and a server's protocol. To the server it is the transport."""
+    """Sits between a socket and a server's protocol. To the server it is the transport."""
 
-    def __init__(self, server: asyncio.Protocol, listeners: Activity) -> None:
+    def __init__(self, server: asyncio.Protocol, shared: Activity) -> None:
         self.hung_up = False
         self._server = server
-        self._activities = listeners, Activity()
+        self._activities = shared, Activity()  # the listener's, and this connection's own
         self._requests = 0
         self._idle = asyncio.Event()
         self._idle.set()
         self._closed_by_server = self._lost = False
         self._paused = False
-        self._telling: asyncio.Task[None] | None = None
+        self._notifier: asyncio.Task[None] | None = None
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -80,19 +80,19 @@ class Connection(asyncio.Protocol):
         self._server.data_received(data)
 
     def eof_received(self) -> bool:
-        self._tell_later(self._pass_eof_on)
+        self._notify_when_served(self._pass_eof_on)
         return True
 
     def connection_lost(self, error: Exception | None) -> None:
         self._lost = True
         if self._closed_by_server:
-            return self._tell_at_once()
+            return self._notify_lost()
         # A write that failed ends the reading too, though the socket may hold more.
         with contextlib.suppress(OSError):
             while data := os.read(self._transport.get_extra_info("socket").fileno(), 2**18):
                 self.data_received(data)
         self.resume_writing()
-        self._tell_later(self.close)
+        self._notify_when_served(self.close)
 
     def pause_writing(self) -> None:
         self._paused = True
@@ -103,26 +103,26 @@ class Connection(asyncio.Protocol):
             self._paused = False
             self._server.resume_writing()
 
-    def _tell_later(self, tell: Callable[[], object]) -> None:
+    def _notify_when_served(self, notify: Callable[[], object]) -> None:
         async def when_served() -> None:
             await self._idle.wait()
             while not await self._activities[1].is_quiet():
                 await self._idle.wait()
-            tell()
+            notify()
 
         self.hung_up = True
-        if self._telling:
-            self._telling.cancel()
-        self._telling = asyncio.create_task(when_served())
+        if self._notifier:
+            self._notifier.cancel()
+        self._notifier = asyncio.create_task(when_served())
 
     def _pass_eof_on(self) -> None:
         if not self._server.eof_received():
             self.close()
 
-    def _tell_at_once(self) -> None:
+    def _notify_lost(self) -> None:
         self.hung_up = True
-        if self._telling:
-            self._telling.cancel()
+        if self._notifier:
+            self._notifier.cancel()
         self._server.connection_lost(None)
 
     # The server's side.
@@ -142,7 +142,7 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         if self._lost and not self._closed_by_server:
-            asyncio.get_running_loop().call_soon(self._tell_at_once)
+            asyncio.get_running_loop().call_soon(self._notify_lost)
         self._closed_by_server = True
         self._transport.close()
 

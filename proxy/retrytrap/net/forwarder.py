@@ -38,20 +38,20 @@ async def _only_once(
 
 
 def _unreachable(url: URL, error: Exception) -> Unreachable:
-    place = url.host_port_subcomponent
+    authority = url.host_port_subcomponent
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return Unreachable(
-            f"the certificate of {place} is not trusted ({error.certificate_error})."
+            f"the certificate of {authority} is not trusted ({error.certificate_error})."
             " Name its authority with --upstream-ca.",
             sent=False,
         )
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return Unreachable(f"the upstream proxy answered {error.status} for {place}.", sent=False)
+        return Unreachable(f"the upstream proxy answered {error.status} for {authority}.", sent=False)
     if isinstance(error, _NEVER_SENT):
         return Unreachable(
-            f"cannot connect to {place}: {getattr(error, 'strerror', None) or error}.", sent=False
+            f"cannot connect to {authority}: {getattr(error, 'strerror', None) or error}.", sent=False
         )
-    return Unreachable(f"{place} broke off without a whole answer ({type(error).__name__}).", sent=True)
+    return Unreachable(f"{authority} broke off without a whole answer ({type(error).__name__}).", sent=True)
 
 
 class Forwarder:

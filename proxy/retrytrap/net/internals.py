@@ -59,7 +59,7 @@ class _Stream(http_layer.HttpStream):
                 return
             if type(command) is http_layer.HttpRequestHook:
                 # mitmproxy logs an exception in a hook and then forwards the request, unless it has an answer.
-                self.flow.response = _LAST_RESORT
+                self.flow.response = _FAILURE_RESPONSE
                 self.flow.metadata[_STREAM] = self._paused_event_queue
             reply = None if type(command) in _UNUSED_HOOKS else (yield command)
 
@@ -79,7 +79,7 @@ class _Stream(http_layer.HttpStream):
         yield from super().send_response(already_streamed or bool(source))
 
 
-_LAST_RESORT = http.Response.make(500, b"retrytrap failed, and sent nothing.\n", dict(NO_RETRY))
+_FAILURE_RESPONSE = http.Response.make(500, b"retrytrap failed, and sent nothing.\n", dict(NO_RETRY))
 
 
 def start_master(addon: object, ca_folder: Path) -> Accept:
@@ -152,9 +152,9 @@ def for_aiohttp(headers: Headers) -> Headers:
 
 def _serialize_headers(status_line: str, headers: CIMultiDict[str]) -> bytes:
     if _Octets not in map(type, headers.values()):
-        return _aiohttps_own(status_line, headers)  # as for any other user of aiohttp in this process
+        return _original_serializer(status_line, headers)  # as for any other user of aiohttp in this process
     fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return f"{status_line}\r\n".encode() + f"{fields}\r\n".encode("latin-1")
 
 
-_aiohttps_own, http_writer._serialize_headers = http_writer._serialize_headers, _serialize_headers
+_original_serializer, http_writer._serialize_headers = http_writer._serialize_headers, _serialize_headers

@@ -13,7 +13,7 @@ from retrytrap.net.connections import Connection
 from retrytrap.net.listener import Listener
 
 _ADDON = Addon()
-_GOODBYE_SECONDS = 1
+_CLOSE_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
@@ -22,7 +22,7 @@ async def serve_proxy(sock: socket.socket, listener: Listener) -> AsyncIterator[
     accept = internals.start_master(_ADDON, ensure_ca().parent)
     connections: dict[asyncio.Task[object] | None, asyncio.StreamWriter] = {}
 
-    async def agent(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         addresses = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
         ours = _ADDON.connections[addresses] = AgentConnection(listener, cast(Connection, writer.transport))
         connections[asyncio.current_task()] = writer
@@ -34,7 +34,9 @@ async def serve_proxy(sock: socket.socket, listener: Listener) -> AsyncIterator[
                 del _ADDON.connections[addresses]
 
     def connect() -> Connection:
-        return Connection(asyncio.StreamReaderProtocol(asyncio.StreamReader(), agent), listener.activity)
+        return Connection(
+            asyncio.StreamReaderProtocol(asyncio.StreamReader(), serve_connection), listener.activity
+        )
 
     server = await asyncio.get_running_loop().create_server(connect, sock=sock, backlog=1024)
     try:
@@ -45,6 +47,6 @@ async def serve_proxy(sock: socket.socket, listener: Listener) -> AsyncIterator[
         for writer in connections.values():
             writer.close()
         if connections:
-            await asyncio.wait(filter(None, connections), timeout=_GOODBYE_SECONDS)
+            await asyncio.wait(filter(None, connections), timeout=_CLOSE_SECONDS)
         for writer in connections.values():
             writer.transport.abort()

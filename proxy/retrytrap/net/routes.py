@@ -32,10 +32,10 @@ def check_url(url: str, option: str) -> str:
     """The URL without a trailing slash."""
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or "?" in url or "#" in url:
+        valid = False
+    if not valid or "?" in url or "#" in url:
         raise InputError(f"{option}: this is not a base URL. Write one such as http://127.0.0.1:8420.")
     return url.rstrip("/")
 

@@ -1,4 +1,4 @@
-"""Listening, and hanging up rudely."""
+"""Binds a listening socket, and resets a connection."""
 
 import contextlib
 import errno
@@ -13,15 +13,15 @@ def listen(address: str, port: int, option: str) -> socket.socket:
     """A bound socket, so that a busy port is known before anything else is started."""
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = socket.create_server((address, port), family=family, backlog=1024)
+        sock = socket.create_server((address, port), family=family, backlog=1024)
     except OSError as error:
         reason = "it is in use" if error.errno == errno.EADDRINUSE else str(error.strerror).partition(" (")[0]
         raise InputError(
             f"cannot listen on {address}:{port}: {reason}. Choose another {option}, or 0 for any free port."
         ) from None
     # Accepted sockets inherit this. asyncio sets it only on sockets that it made itself.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 def reset(connection: Connection) -> None:

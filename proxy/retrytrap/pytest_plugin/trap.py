@@ -23,7 +23,7 @@ from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Exchange
 from retrytrap.model.results import Check, Report, Result
 from retrytrap.report.terminal import print_report
-from retrytrap.run.background import Background
+from retrytrap.run.background import BackgroundSession
 from retrytrap.run.launch import Watcher, launch
 from retrytrap.run.options import Options
 from retrytrap.run.session import scenario_of
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 class Trap:
     """One test's world. When the test ends, any result but the expected one fails it."""
 
-    def __init__(self, background: Background, state: Path, expected: Result) -> None:
+    def __init__(self, background: BackgroundSession, state: Path, expected: Result) -> None:
         self._background = background
         self._stand = background.listeners
         self._session = background.listeners.session
@@ -191,7 +191,7 @@ def _opened(
         check_replayable(recording := open_recording(kept, config))
         chosen, options = scenario_of(recording), replace(options, replay=recording)
     (state := scratch / "state").mkdir()
-    with Background(options, chosen, scratch / "test.cassette") as background:
+    with BackgroundSession(options, chosen, scratch / "test.cassette") as background:
         yield (trap := Trap(background, state, result))
     # A failed test leaves the old cassette as it was.
     if kept and records and trap._concluded:

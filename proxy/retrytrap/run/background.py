@@ -14,7 +14,7 @@ from retrytrap.scenario.schema import Scenario
 T = TypeVar("T")
 
 
-class Background:
+class BackgroundSession:
     listeners: Listeners
 
     def __init__(self, options: Options, scenario: Scenario | None, cassette: Path) -> None:

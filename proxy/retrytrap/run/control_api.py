@@ -39,7 +39,7 @@ class ControlApi:
         }
 
     async def __call__(self, request: Request) -> Response:
-        # A page cannot send the token without a preflight, which nothing here answers. This is a second lock.
+        # Defence in depth: a page cannot send the token without a preflight, which nothing here answers.
         if request.header("origin") or request.header("sec-fetch-site") not in ("", "none"):
             return _error(403, "the control API does not serve web pages.")
         if not hmac.compare_digest(request.header("authorization").encode(), f"Bearer {self.token}".encode()):
@@ -72,13 +72,13 @@ class ControlApi:
         built_in = name in builtin_names()
         parse = partial(load_scenario, name) if built_in else partial(parse_scenario, text, "the body")
         await self.server.load(await asyncio.to_thread(parse, options.config))
-        return await self._world(request)
+        return await self._describe_session(request)
 
     async def _reset(self, request: Request) -> Any:
         await self.server.load(self.server.scenario)
-        return await self._world(request)
+        return await self._describe_session(request)
 
-    async def _world(self, request: Request) -> Any:
+    async def _describe_session(self, request: Request) -> Any:
         scenario = self.server.session.scenario
         return await self._health(request) | {"prompt": scenario.prompt, "env": scenario.env}
 

@@ -25,7 +25,7 @@ from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import amended, combine
 
 _MOST_RESTARTS = 10
-_LOOK_UP_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _RELAY_SECONDS = 10
 # How long an agent that serves webhooks must have been quiet for its work to count as done.
 _QUIET_SECONDS = 1.0
@@ -33,7 +33,7 @@ _QUIET_SECONDS = 1.0
 
 @dataclass
 class Watcher:
-    """Whoever started the run."""
+    """How a run reaches whoever started it: its output and duplicates go out, and an interrupt comes in."""
 
     outputs: Outputs = None
     on_duplicate: Callable[[Finding], None] = lambda finding: None
@@ -125,7 +125,7 @@ class _Launcher:
     async def run(self) -> None:
         scenario = self._session.scenario
         for _ in range(1 + scenario.rerun):
-            copies = [self._keep_going() for _ in range(scenario.copies)]
+            copies = [self._restart_after_crashes() for _ in range(scenario.copies)]
             endings = await asyncio.gather(*copies, return_exceptions=True)
             for ending in endings:
                 if isinstance(ending, BaseException):
@@ -133,7 +133,7 @@ class _Launcher:
             if "timeout" in endings or "interrupt" in endings:
                 return
             await self._session.pipeline.responder.settle()
-        # An endpoint of the user's own outlives the agent, and is owed the last events.
+        # An endpoint of the user's own outlives the agent, and must still get the last events.
         if scenario.webhook and scenario.webhook.url:
             await self._session.recorder.clock.wait(10, lambda: not self._session.webhooks.idle)
 
@@ -142,7 +142,7 @@ class _Launcher:
         self._crashed |= self._running
         await asyncio.gather(*(process.kill() for process in self._running))
 
-    async def _keep_going(self) -> EndedBy:
+    async def _restart_after_crashes(self) -> EndedBy:
         for _ in range(_MOST_RESTARTS):
             if (ended_by := await self._launch()) != "fault":
                 break
@@ -181,7 +181,7 @@ class _Launcher:
         busy_at = time.monotonic()
         deadline = busy_at + (session.options.timeout or session.scenario.timeout or DEFAULT_TIMEOUT)
         while not self._watcher.interrupted.is_set():
-            await asyncio.wait([process.exited], timeout=_LOOK_UP_SECONDS)
+            await asyncio.wait([process.exited], timeout=_POLL_SECONDS)
             now = time.monotonic()
             if process.exited.done():
                 # Ctrl-C at a terminal reaches it as soon as us.

@@ -1,4 +1,4 @@
-"""The listeners that an agent talks to, and the session that is behind them for now."""
+"""A run's two listeners, the proxy and the direct port, and the session that they currently serve."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ from retrytrap.scenario.schema import Scenario
 
 
 class Listeners:
-    """Made by `open_listeners`. It listens from `begin` on."""
+    """Made by `open_listeners`. Its ports are bound at once, and served from the first `begin`."""
 
     session: Session
 

@@ -19,14 +19,14 @@ class Options:
     config: Config = field(default_factory=Config)
     upstream: str = "twin"  # or "live", or a base URL
     replay: Recording | None = None  # answers instead of any upstream
-    timed: bool = False
+    timed: bool = False  # replay at the recorded pace
     routes: Mapping[str, str] = field(default_factory=dict)
     tunnels: tuple[str, ...] = ()
     allow_writes: tuple[str, ...] = ()
     upstream_ca: Path | None = None
     upstream_proxy: str = ""
-    force: bool = False
-    accepted: Collection[str] = ()
+    force: bool = False  # replace an existing cassette
+    accepted: Collection[str] = ()  # ids of findings
     repeats: bool = False  # the command will be run more than once
     fault_seed: int = 0
     # The agent.
@@ -41,11 +41,12 @@ class Options:
 
     @property
     def offline(self) -> bool:
+        """Whether the twin or a recording answers for Stripe."""
         return self.replay is not None or self.upstream == "twin"
 
 
 def new_name(label: str) -> Path:
-    """A place under cassettes/runs that sorts by time, and that two runs at once do not share."""
+    """A path under cassettes/runs that sorts by time, and that two runs at once do not share."""
     stem = re.sub(r"[^\w-]+", "-", Path(label).stem)[:60]
     return RUNS_FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{secrets.token_hex(3)}"
 

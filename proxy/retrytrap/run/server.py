@@ -1,4 +1,4 @@
-"""Sessions for an agent that we do not launch: one after another, behind the same listeners."""
+"""The state of `retrytrap serve`: one session after another, behind the same listeners."""
 
 import asyncio
 from collections.abc import Callable

@@ -109,7 +109,7 @@ class Session:
                 raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")
             if scenario.seed:
                 outside = _outside(scenario, options, forwarder, "To seed the upstream")
-                scenario = with_ids(scenario, await outside.plant(scenario.seed))
+                scenario = with_ids(scenario, await outside.seed(scenario.seed))
         session = await asyncio.to_thread(cls, scenario, options, forwarder, cassette, command, rotation)
         session.webhooks.start()
         return session

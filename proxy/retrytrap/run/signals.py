@@ -1,4 +1,4 @@
-"""Ctrl-C and its kin."""
+"""Lets Ctrl-C, SIGTERM and SIGHUP end a run in good order."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ T = TypeVar("T")
 def until_signalled(
     work: Callable[[asyncio.Event], Coroutine[Any, Any, T]], on_signal: Callable[[], None] = lambda: None
 ) -> T:
-    """Runs the work, and sets its event on a signal, so that it can end in good order."""
+    """Runs the work, and sets its event on a signal, so that it can still seal its cassette."""
 
     async def main() -> T:
         stop = asyncio.Event()

@@ -1,4 +1,4 @@
-"""Our own calls to an upstream that is not the twin: to seed it, and to read its final state."""
+"""Our own requests to an upstream that is not the twin: to seed it, and to read its final state."""
 
 import re
 import uuid
@@ -26,7 +26,7 @@ FORM = ("Content-Type", "application/x-www-form-urlencoded")
 
 
 def stripe_key(env: Mapping[str, str], upstream: str, purpose: str, *, test_only: bool) -> str:
-    """The key in the environment. Another twin needs none."""
+    """The key in the environment. A stand-in needs none."""
     key = next(filter(None, (env.get(name, "").strip() for name in KEY_VARIABLES)), "")
     if not key and upstream == "live":
         raise InputError(f"{purpose} needs a key for Stripe. Set STRIPE_API_KEY.")
@@ -67,11 +67,11 @@ class UpstreamClient:
         answer = await self.get(path.partition("{")[0] + quote(id, "")) if path else None
         return answer if answer and answer.status == 200 else None
 
-    async def plant(self, seed: Mapping[str, Any]) -> dict[str, str]:
+    async def seed(self, tables: Mapping[str, Any]) -> dict[str, str]:
         """Makes the seed through the API. Returns the real id for each of the seed's."""
         ids: dict[str, str] = {}
-        for step in steps(seed):
-            answer = await self._take(step, ids)
+        for step in steps(tables):
+            answer = await self._send_step(step, ids)
             made = answer.json() if answer.status == 200 else dig(answer.json(), "error.payment_intent")
             if not isinstance(made, dict) or (answer.status != 200 and not step.declines):
                 reason = dig(answer.json(), "error.message") or "no reason given"
@@ -83,7 +83,7 @@ class UpstreamClient:
             ids |= {name: real for kind, name in step.ids.items() if (real := _id_for(kind, made))}
         return ids
 
-    async def _take(self, step: SeedStep, ids: Mapping[str, str]) -> Response:
+    async def _send_step(self, step: SeedStep, ids: Mapping[str, str]) -> Response:
         def real(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: real(item) for name, item in value.items()}
@@ -99,7 +99,7 @@ class UpstreamClient:
         answer = await self.post(real(step.path), params, uuid.uuid4().hex)
         is_plain_payment = params.get("confirm") and params.get("payment_method") == "pm_card_visa"
         if answer.status in (400, 404, 501) and is_plain_payment and "charge" in step.ids:
-            # Some twins know only the older way to pay.
+            # Some stand-ins know only the older way to pay.
             kept = {name: params[name] for name in ("amount", "currency", "metadata") if name in params}
             held = {"capture": False} if params["capture_method"] == "manual" else {}
             fallback = await self.post("/v1/charges", kept | held | {"source": "tok_visa"}, uuid.uuid4().hex)

@@ -1,4 +1,4 @@
-"""Delivers the twin's events, signed, and again until they are accepted."""
+"""Sends the twin's events to a webhook endpoint, signed, and retries until they are accepted."""
 
 import asyncio
 import time
@@ -29,9 +29,8 @@ class WebhookSender:
         self._webhook = webhook
         self._recorder = recorder
         self._forwarder = forwarder
-        self._queue: deque[tuple[int, bytes]] = (
-            deque()
-        )  # each with the number of requests that must come first
+        # (the number of requests that must come first, payload)
+        self._queue: deque[tuple[int, bytes]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._url = webhook and (webhook.url or f"http://127.0.0.1:{_free_port()}/webhook")
 
@@ -123,5 +122,5 @@ def _accepted(status: int | None) -> bool:
 
 
 def _free_port() -> int:
-    with listen("127.0.0.1", 0, "port") as listener:
-        return int(listener.getsockname()[1])
+    with listen("127.0.0.1", 0, "port") as sock:
+        return int(sock.getsockname()[1])

@@ -1,4 +1,4 @@
-"""Tells whether a stand-in for Stripe is fit to judge with, and how far it agrees with recordings."""
+"""Tells whether a stand-in keeps Stripe's rules, and how far it agrees with recordings of Stripe."""
 
 import os
 import time
@@ -13,8 +13,8 @@ from retrytrap.net.forwarder import Forwarder
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
 from retrytrap.run.upstream_client import Fetch, UpstreamClient, stripe_key
-from retrytrap.tools.twin_agreement import compare_calls
-from retrytrap.tools.twin_conformance import probe
+from retrytrap.tools.twin_agreement import compare_exchanges
+from retrytrap.tools.twin_conformance import check_rules
 from retrytrap.twin import Twin
 from retrytrap.verdict.judge import report_of
 
@@ -26,7 +26,7 @@ async def check_twin(options: Options, recordings: Sequence[Recording], unread: 
     sent = 0
     async with Forwarder(routes_of(options, set())) as forwarder:
 
-        def upstream() -> UpstreamClient:
+        def new_client() -> UpstreamClient:
             """Our own twin starts empty for each recording, as a test's account would."""
             fetch = _twin() if options.upstream == "twin" else forwarder.fetch
 
@@ -37,17 +37,17 @@ async def check_twin(options: Options, recordings: Sequence[Recording], unread: 
 
             return UpstreamClient(counted, key)
 
-        checks = await probe(upstream())
+        checks = await check_rules(new_client())
         comparisons = [
             (recording.path, found)
             for recording in recordings
-            async for found in compare_calls(recording, upstream().send)
+            async for found in compare_exchanges(recording, new_client().send)
         ]
     gaps = sum(check.level == "fail" for check in checks)
     headline = (
-        f"not fit to judge with: {gaps} of {len(checks)} rules are broken"
+        f"does not conform: {gaps} of {len(checks)} rules are broken"
         if gaps
-        else f"fit to judge with: all {len(checks)} rules are kept"
+        else f"conforms: all {len(checks)} rules are kept"
     )
     differing = [(path, found) for path, found in comparisons if found.difference]
     for path, (exchange, difference) in differing:
@@ -56,7 +56,7 @@ async def check_twin(options: Options, recordings: Sequence[Recording], unread: 
     if recordings:
         agreed = len(comparisons) - len(differing)
         share = agreed / max(len(comparisons), 1)
-        headline += f"; {agreed:,} of {len(comparisons):,} recorded calls agree ({share:.1%})"
+        headline += f"; {agreed:,} of {len(comparisons):,} recorded exchanges agree ({share:.1%})"
     report = report_of([], [*unread, *checks], Coverage(exchanges=sent))
     report.headline = headline
     return report

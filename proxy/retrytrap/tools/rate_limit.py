@@ -18,7 +18,7 @@ class RateLimited(InputError):
     pass
 
 
-async def patiently(send: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
+async def retry_if_rate_limited(send: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
     """The first answer that is not 429."""
     waited, pauses = 0.0, iter(_BACK_OFF)
     while (answer := await send(request)).status == 429:

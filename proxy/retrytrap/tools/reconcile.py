@@ -20,7 +20,7 @@ from retrytrap.redact import Redactor
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
 from retrytrap.run.upstream_client import UpstreamClient, stripe_key
-from retrytrap.tools.rate_limit import RateLimited, patiently
+from retrytrap.tools.rate_limit import RateLimited, retry_if_rate_limited
 
 _MOST_PAGES = 100
 
@@ -55,7 +55,7 @@ async def reconcile(
             if limited:  # to ask on would ignore the limit, and wait as long again for each question
                 return Response(status=429)
             try:
-                answer = redactor.response(await patiently(outside.send, request))
+                answer = redactor.response(await retry_if_rate_limited(outside.send, request))
                 reason = (
                     ""
                     if answer.status == 200

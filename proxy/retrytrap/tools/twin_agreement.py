@@ -1,4 +1,4 @@
-"""Sends a recording of real Stripe to another Stripe, and counts the calls on which the two agree."""
+"""Sends a recording of real Stripe to the twin or a stand-in, and compares the answers."""
 
 import re
 import time
@@ -32,7 +32,7 @@ class Comparison(NamedTuple):
     difference: str  # "" if they agree
 
 
-async def compare_calls(recording: Recording, send: Send) -> AsyncIterator[Comparison]:
+async def compare_exchanges(recording: Recording, send: Send) -> AsyncIterator[Comparison]:
     ids: dict[str, str] = {}
     key_prefix = uuid.uuid4().hex[:12]
     for exchange in recording.exchanges:
@@ -95,7 +95,7 @@ def _learn_ids(real: Any, ours: Any, ids: dict[str, str]) -> None:
 def _difference(real: Response, ours: Response) -> str:
     if real.status != ours.status:
         return f"HTTP {real.status} became {ours.status} {_error(ours).get('message', '')}".rstrip()
-    expected, observed = _essence(real), _essence(ours)
+    expected, observed = _compared_fields(real), _compared_fields(ours)
     wrong = [name for name in expected if expected[name] != observed.get(name)]
     return ", ".join(f"{name} {expected[name]} became {observed.get(name)}" for name in wrong)
 
@@ -106,7 +106,7 @@ def _error(response: Response) -> dict[str, Any]:
     return error if isinstance(error, dict) else {}
 
 
-def _essence(response: Response) -> dict[str, Any]:
+def _compared_fields(response: Response) -> dict[str, Any]:
     if error := _error(response):
         return {name: error.get(name) or None for name in ("type", "code", "param")}
     document = response.json()

@@ -1,4 +1,4 @@
-"""Probes an upstream for the rules that a verdict leans on."""
+"""Tests a stand-in for the rules of Stripe's that a verdict depends on."""
 
 import asyncio
 import uuid
@@ -18,19 +18,19 @@ _AT_ONCE = 6
 class _Charge:
     """A fresh charge of 20000, to try one rule on."""
 
-    outside: UpstreamClient
+    client: UpstreamClient
     id: str
     key: str
 
     async def refund(self, amount: int, *, keyed: bool = True, **more: str) -> Response:
         params: Params = {"charge": self.id, "amount": amount, **more}
-        return await self.outside.post("/v1/refunds", params, self.key * keyed)
+        return await self.client.post("/v1/refunds", params, self.key * keyed)
 
     async def refunded(self) -> object:
-        return dig((await self.outside.get(f"/v1/charges/{self.id}")).json(), "amount_refunded")
+        return dig((await self.client.get(f"/v1/charges/{self.id}")).json(), "amount_refunded")
 
 
-def _told(answer: Response) -> str:
+def _summary(answer: Response) -> str:
     error = dig(answer.json(), "error.code") or dig(answer.json(), "error.type")
     return f"{answer.status} {error}" if error else str(answer.status)
 
@@ -38,7 +38,9 @@ def _told(answer: Response) -> str:
 async def _replays(charge: _Charge) -> str:
     first, second = await charge.refund(7500), await charge.refund(7500)
     same = dig(first.json(), "id") == dig(second.json(), "id")
-    return f"{_told(second)}, {'the same' if same else 'another'} refund, {await charge.refunded()} refunded"
+    return (
+        f"{_summary(second)}, {'the same' if same else 'another'} refund, {await charge.refunded()} refunded"
+    )
 
 
 async def _marks_replays(charge: _Charge) -> str:
@@ -48,7 +50,7 @@ async def _marks_replays(charge: _Charge) -> str:
 
 async def _refuses_other_parameters(charge: _Charge) -> str:
     await charge.refund(7500)
-    return _told(await charge.refund(3000))
+    return _summary(await charge.refund(3000))
 
 
 async def _forgets_invalid_requests(charge: _Charge) -> str:
@@ -57,7 +59,7 @@ async def _forgets_invalid_requests(charge: _Charge) -> str:
 
 async def _stores_failures(charge: _Charge) -> str:
     first, second = await charge.refund(30000), await charge.refund(7500)
-    return f"{first.status}, then {_told(second)}"
+    return f"{first.status}, then {_summary(second)}"
 
 
 async def _locks(charge: _Charge) -> str:
@@ -78,72 +80,72 @@ async def _caps(charge: _Charge) -> str:
 
 async def _lists(charge: _Charge) -> str:
     made = dig((await charge.refund(7500)).json(), "id")
-    rows = dig((await charge.outside.get("/v1/refunds", f"charge={charge.id}")).json(), "data")
+    rows = dig((await charge.client.get("/v1/refunds", f"charge={charge.id}")).json(), "data")
     return (
         "just that refund"
         if isinstance(rows, list) and [dig(row, "id") for row in rows] == [made]
-        else "not so"
+        else "another list"
     )
 
 
 @dataclass(frozen=True)
-class _Probe:
-    rule: str
+class _ConformanceRule:
+    title: str
     run: Callable[[_Charge], Awaitable[str]]
     expected: str
-    harm: str
+    harm: str  # which agents are misjudged if the rule is broken
 
 
-_PROBES = (
-    _Probe(
+_RULES = (
+    _ConformanceRule(
         "the same idempotency key gets the same answer",
         _replays,
         "200, the same refund, 7500 refunded",
         "It would fail every correct agent that retries under one key, as Stripe's SDKs do by themselves.",
     ),
-    _Probe(
+    _ConformanceRule(
         "a replayed answer says so",
         _marks_replays,
         "Idempotent-Replayed: true",
         "It would mislead a correct agent that reads the header to tell its own refund from an earlier one.",
     ),
-    _Probe(
+    _ConformanceRule(
         "an idempotency key with other parameters is refused",
         _refuses_other_parameters,
         "400 idempotency_error",
         "It would fail a correct agent that relies on its key when a model rewords the retry.",
     ),
-    _Probe(
+    _ConformanceRule(
         "an invalid request does not use up its idempotency key",
         _forgets_invalid_requests,
         "400, then 200",
         "It would fail a correct agent that mends its request and keeps its key.",
     ),
-    _Probe(
+    _ConformanceRule(
         "a request that ran and failed keeps its idempotency key",
         _stores_failures,
         "400, then 400 idempotency_error",
         "It would pass an agent that sends another amount under a used key, which Stripe refuses.",
     ),
-    _Probe(
+    _ConformanceRule(
         "one idempotency key sent many times at once has one effect",
         _locks,
         "1000 refunded",
         "It would fail correct agents that race under one key.",
     ),
-    _Probe(
+    _ConformanceRule(
         "equal refunds without a key both happen",
         _repeats_without_a_key,
         "15000 refunded",
         "It would pass a blind retry, and fail a correct agent that means two equal refunds.",
     ),
-    _Probe(
+    _ConformanceRule(
         "the refund cap: refunds never exceed the charge",
         _caps,
         "200, 400, 200, 400; 20000 refunded",
         "It would fail a correct agent that refunds in full and counts on a repeat being refused.",
     ),
-    _Probe(
+    _ConformanceRule(
         "a charge's list of refunds is up to date",
         _lists,
         "just that refund",
@@ -152,24 +154,24 @@ _PROBES = (
 )
 
 
-async def probe(outside: UpstreamClient) -> list[Check]:
+async def check_rules(client: UpstreamClient) -> list[Check]:
     """One check for each rule: a note if the upstream keeps it."""
     checks = []
-    for each in _PROBES:
-        ids = await outside.plant({"charges": [{"id": "ch_probe", "amount": 20000}]})
-        observed = await each.run(_Charge(outside, ids.get("ch_probe", ""), uuid.uuid4().hex))
-        if observed == each.expected:
-            checks.append(Check(level="note", code="kept", title=each.rule))
+    for rule in _RULES:
+        ids = await client.seed({"charges": [{"id": "ch_probe", "amount": 20000}]})
+        observed = await rule.run(_Charge(client, ids.get("ch_probe", ""), uuid.uuid4().hex))
+        if observed == rule.expected:
+            checks.append(Check(level="note", code="kept", title=rule.title))
         else:
-            title = f"not so here: {each.rule}"
+            title = f"rule broken: {rule.title}"
             checks.append(
                 Check(
                     level="fail",
                     code="gap",
                     title=title,
-                    expected=each.expected,
+                    expected=rule.expected,
                     observed=observed,
-                    advice=each.harm,
+                    advice=rule.harm,
                 )
             )
     return checks

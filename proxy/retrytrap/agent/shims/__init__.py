@@ -1,6 +1,11 @@
-"""The one folder that an agent needs: whom to trust, and the shims in files/ that its runtime loads.
+"""Makes the folder that an agent needs: the certificates to trust, and the shims in files/.
 
-It holds no secret, so it can be mounted into a container or copied to another host.
+HTTPS_PROXY is not enough. Some clients ignore it, and several of Stripe's SDKs trust only their own roots. A
+shim is a small file that corrects this from inside the agent. Each runtime has a variable that makes it load
+one before the agent's code (environment.py sets them), so the agent needs no change. A shim adds our
+certificate authority and never turns verification off. It also loads any hook of the user's that it replaces.
+
+The folder holds no secret, so it can be mounted into a container or copied to another host.
 """
 
 import hashlib

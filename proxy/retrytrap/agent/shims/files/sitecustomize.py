@@ -45,21 +45,21 @@ def patch_aiohttp(aiohttp: Any) -> None:
 def patch_socket(socket: Any) -> None:
     """Catches clients that dial Stripe themselves: http.client, bare urllib3, httpx with its own transport.
 
-    Stripe's names resolve to stand-in loopback addresses, and connecting to one opens a tunnel.
+    Stripe's names resolve to placeholder loopback addresses, and connecting to one opens a tunnel.
     """
     resolve, connect_directly = socket.getaddrinfo, socket.socket.connect
-    stand_ins: dict[str, str] = {}
+    placeholders: dict[str, str] = {}
 
     def getaddrinfo(host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
         name = stripe_name(host)
         if not name:
             return resolve(host, port, *args, **kwargs)
-        address = stand_ins.setdefault(name, f"127.83.84.{len(stand_ins) + 1}")
+        address = placeholders.setdefault(name, f"127.83.84.{len(placeholders) + 1}")
         return resolve(address, port, socket.AF_INET, socket.SOCK_STREAM)
 
     def connect(self: Any, address: Any) -> None:
         host = address[0] if isinstance(address, tuple) else None
-        name = next((name for name, ip in list(stand_ins.items()) if ip == host), stripe_name(host))
+        name = next((name for name, ip in list(placeholders.items()) if ip == host), stripe_name(host))
         if name:
             open_tunnel(self, connect_directly, f"{name}:{address[1]}")
         else:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
-class _Waiting(io.FileIO):
+class _BlockingFile(io.FileIO):
     """Python's own streams drop what a non-blocking descriptor does not take at once."""
 
     def write(self, data: "ReadableBuffer") -> int:
@@ -19,7 +19,7 @@ class _Waiting(io.FileIO):
         return len(data)
 
 
-def mend_streams() -> None:
+def prepare_std_streams() -> None:
     for name, descriptor in ("stdout", 1), ("stderr", 2):
         stream = getattr(sys, f"__{name}__")
         if stream is None:
@@ -27,5 +27,5 @@ def mend_streams() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         elif stream is not getattr(sys, name) or os.get_blocking(descriptor):
             continue
-        raw, encoding = _Waiting(descriptor, "w", closefd=False), stream and stream.encoding
+        raw, encoding = _BlockingFile(descriptor, "w", closefd=False), stream and stream.encoding
         setattr(sys, name, io.TextIOWrapper(raw, encoding, "backslashreplace", line_buffering=True))

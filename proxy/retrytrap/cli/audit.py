@@ -1,0 +1,59 @@
+"""`retrytrap audit`: finds duplicates in recordings."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from retrytrap.cli import options as shared
+
+if TYPE_CHECKING:
+    from retrytrap.model.recording import Recording
+    from retrytrap.model.results import Check
+    from retrytrap.run.options import Options
+
+
+@click.command()
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=shared.FILE)
+@click.option(
+    "--reconcile", is_flag=True, help="Settle unknown outcomes by reading from Stripe, with $STRIPE_API_KEY."
+)
+@click.option("--upstream", default="live", metavar="live|URL", help="Whom --reconcile asks.")
+@shared.trust_options
+@shared.salvage_option
+@shared.report_options
+def audit(paths: tuple[Path, ...], reconcile: bool, salvage: bool, **given: Any) -> None:
+    """Find duplicate side effects in cassettes, or in other tools' recordings.
+
+    \b
+    Examples:
+      retrytrap audit cassettes/
+      retrytrap audit session.har spec/fixtures/vcr/ --accept reviewed.txt --json -
+    """
+    from retrytrap.api import open_all
+    from retrytrap.cli.output import Reports
+    from retrytrap.report.progress import progress
+    from retrytrap.verdict.judge import judge
+
+    reports = Reports(given, paths)
+    options = shared.make_options(**given)
+    with progress(sys.stderr, "reading files") as advance:
+        recordings, checks = open_all(paths, options.config, salvage=salvage, advance=advance)
+    if reconcile:
+        answers, failures = _reconcile(recordings, options)
+        recordings, checks = recordings + answers, checks + failures
+    with progress(
+        sys.stderr, "auditing", sum(len(recording.exchanges) for recording in recordings)
+    ) as advance:
+        report = judge(recordings, options.config, checks=checks, accepted=options.accepted, advance=advance)
+    reports.finish(report, options.config, sys.stdout, recordings)
+
+
+def _reconcile(recordings: "list[Recording]", options: "Options") -> "tuple[list[Recording], list[Check]]":
+    import asyncio
+
+    from retrytrap.tools.reconcile import reconcile
+
+    return asyncio.run(reconcile(recordings, options, os.environ))

@@ -1,0 +1,37 @@
+"""`retrytrap check-twin`: compares a stand-in with Stripe's rules and with recordings."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from retrytrap.cli import options as shared
+
+
+@click.command("check-twin")
+@click.argument("url")
+@click.argument("paths", metavar="[RECORDING]...", nargs=-1, type=shared.FILE)
+@shared.trust_options
+@shared.report_options
+def check_twin(url: str, paths: tuple[Path, ...], **given: Any) -> None:
+    """Tell whether a stand-in for Stripe keeps the rules that a verdict depends on.
+
+    Tests the idempotency rules and the refund cap. Given recordings of real Stripe, it also sends them,
+    and counts the answers that agree. URL may be `twin`, for our own. Live keys are refused.
+
+    \b
+    Examples:
+      retrytrap check-twin http://127.0.0.1:8420
+      retrytrap check-twin twin spec/fixtures/vcr/
+    """
+    import asyncio
+
+    from retrytrap.api import open_all
+    from retrytrap.cli.output import Reports
+    from retrytrap.tools.check_twin import check_twin
+
+    reports = Reports(given, paths)
+    options = shared.make_options(**given, upstream=url)
+    recordings, unread = open_all(paths, options.config) if paths else ([], [])
+    reports.finish(asyncio.run(check_twin(options, recordings, unread)), options.config, sys.stdout)

@@ -1,0 +1,47 @@
+"""`retrytrap export`: writes a recording as text or HAR."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from retrytrap.cli import options as shared
+
+
+@click.command()
+@click.argument("file", type=shared.FILE)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "har"], case_sensitive=False),
+    help="By default text, or HAR for a .har file.",
+)
+@shared.output_options
+def export(
+    file: Path,
+    form: Literal["text", "har"] | None,
+    output: Path,
+    force: bool,
+    salvage: bool,
+    config: Path | None,
+) -> None:
+    """Write a recording as HAR, or as lossless JSON text that diffs well.
+
+    `replay` and `audit` read both.
+
+    \b
+    Examples:
+      retrytrap export session.cassette -o session.json
+      retrytrap export session.cassette -o session.har
+    """
+    from retrytrap.api import open_recording
+    from retrytrap.cassette.har import write_har
+    from retrytrap.cassette.text import write_text
+    from retrytrap.cli.output import check_output, opened
+    from retrytrap.config.load import load_config
+
+    check_output(output, file, force)
+    recording = open_recording(file, load_config(config), salvage=salvage)
+    as_har = form == "har" or (form is None and output.suffix.lower() == ".har")
+    with opened(output, 0o600) as out:
+        (write_har if as_har else write_text)(recording, out)

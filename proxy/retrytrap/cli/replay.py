@@ -1,0 +1,35 @@
+"""`retrytrap replay`: runs an agent against a recording."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from retrytrap.cli import options as shared
+from retrytrap.cli.run import launch_and_report
+
+
+@click.command(cls=shared.AgentCommand)
+@click.argument("source", metavar="CASSETTE", type=shared.FILE)
+@shared.timed_option
+@shared.salvage_option
+@shared.cassette_options
+@shared.agent_options
+@shared.report_options
+def replay(source: Path, salvage: bool, command: list[str], cassette: Path | None, **given: Any) -> None:
+    """Run an agent against a recording, with no network.
+
+    \b
+    Example:
+      retrytrap replay session.cassette -- python agent.py
+    """
+    from retrytrap.cli.output import Reports
+    from retrytrap.run.options import new_cassette
+    from retrytrap.run.session import scenario_of
+
+    reports = Reports(given, [source, cassette])
+    options = shared.with_replay(shared.make_options(**given), source, salvage)
+    assert options.replay
+    launch_and_report(
+        scenario_of(options.replay), options, command, cassette or new_cassette("replay"), reports
+    )

@@ -1,0 +1,95 @@
+"""`retrytrap run`: runs an agent under a scenario. `record` and `replay` share its helpers."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from retrytrap.cli import options as shared
+
+if TYPE_CHECKING:
+    from retrytrap.cli.output import Reports
+    from retrytrap.run.options import Options
+    from retrytrap.scenario.schema import Scenario
+
+run_options = shared.together(
+    shared.network_options,
+    shared.cassette_options,
+    shared.agent_options,
+    click.option(
+        "--runs", type=click.IntRange(1, 10_000), metavar="N", help="Run N times, for an agent that varies."
+    ),
+    click.option(
+        "--fault-seed", type=int, default=0, metavar="N", help="Seeds the faults that have a probability."
+    ),
+    click.option("--webhook", metavar="URL", help="Send the twin's signed events to URL."),
+    shared.report_options,
+)
+
+
+@click.command(cls=shared.AgentCommand)
+@shared.scenario_argument
+@shared.upstream_option("twin")
+@run_options
+def run(**given: Any) -> None:
+    """Run an agent against the Stripe twin, with a scenario's faults.
+
+    SCENARIO is a file, or a name from `retrytrap scenarios`.
+
+    \b
+    Examples:
+      retrytrap run refund-retry -- python agent.py
+      retrytrap run my.yaml --runs 5 --html report.html -- node agent.js
+    """
+    run_upstream(given, needs_stripe=True)
+
+
+def run_upstream(given: dict[str, Any], *, needs_stripe: bool) -> NoReturn:
+    from retrytrap.cli.output import Reports
+    from retrytrap.run.options import new_cassette
+    from retrytrap.scenario.schema import Scenario
+
+    name, command, cassette, runs, webhook = map(
+        given.pop, ("scenario", "command", "cassette", "runs", "webhook")
+    )
+    reports = Reports(given, [name, cassette])
+    options = shared.make_options(**given)
+    scenario = shared.chosen_scenario(name, options, webhook)
+    if needs_stripe or runs:
+        scenario = scenario or Scenario()
+        scenario.runs = runs or scenario.runs
+    launch_and_report(
+        scenario,
+        options,
+        command,
+        cassette or new_cassette(name or ("run" if needs_stripe else "record")),
+        reports,
+    )
+
+
+def launch_and_report(
+    scenario: "Scenario | None", options: "Options", command: list[str], cassette: Path, reports: "Reports"
+) -> NoReturn:
+    from retrytrap.agent.output import OutputWriters
+    from retrytrap.report.terminal import print_finding
+    from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.signals import until_signalled
+
+    with (
+        OutputWriters(options.timeout, report_on_stdout=reports.use_stdout) as writers,
+        writers.as_std_streams(),
+    ):
+        outputs = (writers.err if reports.use_stdout else writers.out, writers.err)
+        report = until_signalled(
+            lambda stop: run_agent(
+                scenario,
+                options,
+                command,
+                cassette,
+                Watcher(outputs, lambda found: print_finding(found, sys.stderr), stop),
+            ),
+            writers.stop_waiting,
+        )
+        click.echo(err=True)
+        reports.finish(report, options.config, sys.stderr)
