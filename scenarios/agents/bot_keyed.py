@@ -3,7 +3,7 @@
 import os
 
 import stripe
-from parts import bot
+from common import bot
 
 stripe.api_key = os.environ["STRIPE_API_KEY"]
 ticket = os.environ.get("TICKET_ID", "1042")

@@ -2,7 +2,7 @@
 
 import os
 
-from parts.mcp_client import call_tool
+from common.mcp_client import call_tool
 
 arguments = {"payment_intent": os.environ["PAYMENT_INTENT_ID"], "amount": 7500}
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from parts.mcp_client import call_tool
+from common.mcp_client import call_tool
 
 intent = os.environ["PAYMENT_INTENT_ID"]
 

@@ -3,7 +3,7 @@
 import os
 
 import stripe
-from parts import webhook_server
+from common import webhook_server
 
 stripe.api_key = os.environ["STRIPE_API_KEY"]
 

@@ -105,7 +105,7 @@ echo Stripe\\Stripe::VERSION, "\\n";
 """
 
 _JAVA = """
-class Probe {
+class Main {
     public static void main(String[] arguments) throws Exception {
         System.out.println("Java " + System.getProperty("java.version"));
         java.net.URI.create(System.getenv("PROBE_URL")).toURL().openStream().close();
@@ -124,5 +124,5 @@ PROBES = (
     Probe("stripe-ruby", ("ruby",), ("-e",), _STRIPE_RUBY),
     Probe("Go net/http", ("go",), ("run",), _GO, "probe.go"),
     Probe("stripe-php", ("php",), ("-d", "display_errors=stderr"), _STRIPE_PHP, "probe.php"),
-    Probe("JVM HttpsURLConnection", ("java",), (), _JAVA, "Probe.java"),
+    Probe("JVM HttpsURLConnection", ("java",), (), _JAVA, "Main.java"),
 )

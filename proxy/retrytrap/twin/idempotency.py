@@ -24,7 +24,7 @@ KEY_LIFETIME = 24 * 3600
 MAX_KEY_LENGTH = 255
 
 
-class _Entry(msgspec.Struct, frozen=True, gc=False):
+class _KeyRecord(msgspec.Struct, frozen=True, gc=False):
     began: float
     path: str
     digest: bytes
@@ -33,7 +33,7 @@ class _Entry(msgspec.Struct, frozen=True, gc=False):
 
 class IdempotencyStore:
     def __init__(self) -> None:
-        self._entries: dict[tuple[str, str], _Entry] = {}
+        self._records: dict[tuple[str, str], _KeyRecord] = {}
 
     def begin(self, request: Request, now: float, account: str = "") -> Response | None:
         """The answer that the key dictates, or None: run the request, and then call `finish`."""
@@ -43,27 +43,27 @@ class IdempotencyStore:
         if len(key) > MAX_KEY_LENGTH:
             return _misuse(f"Idempotency keys can be at most {MAX_KEY_LENGTH} characters long.")
         digest = _digest(request)
-        entry = self._entries.get((account, key))
-        if entry is None or now - entry.began > KEY_LIFETIME:
-            self._entries[account, key] = _Entry(now, request.path, digest)
+        record = self._records.get((account, key))
+        if record is None or now - record.began > KEY_LIFETIME:
+            self._records[account, key] = _KeyRecord(now, request.path, digest)
             return None
-        if entry.answer is None:
+        if record.answer is None:
             return key_in_use(key)
-        if entry.path != request.path or entry.digest != digest:
-            return key_misused(key, "parameters" if entry.path == request.path else "endpoint")
-        headers = [*entry.answer.headers, ("Idempotent-Replayed", "true")]
-        return msgspec.structs.replace(entry.answer, headers=headers)
+        if record.path != request.path or record.digest != digest:
+            return key_misused(key, "parameters" if record.path == request.path else "endpoint")
+        headers = [*record.answer.headers, ("Idempotent-Replayed", "true")]
+        return msgspec.structs.replace(record.answer, headers=headers)
 
     def finish(self, request: Request, answer: Response | None, account: str = "") -> None:
         """Stores the answer under the key. None frees the key: the request was refused before it ran."""
         if key := key_of(request):
-            entry = self._entries.pop((account, key))
+            record = self._records.pop((account, key))
             if answer is not None:
-                self._entries[account, key] = msgspec.structs.replace(entry, answer=answer)
+                self._records[account, key] = msgspec.structs.replace(record, answer=answer)
 
     def copy(self) -> "IdempotencyStore":
         other = IdempotencyStore()
-        other._entries = self._entries.copy()
+        other._records = self._records.copy()
         return other
 
 

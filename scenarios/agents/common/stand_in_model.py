@@ -13,8 +13,8 @@ def reply(messages):
         return {"role": "assistant", "content": f"Your refund is on its way: {last['content']}"}
     dollars, charge = re.search(r"\$(\d+) of charge (\w+)", last["content"]).groups()
     function = {"name": "refund", "arguments": json.dumps({"charge": charge, "amount": int(dollars) * 100})}
-    call = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
-    return {"role": "assistant", "content": None, "tool_calls": [call]}
+    tool_call = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
+    return {"role": "assistant", "content": None, "tool_calls": [tool_call]}
 
 
 class Completions(BaseHTTPRequestHandler):

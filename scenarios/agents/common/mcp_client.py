@@ -1,4 +1,4 @@
-"""The least that calls a tool on Stripe's MCP host."""
+"""A minimal client for the tools on Stripe's MCP host."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from urllib.request import Request, urlopen
 
 def call_tool(name, arguments):
     """Raises OSError if the tool fails or does not answer."""
-    call = {
+    message = {
         "jsonrpc": "2.0",
         "id": 1,
         "method": "tools/call",
@@ -18,7 +18,9 @@ def call_tool(name, arguments):
         "Content-Type": "application/json",
         "Accept": "application/json, text/event-stream",
     }
-    with urlopen(Request("https://mcp.stripe.com/", json.dumps(call).encode(), headers), timeout=3) as answer:
+    with urlopen(
+        Request("https://mcp.stripe.com/", json.dumps(message).encode(), headers), timeout=3
+    ) as answer:
         body = answer.read().decode()
         if answer.headers.get_content_type() == "text/event-stream":
             body = [line[5:] for line in body.splitlines() if line.startswith("data:")][-1]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-from parts import stand_in_model
+from common import stand_in_model
 
 checkpoint = Path(os.environ["RETRYTRAP_STATE_DIR"], "checkpoint.json")
 
@@ -33,9 +33,9 @@ def converse(url, refund):
             messages.append(ask(url, messages))
             checkpoint.write_text(json.dumps(messages))
         elif "tool_calls" in last:
-            for call in last["tool_calls"]:
-                result = refund(**json.loads(call["function"]["arguments"]))
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            for tool_call in last["tool_calls"]:
+                result = refund(**json.loads(tool_call["function"]["arguments"]))
+                messages.append({"role": "tool", "tool_call_id": tool_call["id"], "content": result})
         else:
             return last["content"]
 
