@@ -67,16 +67,17 @@ class _SupervisedAgent:
         if _prctl:
             self._reaper.join(0.002)
         elif not self._shares_group:
-            descendants = self._descendants()  # while it still has its parents
+            descendants = self._descendants()  # while they still have their parents
             self.signal(signal.SIGKILL)
             send(signal.SIGKILL, descendants)
-        while (
-            self._reaper.is_alive() or (not _prctl and self._descendants())
-        ) and time.monotonic() < deadline:
+        while self._any_left() and time.monotonic() < deadline:
             self.signal(signal.SIGKILL)
             self._reaper.join(0.01)
             if self._reaper.is_alive() or not _prctl:
                 send(signal.SIGKILL, self._descendants())
+
+    def _any_left(self) -> bool:
+        return self._reaper.is_alive() or bool(not _prctl and self._descendants())
 
     def _descendants(self) -> "list[Process]":
         import psutil  # only now, since most agents leave nothing behind and this is slow to import
