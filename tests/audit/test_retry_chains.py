@@ -3,10 +3,12 @@
 import pytest
 
 from tests.audit.steps import (
+    A_500,
     A_502,
     A_LOST,
     B,
     C,
+    closed,
     delivered,
     error,
     hidden,
@@ -29,3 +31,8 @@ CASES = {
 @pytest.mark.parametrize(("expected", "steps"), CASES.values(), ids=CASES)
 def test_the_verdict(expected, steps):
     assert sorted(verdict(*steps).split(" and ")) == expected.split(" and ")
+
+
+def test_a_late_retry_of_the_first_intent_is_compared_with_the_intents_between():
+    declined = refund("A"), closed(error(402))
+    assert "review" in verdict(A_500, hidden("B", "re_2"), declined, C, (refund("D"), error(500)))

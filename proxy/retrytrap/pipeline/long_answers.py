@@ -13,9 +13,9 @@ from retrytrap.cassette.journal import Journal
 from retrytrap.formats.compression import decode, is_long
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Outcome
+from retrytrap.pipeline.cassette_entry import CassetteEntry, LongAnswer
 from retrytrap.pipeline.cassettes import Cassettes
 from retrytrap.pipeline.clock import REST_SECONDS
-from retrytrap.pipeline.entry import Entry, LongAnswer
 from retrytrap.redact import Redactor
 from retrytrap.redact.skim import skim
 from retrytrap.redact.workers import Workers
@@ -33,7 +33,9 @@ class LongAnswers:
         self._waiting = 0
         self._finishing: set[asyncio.Task[None]] = set()
 
-    def shortened(self, entry: Entry, response: Response | None, *, redacted: bool) -> Response | None:
+    def shortened(
+        self, entry: CassetteEntry, response: Response | None, *, redacted: bool
+    ) -> Response | None:
         """The response or, if it is long, its head. Then its redaction begins."""
         if response is None or not is_long(response):
             return response
@@ -43,7 +45,7 @@ class LongAnswers:
             entry.long_answers.append(LongAnswer(response, showable, task))
         return replace(response, body=b"", chunks=[], cut=True)
 
-    def finish(self, entry: Entry, outcome: Outcome) -> None:
+    def finish(self, entry: CassetteEntry, outcome: Outcome) -> None:
         """Journals the whole outcome once it is redacted, and then lets go of its cassette."""
         raws = outcome.answer, outcome.shown
         answer, shown = (long and long.redacted for long in map(entry.long_answer, raws))
@@ -78,7 +80,7 @@ class LongAnswers:
             self._waiting -= size
             showable.set()
 
-    async def _journal(self, entry: Entry, *redacting: asyncio.Task[Response | None] | None) -> None:
+    async def _journal(self, entry: CassetteEntry, *redacting: asyncio.Task[Response | None] | None) -> None:
         answer, shown = [await task if task else None for task in redacting]
         seq, heads, cassette = entry.exchange.seq, entry.exchange.outcome, entry.cassette
         outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
@@ -89,7 +91,7 @@ class LongAnswers:
         self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, places)))
         self._cassettes.release(cassette)
 
-    async def _write_parts(self, entry: Entry, body: bytes) -> list[int]:
+    async def _write_parts(self, entry: CassetteEntry, body: bytes) -> list[int]:
         """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
         exchange, cassette, disk = entry.exchange, entry.cassette, self._cassettes.disk
         places: list[int] = []

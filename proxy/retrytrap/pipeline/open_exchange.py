@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Outcome, Problem
-from retrytrap.pipeline.entry import Entry
+from retrytrap.pipeline.cassette_entry import CassetteEntry
 from retrytrap.pipeline.interfaces import Client, Pieces
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.refusals import refusal
@@ -29,7 +29,7 @@ class OpenExchange:
     host_provider: Provider  # of the address, whatever the dialect
     client: Client
     wait: Wait
-    entry: Entry
+    entry: CassetteEntry
     recorder: Recorder
     # Is told of the answer, or of each piece of it, before the agent is.
     on_shown: Callable[[Response], None]

@@ -14,10 +14,10 @@ from retrytrap.cassette.journal import Journal
 from retrytrap.formats.compression import is_long
 from retrytrap.model.http import LONG_BODY, Request
 from retrytrap.model.recording import Exchange, Header, Note, Outcome
+from retrytrap.pipeline.cassette_entry import CassetteEntry
 from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import finish
-from retrytrap.pipeline.entry import Entry
 from retrytrap.pipeline.long_answers import LongAnswers
 from retrytrap.pipeline.stalls import Stalls
 from retrytrap.providers.requests import ApiRequest
@@ -26,7 +26,7 @@ from retrytrap.redact.workers import Workers
 
 _SLOW_DISK = "the disk was slow"
 _LONG_REDACTION = "a long body had to be redacted"
-_PATIENCE_SECONDS = 0.08
+_MOST_WAIT_SECONDS = 0.08
 _WORKERS = 4
 # Records that may wait in memory. Past this, everyone waits for the disk.
 _MOST_UNWRITTEN = 2000
@@ -68,7 +68,7 @@ class Recorder:
             )
         return f"{self.cassettes.paths[-1]}: cannot write the cassette ({reason})"
 
-    async def begin(self, raw: Request) -> Entry:
+    async def begin(self, raw: Request) -> CassetteEntry:
         """Starts to journal a request. If this raises, the request must not be forwarded."""
         if is_long(raw):
             with self.stalls.waiting(_LONG_REDACTION):
@@ -82,7 +82,7 @@ class Recorder:
         cassette.exchanges += 1
         cassette.unfinished += 1
         self.exchanges += 1
-        return Entry(Exchange(seq=cassette.exchanges, started=started, request=request), cassette)
+        return CassetteEntry(Exchange(seq=cassette.exchanges, started=started, request=request), cassette)
 
     async def synced(self, cassette: Cassette) -> None:
         """Returns once all that was journalled so far is on disk. Raises if it is not."""
@@ -95,7 +95,7 @@ class Recorder:
         await self._wait_for_disk()
         self._check()
 
-    def save(self, entry: Entry, outcome: Outcome, *, redacted: bool) -> None:
+    def save(self, entry: CassetteEntry, outcome: Outcome, *, redacted: bool) -> None:
         """Journals the outcome as it stands.
 
         This never raises: to withhold an answer that we cannot store would provoke a real retry.
@@ -113,7 +113,7 @@ class Recorder:
         except Exception as error:
             self.cassettes.fail(error)
 
-    async def showable(self, entry: Entry, *, replayed: bool) -> None:
+    async def showable(self, entry: CassetteEntry, *, replayed: bool) -> None:
         """Returns when the agent may see what was saved."""
         for long in entry.long_answers:
             with self.stalls.waiting(_LONG_REDACTION):
@@ -121,7 +121,7 @@ class Recorder:
         if not replayed or self._disk.backlog > _MOST_UNWRITTEN:
             await self._wait_for_disk()
 
-    def finish(self, entry: Entry, outcome: Outcome, api_request: ApiRequest) -> None:
+    def finish(self, entry: CassetteEntry, outcome: Outcome, api_request: ApiRequest) -> None:
         """The outcome that was saved last is final."""
         if entry.long_answers:
             self._long_answers.finish(entry, outcome)
@@ -167,7 +167,7 @@ class Recorder:
         if self._disk.backlog > _MOST_UNWRITTEN:
             with self.stalls.waiting(_SLOW_DISK):
                 return await written
-        timer = written.get_loop().call_later(_PATIENCE_SECONDS, finish, written)
+        timer = written.get_loop().call_later(_MOST_WAIT_SECONDS, finish, written)
         await written
         timer.cancel()
 

@@ -8,7 +8,7 @@ from retrytrap.model.http import Request
 from retrytrap.model.recording import Problem
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.providers import Providers
-from retrytrap.providers.mcp.remote_tools import Server, servers_in
+from retrytrap.providers.mcp.remote_tools import RemoteServer, servers_in
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.redact import credential_of
 
@@ -52,7 +52,7 @@ class Safety:
             text += f" If the tool {tool} only reads, name it in `read_only_tools`."
         return Problem("refused", text)
 
-    def _objection_to_server(self, server: Server) -> Problem | None:
+    def _objection_to_server(self, server: RemoteServer) -> Problem | None:
         """A route is no help here, since it is the vendor who dials the server."""
         request = Request(method="POST", host=server.host, path="")
         if names_host(self.allowed, request):

@@ -78,9 +78,9 @@ class Trap:
         words, env = [os.fspath(word) for word in command], self.env
         check_command(words, env)
         self._launched = True
-        with OutputWriters() as outlets:
+        with OutputWriters() as writers:
             exits = self._background.wait(
-                launch(self._session, words, env, Watcher((outlets.out, outlets.err)))
+                launch(self._session, words, env, Watcher((writers.out, writers.err)))
             )
         return subprocess.CompletedProcess(words, exits[-1].status or 0, "".join(note.text for note in exits))
 

@@ -108,8 +108,8 @@ class Session:
             if scenario.webhook:
                 raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")
             if scenario.seed:
-                outside = _outside(scenario, options, forwarder, "To seed the upstream")
-                scenario = with_ids(scenario, await outside.seed(scenario.seed))
+                client = _upstream_client(scenario, options, forwarder, "To seed the upstream")
+                scenario = with_ids(scenario, await client.seed(scenario.seed))
         session = await asyncio.to_thread(cls, scenario, options, forwarder, cassette, command, rotation)
         session.webhooks.start()
         return session
@@ -211,13 +211,15 @@ class Session:
             found = [*map(self.twin.get, ids), *(each for kind in kinds for each in self.twin.objects(kind))]
             return [msgspec.json.encode(each).decode() for each in found if each]
         try:
-            outside = _outside(self.scenario, self.options, self._forwarder, "") if ids else None
-            return [answer.body.decode() for id in ids if outside and (answer := await outside.find(id))]
+            client = _upstream_client(self.scenario, self.options, self._forwarder, "") if ids else None
+            return [answer.body.decode() for id in ids if client and (answer := await client.find(id))]
         except InputError:
             return []  # the expectation says that the state could not be read
 
 
-def _outside(scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str) -> UpstreamClient:
+def _upstream_client(
+    scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str
+) -> UpstreamClient:
     return UpstreamClient(
         forwarder.fetch, stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
     )

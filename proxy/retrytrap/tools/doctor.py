@@ -25,7 +25,7 @@ from retrytrap.net.sockets import listen
 from retrytrap.pipeline.interfaces import Client
 from retrytrap.tools.doctor_probes import NOT_INSTALLED, PROBES, Probe
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 Status = Literal["ok", "failed", "skipped"]
 
@@ -105,7 +105,7 @@ def _run(program: str, probe: Probe, env: Mapping[str, str]) -> subprocess.Compl
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
 
 

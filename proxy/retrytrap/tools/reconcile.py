@@ -48,14 +48,14 @@ async def reconcile(
     key = stripe_key(env, options.upstream, "--reconcile", test_only=False)
     redactor = Redactor(config.redact, [key])
     async with Forwarder(routes_of(options, set())) as forwarder:
-        outside, limited = UpstreamClient(forwarder.fetch, key), False
+        client, limited = UpstreamClient(forwarder.fetch, key), False
 
         async def fetch(request: Request) -> Response:
             nonlocal limited
             if limited:  # to ask on would ignore the limit, and wait as long again for each question
                 return Response(status=429)
             try:
-                answer = redactor.response(await retry_if_rate_limited(outside.send, request))
+                answer = redactor.response(await retry_if_rate_limited(client.send, request))
                 reason = (
                     ""
                     if answer.status == 200

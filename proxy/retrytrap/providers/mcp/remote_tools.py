@@ -16,7 +16,7 @@ _CALL_TYPES = ("mcp_call", "mcp_tool_use", "mcp_server_tool_call")
 _OUTPUTS = ("output", "outputs", "content", "item", "content_block", "response")
 
 
-class Server(NamedTuple):
+class RemoteServer(NamedTuple):
     label: str
     host: str  # or the name of the vendor's own connector
     credential: str
@@ -34,7 +34,7 @@ class ToolCall(NamedTuple):
         return Request(method="POST", host=host, path="", body=body)
 
 
-def servers_in(params: Any) -> Iterator[Server]:
+def servers_in(params: Any) -> Iterator[RemoteServer]:
     for request in _nested(params, _WRAPPERS):
         for holder in (request, *_dicts(request.get("tools"))):
             if holder is not request and holder.get("type") in _TOOL_TYPES:
@@ -65,7 +65,7 @@ def reports_every_call(answer: Response) -> bool:
     return False
 
 
-def _server(spec: dict[str, Any]) -> Server:
+def _server(spec: dict[str, Any]) -> RemoteServer:
     label = str(spec.get("server_label") or spec.get("name") or "")
     url = spec.get("server_url") or spec.get("url") or dig(spec, "streamableHttpTransport.url")
     try:
@@ -77,7 +77,7 @@ def _server(spec: dict[str, Any]) -> Server:
         (v for k, v in headers.items() if k.lower() == "authorization"), ""
     )
     credential = str(header or spec.get("authorization") or spec.get("authorization_token") or "")
-    return Server(label, host or str(spec.get("connector_id") or label), credential.rpartition(" ")[2])
+    return RemoteServer(label, host or str(spec.get("connector_id") or label), credential.rpartition(" ")[2])
 
 
 def _nested(value: Any, names: tuple[str, ...]) -> Iterator[dict[str, Any]]:

@@ -18,7 +18,7 @@ class LongAnswer(NamedTuple):
 
 
 @dataclass(eq=False)
-class Entry:
+class CassetteEntry:
     """An exchange's place in a cassette."""
 
     exchange: Exchange  # as journalled so far
