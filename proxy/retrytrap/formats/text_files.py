@@ -1,16 +1,9 @@
 """Text files as people really save them."""
 
-import codecs
+import json
 from pathlib import Path
 
 from retrytrap.model.errors import InputError
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -29,21 +22,9 @@ def read_text(path: Path, limit: int) -> str:
     return decode_text(read_bytes(path, limit), str(path))
 
 
-def encoding_of(data: bytes) -> str:
-    """The Unicode encoding of a text file that begins with these bytes."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows by the zero half of each ASCII character.
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8-sig"
-
-
 def decode_text(data: bytes, name: str) -> str:
     """A file's text, with no byte order mark and with every line ending as a line feed."""
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
