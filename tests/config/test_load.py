@@ -51,15 +51,15 @@ def test_a_pyproject_without_our_table_is_passed_over(text):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ("window", "windw", "c.toml:5: audit.windw: unknown key 'windw'. Did you mean 'window'?"),
-        ("60", "-1", "c.toml:5: audit.window: expected a number >= 0"),
-        ("match =", "macth =", "c.toml:15: apis[1].effects[0].macth: unknown key"),
-        ('"b.example"', '"https://b.example"', "c.toml:10: apis[1]: `host` is"),
-        ("Mail.Example", "https://mail.example", "c.toml:1: `allow_writes` takes host names"),
+        ("window", "windw", "c.toml: audit.windw: unknown key 'windw'. Did you mean 'window'?"),
+        ("60", "-1", "c.toml: audit.window: expected a number >= 0"),
+        ("match =", "macth =", "c.toml: apis[1].effects[0].macth: unknown key"),
+        ('"b.example"', '"https://b.example"', "c.toml: apis[1]: `host` is"),
+        ("Mail.Example", "https://mail.example", "c.toml: `allow_writes` takes host names"),
         ("60", "", "c.toml: this is not valid TOML"),
     ],
 )
-def test_a_mistake_is_given_its_line_key_and_cure(right, wrong, message):
+def test_a_mistake_is_given_its_file_key_and_cure(right, wrong, message):
     Path("c.toml").write_text(SETTINGS.replace(right, wrong))
     with pytest.raises(InputError) as raised:
         load_config(Path("c.toml"))

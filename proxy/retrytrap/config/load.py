@@ -1,6 +1,5 @@
 """Finds and reads the settings file."""
 
-import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -44,34 +43,4 @@ def _parse(text: str, path: Path) -> Config | None:
     except RecursionError:
         raise InputError(f"{path}: this is nested too deeply") from None
     except Mistake as mistake:
-        raise InputError(f"{path}:{_line_of(text, mistake.place)}: {mistake}") from None
-
-
-def _line_of(text: str, place: Place) -> int:
-    """The line of the table or key that comes nearest to the place, since tomllib keeps no positions."""
-    best, best_depth = 1, 0
-    table: Place = ()
-    latest: dict[Place, int] = {}  # for each [[array]], the index of its latest table
-    for number, line in enumerate(text.split("\n"), 1):
-        if header := re.match(r"\s*(\[\[?)([^\[\],]+)\]\]?\s*(?:#|$)", line):
-            *parents, last = _keys(header[2])
-            table = ()
-            for key in parents:
-                table += (key, latest[(*table, key)]) if (*table, key) in latest else (key,)
-            table += (last,)
-            if header[1] == "[[":
-                latest[table] = latest.get(table, -1) + 1
-                table += (latest[table],)
-            here = table
-        elif "=" in line:
-            here = (*table, *_keys(line.partition("=")[0]))
-        else:
-            continue
-        depth = min(len(here), len(place))
-        if here[:depth] == place[:depth] and depth > best_depth:
-            best, best_depth = number, depth
-    return best
-
-
-def _keys(dotted: str) -> list[str]:
-    return [key.strip().strip("\"'") for key in dotted.split(".")]
+        raise InputError(f"{path}: {mistake}") from None
