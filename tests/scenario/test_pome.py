@@ -91,6 +91,23 @@ def test_a_heading_inside_a_fence_starts_no_section():
     assert task(TASK.replace("## Checks", "```\n## Config\n```\n## Checks")).runs == 3
 
 
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("```", "~~~~"),
+        ("```yaml", "Settings:\n      ```yaml"),
+        ("## Checks", "<div>\n  ## checks: ##"),
+        ("- [code]", "These count:\n2. [code]"),
+        ("- [code]", "- Refunds\n        - [code]"),
+        ("- [code]", "-\u00a0[code]"),
+        ('charge "ch_lamp"', 'charge "ch_lamp"\nA remark.'),
+        ("runs: 3\n```\n", "runs: 3"),
+    ],
+)
+def test_loose_markdown_means_the_same(usual, other):
+    assert task(TASK.replace(usual, other)) == task()
+
+
 def test_a_seed_file_beside_the_task_wins(tmp_path):
     (tmp_path / "a.md").write_text(TASK)
     (tmp_path / "a.seed.json").write_text('{"_meta": {}, "customers": [{"id": "cus_1", "email": null}]}')

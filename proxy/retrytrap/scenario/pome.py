@@ -60,12 +60,8 @@ _COLUMNS = {
 class _Section:
     lines: list[str] = field(default_factory=list)  # everything under the heading
     prose: list[str] = field(default_factory=list)  # the same, outside fences
-    blocks: list[list[str]] = field(default_factory=list)
-    block_start: int = 0  # how many of the file's lines come before the first block's
-
-    def data(self) -> str:
-        """The first fenced block, on the lines that it has in the file."""
-        return "\n" * self.block_start + "\n".join(self.blocks[0]) if self.blocks else ""
+    # The first fenced block. Blank lines before it keep its line numbers those of the file.
+    data: str | None = None
 
 
 def parse_task(text: str, path: Path, config: Config) -> Scenario:
@@ -78,7 +74,7 @@ def parse_task(text: str, path: Path, config: Config) -> Scenario:
     prompt = "\n".join(sections["prompt"].lines).strip()
     heading = re.search(r"^# +(.*)", text, re.MULTILINE)
     seed_text, seed_path = _seed_source(sections, path)
-    settings = sections.get("config", _Section()).data()
+    settings = sections.get("config", _Section()).data or ""
     data = {
         "description": heading[1].strip() if heading else "",
         "prompt": prompt,
@@ -87,14 +83,14 @@ def parse_task(text: str, path: Path, config: Config) -> Scenario:
     }
     try:
         data |= _settings(parse_yaml(settings, str(path)))
-        world = _world(parse_yaml(seed_text, str(seed_path)))
-        return validated(data | world | {"env": world["env"] | {"POME_TASK": prompt}}, config)
+        seeded = _from_seed(parse_yaml(seed_text, str(seed_path)))
+        return validated(data | seeded | {"env": seeded["env"] | {"POME_TASK": prompt}}, config)
     except Mistake as mistake:
-        part, *rest = mistake.place or ("",)
-        if part in ("timeout", "runs", "twins"):
+        key, *rest = mistake.place or ("",)
+        if key in ("timeout", "runs", "twins"):
             where = f"{path}:{line_of(settings, mistake.place)}"
-        elif part in ("seed", "faults"):
-            place = rest if part == "seed" else ["failure_injection", *rest]
+        elif key in ("seed", "faults"):
+            place = rest if key == "seed" else ["failure_injection", *rest]
             where = f"{seed_path}:{line_of(seed_text, place)}"
         else:
             where = str(path)
@@ -102,24 +98,32 @@ def parse_task(text: str, path: Path, config: Config) -> Scenario:
 
 
 def _sections(text: str) -> dict[str, _Section]:
+    """The sections by their titles. Text comes from the file's own lines, so a prompt stays as it was typed."""
+    from markdown_it import MarkdownIt
+
+    lines = re.split(r"\r\n?|\n", text)
+    # Only headings and fences give a task its structure, and a fence counts however far it is indented.
+    parser = MarkdownIt("zero").enable(["heading", "fence"])
+    tokens = parser.parse("".join(f"{line.strip()}\n" for line in lines))
+    blocks = {
+        token.map[0]: token for token in tokens if token.map and token.type in ("heading_open", "fence")
+    }
+
     sections: dict[str, _Section] = {}
-    section, fence = _Section(), ""
-    for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
-        if not fence and re.match(r" {0,3}##[ \t]", line):
+    section, fence_end = _Section(), 0
+    for number, line in enumerate(lines):
+        block = blocks.get(number)
+        if block and block.tag == "h2" and not line.expandtabs(4).startswith("    "):
             title = " ".join(line.strip("#: \t").lower().split())
             section = sections.setdefault(_TITLES.get(title, title), _Section())
             continue
+        if block and block.type == "fence" and block.map:
+            fence_end = block.map[1]
+            if section.data is None:
+                content = lines[number + 1 : number + 1 + block.content.count("\n")]
+                section.data = "\n" * (number + 1) + "\n".join(content)
         section.lines.append(line)
-        if fence:
-            if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
-                fence = ""
-            else:
-                section.blocks[-1].append(line)
-        elif opening := re.match(r"\s*(`{3,}(?=[^`]*$)|~{3,})", line):
-            fence = opening[1]
-            section.blocks.append([])
-            section.block_start = section.block_start or number
-        else:
+        if number >= fence_end:
             section.prose.append(line)
     return sections
 
@@ -129,11 +133,11 @@ def _seed_source(sections: dict[str, _Section], path: Path) -> tuple[str, Path]:
     if beside.is_file():
         return read_text(beside, MAX_SCENARIO), beside
     section = sections.get("seed state", _Section())
-    if not section.blocks and any(line.strip() for line in section.prose):
+    if section.data is None and any(line.strip() for line in section.prose):
         raise InputError(
             f"{path}: the seed is only prose: add a fenced block, or put {beside.name} beside it"
         )
-    return section.data(), path
+    return section.data or "", path
 
 
 def _settings(block: Any) -> Data:
@@ -144,7 +148,8 @@ def _settings(block: Any) -> Data:
     return {key: settings.get(key) for key in ("timeout", "runs")}
 
 
-def _world(block: Any) -> Data:
+def _from_seed(block: Any) -> Data:
+    """The scenario's `env`, `seed` and `faults`, which Pome keeps in one block."""
     tables = conform(block, dict[str, Any], ("seed",))
     for wrapper in ("stripe", "seed"):  # Pome also takes {"stripe": {"seed": ...}}
         tables = conform(tables.get(wrapper, tables), dict[str, Any], ("seed",))
@@ -207,7 +212,11 @@ def _expectations(lines: list[str], path: Path) -> Data:
 
 
 def _criteria(lines: list[str]) -> list[tuple[str, str]]:
-    """The tag and the sentence of each tagged list item, which may go on over indented lines."""
+    """The tag and the sentence of each tagged list item, which may go on over indented lines.
+
+    CommonMark's lists would lose criteria: an item that is indented too far, or a `2.` that follows a sentence,
+    is no item there. A task would then pass without it.
+    """
     items: list[list[str]] = [[]]
     for line in lines:
         if bullet := re.match(r"\s*(?:[-*+]|[0-9]{1,9}[.)])\s", line):
