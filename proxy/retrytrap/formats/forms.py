@@ -124,3 +124,13 @@ def params_of(request: Request) -> Params:
     elif kind.startswith("multipart/"):
         params.update(nest(multipart_pairs(body, content_type)))
     return params
+
+
+def raw_form_fields(text: str) -> list[tuple[int, str, str, str]]:
+    """Each field's position, name, `=` (if it has one) and value, still escaped. Empty fields are kept."""
+    fields, start = [], 0
+    for field in text.split("&"):
+        name, equals, value = field.partition("=")
+        fields.append((start, name, equals, value))
+        start += len(field) + 1
+    return fields
