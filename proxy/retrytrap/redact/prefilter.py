@@ -6,6 +6,7 @@ Most of an answer is names and words that have been met before. The rest, mostly
 import re
 from urllib.parse import unquote_plus
 
+from retrytrap.formats.forms import raw_form_fields
 from retrytrap.redact import tax_ids
 from retrytrap.redact.commands import OPTION
 from retrytrap.redact.names import path_of
@@ -43,9 +44,9 @@ class Prefilter:
     def passes_form(self, text: str) -> bool:
         if tax_ids.may_hold(text):
             return False
-        fields = [field.partition("=") for field in text.split("&")]
-        names = self._fresh([name for name, _, _ in fields])
-        values = self._fresh([value for _, _, value in fields])
+        fields = raw_form_fields(text)
+        names = self._fresh([name for _, name, _, _ in fields])
+        values = self._fresh([value for _, _, _, value in fields])
         if "%" not in text and "+" not in text:
             return self._passes(list(names), names | values)
         # Kept as they were spelled, for the next look-up.

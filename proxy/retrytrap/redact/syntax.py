@@ -7,13 +7,12 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
+from retrytrap.formats.forms import raw_form_fields
+from retrytrap.formats.multipart import multipart_parts
 from retrytrap.redact.edits import JSON_STRING
 from retrytrap.redact.names import LONGEST_PATH, FieldPath, path_of
 
 _JSON_PART = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
-_FORM_FIELD = re.compile(r"([^&=]*+)=?([^&]*+)")
-_BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
-_PART_NAME = re.compile(r'[;\s]name="?([^";\r\n]*)', re.IGNORECASE)
 
 
 class Leaf(NamedTuple):
@@ -57,21 +56,14 @@ def json_leaves(text: str) -> Iterator[Leaf]:
 
 
 def form_leaves(text: str) -> Iterator[Leaf]:
-    for field in _FORM_FIELD.finditer(text):
-        if field[1]:
-            yield Leaf((), field.start(), field[1])
-        if field[2]:
-            yield Leaf(path_of(unquote_plus(field[1])), field.start(2), field[2])
+    for start, name, _, value in raw_form_fields(text):
+        if name:
+            yield Leaf((), start, name)
+        if value:
+            yield Leaf(path_of(unquote_plus(name)), start + len(name) + 1, value)
 
 
 def multipart_leaves(text: str, content_type: str) -> Iterator[Leaf]:
-    """Each part's head and content. Together they cover the whole body, however malformed it is."""
-    boundary = _BOUNDARY.search(content_type)
-    delimiter = f"\r\n--{boundary[1].strip() if boundary else ''}"
-    start = 0
-    for part in text.split(delimiter):
-        head, gap, content = part.partition("\r\n\r\n")
-        name = _PART_NAME.search(head)
-        yield Leaf((), start, head)
-        yield Leaf(path_of(name[1]) if name else (), start + len(head) + len(gap), content)
-        start += len(part) + len(delimiter)
+    for part in multipart_parts(text, content_type):
+        yield Leaf((), part.head.start, text[part.head])
+        yield Leaf(path_of(part.name or ""), part.content.start, text[part.content])
