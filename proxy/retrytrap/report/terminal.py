@@ -1,14 +1,16 @@
 """The report that a person reads. The verdict comes last, where the eye lands."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
+
+from rich.cells import cell_len, set_cell_size
 
 from retrytrap.model.findings import Finding, Step
 from retrytrap.model.results import Exploration, Report, TrialReport
 from retrytrap.report import grid, wording
-from retrytrap.report.screen import Screen
-from retrytrap.report.text import align, clip, count, pad, safe, width
+from retrytrap.report.screen import COLUMN_GAP, Screen, StyledText, StyleName
+from retrytrap.report.text import clip, count, safe
 from retrytrap.report.wording import Entry
 
 # Of each kind of finding or check, so that a flood of one kind cannot hide another.
@@ -18,6 +20,7 @@ _MOST_STEPS = 8
 _MOST_LINES = 12
 _LONGEST_LINE = 2000
 _GRID_COLUMNS = 120
+_INDENT = "  "
 # Paths and commands get copied, so they stay whole.
 _VERBATIM = ("cassette", "reproduce")
 
@@ -90,7 +93,7 @@ def _print_steps(steps: Sequence[Step], screen: Screen, *, name_files: bool) -> 
     half = _MOST_STEPS // 2
     shown = [*steps[:half], *steps[half + skipped :]]
     file = ""
-    for index, (step, cells) in enumerate(zip(shown, align(map(_cells, shown)), strict=True)):
+    for index, (step, cells) in enumerate(zip(shown, _aligned(map(_cells, shown)), strict=True)):
         if skipped and index == half:
             screen.line(screen.paint(f"  ... {count(skipped, 'more exchange')}", "note"))
         if name_files and step.file != file:
@@ -98,6 +101,13 @@ def _print_steps(steps: Sequence[Step], screen: Screen, *, name_files: bool) -> 
             screen.line(screen.paint(f"  in {safe(file)}", "note"))
         seq, request, key, did, saw = cells
         screen.line(f"  {seq} {request}  {key}   {did}   {saw}")
+
+
+def _aligned(rows: Iterable[list[str]]) -> list[list[str]]:
+    """Pads each cell to its column. A rich table takes milliseconds, and JUnit may list thousands of findings."""
+    table = list(rows)
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    return [list(map(set_cell_size, row, widths)) for row in table]
 
 
 def _cells(step: Step) -> list[str]:
@@ -123,40 +133,39 @@ def _print_exploration(exploration: Exploration, screen: Screen) -> None:
 
 def _print_grid(table: grid.Grid, screen: Screen) -> None:
     faults = [row for section in table.sections.values() for row in section.items()]
-    margin = max((width(safe(name)) + 2 for name in (*table.sections, *dict(faults))), default=0)
-    widths = {write: width(safe(write)) for write in table.writes}
+    margin = max((cell_len(_INDENT + safe(name)) for name in (*table.sections, *dict(faults))), default=0)
+    widths = {write: cell_len(safe(write)) for write in table.writes}
     for _, row in faults:
         for write, trials in row.items():
-            widths[write] = max(widths[write], len(_words(trials)))
-    for band in _bands(widths, (screen.columns or _GRID_COLUMNS) - margin):
-        for title, section in table.sections.items():
-            rows = {fault: row for fault, row in section.items() if row.keys() & band}
-            if not rows:
-                continue
-            heads = [pad(safe(write), widths[write]) for write in band]
-            screen.line(screen.paint("  ".join([pad(title, margin), *heads]).rstrip(), "strong"))
-            for fault, row in rows.items():
-                cells = [_grid_cell(row.get(write, []), widths[write], screen) for write in band]
-                screen.line("  ".join([pad(f"  {safe(fault)}", margin), *cells]))
+            widths[write] = max(widths[write], sum(len(text) for text, _ in _results(trials)))
+    for writes in _side_by_side(widths, (screen.columns or _GRID_COLUMNS) - margin):
+        screen.table([margin, *(widths[write] for write in writes)], _grid_rows(table, writes))
         screen.line()
 
 
-def _bands(widths: dict[str, int], room: int) -> Iterator[list[str]]:
-    """The writes, in groups that fit side by side."""
-    band: list[str] = []
+def _side_by_side(widths: dict[str, int], room: int) -> Iterator[list[str]]:
+    """The writes, in groups whose columns fit the room."""
+    group: list[str] = []
     for write in widths:
-        if band and sum(widths[name] + 2 for name in (*band, write)) > room:
-            yield band
-            band = []
-        band.append(write)
-    if band:
-        yield band
+        if group and sum(widths[name] + COLUMN_GAP for name in (*group, write)) > room:
+            yield group
+            group = []
+        group.append(write)
+    if group:
+        yield group
 
 
-def _words(trials: list[TrialReport]) -> str:
-    return " / ".join(map(grid.word_for, trials)) or "-"
+def _grid_rows(table: grid.Grid, writes: list[str]) -> Iterator[list[StyledText]]:
+    for title, section in table.sections.items():
+        rows = {fault: row for fault, row in section.items() if row.keys() & writes}
+        if rows:
+            yield [[(safe(heading), "strong")] for heading in (title, *writes)]
+        for fault, row in rows.items():
+            yield [[(_INDENT + safe(fault), "")], *(_results(row.get(write, [])) for write in writes)]
 
 
-def _grid_cell(trials: list[TrialReport], columns: int, screen: Screen) -> str:
-    painted = " / ".join(screen.paint(grid.word_for(trial), grid.tone_of(trial)) for trial in trials)
-    return (painted or "-") + " " * (columns - len(_words(trials)))
+def _results(trials: list[TrialReport]) -> StyledText:
+    pieces: list[tuple[str, StyleName]] = []
+    for trial in trials:
+        pieces += [(" / ", ""), (grid.word_for(trial), grid.tone_of(trial))]
+    return pieces[1:] or [("-", "")]

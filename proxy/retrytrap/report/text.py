@@ -1,8 +1,5 @@
 """Small tools for text that other people wrote and we display."""
 
-import unicodedata
-from collections.abc import Iterable, Sequence
-
 # Not "printable", but harmless, and part of some scripts and emoji: no-break space and the two joiners.
 _HARMLESS = "\u00a0\u200c\u200d"
 
@@ -26,21 +23,3 @@ def clip(text: str, limit: int) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def width(text: str) -> int:
-    """How many columns of a terminal the text takes."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
-
-
-def pad(text: str, columns: int) -> str:
-    return text + " " * (columns - width(text))
-
-
-def align(rows: Iterable[Sequence[str]]) -> list[list[str]]:
-    """The same cells, each padded to the widest of its column."""
-    table = list(rows)
-    widths = [max(map(width, column)) for column in zip(*table, strict=True)]
-    return [list(map(pad, row, widths)) for row in table]
