@@ -17,7 +17,7 @@ from retrytrap.cassette.journal import read_cassette
 from retrytrap.model.http import LONG_BODY
 from retrytrap.pipeline import long_answers
 from retrytrap.redact import Redactor
-from retrytrap.redact.workers import Workers
+from retrytrap.redact.speed.workers import Workers
 from retrytrap.replay.matching import Matcher
 from tests.support.proxy import SEED, TRANSPORTS, refund
 from tests.support.upstream import until

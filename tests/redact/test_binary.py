@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from retrytrap.model.http import Response
-from retrytrap.redact.tokens import token
+from retrytrap.redact.placeholders import token
 from tests.redact.messages import CORE, KEY, b64, redacted
 from tests.support.recordings import post
 

@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retrytrap.model.http import Response
-from retrytrap.redact import Redactor, RedactSettings, windows
-from retrytrap.redact.known import Known
-from retrytrap.redact.long import LongRedactor
-from retrytrap.redact.skim import skim
+from retrytrap.redact import Redactor, RedactSettings
+from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.speed import windows
+from retrytrap.redact.speed.prescan import skim
+from retrytrap.redact.speed.worker_redactor import LongRedactor
 
 KEY = "sk_live_" + "Planted9Secret8Value7"
 SETTINGS = RedactSettings(fields=("shipping.phone",))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from retrytrap.model.http import json_response
 from retrytrap.model.recording import Outcome
 from retrytrap.redact import Redactor, RedactSettings
-from retrytrap.redact.tokens import token
+from retrytrap.redact.placeholders import token
 from tests.redact.messages import CARD, CORE, IBAN, KEY, REFERENCE, SLUG, b64, redacted
 from tests.support.recordings import get, ok, post, tape, told, why
 

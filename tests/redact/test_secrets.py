@@ -10,7 +10,7 @@ from retrytrap import redact
 from retrytrap.config.schema import Config
 from retrytrap.providers import ApiSpec
 from retrytrap.redact import Redactor, secrets_in
-from retrytrap.redact.tokens import token
+from retrytrap.redact.placeholders import token
 from tests.redact.messages import CARD, CORE, IBAN, KEY, b64, redacted, stored
 from tests.support.recordings import get, post
 

@@ -16,8 +16,8 @@ from retrytrap.pipeline.cassettes import Cassettes
 from retrytrap.pipeline.clock import REST_SECONDS
 from retrytrap.pipeline.interfaces import LongAnswer, OpenExchange
 from retrytrap.redact import Redactor
-from retrytrap.redact.skim import skim
-from retrytrap.redact.workers import Workers
+from retrytrap.redact.speed.prescan import skim
+from retrytrap.redact.speed.workers import Workers
 
 _WORKERS = 2
 # Past this many bytes that wait for a worker, the agent waits too.

@@ -22,7 +22,7 @@ from retrytrap.pipeline.long_answers import LongAnswers
 from retrytrap.pipeline.stalls import Stalls
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor
-from retrytrap.redact.workers import Workers
+from retrytrap.redact.speed.workers import Workers
 
 _SLOW_DISK = "the disk was slow"
 _LONG_REDACTION = "a long body had to be redacted"

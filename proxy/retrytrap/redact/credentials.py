@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from retrytrap.formats.forms import params_of
 from retrytrap.model.http import Request
-from retrytrap.redact.labels import logins_in
-from retrytrap.redact.looks import is_distinctive, is_file_path
-from retrytrap.redact.names import PASSWORDS, FieldKind, kind_at, path_of
-from retrytrap.redact.tokens import STAND_IN
-from retrytrap.redact.values import is_key_as_user
+from retrytrap.redact.placeholders import STAND_IN
+from retrytrap.redact.rules.field_names import PASSWORDS, FieldKind, kind_at, path_of
+from retrytrap.redact.rules.heuristics import is_distinctive, is_file_path
+from retrytrap.redact.rules.named_values import is_key_as_user
+from retrytrap.redact.rules.names_in_text import logins_in
 
 _SECRET_KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
 

@@ -16,16 +16,17 @@ from retrytrap.formats.compression import GZIP_MAGIC, M, Undecodable, decode, de
 from retrytrap.formats.forms import params_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
-from retrytrap.redact import binary, eventstream, hooks
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
-from retrytrap.redact.known import Known
-from retrytrap.redact.looks import is_distinctive
-from retrytrap.redact.names import FieldKind, path_of
-from retrytrap.redact.prefilter import Prefilter
+from retrytrap.redact.placeholders import MARK, is_token, token
+from retrytrap.redact.rules import url_tokens
+from retrytrap.redact.rules.field_names import FieldKind, path_of
+from retrytrap.redact.rules.heuristics import is_distinctive
+from retrytrap.redact.rules.known_secrets import Known
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.syntax import Leaf, form_leaves, is_json, multipart_leaves
-from retrytrap.redact.tokens import MARK, is_token, token
+from retrytrap.redact.speed.prefilter import Prefilter
+from retrytrap.redact.syntax import aws_event_stream, binary
+from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, multipart_leaves
 
 T = TypeVar("T")
 
@@ -91,8 +92,8 @@ class Redactor:
 
     def _request(self, request: Request) -> Request:
         edits = self.scanner.text(request.path)
-        if request.host.endswith(hooks.HOSTS):
-            edits += shifted(hooks.hook_edits(request.host + request.path), -len(request.host))
+        if request.host.endswith(url_tokens.HOSTS):
+            edits += shifted(url_tokens.hook_edits(request.host + request.path), -len(request.host))
         request.path = apply(request.path, edits)
         if request.path.endswith("/tax_ids"):
             self.scanner.named(FieldKind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
@@ -152,8 +153,8 @@ class Redactor:
         """The redacted body and, where its chunks can be kept, the edits in bytes."""
         if body.startswith(GZIP_MAGIC):
             return self._gzip_file(body), []
-        if eventstream.is_event_stream(body):
-            return eventstream.redacted(body, self.scanner.text)
+        if aws_event_stream.is_event_stream(body):
+            return aws_event_stream.redacted(body, self.scanner.text)
         text, encoding = _text_of(body, content_type)
         edits = disjoint(self._body_edits(text, content_type))
         if not edits:

@@ -7,8 +7,6 @@ import json
 import re
 from collections.abc import Iterable
 
-from retrytrap.redact import colours, shapes, tax_ids
-from retrytrap.redact.commands import CONTEXT, OPTION, Commands
 from retrytrap.redact.edits import (
     ANY_ESCAPES,
     BASE64,
@@ -22,16 +20,19 @@ from retrytrap.redact.edits import (
     shifted,
     to_base64,
 )
-from retrytrap.redact.hooks import hook_edits
-from retrytrap.redact.known import Known
-from retrytrap.redact.labels import Labels
-from retrytrap.redact.looks import is_uuid
-from retrytrap.redact.names import UNNAMED, FieldKind, FieldPath, Names
-from retrytrap.redact.numbers import card_edits, number_edits
+from retrytrap.redact.placeholders import NUMBER_MARK, TOKEN, as_number, masked, token
+from retrytrap.redact.rules import tax_ids, vendor_keys
+from retrytrap.redact.rules.command_options import CONTEXT, OPTION, Commands
+from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, FieldPath, Names
+from retrytrap.redact.rules.heuristics import is_uuid
+from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.rules.named_values import Values
+from retrytrap.redact.rules.names_in_text import Labels
+from retrytrap.redact.rules.numbers import card_edits, number_edits
+from retrytrap.redact.rules.url_tokens import hook_edits
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.syntax import Leaf, form_leaves, is_json, json_leaves
-from retrytrap.redact.tokens import NUMBER_MARK, TOKEN, as_number, masked, token
-from retrytrap.redact.values import Values
+from retrytrap.redact.syntax import colours
+from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, json_leaves
 
 MOST_LAYERS = 8
 _MOST_REMEMBERED = 20_000
@@ -105,7 +106,12 @@ class Scanner:
 
     def unmistakable(self, text: str) -> list[Edit]:
         """Vendors' keys and hooks, known values and the user's patterns."""
-        return [*shapes.key_edits(text), *hook_edits(text), *self.known.edits(text), *self._by_pattern(text)]
+        return [
+            *vendor_keys.key_edits(text),
+            *hook_edits(text),
+            *self.known.edits(text),
+            *self._by_pattern(text),
+        ]
 
     def _identifier(self, digits: str) -> list[Edit]:
         """An id that looks like a card stays, here and in later paths, unless it has been masked before."""

@@ -5,10 +5,10 @@ Other redacted values, such as the user's email addresses, keep their tokens and
 
 from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit, apply
-from retrytrap.redact.hooks import hook_credentials
-from retrytrap.redact.names import PASSWORDS, FieldKind, kind_of, path_of
-from retrytrap.redact.shapes import keys_in
-from retrytrap.redact.tokens import MARK
+from retrytrap.redact.placeholders import MARK
+from retrytrap.redact.rules.field_names import PASSWORDS, FieldKind, kind_of, path_of
+from retrytrap.redact.rules.url_tokens import hook_credentials
+from retrytrap.redact.rules.vendor_keys import keys_in
 
 _KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
 _ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted

@@ -8,7 +8,7 @@ from os.path import commonprefix
 from retrytrap.model.http import NO_RETRY, Request, json_response
 from retrytrap.model.recording import Exchange, Outcome, Problem
 from retrytrap.providers.stripe.hosts import is_stripe
-from retrytrap.redact.tokens import STAND_IN
+from retrytrap.redact.placeholders import STAND_IN
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import Misfit

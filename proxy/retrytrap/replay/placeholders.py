@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from retrytrap.redact import looks
-from retrytrap.redact.binary import is_binary
 from retrytrap.redact.edits import ANY_ESCAPES, BASE64, from_base64
-from retrytrap.redact.names import PASSWORDS, UNNAMED, FieldKind, FieldPath, kind_at, path_of
-from retrytrap.redact.shapes import is_key
-from retrytrap.redact.tokens import MARK, NO_CVC, NUMBER_MARK, STAND_IN, bare, shown_by, token
+from retrytrap.redact.placeholders import MARK, NO_CVC, NUMBER_MARK, STAND_IN, bare, shown_by, token
+from retrytrap.redact.rules import heuristics
+from retrytrap.redact.rules.field_names import PASSWORDS, UNNAMED, FieldKind, FieldPath, kind_at, path_of
+from retrytrap.redact.rules.vendor_keys import is_key
+from retrytrap.redact.syntax.binary import is_binary
 from retrytrap.replay.credentials import without_keys
 
 # The first release stored 0 for any number under a secret's name.
@@ -116,21 +116,21 @@ class Place:
 
     def _is_likely(self, redacted: "_Cursor", value: str, is_now: bool) -> bool:
         stand_in, path = redacted.here(), self._path(redacted)
-        if looks.is_object_id(value):
+        if heuristics.is_object_id(value):
             return False
         if MARK in value and is_key(value):
             return True
         if is_now:
             # The first release did not find a known value after a colour code.
-            was_missed = _COLOUR_BEFORE.search(redacted.before()) and looks.is_distinctive(value)
+            was_missed = _COLOUR_BEFORE.search(redacted.before()) and heuristics.is_distinctive(value)
             return bool(was_missed) or self.was_given(stand_in)
         kind = kind_at(path)
         if stand_in == "0":
             if kind is FieldKind.MAYBE_SECRET:
-                return len(value) >= looks.SHORTEST or path[-1].endswith("tokens")
+                return len(value) >= heuristics.SHORTEST or path[-1].endswith("tokens")
             return kind in (FieldKind.SECRET, FieldKind.CARD, *PASSWORDS)
         # Under an ordinary name, only a value that was known from elsewhere is dropped.
-        return kind not in UNNAMED or (stand_in != NO_CVC and looks.is_telling_password(value))
+        return kind not in UNNAMED or (stand_in != NO_CVC and heuristics.is_telling_password(value))
 
 
 class _Cursor:

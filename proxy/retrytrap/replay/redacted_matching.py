@@ -12,7 +12,7 @@ from itertools import chain, islice
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Header
 from retrytrap.redact import Redactor
-from retrytrap.redact.tokens import MARK, STAND_IN
+from retrytrap.redact.placeholders import MARK, STAND_IN
 from retrytrap.replay.credentials import names_credential
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.looks import SHORTEST, is_object_id
-from retrytrap.redact.tokens import bare
+from retrytrap.redact.placeholders import bare
+from retrytrap.redact.rules.heuristics import SHORTEST, is_object_id
 
 _MOST_NUMBERS = 10_000
 _MOST_ALIKE = 16

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.looks import is_random, is_uuid
-from retrytrap.redact.tokens import MARK, is_token, token
+from retrytrap.redact.placeholders import MARK, is_token, token
+from retrytrap.redact.rules.heuristics import is_random, is_uuid
 
 # At these only the host tells that a path holds a token.
 HOSTS = (".make.com", ".integromat.com", ".infura.io", ".alchemy.com", ".quiknode.pro", "hc-ping.com")

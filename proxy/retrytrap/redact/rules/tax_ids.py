@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from retrytrap.redact.syntax import Leaf
+from retrytrap.redact.syntax.leaves import Leaf
 
 # A type is a country and one of these, as in `eu_vat`.
 _TYPES = (

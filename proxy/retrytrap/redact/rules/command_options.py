@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from retrytrap.redact import looks
 from retrytrap.redact.edits import Edit, shifted
-from retrytrap.redact.names import UNNAMED, FieldKind, Names, path_of
-from retrytrap.redact.values import Values
+from retrytrap.redact.rules import heuristics
+from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, Names, path_of
+from retrytrap.redact.rules.named_values import Values
 
 CONTEXT = 200  # how far before an option its program is looked for
 
@@ -73,7 +73,7 @@ class Commands:
 
 def _is_login(before: str, value: str) -> bool:
     if ":" not in value:
-        return "curl" in before and looks.is_random(value) and value.isalnum()  # a key, with no password
+        return "curl" in before and heuristics.is_random(value) and value.isalnum()  # a key, with no password
     user, _, password = value.partition(":")
     if (
         _NO_LOGIN.match(value)
@@ -81,4 +81,4 @@ def _is_login(before: str, value: str) -> bool:
         or (password.startswith("$") and _NO_VALUE.fullmatch(password))
     ):
         return False
-    return not _OTHER_PROGRAMS.search(before) or (looks.is_distinctive(password) and "/" not in password)
+    return not _OTHER_PROGRAMS.search(before) or (heuristics.is_distinctive(password) and "/" not in password)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from retrytrap.redact.known import MOST_LEARNED
-from retrytrap.redact.names import path_of
 from retrytrap.redact.redactor import Redactor
+from retrytrap.redact.rules.field_names import path_of
+from retrytrap.redact.rules.known_secrets import MOST_LEARNED
 
 _NAME = re.compile(rb'"([A-Za-z][\w.-]{1,60}+)"\s*+:\s*+"')
 _SLICE, _LONGEST = 2**18, 4096

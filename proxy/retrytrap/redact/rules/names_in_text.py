@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import FORM_VALUE, Edit, shifted
-from retrytrap.redact.looks import is_distinctive, is_random
-from retrytrap.redact.names import NUMBERS, UNNAMED, FieldKind, Names, path_of
-from retrytrap.redact.values import Values
+from retrytrap.redact.rules.field_names import NUMBERS, UNNAMED, FieldKind, Names, path_of
+from retrytrap.redact.rules.heuristics import is_distinctive, is_random
+from retrytrap.redact.rules.named_values import Values
 
 _BEARER = re.compile(r"\bBearer +[\w.~+/-]{16,}+=*+")
 _URL_LOGIN = re.compile(r"://(([^\s/:@\"?#]*+)(?::([^\s/@\"]*+))?)@")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.tokens import NO_CVC, bare, masked
+from retrytrap.redact.placeholders import NO_CVC, bare, masked
 
 # Each starts with a plain character and only then looks behind, which lets the search skip ahead.
 _DIGITS = re.compile(

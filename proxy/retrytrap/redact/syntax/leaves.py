@@ -10,7 +10,7 @@ import msgspec
 from retrytrap.formats.forms import raw_form_fields
 from retrytrap.formats.multipart import multipart_parts
 from retrytrap.redact.edits import JSON_STRING
-from retrytrap.redact.names import LONGEST_PATH, FieldPath, path_of
+from retrytrap.redact.rules.field_names import LONGEST_PATH, FieldPath, path_of
 
 _JSON_PART = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
 

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from retrytrap.redact.binary import fitted, is_binary
 from retrytrap.redact.edits import Edit, apply, dealt, from_base64, to_base64
-from retrytrap.redact.syntax import is_json
+from retrytrap.redact.syntax.binary import fitted, is_binary
+from retrytrap.redact.syntax.leaves import is_json
 
 Scan = Callable[[str], list[Edit]]
 

@@ -1,14 +1,14 @@
 """Keys that show by their shape, wherever they stand."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
-from itertools import groupby
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.looks import is_slug
-from retrytrap.redact.prefixes import PREFIXES
-from retrytrap.redact.tokens import MARK, is_token, token
+from retrytrap.redact.placeholders import MARK, is_token, token
+from retrytrap.redact.rules.heuristics import is_slug
+from retrytrap.redact.rules.vendor_prefixes import PREFIXES
+from retrytrap.redact.speed.substring_search import SubstringSearch
 
 # Text that must be present, and a pattern whose one group is the secret part.
 # What comes before the group stays, so a token still shows its vendor and its mode.
@@ -44,8 +44,7 @@ _SHAPES = (
     ("eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{6,}+\.[\w-]{2,}+\.([\w-]{8,})"),
     ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----\s*+((?:[^-\"]|-(?!----))*[^-\s\"])"),
 )
-_HINTS = {*(hint for hint, _ in _SHAPES), *PREFIXES}
-_ENDING_IN_LETTER = [hint for hint in _HINTS if hint[-1].islower()]
+_HINTS = SubstringSearch([*(hint for hint, _ in _SHAPES), *PREFIXES])
 # Ordinary names start so too, such as `sk-hynix-quarterly-earnings`.
 _ALSO_WORDS = ("sk-", "sk-ant-", "sk-admin-")
 
@@ -53,30 +52,6 @@ _ALSO_WORDS = ("sk-", "sk-ant-", "sk-admin-")
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
-
-
-def _any_of(words: Iterable[str]) -> str:
-    """A pattern for the longest of the words. Sharing their first letters makes it several times quicker."""
-    branches = []
-    for first, alike in groupby(sorted(set(words), reverse=True), key=lambda word: word[:1]):
-        rests = [word[1:] for word in alike]
-        branches.append(re.escape(first) + (re.escape(rests[0]) if len(rests) == 1 else _any_of(rests)))
-    return f"(?:{'|'.join(branches)})"
-
-
-@cache
-def _hints_backwards() -> re.Pattern[str]:
-    return re.compile(_any_of(hint[::-1] for hint in _HINTS.difference(_ENDING_IN_LETTER)))
-
-
-def _hints_in(text: str) -> set[str]:
-    """Hints start with any letter, but most end in a mark, so a search from the end can skip most of a text."""
-    found = {hint for hint in _ENDING_IN_LETTER if hint in text}
-    search, backwards, position = _hints_backwards().search, text[::-1], 0
-    while hint := search(backwards, position):
-        found.add(hint[0][::-1])
-        position = hint.start() + 1
-    return found
 
 
 @cache
@@ -92,7 +67,7 @@ def _prefixed(prefix: str) -> re.Pattern[str]:
 
 def keys_in(text: str) -> Iterator[re.Match[str]]:
     """Vendors' keys and their tokens. Group 1 is the secret part."""
-    if not (hints := _hints_in(text)):
+    if not (hints := _HINTS.found_in(text)):
         return
     present = " ".join(hints)  # one may end in another
     for hint, pattern in _SHAPES:

@@ -2,12 +2,21 @@
 
 import re
 
-from retrytrap.redact import looks, shapes
 from retrytrap.redact.edits import Edit, apply, from_base64, shifted, to_base64
-from retrytrap.redact.known import Known
-from retrytrap.redact.names import NUMBERS, PASSWORDS, UNNAMED, FieldKind
-from retrytrap.redact.numbers import PERSONAL_SHOWN
-from retrytrap.redact.tokens import MARK, NO_CVC, NUMBER_MARK, bare, is_stand_in, is_token, masked, token
+from retrytrap.redact.placeholders import (
+    MARK,
+    NO_CVC,
+    NUMBER_MARK,
+    bare,
+    is_stand_in,
+    is_token,
+    masked,
+    token,
+)
+from retrytrap.redact.rules import heuristics, vendor_keys
+from retrytrap.redact.rules.field_names import NUMBERS, PASSWORDS, UNNAMED, FieldKind
+from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.rules.numbers import PERSONAL_SHOWN
 
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
 _CVC = re.compile(r"\s*\d{2,5}\s*")
@@ -26,8 +35,8 @@ def is_key_as_user(user: str, password: str) -> bool:
     if _ACCOUNT_SID.fullmatch(user) or "@" in user:
         return False
     if _DUMMY_PASSWORD.fullmatch(password):
-        return len(user) >= 16 or (len(user) >= 12 and looks.is_distinctive(user))
-    return looks.is_random(user) and not user.isalpha() and not looks.is_distinctive(password)
+        return len(user) >= 16 or (len(user) >= 12 and heuristics.is_distinctive(user))
+    return heuristics.is_random(user) and not user.isalpha() and not heuristics.is_distinctive(password)
 
 
 class Values:
@@ -44,30 +53,36 @@ class Values:
             return []
         if kind in NUMBERS:
             return self._number(kind, value)
-        if kind is FieldKind.PRIVATE or shapes.is_key(value):
+        if kind is FieldKind.PRIVATE or vendor_keys.is_key(value):
             return self._secret(value)
         if scheme := _SCHEME.match(value):
             return shifted(self._credential(scheme[1].lower(), value[scheme.end() :]), scheme.end())
-        if looks.is_flag(value) or looks.is_quantity(value):
+        if heuristics.is_flag(value) or heuristics.is_quantity(value):
             return []
         if kind is FieldKind.SECRET:
             return self._secret(value)
-        if len(value) < looks.SHORTEST or looks.is_object_id(value) or looks.is_file_path(value):
+        if (
+            len(value) < heuristics.SHORTEST
+            or heuristics.is_object_id(value)
+            or heuristics.is_file_path(value)
+        ):
             return []
         # To learn what is only an id would change it in every body too.
-        is_sure = kind is FieldKind.MAYBE_SECRET or (looks.is_random(value) and not looks.is_uuid(value))
+        is_sure = kind is FieldKind.MAYBE_SECRET or (
+            heuristics.is_random(value) and not heuristics.is_uuid(value)
+        )
         return self._secret(value, learn=is_sure)
 
     def login(self, text: str) -> list[Edit]:
         """The edits for `user:password`. A user that is only a name stays, and is not learned."""
         user, _, password = text.partition(":")
         edits = shifted(self._drop(password), len(user) + 1)
-        return edits + (self._secret(user) if is_key_as_user(user, password) else shapes.key_edits(user))
+        return edits + (self._secret(user) if is_key_as_user(user, password) else vendor_keys.key_edits(user))
 
     def _number(self, kind: FieldKind, value: str) -> list[Edit]:
         if kind is FieldKind.CVC:
             return [Edit(0, len(value), NO_CVC)] if _CVC.fullmatch(value) else []
-        if not (_CARD if kind is FieldKind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or looks.is_uuid(
+        if not (_CARD if kind is FieldKind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or heuristics.is_uuid(
             value
         ):
             return []
@@ -79,21 +94,21 @@ class Values:
 
     def _password(self, kind: FieldKind, value: str) -> list[Edit]:
         is_folder = kind is FieldKind.MAYBE_PASSWORD and (
-            looks.is_file_path(value) or _FOLDER.fullmatch(value)
+            heuristics.is_file_path(value) or _FOLDER.fullmatch(value)
         )
-        return [] if is_folder or looks.is_flag(value) or value == NUMBER_MARK else self._drop(value)
+        return [] if is_folder or heuristics.is_flag(value) or value == NUMBER_MARK else self._drop(value)
 
     def _drop(self, password: str) -> list[Edit]:
         if not password.strip() or is_token(password):
             return []
-        if shapes.is_key(password):
-            return shapes.key_edits(password)
+        if vendor_keys.is_key(password):
+            return vendor_keys.key_edits(password)
         self._known.learn(password, MARK)
         return [Edit(0, len(password), MARK)]
 
     def _secret(self, value: str, *, learn: bool = True) -> list[Edit]:
-        if shapes.is_key(value):
-            return shapes.key_edits(value)
+        if vendor_keys.is_key(value):
+            return vendor_keys.key_edits(value)
         if not value or is_token(value):
             return []
         stand_in = token(value)

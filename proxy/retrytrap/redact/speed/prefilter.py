@@ -7,9 +7,9 @@ import re
 from urllib.parse import unquote_plus
 
 from retrytrap.formats.forms import raw_form_fields
-from retrytrap.redact import tax_ids
-from retrytrap.redact.commands import OPTION
-from retrytrap.redact.names import path_of
+from retrytrap.redact.rules import tax_ids
+from retrytrap.redact.rules.command_options import OPTION
+from retrytrap.redact.rules.field_names import path_of
 from retrytrap.redact.scanner import STRUCTURE, Scanner
 
 _MOST_WORDS = 10_000

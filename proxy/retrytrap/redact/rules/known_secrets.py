@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.known_numbers import KnownNumbers
-from retrytrap.redact.looks import SHORTEST, is_distinctive, is_object_id, is_telling_password
-from retrytrap.redact.shapes import is_key
-from retrytrap.redact.tokens import MARK, is_stand_in
+from retrytrap.redact.placeholders import MARK, is_stand_in
+from retrytrap.redact.rules.heuristics import SHORTEST, is_distinctive, is_object_id, is_telling_password
+from retrytrap.redact.rules.known_numbers import KnownNumbers
+from retrytrap.redact.rules.vendor_keys import is_key
 
 MOST_LEARNED = 10_000
 _FEW = 32

@@ -3,11 +3,12 @@
 import codecs
 
 from retrytrap.formats.compression import GZIP_MAGIC
-from retrytrap.redact import eventstream, windows
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.known import Known
 from retrytrap.redact.redactor import Redactor
+from retrytrap.redact.rules.known_secrets import Known
 from retrytrap.redact.settings import RedactSettings
+from retrytrap.redact.speed import windows
+from retrytrap.redact.syntax import aws_event_stream
 
 
 class LongRedactor(Redactor):
@@ -25,4 +26,4 @@ class LongRedactor(Redactor):
 
 def _can_be_cut(body: bytes, content_type: str) -> bool:
     marked = body.startswith((GZIP_MAGIC, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return not (marked or "utf-16" in content_type.lower() or eventstream.is_event_stream(body))
+    return not (marked or "utf-16" in content_type.lower() or aws_event_stream.is_event_stream(body))

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from retrytrap.model.http import Request, Response
-from retrytrap.redact.known import News
-from retrytrap.redact.long import LongRedactor
 from retrytrap.redact.redactor import Redactor
+from retrytrap.redact.rules.known_secrets import News
+from retrytrap.redact.speed.worker_redactor import LongRedactor
 
 T = TypeVar("T", Request, Response, str)
 
@@ -60,7 +60,7 @@ class Workers:
         try:
             worker = self._idle.pop()
         except IndexError:
-            command = [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[2])]
+            command = [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[3])]
             # A session of its own keeps Ctrl-C from it, so that the cassette can still be finished.
             worker = subprocess.Popen(
                 command,
