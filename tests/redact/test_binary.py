@@ -8,13 +8,13 @@ import zlib
 import pytest
 
 from retrytrap.model.http import Response
-from retrytrap.redact.placeholders import token
+from retrytrap.redact.placeholders import hashed
 from tests.redact.messages import CORE, KEY, b64, redacted
 from tests.support.recordings import post
 
 HEADERS = b"\x0b:event-type\x07\x00\x05chunk"
 TEXT = f"Use {KEY} and card 4242 4242 4242 4242, é."
-CLEAN = f"Use {KEY.replace(CORE, token(CORE))} and card XXXXXXXXXXXX4242, é."
+CLEAN = f"Use {KEY.replace(CORE, hashed(CORE))} and card XXXXXXXXXXXX4242, é."
 
 
 def frame(payload):

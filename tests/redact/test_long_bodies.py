@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from retrytrap.model.http import Response
 from retrytrap.redact import Redactor, RedactSettings
-from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.speed import windows
-from retrytrap.redact.speed.prescan import skim
-from retrytrap.redact.speed.worker_redactor import LongRedactor
+from retrytrap.redact.speed.prescan import prescan
+from retrytrap.redact.speed.worker_redactor import WorkerRedactor
 
 KEY = "sk_live_" + "Planted9Secret8Value7"
 SETTINGS = RedactSettings(fields=("shipping.phone",))
@@ -25,7 +25,7 @@ def both_ways(body, kind):
         patch.setattr(windows, "LONGEST_WHOLE", 150)
         patch.setattr(windows, "_WINDOW", 60)
         patch.setattr(windows, "_OVERLAP", 200)
-        return LongRedactor(SETTINGS, Known()).response(message).body, Redactor(SETTINGS).response(
+        return WorkerRedactor(SETTINGS, KnownSecrets()).response(message).body, Redactor(SETTINGS).response(
             message
         ).body
 
@@ -71,10 +71,10 @@ def test_text_in_base64_is_not_cut(lead):
     assert decoded == f"{'some words ' * 90}{Redactor().text(KEY)}{' more words' * 90}"
 
 
-def test_a_skim_learns_named_secrets_and_no_others():
+def test_a_prescan_learns_named_secrets_and_no_others():
     document = {"access_token": "Issued9Token8", "share_token": "Shared9Token8", "id": "Plain9Value8"}
     redactor = Redactor(RedactSettings(keep=("share_token",)))
-    list(skim(redactor, json.dumps(document).encode()))
+    list(prescan(redactor, json.dumps(document).encode()))
     assert [redactor.text(value) == value for value in document.values()] == [False, True, True]
 
 

@@ -65,11 +65,11 @@ def redacted(message, redactor=None):
 def test_a_key_is_found_wherever_it_hides(secret, place):
     """What is stored differs for two secrets only as their tokens do, so it holds neither."""
     clean = redacted(HIDING_PLACES[place](secret))
-    stand_in = Redactor().text(secret)
-    assert (CORE in stand_in, len(stand_in), stand_in[:4]) == (False, len(secret), secret[:4])
+    placeholder = Redactor().text(secret)
+    assert (CORE in placeholder, len(placeholder), placeholder[:4]) == (False, len(secret), secret[:4])
     assert redacted(clean) == clean
     if place not in ("every byte escaped", "json escapes", "model deltas"):
-        assert clean == redacted(HIDING_PLACES[place](stand_in))
+        assert clean == redacted(HIDING_PLACES[place](placeholder))
     assert not any(spelling in repr(clean) for spelling in ("Value7", "%56%61%6C", "u0056"))
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from retrytrap.model.http import json_response
 from retrytrap.model.recording import Outcome
 from retrytrap.redact import Redactor, RedactSettings
-from retrytrap.redact.placeholders import token
+from retrytrap.redact.placeholders import hashed
 from tests.redact.messages import CARD, CORE, IBAN, KEY, REFERENCE, SLUG, b64, redacted
 from tests.support.recordings import get, ok, post, tape, told, why
 
@@ -78,11 +78,11 @@ def pay(body, path="/pay", key=""):
         (pay({"to": "4000 1234 5678 9017"}), pay({"to": MASK})),
         (pay({REFERENCE: 1}), pay({MASK: 1})),
         (pay("a=1", f"/orders/{REFERENCE}"), pay("a=1", f"/orders/{MASK}")),
-        (pay({"text": f"{CORE}s and {MASK}"}), pay({"text": f"{token(CORE)}s and {REFERENCE}"})),
-        (pay({"url": "/?t=a%2Fb"}), pay({"url": f"/?t={token('a/b')}"})),
+        (pay({"text": f"{CORE}s and {MASK}"}), pay({"text": f"{hashed(CORE)}s and {REFERENCE}"})),
+        (pay({"url": "/?t=a%2Fb"}), pay({"url": f"/?t={hashed('a/b')}"})),
     ],
 )
-def test_a_value_matches_its_stand_in_on_either_side(one, other):
+def test_a_value_matches_its_placeholder_on_either_side(one, other):
     assert told(tape((one, ok({"id": 1}))), other, other) == [1, "miss"]
     assert told(tape((other, ok({"id": 1}))), one, one) == [1, "miss"]
 
@@ -96,8 +96,8 @@ def test_a_value_matches_its_stand_in_on_either_side(one, other):
         (pay({"to": CARD}), pay({"to": MASK})),
         (pay({"to": REFERENCE[1:]}), pay({"to": MASK})),
         (pay({"to": "XXXXXXXXXXXX9018"}), pay({"to": MASK})),
-        (pay({"to": "alice"}), pay({"to": token("bob")})),
-        (pay({"to": token("alice")}), pay({"to": token("bob")})),
+        (pay({"to": "alice"}), pay({"to": hashed("bob")})),
+        (pay({"to": hashed("alice")}), pay({"to": hashed("bob")})),
         (pay({"to": "alice"}), pay({"to": "REDACTED"})),
         (pay({"charge": "ch_12345678"}), pay({"charge": "REDACTED"})),
         (pay({"amount": 7500}), pay({"amount": 0})),
@@ -107,8 +107,11 @@ def test_a_value_matches_its_stand_in_on_either_side(one, other):
         (pay({"text": f"pay {REFERENCE} $5"}), pay({"text": f"pay {MASK} $6"})),
         (pay({"text": "pwd=/home/app and pay 5"}), pay({"text": "pwd=REDACTED"})),
         (pay("a=1", "/orders/abcd1234/refund"), pay("a=1", "/orders/REDACTED")),
-        (pay("a=1", f"/services/T000/B001/{token(CORE)}"), pay("a=1", f"/services/T000/B002/{token(CORE)}")),
-        (pay("a=1", f"/hooks/catch/1/{token('a')}"), pay("a=1", f"/hooks/catch/1/{token('b')}")),
+        (
+            pay("a=1", f"/services/T000/B001/{hashed(CORE)}"),
+            pay("a=1", f"/services/T000/B002/{hashed(CORE)}"),
+        ),
+        (pay("a=1", f"/hooks/catch/1/{hashed('a')}"), pay("a=1", f"/hooks/catch/1/{hashed('b')}")),
     ],
 )
 def test_nothing_else_matches(one, other):

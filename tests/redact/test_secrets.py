@@ -10,11 +10,11 @@ from retrytrap import redact
 from retrytrap.config.schema import Config
 from retrytrap.providers import ApiSpec
 from retrytrap.redact import Redactor, secrets_in
-from retrytrap.redact.placeholders import token
+from retrytrap.redact.placeholders import hashed
 from tests.redact.messages import CARD, CORE, IBAN, KEY, b64, redacted, stored
 from tests.support.recordings import get, post
 
-CLEAN_KEY = KEY.replace(CORE, token(CORE))
+CLEAN_KEY = KEY.replace(CORE, hashed(CORE))
 SID = "AC" + "0123abcd" * 4
 
 
@@ -41,7 +41,7 @@ def test_colours_hide_nothing(text, clean, escape):
 def test_a_known_value_is_found_after_a_colour():
     redactor = Redactor()
     stored({"access_token": CORE}, redactor)
-    assert redactor.text(f"\x1b[1m{CORE}\x1b(B\x1b[m") == f"\x1b[1m{token(CORE)}\x1b(B\x1b[m"
+    assert redactor.text(f"\x1b[1m{CORE}\x1b(B\x1b[m") == f"\x1b[1m{hashed(CORE)}\x1b(B\x1b[m"
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_known_value_is_found_after_a_colour():
     ],
 )
 def test_a_token_in_a_path_at_any_host(path):
-    raw, clean = path.format(CORE), path.format(token(CORE))
+    raw, clean = path.format(CORE), path.format(hashed(CORE))
     assert redacted(post(raw, host="127.0.0.1")).path == clean
     assert stored({"url": f"https://a.test{raw}"}) == {"url": f"https://a.test{clean}"}
     assert Redactor().value(["curl", f"http://a.test{raw}"]) == ["curl", f"http://a.test{clean}"]
@@ -76,7 +76,7 @@ def test_a_card_in_a_path():
 
 
 def test_a_path_that_is_all_token():
-    assert redacted(post(f"/{CORE}", host="hook.eu1.make.com")).path == f"/{token(CORE)}"
+    assert redacted(post(f"/{CORE}", host="hook.eu1.make.com")).path == f"/{hashed(CORE)}"
 
 
 @pytest.mark.parametrize(
@@ -133,10 +133,10 @@ def test_a_masked_number_is_masked_in_later_paths_messages_and_numbers():
 @pytest.mark.parametrize(
     ("login", "clean"),
     [
-        (f"{CORE}:X", f"{token(CORE)}:REDACTED"),
-        (f"{CORE}:api_token", f"{token(CORE)}:REDACTED"),
-        (f"{CORE}:", f"{token(CORE)}:"),
-        ("abcdefghijklmnopqrst:x", f"{token('abcdefghijklmnopqrst')}:REDACTED"),
+        (f"{CORE}:X", f"{hashed(CORE)}:REDACTED"),
+        (f"{CORE}:api_token", f"{hashed(CORE)}:REDACTED"),
+        (f"{CORE}:", f"{hashed(CORE)}:"),
+        ("abcdefghijklmnopqrst:x", f"{hashed('abcdefghijklmnopqrst')}:REDACTED"),
         (f"{SID}:{CORE}", f"{SID}:REDACTED"),
         ("alice:hunter", "alice:REDACTED"),
     ],
@@ -154,9 +154,9 @@ def test_basic_authentication(login, clean):
 )
 def test_a_vendors_key_header(name):
     redactor = Redactor()
-    assert redacted(get("/", headers=[(name, CORE)]), redactor).headers == [(name, token(CORE))]
-    assert redactor.text(f"{CORE} is revoked") == f"{token(CORE)} is revoked"
-    assert Redactor().value(["-H", f"{name}: {CORE}"]) == ["-H", f"{name}: {token(CORE)}"]
+    assert redacted(get("/", headers=[(name, CORE)]), redactor).headers == [(name, hashed(CORE))]
+    assert redactor.text(f"{CORE} is revoked") == f"{hashed(CORE)} is revoked"
+    assert Redactor().value(["-H", f"{name}: {CORE}"]) == ["-H", f"{name}: {hashed(CORE)}"]
 
 
 @pytest.mark.parametrize(
@@ -168,13 +168,13 @@ def test_keys_that_open_nothing_stay(name):
     request = get("/", headers=[(name, CORE), ("X-Acme-Key", CORE[::-1])])
     assert redacted(request, Redactor(config.redact)).headers == [
         (name, CORE),
-        ("X-Acme-Key", token(CORE[::-1])),
+        ("X-Acme-Key", hashed(CORE[::-1])),
     ]
 
 
 def test_an_id_in_a_key_header_is_not_changed_in_the_body():
     clean = redacted(post("/", "order=ord_1234567", headers=[("X-Job-Key", "ord_1234567")]))
-    assert (clean.header("x-job-key"), clean.body) == (token("ord_1234567"), b"order=ord_1234567")
+    assert (clean.header("x-job-key"), clean.body) == (hashed("ord_1234567"), b"order=ord_1234567")
 
 
 @pytest.mark.parametrize(
@@ -220,9 +220,9 @@ def test_the_key_in_a_variables_url_is_a_secret():
 
 
 def test_on_replay_the_environment_supplies_what_was_redacted():
-    recorded = {"DB_PASS": "REDACTED", "API_TOKEN": token(CORE), "CHARGE_ID": "ch_1"}
+    recorded = {"DB_PASS": "REDACTED", "API_TOKEN": hashed(CORE), "CHARGE_ID": "ch_1"}
     env = redact.replayable_env(recorded, {"DB_PASS": "hunter2", "CHARGE_ID": "ch_2"})
-    assert env == {"API_TOKEN": token(CORE), "CHARGE_ID": "ch_1"}
+    assert env == {"API_TOKEN": hashed(CORE), "CHARGE_ID": "ch_1"}
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,7 @@ def test_on_replay_the_environment_supplies_what_was_redacted():
     ],
 )
 def test_a_vendors_prefix(prefix, rest):
-    clean = {"note": f"use {prefix}{token(rest)}, please", "token": prefix + token(rest)}
+    clean = {"note": f"use {prefix}{hashed(rest)}, please", "token": prefix + hashed(rest)}
     assert stored({"note": f"use {prefix}{rest}, please", "token": prefix + rest}) == clean == stored(clean)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from retrytrap.model.http import LONG_BODY, MAX_BODY, Message, Omitted, Request, Response
 
-M = TypeVar("M", Request, Response)
+AnyMessage = TypeVar("AnyMessage", Request, Response)
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_CODINGS = 5
@@ -21,7 +21,7 @@ class Undecodable(Exception):
     """The body is damaged, too large, or in a coding that we do not know."""
 
 
-def decode(message: M) -> M:
+def decode(message: AnyMessage) -> AnyMessage:
     """The message with a plain body, and without the headers that described its transfer.
 
     A body that cannot be made plain cannot be redacted either, so only its length and hash are kept.
@@ -68,18 +68,18 @@ def decompress(pieces: Sequence[bytes], coding: str, limit: int = MAX_BODY) -> l
     feed, step = _decoder(coding, b"".join(pieces[:2])[:2])
     plain, total = [], 0
     for piece in pieces:
-        parts = []
+        output = []
         for start in range(0, len(piece), step):
             try:
-                parts.append(feed(piece[start : start + step]))
+                output.append(feed(piece[start : start + step]))
             except MemoryError:
                 raise
             except Exception as error:  # each library has its own
                 raise Undecodable from error
-            total += len(parts[-1])
+            total += len(output[-1])
             if total > limit:
                 raise Undecodable
-        plain.append(b"".join(parts))
+        plain.append(b"".join(output))
     if not total and _is_text(b"".join(pieces)):
         raise Undecodable  # short text can pass for the start of a stream
     return plain
@@ -88,11 +88,13 @@ def decompress(pieces: Sequence[bytes], coding: str, limit: int = MAX_BODY) -> l
 def _decoder(coding: str, head: bytes) -> tuple[Callable[[bytes], bytes], int]:
     """A function to feed, and how many bytes at a time: so few that they cannot swell far past the bound."""
     if coding in ("gzip", "x-gzip"):
-        return _Members(lambda: zlib.decompressobj(zlib.MAX_WBITS | 32)), 16384
+        return _ConcatenatedStreams(lambda: zlib.decompressobj(zlib.MAX_WBITS | 32)), 16384
     if coding == "deflate":
         # Servers send it both with zlib's wrapper and bare.
         wrapped = head[:1] != b"" and head[0] & 0x0F == 8 and int.from_bytes(head) % 31 == 0
-        return _Members(lambda: zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)), 16384
+        return _ConcatenatedStreams(
+            lambda: zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
+        ), 16384
     if coding == "br":
         import brotli
 
@@ -100,11 +102,11 @@ def _decoder(coding: str, head: bytes) -> tuple[Callable[[bytes], bytes], int]:
     if coding == "zstd":
         import zstandard
 
-        return _Members(zstandard.ZstdDecompressor().decompressobj), 1024
+        return _ConcatenatedStreams(zstandard.ZstdDecompressor().decompressobj), 1024
     raise Undecodable
 
 
-class _Members:
+class _ConcatenatedStreams:
     """Reads streams that follow one another, as gzip's members and zstd's frames may."""
 
     def __init__(self, begin: Callable[[], Any]) -> None:
@@ -112,15 +114,15 @@ class _Members:
         self._member = begin()
 
     def __call__(self, data: bytes) -> bytes:
-        parts = []
+        output = []
         while data:
             if self._member.eof:
                 if not data.strip(b"\0\r\n"):
                     break  # padding
                 self._member = self._begin()
-            parts.append(self._member.decompress(data))
+            output.append(self._member.decompress(data))
             data = self._member.unused_data if self._member.eof else b""
-        return b"".join(parts)
+        return b"".join(output)
 
 
 def _codings(message: Message) -> list[str]:
@@ -144,7 +146,7 @@ def _is_text(body: bytes) -> bool:
     return not any(byte < 9 or 13 < byte < 27 for byte in body[:256])
 
 
-def _omit(message: M) -> M:
+def _omit(message: AnyMessage) -> AnyMessage:
     omitted = Omitted(len(message.body), hashlib.sha256(message.body).hexdigest())
     if isinstance(message, Response):
         return replace(message, body=b"", chunks=[], omitted=omitted)

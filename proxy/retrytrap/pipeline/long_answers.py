@@ -1,6 +1,6 @@
 """Journals long answers behind the agent's back, since to redact and sync one takes seconds.
 
-Its head stands for it meanwhile. The agent waits only for a skim, which learns the secrets that it names: the
+Its head stands for it meanwhile. The agent waits only for a prescan, which learns the secrets that it names: the
 next request may hold one of them, under a name that does not tell.
 """
 
@@ -16,7 +16,7 @@ from retrytrap.pipeline.cassettes import Cassettes
 from retrytrap.pipeline.clock import REST_SECONDS
 from retrytrap.pipeline.interfaces import LongAnswer, OpenExchange
 from retrytrap.redact import Redactor
-from retrytrap.redact.speed.prescan import skim
+from retrytrap.redact.speed.prescan import prescan
 from retrytrap.redact.speed.workers import Workers
 
 _WORKERS = 2
@@ -63,7 +63,7 @@ class LongAnswers:
             if response.header("content-encoding"):
                 response = await asyncio.to_thread(decode, response)
             self._waiting += (size := len(response.body))
-            for _ in skim(self._redactor, response.body):
+            for _ in prescan(self._redactor, response.body):
                 await asyncio.sleep(REST_SECONDS)
             if self._waiting <= _MOST_WAITING:
                 showable.set()

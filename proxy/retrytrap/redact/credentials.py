@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from retrytrap.formats.forms import params_of
 from retrytrap.model.http import Request
-from retrytrap.redact.placeholders import STAND_IN
+from retrytrap.redact.placeholders import PLACEHOLDER
 from retrytrap.redact.rules.field_names import PASSWORDS, FieldKind, kind_at, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive, is_file_path
 from retrytrap.redact.rules.named_values import is_key_as_user
@@ -58,7 +58,7 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
             for _, user, password in (login.groups("") for login in logins):
                 secrets += [unquote(password)] * is_distinctive(password)
                 secrets += [unquote(user)] * is_key_as_user(user, password)
-        elif _is_place(kind, value) or kind is FieldKind.IDENTIFIER:
+        elif _is_location(kind, value) or kind is FieldKind.IDENTIFIER:
             continue
         elif kind in _SECRET_KINDS:
             secrets += [value] * (len(value) >= 12 or is_distinctive(value))
@@ -67,7 +67,7 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
     return secrets
 
 
-def _is_place(kind: FieldKind, value: str) -> bool:
+def _is_location(kind: FieldKind, value: str) -> bool:
     """Whether it only says where the secret is, as GOOGLE_APPLICATION_CREDENTIALS does, or is PWD."""
     if "://" in value or is_file_path(value):
         return True
@@ -77,5 +77,7 @@ def _is_place(kind: FieldKind, value: str) -> bool:
 def replayable_env(recorded: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
     """A recorded scenario's variables, less the redacted ones for which the environment has a value."""
     return {
-        name: value for name, value in recorded.items() if not (environ.get(name) and STAND_IN.search(value))
+        name: value
+        for name, value in recorded.items()
+        if not (environ.get(name) and PLACEHOLDER.search(value))
     }

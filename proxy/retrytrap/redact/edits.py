@@ -38,12 +38,12 @@ def disjoint(edits: list[Edit]) -> list[Edit]:
 
 
 def apply(text: str, edits: list[Edit]) -> str:
-    parts: list[str] = []
+    pieces: list[str] = []
     done = 0
     for start, end, replacement in disjoint(edits):
-        parts += (text[done:start], replacement)
+        pieces += (text[done:start], replacement)
         done = end
-    return "".join([*parts, text[done:]])
+    return "".join([*pieces, text[done:]])
 
 
 def moved(positions: Iterable[int], edits: Sequence[Edit]) -> list[int]:
@@ -59,7 +59,7 @@ def moved(positions: Iterable[int], edits: Sequence[Edit]) -> list[int]:
     return result
 
 
-def dealt(pieces: Sequence[str], edits: list[Edit]) -> list[str]:
+def apply_to_pieces(pieces: Sequence[str], edits: list[Edit]) -> list[str]:
     """The pieces of a text, once the whole has been edited."""
     edits = disjoint(edits)
     clean = apply("".join(pieces), edits)
@@ -83,10 +83,10 @@ class Escaping:
             after.append(match.start() - surplus[-1] + 1)
             surplus.append(surplus[-1] + len(match[0]) - 1)
 
-        def place(position: int) -> int:
+        def original(position: int) -> int:
             return position + surplus[bisect_right(after, position) - 1]
 
-        return [Edit(place(start), place(end), self.encode(text)) for start, end, text in edits]
+        return [Edit(original(start), original(end), self.encode(text)) for start, end, text in edits]
 
 
 def _character(match: re.Match[str]) -> str:

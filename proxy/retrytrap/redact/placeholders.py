@@ -13,15 +13,15 @@ NUMBER_MARK = "73322833"  # the same word on a telephone's keys. Unlike 0, it is
 NO_CVC = "XXX"
 SHORTEST_HASH = 8
 
-TOKEN = re.compile(rf"{MARK}[a-z]*(?:@redacted\.invalid)?")
-STAND_IN = re.compile(rf"{TOKEN.pattern}|XXXX++[A-Za-z0-9]{{0,4}}|{NO_CVC}|{NUMBER_MARK}[0-9]{{0,4}}")
+MARKED = re.compile(rf"{MARK}[a-z]*(?:@redacted\.invalid)?")
+PLACEHOLDER = re.compile(rf"{MARKED.pattern}|XXXX++[A-Za-z0-9]{{0,4}}|{NO_CVC}|{NUMBER_MARK}[0-9]{{0,4}}")
 
 _LETTERS = bytes(ord("a") + byte % 26 for byte in range(256))
 _GROUPING = re.compile(r"[\W_]")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s.]+\.[^@\s]+")
 
 
-def token(secret: str) -> str:
+def hashed(secret: str) -> str:
     """As long as the secret, or 16 characters if that is more. An email address stays one."""
     digest = hashlib.shake_256(secret.encode(errors="surrogatepass"))
     if _EMAIL.fullmatch(secret):
@@ -29,8 +29,8 @@ def token(secret: str) -> str:
     return MARK + digest.digest(max(SHORTEST_HASH, len(secret) - len(MARK))).translate(_LETTERS).decode()
 
 
-def is_token(text: str) -> bool:
-    return TOKEN.fullmatch(text) is not None
+def is_marked(text: str) -> bool:
+    return MARKED.fullmatch(text) is not None
 
 
 def bare(number: str) -> str:
@@ -45,15 +45,15 @@ def masked(number: str, shown: int = 4) -> str:
     return "X" * hidden + number[hidden:]
 
 
-def shown_by(stand_in: str) -> str:
-    """The end of the number that a mask hides. Other stand-ins show nothing."""
-    return "" if stand_in.startswith(MARK) else stand_in.removeprefix(NUMBER_MARK).lstrip("X")
+def shown_by(placeholder: str) -> str:
+    """The end of the number that a mask hides. Other placeholders show nothing."""
+    return "" if placeholder.startswith(MARK) else placeholder.removeprefix(NUMBER_MARK).lstrip("X")
 
 
-def as_number(stand_in: str) -> str:
-    """The stand-in for a JSON number, which must stay a number."""
-    return NUMBER_MARK + shown_by(stand_in)
+def as_number(placeholder: str) -> str:
+    """The placeholder for a JSON number, which must stay a number."""
+    return NUMBER_MARK + shown_by(placeholder)
 
 
-def is_stand_in(text: str) -> bool:
-    return STAND_IN.fullmatch(text) is not None
+def is_placeholder(text: str) -> bool:
+    return PLACEHOLDER.fullmatch(text) is not None

@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from retrytrap.formats.compression import GZIP_MAGIC, M, Undecodable, decode, decompress
+from retrytrap.formats.compression import GZIP_MAGIC, AnyMessage, Undecodable, decode, decompress
 from retrytrap.formats.forms import params_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
-from retrytrap.redact.placeholders import MARK, is_token, token
+from retrytrap.redact.placeholders import MARK, hashed, is_marked
 from retrytrap.redact.rules import url_tokens
 from retrytrap.redact.rules.field_names import FieldKind, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive
-from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.speed.prefilter import Prefilter
@@ -47,10 +47,13 @@ class Redactor:
     """Remembers the secrets that it meets, so use one for all the traffic of a run."""
 
     def __init__(
-        self, settings: RedactSettings | None = None, secrets: Iterable[str] = (), known: Known | None = None
+        self,
+        settings: RedactSettings | None = None,
+        secrets: Iterable[str] = (),
+        known: KnownSecrets | None = None,
     ) -> None:
         """`secrets` are removed wherever they stand."""
-        self.settings, self.known = settings or RedactSettings(), known or Known()
+        self.settings, self.known = settings or RedactSettings(), known or KnownSecrets()
         self.scanner = Scanner(self.settings, secrets, self.known)
         self._prefilter = Prefilter(self.scanner)
         # Most headers come again with every request. A newly learned secret may change any of them.
@@ -70,21 +73,21 @@ class Redactor:
         )
 
     def request(self, request: Request) -> Request:
-        request = self._settled(self._request, decode(request))
+        request = self._with_second_pass(self._request, decode(request))
         self.scanner.known.numbers.note_request(request)
         return request
 
     def response(self, response: Response) -> Response:
-        return self._settled(self._message, decode(response))
+        return self._with_second_pass(self._message, decode(response))
 
     def text(self, text: str) -> str:
-        return self._settled(lambda text: apply(text, self.scanner.text(text)), text)
+        return self._with_second_pass(lambda text: apply(text, self.scanner.text(text)), text)
 
     def value(self, value: Any) -> Any:
         """Redacts data such as JSON holds. In a command's words, an option names the word after it."""
         return json.loads(self.text(json.dumps([value])))[0]
 
-    def _settled(self, redact: Callable[[T], T], subject: T) -> T:
+    def _with_second_pass(self, redact: Callable[[T], T], subject: T) -> T:
         """A secret that is learned late in a message may also stand earlier in it, so look again."""
         known = self.scanner.known.additions
         subject = redact(subject)
@@ -93,7 +96,7 @@ class Redactor:
     def _request(self, request: Request) -> Request:
         edits = self.scanner.text(request.path)
         if request.host.endswith(url_tokens.HOSTS):
-            edits += shifted(url_tokens.hook_edits(request.host + request.path), -len(request.host))
+            edits += shifted(url_tokens.url_token_edits(request.host + request.path), -len(request.host))
         request.path = apply(request.path, edits)
         if request.path.endswith("/tax_ids"):
             self.scanner.named(FieldKind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
@@ -109,7 +112,7 @@ class Redactor:
                 edits += shifted(FORM_VALUE.restore(raw, found), start)
         return edits
 
-    def _message(self, message: M) -> M:
+    def _message(self, message: AnyMessage) -> AnyMessage:
         """Changes the copy that `decode` made."""
         learned = self.scanner.known.additions
         message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
@@ -119,7 +122,7 @@ class Redactor:
                 message.body = body
                 message.headers = [pair for pair in message.headers if not _CHECKSUM.fullmatch(pair[0])]
                 if isinstance(message, Response) and message.chunks:
-                    message.chunks = _refitted(message.chunks, edits, len(body))
+                    message.chunks = _resized_chunks(message.chunks, edits, len(body))
         return message
 
     def _header(self, name: str, value: str) -> str:
@@ -143,8 +146,8 @@ class Redactor:
             # Other cookies may hold an id, which must stay readable elsewhere, and so are not learned.
             if _SESSION_COOKIE.search(name):
                 edits += shifted(self.scanner.named(FieldKind.SECRET, cookie[2]), cookie.start(2))
-            elif value and not is_token(value):
-                edits.append(Edit(*cookie.span(2), token(value)))
+            elif value and not is_marked(value):
+                edits.append(Edit(*cookie.span(2), hashed(value)))
             if only_first:
                 return edits + shifted(self.scanner.text(header[cookie.end() :]), cookie.end())
         return edits
@@ -160,7 +163,7 @@ class Redactor:
         if not edits:
             return body, []
         if binary.is_binary(text, content_type):
-            edits = binary.fitted(text, edits)
+            edits = binary.keeping_length(text, edits)
         clean = apply(text, edits).encode(encoding, "surrogateescape")
         return clean, _in_bytes(text, edits) if encoding == "utf-8" else []
 
@@ -178,7 +181,7 @@ class Redactor:
 
     def _part(self, part: Leaf) -> list[Edit]:
         edits = binary.edits_amid_noise(part.raw, lambda text: self.scanner.field(part.path, text))
-        return binary.fitted(part.raw, edits) if edits and binary.is_binary(part.raw) else edits
+        return binary.keeping_length(part.raw, edits) if edits and binary.is_binary(part.raw) else edits
 
     def _gzip_file(self, body: bytes) -> bytes:
         try:
@@ -188,7 +191,7 @@ class Redactor:
         text, encoding = _text_of(plain, "")
         edits = self._body_edits(text, "")
         if edits and binary.is_binary(text):  # an archive, say
-            edits = binary.fitted(text, edits)
+            edits = binary.keeping_length(text, edits)
         return (
             gzip.compress(apply(text, edits).encode(encoding, "surrogateescape"), mtime=0) if edits else body
         )
@@ -212,7 +215,9 @@ def _in_bytes(text: str, edits: list[Edit]) -> list[Edit]:
     ]
 
 
-def _refitted(chunks: list[tuple[float, int]], edits: list[Edit], length: int) -> list[tuple[float, int]]:
+def _resized_chunks(
+    chunks: list[tuple[float, int]], edits: list[Edit], length: int
+) -> list[tuple[float, int]]:
     """Keeps each boundary between chunks at the same place in the text."""
     ends = [min(end, length) for end in moved(accumulate(size for _, size in chunks[:-1]), edits)]
     sizes = (end - start for start, end in pairwise([0, *ends, length]))

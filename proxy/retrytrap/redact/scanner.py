@@ -15,21 +15,21 @@ from retrytrap.redact.edits import (
     Edit,
     Escaping,
     apply,
-    dealt,
+    apply_to_pieces,
     from_base64,
     shifted,
     to_base64,
 )
-from retrytrap.redact.placeholders import NUMBER_MARK, TOKEN, as_number, masked, token
+from retrytrap.redact.placeholders import MARKED, NUMBER_MARK, as_number, hashed, masked
 from retrytrap.redact.rules import tax_ids, vendor_keys
-from retrytrap.redact.rules.command_options import CONTEXT, OPTION, Commands
-from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, FieldPath, Names
+from retrytrap.redact.rules.command_options import CONTEXT, OPTION, CommandOptions
+from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, FieldNames, FieldPath
 from retrytrap.redact.rules.heuristics import is_uuid
-from retrytrap.redact.rules.known_secrets import Known
-from retrytrap.redact.rules.named_values import Values
-from retrytrap.redact.rules.names_in_text import Labels
+from retrytrap.redact.rules.known_secrets import KnownSecrets
+from retrytrap.redact.rules.named_values import NamedValues
+from retrytrap.redact.rules.names_in_text import NamesInText
 from retrytrap.redact.rules.numbers import card_edits, number_edits
-from retrytrap.redact.rules.url_tokens import hook_edits
+from retrytrap.redact.rules.url_tokens import url_token_edits
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.syntax import colours
 from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, json_leaves
@@ -62,19 +62,19 @@ _JSON_LINE = re.compile(r"^(?:data: ?)?([\[{][^\r\n]*)", re.MULTILINE)
 
 
 class Scanner:
-    def __init__(self, settings: RedactSettings, secrets: Iterable[str], known: Known) -> None:
+    def __init__(self, settings: RedactSettings, secrets: Iterable[str], known: KnownSecrets) -> None:
         self.known = known
-        self.names = Names(settings)
-        values = Values(self.known)
+        self.names = FieldNames(settings)
+        values = NamedValues(self.known)
         self.named = values.named
-        self.commands = Commands(self.names, values)
-        self._labels = Labels(self.names, values)
+        self.options = CommandOptions(self.names, values)
+        self._names_in_text = NamesInText(self.names, values)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
         self.has_patterns = bool(self._patterns)
         # Digests of fields that needed no edit. A conversation sends its whole history again with every turn.
         self._clean: set[int] = set()
         for secret in secrets:
-            self.known.give(secret, token(secret))
+            self.known.add_permanent(secret, hashed(secret))
 
     def text(self, text: str, depth: int = 0) -> list[Edit]:
         """The edits for text of any syntax."""
@@ -83,13 +83,13 @@ class Scanner:
         if len(text) == 36 and is_uuid(text):  # nearly every write has a new one
             return [*self.known.edits(text), *self._by_pattern(text)]
         if is_json(text):
-            return self._leaves(tax_ids.labelled(json_leaves(text), text), JSON_STRING, depth)
+            return self._leaves(tax_ids.with_tax_ids_named(json_leaves(text), text), JSON_STRING, depth)
         if colours.ESCAPE in text and colours.REAL.search(text):
             return self._coloured(text, colours.REAL, depth)
         return self._lines(text, depth) if "\n" in text else self._prose(text, depth)
 
     def form(self, text: str) -> list[Edit]:
-        return self._leaves(tax_ids.labelled(form_leaves(text), text), FORM_VALUE, depth=0)
+        return self._leaves(tax_ids.with_tax_ids_named(form_leaves(text), text), FORM_VALUE, depth=0)
 
     def field(self, path: FieldPath, value: str, depth: int = 0) -> list[Edit]:
         digest = hash((path, value, depth, self.known.additions))
@@ -108,7 +108,7 @@ class Scanner:
         """Vendors' keys and hooks, known values and the user's patterns."""
         return [
             *vendor_keys.key_edits(text),
-            *hook_edits(text),
+            *url_token_edits(text),
             *self.known.edits(text),
             *self._by_pattern(text),
         ]
@@ -123,22 +123,26 @@ class Scanner:
     def _leaves(self, leaves: Iterable[Leaf], escaping: Escaping, depth: int) -> list[Edit]:
         edits = []
         words: list[str] = []  # of a list, which may be a command
-        place: object = None
-        for path, start, raw, is_number, holder in leaves:
-            if place != (holder, path):
-                place, words = (holder, path), []
+        current_list: object = None
+        for path, start, raw, is_number, container in leaves:
+            if current_list != (container, path):
+                current_list, words = (container, path), []
             if is_number:
-                if stand_in := self._number(path, raw):
-                    edits.append(Edit(start, start + len(raw), stand_in))
+                if placeholder := self._number(path, raw):
+                    edits.append(Edit(start, start + len(raw), placeholder))
                 continue
             value = escaping.decode(raw)
-            found = self._word(words, path, value, depth + 1) if words else self.field(path, value, depth + 1)
+            found = (
+                self._list_item(words, path, value, depth + 1)
+                if words
+                else self.field(path, value, depth + 1)
+            )
             if found:
                 edits += shifted(escaping.restore(raw, found), start)
             words.append(value[:CONTEXT])
         return edits
 
-    def _word(self, earlier: list[str], path: FieldPath, word: str, depth: int) -> list[Edit]:
+    def _list_item(self, earlier: list[str], path: FieldPath, word: str, depth: int) -> list[Edit]:
         """An item of a list, which may be a command: then its option and its program say what it is."""
         if OPTION.match(word) and len(word) < CONTEXT and self.names.kind(path) in UNNAMED:
             before = " ".join([*earlier[-20:], ""])[-CONTEXT:]
@@ -146,7 +150,7 @@ class Scanner:
             return [edit for edit in edits if edit.start >= 0]
         edits = self.field(path, word, depth)
         if OPTION.fullmatch(earlier[-1]):
-            return self.commands.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
+            return self.options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
         return edits
 
     def _number(self, path: FieldPath, raw: str) -> str | None:
@@ -166,7 +170,12 @@ class Scanner:
         uncoloured = colours.Uncoloured(text, codes)
         edits = uncoloured.restore(self.text(uncoloured.text, depth + 1))
         spaced = uncoloured.spaced
-        return [*edits, *self._labels.edits(spaced), *self._learning(spaced, depth), *self.known.edits(text)]
+        return [
+            *edits,
+            *self._names_in_text.edits(spaced),
+            *self._plain_and_learn(spaced, depth),
+            *self.known.edits(text),
+        ]
 
     def _lines(self, text: str, depth: int) -> list[Edit]:
         """Prose, in which some lines may be JSON: an event stream, say."""
@@ -178,7 +187,7 @@ class Scanner:
                 continue
             edits += shifted(self._prose(text[done : line.start(1)], depth), done)
             done = line.end()
-            found = tax_ids.labelled(json_leaves(line[1]), line[1])
+            found = tax_ids.with_tax_ids_named(json_leaves(line[1]), line[1])
             leaves = [leaf._replace(start=leaf.start + line.start(1)) for leaf in found]
             block = tuple(leaf.raw for leaf in leaves if leaf.path and leaf.path[-1].endswith("index"))
             whole = []
@@ -189,7 +198,7 @@ class Scanner:
                     whole.append(leaf)
             edits += self._leaves(whole, JSON_STRING, depth)
         for pieces in streams.values():
-            edits += self._stream(pieces, depth)
+            edits += self._streamed_text(pieces, depth)
         return edits + shifted(self._prose(text[done:], depth), done)
 
     def _is_streamed(self, leaf: Leaf) -> bool:
@@ -197,7 +206,7 @@ class Scanner:
         is_piece = (is_delta and leaf.path[-1] in _STREAMED) or leaf.path in _STREAMED_PATHS
         return is_piece and not leaf.is_number and self.names.kind(leaf.path) in UNNAMED
 
-    def _stream(self, pieces: list[Leaf], depth: int) -> list[Edit]:
+    def _streamed_text(self, pieces: list[Leaf], depth: int) -> list[Edit]:
         """Searches the text that the pieces make together, and deals the result back out to them."""
         texts = [JSON_STRING.decode(piece.raw) for piece in pieces]
         found = self.text("".join(texts), depth + 1)
@@ -205,7 +214,7 @@ class Scanner:
             return []
         return [
             Edit(piece.start, piece.start + len(piece.raw), json.dumps(clean)[1:-1])
-            for piece, text, clean in zip(pieces, texts, dealt(texts, found), strict=True)
+            for piece, text, clean in zip(pieces, texts, apply_to_pieces(texts, found), strict=True)
             if clean != text
         ]
 
@@ -213,30 +222,30 @@ class Scanner:
         if not text:
             return []
         if not STRUCTURE.search(text):
-            return self._learning(text, depth)
+            return self._plain_and_learn(text, depth)
         if "[" in text and colours.has_spelled(text):
             return self._coloured(text, colours.SPELLED, depth)
-        edits = list(self._labels.edits(text))
+        edits = list(self._names_in_text.edits(text))
         plain = ANY_ESCAPES.decode(text)
         if plain != text:
             return [*edits, *self.known.edits(text), *ANY_ESCAPES.restore(text, self.text(plain, depth + 1))]
-        return edits + self._learning(text, depth) + list(self._labels.url_edits(text))
+        return edits + self._plain_and_learn(text, depth) + list(self._names_in_text.url_edits(text))
 
-    def _learning(self, text: str, depth: int) -> list[Edit]:
+    def _plain_and_learn(self, text: str, depth: int) -> list[Edit]:
         """As `plain`, and the numbers that it masks become known."""
         edits = self.plain(text, depth)
-        for start, end, stand_in in edits:
-            if stand_in.startswith("XXXX"):
-                self.known.learn_number(text[start:end], stand_in)
+        for start, end, placeholder in edits:
+            if placeholder.startswith("XXXX"):
+                self.known.learn_number(text[start:end], placeholder)
         return edits
 
     def plain(self, text: str, depth: int = 1) -> list[Edit]:
         """The edits for text that has no structure."""
         edits = self.unmistakable(text) + number_edits(text)
         if "-" in text:
-            edits += self.commands.in_text(text)
+            edits += self.options.in_text(text)
         if "Bearer " in text:
-            edits += self._labels.bearer_edits(text)
+            edits += self._names_in_text.bearer_edits(text)
         for match in BASE64.finditer(text):
             if (inner := from_base64(match[0])) and (found := self.text(inner, depth + 1)):
                 edits.append(Edit(*match.span(), to_base64(apply(inner, found))))
@@ -247,9 +256,9 @@ class Scanner:
         for pattern in self._patterns:
             group = min(pattern.groups, 1)
             # Only what lies between tokens is searched, so redacting again changes nothing.
-            spans = [0, *(edge for match in TOKEN.finditer(text) for edge in match.span()), len(text)]
+            spans = [0, *(edge for match in MARKED.finditer(text) for edge in match.span()), len(text)]
             for start, end in zip(spans[::2], spans[1::2], strict=True):
                 for match in pattern.finditer(text, start, end):
                     if match[group]:
-                        edits.append(Edit(*match.span(group), token(match[group])))
+                        edits.append(Edit(*match.span(group), hashed(match[group])))
         return edits

@@ -7,7 +7,7 @@ from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit, apply
 from retrytrap.redact.placeholders import MARK
 from retrytrap.redact.rules.field_names import PASSWORDS, FieldKind, kind_of, path_of
-from retrytrap.redact.rules.url_tokens import hook_credentials
+from retrytrap.redact.rules.url_tokens import credential_spans
 from retrytrap.redact.rules.vendor_keys import keys_in
 
 _KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
@@ -23,7 +23,7 @@ def without_keys(text: str, instead: str = MARK) -> str:
     """The text with every vendor's key made alike, live or test."""
     if MARK not in text:
         return text
-    spans = [*(key.span() for key in keys_in(text)), *hook_credentials(text)]
+    spans = [*(key.span() for key in keys_in(text)), *credential_spans(text)]
     return apply(text, [Edit(start, end, instead) for start, end in spans])
 
 
@@ -32,6 +32,6 @@ def names_credential(name: str) -> bool:
     return bool(path) and (path[-1] in _ORDINARY_WORDS or kind_of(path[-1]) in _KINDS)
 
 
-def levelled(name: str, value: str, dummies: bool) -> str:
+def comparable_value(name: str, value: str, dummies: bool) -> str:
     """A dummy such as `token=x` looks like no secret, so only its name can tell."""
     return MARK if (dummies or MARK in value) and names_credential(name) else without_keys(value)

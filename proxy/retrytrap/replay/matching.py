@@ -70,7 +70,7 @@ class Matcher:
         secret = dummies or credentials.were_redacted(request)
         fields = self._read(request, whole_json and not (self._volatile or self._patterns or secret), _text)
         if secret:
-            fields = [(name, credentials.levelled(name, value, dummies)) for name, value in fields]
+            fields = [(name, credentials.comparable_value(name, value, dummies)) for name, value in fields]
         return self._in_order(request, fields)
 
     def stored(self, request: Request) -> tuple[str, dict[str, list[str]]]:

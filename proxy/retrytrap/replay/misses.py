@@ -8,15 +8,17 @@ from os.path import commonprefix
 from retrytrap.model.http import NO_RETRY, Request, json_response
 from retrytrap.model.recording import Exchange, Outcome, Problem
 from retrytrap.providers.stripe.hosts import is_stripe
-from retrytrap.redact.placeholders import STAND_IN
+from retrytrap.redact.placeholders import PLACEHOLDER
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import Misfit
 
-_CANDIDATES = 12  # of each sort, so that a miss costs the same on any tape
+_CANDIDATES = 12  # of each sort, so that a miss costs the same on any recording
 _DIFFERENCES = 4
 _EXCERPT = 60
-_REDACTED = " A redacted value is involved: on replay the agent gets its stand-in, and can only pass that on."
+_REDACTED = (
+    " A redacted value is involved: on replay the agent gets its placeholder, and can only pass that on."
+)
 
 
 def describe(request: Request) -> str:
@@ -79,11 +81,11 @@ def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> st
 
 
 def _redaction_note(pairs: Iterable[tuple[str, str]]) -> str:
-    """Said only if a stand-in is in or beside the part that differs: a long text may hold one anywhere."""
+    """Said only if a placeholder is in or beside the part that differs: a long text may hold one anywhere."""
     for old, new in pairs:
         if old != new:
             start = max(len(commonprefix([old, new])) - _EXCERPT, 0)
-            if any(STAND_IN.search(text, start, start + 2 * _EXCERPT) for text in (old, new)):
+            if any(PLACEHOLDER.search(text, start, start + 2 * _EXCERPT) for text in (old, new)):
                 return _REDACTED
     return ""
 

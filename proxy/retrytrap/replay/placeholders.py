@@ -1,6 +1,6 @@
-"""Whether two texts differ only in that one holds a stand-in where the other holds the value itself.
+"""Whether two texts differ only in that one holds a placeholder where the other holds the value itself.
 
-A token is checked by its hash and a mask by its last characters. A stand-in that shows nothing cannot be
+A token is checked by its hash and a mask by its last characters. A placeholder that shows nothing cannot be
 checked, so it needs another reason to be believed.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from retrytrap.redact.edits import ANY_ESCAPES, BASE64, from_base64
-from retrytrap.redact.placeholders import MARK, NO_CVC, NUMBER_MARK, STAND_IN, bare, shown_by, token
+from retrytrap.redact.placeholders import MARK, NO_CVC, NUMBER_MARK, PLACEHOLDER, bare, hashed, shown_by
 from retrytrap.redact.rules import heuristics
 from retrytrap.redact.rules.field_names import PASSWORDS, UNNAMED, FieldKind, FieldPath, kind_at, path_of
 from retrytrap.redact.rules.vendor_keys import is_key
@@ -17,9 +17,9 @@ from retrytrap.redact.syntax.binary import is_binary
 from retrytrap.replay.credentials import without_keys
 
 # The first release stored 0 for any number under a secret's name.
-_RECORDED = re.compile(rf"{STAND_IN.pattern}|0(?<![\w.-]0)(?![\w.])")
+_RECORDED = re.compile(rf"{PLACEHOLDER.pattern}|0(?<![\w.-]0)(?![\w.])")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
-_MASKED_PLACE = re.compile(r"[\s./&*+-]{0,2}([A-Za-z0-9])")
+_MASKED_CHARACTER = re.compile(r"[\s./&*+-]{0,2}([A-Za-z0-9])")
 _EMAIL = re.compile(r"[^@\s]{1,200}@[\w.-]{1,200}")
 _NAME_BEFORE = re.compile(r"([\w.\[\]-]+)[\\\"']* ?(?:=>|[:=>]| ) ?[\\\"']*$")
 _COLOUR_BEFORE = re.compile(r"\[[0-9;]*m$")
@@ -27,23 +27,23 @@ _WORD_OR_PASSPHRASE = re.compile(r'[^\s"&]*|[\w -]{16,64}')
 _LONGEST_DROPPED = 256
 
 
-def shows_nothing(stand_in: str) -> bool:
-    return stand_in == MARK or not (stand_in.startswith(MARK) or shown_by(stand_in))
+def shows_nothing(placeholder: str) -> bool:
+    return placeholder == MARK or not (placeholder.startswith(MARK) or shown_by(placeholder))
 
 
 @dataclass(frozen=True)
-class Place:
+class FieldComparison:
     """A field, or the path."""
 
     name: str
-    was_given: Callable[[str], bool]  # whether the agent has been handed this stand-in
+    was_given: Callable[[str], bool]  # whether the agent has been handed this placeholder
     slashes: bool = True  # whether a dropped value may have held any
 
-    def holds_alike(self, recorded: str, now: str) -> bool:
-        return recorded == now or any(self._aligns(*pair) for pair in _readings(recorded, now))
+    def matches(self, recorded: str, now: str) -> bool:
+        return recorded == now or any(self._aligns(*pair) for pair in _spellings(recorded, now))
 
     def _aligns(self, recorded: str, now: str) -> bool:
-        old, new = _Cursor(recorded, _RECORDED), _Cursor(now, STAND_IN)
+        old, new = _Cursor(recorded, _RECORDED), _Cursor(now, PLACEHOLDER)
         while True:
             step = min(old.gap(), new.gap())
             if old.take(step) != new.take(step):
@@ -51,12 +51,14 @@ class Place:
             if not old.here() and not new.here():
                 return old.at == len(recorded) and new.at == len(now)
             if not (
-                self._both(old, new) or self._one(old, new, is_now=False) or self._one(new, old, is_now=True)
+                self._pass_two_placeholders(old, new)
+                or self._pass_placeholder_and_value(old, new, is_now=False)
+                or self._pass_placeholder_and_value(new, old, is_now=True)
             ):
                 return False
 
-    def _both(self, old: "_Cursor", new: "_Cursor") -> bool:
-        """One value may get different stand-ins under different names."""
+    def _pass_two_placeholders(self, old: "_Cursor", new: "_Cursor") -> bool:
+        """One value may get different placeholders under different names."""
         one, other = old.here(), new.here()
         if one == "0" and new.text.startswith("0", new.at) and _number_at(new) == "0":
             other = one
@@ -68,24 +70,24 @@ class Place:
         new.take(len(other))
         return True
 
-    def _one(self, redacted: "_Cursor", plain: "_Cursor", *, is_now: bool) -> bool:
-        """Passes a stand-in and the value that it stands for, if that is what the other side holds."""
-        stand_in = redacted.here()
-        if not stand_in:
+    def _pass_placeholder_and_value(self, redacted: "_Cursor", plain: "_Cursor", *, is_now: bool) -> bool:
+        """Passes a placeholder and the value that it stands for, if that is what the other side holds."""
+        placeholder = redacted.here()
+        if not placeholder:
             return False
         lengths = None
-        if stand_in.startswith(MARK) and stand_in != MARK:
-            lengths = _hashed(redacted, plain)
+        if placeholder.startswith(MARK) and placeholder != MARK:
+            lengths = _hash_lengths(redacted, plain)
         path = self._path(redacted)
         if (
             not lengths
             and kind_at(path) is not FieldKind.AMOUNT
             and not plain.here().startswith((MARK, "XXX"))
         ):
-            if shown_by(stand_in) and stand_in != "0":
-                lengths = _masked(stand_in, plain)
+            if shown_by(placeholder) and placeholder != "0":
+                lengths = _mask_lengths(placeholder, plain)
             elif (value := self._dropped(redacted, plain)) and self._is_likely(redacted, value, is_now):
-                lengths = len(stand_in), len(value)
+                lengths = len(placeholder), len(value)
         if lengths:
             redacted.take(lengths[0])
             plain.take(lengths[1])
@@ -97,25 +99,25 @@ class Place:
         return path_of(named[1] if named else self.name)
 
     def _dropped(self, redacted: "_Cursor", plain: "_Cursor") -> str:
-        """What stands opposite a stand-in that shows nothing, if it has the right form."""
-        stand_in = redacted.here()
-        if stand_in in ("0", NUMBER_MARK, NO_CVC):
+        """What stands opposite a placeholder that shows nothing, if it has the right form."""
+        placeholder = redacted.here()
+        if placeholder in ("0", NUMBER_MARK, NO_CVC):
             number = _number_at(plain)
-            return number if stand_in != NO_CVC or 2 <= len(number) <= 5 else ""
-        end = redacted.at + len(stand_in)
+            return number if placeholder != NO_CVC or 2 <= len(number) <= 5 else ""
+        end = redacted.at + len(placeholder)
         is_whole = not redacted.at and end == len(redacted.text)
         ahead = plain.text[plain.at :] if is_whole else plain.text[plain.at : plain.at + _LONGEST_DROPPED]
         after = redacted.text[end : end + 16]
         ends = (ahead.find(after[:size], 1) for size in (16, 4, 1)) if after else [len(ahead)]
         value = ahead[: next((end for end in ends if end > 0), 0)]
-        if stand_in.startswith("X"):
-            return value if len(stand_in) in (len(value), len(bare(value))) else ""
+        if placeholder.startswith("X"):
+            return value if len(placeholder) in (len(value), len(bare(value))) else ""
         is_quoted = redacted.text.endswith(('"', "'"), 0, redacted.at) and '"' not in value
         is_one = _WORD_OR_PASSPHRASE.fullmatch(value) and (self.slashes or "/" not in value)
-        return value if stand_in == MARK and (is_whole or is_quoted or is_one) else ""
+        return value if placeholder == MARK and (is_whole or is_quoted or is_one) else ""
 
     def _is_likely(self, redacted: "_Cursor", value: str, is_now: bool) -> bool:
-        stand_in, path = redacted.here(), self._path(redacted)
+        placeholder, path = redacted.here(), self._path(redacted)
         if heuristics.is_object_id(value):
             return False
         if MARK in value and is_key(value):
@@ -123,31 +125,31 @@ class Place:
         if is_now:
             # The first release did not find a known value after a colour code.
             was_missed = _COLOUR_BEFORE.search(redacted.before()) and heuristics.is_distinctive(value)
-            return bool(was_missed) or self.was_given(stand_in)
+            return bool(was_missed) or self.was_given(placeholder)
         kind = kind_at(path)
-        if stand_in == "0":
+        if placeholder == "0":
             if kind is FieldKind.MAYBE_SECRET:
                 return len(value) >= heuristics.SHORTEST or path[-1].endswith("tokens")
             return kind in (FieldKind.SECRET, FieldKind.CARD, *PASSWORDS)
         # Under an ordinary name, only a value that was known from elsewhere is dropped.
-        return kind not in UNNAMED or (stand_in != NO_CVC and heuristics.is_telling_password(value))
+        return kind not in UNNAMED or (placeholder != NO_CVC and heuristics.is_distinctive_password(value))
 
 
 class _Cursor:
-    def __init__(self, text: str, stand_ins: re.Pattern[str]) -> None:
+    def __init__(self, text: str, placeholders: re.Pattern[str]) -> None:
         self.text = text
         self.at = 0
-        self._stand_ins = stand_ins
-        self._next = stand_ins.search(text)
+        self._placeholders = placeholders
+        self._next = placeholders.search(text)
 
     def take(self, length: int) -> str:
         self.at += length
         if self._next and self._next.start() < self.at:
-            self._next = self._stand_ins.search(self.text, self.at)
+            self._next = self._placeholders.search(self.text, self.at)
         return self.text[self.at - length : self.at]
 
     def gap(self) -> int:
-        """How far it is to the next stand-in, or to the end."""
+        """How far it is to the next placeholder, or to the end."""
         return (self._next.start() if self._next else len(self.text)) - self.at
 
     def before(self) -> str:
@@ -157,8 +159,8 @@ class _Cursor:
         return self._next[0] if self._next and self._next.start() == self.at else ""
 
 
-def _readings(recorded: str, now: str) -> Iterator[tuple[str, str]]:
-    """The texts as they are, with any key for another, and decoded, since a stand-in is of the decoded value."""
+def _spellings(recorded: str, now: str) -> Iterator[tuple[str, str]]:
+    """The texts as they are, with any key for another, and decoded, since a placeholder is of the decoded value."""
     yield recorded, now
     if MARK in recorded and MARK in now:
         yield without_keys(recorded, "(key)"), without_keys(now, "(key)")
@@ -189,7 +191,7 @@ def _may_be_one_value(one: str, other: str, *, padded: bool) -> bool:
     return longer.endswith(shorter) and (padded or one[0] != other[0] or len(one) == len(other))
 
 
-def _hashed(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
+def _hash_lengths(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
     """The lengths of a token and of its secret. A short secret's is longer, and letters may follow either."""
     longest = len(redacted.here())
     lengths = [*range(longest, max(longest - 32, 16), -1), *range(16, 0, -1)]
@@ -197,14 +199,14 @@ def _hashed(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
         lengths = list(range(len(email[0]), 0, -1))
     for length in lengths:
         value = plain.text[plain.at : plain.at + length]
-        if len(value) == length and redacted.text.startswith(stand_in := token(value), redacted.at):
-            return len(stand_in), length
+        if len(value) == length and redacted.text.startswith(placeholder := hashed(value), redacted.at):
+            return len(placeholder), length
     # A key is hashed whole when it is known by name, and after its prefix when it is known by shape.
     value = plain.text[plain.at : plain.at + longest]
     return (longest, longest) if MARK in value and is_key(value) else None
 
 
-def _masked(mask: str, plain: _Cursor) -> tuple[int, int] | None:
+def _mask_lengths(mask: str, plain: _Cursor) -> tuple[int, int] | None:
     """The lengths of a mask and of its number."""
     shown = shown_by(mask)
     if mask.startswith(NUMBER_MARK):
@@ -212,8 +214,8 @@ def _masked(mask: str, plain: _Cursor) -> tuple[int, int] | None:
         return (len(mask), len(number)) if len(number) > 4 and number.endswith(shown) else None
     hidden = len(mask) - len(shown)
     passed, end = 0, plain.at
-    while passed < len(mask) and (place := _MASKED_PLACE.match(plain.text, end)):
-        if passed >= hidden and place[1] != mask[passed]:
+    while passed < len(mask) and (character := _MASKED_CHARACTER.match(plain.text, end)):
+        if passed >= hidden and character[1] != mask[passed]:
             break  # it may be text that follows a mask which shows less
-        passed, end = passed + 1, place.end()
+        passed, end = passed + 1, character.end()
     return (passed, end - plain.at) if passed > hidden else None

@@ -1,7 +1,7 @@
 """Finds the recorded request that differs from one now only by redaction.
 
 What is redacted depends on what the run has met, and on the release that recorded it. So a value may be plain
-in the recording and a stand-in now, or the reverse.
+in the recording and a placeholder now, or the reverse.
 """
 
 import json
@@ -12,11 +12,11 @@ from itertools import chain, islice
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Header
 from retrytrap.redact import Redactor
-from retrytrap.redact.placeholders import MARK, STAND_IN
+from retrytrap.redact.placeholders import MARK, PLACEHOLDER
 from retrytrap.replay.credentials import names_credential
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
-from retrytrap.replay.placeholders import Place, decoded, shows_nothing
+from retrytrap.replay.placeholders import FieldComparison, decoded, shows_nothing
 
 # So that a search costs the same on any tape.
 _NEAR = 12
@@ -27,8 +27,8 @@ _MOST_RENAMED = 32
 Values = dict[str, list[str]]
 
 
-def holds_stand_in(request: Request) -> bool:
-    return STAND_IN.search(f"{request.target} {request.body.decode('latin-1')}") is not None
+def holds_placeholder(request: Request) -> bool:
+    return PLACEHOLDER.search(f"{request.target} {request.body.decode('latin-1')}") is not None
 
 
 class RedactedMatcher:
@@ -40,7 +40,7 @@ class RedactedMatcher:
             int, int
         ] = {}  # by a request's fingerprint, the recorded one that it was taken for
         self._by_key: dict[tuple[int, str], int] = {}
-        self._given = set(_blanks(json.dumps([header.scenario, header.command])))
+        self._given = set(_uncheckable_in(json.dumps([header.scenario, header.command])))
         self._unread = array("i")  # played, and not yet searched for what they gave
 
     def note_played(self, position: int) -> None:
@@ -66,7 +66,7 @@ class RedactedMatcher:
         """The fingerprint of another request like this one, near the last played, that is still to be played."""
         index = self._index
         waiting = (index.exchanges[at].request for at in self._near(around) if not index.used[at])
-        redacted = waiting if holds_stand_in(request) else filter(holds_stand_in, waiting)
+        redacted = waiting if holds_placeholder(request) else filter(holds_placeholder, waiting)
         return self._first(request, (each for each in redacted if self._matcher.fingerprint(each) != tried))
 
     def _near(self, around: int) -> range:
@@ -78,7 +78,9 @@ class RedactedMatcher:
         near = {*self._near(around), *islice(index.routes.walk(hash((request.host, request.path))), _NEAR)}
         requests = {position: index.exchanges[position].request for position in sorted(near)}
         yield from (each for position, each in requests.items() if not index.used[position])
-        if any(holds_stand_in(each) for each in (request, *requests.values()) if each.host == request.host):
+        if any(
+            holds_placeholder(each) for each in (request, *requests.values()) if each.host == request.host
+        ):
             yield from self._far(around)
         yield from (each for position, each in requests.items() if index.used[position])
 
@@ -104,11 +106,13 @@ class RedactedMatcher:
     def _is_alike(self, recorded: Request, request: Request, path: str, values: Values) -> bool:
         old_path, old_values = self._matcher.stored(recorded)
         # A value may hold a slash only if that was escaped.
-        in_path = Place("path", self._was_given, slashes=recorded.path.count("/") == request.path.count("/"))
+        in_path = FieldComparison(
+            "path", self._was_given, slashes=recorded.path.count("/") == request.path.count("/")
+        )
         if len(old_values) != len(values):
             return False
-        if not in_path.holds_alike(old_path, path) and not (
-            MARK in path and self._today(recorded)[0] == path
+        if not in_path.matches(old_path, path) and not (
+            MARK in path and self._redacted_again(recorded)[0] == path
         ):
             return False
         renamed = [name for name in values if name not in old_values]  # a value may be a key too
@@ -119,19 +123,19 @@ class RedactedMatcher:
                 return False
             if self._same_values(name, old, values[name]):
                 continue
-            if not any(STAND_IN.search(decoded(value)) for value in values[name]):
+            if not any(PLACEHOLDER.search(decoded(value)) for value in values[name]):
                 return False
-            again = again or self._today(recorded)[1]
+            again = again or self._redacted_again(recorded)[1]
             if not self._same_values(name, again.get(name, []), values[name]):
                 return False
         return True
 
-    def _today(self, recorded: Request) -> tuple[str, Values]:
+    def _redacted_again(self, recorded: Request) -> tuple[str, Values]:
         return self._matcher.stored(self._redactor.request(recorded))
 
     def _renaming(self, old_name: str, renamed: list[str]) -> str | None:
         for name in renamed[:_MOST_RENAMED]:
-            if Place("name", self._was_given).holds_alike(old_name, name):
+            if FieldComparison("name", self._was_given).matches(old_name, name):
                 renamed.remove(name)
                 return name
         return None
@@ -139,21 +143,21 @@ class RedactedMatcher:
     def _same_values(self, name: str, recorded: list[str], now: list[str]) -> bool:
         if recorded == now or len(recorded) != len(now):
             return recorded == now
-        place = Place(name, self._was_given)
+        field = FieldComparison(name, self._was_given)
         return all(
-            (MARK in old and names_credential(name)) or place.holds_alike(old, new)
+            (MARK in old and names_credential(name)) or field.matches(old, new)
             for old, new in zip(recorded, now, strict=True)
         )
 
-    def _was_given(self, stand_in: str) -> bool:
-        while stand_in not in self._given and self._unread:
+    def _was_given(self, placeholder: str) -> bool:
+        while placeholder not in self._given and self._unread:
             if seen := self._index.exchanges[self._unread.pop()].outcome.seen:
-                self._given.update(_blanks(f"{seen.headers} {seen.body.decode('latin-1')}"))
-        return stand_in in self._given
+                self._given.update(_uncheckable_in(f"{seen.headers} {seen.body.decode('latin-1')}"))
+        return placeholder in self._given
 
 
-def _blanks(text: str) -> Iterator[str]:
-    return filter(shows_nothing, STAND_IN.findall(text))
+def _uncheckable_in(text: str) -> Iterator[str]:
+    return filter(shows_nothing, PLACEHOLDER.findall(text))
 
 
 def _unused(used: bytearray, start: int, stop: int) -> Iterator[int]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit, shifted
 from retrytrap.redact.rules import heuristics
-from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, Names, path_of
-from retrytrap.redact.rules.named_values import Values
+from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, FieldNames, path_of
+from retrytrap.redact.rules.named_values import NamedValues
 
 CONTEXT = 200  # how far before an option its program is looked for
 
@@ -37,8 +37,8 @@ _NO_VALUE = re.compile(
 )
 
 
-class Commands:
-    def __init__(self, names: Names, values: Values) -> None:
+class CommandOptions:
+    def __init__(self, names: FieldNames, values: NamedValues) -> None:
         self._names = names
         self._values = values
 

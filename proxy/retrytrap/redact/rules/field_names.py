@@ -130,7 +130,7 @@ def _is_key_header(name: str) -> bool:
     return _KEY_HEADER.search(name) is not None and not _PLAIN_KEY.search(name)
 
 
-class Names:
+class FieldNames:
     """The built-in names, with the user's."""
 
     def __init__(self, settings: RedactSettings) -> None:

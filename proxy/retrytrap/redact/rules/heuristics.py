@@ -28,7 +28,7 @@ def is_distinctive(value: str) -> bool:
     return len(value) >= SHORTEST and has_letters and re.search(r"[\d@]", value) is not None
 
 
-def is_telling_password(value: str) -> bool:
+def is_distinctive_password(value: str) -> bool:
     """Whether a password can be known without its name. A long phrase can, though it is only words."""
     return len(value) >= 16 or is_distinctive(value)
 

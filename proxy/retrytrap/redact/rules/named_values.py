@@ -8,14 +8,14 @@ from retrytrap.redact.placeholders import (
     NO_CVC,
     NUMBER_MARK,
     bare,
-    is_stand_in,
-    is_token,
+    hashed,
+    is_marked,
+    is_placeholder,
     masked,
-    token,
 )
 from retrytrap.redact.rules import heuristics, vendor_keys
 from retrytrap.redact.rules.field_names import NUMBERS, PASSWORDS, UNNAMED, FieldKind
-from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.rules.numbers import PERSONAL_SHOWN
 
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
@@ -39,17 +39,17 @@ def is_key_as_user(user: str, password: str) -> bool:
     return heuristics.is_random(user) and not user.isalpha() and not heuristics.is_distinctive(password)
 
 
-class Values:
-    def __init__(self, known: Known) -> None:
+class NamedValues:
+    def __init__(self, known: KnownSecrets) -> None:
         self._known = known
 
     def named(self, kind: FieldKind, value: str) -> list[Edit]:
         """The edits that a value needs for the sake of its field's name."""
-        if kind in UNNAMED or not value.strip() or is_token(value):
+        if kind in UNNAMED or not value.strip() or is_marked(value):
             return []
         if kind in PASSWORDS:
             return self._password(kind, value)
-        if is_stand_in(value):
+        if is_placeholder(value):
             return []
         if kind in NUMBERS:
             return self._number(kind, value)
@@ -99,7 +99,7 @@ class Values:
         return [] if is_folder or heuristics.is_flag(value) or value == NUMBER_MARK else self._drop(value)
 
     def _drop(self, password: str) -> list[Edit]:
-        if not password.strip() or is_token(password):
+        if not password.strip() or is_marked(password):
             return []
         if vendor_keys.is_key(password):
             return vendor_keys.key_edits(password)
@@ -109,12 +109,12 @@ class Values:
     def _secret(self, value: str, *, learn: bool = True) -> list[Edit]:
         if vendor_keys.is_key(value):
             return vendor_keys.key_edits(value)
-        if not value or is_token(value):
+        if not value or is_marked(value):
             return []
-        stand_in = token(value)
+        placeholder = hashed(value)
         if learn:
-            self._known.learn(value, stand_in)
-        return [Edit(0, len(value), stand_in)]
+            self._known.learn(value, placeholder)
+        return [Edit(0, len(value), placeholder)]
 
     def _credential(self, scheme: str, value: str) -> list[Edit]:
         plain = from_base64(value) if scheme == "basic" else None

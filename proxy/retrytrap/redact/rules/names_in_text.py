@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import FORM_VALUE, Edit, shifted
-from retrytrap.redact.rules.field_names import NUMBERS, UNNAMED, FieldKind, Names, path_of
+from retrytrap.redact.rules.field_names import NUMBERS, UNNAMED, FieldKind, FieldNames, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive, is_random
-from retrytrap.redact.rules.named_values import Values
+from retrytrap.redact.rules.named_values import NamedValues
 
 _BEARER = re.compile(r"\bBearer +[\w.~+/-]{16,}+=*+")
 _URL_LOGIN = re.compile(r"://(([^\s/:@\"?#]*+)(?::([^\s/@\"]*+))?)@")
@@ -22,8 +22,8 @@ def logins_in(text: str) -> Iterator[re.Match[str]]:
     return (login for login in _URL_LOGIN.finditer(text) if login[3] or is_random(login[2]))
 
 
-class Labels:
-    def __init__(self, names: Names, values: Values) -> None:
+class NamesInText:
+    def __init__(self, names: FieldNames, values: NamedValues) -> None:
         self._names = names
         self._values = values
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.placeholders import MARK, is_token, token
+from retrytrap.redact.placeholders import MARK, hashed, is_marked
 from retrytrap.redact.rules.heuristics import is_random, is_uuid
 
 # At these only the host tells that a path holds a token.
@@ -44,20 +44,22 @@ _ANY = _after_slash(*_CREDENTIALS, *_ADDRESSES, *_DOUBTFUL)
 
 def _tokens(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, str]]:
     for match in pattern.finditer(text):
-        yield from ((match.start(group), part) for group, part in enumerate(match.groups(), 1) if part)
+        yield from ((match.start(group), token) for group, token in enumerate(match.groups(), 1) if token)
 
 
-def hook_edits(text: str) -> list[Edit]:
+def url_token_edits(text: str) -> list[Edit]:
     if "/" not in text or not _ANY.search(text):
         return []
     found = list(_tokens(_SURE, text))
-    for start, part in _tokens(_MAYBE, text):
+    for start, token in _tokens(_MAYBE, text):
         # Under a collection a UUID is an id.
-        if is_random(part) and not (is_uuid(part) and text.endswith("s/", 0, start)):
-            found.append((start, part))
-    return [Edit(start, start + len(part), token(part)) for start, part in found if not is_token(part)]
+        if is_random(token) and not (is_uuid(token) and text.endswith("s/", 0, start)):
+            found.append((start, token))
+    return [Edit(start, start + len(token), hashed(token)) for start, token in found if not is_marked(token)]
 
 
-def hook_credentials(text: str) -> list[tuple[int, int]]:
+def credential_spans(text: str) -> list[tuple[int, int]]:
     """Where redacted tokens stand that do not name the target."""
-    return [(start, start + len(part)) for start, part in _tokens(_CREDENTIAL, text) if part.startswith(MARK)]
+    return [
+        (start, start + len(token)) for start, token in _tokens(_CREDENTIAL, text) if token.startswith(MARK)
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.placeholders import MARK, is_token, token
+from retrytrap.redact.placeholders import MARK, hashed, is_marked
 from retrytrap.redact.rules.heuristics import is_slug
 from retrytrap.redact.rules.vendor_prefixes import PREFIXES
 from retrytrap.redact.speed.substring_search import SubstringSearch
@@ -82,7 +82,7 @@ def keys_in(text: str) -> Iterator[re.Match[str]]:
 
 
 def key_edits(text: str) -> list[Edit]:
-    return [Edit(*key.span(1), token(key[1])) for key in keys_in(text) if not is_token(key[1])]
+    return [Edit(*key.span(1), hashed(key[1])) for key in keys_in(text) if not is_marked(key[1])]
 
 
 def is_key(text: str) -> bool:

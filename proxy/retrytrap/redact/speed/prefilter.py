@@ -30,23 +30,23 @@ class Prefilter:
         numbers = self._scanner.known.numbers
         if "\\" in text or (numbers and any(numbers.edits(text))):
             return False
-        parts = text.split('"')
-        if "value" in parts and tax_ids.may_hold(text):
+        between_quotes = text.split('"')
+        if "value" in between_quotes and tax_ids.may_hold(text):
             return False
-        fresh = self._fresh(parts[1::2])
+        unseen = self._unseen(between_quotes[1::2])
         names = [
-            part
-            for part, after in zip(parts[1::2], parts[2::2], strict=False)
-            if part in fresh and ":" in after and _FILLED.match(after)
+            string
+            for string, after in zip(between_quotes[1::2], between_quotes[2::2], strict=False)
+            if string in unseen and ":" in after and _FILLED.match(after)
         ]
-        return self._passes(names, fresh)
+        return self._passes(names, unseen)
 
     def passes_form(self, text: str) -> bool:
         if tax_ids.may_hold(text):
             return False
         fields = raw_form_fields(text)
-        names = self._fresh([name for _, name, _, _ in fields])
-        values = self._fresh([value for _, _, _, value in fields])
+        names = self._unseen([name for _, name, _, _ in fields])
+        values = self._unseen([value for _, _, _, value in fields])
         if "%" not in text and "+" not in text:
             return self._passes(list(names), names | values)
         # Kept as they were spelled, for the next look-up.
@@ -54,7 +54,7 @@ class Prefilter:
             [*names, *map(unquote_plus, names)], {*names, *values, *map(unquote_plus, names | values)}
         )
 
-    def _fresh(self, words: list[str]) -> set[str]:
+    def _unseen(self, words: list[str]) -> set[str]:
         if self._learned != self._scanner.known.additions or len(self._words) > _MOST_WORDS:
             self._learned, self._words = self._scanner.known.additions, set()
         return set(words) - self._words
@@ -64,7 +64,7 @@ class Prefilter:
         if not all(map(self._is_ordinary, set(names))):
             return False
         joined = '"'.join(texts)
-        if "-" in joined and any(map(scanner.commands.may_name_secret, _OPTION.findall(f'"{joined}"'))):
+        if "-" in joined and any(map(scanner.options.may_name_secret, _OPTION.findall(f'"{joined}"'))):
             return False
         apart: set[str] = set()
         if STRUCTURE.search(joined):

@@ -9,11 +9,11 @@ from retrytrap.redact.rules.field_names import path_of
 from retrytrap.redact.rules.known_secrets import MOST_LEARNED
 
 _NAME = re.compile(rb'"([A-Za-z][\w.-]{1,60}+)"\s*+:\s*+"')
-_SLICE, _LONGEST = 2**18, 4096
+_WINDOW, _LONGEST = 2**18, 4096
 _VALUES_A_STEP = 100
 
 
-def skim(redactor: Redactor, body: bytes) -> Iterator[None]:
+def prescan(redactor: Redactor, body: bytes) -> Iterator[None]:
     """Yields every few milliseconds, for the caller to do other work."""
     # Here a name is seen without those around it, which could excuse it.
     excused = {step for name in redactor.settings.keep for step in path_of(name)}
@@ -26,11 +26,11 @@ def skim(redactor: Redactor, body: bytes) -> Iterator[None]:
             return None
         return re.compile(rb'"%s"\s*+:\s*+"([^"\\]{8,%d})"' % (re.escape(name), _LONGEST))
 
-    for start in range(0, len(body), _SLICE):
-        part = body[start : start + _SLICE + _LONGEST]
-        names = set(_NAME.findall(part)) - ({b"token"} if b'"logprob' in part else set())
+    for start in range(0, len(body), _WINDOW):
+        window = body[start : start + _WINDOW + _LONGEST]
+        names = set(_NAME.findall(window)) - ({b"token"} if b'"logprob' in window else set())
         for name in names:
-            for value in pattern.findall(part)[:left] if (pattern := pair(name)) else ():
+            for value in pattern.findall(window)[:left] if (pattern := pair(name)) else ():
                 redactor.scanner.field(path_of(name.decode()), value.decode(errors="replace"))
                 if (left := left - 1) % _VALUES_A_STEP == 0:
                     yield

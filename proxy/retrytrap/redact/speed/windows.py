@@ -24,10 +24,10 @@ _TO_LAST_COMMA, _TO_NEXT_COMMA = re.compile(rb"(?:%s)++" % _VALUE_AND_COMMA), re
 _SHORT = rb'"[^"\\]{0,100}+"'
 _PLAIN = rb'(?:[^"\[\]{}]++|%s(?:\s*+:\s*+(?:%s|(?![\[{"]))|(?!\s*+:)))*+' % (_SHORT, _SHORT)
 # The next key, and what follows it: an opening bracket, a string, a closing bracket, or none of them.
-_PART = re.compile(rb"%s((?:%s\s*+:\s*+)?+)(?:([\[{])|(%s)|([\]}])|)" % (_PLAIN, _STRING, _STRING))
+_LEXEME = re.compile(rb"%s((?:%s\s*+:\s*+)?+)(?:([\[{])|(%s)|([\]}])|)" % (_PLAIN, _STRING, _STRING))
 _CLOSING = {b"[": b"]", b"{": b"}"}
 # Where a cut splits no character and no escape.
-_SEAM = re.compile(rb"(?<=[^\\]{6})(?=[^\x80-\xbf])|(?<!\\)(?=\\(?!u[dD][c-fC-F]))")
+_SAFE_CUT = re.compile(rb"(?<=[^\\]{6})(?=[^\x80-\xbf])|(?<!\\)(?=\\(?!u[dD][c-fC-F]))")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]*+=*+")
 
 
@@ -51,12 +51,12 @@ def edits_of(body: bytes, find: Callable[[bytes], list[Edit]]) -> list[Edit]:
 
 
 def spliced(body: bytes, edits: list[Edit]) -> bytes:
-    parts: list[bytes | memoryview] = []
+    pieces: list[bytes | memoryview] = []
     view, done = memoryview(body), 0
     for start, end, text in edits:
-        parts += (view[done:start], text.encode(errors="surrogateescape"))
+        pieces += (view[done:start], text.encode(errors="surrogateescape"))
         done = end
-    return b"".join([*parts, view[done:]]) if edits else body
+    return b"".join([*pieces, view[done:]]) if edits else body
 
 
 def _is_json(body: bytes) -> bool:
@@ -78,15 +78,15 @@ def _json(body: bytes) -> Iterator[_Window]:
         comma = _TO_LAST_COMMA.match(body, start, start + _WINDOW) or _TO_NEXT_COMMA.match(body, start)
         end = comma.end() - 1 if comma else len(body)
         before, _ = around()
-        for part in _PART.finditer(body, start, end):
-            if part.lastindex == 2:
-                opened.append(part[1] + part[2])
-            elif part.lastindex == 4:
+        for lexeme in _LEXEME.finditer(body, start, end):
+            if lexeme.lastindex == 2:
+                opened.append(lexeme[1] + lexeme[2])
+            elif lexeme.lastindex == 4:
                 opened.pop()
-            elif part.lastindex == 3 and part.end() - part.start(3) > LONGEST_WHOLE:
-                (first, last), (opening, closing) = part.span(3), around()
+            elif lexeme.lastindex == 3 and lexeme.end() - lexeme.start(3) > LONGEST_WHOLE:
+                (first, last), (opening, closing) = lexeme.span(3), around()
                 yield _Window(start, first + 1, range(start, first), before, b'"' + closing)
-                before = opening + part[1] + b'"'
+                before = opening + lexeme[1] + b'"'
                 for window in _text(body, first + 1, last - 1):
                     yield window._replace(before=before, after=b'"' + closing)
                 start = last - 1
@@ -95,17 +95,17 @@ def _json(body: bytes) -> Iterator[_Window]:
 
 
 def _text(body: bytes, first: int, last: int) -> Iterator[_Window]:
-    def seam(position: int) -> int:
+    def safe_cut(position: int) -> int:
         if position <= first or position >= last:
             return max(first, min(position, last))
-        found = _SEAM.search(body, position, last)
+        found = _SAFE_CUT.search(body, position, last)
         return found.start() if found else last
 
     start = first
     while start < last:
-        end = seam(_past_encoded_text(body, start + _WINDOW))
+        end = safe_cut(_past_encoded_text(body, start + _WINDOW))
         yield _Window(
-            seam(start - _OVERLAP), seam(_past_encoded_text(body, end + _OVERLAP)), range(start, end)
+            safe_cut(start - _OVERLAP), safe_cut(_past_encoded_text(body, end + _OVERLAP)), range(start, end)
         )
         start = end
 

@@ -5,15 +5,15 @@ import codecs
 from retrytrap.formats.compression import GZIP_MAGIC
 from retrytrap.redact.edits import Edit
 from retrytrap.redact.redactor import Redactor
-from retrytrap.redact.rules.known_secrets import Known
+from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.speed import windows
 from retrytrap.redact.syntax import aws_event_stream
 
 
-class LongRedactor(Redactor):
-    def __init__(self, settings: RedactSettings, known: Known) -> None:
-        known.news = []
+class WorkerRedactor(Redactor):
+    def __init__(self, settings: RedactSettings, known: KnownSecrets) -> None:
+        known.discoveries = []
         super().__init__(settings, known=known)
 
     def _body(self, body: bytes, content_type: str) -> tuple[bytes, list[Edit]]:

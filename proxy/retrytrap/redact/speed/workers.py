@@ -19,8 +19,8 @@ from typing import IO, Any, TypeVar
 
 from retrytrap.model.http import Request, Response
 from retrytrap.redact.redactor import Redactor
-from retrytrap.redact.rules.known_secrets import News
-from retrytrap.redact.speed.worker_redactor import LongRedactor
+from retrytrap.redact.rules.known_secrets import Discovery
+from retrytrap.redact.speed.worker_redactor import WorkerRedactor
 
 T = TypeVar("T", Request, Response, str)
 
@@ -38,13 +38,13 @@ class Workers:
         loop = asyncio.get_running_loop()
         job = [pickle.dumps((self._redactor.settings, self._redactor.known)), subject]
 
-        async def hear(news: News) -> None:
-            self._redactor.known.hear(news)
+        async def merge(discoveries: list[Discovery]) -> None:
+            self._redactor.known.merge(discoveries)
 
-        def learn(news: News) -> None:
+        def learn(discoveries: list[Discovery]) -> None:
             # Waits for each batch, so that thousands of secrets do not hold up the loop.
-            for start in range(0, len(news), _BATCH):
-                asyncio.run_coroutine_threadsafe(hear(news[start : start + _BATCH]), loop).result(60)
+            for start in range(0, len(discoveries), _BATCH):
+                asyncio.run_coroutine_threadsafe(merge(discoveries[start : start + _BATCH]), loop).result(60)
 
         return loop.run_in_executor(self._threads, self._ask, job, learn)
 
@@ -56,7 +56,7 @@ class Workers:
         while self._idle:
             self._idle.pop().communicate()
 
-    def _ask(self, job: list[Any], learn: Callable[[News], None]) -> Any:
+    def _ask(self, job: list[Any], learn: Callable[[list[Discovery]], None]) -> Any:
         try:
             worker = self._idle.pop()
         except IndexError:
@@ -73,8 +73,8 @@ class Workers:
         try:
             _send(job, worker.stdin)
             job.clear()
-            news, result = _receive(worker.stdout)
-            learn(news)
+            discoveries, result = _receive(worker.stdout)
+            learn(discoveries)
         except Exception:
             with contextlib.suppress(OSError), worker:
                 worker.kill()
@@ -118,9 +118,9 @@ def _end_with(parent: int) -> None:
 
 def _work(jobs: IO[bytes], results: IO[bytes]) -> None:
     state, subject = pickle.load(jobs)
-    redactor = LongRedactor(*pickle.loads(state))
+    redactor = WorkerRedactor(*pickle.loads(state))
     if isinstance(subject, Response):
         subject = redactor.response(subject)
     else:
         subject = redactor.request(subject) if isinstance(subject, Request) else redactor.text(subject)
-    _send((redactor.known.news, subject), results)
+    _send((redactor.known.discoveries, subject), results)

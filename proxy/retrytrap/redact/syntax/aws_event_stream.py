@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from retrytrap.redact.edits import Edit, apply, dealt, from_base64, to_base64
-from retrytrap.redact.syntax.binary import fitted, is_binary
+from retrytrap.redact.edits import Edit, apply, apply_to_pieces, from_base64, to_base64
+from retrytrap.redact.syntax.binary import is_binary, keeping_length
 from retrytrap.redact.syntax.leaves import is_json
 
 Scan = Callable[[str], list[Edit]]
@@ -34,12 +34,14 @@ def redacted(body: bytes, scan: Scan) -> tuple[bytes, list[Edit]]:
     frames = list(_frames(body))
     edits = []
     for frame, payload in zip(frames, _payloads([frame.payload for frame in frames], scan), strict=True):
-        headers = _in_place(frame.headers, scan)
+        headers = _redacted_in_place(frame.headers, scan)
         if (headers, payload) != (frame.headers, frame.payload):
             built = _built(headers, payload.encode(errors="surrogateescape"))
             edits.append(Edit(frame.start, frame.end, built.decode("latin-1")))
     end = frames[-1].end if frames else 0
-    if (rest := _in_place(body[end:], scan)) != body[end:]:  # the stream was cut short, or is damaged
+    if (rest := _redacted_in_place(body[end:], scan)) != body[
+        end:
+    ]:  # the stream was cut short, or is damaged
         edits.append(Edit(end, len(body), rest.decode("latin-1")))
     return apply(body.decode("latin-1"), edits).encode("latin-1") if edits else body, edits
 
@@ -69,9 +71,9 @@ def _built(headers: bytes, payload: bytes) -> bytes:
     return frame + zlib.crc32(frame).to_bytes(_CHECKSUM)
 
 
-def _in_place(data: bytes, scan: Scan) -> bytes:
+def _redacted_in_place(data: bytes, scan: Scan) -> bytes:
     text = data.decode(errors="surrogateescape")
-    return apply(text, fitted(text, scan(text))).encode(errors="surrogateescape")
+    return apply(text, keeping_length(text, scan(text))).encode(errors="surrogateescape")
 
 
 def _payloads(payloads: list[str], scan: Scan) -> list[str]:
@@ -81,8 +83,8 @@ def _payloads(payloads: list[str], scan: Scan) -> list[str]:
         if (wrapped := _WRAPPED.search(payload)) and (event := from_base64(wrapped[2])):
             events[number] = event
     emptied = [_wrapping(payload, "") if n in events else payload for n, payload in enumerate(payloads)]
-    clean = _together(emptied, scan)
-    for number, event in zip(events, _together(list(events.values()), scan), strict=True):
+    clean = _scanned_together(emptied, scan)
+    for number, event in zip(events, _scanned_together(list(events.values()), scan), strict=True):
         is_same = (event, clean[number]) == (events[number], emptied[number])
         clean[number] = payloads[number] if is_same else _wrapping(clean[number], event)
     return clean
@@ -92,11 +94,13 @@ def _wrapping(payload: str, event: str) -> str:
     return _WRAPPED.sub(lambda wrapped: f'{wrapped[1]}{to_base64(event)}"', payload, count=1)
 
 
-def _together(pieces: list[str], scan: Scan) -> list[str]:
+def _scanned_together(pieces: list[str], scan: Scan) -> list[str]:
     """A secret may be split over several. Each JSON document gets a line, and other text runs on."""
-    parts = []
+    separated = []
     for piece in pieces:
-        parts += ["\n", piece, "\n"] if is_json(piece) else ["", piece, ""]
-    text = "".join(parts)
+        separated += ["\n", piece, "\n"] if is_json(piece) else ["", piece, ""]
+    text = "".join(separated)
     edits = scan(text)
-    return dealt(parts, fitted(text, edits) if edits and is_binary(text) else edits)[1::3]
+    return apply_to_pieces(separated, keeping_length(text, edits) if edits and is_binary(text) else edits)[
+        1::3
+    ]

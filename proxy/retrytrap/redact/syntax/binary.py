@@ -1,4 +1,4 @@
-"""Binary bodies: where a secret can stand in one, and a stand-in that keeps the lengths of its parts true."""
+"""Binary bodies: where a secret can stand in one, and a placeholder that keeps the lengths of its parts true."""
 
 import re
 from bisect import bisect_right
@@ -30,22 +30,23 @@ def edits_amid_noise(text: str, scan: Callable[[str], list[Edit]]) -> list[Edit]
     runs = list(_RUN.finditer(text))
     starts = [0, *accumulate(len(run[0]) + 1 for run in runs)]
 
-    def place(position: int) -> int:
+    def original(position: int) -> int:
         index = min(bisect_right(starts, position), len(runs)) - 1
         return runs[index].start() + position - starts[index]
 
     return [
-        Edit(place(start), place(end), new) for start, end, new in scan("\n".join(run[0] for run in runs))
+        Edit(original(start), original(end), new)
+        for start, end, new in scan("\n".join(run[0] for run in runs))
     ]
 
 
-def fitted(text: str, edits: list[Edit]) -> list[Edit]:
-    """A stand-in of another length gives way to a mask."""
+def keeping_length(text: str, edits: list[Edit]) -> list[Edit]:
+    """A placeholder of another length gives way to a mask."""
     fits = []
-    for start, end, stand_in in disjoint(edits):
+    for start, end, placeholder in disjoint(edits):
         size = len(text[start:end].encode(errors="surrogateescape"))
-        if not stand_in.isascii() or len(stand_in) != size:
-            is_mask = stand_in.startswith("X") and stand_in.isascii() and len(stand_in) < size
-            stand_in = (stand_in if is_mask else "").rjust(size, "X")
-        fits.append(Edit(start, end, stand_in))
+        if not placeholder.isascii() or len(placeholder) != size:
+            is_mask = placeholder.startswith("X") and placeholder.isascii() and len(placeholder) < size
+            placeholder = (placeholder if is_mask else "").rjust(size, "X")
+        fits.append(Edit(start, end, placeholder))
     return fits

@@ -23,16 +23,16 @@ class Uncoloured:
         self.text = codes.sub("", text)
         # A code may also be all that parts two words. Here positions stay as they were.
         self.spaced = codes.sub(lambda code: " " * len(code[0]), text)
-        self._places: list[int] = []  # of each code, in `self.text`
+        self._positions: list[int] = []  # of each code, in `self.text`
         self._removed = [0]
         for code in codes.finditer(text):
-            self._places.append(code.start() - self._removed[-1])
+            self._positions.append(code.start() - self._removed[-1])
             self._removed.append(self._removed[-1] + len(code[0]))
 
     def restore(self, edits: list[Edit]) -> list[Edit]:
         """Edits to `self.text`, as edits to the coloured text. Codes within a secret go with it."""
         restored = []
-        for start, end, stand_in in edits:
-            first, last = bisect_right(self._places, start), bisect_left(self._places, end)
-            restored.append(Edit(start + self._removed[first], end + self._removed[last], stand_in))
+        for start, end, placeholder in edits:
+            first, last = bisect_right(self._positions, start), bisect_left(self._positions, end)
+            restored.append(Edit(start + self._removed[first], end + self._removed[last], placeholder))
         return restored

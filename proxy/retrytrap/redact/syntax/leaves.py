@@ -12,7 +12,7 @@ from retrytrap.formats.multipart import multipart_parts
 from retrytrap.redact.edits import JSON_STRING
 from retrytrap.redact.rules.field_names import LONGEST_PATH, FieldPath, path_of
 
-_JSON_PART = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
+_JSON_LEXEME = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
 
 
 class Leaf(NamedTuple):
@@ -20,7 +20,7 @@ class Leaf(NamedTuple):
     start: int
     raw: str
     is_number: bool = False
-    holder: int = 0  # where the object or list that holds it starts
+    container: int = 0  # where the object or list that holds it starts
 
 
 def is_json(text: str) -> bool:
@@ -35,24 +35,24 @@ def is_json(text: str) -> bool:
 
 def json_leaves(text: str) -> Iterator[Leaf]:
     """The keys, strings and numbers of valid JSON. A list's items have the list's path."""
-    containers: list[FieldPath] = [()]
-    holders = [0]
+    paths: list[FieldPath] = [()]
+    starts = [0]
     path: FieldPath = ()
-    for part in _JSON_PART.finditer(text):
-        string, colon, number, opening = part.groups()
+    for lexeme in _JSON_LEXEME.finditer(text):
+        string, colon, number, opening = lexeme.groups()
         if colon:
-            path = (containers[-1] + path_of(JSON_STRING.decode(string)))[-LONGEST_PATH:]
-            yield Leaf((), part.start(1), string)
+            path = (paths[-1] + path_of(JSON_STRING.decode(string)))[-LONGEST_PATH:]
+            yield Leaf((), lexeme.start(1), string)
         elif string:
-            yield Leaf(path, part.start(1), string, False, holders[-1])
+            yield Leaf(path, lexeme.start(1), string, False, starts[-1])
         elif number:
-            yield Leaf(path, part.start(), number, True, holders[-1])
+            yield Leaf(path, lexeme.start(), number, True, starts[-1])
         elif opening:
-            containers.append(path)
-            holders.append(part.start())
+            paths.append(path)
+            starts.append(lexeme.start())
         elif string is None:
-            path = containers.pop()
-            holders.pop()
+            path = paths.pop()
+            starts.pop()
 
 
 def form_leaves(text: str) -> Iterator[Leaf]:
