@@ -16,8 +16,8 @@ from mitmproxy import io as mitmproxy_io
 from mitmproxy.test import tflow
 
 from retrytrap import InputError, audit_files, read_recording
-from retrytrap.cassette.har import write_har
-from retrytrap.cassette.text import write_text
+from retrytrap.cassette.har_export import write_har
+from retrytrap.cassette.text_form import write_text
 from retrytrap.model.http import MAX_BODY, Omitted
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer

@@ -22,7 +22,7 @@ CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"
 # The signal comes when part of the file has been written.
 INTERRUPTED = """
 import os, sys
-from retrytrap.cassette import text
+from retrytrap.cassette import text_form
 from retrytrap.cli import main
 
 def write_half(recording, out):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from retrytrap.cassette.journal import Journal
-from retrytrap.cassette.text import read_text_cassette
+from retrytrap.cassette.text_form import read_text_cassette
 from tests.redact.messages import CARD, IBAN, REFERENCE, b64
 from tests.support.command import cli, judged
 

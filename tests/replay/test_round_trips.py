@@ -11,7 +11,7 @@ import brotli
 import pytest
 
 from retrytrap import read_recording
-from retrytrap.cassette.text import write_text
+from retrytrap.cassette.text_form import write_text
 from retrytrap.pipeline import streams
 from tests.support.proxy import SEED, TRANSPORTS, refund
 

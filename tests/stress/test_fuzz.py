@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from retrytrap import InputError, audit_files, read_recording
-from retrytrap.cassette.har import write_har
-from retrytrap.cassette.text import write_text
+from retrytrap.cassette.har_export import write_har
+from retrytrap.cassette.text_form import write_text
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
 from retrytrap.formats.compression import decode

@@ -30,7 +30,7 @@ class FrameKind(IntEnum):
     SEAL = 5
 
 
-class Damaged(Exception):
+class DamagedFrame(Exception):
     def __init__(self, offset: int, what: str) -> None:
         super().__init__(what)
         self.offset = offset
@@ -53,13 +53,13 @@ def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int
         if crc32(head[:-4]) != head_check:
             if not any(head) and _only_zeros_remain(file):
                 return
-            raise Damaged(offset, "a frame's head fails its checksum")
+            raise DamagedFrame(offset, "a frame's head fails its checksum")
         start = offset + HEAD_SIZE
         if start + length > size:
             return
         payload = file.read(length)
         if crc32(payload) != payload_check:
-            raise Damaged(offset, "a frame fails its checksum")
+            raise DamagedFrame(offset, "a frame fails its checksum")
         yield kind, seq, start, payload
         offset = start + length
 

@@ -13,7 +13,7 @@ import msgpack
 import msgspec
 
 from retrytrap.cassette import frames, long_bodies
-from retrytrap.cassette.frames import Damaged, FrameKind
+from retrytrap.cassette.frames import DamagedFrame, FrameKind
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import LONG_BODY, Request
 from retrytrap.model.recording import Exchange, Header, Note, Outcome, Recording
@@ -52,15 +52,17 @@ class Journal:
         self.exchanges += 1
         return exchange
 
-    def outcome(self, seq: int, outcome: Outcome, places: long_bodies.Places | None = None) -> None:
+    def outcome(self, seq: int, outcome: Outcome, offsets: long_bodies.PartOffsets | None = None) -> None:
         """With `places`, its long bodies have been stored in parts."""
-        self._append(FrameKind.OUTCOME, seq, long_bodies.last_record(outcome, places) if places else outcome)
+        self._append(
+            FrameKind.OUTCOME, seq, long_bodies.last_record(outcome, offsets) if offsets else outcome
+        )
 
     def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
         """Stores a part of a long body, and returns its place."""
-        place = self.size
+        offset = self.size
         self._append(FrameKind.OUTCOME, seq, long_bodies.part_record(meanwhile, part))
-        return place
+        return offset
 
     def note(self, note: Note) -> None:
         self._append(FrameKind.NOTE, 0, note)
@@ -154,15 +156,17 @@ def is_cassette(head: bytes) -> bool:
     return frames.MAGIC.startswith(head[: len(frames.MAGIC)])
 
 
-class _Exchanges(Sequence[Exchange]):
+class _StoredExchanges(Sequence[Exchange]):
     """Exchanges in order of arrival, read from disk on demand."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
-        self.places = array("Q")  # for each exchange: the offset and size of its request, then of its outcome
+        self.offsets = array(
+            "Q"
+        )  # for each exchange: the offset and size of its request, then of its outcome
 
     def __len__(self) -> int:
-        return len(self.places) // 4
+        return len(self.offsets) // 4
 
     @cached_property
     def _fd(self) -> int:
@@ -188,7 +192,7 @@ class _Exchanges(Sequence[Exchange]):
                 yield self._read(fd, number)
 
     def _read(self, fd: int, number: int) -> Exchange:
-        request_at, request_size, outcome_at, outcome_size = self.places[4 * number : 4 * number + 4]
+        request_at, request_size, outcome_at, outcome_size = self.offsets[4 * number : 4 * number + 4]
         try:
             exchange = _decode_request(os.pread(fd, request_size, request_at))
             if outcome_size:
@@ -206,11 +210,11 @@ class _Exchanges(Sequence[Exchange]):
         return exchange
 
 
-class _Index:
+class _FrameIndex:
     """One pass over the frames, which checks them all and finds each exchange."""
 
     def __init__(self, path: Path, salvage: bool) -> None:
-        self.exchanges = _Exchanges(path)
+        self.exchanges = _StoredExchanges(path)
         self.header = Header(id=str(path.absolute()), world="live")  # stands in for one that was lost
         self.notes: list[Note] = []
         self.sealed = False
@@ -219,22 +223,22 @@ class _Index:
         self._numbers: dict[int, int] | None = {} if salvage else None  # seq to position, despite gaps
 
     def read(self, file: BinaryIO, offset: int, size: int) -> None:
-        places, numbers = self.exchanges.places, self._numbers
+        offsets, numbers = self.exchanges.offsets, self._numbers
         request_kind, outcome_kind = int(FrameKind.REQUEST), int(FrameKind.OUTCOME)
         for kind, seq, start, payload in frames.scan(file, offset, size):
             if kind == request_kind:
                 if numbers is not None:
                     numbers[seq] = len(self.exchanges)
                 elif seq != self.last_seq + 1:
-                    raise Damaged(start - frames.HEAD_SIZE, f"exchange #{seq} is out of order")
+                    raise DamagedFrame(start - frames.HEAD_SIZE, f"exchange #{seq} is out of order")
                 self.last_seq = seq
-                places.extend((start, len(payload), 0, 0))
+                offsets.extend((start, len(payload), 0, 0))
             elif kind == outcome_kind:
                 number = seq - 1 if numbers is None else numbers.get(seq, -1)
-                if not 0 <= 4 * number < len(places):
-                    raise Damaged(start - frames.HEAD_SIZE, f"an answer to #{seq} has no request")
-                places[4 * number + 2] = start
-                places[4 * number + 3] = len(payload)
+                if not 0 <= 4 * number < len(offsets):
+                    raise DamagedFrame(start - frames.HEAD_SIZE, f"an answer to #{seq} has no request")
+                offsets[4 * number + 2] = start
+                offsets[4 * number + 3] = len(payload)
             else:
                 self._read_rare(kind, payload, start, size)
             self._frames += 1
@@ -247,20 +251,20 @@ class _Index:
             elif kind == FrameKind.NOTE:
                 self.notes.append(msgspec.msgpack.decode(payload, type=Note))
             elif kind != FrameKind.SEAL:
-                raise Damaged(offset, f"a frame has the unknown kind {kind}")
+                raise DamagedFrame(offset, f"a frame has the unknown kind {kind}")
             elif msgspec.msgpack.decode(payload, type=dict[str, int]).get("frames") != self._frames:
-                raise Damaged(offset, "frames that the seal counts are missing")
+                raise DamagedFrame(offset, "frames that the seal counts are missing")
             elif start + len(payload) < size:
-                raise Damaged(start + len(payload), "data follows the seal")
+                raise DamagedFrame(start + len(payload), "data follows the seal")
             else:
                 self.sealed = True
         except (ValueError, RecursionError) as error:
-            raise Damaged(offset, f"a record cannot be read: {error}") from None
+            raise DamagedFrame(offset, f"a record cannot be read: {error}") from None
 
 
 def read_cassette(path: Path, salvage: bool = False) -> Recording:
     """Opens a cassette. With `salvage`, damaged frames are passed over and the result is unsealed."""
-    index = _Index(path, salvage)
+    index = _FrameIndex(path, salvage)
     try:
         with path.open("rb", buffering=2**18) as file:
             _check_preamble(path, file.read(len(frames.PREAMBLE)))
@@ -270,7 +274,7 @@ def read_cassette(path: Path, salvage: bool = False) -> Recording:
                 try:
                     index.read(file, offset, size)
                     break
-                except Damaged as damage:
+                except DamagedFrame as damage:
                     if not salvage:
                         raise InputError(
                             f"{path}: damaged at byte {damage.offset}, after exchange #{index.last_seq}:"

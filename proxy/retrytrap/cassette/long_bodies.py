@@ -17,15 +17,15 @@ from retrytrap.model.recording import Outcome
 PART = 2**21
 
 # For `answer` and `shown`: where the frame of each part begins.
-Places = dict[str, list[int]]
+PartOffsets = dict[str, list[int]]
 
 
-class _Added(msgspec.Struct):
+class _PartFields(msgspec.Struct):
     part: bytes = b""
-    parts: Places = {}
+    parts: PartOffsets = {}
 
 
-_decode = msgspec.msgpack.Decoder(_Added).decode
+_decode = msgspec.msgpack.Decoder(_PartFields).decode
 
 
 def long_bodies(outcome: Outcome) -> dict[str, bytes]:
@@ -37,22 +37,22 @@ def part_record(meanwhile: Outcome, part: bytes) -> dict[str, Any]:
     return _fields(meanwhile) | {"part": part}
 
 
-def last_record(outcome: Outcome, places: Places) -> dict[str, Any]:
+def last_record(outcome: Outcome, offsets: PartOffsets) -> dict[str, Any]:
     heads = {
         name: replace(getattr(outcome, name), body=b"", omitted=Omitted(len(body), ""))
         for name, body in long_bodies(outcome).items()
     }
-    return _fields(replace(outcome, **heads)) | {"parts": places}
+    return _fields(replace(outcome, **heads)) | {"parts": offsets}
 
 
 def join(outcome: Outcome, payload: bytes, fd: int) -> None:
     """Puts the bodies back. One that has lost a part to damage stays omitted."""
-    places = _decode(payload).parts
+    offsets = _decode(payload).parts
     for name, response in ("answer", outcome.answer), ("shown", outcome.shown):
-        if response and response.omitted and name in places:
+        if response and response.omitted and name in offsets:
             body = io.BytesIO()
-            for place in places[name]:
-                if body.tell() < response.omitted.length and (found := frames.payload_at(fd, place)):
+            for offset in offsets[name]:
+                if body.tell() < response.omitted.length and (found := frames.payload_at(fd, offset)):
                     body.write(_decode(found).part)
             if body.tell() == response.omitted.length:
                 response.body, response.omitted = body.getvalue(), None

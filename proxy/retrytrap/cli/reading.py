@@ -130,8 +130,8 @@ def export(
       retrytrap export session.cassette -o session.har
     """
     from retrytrap.api import open_recording
-    from retrytrap.cassette.har import write_har
-    from retrytrap.cassette.text import write_text
+    from retrytrap.cassette.har_export import write_har
+    from retrytrap.cassette.text_form import write_text
     from retrytrap.cli.output import opened
     from retrytrap.config.load import load_config
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from retrytrap.cassette.text import exchange_data
+from retrytrap.cassette.text_form import exchange_data
 from retrytrap.formats.forms import parse_form
 from retrytrap.formats.json import integer
 from retrytrap.formats.text_files import decode_text

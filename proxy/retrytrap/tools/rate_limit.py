@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from retrytrap.cassette.foreign.timeline import time_of
+from retrytrap.cassette.foreign.ordering import time_of
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
 

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from retrytrap.cassette.foreign import flows, har, pome, vcr
-from retrytrap.cassette.foreign.attachments import Attachments, Folder, open_archive
-from retrytrap.cassette.foreign.fields import MAX_FOREIGN, Allowance, Malformed, Source
-from retrytrap.cassette.foreign.losses import account_for
-from retrytrap.cassette.foreign.timeline import in_order
-from retrytrap.cassette.text import is_text_cassette, read_text_cassette
+from retrytrap.cassette.foreign import har, mitmproxy_flows, pome, vcr
+from retrytrap.cassette.foreign.attachments import AttachmentFolder, Attachments, open_archive
+from retrytrap.cassette.foreign.fields import MAX_FOREIGN, ForeignFile, MalformedRecording, SizeBudget
+from retrytrap.cassette.foreign.ordering import in_order
+from retrytrap.cassette.foreign.unread_bodies import mark_unread_bodies
+from retrytrap.cassette.text_form import is_text_cassette, read_text_cassette
 from retrytrap.formats.compression import Undecodable, decompress
 from retrytrap.formats.json import parse_json
 from retrytrap.formats.text_files import decode_text, read_bytes
@@ -39,47 +39,49 @@ class NotARecording(InputError):
 
 
 def read_foreign(path: Path, redactor: Redactor) -> Recording:
-    with _naming(path):
-        return _recording(_unpacked(read_bytes(path, MAX_FOREIGN), path), path, Folder(path), redactor)
+    with _errors_naming(path):
+        return _recording(
+            _unpacked(read_bytes(path, MAX_FOREIGN), path), path, AttachmentFolder(path), redactor
+        )
 
 
 def read_zip(path: Path, redactor: Redactor) -> Recording:
-    with _naming(path), open_archive(path) as archive:
+    with _errors_naming(path), open_archive(path) as archive:
         if (data := archive.har()) is None:
             raise NotARecording(path)
         return _recording(data, path, archive, redactor)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
-    except Malformed as error:
+    except MalformedRecording as error:
         cure = error.cure or "Restore the file, or record it again."
         raise InputError(f"{path}: {error}. {cure}") from None
 
 
 def _recording(data: bytes, path: Path, attachments: Attachments, redactor: Redactor) -> Recording:
-    source = _source(data, path, attachments)
+    file = _recognised(data, path, attachments)
     del data  # it may be hundreds of megabytes
-    if isinstance(source, Recording):
-        source.exchanges = [_redacted(exchange, redactor) for exchange in source.exchanges]
-        source.notes = [replace(note, text=redactor.text(note.text)) for note in source.notes]
-        return source
-    exchanges = in_order([_redacted(exchange, redactor) for exchange in _exchanges(source, path)])
+    if isinstance(file, Recording):
+        file.exchanges = [_redacted(exchange, redactor) for exchange in file.exchanges]
+        file.notes = [replace(note, text=redactor.text(note.text)) for note in file.notes]
+        return file
+    exchanges = in_order([_redacted(exchange, redactor) for exchange in _exchanges(file, path)])
     name = _fingerprint(exchanges)
-    header = source.header or Header(
+    header = file.header or Header(
         id=name,
-        world=name if source.simulated else "live",
-        upstream="twin" if source.simulated else "live",
+        world=name if file.simulated else "live",
+        upstream="twin" if file.simulated else "live",
         created=exchanges[0].started if exchanges else 0.0,
     )
     return Recording(
         path=str(path),
         header=header,
         exchanges=exchanges,
-        sealed=source.whole,
-        foreign=source.format,
+        sealed=file.whole,
+        foreign=file.format,
         attached=sorted(attachments.used),
     )
 
@@ -93,19 +95,19 @@ def _unpacked(data: bytes, path: Path) -> bytes:
         raise InputError(f"{path}: is damaged, or too large to read compressed. Unpack it first.") from None
 
 
-def _source(data: bytes, path: Path, attachments: Attachments) -> Source | Recording:
-    if flows.is_flows(data):
-        return flows.source(data)
+def _recognised(data: bytes, path: Path, attachments: Attachments) -> ForeignFile | Recording:
+    if mitmproxy_flows.is_flows(data):
+        return mitmproxy_flows.recognise(data)
     text = decode_text(data, str(path))
-    source = pome.source(text, str(path))
-    if source is None:
+    file = pome.recognise(text, str(path))
+    if file is None:
         document = _document(text, str(path))
         if is_text_cassette(document):
             return read_text_cassette(document, str(path))
-        source = har.source(document, attachments) or vcr.source(document)
-    if source is None:
+        file = har.recognise(document, attachments) or vcr.recognise(document)
+    if file is None:
         raise NotARecording(path)
-    return source
+    return file
 
 
 def _document(text: str, name: str) -> Any:
@@ -113,18 +115,22 @@ def _document(text: str, name: str) -> Any:
     return parse_json(text, name) if is_json else parse_yaml(text, name, foreign=True)
 
 
-def _exchanges(source: Source, path: Path) -> Iterator[Exchange]:
-    allowance = Allowance()
-    for place, entry in source.entries:
+def _exchanges(file: ForeignFile, path: Path) -> Iterator[Exchange]:
+    budget = SizeBudget()
+    for location, entry in file.entries:
         try:
-            if exchange := source.read(entry):
-                account_for(exchange)
-                allowance.spend(sum(len(message.body) for message in _messages(exchange)))
+            if exchange := file.read(entry):
+                mark_unread_bodies(exchange)
+                budget.spend(sum(len(message.body) for message in _messages(exchange)))
                 yield exchange
-        except (Malformed, RecursionError) as error:
-            reason = error if isinstance(error, Malformed) else Malformed("it is nested too deep")
+        except (MalformedRecording, RecursionError) as error:
+            reason = (
+                error
+                if isinstance(error, MalformedRecording)
+                else MalformedRecording("it is nested too deep")
+            )
             raise InputError(
-                f"{path}: {place} of this {source.format} recording cannot be read: {reason}."
+                f"{path}: {location} of this {file.format} recording cannot be read: {reason}."
                 f" {reason.cure or 'Mend it, or record it again.'}"
             ) from None
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from retrytrap.cassette.foreign.fields import Allowance, Malformed
-from retrytrap.cassette.foreign.losses import TOO_LARGE, Lost
+from retrytrap.cassette.foreign.fields import MalformedRecording, SizeBudget
+from retrytrap.cassette.foreign.unread_bodies import TOO_LARGE, UnreadableBody
 from retrytrap.model.http import MAX_BODY, Unread
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -17,39 +17,41 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
-class Folder:
+class AttachmentFolder:
     """Reads only plain files below the HAR's own folder, since the HAR may come from anyone."""
 
     def __init__(self, har: Path) -> None:
         self.used: set[str] = set()
         self._root = Path(os.path.realpath(har)).parent
-        self._allowance = Allowance()
+        self._budget = SizeBudget()
 
     def read(self, name: str) -> bytes:
         try:
             path = Path(os.path.realpath(self._root / name))
             if not path.is_relative_to(self._root):
-                raise _lost(name, "is outside the HAR's folder", "Move it there, and mend the entry.")
+                raise _unreadable(name, "is outside the HAR's folder", "Move it there, and mend the entry.")
             size = path.stat().st_size
             if not path.is_file():
-                raise _lost(name, "is not a plain file", "Put a copy of the body in its place.")
+                raise _unreadable(name, "is not a plain file", "Put a copy of the body in its place.")
             self.used.add(str(path))
-            _admit(size, self._allowance)
+            _charge(size, self._budget)
             with path.open("rb") as file:
                 return file.read(size)
         except (FileNotFoundError, ValueError):
-            raise _lost(name, "is missing", "Put it beside the HAR, or record it again.") from None
+            raise _unreadable(name, "is missing", "Put it beside the HAR, or record it again.") from None
         except OSError as error:
-            raise _lost(name, f"cannot be read ({error.strerror})", "Check its name and rights.") from None
+            raise _unreadable(
+                name, f"cannot be read ({error.strerror})", "Check its name and rights."
+            ) from None
 
 
-class Archive:
+class AttachmentZip:
     """A zip, read in place: nothing is unpacked to disk."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.used: set[str] = set()
         self._zip = archive
-        self._allowance = Allowance()
+        self._budget = SizeBudget()
         # macOS adds a hidden twin of each file to a zip.
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
         self._hars = [name for name in names if name.lower().endswith(".har")]
@@ -58,25 +60,25 @@ class Archive:
         if not self._hars:
             return None
         if len(self._hars) > 1:
-            raise Malformed("this zip holds more than one HAR", "Unpack it, and name the folder.")
+            raise MalformedRecording("this zip holds more than one HAR", "Unpack it, and name the folder.")
         member = self._zip.getinfo(self._hars[0])
-        self._allowance.spend(member.file_size)
+        self._budget.spend(member.file_size)
         try:
             return self._unpack(member)
         except _ZIP_ERRORS:
-            raise Malformed(
+            raise MalformedRecording(
                 "the HAR in this zip cannot be unpacked", "Unpack it with another tool."
             ) from None
 
     def read(self, name: str) -> bytes:
         try:
             member = self._zip.getinfo(os.path.normpath(Path(self._hars[0]).parent / name))
-            _admit(member.file_size, self._allowance)
+            _charge(member.file_size, self._budget)
             return self._unpack(member)
         except KeyError:
-            raise _lost(name, "is not in the zip", "Add it, or record it again.") from None
+            raise _unreadable(name, "is not in the zip", "Add it, or record it again.") from None
         except _ZIP_ERRORS:
-            raise _lost(name, "cannot be unpacked", "Restore the zip, or record it again.") from None
+            raise _unreadable(name, "cannot be unpacked", "Restore the zip, or record it again.") from None
 
     def _unpack(self, member: zipfile.ZipInfo) -> bytes:
         if member.compress_type not in _ZIP_METHODS:
@@ -85,7 +87,7 @@ class Archive:
             return file.read(member.file_size)  # with no size, one that lies would be unpacked whole
 
 
-Attachments = Folder | Archive
+Attachments = AttachmentFolder | AttachmentZip
 
 
 def is_zip(head: bytes) -> bool:
@@ -93,20 +95,20 @@ def is_zip(head: bytes) -> bool:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
+def open_archive(path: Path) -> Iterator[AttachmentZip]:
     try:
         archive = zipfile.ZipFile(path)
     except _ZIP_ERRORS:
-        raise Malformed("this zip is damaged") from None
+        raise MalformedRecording("this zip is damaged") from None
     with archive:
-        yield Archive(archive)
+        yield AttachmentZip(archive)
 
 
-def _admit(size: int, allowance: Allowance) -> None:
+def _charge(size: int, budget: SizeBudget) -> None:
     if size > MAX_BODY:
-        raise Lost(TOO_LARGE)
-    allowance.spend(size)
+        raise UnreadableBody(TOO_LARGE)
+    budget.spend(size)
 
 
-def _lost(name: str, state: str, cure: str) -> Lost:
-    return Lost(Unread(f"is in the file {name!r}, which {state}", cure))
+def _unreadable(name: str, state: str, cure: str) -> UnreadableBody:
+    return UnreadableBody(Unread(f"is in the file {name!r}, which {state}", cure))

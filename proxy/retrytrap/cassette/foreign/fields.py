@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from retrytrap.cassette.foreign.losses import DAMAGED, Lost
+from retrytrap.cassette.foreign.unread_bodies import DAMAGED, UnreadableBody
 from retrytrap.formats.compression import GZIP_MAGIC
 from retrytrap.formats.forms import encode_form, form_text
 from retrytrap.model.http import Headers, Message, Request, Response, normalise_host
@@ -23,7 +23,7 @@ _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PRINTABLE = bytes(range(0x21, 0x7F))
 
 
-class Malformed(Exception):
+class MalformedRecording(Exception):
     """What is wrong with an entry. It never quotes the file, which is not yet redacted."""
 
     def __init__(self, reason: str, cure: str = "") -> None:
@@ -31,7 +31,7 @@ class Malformed(Exception):
         self.cure = cure
 
 
-class Allowance:
+class SizeBudget:
     """Bounds what a small file can unpack to, or refer to."""
 
     def __init__(self) -> None:
@@ -41,11 +41,11 @@ class Allowance:
         self._left -= size
         if self._left < 0:
             reason = f"once unpacked, the recording is larger than the limit of {MAX_FOREIGN // 2**20} MiB"
-            raise Malformed(reason, "Split it or trim it.")
+            raise MalformedRecording(reason, "Split it or trim it.")
 
 
 @dataclass(frozen=True)
-class Source:
+class ForeignFile:
     """A file whose format is known, and whose entries are still to be read."""
 
     format: str
@@ -58,7 +58,7 @@ class Source:
 
 def numbered(entries: Any, what: str) -> Iterable[tuple[str, Any]]:
     if not isinstance(entries, list | None):
-        raise Malformed(f"{what} is not a list")
+        raise MalformedRecording(f"{what} is not a list")
     return ((f"entry {number}", entry) for number, entry in enumerate(entries or [], 1))
 
 
@@ -67,7 +67,7 @@ def fields(value: Any, what: str) -> dict[str, Any]:
     if not value:
         return {}
     if not isinstance(value, dict):
-        raise Malformed(f"{what} is not a mapping")
+        raise MalformedRecording(f"{what} is not a mapping")
     return {text(key).strip().lstrip(":").lower(): item for key, item in value.items()}
 
 
@@ -81,7 +81,7 @@ def text(value: Any) -> str:
 def headers_of(value: Any) -> Headers:
     """From a mapping to values or lists of them, or a list of pairs, `Name: value` lines or HAR objects."""
     if not isinstance(value, dict | list) and value:
-        raise Malformed("its headers are neither a mapping nor a list")
+        raise MalformedRecording("its headers are neither a mapping nor a list")
     headers = []
     for name, values in value.items() if isinstance(value, dict) else map(_header, value or []):
         name = text(name).strip()
@@ -118,7 +118,7 @@ def from_base64(value: Any) -> bytes:
     try:
         return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
     except ValueError:
-        raise Lost(DAMAGED) from None
+        raise UnreadableBody(DAMAGED) from None
 
 
 def mark_plain(message: Message) -> None:
@@ -135,26 +135,26 @@ def is_http(url: str) -> bool:
 def method_of(value: Any) -> str:
     name = text(value).strip().lstrip(":").upper()
     if not re.fullmatch(r"[A-Z][A-Z0-9_-]*", name):
-        raise Malformed("its request's method is missing, or is not a word such as POST")
+        raise MalformedRecording("its request's method is missing, or is not a word such as POST")
     return name
 
 
 def request_of(method: Any, url: Any, headers: Headers) -> Request:
     name = method_of(method)
     try:
-        parts = urlsplit(text(url).strip())
-        scheme, host, port = _SCHEMES[parts.scheme], normalise_host(parts.hostname or ""), parts.port
+        split = urlsplit(text(url).strip())
+        scheme, host, port = _SCHEMES[split.scheme], normalise_host(split.hostname or ""), split.port
     except (ValueError, KeyError):
         host = ""
     if not host:
-        raise Malformed("its request has no whole http or https URL")
+        raise MalformedRecording("its request has no whole http or https URL")
     return Request(
         method=name,
         scheme=scheme,
         host=host,
         port=None if port == _DEFAULT_PORTS[scheme] else port,
-        path=quote(parts.path, _PRINTABLE) or "/",
-        query=quote(parts.query, _PRINTABLE),
+        path=quote(split.path, _PRINTABLE) or "/",
+        query=quote(split.query, _PRINTABLE),
         headers=headers,
     )
 
@@ -163,7 +163,7 @@ def status_of(value: Any) -> int:
     """From 200, "200" or "200 OK". 0 means that no answer came."""
     match = re.match(r"(?:HTTP/\S+ )?([1-9]\d\d|0|-\d+|$)(?!\d)", text(value).strip())
     if not match:
-        raise Malformed("its status is not an HTTP status code")
+        raise MalformedRecording("its status is not an HTTP status code")
     return int(match[1]) if len(match[1]) == 3 and match[1].isdigit() else 0
 
 

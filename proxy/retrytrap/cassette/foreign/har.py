@@ -10,8 +10,8 @@ import msgspec
 
 from retrytrap.cassette.foreign.attachments import Attachments
 from retrytrap.cassette.foreign.fields import (
-    Malformed,
-    Source,
+    ForeignFile,
+    MalformedRecording,
     exchange_of,
     fields,
     headers_of,
@@ -23,7 +23,7 @@ from retrytrap.cassette.foreign.fields import (
     text,
 )
 from retrytrap.cassette.foreign.har_bodies import fill
-from retrytrap.cassette.foreign.timeline import time_of
+from retrytrap.cassette.foreign.ordering import time_of
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Message, Omitted, Request, Response, Unread
 from retrytrap.model.recording import Exchange, Header
@@ -31,29 +31,29 @@ from retrytrap.model.recording import Exchange, Header
 _FORM = "application/x-www-form-urlencoded"
 
 
-def source(document: Any, attachments: Attachments) -> Source | None:
+def recognise(document: Any, attachments: Attachments) -> ForeignFile | None:
     log = fields(document, "the file").get("log") if isinstance(document, dict) else None
     if not isinstance(log, dict) or "entries" not in (log := fields(log, "log")):
         return None
     entries, read = numbered(log["entries"], "log.entries"), partial(_read, attachments)
     if ours := fields(log.get("_retrytrap"), "log._retrytrap"):
         header = Header(id=text(ours.get("id")), world=text(ours.get("world")))
-        return Source("HAR", entries, read, whole=text(ours.get("sealed")) != "false", header=header)
-    return Source("HAR", entries, read)
+        return ForeignFile("HAR", entries, read, whole=text(ours.get("sealed")) != "false", header=header)
+    return ForeignFile("HAR", entries, read)
 
 
 def _read(attachments: Attachments, entry: Any) -> Exchange | None:
-    parts = fields(entry, "it")
-    request = fields(parts.get("request"), "its request")
-    if not parts or not is_http(text(request.get("url"))):
+    recorded = fields(entry, "it")
+    request = fields(recorded.get("request"), "its request")
+    if not recorded or not is_http(text(request.get("url"))):
         return None
     exchange = exchange_of(
         _request(request, attachments),
-        _response(fields(parts.get("response"), "its response"), attachments),
-        time_of(parts.get("starteddatetime")),
-        number_of(parts.get("time")) / 1000,
+        _response(fields(recorded.get("response"), "its response"), attachments),
+        time_of(recorded.get("starteddatetime")),
+        number_of(recorded.get("time")) / 1000,
     )
-    if upstream := fields(parts.get("_upstream"), "its _upstream"):
+    if upstream := fields(recorded.get("_upstream"), "its _upstream"):
         outcome = exchange.outcome
         outcome.shown, outcome.answer = (
             outcome.answer,
@@ -65,11 +65,11 @@ def _read(attachments: Attachments, entry: Any) -> Exchange | None:
     return exchange
 
 
-def _request(parts: dict[str, Any], attachments: Attachments) -> Request:
-    request = request_of(parts.get("method"), parts.get("url"), headers_of(parts.get("headers")))
-    request.query = request.query or _form(parts.get("querystring"))
-    posted = fields(parts.get("postdata"), "its postData")
-    _fill(request, parts, posted, attachments)
+def _request(recorded: dict[str, Any], attachments: Attachments) -> Request:
+    request = request_of(recorded.get("method"), recorded.get("url"), headers_of(recorded.get("headers")))
+    request.query = request.query or _form(recorded.get("querystring"))
+    posted = fields(recorded.get("postdata"), "its postData")
+    _fill(request, recorded, posted, attachments)
     if not request.body and (form := _form(posted.get("params"))):
         # Of a multipart body only the fields are left, so it becomes a plain form.
         if _FORM not in request.header("content-type"):
@@ -90,20 +90,22 @@ def _escaped(value: Any) -> str:
     return quote(unquote_plus(spelled) if re.search(r"%[0-9A-F]{2}", spelled) else spelled, "[]")
 
 
-def _response(parts: dict[str, Any], attachments: Attachments) -> Response | None:
-    if not (status := status_of(parts.get("status"))):
+def _response(recorded: dict[str, Any], attachments: Attachments) -> Response | None:
+    if not (status := status_of(recorded.get("status"))):
         return None
-    response = Response(status=status, headers=headers_of(parts.get("headers")))
-    _fill(response, parts, fields(parts.get("content"), "its content"), attachments)
-    response.cut = bool(parts.get("_error")) and not response.body
+    response = Response(status=status, headers=headers_of(recorded.get("headers")))
+    _fill(response, recorded, fields(recorded.get("content"), "its content"), attachments)
+    response.cut = bool(recorded.get("_error")) and not response.body
     return response
 
 
-def _fill(message: Message, parts: dict[str, Any], content: dict[str, Any], attachments: Attachments) -> None:
-    fill(message, content, parts.get("bodysize"), attachments)
+def _fill(
+    message: Message, recorded: dict[str, Any], content: dict[str, Any], attachments: Attachments
+) -> None:
+    fill(message, content, recorded.get("bodysize"), attachments)
     try:  # our own export says what it lacked
-        message.unread = msgspec.convert(parts.get("_unread"), Unread | None) or message.unread
+        message.unread = msgspec.convert(recorded.get("_unread"), Unread | None) or message.unread
         if isinstance(message, Response):
-            message.omitted = msgspec.convert(parts.get("_omitted"), Omitted | None, strict=False)
+            message.omitted = msgspec.convert(recorded.get("_omitted"), Omitted | None, strict=False)
     except ValueError:
-        raise Malformed("its _unread or _omitted is not as `export` writes it") from None
+        raise MalformedRecording("its _unread or _omitted is not as `export` writes it") from None

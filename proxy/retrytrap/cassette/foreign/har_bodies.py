@@ -9,14 +9,14 @@ import msgspec
 
 from retrytrap.cassette.foreign.attachments import Attachments
 from retrytrap.cassette.foreign.fields import body_of, from_base64, headers_of, mark_plain, number_of, text
-from retrytrap.cassette.foreign.losses import (
+from retrytrap.cassette.foreign.unread_bodies import (
     CUT_SHORT,
     DAMAGED,
     LEFT_OUT,
-    Lost,
+    UnreadableBody,
     holds_content,
     is_cut_json,
-    marking,
+    marking_unread,
     stated_length,
 )
 from retrytrap.formats.compression import GZIP_MAGIC, decode
@@ -33,18 +33,18 @@ def fill(message: Message, content: dict[str, Any], wire_size: Any, attachments:
     kind = text(content.get("mimetype"))
     if (value or name or left_out) and kind not in _NO_TYPE and not message.header("content-type"):
         message.headers += headers_of({"Content-Type": kind})
-    with marking(message):
+    with marking_unread(message):
         if left_out:
-            raise Lost(LEFT_OUT)
+            raise UnreadableBody(LEFT_OUT)
         if name and not value:
             message.body = attachments.read(name)
         elif isinstance(value, str):
-            message.body = _spelled(message, value, content)
+            message.body = _from_text(message, value, content)
         else:
             message.body = body_of(value, message.header("content-type"))
         size = number_of(content.get("size"))
         if size > len(message.body) and (not message.body or is_cut_json(message)):
-            raise Lost(CUT_SHORT)
+            raise UnreadableBody(CUT_SHORT)
         # Browsers store a body decompressed. Of a binary one, only the name or the size can show it.
         is_stored_plain = name or (size == len(message.body) and not _is_textual(message))
         if (
@@ -72,23 +72,23 @@ def _had_body(message: Message, content: dict[str, Any], wire_size: Any) -> bool
     return is_absent and (text(content.get("mimetype")) or message.header("content-type")) not in _NO_TYPE
 
 
-def _spelled(message: Message, value: str, content: dict[str, Any]) -> bytes:
+def _from_text(message: Message, value: str, content: dict[str, Any]) -> bytes:
     is_base64 = text(content.get("encoding") or content.get("_encoding")).lower() == "base64"
     is_hex = content.get("_isbinary") is True
     if message.header("content-encoding"):
         is_base64 = is_base64 or value.removeprefix('["').startswith(_GZIP_IN_BASE64)
     elif not (is_base64 or is_hex):
         return body_of(value)
-    unspell = from_base64 if is_base64 else _from_hex
-    if (joined := _joined(message, value, unspell)) is not None:
+    to_bytes = from_base64 if is_base64 else _from_hex
+    if (joined := _joined(message, value, to_bytes)) is not None:
         return joined
     if is_hex and not is_base64:
-        with suppress(Lost):
+        with suppress(UnreadableBody):
             return _from_hex(value)
     if not (is_base64 or is_hex):
         return body_of(value)
     if not _is_decoded(message, value):
-        return unspell(value)
+        return to_bytes(value)
     mark_plain(message)
     return body_of(value)
 
@@ -111,7 +111,7 @@ def _looks_encoded(value: str) -> bool:
     )
 
 
-def _joined(message: Message, value: str, unspell: Callable[[str], bytes]) -> bytes | None:
+def _joined(message: Message, value: str, to_bytes: Callable[[str], bytes]) -> bytes | None:
     """Polly.js stores a compressed body as a JSON list of its chunks, in base64 or, earlier, in hex.
 
     None if this is no such list. It may be a decoded body that is itself a list of words.
@@ -120,10 +120,10 @@ def _joined(message: Message, value: str, unspell: Callable[[str], bytes]) -> by
         return None
     try:
         chunks = msgspec.json.decode(body_of(value), type=list[str])
-        body = b"".join(map(unspell, chunks))
-    except (ValueError, Lost):
+        body = b"".join(map(to_bytes, chunks))
+    except (ValueError, UnreadableBody):
         if first[1] in (_GZIP_IN_BASE64, GZIP_MAGIC.hex()):
-            raise Lost(DAMAGED) from None
+            raise UnreadableBody(DAMAGED) from None
         return None
     if body.startswith(GZIP_MAGIC) or "json" not in message.header("content-type").lower():
         return body
@@ -138,7 +138,7 @@ def _from_hex(value: str) -> bytes:
     try:
         return bytes.fromhex(value)
     except ValueError:
-        raise Lost(DAMAGED) from None
+        raise UnreadableBody(DAMAGED) from None
 
 
 def _plain(message: Message, body: bytes) -> bytes | None:

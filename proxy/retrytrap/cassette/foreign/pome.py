@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from retrytrap.cassette.foreign.fields import (
-    Malformed,
-    Source,
+    ForeignFile,
+    MalformedRecording,
     body_of,
     exchange_of,
     fields,
@@ -14,7 +14,7 @@ from retrytrap.cassette.foreign.fields import (
     status_of,
     text,
 )
-from retrytrap.cassette.foreign.timeline import time_of
+from retrytrap.cassette.foreign.ordering import time_of
 from retrytrap.formats.json import parse_json
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import Fault
@@ -35,7 +35,7 @@ _OBJECTS = {
 }
 
 
-def source(content: str, name: str) -> Source | None:
+def recognise(content: str, name: str) -> ForeignFile | None:
     first = re.match(r"\s*+(\{[^\n]{0,10000000}\})[^\S\n]*+(?:\n|$)", content)
     if not first or not re.search(r'"(?:ts|state_mutation|kind)"\s*:', first[1]):
         return None
@@ -51,7 +51,7 @@ def source(content: str, name: str) -> Source | None:
             if number < lines[-1][0] or content.endswith("\n"):
                 raise
             whole = False  # the writer was stopped within its last line
-    return Source(FORMAT, events, _read, simulated=True, whole=whole)
+    return ForeignFile(FORMAT, events, _read, simulated=True, whole=whole)
 
 
 def _read(entry: Any) -> Exchange | None:
@@ -60,7 +60,7 @@ def _read(entry: Any) -> Exchange | None:
         return None
     path = re.sub(r"^/s/[^/]+", "", text(event.get("path"))) or "/"
     if not event.get("path") or not path.startswith("/"):
-        raise Malformed("it has no path")
+        raise MalformedRecording("it has no path")
     twin = text(event.get("twin") or "stripe").lower()
     host = STRIPE_API_HOST if twin == "stripe" else f"{twin}.pome.invalid"
     request = request_of(

@@ -6,8 +6,21 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
-from retrytrap.cassette.foreign.fields import Malformed, body_of, from_base64, mark_plain, number_of, text
-from retrytrap.cassette.foreign.losses import LEFT_OUT, Lost, holds_content, marking, stated_length
+from retrytrap.cassette.foreign.fields import (
+    MalformedRecording,
+    body_of,
+    from_base64,
+    mark_plain,
+    number_of,
+    text,
+)
+from retrytrap.cassette.foreign.unread_bodies import (
+    LEFT_OUT,
+    UnreadableBody,
+    holds_content,
+    marking_unread,
+    stated_length,
+)
 from retrytrap.formats.compression import GZIP_MAGIC, Undecodable, decompress
 from retrytrap.formats.forms import flatten
 from retrytrap.model.http import Message, Request, Response, Unread
@@ -24,33 +37,33 @@ _SOUNDS_LIKE_A_BODY = re.compile(
 )
 
 
-def fill_request(request: Request, parts: dict[str, Any]) -> None:
+def fill_request(request: Request, recorded: dict[str, Any]) -> None:
     kind = request.header("content-type")
-    with marking(request):
+    with marking_unread(request):
         request.body = (
-            _parsed(request, parts.get("parsed_body"))
-            or _body(request, parts.get("body"), kind)
-            or _body(request, parts.get("request_body") or None, kind)
-            or _body(request, parts.get("post_fields") or None, _FORM)
-            or _flat_form(parts.get("form"))
-            or _body(request, parts.get("content"), kind)
+            _parsed(request, recorded.get("parsed_body"))
+            or _body(request, recorded.get("body"), kind)
+            or _body(request, recorded.get("request_body") or None, kind)
+            or _body(request, recorded.get("post_fields") or None, _FORM)
+            or _flat_form(recorded.get("form"))
+            or _body(request, recorded.get("content"), kind)
         )
-        _check_empty(request, parts)
+        _check_empty(request, recorded)
 
 
-def fill_response(response: Response, parts: dict[str, Any]) -> None:
-    with marking(response):
-        response.body = _parsed(response, parts.get("parsed_body")) or _answer(response, parts)
-        _check_empty(response, parts)
+def fill_response(response: Response, recorded: dict[str, Any]) -> None:
+    with marking_unread(response):
+        response.body = _parsed(response, recorded.get("parsed_body")) or _answer(response, recorded)
+        _check_empty(response, recorded)
 
 
-def _answer(response: Response, parts: dict[str, Any]) -> bytes:
-    body = _body(response, parts.get("body"), "") or _body(response, parts.get("content"), "")
-    if text(parts.get("binary")).lower() == "true":
+def _answer(response: Response, recorded: dict[str, Any]) -> bytes:
+    body = _body(response, recorded.get("body"), "") or _body(response, recorded.get("content"), "")
+    if text(recorded.get("binary")).lower() == "true":
         term = from_base64(body)
         return term[6:] if term.startswith(_ERLANG_BINARY) else term
     if re.fullmatch(rb"[A-Za-z0-9+/\r\n]++={0,2}\s*+", body):
-        with suppress(Lost, Undecodable):
+        with suppress(UnreadableBody, Undecodable):
             return _unmarked_base64(response, body)
     return body
 
@@ -105,26 +118,26 @@ def _body(message: Message, value: Any, content_type: str) -> bytes:
         if may_wrap and len(keys) == 1 and _SOUNDS_LIKE_A_BODY.search(key := keys.pop()):
             message.unread = _under(key)  # it may yet be the data itself, which is therefore kept
     if isinstance(value, str) and value.startswith(("string:\u00a0", "encoding:\u00a0")):
-        raise Malformed("a key in a body is followed by a no-break space")
+        raise MalformedRecording("a key in a body is followed by a no-break space")
     return body_of(value, content_type)
 
 
-def _check_empty(message: Message, parts: dict[str, Any]) -> None:
+def _check_empty(message: Message, recorded: dict[str, Any]) -> None:
     """Content-Length is weighed later, as for every format."""
     if message.body or stated_length(message) == 0:
         return
-    _refuse_unknown({key: value for key, value in parts.items() if key not in _KNOWN})
+    _refuse_unknown({key: value for key, value in recorded.items() if key not in _KNOWN})
     is_typed = isinstance(message, Response) and message.header("content-type")
-    if holds_content(message, number_of(parts.get("content_length"))) or (
-        is_typed and _KNOWN.isdisjoint(parts)
+    if holds_content(message, number_of(recorded.get("content_length"))) or (
+        is_typed and _KNOWN.isdisjoint(recorded)
     ):
-        raise Lost(LEFT_OUT)
+        raise UnreadableBody(LEFT_OUT)
 
 
-def _refuse_unknown(parts: dict[str, Any]) -> bytes:
-    for key, value in parts.items():
+def _refuse_unknown(recorded: dict[str, Any]) -> bytes:
+    for key, value in recorded.items():
         if value and isinstance(value, str | bytes | dict | list) and _SOUNDS_LIKE_A_BODY.search(key):
-            raise Lost(_under(key))
+            raise UnreadableBody(_under(key))
     return b""
 
 

@@ -19,7 +19,7 @@ _FRAMING = 32
 _EMPTY_GZIP_END = bytes(8)
 
 
-class Lost(Exception):
+class UnreadableBody(Exception):
     """Raised within `marking` by whatever fails to read a body."""
 
     def __init__(self, why: Unread) -> None:
@@ -27,11 +27,11 @@ class Lost(Exception):
 
 
 @contextmanager
-def marking(message: Message) -> Iterator[None]:
+def marking_unread(message: Message) -> Iterator[None]:
     try:
         yield
-    except Lost as lost:
-        message.unread = lost.why
+    except UnreadableBody as error:
+        message.unread = error.why
 
 
 def stated_length(message: Message) -> int | None:
@@ -57,7 +57,7 @@ def is_cut_json(message: Message) -> bool:
     return False
 
 
-def account_for(exchange: Exchange) -> None:
+def mark_unread_bodies(exchange: Exchange) -> None:
     """Decompresses the exchange's bodies, marks the lost ones, and clears the marks of those that never were."""
     request, outcome = exchange.request, exchange.outcome
     _decode(request)
@@ -81,12 +81,12 @@ def _needs_no_body(method: str, response: Response) -> bool:
 def _decode(message: Message) -> None:
     # Only a response says that it could not be decoded.
     plain = decode(Response(status=200, headers=message.headers, body=message.body))
-    message.unread = message.unread or _loss(message, plain)
+    message.unread = message.unread or _why_unread(message, plain)
     if not plain.omitted:
         message.headers, message.body = plain.headers, plain.body
 
 
-def _loss(stored: Message, plain: Response) -> Unread | None:
+def _why_unread(stored: Message, plain: Response) -> Unread | None:
     body, length = stored.body, stated_length(stored) or 0
     if not body:
         return LEFT_OUT if holds_content(stored, length) else None

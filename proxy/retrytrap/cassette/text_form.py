@@ -22,7 +22,7 @@ _LAYOUTS: dict[str, dict[str, Any]] = {
 }
 
 
-class _Document(msgspec.Struct, kw_only=True):
+class _TextForm(msgspec.Struct, kw_only=True):
     format: str
     version: int
     header: Header
@@ -33,7 +33,7 @@ class _Document(msgspec.Struct, kw_only=True):
 
 
 def write_text(recording: Recording, out: TextIO) -> None:
-    head = _Document(
+    head = _TextForm(
         format=FORMAT,
         version=VERSION,
         header=recording.header,
@@ -53,7 +53,7 @@ def exchange_data(exchange: Exchange) -> dict[str, Any]:
         if "headers" in message:
             message["headers"] = [f"{name}: {value}" for name, value in message["headers"]]
         if "body" in message:
-            message |= _spelled(message.pop("body"))
+            message |= _body_fields(message.pop("body"))
     return data
 
 
@@ -63,7 +63,7 @@ def is_text_cassette(document: Any) -> bool:
 
 def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
     """The recording as the file has it: not yet redacted."""
-    place = "version"
+    location = "version"
     try:
         if (version := msgspec.convert(document.get("version"), int, strict=False)) > VERSION:
             raise InputError(
@@ -71,7 +71,7 @@ def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
                 f" reads (up to {VERSION}). Upgrade retrytrap."
             )
         for number, exchange in enumerate(document.get("exchanges") or [], 1):
-            place = f"exchange #{number}"
+            location = f"exchange #{number}"
             exchange["seq"], request = number, exchange["request"]
             request["method"], request["host"] = (
                 request["method"].strip().upper(),
@@ -82,12 +82,14 @@ def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
             for message in _messages(exchange):
                 message["headers"] = [line.partition(": ")[::2] for line in message.get("headers") or []]
                 message["body"] = _body(message)
-        place = "a field"
-        found = msgspec.convert(document, _Document, strict=False)
+        location = "a field"
+        found = msgspec.convert(document, _TextForm, strict=False)
         msgspec.msgpack.encode(found)  # JSON can spell half a character, which no cassette holds
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         reason = error if isinstance(error, msgspec.ValidationError) else "it is not as `export` writes it"
-        raise InputError(f"{path}: {place} cannot be read: {reason}. Mend it, or export it again.") from None
+        raise InputError(
+            f"{path}: {location} cannot be read: {reason}. Mend it, or export it again."
+        ) from None
     return Recording(
         path=path,
         header=found.header,
@@ -107,7 +109,7 @@ def _messages(exchange: dict[str, Any]) -> list[dict[str, Any]]:
     return list(filter(None, (exchange["request"], outcome.get("answer"), outcome.get("shown"))))
 
 
-def _spelled(body: bytes) -> dict[str, Any]:
+def _body_fields(body: bytes) -> dict[str, Any]:
     try:
         text = body.decode()
     except UnicodeDecodeError:

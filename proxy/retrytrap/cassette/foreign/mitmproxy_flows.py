@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from retrytrap.cassette.foreign.fields import (
-    Malformed,
-    Source,
+    ForeignFile,
+    MalformedRecording,
     body_of,
     exchange_of,
     fields,
@@ -20,7 +20,7 @@ from retrytrap.cassette.foreign.fields import (
     status_of,
     text,
 )
-from retrytrap.cassette.foreign.losses import stated_length
+from retrytrap.cassette.foreign.unread_bodies import stated_length
 from retrytrap.model.http import MAX_DEPTH, Message, Request, Response, Unread
 from retrytrap.model.recording import Exchange
 
@@ -42,15 +42,15 @@ def is_flows(data: bytes) -> bool:
     return re.match(rb"\d{1,12}:\d{1,3}:[a-z_]+[;,]", data) is not None
 
 
-def source(data: bytes) -> Source:
+def recognise(data: bytes) -> ForeignFile:
     flows, offset = [], 0
     while (length := _LENGTH.match(data, offset)) and length.end() + int(length[1]) < len(data):
         flow, offset = _value(data, offset, len(data), depth=0)
         flows.append(flow)
     rest = data[offset : offset + 20].strip()
     if rest and not length and not rest.isdigit():
-        raise Malformed(f"the flows are damaged at byte {offset}")
-    return Source("mitmproxy", numbered(flows, "the file"), _read, whole=not rest)
+        raise MalformedRecording(f"the flows are damaged at byte {offset}")
+    return ForeignFile("mitmproxy", numbered(flows, "the file"), _read, whole=not rest)
 
 
 def _value(data: bytes, offset: int, limit: int, depth: int) -> tuple[Any, int]:
@@ -68,7 +68,7 @@ def _value(data: bytes, offset: int, limit: int, depth: int) -> tuple[Any, int]:
             items.append(item)
         return items if kind == b"]" else dict(zip(map(text, items[::2]), items[1::2], strict=True)), end + 1
     except (ValueError, KeyError):
-        raise Malformed(f"the flows are damaged at byte {offset}") from None
+        raise MalformedRecording(f"the flows are damaged at byte {offset}") from None
 
 
 def _read(entry: Any) -> Exchange | None:
@@ -90,25 +90,28 @@ def _read(entry: Any) -> Exchange | None:
     return exchange
 
 
-def _request(parts: dict[str, Any]) -> Request:
-    headers = headers_of(parts.get("headers"))
-    scheme, host, path = (text(parts.get(key)) for key in ("scheme", "host", "path"))
+def _request(recorded: dict[str, Any]) -> Request:
+    headers = headers_of(recorded.get("headers"))
+    scheme, host, path = (text(recorded.get(key)) for key in ("scheme", "host", "path"))
     authority = f"[{host}]" if ":" in host else host
     # A transparent proxy knows only an address, and then the client's own name for the host is better.
     if re.fullmatch(r"[\d.]+|.*:.*", host):
-        names = [text(parts.get("authority")), *(value for name, value in headers if name.lower() == "host")]
+        names = [
+            text(recorded.get("authority")),
+            *(value for name, value in headers if name.lower() == "host"),
+        ]
         authority = re.sub(r":\d+$", "", next(filter(None, names), authority))
-    url = f"{scheme or 'https'}://{authority}:{text(parts.get('port'))}{path if path[:1] == '/' else ''}"
-    request = request_of(parts.get("method"), url, headers)
-    _fill(request, parts)
+    url = f"{scheme or 'https'}://{authority}:{text(recorded.get('port'))}{path if path[:1] == '/' else ''}"
+    request = request_of(recorded.get("method"), url, headers)
+    _fill(request, recorded)
     return request
 
 
-def _content(parts: dict[str, Any]) -> Any:
-    return parts.get("content", parts.get("body"))
+def _content(recorded: dict[str, Any]) -> Any:
+    return recorded.get("content", recorded.get("body"))
 
 
-def _fill(message: Message, parts: dict[str, Any]) -> None:
-    message.body = body_of(_content(parts))
-    if _content(parts) is None and stated_length(message) != 0:
+def _fill(message: Message, recorded: dict[str, Any]) -> None:
+    message.body = body_of(_content(recorded))
+    if _content(recorded) is None and stated_length(message) != 0:
         message.unread = _STREAMED
