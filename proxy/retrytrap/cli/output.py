@@ -12,7 +12,7 @@ import msgspec
 
 from retrytrap.cassette.frames import MAGIC
 from retrytrap.config.schema import Config
-from retrytrap.formats.atomic_write import written
+from retrytrap.formats.atomic_write import atomic_write
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report
@@ -84,7 +84,7 @@ def opened(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterator
         yield sys.stdout
         sys.stdout.flush()
         return
-    with written(path, mode, keep_mode=keep_mode) as file:
+    with atomic_write(path, mode, keep_mode=keep_mode) as file:
         yield file
 
 

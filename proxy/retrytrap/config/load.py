@@ -6,7 +6,7 @@ from typing import Any
 
 from retrytrap.config.schema import Config
 from retrytrap.formats.text_files import read_text
-from retrytrap.formats.validation import Mistake, Place, conform
+from retrytrap.formats.validation import KeyPath, Mistake, conform
 from retrytrap.model.errors import InputError
 
 MAX_CONFIG = 2**20
@@ -32,12 +32,12 @@ def _parse(text: str, path: Path) -> Config | None:
     """None for a pyproject.toml that has no table of ours."""
     try:
         data: Any = tomllib.loads(text)
-        place: Place = ()
+        key_path: KeyPath = ()
         if isinstance(data.get("tool"), dict) and "retrytrap" in data["tool"]:
-            data, place = data["tool"]["retrytrap"], _TOOL
+            data, key_path = data["tool"]["retrytrap"], _TOOL
         elif path.name == "pyproject.toml":
             return None
-        return conform(data, Config, place)
+        return conform(data, Config, key_path)
     except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}") from None
     except RecursionError:

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from retrytrap.config.schema import Config
-from retrytrap.formats.atomic_write import written
+from retrytrap.formats.atomic_write import atomic_write
 from retrytrap.model.errors import InputError
 from retrytrap.redact import Redactor, secrets_in, stripe_mode
 from retrytrap.run.options import RUNS_FOLDER, new_name
@@ -71,7 +71,7 @@ def save_scenario(folder: Path, name: str, scenario: Scenario, config: Config) -
     }
     scenario = replace(scenario, env=env, prompt=redactor.text(scenario.prompt))
     path = folder / f"{name}.yaml"
-    with written(path) as out:
+    with atomic_write(path) as out:
         out.write(dump_scenario(scenario))
     return path
 

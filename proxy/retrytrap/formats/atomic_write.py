@@ -20,7 +20,7 @@ _IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EPERM)
 
 
 @contextmanager
-def written(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterator[TextIO]:
+def atomic_write(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterator[TextIO]:
     """`mode` is for a new file. One that is replaced keeps its own, unless `keep_mode` is false."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,10 +29,10 @@ def written(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterato
                 yield file
             return
         target = Path(os.path.realpath(path))
-        with _nameless(target.parent, mode) as file:
+        with _unnamed_file(target.parent, mode) as file:
             yield file
             file.flush()
-            with _undisturbed():
+            with _signals_deferred():
                 _publish(file, target, mode, keep_mode)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
@@ -51,7 +51,7 @@ def _is_stream(path: Path) -> bool:
     return not stat.S_ISREG(status.st_mode) or os.path.abspath(path).startswith(("/dev/fd/", "/proc/"))
 
 
-def _nameless(folder: Path, mode: int) -> TextIO:
+def _unnamed_file(folder: Path, mode: int) -> TextIO:
     """Nothing is left of it, however the process ends."""
     with suppress(AttributeError, OSError):  # only Linux can name such a file later
         return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, mode), "w+", encoding="utf-8")
@@ -59,7 +59,7 @@ def _nameless(folder: Path, mode: int) -> TextIO:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
+def _signals_deferred() -> Iterator[None]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
     try:
         yield
@@ -75,7 +75,7 @@ def _publish(file: TextIO, target: Path, mode: int, keep_mode: bool) -> None:
     if old and not os.access(target.parent, os.W_OK):
         return _copy(file, target, "wb", mode)
     try:
-        _name(file, draft, mode)
+        _link(file, draft, mode)
         if old and keep_mode:
             with suppress(OSError):  # only root may give a file away, and some file systems have no modes
                 os.chown(draft, old.st_uid, old.st_gid)
@@ -92,7 +92,7 @@ def _publish(file: TextIO, target: Path, mode: int, keep_mode: bool) -> None:
             draft.unlink()
 
 
-def _name(file: TextIO, draft: Path, mode: int) -> None:
+def _link(file: TextIO, draft: Path, mode: int) -> None:
     os.fsync(file.fileno())
     try:
         # The descriptor only makes Python call linkat, which follows the link.

@@ -14,7 +14,7 @@ from retrytrap.model.errors import InputError
 from retrytrap.model.http import MAX_DEPTH
 
 # How many values and characters aliases may add to a document, beyond ten times its own size.
-ALIAS_ALLOWANCE = 1_000_000
+ALIAS_BUDGET = 1_000_000
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _DATA_TAGS = {"", "str", "int", "float", "bool", "null", "map", "seq", "timestamp"}
@@ -31,7 +31,7 @@ def parse_yaml(text: str, name: str, *, foreign: bool = False) -> Any:
     """
     from ruamel.yaml.error import YAMLError
 
-    builder = _Builder(foreign, alias_budget=ALIAS_ALLOWANCE + 10 * len(text))
+    builder = _DocumentBuilder(foreign, alias_budget=ALIAS_BUDGET + 10 * len(text))
     try:
         for event in _events(text):
             try:
@@ -108,7 +108,7 @@ class _Node:
     key: str | None = None  # in a mapping: the key that awaits its value
 
 
-class _Builder:
+class _DocumentBuilder:
     def __init__(self, foreign: bool, alias_budget: int) -> None:
         self.document: Any = None
         self._foreign = foreign

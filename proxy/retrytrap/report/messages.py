@@ -13,7 +13,9 @@ from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.report.text import count, safe, safe_lines
 
 
-def parts(exchange: Exchange, upstream: str, limit: int | None = None) -> list[tuple[str, list[str]]]:
+def exchange_sections(
+    exchange: Exchange, upstream: str, limit: int | None = None
+) -> list[tuple[str, list[str]]]:
     """The request and both stories, each under a title. `limit` bounds the characters of each body."""
     request, outcome = exchange.request, exchange.outcome
     sections = [("Request", [safe(f"{request.method} {request.url}"), *_content(request, limit)])]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SECONDS_BEFORE_PROGRESS = 0.4
 
 
-class Advance:
+class ProgressBar:
     """Call it as work gets done. Work that ends quickly shows nothing, and does not pay to import rich."""
 
     def __init__(self, stream: TextIO, label: str, total: int | None, stack: ExitStack) -> None:
@@ -51,10 +51,10 @@ class Advance:
 
 
 @contextmanager
-def progress(stream: TextIO, label: str, total: int | None = None) -> Iterator[Advance]:
+def progress(stream: TextIO, label: str, total: int | None = None) -> Iterator[ProgressBar]:
     """A progress bar that leaves no trace, and is silent in a pipe."""
     with ExitStack() as stack:
-        yield Advance(stream, label, total, stack)
+        yield ProgressBar(stream, label, total, stack)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from retrytrap.model.http import normalise_host
 from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.summary import Summary
-from retrytrap.report.messages import parts
+from retrytrap.report.messages import exchange_sections
 from retrytrap.report.screen import Screen
 from retrytrap.report.text import clip, count, safe, safe_lines
 from retrytrap.report.timeline import tell_note, timeline
@@ -146,7 +146,7 @@ def _print_story(story: Summary, screen: Screen, full: bool) -> None:
         return
     if timing := _timing(exchange):
         screen.line(screen.paint(f"  {timing}", "note"))
-    for title, lines in parts(exchange, story.call.api):
+    for title, lines in exchange_sections(exchange, story.call.api):
         screen.line(screen.paint(f"  {safe(title)}", "strong"))
         for line in lines:
             screen.line(f"    {line}")

@@ -125,11 +125,11 @@ def _verdict(report: Report) -> str:
     if not kinds.keys() - {"risk"}:
         found.insert(0, "no new duplicates" if accepted["duplicate"] else "no duplicates")
     among = f"among {count(report.coverage.writes, 'write')}"
-    parts = [f"{found[0]} {among}", *found[1:]]
+    clauses = [f"{found[0]} {among}", *found[1:]]
     if accepted:
-        parts.append(f"{accepted.total():,} accepted")
+        clauses.append(f"{accepted.total():,} accepted")
     if levels["warning"]:
-        parts.append(count(levels["warning"], "warning"))
+        clauses.append(count(levels["warning"], "warning"))
     reasons = [
         f"{count(levels[level], 'check')} {verb}"
         for level, verb in (("fail", "failed"), ("inconclusive", "inconclusive"))
@@ -139,7 +139,9 @@ def _verdict(report: Report) -> str:
         reasons.insert(0, count(levels["error"], "set-up error"))
     if not report.exchanges and reasons:
         return "; ".join(reasons)
-    return "; ".join(parts + reasons if report.result == "pass" or kinds["duplicate"] else reasons + parts)
+    return "; ".join(
+        clauses + reasons if report.result == "pass" or kinds["duplicate"] else reasons + clauses
+    )
 
 
 def _runs(report: Report) -> str:
@@ -160,14 +162,14 @@ def _runs(report: Report) -> str:
 
 def _coverage(report: Report) -> str:
     coverage = report.coverage
-    parts = [count(report.exchanges, "exchange")]
+    clauses = [count(report.exchanges, "exchange")]
     if coverage.files > 1:
-        parts[0] += f" in {count(coverage.files, 'file')}"
+        clauses[0] += f" in {count(coverage.files, 'file')}"
     if coverage.unknown_outcomes:
-        parts.append(f"{count(coverage.unknown_outcomes, 'write')} of unknown outcome")
+        clauses.append(f"{count(coverage.unknown_outcomes, 'write')} of unknown outcome")
     if coverage.unclassified:
-        parts.append(f"{count(coverage.unclassified, 'unclassified write')}, judged by the generic rules")
-    return "; ".join(parts)
+        clauses.append(f"{count(coverage.unclassified, 'unclassified write')}, judged by the generic rules")
+    return "; ".join(clauses)
 
 
 def _evidence(report: Report) -> str:

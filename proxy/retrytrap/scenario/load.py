@@ -55,7 +55,7 @@ def parse_scenario(text: str, name: str, config: Config) -> Scenario:
     try:
         return validated(data, config)
     except Mistake as mistake:
-        raise InputError(f"{name}:{line_of(text, mistake.place)}: {mistake}") from None
+        raise InputError(f"{name}:{line_of(text, mistake.key_path)}: {mistake}") from None
 
 
 def parse_rule(data: Any, config: Config) -> Rule:

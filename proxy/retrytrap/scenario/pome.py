@@ -86,12 +86,12 @@ def parse_task(text: str, path: Path, config: Config) -> Scenario:
         seeded = _from_seed(parse_yaml(seed_text, str(seed_path)))
         return validated(data | seeded | {"env": seeded["env"] | {"POME_TASK": prompt}}, config)
     except Mistake as mistake:
-        key, *rest = mistake.place or ("",)
+        key, *rest = mistake.key_path or ("",)
         if key in ("timeout", "runs", "twins"):
-            where = f"{path}:{line_of(settings, mistake.place)}"
+            where = f"{path}:{line_of(settings, mistake.key_path)}"
         elif key in ("seed", "faults"):
-            place = rest if key == "seed" else ["failure_injection", *rest]
-            where = f"{seed_path}:{line_of(seed_text, place)}"
+            key_path = rest if key == "seed" else ["failure_injection", *rest]
+            where = f"{seed_path}:{line_of(seed_text, key_path)}"
         else:
             where = str(path)
         raise InputError(f"{where}: {mistake}") from None

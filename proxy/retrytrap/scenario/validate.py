@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from retrytrap.config.schema import Config
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import parse_selector
-from retrytrap.formats.validation import Mistake, Place, choose, conform
+from retrytrap.formats.validation import KeyPath, Mistake, choose, conform
 from retrytrap.model.errors import did_you_mean
 from retrytrap.model.recording import Declared
 from retrytrap.providers import Providers
@@ -50,12 +50,12 @@ def validated(data: Any, config: Config) -> Scenario:
 
 
 def _check_environment(scenario: Scenario) -> None:
-    names: list[tuple[Place, str]] = [(("env", name), name) for name in scenario.env]
+    names: list[tuple[KeyPath, str]] = [(("env", name), name) for name in scenario.env]
     names += [(("direct_env", index), name) for index, name in enumerate(scenario.direct_env)]
     for place, name in names:
         if not re.fullmatch(r"[^=\0\s]+", name):
             raise Mistake(place, "a variable's name cannot be empty, or hold a space or =")
-    values: list[tuple[Place, str]] = [(("env", name), value) for name, value in scenario.env.items()]
+    values: list[tuple[KeyPath, str]] = [(("env", name), value) for name, value in scenario.env.items()]
     values.append((("prompt",), scenario.prompt))
     if scenario.webhook:
         values.append((("webhook", "secret"), scenario.webhook.secret))
@@ -64,7 +64,7 @@ def _check_environment(scenario: Scenario) -> None:
             raise Mistake(place, "this goes into a variable, so it must be under 120 KiB and have no NUL")
 
 
-def _check_rule(rule: Rule, operations: Set[str], place: Place) -> None:
+def _check_rule(rule: Rule, operations: Set[str], place: KeyPath) -> None:
     _check_selector(rule.match, operations, (*place, "match"))
     if rule.after is not None:
         _check_selector(rule.after, operations, (*place, "after"))
@@ -73,7 +73,7 @@ def _check_rule(rule: Rule, operations: Set[str], place: Place) -> None:
             raise Mistake((*place, "headers", name), "a header's name has only letters, digits and hyphens")
 
 
-def _check_selector(text: str, operations: Set[str], place: Place) -> None:
+def _check_selector(text: str, operations: Set[str], place: KeyPath) -> None:
     try:
         selector = parse_selector(text)
     except ValueError as error:
@@ -85,7 +85,7 @@ def _check_selector(text: str, operations: Set[str], place: Place) -> None:
         raise Mistake(place, f"a path begins with a slash: write /{selector.host}{selector.path}")
 
 
-def _checked_effect(effect: Declared, operations: Set[str], place: Place) -> Declared:
+def _checked_effect(effect: Declared, operations: Set[str], place: KeyPath) -> Declared:
     operation = choose(effect.operation, operations, "operation", (*place, "operation"))
     if operation in ("read", "model"):
         raise Mistake((*place, "operation"), f"a {operation} call has no effect: count it under `attempts`")

@@ -10,7 +10,7 @@ from retrytrap.model.recording import Note, Recording
 from retrytrap.model.results import Report
 from retrytrap.providers import Providers
 from retrytrap.providers.summary import Summary, interference
-from retrytrap.report.messages import parts, value_text
+from retrytrap.report.messages import exchange_sections, value_text
 from retrytrap.report.text import clip
 from retrytrap.report.timeline import tell_note, timeline
 
@@ -85,7 +85,7 @@ class View:
         return Summary(exchange, self._providers.describe(exchange.request), step.key)
 
     def _row(self, path: str, story: Summary, limit: int) -> Row:
-        row = Row(story, parts(story.exchange, story.call.api, limit))
+        row = Row(story, exchange_sections(story.exchange, story.call.api, limit))
         if (path, story.exchange.seq) in self._repeats:
             row.tone, row.stamp = "fail", "Duplicate"
         elif _acted(story):
