@@ -62,7 +62,7 @@ def interaction(answer, headers=None, asked=None):
 @pytest.fixture
 def save(tmp_path):
     def saved(*entries):
-        (path := tmp_path / "tapes" / "tape.json").parent.mkdir(exist_ok=True)
+        (path := tmp_path / "recordings" / "recording.json").parent.mkdir(exist_ok=True)
         is_har = "url" in entries[0]["request"]
         path.write_text(har_of(*entries) if is_har else json.dumps({"interactions": entries}))
         return path
@@ -82,8 +82,8 @@ def answer_in(path):
 
 
 def played(path):
-    tape = read_recording(path)
-    return Replayer(tape, Providers(), ReplaySettings()).play(tape.exchanges[0].request).outcome
+    recording = read_recording(path)
+    return Replayer(recording, Providers(), ReplaySettings()).play(recording.exchanges[0].request).outcome
 
 
 def assert_named(path, cause, part="answer"):
@@ -303,7 +303,7 @@ def test_attached_bodies_convict(tmp_path, key, folder, given):
 
 @pytest.mark.parametrize("name", ["absolute", "../private", "link", "linked/private", "fifo", "loop", "."])
 def test_only_a_plain_file_within_the_folder_is_read(save, tmp_path, name):
-    (private := tmp_path / "private").write_text("not for the tape")
+    (private := tmp_path / "private").write_text("not for the recording")
     path = save(entry({"_file": str(private) if name == "absolute" else name}))
     for link, target in (("link", private), ("linked", tmp_path), ("loop", "loop")):
         (path.parent / link).symlink_to(target)

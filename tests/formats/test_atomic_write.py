@@ -30,7 +30,7 @@ def write_half(recording, out):
     out.flush()
     os.kill(os.getpid(), int(sys.argv[1]))
 
-text.write_text = write_half
+text_form.write_text = write_half
 main(sys.argv[2:])
 """
 
