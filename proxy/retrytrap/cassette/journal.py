@@ -53,13 +53,13 @@ class Journal:
         return exchange
 
     def outcome(self, seq: int, outcome: Outcome, offsets: long_bodies.PartOffsets | None = None) -> None:
-        """With `places`, its long bodies have been stored in parts."""
+        """With `offsets`, its long bodies have been stored in parts."""
         self._append(
             FrameKind.OUTCOME, seq, long_bodies.last_record(outcome, offsets) if offsets else outcome
         )
 
     def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
-        """Stores a part of a long body, and returns its place."""
+        """Stores a part of a long body, and returns its offset."""
         offset = self.size
         self._append(FrameKind.OUTCOME, seq, long_bodies.part_record(meanwhile, part))
         return offset
@@ -118,7 +118,7 @@ class Journal:
 
 
 def check_target(path: Path, force: bool) -> None:
-    """Refuses a place for a new cassette that would cost the user a file."""
+    """Refuses a path for a new cassette that would cost the user a file."""
     if os.path.lexists(path):
         if not path.is_file():
             raise InputError(f"{path}: this is not a regular file. Name a file for the cassette.")
@@ -215,7 +215,7 @@ class _FrameIndex:
 
     def __init__(self, path: Path, salvage: bool) -> None:
         self.exchanges = _StoredExchanges(path)
-        self.header = Header(id=str(path.absolute()), world="live")  # stands in for one that was lost
+        self.header = Header(id=str(path.absolute()), world="live")  # in case the real one was lost
         self.notes: list[Note] = []
         self.sealed = False
         self.last_seq = 0

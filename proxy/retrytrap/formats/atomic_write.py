@@ -60,6 +60,7 @@ def _unnamed_file(folder: Path, mode: int) -> TextIO:
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
+    """So that Ctrl-C cannot leave a named draft behind."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
     try:
         yield

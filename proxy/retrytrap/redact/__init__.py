@@ -1,4 +1,25 @@
-"""Takes secrets out of everything that is stored or printed."""
+"""Takes secrets out of everything that is stored or printed. Forwarded bytes are never changed.
+
+What is found. `Redactor` takes a message apart: URL, headers, body. `Scanner` decodes each layer of a text (a form
+may hold JSON that holds a URL) and asks of each value, in this order:
+
+1. Does its field's name say that it is secret (`password`, `cvc`, the user's `fields`)? Then that decides.
+2. If not, does it hold something that shows by itself: a vendor's key, a token in a URL's path, a secret that is
+   already known, one of the user's patterns, a card number or IBAN, or a value that nearby text names
+   (`--password x`)? All of these are tried. Where they overlap, the first and longest wins.
+
+A secret that was found by its name becomes known, and is then found under any name for the rest of the run.
+
+What replaces it. A placeholder: a hash for a key, a mask for a number, the bare mark for a password (see
+`placeholders`). Each is an `Edit`, carried back through the layers of escapes, so every other byte stays.
+
+Why replay still works. A placeholder depends on the secret alone and is never redacted again. The agent's requests
+are redacted before they are matched, so the secret, or the placeholder that a replayed answer gave for it, matches
+the recorded request. Where only one of the two runs knew a value for a secret, `replay.placeholders` checks the
+value against the placeholder. The audit rests on the same fact: a write and its retry are redacted alike.
+
+`rules/` says what is secret, `syntax/` where values lie, and `speed/` how to do it all faster.
+"""
 
 from retrytrap.redact.credentials import credential_of, replayable_env, secrets_in, stripe_mode
 from retrytrap.redact.redactor import Redactor

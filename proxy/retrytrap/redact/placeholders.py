@@ -1,8 +1,13 @@
-"""What stands in for a secret.
+"""What replaces a secret.
 
-A token depends on the secret alone, so it is the same in every run and place. It holds only letters,
-so it needs no escaping wherever it lands. It is recognisable, so it is never redacted again.
-What could be guessed from a token gets a mask, or the mark alone.
+| placeholder | for                       | example                                         |
+| hash        | a key or token            | REDACTEDxlvpntka                                |
+| mask        | a card or account number  | XXXXXXXX6789, or 733228336789 as a JSON number  |
+| bare mark   | a password or CVC         | REDACTED, XXX                                   |
+
+A hash depends on the secret alone, so it is the same in every run and field. It holds only letters, so it needs no
+escaping. A number or a password could be guessed from its hash, which is why those get none. Every placeholder is
+recognisable, so redacting twice changes nothing.
 """
 
 import hashlib
@@ -30,6 +35,7 @@ def hashed(secret: str) -> str:
 
 
 def is_marked(text: str) -> bool:
+    """Whether it is a hash, or the bare mark."""
     return MARKED.fullmatch(text) is not None
 
 
@@ -39,7 +45,7 @@ def bare(number: str) -> str:
 
 
 def masked(number: str, shown: int = 4) -> str:
-    """Hides all but the end of a number, whose hash could be reversed by trial. At least four places go."""
+    """Hides all but the end of a number, whose hash could be reversed by trial. At least four digits are hidden."""
     number = bare(number)
     hidden = max(len(number) - shown, 4)
     return "X" * hidden + number[hidden:]

@@ -105,7 +105,7 @@ class Scanner:
         return edits
 
     def unmistakable(self, text: str) -> list[Edit]:
-        """Vendors' keys and hooks, known values and the user's patterns."""
+        """Vendors' keys, tokens in URLs, known secrets and the user's patterns."""
         return [
             *vendor_keys.key_edits(text),
             *url_token_edits(text),
@@ -154,7 +154,7 @@ class Scanner:
         return edits
 
     def _number(self, path: FieldPath, raw: str) -> str | None:
-        """What stands in for a JSON number, if it needs anything."""
+        """The placeholder for a JSON number, if it needs anything."""
         kind = self.names.kind(path)
         if kind is FieldKind.AMOUNT or raw == "0" or not (raw.isdigit() or kind is FieldKind.PRIVATE):
             return None
@@ -207,7 +207,7 @@ class Scanner:
         return is_piece and not leaf.is_number and self.names.kind(leaf.path) in UNNAMED
 
     def _streamed_text(self, pieces: list[Leaf], depth: int) -> list[Edit]:
-        """Searches the text that the pieces make together, and deals the result back out to them."""
+        """Searches the text that the pieces make together, and splits the result among them again."""
         texts = [JSON_STRING.decode(piece.raw) for piece in pieces]
         found = self.text("".join(texts), depth + 1)
         if not found:
@@ -255,7 +255,7 @@ class Scanner:
         edits = []
         for pattern in self._patterns:
             group = min(pattern.groups, 1)
-            # Only what lies between tokens is searched, so redacting again changes nothing.
+            # Only what lies between hashes is searched, so redacting again changes nothing.
             spans = [0, *(edge for match in MARKED.finditer(text) for edge in match.span()), len(text)]
             for start, end in zip(spans[::2], spans[1::2], strict=True):
                 for match in pattern.finditer(text, start, end):

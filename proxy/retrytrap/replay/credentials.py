@@ -1,6 +1,6 @@
 """A replay usually runs with dummy credentials, so all credentials match each other.
 
-Other redacted values, such as the user's email addresses, keep their tokens and match only their equals.
+Other redacted values, such as the user's email addresses, keep their hashes and match only their equals.
 """
 
 from retrytrap.model.http import Request
@@ -33,5 +33,5 @@ def names_credential(name: str) -> bool:
 
 
 def comparable_value(name: str, value: str, dummies: bool) -> str:
-    """A dummy such as `token=x` looks like no secret, so only its name can tell."""
+    """The value with any credential made alike. A dummy such as `token=x` shows only by its name."""
     return MARK if (dummies or MARK in value) and names_credential(name) else without_keys(value)

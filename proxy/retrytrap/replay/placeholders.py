@@ -1,7 +1,9 @@
 """Whether two texts differ only in that one holds a placeholder where the other holds the value itself.
 
-A token is checked by its hash and a mask by its last characters. A placeholder that shows nothing cannot be
-checked, so it needs another reason to be believed.
+Two cursors walk the texts in step. Between placeholders the texts must be equal. At a placeholder, the other text
+must hold its value: a hash is checked by hashing, and a mask by its last characters. A placeholder that shows
+nothing cannot be checked. It is believed only for another reason, such as a secret's name before it, or that
+the agent was given it.
 """
 
 import re
@@ -33,7 +35,7 @@ def shows_nothing(placeholder: str) -> bool:
 
 @dataclass(frozen=True)
 class FieldComparison:
-    """A field, or the path."""
+    """Compares the recorded and the present text of one field, or of the path."""
 
     name: str
     was_given: Callable[[str], bool]  # whether the agent has been handed this placeholder
@@ -192,7 +194,7 @@ def _may_be_one_value(one: str, other: str, *, padded: bool) -> bool:
 
 
 def _hash_lengths(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
-    """The lengths of a token and of its secret. A short secret's is longer, and letters may follow either."""
+    """The lengths of a hash and of its secret. A short secret's is longer, and letters may follow either."""
     longest = len(redacted.here())
     lengths = [*range(longest, max(longest - 32, 16), -1), *range(16, 0, -1)]
     if "@" in redacted.here() and (email := _EMAIL.match(plain.text, plain.at)):

@@ -18,7 +18,7 @@ from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.placeholders import FieldComparison, decoded, shows_nothing
 
-# So that a search costs the same on any tape.
+# So that a search costs the same on any recording.
 _NEAR = 12
 _MOST_FAR = 1000
 _MOST_FAR_BYTES = 8 * 2**20
@@ -36,9 +36,8 @@ class RedactedMatcher:
         self._index = index
         self._matcher = matcher
         self._redactor = Redactor()  # for a recording that was redacted less than it would be today
-        self._latest: dict[
-            int, int
-        ] = {}  # by a request's fingerprint, the recorded one that it was taken for
+        # By a request's fingerprint, the recorded one that it was taken for.
+        self._latest: dict[int, int] = {}
         self._by_key: dict[tuple[int, str], int] = {}
         self._given = set(_uncheckable_in(json.dumps([header.scenario, header.command])))
         self._unread = array("i")  # played, and not yet searched for what they gave

@@ -16,7 +16,7 @@ from retrytrap.report.text import count, safe, safe_lines
 def exchange_sections(
     exchange: Exchange, upstream: str, limit: int | None = None
 ) -> list[tuple[str, list[str]]]:
-    """The request and both stories, each under a title. `limit` bounds the characters of each body."""
+    """The request, the answer and what the agent saw, each titled. `limit` bounds the characters of a body."""
     request, outcome = exchange.request, exchange.outcome
     sections = [("Request", [safe(f"{request.method} {request.url}"), *_content(request, limit)])]
     if outcome.answer and outcome.delivered and not outcome.shown:

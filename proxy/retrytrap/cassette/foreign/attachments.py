@@ -52,7 +52,7 @@ class AttachmentZip:
         self.used: set[str] = set()
         self._zip = archive
         self._budget = SizeBudget()
-        # macOS adds a hidden twin of each file to a zip.
+        # macOS adds a hidden companion of each file to a zip.
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
         self._hars = [name for name in names if name.lower().endswith(".har")]
 

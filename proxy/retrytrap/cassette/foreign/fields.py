@@ -1,4 +1,4 @@
-"""The parts of an exchange, from the many ways in which recorders spell them."""
+"""The fields of an exchange, from the many ways in which recorders spell them."""
 
 import base64
 import json
@@ -49,7 +49,7 @@ class ForeignFile:
     """A file whose format is known, and whose entries are still to be read."""
 
     format: str
-    entries: Iterable[tuple[str, Any]]  # each with its place, for errors
+    entries: Iterable[tuple[str, Any]]  # each with its location, for errors
     read: Callable[[Any], Exchange | None]  # None: the entry is not HTTP traffic
     simulated: bool = False  # made against a stand-in, and so a world of its own
     whole: bool = True
@@ -178,7 +178,7 @@ def number_of(value: Any) -> float:
 def exchange_of(
     request: Request, response: Response | None, started: float = 0.0, seconds: float = 0.0
 ) -> Exchange:
-    """A recorder inside the client knows one story: what the client saw is taken for the answer."""
+    """A recorder inside the client knows only what the client saw, so that is taken for the answer."""
     if response and response.body.startswith(GZIP_MAGIC) and not response.header("content-encoding"):
         kind = response.header("content-type")
         if not kind or "json" in kind or kind.startswith("text/"):

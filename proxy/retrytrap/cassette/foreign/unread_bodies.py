@@ -20,7 +20,7 @@ _EMPTY_GZIP_END = bytes(8)
 
 
 class UnreadableBody(Exception):
-    """Raised within `marking` by whatever fails to read a body."""
+    """Raised within `marking_unread` by whatever fails to read a body."""
 
     def __init__(self, why: Unread) -> None:
         self.why = why

@@ -1,6 +1,6 @@
 """The VCR family: Ruby VCR, vcrpy, go-vcr, php-vcr and exvcr, in YAML or JSON.
 
-Each holds a list of requests with their responses. They differ in the names of the parts.
+Each holds a list of requests with their responses. They differ in the names of the fields.
 """
 
 from contextlib import suppress

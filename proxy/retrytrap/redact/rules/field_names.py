@@ -27,6 +27,7 @@ class FieldKind(Enum):
     PRIVATE = auto()  # named by the user
 
 
+# Kinds whose name does not make the value a secret.
 UNNAMED = (FieldKind.ORDINARY, FieldKind.AMOUNT, FieldKind.IDENTIFIER)
 NUMBERS = (FieldKind.CARD, FieldKind.ACCOUNT, FieldKind.PERSONAL, FieldKind.CVC)
 PASSWORDS = (FieldKind.PASSWORD, FieldKind.MAYBE_PASSWORD)

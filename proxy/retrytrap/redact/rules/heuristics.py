@@ -1,4 +1,4 @@
-"""What a value looks like, where its name or prefix leaves a doubt."""
+"""Guesses from the look of a value, where its name or prefix leaves a doubt."""
 
 import re
 

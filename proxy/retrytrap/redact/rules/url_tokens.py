@@ -1,4 +1,7 @@
-"""Tokens in a URL's path. Most are found whatever the host, since a test may route it elsewhere."""
+"""Tokens in a URL's path, as in a Slack or Discord webhook's URL.
+
+Most are found whatever the host, since a test may route it elsewhere.
+"""
 
 import re
 from collections.abc import Iterator
@@ -59,7 +62,7 @@ def url_token_edits(text: str) -> list[Edit]:
 
 
 def credential_spans(text: str) -> list[tuple[int, int]]:
-    """Where redacted tokens stand that do not name the target."""
+    """The spans of redacted tokens that are only credentials, and do not name the target."""
     return [
         (start, start + len(token)) for start, token in _tokens(_CREDENTIAL, text) if token.startswith(MARK)
     ]

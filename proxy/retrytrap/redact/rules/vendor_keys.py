@@ -10,8 +10,8 @@ from retrytrap.redact.rules.heuristics import is_slug
 from retrytrap.redact.rules.vendor_prefixes import PREFIXES
 from retrytrap.redact.speed.substring_search import SubstringSearch
 
-# Text that must be present, and a pattern whose one group is the secret part.
-# What comes before the group stays, so a token still shows its vendor and its mode.
+# A hint, which is text that must be present, and a pattern whose one group is the secret part.
+# What comes before the group stays, so a redacted key still shows its vendor and its mode.
 _SHAPES = (
     ("k_live_", r"(?<![a-z]{2})[srpe]k_live_(\w{3,})"),
     ("k_test_", r"(?<![a-z0-9])[srpe]k_test_(\w{3,})"),
@@ -66,7 +66,7 @@ def _prefixed(prefix: str) -> re.Pattern[str]:
 
 
 def keys_in(text: str) -> Iterator[re.Match[str]]:
-    """Vendors' keys and their tokens. Group 1 is the secret part."""
+    """Vendors' keys, redacted or not. Group 1 is the secret part."""
     if not (hints := _HINTS.found_in(text)):
         return
     present = " ".join(hints)  # one may end in another

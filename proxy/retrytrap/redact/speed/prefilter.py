@@ -1,4 +1,4 @@
-"""Tells quickly that a body needs no edit, as nearly all do. When in doubt it says no, and the scanner looks.
+"""Tells quickly that a body needs no edit, which is true of nearly all. In doubt it leaves the body to the scanner.
 
 Most of an answer is names and words that have been met before. The rest, mostly ids, is searched as one text.
 """

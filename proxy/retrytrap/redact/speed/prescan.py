@@ -1,4 +1,7 @@
-"""Learns the secrets that long JSON names, in a tenth of the time that it takes to redact it."""
+"""Learns the secrets that long JSON names, in a tenth of the time that it takes to redact it.
+
+The agent gets a long answer before it is redacted, and may send a token from it straight back under another name.
+"""
 
 import re
 from collections.abc import Iterator

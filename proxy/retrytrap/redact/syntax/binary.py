@@ -1,4 +1,4 @@
-"""Binary bodies: where a secret can stand in one, and a placeholder that keeps the lengths of its parts true."""
+"""Binary bodies. A placeholder in one must be as long as the secret, since the format may store lengths."""
 
 import re
 from bisect import bisect_right
@@ -41,7 +41,7 @@ def edits_amid_noise(text: str, scan: Callable[[str], list[Edit]]) -> list[Edit]
 
 
 def keeping_length(text: str, edits: list[Edit]) -> list[Edit]:
-    """A placeholder of another length gives way to a mask."""
+    """Each placeholder of another length than its secret becomes a mask of that length."""
     fits = []
     for start, end, placeholder in disjoint(edits):
         size = len(text[start:end].encode(errors="surrogateescape"))

@@ -21,7 +21,7 @@ def has_spelled(text: str) -> bool:
 class Uncoloured:
     def __init__(self, text: str, codes: re.Pattern[str]) -> None:
         self.text = codes.sub("", text)
-        # A code may also be all that parts two words. Here positions stay as they were.
+        # A code may also be all that separates two words. Here positions stay as they were.
         self.spaced = codes.sub(lambda code: " " * len(code[0]), text)
         self._positions: list[int] = []  # of each code, in `self.text`
         self._removed = [0]

@@ -16,6 +16,8 @@ _JSON_LEXEME = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-
 
 
 class Leaf(NamedTuple):
+    """A name or a plain value, as the text spells it."""
+
     path: FieldPath  # empty for a key or a name
     start: int
     raw: str
