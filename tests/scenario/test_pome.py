@@ -96,7 +96,8 @@ def test_a_heading_inside_a_fence_starts_no_section():
     [
         ("```", "~~~~"),
         ("```yaml", "Settings:\n      ```yaml"),
-        ("## Checks", "<div>\n  ## checks: ##"),
+        ("## Task", "<div>\n  ## task: ##"),
+        ("## Checks", "## Checks\n##\n    ## Notes"),
         ("- [code]", "These count:\n2. [code]"),
         ("- [code]", "- Refunds\n        - [code]"),
         ("- [code]", "-\u00a0[code]"),

@@ -113,7 +113,12 @@ def _sections(text: str) -> dict[str, _Section]:
     section, fence_end = _Section(), 0
     for number, line in enumerate(lines):
         block = blocks.get(number)
-        if block and block.tag == "h2" and not line.expandtabs(4).startswith("    "):
+        if (
+            block
+            and block.tag == "h2"
+            and not line.expandtabs(4).startswith("    ")
+            and line.lstrip() != "##"
+        ):
             title = " ".join(line.strip("#: \t").lower().split())
             section = sections.setdefault(_TITLES.get(title, title), _Section())
             continue
