@@ -68,4 +68,5 @@ def form_leaves(text: str) -> Iterator[Leaf]:
 def multipart_leaves(text: str, content_type: str) -> Iterator[Leaf]:
     for part in multipart_parts(text, content_type):
         yield Leaf((), part.head.start, text[part.head])
-        yield Leaf(path_of(part.name or ""), part.content.start, text[part.content])
+        if content := text[part.content]:
+            yield Leaf(path_of(part.name or ""), part.content.start, content)
