@@ -48,13 +48,13 @@ def __getattr__(name: str) -> Any:
         except ModuleNotFoundError as error:
             if error.name != "pytest":
                 raise
-            return globals().setdefault(name, _stand_in(name))
+            return globals().setdefault(name, _without_pytest(name))
         if found := getattr(module, name, None):
             return found
     raise AttributeError(f"module 'retrytrap' has no attribute {name!r}")
 
 
-def _stand_in(name: str) -> type:
+def _without_pytest(name: str) -> type:
     """Only pytest's fixtures make these objects, so without it the name can serve only in annotations."""
 
     def refuse(*args: object, **kwargs: object) -> None:

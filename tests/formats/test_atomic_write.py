@@ -22,7 +22,7 @@ CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"
 # The signal comes when part of the file has been written.
 INTERRUPTED = """
 import os, sys
-from retrytrap.cassette import text
+from retrytrap.cassette import text_form
 from retrytrap.cli import main
 
 def write_half(recording, out):
@@ -30,7 +30,7 @@ def write_half(recording, out):
     out.flush()
     os.kill(os.getpid(), int(sys.argv[1]))
 
-text.write_text = write_half
+text_form.write_text = write_half
 main(sys.argv[2:])
 """
 

@@ -6,14 +6,17 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
+from retrytrap.formats.forms import raw_form_fields
 from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import MAX_DEPTH, Message, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.report.text import count, safe, safe_lines
 
 
-def parts(exchange: Exchange, upstream: str, limit: int | None = None) -> list[tuple[str, list[str]]]:
-    """The request and both stories, each under a title. `limit` bounds the characters of each body."""
+def exchange_sections(
+    exchange: Exchange, upstream: str, limit: int | None = None
+) -> list[tuple[str, list[str]]]:
+    """The request, the answer and what the agent saw, each titled. `limit` bounds the characters of a body."""
     request, outcome = exchange.request, exchange.outcome
     sections = [("Request", [safe(f"{request.method} {request.url}"), *_content(request, limit)])]
     if outcome.answer and outcome.delivered and not outcome.shown:
@@ -69,7 +72,8 @@ def _body(message: Message) -> str:
     except UnicodeDecodeError:
         return value_text(message.body)
     if "x-www-form-urlencoded" in content_type.lower():
-        return "\n".join(safe(unquote_plus(field)) for field in text.split("&"))
+        fields = (name + equals + value for _, name, equals, value in raw_form_fields(text))
+        return "\n".join(safe(unquote_plus(field)) for field in fields)
     return _indented(text) if text.lstrip().startswith(("{", "[")) else text
 
 

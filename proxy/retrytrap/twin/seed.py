@@ -12,7 +12,7 @@ from retrytrap.twin.resources import accounts, balance
 from retrytrap.twin.routing import dispatch
 from retrytrap.twin.world import PLATFORM, Transaction, World, omit, remove
 
-Place = tuple[str | int, ...]
+SeedPath = tuple[str | int, ...]
 
 OPENING_BALANCE = {"usd": 100_000_000}
 # In the order that they are made, since a row may name those before it.
@@ -58,7 +58,7 @@ _PAYMENTS = {
 
 
 class SeedError(Exception):
-    def __init__(self, path: Place, message: str) -> None:
+    def __init__(self, path: SeedPath, message: str) -> None:
         super().__init__(message)
         self.path = path
 
@@ -67,7 +67,7 @@ class SeedError(Exception):
 class SeedStep:
     """One POST. Its path and parameters use the seed's ids."""
 
-    place: Place
+    place: SeedPath
     path: str
     params: Params = field(default_factory=dict)
     ids: dict[str, str] = field(default_factory=dict)  # by kind: the seed's names for what it makes
@@ -109,14 +109,14 @@ def _rows(seed: Mapping[str, Any], name: str) -> list[Params]:
     ]
 
 
-def _number(row: Params, name: str, place: Place) -> int | None:
+def _number(row: Params, name: str, place: SeedPath) -> int | None:
     text = row.get(name)
     if text is not None and not (isinstance(text, str) and text.isdecimal() and len(text) < 13):
         raise SeedError((*place, name), "expected a whole number")
     return None if text is None else int(text)
 
 
-def _plain(place: Place, kind: str, row: Params) -> Iterator[SeedStep]:
+def _plain(place: SeedPath, kind: str, row: Params) -> Iterator[SeedStep]:
     id, path = row.get("id"), f"/v1/{place[0]}"
     later = {"invoice": "status", "refund": "status", "payment_method": "customer"}.get(kind, "")
     params = _DEFAULTS.get(kind, {}) | omit(row, f"id created {later}")
@@ -136,7 +136,7 @@ def _plain(place: Place, kind: str, row: Params) -> Iterator[SeedStep]:
         )
 
 
-def _payment(place: Place, row: Params, tables: dict[str, list[Params]]) -> Iterator[SeedStep]:
+def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> Iterator[SeedStep]:
     """A charge and its PaymentIntent are made by one request, at the charge's row if it has one."""
 
     def paired(intent: Params, charge: Params) -> bool:

@@ -27,6 +27,7 @@ class FieldKind(Enum):
     PRIVATE = auto()  # named by the user
 
 
+# Kinds whose name does not make the value a secret.
 UNNAMED = (FieldKind.ORDINARY, FieldKind.AMOUNT, FieldKind.IDENTIFIER)
 NUMBERS = (FieldKind.CARD, FieldKind.ACCOUNT, FieldKind.PERSONAL, FieldKind.CVC)
 PASSWORDS = (FieldKind.PASSWORD, FieldKind.MAYBE_PASSWORD)
@@ -130,7 +131,7 @@ def _is_key_header(name: str) -> bool:
     return _KEY_HEADER.search(name) is not None and not _PLAIN_KEY.search(name)
 
 
-class Names:
+class FieldNames:
     """The built-in names, with the user's."""
 
     def __init__(self, settings: RedactSettings) -> None:

@@ -1,0 +1,72 @@
+"""Where the values stand in JSON, forms and multipart bodies, so that an edit never breaks their syntax."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import unquote_plus
+
+import msgspec
+
+from retrytrap.formats.forms import raw_form_fields
+from retrytrap.formats.multipart import multipart_parts
+from retrytrap.redact.edits import JSON_STRING
+from retrytrap.redact.rules.field_names import LONGEST_PATH, FieldPath, path_of
+
+_JSON_LEXEME = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
+
+
+class Leaf(NamedTuple):
+    """A name or a plain value, as the text spells it."""
+
+    path: FieldPath  # empty for a key or a name
+    start: int
+    raw: str
+    is_number: bool = False
+    container: int = 0  # where the object or list that holds it starts
+
+
+def is_json(text: str) -> bool:
+    if not text[:64].lstrip("\ufeff \t\r\n").startswith(("{", "[")):
+        return False
+    try:
+        msgspec.json.decode(text.lstrip("\ufeff").encode(errors="replace"), type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def json_leaves(text: str) -> Iterator[Leaf]:
+    """The keys, strings and numbers of valid JSON. A list's items have the list's path."""
+    paths: list[FieldPath] = [()]
+    starts = [0]
+    path: FieldPath = ()
+    for lexeme in _JSON_LEXEME.finditer(text):
+        string, colon, number, opening = lexeme.groups()
+        if colon:
+            path = (paths[-1] + path_of(JSON_STRING.decode(string)))[-LONGEST_PATH:]
+            yield Leaf((), lexeme.start(1), string)
+        elif string:
+            yield Leaf(path, lexeme.start(1), string, False, starts[-1])
+        elif number:
+            yield Leaf(path, lexeme.start(), number, True, starts[-1])
+        elif opening:
+            paths.append(path)
+            starts.append(lexeme.start())
+        elif string is None:
+            path = paths.pop()
+            starts.pop()
+
+
+def form_leaves(text: str) -> Iterator[Leaf]:
+    for start, name, _, value in raw_form_fields(text):
+        if name:
+            yield Leaf((), start, name)
+        if value:
+            yield Leaf(path_of(unquote_plus(name)), start + len(name) + 1, value)
+
+
+def multipart_leaves(text: str, content_type: str) -> Iterator[Leaf]:
+    for part in multipart_parts(text, content_type):
+        yield Leaf((), part.head.start, text[part.head])
+        if content := text[part.content]:
+            yield Leaf(path_of(part.name or ""), part.content.start, content)
