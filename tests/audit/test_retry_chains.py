@@ -3,12 +3,10 @@
 import pytest
 
 from tests.audit.steps import (
-    A_500,
     A_502,
     A_LOST,
     B,
     C,
-    closed,
     delivered,
     error,
     hidden,
@@ -33,6 +31,5 @@ def test_the_verdict(expected, steps):
     assert sorted(verdict(*steps).split(" and ")) == expected.split(" and ")
 
 
-def test_a_late_retry_of_the_first_intent_is_compared_with_the_intents_between():
-    declined = refund("A"), closed(error(402))
-    assert "review" in verdict(A_500, hidden("B", "re_2"), declined, C, (refund("D"), error(500)))
+def test_two_equal_refunds_are_to_review_though_the_later_one_continues_the_earlier_intent():
+    assert verdict(A_502, B, A_502, C) == "risk and review"

@@ -122,9 +122,9 @@ def recording():
 def replay():
     count = (ROUNDS + 1) * REQUESTS
     with contextlib.ExitStack() as stack:
-        tape = write_cassette(Path("replay.cassette"), count)
+        cassette = write_cassette(Path("replay.cassette"), count)
         servers = [
-            started(RETRYTRAP, "serve", "--port", "PORT", "--replay", tape, host=STRIPE),
+            started(RETRYTRAP, "serve", "--port", "PORT", "--replay", cassette, host=STRIPE),
             server_replay(write_flows(Path("replay.flows"), count)),
         ]
         servers += [wiremock()] if shutil.which("java") and shutil.which("npm") else []
@@ -135,9 +135,9 @@ def replay():
 
 
 def direct():
-    tape = write_cassette(Path("direct.cassette"), (ROUNDS + 1) * 4 * REQUESTS)
+    cassette = write_cassette(Path("direct.cassette"), (ROUNDS + 1) * 4 * REQUESTS)
     with (
-        started(RETRYTRAP, "serve", "--direct-port", "PORT", "--replay", tape) as ours,
+        started(RETRYTRAP, "serve", "--direct-port", "PORT", "--replay", cassette) as ours,
         started(*PEERS, "server", "PORT") as theirs,
     ):
         row(
@@ -159,11 +159,13 @@ def large_cassette():
 
     def lookup(path):
         recorded = read_cassette(path)
-        tape, step = Replayer(recorded, Providers(), ReplaySettings()), len(recorded.exchanges) // 100
+        replayer, step = Replayer(recorded, Providers(), ReplaySettings()), len(recorded.exchanges) // 100
         requests = [exchange.request for exchange in recorded.exchanges[::step]]
-        tape.play(Request(method="GET", host="", path=""))  # a miss, so all of the recording is now indexed
+        replayer.play(
+            Request(method="GET", host="", path="")
+        )  # a miss, so all of the recording is now indexed
         began = time.perf_counter()
-        assert all(tape.play(request).outcome.answer for request in requests)
+        assert all(replayer.play(request).outcome.answer for request in requests)
         return (time.perf_counter() - began) * 1e4
 
     large, small = (

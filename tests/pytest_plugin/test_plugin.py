@@ -58,7 +58,7 @@ def test_cassettes_are_recorded_only_when_asked_for(pytester, monkeypatch):
     monkeypatch.setenv("CI", "true")
     pytester.makepyfile(f"""
         import pytest
-        @pytest.mark.retrytrap("refund-retry", cassette="tapes/one.cassette")
+        @pytest.mark.retrytrap("refund-retry", cassette="cassettes/one.cassette")
         def test_it(trap):
             trap.run({scripted("stable")})
     """)
@@ -66,14 +66,14 @@ def test_cassettes_are_recorded_only_when_asked_for(pytester, monkeypatch):
     pytester.runpytest_subprocess("--retrytrap-record=missing").stdout.fnmatch_lines(
         ["recorded: *one.cassette"]
     )
-    recorded = (pytester.path / "tapes" / "one.cassette").read_bytes()
-    (pytester.path / "tapes" / "old.cassette").write_bytes(recorded)
+    recorded = (pytester.path / "cassettes" / "one.cassette").read_bytes()
+    (pytester.path / "cassettes" / "old.cassette").write_bytes(recorded)
     result = pytester.runpytest_subprocess("-n1")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["no test in this run used: *old.cassette"])
     monkeypatch.setenv("PYTEST_ADDOPTS", "--retrytrap-record=all")
     assert pytester.runpytest_subprocess().ret == pytest.ExitCode.USAGE_ERROR
-    assert (pytester.path / "tapes" / "one.cassette").read_bytes() == recorded
+    assert (pytester.path / "cassettes" / "one.cassette").read_bytes() == recorded
 
 
 def test_a_plan_becomes_test_items(pytester):

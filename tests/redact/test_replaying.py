@@ -12,7 +12,7 @@ from retrytrap.model.recording import Outcome
 from retrytrap.redact import Redactor, RedactSettings
 from retrytrap.redact.placeholders import hashed
 from tests.redact.messages import CARD, CORE, IBAN, KEY, REFERENCE, SLUG, b64, redacted
-from tests.support.recordings import get, ok, post, tape, told, why
+from tests.support.recordings import get, ok, post, replayer_of, told, why
 
 HOST = "shop.test"
 SETTINGS = RedactSettings(fields=("email",))
@@ -56,7 +56,7 @@ def test_an_agent_that_passes_values_on_replays(name, value, before, after):
         return document
 
     agent(record)
-    played, replayer = tape(*steps), Redactor(SETTINGS)
+    played, replayer = replayer_of(*steps), Redactor(SETTINGS)
 
     def replay(request):
         outcome = played.play(replayer.request(request)).outcome
@@ -83,8 +83,8 @@ def pay(body, path="/pay", key=""):
     ],
 )
 def test_a_value_matches_its_placeholder_on_either_side(one, other):
-    assert told(tape((one, ok({"id": 1}))), other, other) == [1, "miss"]
-    assert told(tape((other, ok({"id": 1}))), one, one) == [1, "miss"]
+    assert told(replayer_of((one, ok({"id": 1}))), other, other) == [1, "miss"]
+    assert told(replayer_of((other, ok({"id": 1}))), one, one) == [1, "miss"]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,11 @@ def test_a_value_matches_its_placeholder_on_either_side(one, other):
     ],
 )
 def test_nothing_else_matches(one, other):
-    assert told(tape((one, ok({"id": 1}))), other) == told(tape((other, ok({"id": 1}))), one) == ["miss"]
+    assert (
+        told(replayer_of((one, ok({"id": 1}))), other)
+        == told(replayer_of((other, ok({"id": 1}))), one)
+        == ["miss"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -134,34 +138,34 @@ def test_nothing_else_matches(one, other):
 )
 def test_what_the_first_release_stored_otherwise_still_matches(stored_then, sent):
     assert redacted(sent) != stored_then
-    assert told(tape((stored_then, ok({"id": 1}))), redacted(sent)) == [1]
+    assert told(replayer_of((stored_then, ok({"id": 1}))), redacted(sent)) == [1]
 
 
 def test_a_password_that_the_first_release_kept_is_followed_into_a_path():
     requests, redactor = [pay({"db_pass": "hunter22"}), pay("a=1", "/logins/hunter22")], Redactor()
-    played = tape(*((request, ok({"id": n})) for n, request in enumerate(requests)))
+    played = replayer_of(*((request, ok({"id": n})) for n, request in enumerate(requests)))
     assert told(played, *map(redactor.request, requests)) == [0, 1]
 
 
 def test_a_hooks_token_is_a_credential():
     recorded, now = (redacted(pay("a=1", f"/bot123456:{secret}/send")) for secret in (CORE, CORE[::-1]))
-    assert told(tape((recorded, ok({"id": 1}))), now) == [1]
+    assert told(replayer_of((recorded, ok({"id": 1}))), now) == [1]
 
 
 def test_numbers_with_one_mask_are_played_in_order_and_a_retry_stays_with_its_own():
-    played = tape(*((pay({"to": f"{n}00000009017"}, key=str(n)), ok({"id": n})) for n in (1, 2)))
+    played = replayer_of(*((pay({"to": f"{n}00000009017"}, key=str(n)), ok({"id": n})) for n in (1, 2)))
     first, second = (pay({"to": "XXXXXXXX9017"}, key=key) for key in "ab")
     assert told(played, first, first, second, first) == [1, 1, 2, 1]
 
 
 def test_requests_may_come_in_another_order():
-    played = tape(*((pay({"to": f"12345678{n:04}"}), ok({"id": n})) for n in range(100)))
+    played = replayer_of(*((pay({"to": f"12345678{n:04}"}), ok({"id": n})) for n in range(100)))
     order = [n * 37 % 100 for n in range(100)]
     assert told(played, *(pay({"to": f"XXXXXXXX{n:04}"}) for n in order)) == order
 
 
 def test_a_miss_says_when_a_redacted_value_is_involved():
-    played = tape((pay({"to": REFERENCE[:8], "n": 1, "card": MASK}, f"/{REFERENCE[:8]}"), ok({})))
+    played = replayer_of((pay({"to": REFERENCE[:8], "n": 1, "card": MASK}, f"/{REFERENCE[:8]}"), ok({})))
     said = "A redacted value is involved"
     assert said in why(played, pay({"to": MASK[:8], "n": 2, "card": MASK}, f"/{REFERENCE[:8]}"))
     assert said in why(played, pay({}, f"/{MASK}"))

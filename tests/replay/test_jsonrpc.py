@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Outcome
-from tests.support.recordings import get, listed, made, ok, post, refund, tape
+from tests.support.recordings import get, listed, made, ok, post, refund, replayer_of
 
 HOST = "mcp.stripe.com"
 REFUND = {"name": "create_refund", "arguments": {"payment_intent": "pi_test_200", "amount": 7500}}
@@ -27,13 +27,13 @@ def result(id, value):
 
 @pytest.mark.parametrize("id", [0, 1, 42, "a-b"])
 def test_the_answer_takes_the_new_id(id):
-    played = tape((rpc(1), ok(result(1, made("re_1")))))
+    played = replayer_of((rpc(1), ok(result(1, made("re_1")))))
     request = rpc(id, {**REFUND, "_meta": {"progressToken": 9}}, session="two")
     assert played.play(request).outcome.seen.json() == result(id, made("re_1"))
 
 
 def test_a_tool_call_is_used_once_and_its_miss_is_a_tool_error():
-    played = tape((rpc(1), ok(result(1, made("re_1")))))
+    played = replayer_of((rpc(1), ok(result(1, made("re_1")))))
     played.play(rpc(1))
     outcome = played.play(rpc(2)).outcome
     assert outcome.problem.kind == "miss"
@@ -48,20 +48,20 @@ def test_a_handshake_repeats_for_any_client():
     def hello(id, version):
         return rpc(id, {"protocolVersion": "2025-06-18", "clientInfo": {"version": version}}, "initialize")
 
-    played = tape((hello(0, "1"), ok(result(0, {}))), (rpc(1), ok(result(1, made("re_1")))))
+    played = replayer_of((hello(0, "1"), ok(result(0, {}))), (rpc(1), ok(result(1, made("re_1")))))
     for request in (hello(5, "2"), rpc(6), hello(7, "2")):
         assert played.play(request).outcome.seen.json()["id"] == request.json()["id"]
 
 
 def test_a_stream_that_was_not_recorded_is_declined():
-    outcome = tape().play(get("/", HOST)).outcome
+    outcome = replayer_of().play(get("/", HOST)).outcome
     assert (outcome.seen.status, outcome.problem) == (405, None)
 
 
 def test_reads_and_writes_are_related_across_mcp_and_rest():
-    by_rest = tape((refund("A"), ok(made("re_1"))), (rpc(1, LIST), ok(result(1, listed("re_1")))))
+    by_rest = replayer_of((refund("A"), ok(made("re_1"))), (rpc(1, LIST), ok(result(1, listed("re_1")))))
     assert by_rest.play(rpc(1, LIST)).outcome.problem
-    by_mcp = tape((rpc(1), ok(result(1, made("re_1")))), (get("/v1/charges/ch_test_200"), ok({})))
+    by_mcp = replayer_of((rpc(1), ok(result(1, made("re_1")))), (get("/v1/charges/ch_test_200"), ok({})))
     assert by_mcp.play(get("/v1/charges/ch_test_200")).outcome.problem
 
 
@@ -69,7 +69,7 @@ def test_a_batch_may_swap_its_ids():
     def batch(*ids):
         return post("/rpc", [message(id, {"n": n}, "add") for n, id in enumerate(ids)], host="rpc.test")
 
-    played = tape((batch(1, 2), ok([result(2, "second"), result(1, "first")])))
+    played = replayer_of((batch(1, 2), ok([result(2, "second"), result(1, "first")])))
     assert played.play(batch(2, 1)).outcome.seen.json() == [result(1, "second"), result(2, "first")]
 
 
@@ -81,7 +81,7 @@ def test_events_take_the_new_id_and_chunks_still_add_up(size, id, newline):
     body = f"{ping}event: message\n{lines}\n".replace("\n", newline).encode()
     chunks = [(at / 100, len(body[at : at + size])) for at in range(0, len(body), size)]
     stream = Response(status=200, headers=[("Content-Type", "text/event-stream")], body=body, chunks=chunks)
-    seen = tape((rpc(old), Outcome(answer=stream, delivered=True))).play(rpc(id)).outcome.seen
+    seen = replayer_of((rpc(old), Outcome(answer=stream, delivered=True))).play(rpc(id)).outcome.seen
     first, second, rest = seen.body.decode().replace(newline, "\n").split("\n\n")
     assert (first, rest) == (ping.strip(), "")
     assert json.loads(second.removeprefix("event: message\ndata: ")) == result(id, 1)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from retrytrap.replay import ReplaySettings
-from tests.support.recordings import FORM, get, made, ok, post, refund, tape, told, why
+from tests.support.recordings import FORM, get, made, ok, post, refund, replayer_of, told, why
 
 
 def multipart(boundary, *parts):
@@ -21,7 +21,7 @@ def other(body, kind=FORM):
 
 
 def matches(recorded, request, **settings):
-    return told(tape((recorded, ok(made("re_1"))), **settings), request) == ["re_1"]
+    return told(replayer_of((recorded, ok(made("re_1"))), **settings), request) == ["re_1"]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_settings_that_cannot_work_are_refused(table):
 @given(st.binary(), st.sampled_from(["", FORM, "application/json", "multipart/form-data; boundary=a"]))
 def test_any_body_matches_itself_and_any_miss_is_explained(body, kind):
     assert matches(other(body, kind), other(body, kind))
-    assert why(tape((other("unlike=it"), ok({}))), other(body, kind)).isprintable()
+    assert why(replayer_of((other("unlike=it"), ok({}))), other(body, kind)).isprintable()
 
 
 @pytest.mark.parametrize("depth", [200, 900, 100_000])

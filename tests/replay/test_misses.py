@@ -5,7 +5,7 @@ import pytest
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer, ReplaySettings
-from tests.support.recordings import get, listed, made, ok, post, recording, refund, tape, why
+from tests.support.recordings import get, listed, made, ok, post, recording, refund, replayer_of, why
 
 STEPS = [
     (get("/v1/charges/ch_test_200"), ok({})),
@@ -15,27 +15,27 @@ STEPS = [
 
 
 def test_a_miss_is_not_sent_and_asks_not_to_be_retried():
-    outcome = tape().play(refund()).outcome
+    outcome = replayer_of().play(refund()).outcome
     assert (outcome.sent, outcome.answer, outcome.seen.status) == (False, None, 400)
     assert outcome.seen.header("stripe-should-retry") == outcome.seen.header("x-should-retry") == "false"
 
 
 def test_a_miss_names_the_nearest_request_and_the_difference():
-    text = why(tape(*STEPS), refund("X", "charge=ch_test_200&amount=7000&metadata[a]=%1B[2J"))
+    text = why(replayer_of(*STEPS), refund("X", "charge=ch_test_200&amount=7000&metadata[a]=%1B[2J"))
     assert text.endswith(
         r"#3 POST /v1/refunds, but amount was 7500 and is now 7000; metadata[a] was absent and is now \x1b[2J."
     )
 
 
 def test_an_unknown_path_names_the_nearest_one():
-    assert "#1 GET /v1/charges/ch_test_200" in why(tape(*STEPS), get("/v1/charges/ch_test_201"))
+    assert "#1 GET /v1/charges/ch_test_200" in why(replayer_of(*STEPS), get("/v1/charges/ch_test_201"))
 
 
 def test_a_long_value_is_shown_where_it_differs():
     old, new = (
         post("/ask", {"q": f"{'a' * 500} {word} {'z' * 500}"}, host="x.test") for word in ("cat", "dog")
     )
-    text = why(tape((old, ok({}))), new)
+    text = why(replayer_of((old, ok({}))), new)
     assert "cat" in text and "dog" in text and len(text) < 300
 
 
@@ -64,7 +64,7 @@ class Counted(Sequence):
     ],
     ids=["equal writes", "distinct writes", "equal reads", "mixed"],
 )
-def test_neither_a_lookup_nor_a_miss_reads_more_of_a_longer_tape(step):
+def test_neither_a_lookup_nor_a_miss_reads_more_of_a_longer_recording(step):
     def reads(size):
         source = recording()
         source.exchanges = Counted(size, step)

@@ -52,11 +52,14 @@ def test_it_serves_a_recording():
 
 def test_rotated_cassettes_are_one_world(here):
     (here / "s.yaml").write_text(f"{SEED}faults: [{{match: refund, status: 502, when: after-commit}}]")
-    with serving("s.yaml", "--cassette", "tapes/day.cassette", "--rotate-size", "0.001") as server:
+    with serving("s.yaml", "--cassette", "cassettes/day.cassette", "--rotate-size", "0.001") as server:
         run(server, "blind")
         assert server.stop() == 1
-    assert [len(read_recording(f"tapes/{name}.cassette").exchanges) for name in ("day", "day-2")] == [1, 1]
-    assert kinds(judged("audit", "tapes")) == ["duplicate"]
+    assert [len(read_recording(f"cassettes/{name}.cassette").exchanges) for name in ("day", "day-2")] == [
+        1,
+        1,
+    ]
+    assert kinds(judged("audit", "cassettes")) == ["duplicate"]
 
 
 def test_the_control_api():

@@ -145,6 +145,7 @@ def test_any_text_survives_being_written(text):
 )
 def test_a_damaged_file_is_read_or_refused(name, start, length, insert):
     text = builtin_text(name)
+    assert parse(text).description
     with suppress(InputError):
         parse(text[:start] + insert + text[start + length :])
 
@@ -162,6 +163,7 @@ def slots(data):
 @pytest.mark.parametrize("name", ["charge-502", "refund-model-fails", "refund-webhook-twice"])
 def test_any_value_in_any_place_is_read_or_refused(name, value):
     data = parse_yaml(builtin_text(name), name)
+    assert parse(json.dumps(data)) == parse(builtin_text(name))
     for holder, key in list(slots(data)):
         original, holder[key] = holder[key], value
         with suppress(InputError):

@@ -134,6 +134,7 @@ def test_a_mistake_names_its_line_in_the_task(right, wrong, message):
 
 @given(st.integers(0, len(TASK)), st.integers(0, 20), st.text('{}[]:,#`"\n 1a'))
 def test_a_damaged_task_is_read_or_refused_by_name(start, length, insert):
+    assert task(TASK).seed
     try:
         task(TASK[:start] + insert + TASK[start + length :])
     except InputError as error:

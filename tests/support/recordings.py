@@ -75,13 +75,13 @@ def recording(*steps, **fields):
     return Recording(path="tape.cassette", exchanges=exchanges, **fields)
 
 
-def tape(*steps, foreign="", **settings):
+def replayer_of(*steps, foreign="", **settings):
     return Replayer(recording(*steps, foreign=foreign), Providers(), ReplaySettings(**settings))
 
 
-def told(tape, *requests):
+def told(replayer, *requests):
     """What the agent learns from each request: "miss", "nothing", an error's status, or an object's id."""
-    return [_word(tape.play(request).outcome) for request in requests]
+    return [_word(replayer.play(request).outcome) for request in requests]
 
 
 def _word(outcome):
@@ -95,5 +95,5 @@ def _word(outcome):
     return [item["id"] for item in body["data"]] if "data" in body else body["id"]
 
 
-def why(tape, request):
-    return tape.play(request).outcome.problem.text
+def why(replayer, request):
+    return replayer.play(request).outcome.problem.text

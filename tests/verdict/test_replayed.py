@@ -21,12 +21,12 @@ def exits(*statuses, text=""):
 
 def checks(steps, requests, before=(), now=(), **fields):
     recorded = recording(*steps, notes=list(before), **fields)
-    tape = Replayer(recorded, Providers(), ReplaySettings())
-    played = [(request, tape.play(request).outcome) for request in requests]
+    replayer = Replayer(recorded, Providers(), ReplaySettings())
+    played = [(request, replayer.play(request).outcome) for request in requests]
     replayed = recording(
         *played, notes=list(now), header=Header(id="new", world="twin", replay_of="recorded")
     )
-    return compare(recorded, replayed, tape.unused(), Providers(), AuditSettings())
+    return compare(recorded, replayed, replayer.unused(), Providers(), AuditSettings())
 
 
 def levels(*args, **fields):
@@ -84,5 +84,5 @@ def test_the_first_line_of_output_that_differs_is_shown():
     assert (check.level, check.expected, check.observed) == ("note", "b", "c")
 
 
-def test_a_tape_that_was_cut_short_cannot_give_a_pass():
+def test_a_recording_that_was_cut_short_cannot_give_a_pass():
     assert levels(ONE, [refund("X")], sealed=False) == {"unsealed": "inconclusive"}
