@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from retrytrap.cassette.foreign import har, mitmproxy_flows, pome, vcr
+from retrytrap.cassette.foreign import har, mitm_flows, pome, vcr
 from retrytrap.cassette.foreign.attachments import AttachmentFolder, Attachments, open_archive
 from retrytrap.cassette.foreign.fields import MAX_FOREIGN, ForeignFile, MalformedRecording, SizeBudget
 from retrytrap.cassette.foreign.ordering import in_order
@@ -96,8 +96,8 @@ def _unpacked(data: bytes, path: Path) -> bytes:
 
 
 def _recognised(data: bytes, path: Path, attachments: Attachments) -> ForeignFile | Recording:
-    if mitmproxy_flows.is_flows(data):
-        return mitmproxy_flows.recognise(data)
+    if mitm_flows.is_flows(data):
+        return mitm_flows.recognise(data)
     text = decode_text(data, str(path))
     file = pome.recognise(text, str(path))
     if file is None:
