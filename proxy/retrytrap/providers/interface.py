@@ -1,8 +1,8 @@
 """All that the rest of retrytrap may ask about an API.
 
 A provider says what a request is, what an answer means and what a read shows. It draws no conclusion: whether
-two writes are one intent is for the auditor. The abstract methods are the least that it must say. Each default
-claims nothing beyond what HTTP itself does.
+two writes are one intent is for the auditor. The abstract methods are the least that it must say. The defaults follow
+HTTP and common conventions.
 """
 
 from abc import ABC, abstractmethod
