@@ -36,9 +36,9 @@ def parse(path):
     with open(path, "rb", buffering=2**18) as file:
         for kind, _, _, payload in frames.scan(file, len(frames.PREAMBLE), 2**62):
             record = msgpack.unpackb(payload)
-            if kind == frames.Kind.REQUEST:
+            if kind == frames.FrameKind.REQUEST:
                 parse_qsl(record["request"].get("body", b"").decode())
-            elif kind == frames.Kind.OUTCOME:
+            elif kind == frames.FrameKind.OUTCOME:
                 json.loads(record["answer"]["body"])
 
 
