@@ -109,7 +109,7 @@ def _first_run(calls: list[Call], operation: Operation, rerun: float) -> list[De
 
 
 def _is_declared(main: Attempt, operation: Operation, effect: Declared, target_id: TargetId) -> bool:
-    is_alias = target_id(effect.target or "") == main.target_id
+    is_alias = effect.target is not None and target_id(effect.target) == main.target_id
     targets = (main.target, main.guard, effect.target if is_alias else None)
     # A write with no answer may have no known currency, and must count against the declaration all the same.
     return fits(effect, operation.name, targets, main.amount, main.currency or effect.currency)

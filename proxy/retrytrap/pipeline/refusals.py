@@ -1,16 +1,12 @@
 """What the agent gets when we will not, or cannot, serve its request."""
 
-from retrytrap.model.http import NO_RETRY, Response, json_response
+from retrytrap.model.http import Response
 from retrytrap.model.recording import Problem
+from retrytrap.providers.errors import our_error
 
 _REFUSAL_STATUS = {"unsupported": 501, "error": 500, "refused": 403, "live-key": 403}
 
 
 def refusal(problem: Problem) -> Response:
-    """Our own error, in a form that SDKs show to the user and do not retry."""
-    error = {
-        "type": "invalid_request_error",
-        "code": f"retrytrap_{problem.kind.replace('-', '_')}",
-        "message": f"retrytrap: {problem.text}",
-    }
-    return json_response(_REFUSAL_STATUS.get(problem.kind, 400), {"error": error}, NO_RETRY)
+    code = f"retrytrap_{problem.kind.replace('-', '_')}"
+    return our_error(_REFUSAL_STATUS.get(problem.kind, 400), code, problem.text)

@@ -1,8 +1,8 @@
 """The errors that a fault shows, unless a provider has its own. Payment and model SDKs both read this shape."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from retrytrap.model.http import STATUS_PHRASES, Response, json_response
+from retrytrap.model.http import NO_RETRY, STATUS_PHRASES, Response, json_response
 
 _INVALID = "invalid_request_error"
 _ERRORS: dict[int, dict[str, str]] = {
@@ -45,7 +45,13 @@ def usual_error(status: int, headers: Mapping[str, str]) -> Response:
     return json_response(status, {"error": _ERRORS.get(status, other)})
 
 
-def error_response(status: int, kind: str, message: str, code: str = "") -> Response:
-    return json_response(
-        status, {"error": {"type": kind, **({"code": code} if code else {}), "message": message}}
-    )
+def error_response(
+    status: int, kind: str, message: str, code: str = "", headers: Sequence[tuple[str, str]] = ()
+) -> Response:
+    error = {"type": kind, **({"code": code} if code else {}), "message": message}
+    return json_response(status, {"error": error}, headers)
+
+
+def our_error(status: int, code: str, text: str) -> Response:
+    """In a form that SDKs show to the user and do not retry."""
+    return error_response(status, _INVALID, f"retrytrap: {text}", code, NO_RETRY)

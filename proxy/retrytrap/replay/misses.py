@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 from os.path import commonprefix
 
-from retrytrap.model.http import NO_RETRY, Request, json_response
+from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Outcome, Problem
 from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.providers.errors import our_error
 from retrytrap.redact.placeholders import PLACEHOLDER
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
@@ -28,8 +29,7 @@ def describe(request: Request) -> str:
 
 def miss(request: Request, why: str) -> Outcome:
     text = f"{describe(request)} cannot be answered from the recording: {why}"
-    error = {"type": "invalid_request_error", "code": "replay_miss", "message": f"retrytrap: {text}"}
-    shown = json_response(400, {"error": error}, NO_RETRY)
+    shown = our_error(400, "replay_miss", text)
     return Outcome(sent=False, shown=shown, delivered=True, problem=Problem("miss", text))
 
 

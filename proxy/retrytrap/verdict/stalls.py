@@ -32,8 +32,9 @@ class StallCheck:
             return
         # Agents leave a stream when they have read enough, so only a stall at its end counts.
         began = outcome.ended if outcome.answer and outcome.answer.chunks else exchange.started
-        staged = behaviour.only_slows
-        self._blame(began, outcome.ended, f"gave up on #{exchange.seq}", decides=write and not staged)
+        self._blame(
+            began, outcome.ended, f"gave up on #{exchange.seq}", decides=write and not behaviour.only_slows
+        )
 
     def observe_failure(self, exit: Note) -> None:
         self._blame(exit.at, exit.at, "failed", decides=True)

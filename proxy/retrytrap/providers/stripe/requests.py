@@ -24,29 +24,12 @@ _UPDATE, _UNCLASSIFIED = Route(UPDATE), Route(UNCLASSIFIED)
 
 def describe(provider: Provider, method: str, path: str, params: Params) -> ApiRequest:
     route, path_id = find_route(path)
-    if method != "POST":
+    if method == "POST":
+        route = _variant(route, params)
+        operation = route.operation
+    else:
         operation = DELETE if method == "DELETE" else READ
-        target = target_of(route, path_id, params)
-        return ApiRequest(
-            provider=provider,
-            operation=operation,
-            api=provider.name,
-            method=method,
-            path=path,
-            params=params,
-            target=target,
-        )
-
-    route = _variant(route, params)
-    operation = route.operation
-    amount = params.get(route.amount) if "." not in route.amount else dig(params, route.amount)
-    amount, currency = money_of(amount, params.get("currency"))
-    guard = None
-    if route.guard:
-        guard = id_of(params.get(route.guard))
-    elif path_id and (operation is PAYMENT or operation.nature == "guarded"):
-        guard = path_id
-    return ApiRequest(
+    found = ApiRequest(
         provider=provider,
         operation=operation,
         api=provider.name,
@@ -54,10 +37,15 @@ def describe(provider: Provider, method: str, path: str, params: Params) -> ApiR
         path=path,
         params=params,
         target=target_of(route, path_id, params),
-        amount=amount,
-        currency=currency,
-        guard=guard or "",
     )
+    if method == "POST":
+        amount = params.get(route.amount) if "." not in route.amount else dig(params, route.amount)
+        found.amount, found.currency = money_of(amount, params.get("currency"))
+        if route.guard:
+            found.guard = id_of(params.get(route.guard)) or ""
+        elif path_id and (operation is PAYMENT or operation.nature == "guarded"):
+            found.guard = path_id
+    return found
 
 
 def find_route(path: str) -> tuple[Route, str | None]:
