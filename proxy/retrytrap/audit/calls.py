@@ -14,9 +14,8 @@ class Call:
 
     attempts: list[Attempt]
     main: Attempt  # the one that tells most
-    state: CommitState = (
-        CommitState.NOT_APPLIED
-    )  # or APPLIED, REPLAYED (by a request that we never saw), UNKNOWN, MISSED
+    # Or APPLIED, REPLAYED (by a request that we never saw), UNKNOWN or MISSED.
+    state: CommitState = CommitState.NOT_APPLIED
     made: str = ""
     doubted: bool = False
     known_at: float = NEVER  # when the agent learned that it had taken effect

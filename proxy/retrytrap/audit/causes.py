@@ -48,6 +48,7 @@ _AGAIN = Cause("the agent was told that the first had worked, but called again a
 def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restarted: bool) -> Cause:
     """`summaries` are the finding's exchanges, in order."""
     # Look-alike intents are in the order in which they began, and the call that counts may have come later.
+    # They are not sorted at the source, since a finding's id, which accept files hold, depends on their order.
     first, last = sorted((repeat.calls[0], repeat.calls[-1]), key=lambda call: call.started)
     # When the agent was done with the first call, as things stood when it made the last.
     ended = max(attempt.ended for attempt in first.attempts if attempt.started <= last.started)

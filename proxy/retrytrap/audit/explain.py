@@ -90,11 +90,13 @@ class Explainer:
         return hashlib.sha256("\0".join(names).encode(errors="replace")).hexdigest()[:12]
 
     def _difference(self, first: Call, last: Call) -> list[str]:
-        calls = [self._summary((call.main.source, call.main.position)).api_request for call in (first, last)]
+        requests = [
+            self._summary((call.main.source, call.main.position)).api_request for call in (first, last)
+        ]
         before, after = (
             {"(route)": f"{api_request.path}{' by MCP' * api_request.mcp}"}
             | {k: form_text(v) for k, v in flatten(api_request.params)}
-            for api_request in calls
+            for api_request in requests
         )
         return [
             f"{name}: {before.get(name, '(absent)')[:200]} -> {after.get(name, '(absent)')[:200]}"

@@ -11,7 +11,7 @@ from retrytrap.audit.settings import AuditSettings
 from retrytrap.formats.json import outline_of
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
-from retrytrap.providers.idempotency import is_placeholder
+from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.providers.interface import Memory
 from retrytrap.providers.requests import ApiRequest, Operation
 from retrytrap.providers.summary import true_answer
@@ -40,7 +40,7 @@ class WriteIndex:
         if harmless:
             return api_request
         attempt = attempt_of(exchange, api_request, answer, document, memory, source, position)
-        if foreign and is_placeholder(attempt.key):
+        if foreign and is_filtered_key(attempt.key):
             attempt.key = ""
         if self._id_fields:
             attempt.declared_id = declared_id(api_request, self._id_fields)

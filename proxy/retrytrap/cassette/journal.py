@@ -161,9 +161,8 @@ class _StoredExchanges(Sequence[Exchange]):
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
-        self.offsets = array(
-            "Q"
-        )  # for each exchange: the offset and size of its request, then of its outcome
+        # For each exchange: the offset and size of its request, then of its outcome.
+        self.offsets = array("Q")
 
     def __len__(self) -> int:
         return len(self.offsets) // 4

@@ -84,25 +84,25 @@ class LongAnswers:
         answer, shown = [await task if task else None for task in redacting]
         seq, heads, cassette = entry.exchange.seq, entry.exchange.outcome, entry.cassette
         outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
-        places = {
+        offsets = {
             name: await self._write_parts(entry, body)
             for name, body in long_bodies.long_bodies(outcome).items()
         }
-        self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, places)))
+        self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, offsets)))
         self._cassettes.release(cassette)
 
     async def _write_parts(self, entry: CassetteEntry, body: bytes) -> list[int]:
         """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
         exchange, cassette, disk = entry.exchange, entry.cassette, self._cassettes.disk
-        places: list[int] = []
+        offsets: list[int] = []
 
         def write_next(journal: Journal) -> None:
-            start = len(places) * long_bodies.PART
-            places.append(
+            start = len(offsets) * long_bodies.PART
+            offsets.append(
                 journal.part(exchange.seq, exchange.outcome, body[start : start + long_bodies.PART])
             )
 
         for _ in range(0, len(body), long_bodies.PART):
             disk.write(cassette.job(write_next))
             await disk.sync(cassette.job(Journal.sync))
-        return places
+        return offsets

@@ -20,9 +20,8 @@ class ReplayResponder:
     replayer: Replayer
     recorder: Recorder
     timed: bool = False
-    _held: dict[OpenExchange, float] = field(
-        default_factory=dict, init=False
-    )  # and when each landed, as recorded
+    # With the recorded time at which each landed.
+    _held: dict[OpenExchange, float] = field(default_factory=dict, init=False)
 
     async def answer(self, exchange: OpenExchange) -> None:
         request = exchange.entry.exchange.request

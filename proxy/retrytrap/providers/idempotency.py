@@ -75,6 +75,6 @@ def key_misused(key: str) -> Response:
     return error_response(400, "idempotency_error", message)
 
 
-def is_placeholder(key: str) -> bool:
+def is_filtered_key(key: str) -> bool:
     """Whether another recorder's filter left this. Requests that share one did not share a key."""
     return bool(re.search(r"^[<\[{*]|redacted|filtered|xxxx", key, re.IGNORECASE))

@@ -42,7 +42,7 @@ class Trap:
 
     def __init__(self, background: BackgroundSession, state: Path, expected: Result) -> None:
         self._background = background
-        self._stand = background.listeners
+        self._listeners = background.listeners
         self._session = background.listeners.session
         self._state = state
         self._expected = expected
@@ -52,18 +52,18 @@ class Trap:
     @property
     def env(self) -> dict[str, str]:
         """The whole environment for a child process."""
-        return os.environ | {"RETRYTRAP_STATE_DIR": str(self._state)} | self._stand.environment()
+        return os.environ | {"RETRYTRAP_STATE_DIR": str(self._state)} | self._listeners.environment()
 
     @property
     def direct_url(self) -> str:
         """For an SDK's base-URL setting."""
-        return self._stand.direct_url
+        return self._listeners.direct_url
 
     def stripe(self, **options: Any) -> "stripe.StripeClient":
         """A client for code in this process. The options are StripeClient's."""
         import stripe
 
-        settings = self._stand.options
+        settings = self._listeners.options
         key = (
             DUMMY_KEY
             if settings.offline
@@ -86,7 +86,7 @@ class Trap:
 
     def arm(self, match: str, **fault: Any) -> None:
         """Adds a fault, with the keys that it has in a scenario. Its attempts count from now."""
-        rule = parse_rule({"match": match, **fault}, self._stand.options.config)
+        rule = parse_rule({"match": match, **fault}, self._listeners.options.config)
         self._background.call(lambda: self._session.arm(rule))
 
     @property

@@ -10,7 +10,7 @@ from msgspec import Struct
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Outcome, Recording
 from retrytrap.providers import Providers
-from retrytrap.providers.idempotency import is_placeholder
+from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.providers.mcp.messages import tool_error
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.replay import misses
@@ -103,7 +103,7 @@ class Replayer:
 
     def _foreign_key(self, request: Request) -> str:
         key = self._providers.key_of(request)
-        return "" if is_placeholder(key) else key
+        return "" if is_filtered_key(key) else key
 
     def _why_missed(self, request: Request, fingerprint: int, found: Exchange | Misfit | None) -> str:
         if isinstance(found, Exchange):

@@ -106,11 +106,11 @@ def _status_filter(status: str) -> Filter:
     if not re.fullmatch(r"[1-9][0-9?]{2}", pattern):
         raise InputError(f"--status: {status!r} is not a status. Write one such as 402, or 5xx for a class.")
 
-    def in_either_story(summary: Summary) -> bool:
+    def on_either_side(summary: Summary) -> bool:
         responses = (summary.answer, summary.exchange.outcome.seen)
         return any(response and fnmatchcase(str(response.status), pattern) for response in responses)
 
-    return in_either_story
+    return on_either_side
 
 
 def _print_header(recording: Recording, screen: Screen) -> None:
