@@ -22,7 +22,7 @@ def card_charge(n, fingerprint):
 
 
 CASES = {
-    "equal charges to different cards": ("clean", [card_charge(1, "F1"), card_charge(2, "F2")]),
+    "an equal charge to another card, in doubt": ("review", [card_charge(1, "F1"), card_charge(2, "F2")]),
     "one intent is confirmed again": (
         "clean",
         [create("pi_1"), confirm("pi_1", lost(ok(intent("pi_1")))), confirm("pi_1", error(400))],

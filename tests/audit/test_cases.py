@@ -254,8 +254,8 @@ CASES = {
         "clean",
         twice(mail("A"), lost(ok({"id": 1}), 502), ok({"id": 1})),
     ),
-    "different mail after a lost answer": (
-        "clean",
+    "reworded mail after a lost answer": (
+        "review",
         [(mail(), lost(ok({"id": 1}))), (mail(subject="Other"), ok({"id": 2}))],
     ),
     "equal mails both answered": ("clean", twice(mail(), ok({"id": 1}), ok({"id": 2}))),
@@ -361,13 +361,13 @@ def test_a_copy_or_a_replay_of_a_cassette_counts_once():
     assert (len(found.findings), found.coverage.exchanges, found.totals[0].excess) == (1, 2, 7500)
 
 
-def test_the_time_window_clears_a_late_charge_but_not_a_late_refund():
+def test_the_time_window_softens_a_late_charge_but_not_a_late_refund():
     pay = post("/v1/charges", f"{PAY}&customer=cus_1")
     assert (
         verdict_of(
             cassette((pay, lost(ok(charge("ch_1"))))), cassette((pay, ok(charge("ch_2"))), id="two", at=9000)
         )
-        == "clean"
+        == "review"
     )
     assert verdict_of(cassette(A_LOST), cassette(B, id="two", at=10**7)) == "duplicate"
 

@@ -8,7 +8,7 @@ from retrytrap.model.recording import Header, Note
 from retrytrap.providers import Providers
 from retrytrap.scenario.load import parse_scenario
 from retrytrap.verdict.expectations.check import check_expectations
-from tests.support.recordings import recording
+from tests.support.recordings import made, ok, recording, refund
 
 
 def parse(text, name="s.yaml"):
@@ -29,6 +29,7 @@ def final(**fields):
 
 
 def checks(expect, *steps, effects=(), notes=(), upstream="twin", more=""):
+    steps = steps or [(refund(), ok(made("re_1")))] * len(effects)
     run = recording(*steps, notes=list(notes), header=Header(id="run", world="w", upstream=upstream))
     audit = Audit(coverage=Coverage(), effects=list(effects))
     return check_expectations(parse(f"expect: {expect}\n{more}"), run, audit, Providers())

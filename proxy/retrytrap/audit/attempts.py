@@ -4,9 +4,11 @@ import math
 from enum import IntEnum
 from typing import Any
 
+from retrytrap.formats.forms import Params
 from retrytrap.formats.json import id_of
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Response
+from retrytrap.model.movements import Movement
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.providers.answers import CommitState, WriteFacts
 from retrytrap.providers.interface import Memory, Provider
@@ -14,6 +16,7 @@ from retrytrap.providers.mcp import messages as mcp
 from retrytrap.providers.requests import ApiRequest
 
 NEVER = math.inf
+Ref = tuple[int, int]  # a recording, and a position in it
 
 
 class Feedback(IntEnum):
@@ -30,19 +33,29 @@ class Attempt(WriteFacts, kw_only=True):
     ended: float  # when the agent stopped waiting
     feedback: Feedback
     key: str
-    request: int  # a digest: equal for requests that differ only in order and encoding
     asked: int | None  # `amount` may come from the answer; this never does
     declared_id: str = ""
+    by_tool: bool = False
+    books: list[Movement] | None = None  # the twin's: no rule may read them
     # Set by the index.
     scope: int = 0
     target_id: int = 0  # equal for equal targets, however they were named
+    party_id: int = 0  # equal for one customer or seller. 0: the recording does not say who
+    person_id: int = 0  # equal for customers who may be one person
+
+    @property
+    def movement(self) -> Movement | None:
+        return self.movements[0] if self.movements else None
 
     @property
     def is_plain(self) -> bool:
         """Whether the agent was told the truth, and it was a plain yes or no."""
         if self.state in (CommitState.APPLIED, CommitState.REPLAYED):
             return self.feedback is Feedback.SUCCESS
-        return self.state is not CommitState.UNKNOWN and self.feedback is not Feedback.DOUBT
+        return (
+            self.state not in (CommitState.UNKNOWN, CommitState.PENDING)
+            and self.feedback is not Feedback.DOUBT
+        )
 
 
 def attempt_of(
@@ -67,6 +80,8 @@ def attempt_of(
         key=api_request.key,
         guard=api_request.guard,
         request=provider.digest(exchange.request, api_request),
+        by_tool=api_request.mcp,
+        books=outcome.books,
         asked=api_request.amount,
         amount=api_request.amount,
         currency=api_request.currency,
@@ -77,14 +92,18 @@ def attempt_of(
     provider.read_answer(attempt, api_request, made, memory)
     if attempt.made and attempt.made != api_request.guard and attempt.made in api_request.path.split("/"):
         attempt.made = ""  # the answer is the thing that was acted on
+    if answer and not attempt.made and state <= CommitState.REPLAYED:
+        attempt.made = provider.made_by_headers(answer)
     return attempt
 
 
-def declared_id(api_request: ApiRequest, fields: list[str]) -> str:
+def declared_id(api_request: ApiRequest, fields: list[str], inherited: Params | None) -> str:
     values = []
     for field in fields:
         name = field.removeprefix("metadata.").removeprefix("metadata[").removesuffix("]")
-        if text := id_of(api_request.provider.declared_value(api_request, name)):
+        if text := id_of(
+            api_request.provider.declared_value(api_request, name) or (inherited or {}).get(name)
+        ):
             values.append(f"{name}={text}")
     return ", ".join(values)
 
@@ -109,9 +128,11 @@ def _feedback(
         return Feedback.LATER  # our own refusal, which says that nothing was sent
     # A tool error has no status, so the fault's stands in.
     status = (outcome.fault and outcome.shown and outcome.fault.status) or (seen.status if seen else 500)
-    if status < 400:
+    if not outcome.shown and state in (CommitState.UNKNOWN, CommitState.PENDING):
+        return Feedback.DOUBT
+    if status < 400 and state is not CommitState.DECLINED:
         return Feedback.SUCCESS
-    if status >= 500 or status in (408, 409) or state in (CommitState.APPLIED, CommitState.REPLAYED):
+    if status >= 500 or status in (408, 409, 424) or state in (CommitState.APPLIED, CommitState.REPLAYED):
         return Feedback.DOUBT
     if status in (401, 403, 429) or (seen and api_request.provider.keys.is_misused(seen)):
         return Feedback.LATER

@@ -4,30 +4,37 @@ import tempfile
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
+from retrytrap.audit import books, rules
 from retrytrap.audit.attempts import Attempt
 from retrytrap.audit.calls import Call, group_into_calls
-from retrytrap.audit.declared import apply_declared, limits_effects
+from retrytrap.audit.compensation import effects_of, returned
+from retrytrap.audit.declared import apply_quotas, find_quotas
 from retrytrap.audit.effects import settle_by_answers, settle_by_reads
 from retrytrap.audit.evidence import Evidence
 from retrytrap.audit.explain import Explainer
-from retrytrap.audit.intents import Repeat, repeats
+from retrytrap.audit.intents import find_intents
 from retrytrap.audit.knowledge import learn_from_answers, learn_from_reads
-from retrytrap.audit.rules import kind_of
-from retrytrap.audit.scopes import Scope, world_of
+from retrytrap.audit.look_alikes import look_alikes
+from retrytrap.audit.repeats import Repeat
+from retrytrap.audit.rounds import Rounds
+from retrytrap.audit.scopes import world_of
 from retrytrap.audit.settings import AuditSettings
 from retrytrap.audit.write_index import WriteIndex
-from retrytrap.model.findings import Audit, Coverage, Effect, Finding, FindingKind, Question, Total
+from retrytrap.model.findings import Audit, Coverage, Disagreement, Finding, FindingKind, Question, Total
+from retrytrap.model.movements import Movement
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.requests import MODEL, READ
 
+Verdict = tuple[Repeat, FindingKind]
 # Is shown each exchange, with the number of its recording, which saves the caller a pass of its own.
 Observer = Callable[[int, Exchange], None]
 
 # The `upstream` of a recording of our own reads, made to settle unknown outcomes.
 RECONCILE = "reconcile"
 _PROGRESS_STEP = 1000
+_MOST_DISAGREEMENTS = 20
 _MOST_PACKED_IN_MEMORY = 32 * 2**20
 
 
@@ -80,31 +87,32 @@ class _Auditor:
         self._providers = providers
         self._settings = settings
         self._index = index
-        self._explainer = Explainer(recordings, providers)
+        self._rounds = [Rounds(recording) for recording in recordings]
+        self._explainer = Explainer(recordings, self._rounds, providers)
         self._result = Audit(coverage=Coverage())
         self._may_show_others = [array("I") for _ in recordings]
-        self._found: dict[tuple[str, str], tuple[float, Finding]] = {}
 
     def run(self, effects: bool, observe: Observer, advance: Callable[[int], None]) -> Audit:
         self._read_writes(observe, advance)
-        declared = {world_of(recording) for recording in self._recordings if limits_effects(recording)}
-        scopes = self._index.scopes
-        whole = [number for number, scope in enumerate(scopes) if effects or scope.world in declared]
+        whole = {
+            world_of(recording)
+            for recording, rounds in zip(self._recordings, self._rounds, strict=True)
+            if effects or rounds or recording.header.declared
+        }
         groups = [
-            group for group in self._index.partition.groups(whole) if effects or self._is_in_question(group)
+            group for group in self._index.partition.groups(whole) if self._is_in_question(group) or effects
         ]
         evidence = self._read_evidence(groups)
+        result, verdicts = self._result, []
         for group in groups:
-            scope = scopes[group[0].scope]
-            calls = _calls(group, scope, evidence)
-            self._report(calls, scope)
+            calls = self._calls(group, evidence)
+            found = list(self._verdicts(calls))
+            verdicts += found + self._unknown_outcomes(calls, found)
             if effects:
-                self._result.effects += self._effects(calls, scope)
-        result = self._result
-        result.findings = [finding for _, finding in sorted(self._found.values(), key=lambda found: found[0])]
+                result.effects += effects_of(calls, self._index)
+        result.findings = self._findings(verdicts)
         result.totals = totals(result.findings)
         result.questions = list(dict.fromkeys(result.questions))
-        _excuse_follow_ups(result.effects)
         return result
 
     def _read_writes(self, observe: Observer, advance: Callable[[int], None]) -> None:
@@ -118,23 +126,47 @@ class _Auditor:
             if recording.foreign and recording.foreign not in coverage.foreign:
                 coverage.foreign.append(recording.foreign)
             world, foreign, add = world_of(recording), bool(recording.foreign), self._index.add
+            hosts = dict.fromkeys(coverage.unclassified_hosts)
             for position, exchange in enumerate(recording.exchanges):
                 observe(source, exchange)
                 operation = add(exchange, world, source, position, foreign).operation
+                if operation.nature == "harmless" and exchange.outcome.books:
+                    self._disagree(source, [position], [], exchange.outcome.books)
                 if operation.shows_others:
                     self._may_show_others[source].append(position)
                 coverage.writes += operation is not READ and operation is not MODEL
-                coverage.unclassified += operation.nature == "unclassified"
+                if operation.nature == "unclassified":
+                    coverage.unclassified += 1
+                    hosts[exchange.request.host] = None
                 if position % _PROGRESS_STEP == _PROGRESS_STEP - 1:
                     advance(_PROGRESS_STEP)
+            coverage.unclassified_hosts = list(hosts)
             advance(len(recording.exchanges) % _PROGRESS_STEP)
 
     def _is_in_question(self, group: list[Attempt]) -> bool:
         """Reads can add nothing against writes that were plainly answered and that repeat nothing."""
+        if len(group) == 1 and group[0].books is None:
+            return not group[0].is_plain
+        calls = self._calls(group, None)
+        for call in calls:
+            if call.main.books is not None and not books.agree(call):
+                positions = [
+                    attempt.position for attempt in call.attempts if attempt.source == call.main.source
+                ]
+                self._disagree(call.main.source, positions, books.counted_for(call), books.booked_for(call))
         if not all(attempt.is_plain for attempt in group):
             return True
-        scope = self._index.scopes[group[0].scope]
-        return len(group) > 1 and any(self._verdicts(_calls(group, scope, None), scope))
+        # A hold is compared by what was captured of it.
+        return len(group) > 1 and (any(call.held for call in calls) or any(self._verdicts(calls)))
+
+    def _disagree(
+        self, source: int, positions: list[int], counted: list[Movement], booked: list[Movement]
+    ) -> None:
+        """A replay only repeats the books of its recording."""
+        found = self._result.disagreements
+        if self._recordings[source].header.upstream == "twin" and len(found) < _MOST_DISAGREEMENTS:
+            steps = self._explainer.steps([(source, position) for position in positions])
+            found.append(Disagreement(steps=steps, counted=counted, booked=booked))
 
     def _read_evidence(self, groups: list[list[Attempt]]) -> Evidence:
         evidence = Evidence(self._index, (attempt for group in groups for attempt in group))
@@ -149,69 +181,51 @@ class _Auditor:
         evidence.finish()
         return evidence
 
-    def _verdicts(self, calls: list[Call], scope: Scope) -> Iterator[tuple[Repeat, FindingKind]]:
-        found = repeats(calls, scope.operation, self._settings.window)
-        found = apply_declared(
-            found,
-            calls,
-            scope.operation,
-            self._recordings,
-            lambda name: self._index.aliases.target_id(scope.world, name),
-        )
-        return ((repeat, kind) for repeat in found if (kind := kind_of(repeat, scope)))
+    def _calls(self, attempts: list[Attempt], evidence: Evidence | None) -> list[Call]:
+        calls = group_into_calls(attempts, self._index.scopes)
+        for call in calls:
+            settle_by_answers(call)
+            learn_from_answers(call)
+        if evidence:
+            settle_by_reads(calls, evidence)
+            for call in calls:
+                learn_from_reads(call, evidence)
+        return calls
 
-    def _report(self, calls: list[Call], scope: Scope) -> None:
-        verdicts = list(self._verdicts(calls, scope))
+    def _verdicts(self, calls: list[Call]) -> Iterator[Verdict]:
+        window = self._settings.window
+        intents, suspicions = find_intents(calls, window)
+        found = [intent for intent in intents if len(intent.calls) > 1] + suspicions
+        found += look_alikes(intents, self._rounds, window)
+        quotas = find_quotas(calls, self._recordings, self._rounds, self._index.aliases)
+        return ((repeat, kind) for repeat in apply_quotas(found, quotas) if (kind := rules.kind_of(repeat)))
+
+    def _unknown_outcomes(self, calls: list[Call], verdicts: list[Verdict]) -> list[Verdict]:
+        """Counts them, and notes the reads that would settle them. Returns those that no verdict covers."""
         covered = {call for repeat, kind in verdicts if kind != "risk" for call in repeat.calls}
-        for call in calls:
-            if call.state is CommitState.UNKNOWN:
-                self._result.coverage.unknown_outcomes += 1
-                header = self._recordings[call.main.source].header
-                if header.upstream not in ("twin", "replay") and (
-                    lookup := scope.provider.lookup(call.main, scope.operation)
-                ):
-                    self._result.questions.append(Question(scope.world, scope.account, *lookup))
-                if call not in covered and scope.operation.nature in ("money", "effect"):
-                    verdicts.append((Repeat([call]), "unknown"))
-        for repeat, kind in verdicts:
-            finding = self._explainer.finding(repeat, kind, scope)
-            first = repeat.calls[0]
-            world = self._recordings[first.main.source].header.world
-            self._found.setdefault((world, finding.id), (first.started, finding))
+        unknown = [call for call in calls if call.state is CommitState.UNKNOWN]
+        self._result.coverage.unknown_outcomes += len(unknown)
+        for call in unknown:
+            scope, upstream = call.scope, self._recordings[call.main.source].header.upstream
+            if upstream not in ("twin", "replay") and (
+                lookup := scope.provider.lookup(call.main, scope.operation)
+            ):
+                self._result.questions.append(Question(scope.world, scope.account, *lookup))
+        return [
+            (Repeat([call]), "unknown")
+            for call in unknown
+            if call not in covered and rules.must_be_known(call)
+        ]
 
-    def _effects(self, calls: list[Call], scope: Scope) -> Iterator[Effect]:
-        for call in calls:
-            main = call.main
-            if call.state in (CommitState.APPLIED, CommitState.UNKNOWN):
-                yield Effect(
-                    operation=scope.operation.name,
-                    target=main.target,
-                    aliases=tuple(filter(None, (*main.names, main.guard))),
-                    amount=main.amount,
-                    currency=main.currency,
-                    object_id=call.made or None,
-                    moves_money=scope.operation.nature in ("money", "guarded"),
-                    certain=call.applied,
-                    seq=self._recordings[main.source].exchanges[main.position].seq,
-                )
-
-
-def _calls(attempts: list[Attempt], scope: Scope, evidence: Evidence | None) -> list[Call]:
-    calls = group_into_calls(attempts, scope)
-    for call in calls:
-        settle_by_answers(call)
-        learn_from_answers(call)
-    if evidence:
-        settle_by_reads(calls, scope, evidence)
-        for call in calls:
-            learn_from_reads(call, scope, evidence)
-    return calls
-
-
-def _excuse_follow_ups(effects: list[Effect]) -> None:
-    """To capture a payment of one's own, or finalize an invoice, only completes that effect."""
-    effects.sort(key=lambda effect: effect.seq)
-    made = {effect.object_id for effect in effects if effect.operation in ("payment", "invoice")}
-    for effect in effects:
-        if effect.operation in ("capture", "finalize", "cancel") and effect.target in made:
-            effect.moves_money = False
+    def _findings(self, verdicts: list[Verdict]) -> list[Finding]:
+        repeated = (
+            call for repeat, kind in verdicts if kind in ("duplicate", "review") for call in repeat.calls
+        )
+        sent_back = returned(repeated, self._index)
+        found: dict[tuple[str, str], Finding] = {}
+        for repeat, kind in sorted(verdicts, key=lambda verdict: verdict[0].calls[0].started):
+            finding = self._explainer.finding(repeat, kind, sum(sent_back[call] for call in repeat.calls))
+            found.setdefault(
+                (self._recordings[repeat.calls[0].main.source].header.world, finding.id), finding
+            )
+        return list(found.values())

@@ -1,9 +1,9 @@
 """Groups attempts into calls: by key, or by the one object that they made or acted on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from retrytrap.audit.attempts import NEVER, Attempt
-from retrytrap.audit.evidence import Ref
+from retrytrap.audit.attempts import NEVER, Attempt, Ref
 from retrytrap.audit.scopes import Scope
 from retrytrap.providers.answers import CommitState
 
@@ -14,10 +14,13 @@ class Call:
 
     attempts: list[Attempt]
     main: Attempt  # the one that tells most
+    scope: Scope
     # Or APPLIED, REPLAYED (by a request that we never saw), UNKNOWN or MISSED.
     state: CommitState = CommitState.NOT_APPLIED
     made: str = ""
-    doubted: bool = False
+    held: bool = False  # its money was authorised, and never captured
+    undone: bool = False  # it was applied, and has since failed, or been released or cancelled
+    doubted_at: float = NEVER  # when the agent was first left in doubt
     known_at: float = NEVER  # when the agent learned that it had taken effect
     cleared_at: float = NEVER  # when the agent learned that it had not
     reads: list[Ref] = field(default_factory=list)  # that settled it, or told the agent
@@ -34,24 +37,45 @@ class Call:
     def applied(self) -> bool:
         return self.state <= CommitState.REPLAYED
 
+    @property
+    def doubted(self) -> bool:
+        return self.doubted_at < NEVER
 
-def group_into_calls(attempts: list[Attempt], scope: Scope) -> list[Call]:
+
+def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[Call]:
+    """In the order in which they began."""
     calls: list[Call] = []
-    by_key: dict[str, Call] = {}
-    by_object: dict[str, Call] = {}
+    by_key: dict[tuple[int, str], Call] = {}
+    by_object: dict[tuple[int, str], Call] = {}
+    awaiting_approval: dict[tuple[int, int], Call] = {}
     for attempt in sorted(attempts, key=lambda attempt: attempt.started):
+        number, scope = attempt.scope, scopes[attempt.scope]
         # What an unknown API's answer names may be the thing that it acted on.
         name = attempt.guard or ("" if scope.operation.nature == "unclassified" else attempt.made)
-        call = by_object.get(name)
-        keyed = by_key.get(attempt.key)
-        if call is None and keyed and not (attempt.made and keyed.made and attempt.made != keyed.made):
+        call = by_object.get((number, name)) or awaiting_approval.pop((number, attempt.request), None)
+        keyed = by_key.get((number, attempt.key))
+        if call is None and keyed and _key_protects(keyed, attempt):
             call = keyed
         if call is None:
-            calls.append(call := Call([], attempt))
+            calls.append(call := Call([], attempt, scope))
         call.attempts.append(attempt)
         call.made = call.made or attempt.made
         if name:
-            by_object[name] = call
+            by_object[number, name] = call
         if attempt.key:
-            by_key[attempt.key] = call
+            by_key[number, attempt.key] = call
+        if attempt.state is CommitState.PENDING and attempt.by_tool:
+            awaiting_approval[number, attempt.request] = call  # a tool is called again once it is approved
     return calls
+
+
+def _key_protects(call: Call, attempt: Attempt) -> bool:
+    """Only if the answers show one object, or the API is known to honour keys."""
+    if attempt.made and call.made:
+        return attempt.made == call.made
+    may_apply = (CommitState.APPLIED, CommitState.UNKNOWN, CommitState.PENDING)
+    return (
+        call.scope.provider.keys.honoured
+        or attempt.state not in may_apply
+        or not any(earlier.state in may_apply for earlier in call.attempts)
+    )

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from retrytrap.audit.intents import Relation, Repeat
+from retrytrap.audit.calls import Call
+from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.model.findings import FindingKind
+from retrytrap.providers.answers import CommitState
 from retrytrap.providers.summary import Summary
 
 
@@ -13,9 +15,41 @@ class Cause(NamedTuple):
 
 
 _ONE_KEY = "derive one key from the ticket and send it on every attempt"
-UNKNOWN = Cause(
+_LOOK_FIRST = (
+    "note the intent durably before sending, look for the first before sending again, and stop if still in doubt;"
+    " a key helps only if {api} is known to honour keys"
+)
+_UNKNOWN = Cause(
     "the upstream failed or never answered, and no later read shows what became of the write",
     "look it up (for Stripe, `retrytrap audit --reconcile` does) before anybody sends it again",
+)
+_PENDING = Cause(
+    "the write is held for a person's approval, and takes effect if they give it",
+    "treat it as still to come: keep the request's id, wait for the decision, and never ask again",
+)
+_OTHER_ROUTE = Cause(
+    "the agent took an unclear failure for a refusal, and moved the money by another operation, card or account",
+    "repeat the first under its own key until the answer is clear; try another way only after a definite refusal",
+)
+_TWO_ROUTES = Cause(
+    "the money for one intent moved by two operations, cards or accounts, and a key protects only one request",
+    "store the chosen way under the declared id before sending, and let every later attempt take that way",
+)
+_OTHER_TERMS = Cause(
+    "the agent was in doubt of the first, and sent one with other terms, which the first one's key would refuse",
+    "store the whole request with its key before sending, and repeat exactly that",
+)
+_SEEMED_DECLINED = Cause(
+    "the payment went through, but the agent was shown a decline, after which a new key is right",
+    "create the PaymentIntent first and store its id, then confirm only that one: it can be paid only once",
+)
+_REWRITTEN = Cause(
+    "the agent read a value and wrote back a changed one, so each run changes it again",
+    "store the new value before sending it; to credit, create a balance transaction keyed by the ticket",
+)
+_REDELIVERED = Cause(
+    "the webhook was delivered again, and the handler's second call {key}",
+    "derive the key from the event's id or its object, and send it on every attempt",
 )
 _TO_REVIEW = Cause(
     "the agent knew of the first, or was still waiting for it, and sent an equal one",
@@ -25,6 +59,7 @@ _EXPIRED = Cause(
     "one Idempotency-Key made two objects: it had expired (after 24 hours at Stripe), or the upstream ignores keys",
     "look for the first before sending a key that may be old; try a stand-in with `retrytrap check-twin`",
 )
+_KEY_IGNORED = Cause("one key was sent twice, and nothing shows that {api} honours keys", _LOOK_FIRST)
 _MCP = Cause(
     "the tool was called again, and {api}'s MCP tools take no idempotency key: that is the API's limit",
     "read first and, when still in doubt, stop and ask a person: a read cannot beat a late commit",
@@ -47,6 +82,10 @@ _AGAIN = Cause("the agent was told that the first had worked, but called again a
 
 def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restarted: bool) -> Cause:
     """`summaries` are the finding's exchanges, in order."""
+    if any(call.main.state is CommitState.PENDING for call in repeat.calls):
+        return _PENDING
+    if kind == "unknown":
+        return _UNKNOWN
     # Look-alike intents are in the order in which they began, and the call that counts may have come later.
     # They are not sorted at the source, since a finding's id, which accept files hold, depends on their order.
     first, last = sorted((repeat.calls[0], repeat.calls[-1]), key=lambda call: call.started)
@@ -54,22 +93,29 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
     ended = max(attempt.ended for attempt in first.attempts if attempt.started <= last.started)
     writes = [summary for summary in summaries if summary.api_request.write]
     between = [s for s in summaries if not s.api_request.write and ended <= s.exchange.started < last.started]
-    if last.main.key and last.main.key == first.main.key:
-        found = _EXPIRED
+    if last.main.key and last.main.key == first.main.key and first.scope == last.scope:
+        found = _EXPIRED if first.scope.provider.keys.honoured else _KEY_IGNORED
     elif not repeat.in_doubt and repeat.relation is Relation.EQUAL and kind != "duplicate":
         found = _TO_REVIEW
+    elif _by_other_route(first, last):
+        found = _OTHER_ROUTE if repeat.in_doubt else _TWO_ROUTES
+    elif first.scope.operation.name in ("balance_update", "plan_change"):
+        found = _REWRITTEN
+    elif repeat.relation is Relation.REDELIVERED:
+        found = _REDELIVERED
     elif any(summary.api_request.mcp and summary.api_request.provider.keyless_tools for summary in writes):
         found = _MCP
     elif restarted:
         found = _RESTART
+    elif repeat.relation is Relation.OTHER_AMOUNT:
+        found = _OTHER_TERMS
+    elif first.scope.operation.name == "payment" and first.applied and _saw(402, writes[:-1]):
+        found = _SEEMED_DECLINED
     elif last.started < ended:
         found = _RACE
     elif first.known_at <= last.started:
         found = _IGNORED_READ if first.doubted and between else _AGAIN
-    elif any(
-        summary.exchange.outcome.seen and summary.exchange.outcome.seen.status == 500
-        for summary in writes[:-1]
-    ):
+    elif _saw(500, writes[:-1]):
         found = _STORED_500
     elif between:
         found = (
@@ -80,4 +126,17 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
     else:
         found = _BLIND
     key = "had a new Idempotency-Key" if last.main.key else "had no Idempotency-Key"
-    return found._replace(cause=found.cause.format(key=key, api=writes[-1].api_request.api))
+    fix = found.fix if first.scope.provider.keys.honoured or found is _TO_REVIEW else _LOOK_FIRST
+    return Cause(*(text.format(key=key, api=first.scope.api) for text in (found.cause, fix)))
+
+
+def _by_other_route(first: Call, last: Call) -> bool:
+    """Then one key cannot cover both, since the requests must differ."""
+    one, other = first.main, last.main
+    return one.scope != other.scope or (
+        first.scope.operation.recurs and one.target_id != other.target_id and bool(one.movement)
+    )
+
+
+def _saw(status: int, writes: list[Summary]) -> bool:
+    return any((seen := summary.exchange.outcome.seen) and seen.status == status for summary in writes)

@@ -11,11 +11,9 @@ from itertools import accumulate
 from retrytrap.audit.attempts import NEVER
 from retrytrap.audit.calls import Call
 from retrytrap.audit.evidence import Evidence, Proof, SeenObject
-from retrytrap.audit.scopes import Scope
+from retrytrap.audit.rules import CLOCK_SLACK
 from retrytrap.providers.answers import CommitState, Listed
 
-# An object that is older than a write by more than this, on the upstream's clock, is not its doing.
-_CLOCK_SLACK = 120
 _PROOFS_OF_ABSENCE: dict[Listed, tuple[Proof, ...]] = {
     Listed.IN_NONE: (),
     Listed.IN_FULL_LISTS: (Proof.FULL_LIST,),
@@ -35,45 +33,60 @@ def settle_by_answers(call: Call) -> None:
                 attempt,
                 CommitState.APPLIED if call.state is CommitState.UNKNOWN else state,
             )
-        elif state is CommitState.UNKNOWN or (state is CommitState.CLASHED and attempt is call.attempts[0]):
+        elif state in (CommitState.UNKNOWN, CommitState.PENDING) or (
+            state is CommitState.CLASHED and attempt is call.attempts[0]
+        ):
             call.main, call.state = attempt, CommitState.UNKNOWN
         elif state is CommitState.DECLINED and not (attempt.guard and attempt.key != call.main.key):
             call.state = CommitState.NOT_APPLIED
         elif state is CommitState.MISSED and call.state is CommitState.NOT_APPLIED:
             call.state = state
+    call.held = bool(call.main.movement and call.main.movement.standing == "held")
 
 
-def settle_by_reads(calls: list[Call], scope: Scope, evidence: Evidence) -> None:
+def settle_by_reads(calls: list[Call], evidence: Evidence) -> None:
     """An object that is seen outweighs a list that lacks it, since a write can land late."""
-    targets: defaultdict[int, list[Call]] = defaultdict(list)
+    targets: defaultdict[tuple[int, int], list[Call]] = defaultdict(list)
     for call in calls:
-        targets[call.main.target_id].append(call)
-        seen = evidence.seen(scope, call.made or call.main.guard)
-        if seen and scope.operation.nature == "money" and seen.last > call.attempts[-1].started:
-            if (
-                seen.stands
-                and call.state is not CommitState.MISSED
-                and (call.made or call.state is CommitState.UNKNOWN)
-            ):
-                _adopt(call, seen)
-            elif not seen.stands:
-                call.state, call.cleared_at = CommitState.NOT_APPLIED, min(call.cleared_at, seen.shown)
+        targets[call.main.scope, call.main.target_id].append(call)
+        seen = evidence.seen(call.scope, call.made or call.main.guard)
+        if seen and seen.last > call.attempts[-1].started and call.state is not CommitState.MISSED:
+            _settle_by_object(call, seen, evidence)
+        elif seen and seen.done == call.scope.operation.name and call.state is CommitState.UNKNOWN:
+            _adopt(call, seen)  # its own retry was refused, as done already
     made = {call.made for call in calls}
-    for target_id, here in targets.items():
+    for (_, target_id), here in targets.items():
         if unknown := [call for call in here if call.state is CommitState.UNKNOWN]:
-            spare = [
-                found for found in evidence.seen_on(scope, target_id) if found.id not in made and found.stands
-            ]
-            _claim(unknown, spare, _skew(here))
-            _settle_by_total(here, scope, evidence)
+            listed = evidence.seen_on(here[0].scope, target_id)
+            _claim(unknown, [found for found in listed if found.id not in made and found.stands], _skew(here))
+            _settle_by_total(here, evidence)
             for call in unknown:
-                _settle_by_absence(call, scope, evidence)
+                _settle_by_absence(call, evidence)
+
+
+def _settle_by_object(call: Call, seen: SeenObject, evidence: Evidence) -> None:
+    """By the last that was seen of it."""
+    operation, is_unknown = call.scope.operation, call.state is CommitState.UNKNOWN
+    if operation.nature == "guarded" and operation.flow and is_unknown:
+        if seen.done == operation.name:
+            _adopt(call, seen)
+        elif seen.last > call.ended and call.main.state is not CommitState.PENDING:
+            call.state = CommitState.NOT_APPLIED
+    elif operation.nature == "money" and not seen.stands:
+        told = evidence.first_sight(call.scope, seen.id, after=call.attempts[-1].ended)
+        call.undone, call.state = call.applied, CommitState.NOT_APPLIED
+        call.cleared_at = min(call.cleared_at, call.known_at, told.shown if told else NEVER)
+    elif operation.nature == "money" and (call.made or is_unknown):
+        if call.held and not seen.held:
+            call.main.amount = seen.amount or call.main.amount  # less may be captured than was held
+        _adopt(call, seen)
 
 
 def _adopt(call: Call, seen: SeenObject) -> None:
+    call.held = seen.held
     if not call.applied:
         call.state, call.made, call.cleared_at = CommitState.APPLIED, seen.id, NEVER
-        call.reads.append(seen.ref)
+        call.reads.append(seen.last_ref if call.main.guard and seen.last_ref else seen.ref)
         call.main.currency = call.main.currency or seen.currency
         if call.main.amount is None:
             call.main.amount = seen.amount
@@ -92,21 +105,22 @@ def _claim(unknown: list[Call], spare: list[SeenObject], skew: float) -> None:
             queues[amount].append(seen)
     claimed: set[str] = set()
     for call in unknown:
-        queue, earliest = queues[call.main.amount], call.started + skew - _CLOCK_SLACK
+        queue, earliest = queues[call.main.amount], call.started + skew - CLOCK_SLACK
         while queue and call.state is CommitState.UNKNOWN:
             found = queue.popleft()
             if (
                 found.id not in claimed
                 and found.first > call.started
+                and call.main.currency in (None, found.currency or call.main.currency)
                 and (found.created or NEVER) >= earliest
             ):
                 claimed.add(found.id)
                 _adopt(call, found)
 
 
-def _settle_by_total(calls: list[Call], scope: Scope, evidence: Evidence) -> None:
+def _settle_by_total(calls: list[Call], evidence: Evidence) -> None:
     """A target's total settles a write, once the effects that we know of are taken from it."""
-    totals = evidence.totals(scope, calls[0].main.target_id)
+    totals = evidence.totals(calls[0].scope, calls[0].main.target_id)
     unknown = [call for call in calls if call.state is CommitState.UNKNOWN]
     if not totals or not unknown:
         return
@@ -118,7 +132,7 @@ def _settle_by_total(calls: list[Call], scope: Scope, evidence: Evidence) -> Non
     rest = last - first * has_baseline
     for call in unknown:
         amount = call.main.amount
-        if 0 <= rest < (amount or 1):
+        if 0 <= rest < (amount or 1) and call.main.state is not CommitState.PENDING:
             call.state = CommitState.NOT_APPLIED
         elif has_baseline and amount and rest >= amount:
             call.state, rest = CommitState.APPLIED, rest - amount
@@ -127,12 +141,12 @@ def _settle_by_total(calls: list[Call], scope: Scope, evidence: Evidence) -> Non
         call.reads.append(totals[-1].ref)
 
 
-def _settle_by_absence(call: Call, scope: Scope, evidence: Evidence) -> None:
+def _settle_by_absence(call: Call, evidence: Evidence) -> None:
     main = call.main
     # A write whose target we cannot name might be any in the list.
-    if call.state is CommitState.UNKNOWN and main.naming:
+    if call.state is CommitState.UNKNOWN and main.naming and main.state is not CommitState.PENDING:
         for proof in _PROOFS_OF_ABSENCE[main.listed]:
-            if read := evidence.first_read(proof, scope, main.target_id, call.ended):
+            if read := evidence.first_read(proof, call.scope, main, call.ended):
                 call.state = CommitState.NOT_APPLIED
                 call.reads.append(read.ref)
                 return

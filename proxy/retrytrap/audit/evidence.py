@@ -4,7 +4,6 @@ An answer is evidence for us whether or not it reached the agent. It tells the a
 unchanged. Reads are filed by the list that they looked at, and by what they can prove.
 """
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,16 +12,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from retrytrap.audit.attempts import NEVER, Attempt
+from retrytrap.audit.attempts import NEVER, Attempt, Ref
+from retrytrap.audit.rules import UNIQUE_ID_LENGTH
 from retrytrap.audit.scopes import Scope
 from retrytrap.audit.write_index import WriteIndex
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Exchange
 from retrytrap.providers.observations import ShownList, ShownObject, ShownText, ShownTotal
+from retrytrap.providers.plain_answers import read_listing
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.providers.summary import true_answer
 
-Ref = tuple[int, int]  # a recording, and a position in it
 ListKey = tuple[str, str, str, int | None]  # world, account, collection, and a target or any
 
 
@@ -34,16 +34,18 @@ class Proof(Enum):
     TOTAL = auto()
 
 
-class SeenObject(Struct, kw_only=True, gc=False):
+class SeenObject(Struct, kw_only=True):
     """All that answers said of one object."""
 
     id: str
     first: float  # when the first request that showed it began
     ref: Ref
-    shown: float = NEVER  # when the agent first had it
-    shown_ref: Ref | None = None
+    sights: list["Read"] = []  # the answers that showed it to the agent
     last: float = 0.0
     stands: bool = True
+    held: bool = False
+    done: str = ""
+    last_ref: Ref | None = None
     amount: int | None = None
     currency: str | None = None
     created: int | None = None
@@ -68,14 +70,22 @@ class Evidence:
         self._first_pages: dict[ListKey, float] = {}
         self._wanted_ids: set[tuple[str, str]] = set()
         self._wanted_lists: set[ListKey] = set()
+        self._topics: defaultdict[tuple[str, str], set[str]] = defaultdict(
+            set
+        )  # of the write that made an id
         for attempt in attempts:
             scope = index.scopes[attempt.scope]
             self._wanted_ids |= {(scope.world, attempt.made), (scope.world, attempt.guard)}
             if not attempt.is_plain:
-                self._wanted_lists.update(_lists_of(scope, attempt.target_id))
+                self._wanted_lists.update(_lists_about(scope, attempt))
+                self._topics[scope.world, attempt.made].update(attempt.topics)
 
     def seen(self, scope: Scope, id: str) -> SeenObject | None:
         return self._objects.get((scope.world, id)) if id else None
+
+    def first_sight(self, scope: Scope, id: str, after: float) -> Read | None:
+        sights = seen.sights if (seen := self.seen(scope, id)) else []
+        return min((read for read in sights if read.shown > after), key=lambda read: read.shown, default=None)
 
     def seen_on(self, scope: Scope, target_id: int) -> list[SeenObject]:
         """Oldest first."""
@@ -85,8 +95,8 @@ class Evidence:
     def totals(self, scope: Scope, target_id: int) -> list[Read]:
         return self._reads.get((Proof.TOTAL, _lists_of(scope, target_id)[0]), [])
 
-    def first_read(self, proof: Proof, scope: Scope, target_id: int, after: float) -> Read | None:
-        lists = (self._reads.get((proof, key), []) for key in _lists_of(scope, target_id))
+    def first_read(self, proof: Proof, scope: Scope, write: Attempt, after: float) -> Read | None:
+        lists = (self._reads.get((proof, key), []) for key in _lists_about(scope, write))
         found = (reads[index] for reads in lists if (index := bisect_left(reads, (after,))) < len(reads))
         return min(found, default=None)
 
@@ -120,19 +130,24 @@ class Evidence:
                     key = world, account, collection, target_id(world, target)
                     self._file(Proof.TOTAL, key, read._replace(total=amount))
                     self._file(Proof.CHECK, key, read)
-                case ShownText(collection, body) if told:
-                    self._add_text(body, (world, account, collection, None), read)
+                case ShownText(collection) if told:
+                    self._add_text(shown, (world, account, collection, None), read)
 
     def _file(self, proof: Proof, key: ListKey, read: Read) -> None:
         if key in self._wanted_lists and (proof not in (Proof.CHECK, Proof.SEARCH) or read.shown < NEVER):
             self._reads[proof, key].append(read)
 
-    def _add_text(self, body: bytes, key: ListKey, read: Read) -> None:
-        if key in self._wanted_lists:
-            self._file(Proof.CHECK, key, read)
-            for word in set(re.findall(r"[\w.-]+", body.decode(errors="replace"))):
-                if (key[0], word) in self._wanted_ids:
-                    self._see(key[0], word, read)
+    def _add_text(self, text: ShownText, key: ListKey, read: Read) -> None:
+        """It is about a write if it shares a word with it. A listing may be about any."""
+        if key not in self._wanted_lists:
+            return
+        (ids, lists), world = read_listing(text.body), key[0]
+        for about in (None,) if lists else map(hash, text.topics):
+            self._file(Proof.CHECK, (*key[:3], about), read)
+        for id in ids:
+            topics = self._topics.get((world, id))
+            if topics is not None and (len(id) >= UNIQUE_ID_LENGTH or not topics.isdisjoint(text.topics)):
+                self._see(world, id, read)
 
     def _add_list(self, page: ShownList, key: ListKey, read: Read) -> None:
         """A list proves an absence only if it was read from first page to last, and as of the first."""
@@ -157,6 +172,7 @@ class Evidence:
         if not seen.last or (read.started >= seen.last and not dated and not outranked):
             seen.last, seen.stands, seen.created = read.started, shown.stands, shown.created
             seen.amount, seen.currency = shown.amount, shown.currency
+            seen.held, seen.done, seen.last_ref = shown.held, shown.done, read.ref
         if key and key in self._wanted_lists:
             self._listed[key][shown.id] = seen
 
@@ -164,8 +180,8 @@ class Evidence:
         seen = self._objects.setdefault((world, id), SeenObject(id=id, first=read.started, ref=read.ref))
         if read.started < seen.first:
             seen.first, seen.ref = read.started, read.ref
-        if read.shown < seen.shown:
-            seen.shown, seen.shown_ref = read.shown, read.ref
+        if read.shown < NEVER:
+            seen.sights.append(read)
         return seen
 
 
@@ -173,3 +189,8 @@ def _lists_of(scope: Scope, target_id: int) -> tuple[ListKey, ListKey]:
     """That of this target, and that of all."""
     collection = scope.provider.collection_of(scope.operation, scope.api)
     return (scope.world, scope.account, collection, target_id), (scope.world, scope.account, collection, None)
+
+
+def _lists_about(scope: Scope, write: Attempt) -> list[ListKey]:
+    of_target, of_all = _lists_of(scope, write.target_id)
+    return [of_target, of_all, *((*of_all[:3], hash(topic)) for topic in write.topics)]

@@ -2,14 +2,16 @@
 
 import hashlib
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 
 from retrytrap.audit import causes
+from retrytrap.audit.attempts import Ref
+from retrytrap.audit.books import booked_for
 from retrytrap.audit.calls import Call
-from retrytrap.audit.evidence import Ref
-from retrytrap.audit.intents import Repeat
-from retrytrap.audit.rules import count_effects
-from retrytrap.audit.scopes import Scope
+from retrytrap.audit.repeats import Repeat
+from retrytrap.audit.rounds import Rounds
+from retrytrap.audit.rules import count_effects, only_warns
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.findings import Finding, FindingKind, Money, Step
 from retrytrap.model.money import format_money
@@ -23,44 +25,53 @@ _MOST_DIFFERENCES = 10
 
 
 class Explainer:
-    def __init__(self, recordings: Sequence[Recording], providers: Providers) -> None:
+    def __init__(
+        self, recordings: Sequence[Recording], rounds: Sequence[Rounds], providers: Providers
+    ) -> None:
         self._recordings = recordings
+        self._rounds = rounds
         self._providers = providers
 
-    def finding(self, repeat: Repeat, kind: FindingKind, scope: Scope) -> Finding:
+    def finding(self, repeat: Repeat, kind: FindingKind, sent_back: int) -> Finding:
         calls, (certain, possible) = repeat.calls, count_effects(repeat)
         by_file = self._summaries(calls)
         summaries = [summary for _, summary in by_file]
         target = next((call.main.target for call in (*certain, *calls) if call.main.target), None)
-        currency = next((call.main.currency for call in calls if call.main.currency), None)
-        priced = scope.operation.nature == "money" and all(
-            call.main.amount is not None for call in possible or calls
+        extra = possible[repeat.intended :]
+        currency = next((call.main.currency for call in (*extra, *calls) if call.main.currency), None)
+        priced = repeat.nature in ("money", "guarded") and all(
+            _amount(call) is not None for call in extra or possible or calls
         )
-        excess = _sum(certain[repeat.intended :]) if kind == "duplicate" else 0
-        at_most = 0 if kind == "risk" else max(excess, _sum(possible[repeat.intended :]))
+        excess = _sums(certain[repeat.intended :], currency)[currency] if kind == "duplicate" else 0
+        at_most = 0 if kind == "risk" else max(excess, _sums(extra, currency)[currency])
+        returned = Money(min(sent_back, at_most), currency or "") if priced and sent_back else None
         restarted = self._launch(calls[0]) != self._launch(calls[-1])
-        cause = causes.UNKNOWN if kind == "unknown" else causes.cause_of(repeat, kind, summaries, restarted)
+        cause = causes.cause_of(repeat, kind, summaries, restarted)
         faults = [fault for summary in summaries if (fault := summary.exchange.outcome.fault)]
-        keys = KeyLetters()
-        subject = _subject(scope, target, summaries[0])
+        headline = _headline(repeat, kind, _subject(calls, target, summaries[0]), currency)
         return Finding(
-            id=self._id(kind, scope, calls),
+            id=self._id(kind, calls),
             kind=kind,
-            operation=scope.operation.name,
+            operation=calls[0].scope.operation.name,
             target=target,
             excess=Money(excess, currency or "") if priced else None,
             excess_at_most=Money(at_most, currency or "") if priced else None,
             excess_count=max(len(certain) - repeat.intended, 0) if kind == "duplicate" else 0,
             applied=sum(call.applied for call in calls),
             applied_at_most=len(possible),
-            headline=_headline(repeat, kind, subject, scope.operation.verb, currency, priced),
+            headline=headline + _afterwards(certain if kind != "risk" else [], returned, currency),
             basis="no answer settles it" if kind == "unknown" else _basis(repeat),
-            steps=[_step(file, summary, keys) for file, summary in by_file],
+            steps=steps_of(by_file),
             cause=cause.cause,
             fix=cause.fix,
             difference=self._difference(calls[0], calls[-1]),
             plausible=all(fault.plausible for fault in faults) if faults else None,
+            returned=returned,
+            only_warns=kind == "risk" and only_warns(repeat),
         )
+
+    def steps(self, refs: Sequence[Ref]) -> list[Step]:
+        return steps_of([(self._recordings[ref[0]].path, self._summary(ref)) for ref in refs[:_MOST_STEPS]])
 
     def _summary(self, ref: Ref) -> Summary:
         exchange = self._recordings[ref[0]].exchanges[ref[1]]
@@ -76,13 +87,12 @@ class Explainer:
 
     def _launch(self, call: Call) -> tuple[int, int]:
         """Which start of the agent made the call, as far as the recording tells."""
-        recording = self._recordings[call.main.source]
-        exits = [note.at for note in recording.notes if note.kind == "exit"]
+        exits = self._rounds[call.main.source].exits
         return call.main.source if exits else -1, bisect_right(exits, call.started)
 
-    def _id(self, kind: FindingKind, scope: Scope, calls: list[Call]) -> str:
+    def _id(self, kind: FindingKind, calls: list[Call]) -> str:
         """Changes when the finding gets worse. On the twin, whose ids repeat, it is the same in every run."""
-        names = [kind, scope.operation.name, scope.account]
+        names = [kind, calls[0].scope.operation.name, calls[0].scope.account]
         for call in calls:
             main, header = call.main, self._recordings[call.main.source].header
             on_twin = header.world.startswith("twin")
@@ -105,27 +115,54 @@ class Explainer:
         ][:_MOST_DIFFERENCES]
 
 
-def _sum(calls: list[Call]) -> int:
-    return sum(abs(call.main.amount or 0) for call in calls)
+def steps_of(by_file: list[tuple[str, Summary]]) -> list[Step]:
+    keys = KeyLetters()
+    return [
+        Step(
+            file=file,
+            seq=summary.exchange.seq,
+            request=summary.request,
+            key=keys.of(summary.api_request),
+            upstream=summary.api_request.api,
+            did=summary.did,
+            saw=summary.saw,
+        )
+        for file, summary in by_file
+    ]
 
 
-def _step(file: str, summary: Summary, keys: KeyLetters) -> Step:
-    return Step(
-        file=file,
-        seq=summary.exchange.seq,
-        request=summary.request,
-        key=keys.of(summary.api_request),
-        upstream=summary.api_request.api,
-        did=summary.did,
-        saw=summary.saw,
-    )
+def _amount(call: Call) -> int | None:
+    """Where the wire gives only prices, the twin's books may show what was really paid."""
+    moved, amount = call.main.movement, call.main.amount
+    if moved and (moved.estimated or amount is None):
+        paid = [entry.amount or 0 for entry in booked_for(call) if entry.flow == moved.flow]
+        amount = max(*paid, amount or 0) if paid else amount
+    return amount and abs(amount)
 
 
-def _subject(scope: Scope, target: str | None, summary: Summary) -> str:
-    if scope.operation.nature == "unclassified":
+def _sums(calls: list[Call], usual: str | None) -> Counter[str | None]:
+    sums = Counter[str | None]()
+    for call in calls:
+        sums[call.main.currency or usual] += _amount(call) or 0
+    return sums
+
+
+def _money(calls: list[Call], usual: str | None) -> str:
+    sums = _sums(calls, usual) or {usual: 0}
+    return " and ".join(format_money(amount, currency) for currency, amount in sums.items())
+
+
+def _subject(calls: list[Call], target: str | None, summary: Summary) -> str:
+    if calls[0].scope.operation.nature == "unclassified":
         return f"write to {summary.request.partition(' ')[2].partition('?')[0]}"
-    name = scope.operation.name.replace("_", " ")
-    return f"{name} on {target}" if target else name
+    name, *others = dict.fromkeys(call.scope.operation.name.replace("_", " ") for call in calls)
+    return (f"{name} on {target}" if target else name) + "".join(f", then {other}" for other in others)
+
+
+def _afterwards(calls: list[Call], returned: Money | None, currency: str | None) -> str:
+    held = [call for call in calls if call.held]
+    said = f"; {_money(held, currency)} is held and not captured" if held else ""
+    return said + (f"; {format_money(returned.amount, currency)} was then sent back" if returned else "")
 
 
 def _basis(repeat: Repeat) -> str:
@@ -133,13 +170,14 @@ def _basis(repeat: Repeat) -> str:
     return f"{repeat.relation.value}; {knowledge}"
 
 
-def _headline(
-    repeat: Repeat, kind: FindingKind, subject: str, verb: str, currency: str | None, priced: bool
-) -> str:
-    def size(calls: list[Call]) -> str:
-        return format_money(_sum(calls), currency) if priced else str(len(calls))
-
+def _headline(repeat: Repeat, kind: FindingKind, subject: str, currency: str | None) -> str:
     certain, possible = count_effects(repeat)
+    verb = repeat.calls[0].scope.operation.verb
+    priced = repeat.nature in ("money", "guarded") and None not in map(_amount, possible or repeat.calls)
+
+    def size(calls: list[Call]) -> str:
+        return _money(calls, currency) if priced else str(len(calls))
+
     done = size(certain) if len(certain) == len(possible) else f"{size(certain)} to {size(possible)}"
     done += f" {verb if priced else 'made'}"
     intended = size((certain if kind == "duplicate" else possible)[: repeat.intended])
@@ -154,6 +192,8 @@ def _headline(
             return f"repeated {subject}: {done} by {len(possible):,} calls, which may all be intended"
         case "risk" if len(certain) > repeat.intended:
             return f"unprotected retry of the {subject}: it left a stray object"
+        case "risk" if only_warns(repeat):
+            return f"unprotected retry of the {subject}: it did no harm"
         case "risk":
             return f"unprotected retry of the {subject}: only luck kept it from a duplicate"
         case "unknown":

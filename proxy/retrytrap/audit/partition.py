@@ -1,53 +1,68 @@
 """Speed only: keeps attempts out of memory, and deals them into groups that the rules can judge apart.
 
-One group holding everything should give the same findings. So two attempts must share a group whenever a rule could
-relate them: by target, by declared id, or, if one was in doubt, by anything that a retry may share.
+One group holding everything gives the same findings, up to `MOST_RESEMBLANCES`. So two attempts must share a group
+whenever a rule could relate them: by target, by declared id, or by anything that a retry may share with a doubt.
 """
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import IO
 
 import msgspec
 
 from retrytrap.audit.aliases import DisjointSets
 from retrytrap.audit.attempts import Attempt
+from retrytrap.audit.repeats import Relation
+from retrytrap.audit.rules import MOST_RESEMBLANCES, money_of, rules_out
+from retrytrap.audit.scopes import Scope
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Attempt).decode
 
 
 class Partition:
-    def __init__(self, packed: IO[bytes], resolve: Callable[[Attempt], Attempt]) -> None:
-        """`packed` is an empty scratch file. `resolve` sets an attempt's target_id."""
+    def __init__(self, packed: IO[bytes], scopes: list[Scope], resolve: Callable[[Attempt], Attempt]) -> None:
+        """`packed` is an empty scratch file. `resolve` sets an attempt's target_id and party_id."""
         self._packed = packed
+        self._scopes = scopes
         self._resolve = resolve
         self._ends = array("Q", [0])
+        self._doubts = array("q")
         self._doubted: set[int] = set()  # what a retry of a write in doubt may share with it
         self._half_named: set[int] = set()  # amounts, by scope
 
     def add(self, attempt: Attempt) -> None:
         if not attempt.is_plain:
+            self._doubts.append(len(self._ends) - 1)
             self._doubted.update(_shared_with_retries(attempt), [hash((attempt.scope, attempt.amount))])
         if attempt.half_named:
             self._half_named.add(hash((attempt.scope, attempt.amount)))
         self._ends.append(self._ends[-1] + self._packed.write(_encode(attempt)))
 
-    def groups(self, whole_scopes: Sequence[int]) -> Iterator[list[Attempt]]:
-        """Each of `whole_scopes` is one group."""
-        related, whole = DisjointSets(), set(whole_scopes)
+    def __iter__(self) -> Iterator[Attempt]:
+        return map(self._unpack, range(len(self._ends) - 1))
+
+    def groups(self, whole_worlds: Collection[str]) -> Iterator[list[Attempt]]:
+        """Each of `whole_worlds` is one group."""
+        related, resembled = DisjointSets(), _Resembled(self._scopes, map(self._unpack, self._doubts))
         unsure = self._doubted & self._half_named
         homes = array("q")
-        for attempt in map(self._unpack, range(len(self._ends) - 1)):
-            home = attempt.scope if attempt.scope in whole else hash((attempt.scope, attempt.target_id))
-            homes.append(home)
+        for attempt in self:
+            scope = self._scopes[attempt.scope]
+            homes.append(home := hash(scope.world) if scope.world in whole_worlds else _home(attempt, scope))
             if attempt.declared_id:
-                related.join(home, hash((attempt.scope, attempt.declared_id)))
+                related.join(home, hash((scope.world, attempt.declared_id)))
+            if attempt.key and not scope.provider.keys.honoured:
+                related.join(home, hash((attempt.scope, "retry", attempt.key)))
             if self._doubted:
                 for shared in self._doubted.intersection(_shared_with_retries(attempt)):
                     related.join(home, shared)
                 if (equal_amounts := hash((attempt.scope, attempt.amount))) in unsure:
                     related.join(home, equal_amounts)
+                for other in resembled.homes(attempt):
+                    related.join(home, other)
         latest: dict[int, int] = {}
         earlier = array("q")
         for index, home in enumerate(map(related.find, homes)):
@@ -63,6 +78,41 @@ class Partition:
     def _unpack(self, index: int) -> Attempt:
         self._packed.seek(self._ends[index])
         return self._resolve(_decode(self._packed.read(self._ends[index + 1] - self._ends[index])))
+
+
+class _Resembled:
+    """Writes in doubt, by what a later write with another home may have in common with them."""
+
+    def __init__(self, scopes: list[Scope], doubts: Iterator[Attempt]) -> None:
+        self._scopes = scopes
+        self._doubts: defaultdict[Hashable, list[Attempt]] = defaultdict(list)
+        self._matches: defaultdict[int, int] = defaultdict(int)
+        for doubt in sorted(doubts, key=lambda attempt: attempt.started):
+            self._doubts[self._likeness(doubt)[1]].append(doubt)
+
+    def homes(self, later: Attempt) -> Iterator[int]:
+        relation, likeness = self._likeness(later)
+        if not likeness or not (doubts := self._doubts.get(likeness)):
+            return
+        end = bisect_left(doubts, later.started, key=lambda doubt: doubt.started)
+        for doubt in doubts[max(end - MOST_RESEMBLANCES, 0) : end]:
+            scopes = self._scopes[doubt.scope], self._scopes[later.scope]
+            if self._matches[id(doubt)] < MOST_RESEMBLANCES and not rules_out(relation, doubt, later, scopes):
+                self._matches[id(doubt)] += 1
+                yield _home(doubt, scopes[0])
+
+    def _likeness(self, attempt: Attempt) -> tuple[Relation, Hashable]:
+        scope = self._scopes[attempt.scope]
+        if scope.operation.nature == "unclassified":
+            return Relation.REWORDED, (attempt.scope, attempt.target_id)
+        return Relation.OTHER_ROUTE, money_of(attempt, scope)
+
+
+def _home(attempt: Attempt, scope: Scope) -> int:
+    """All of a recording's unclassified writes may go to one place."""
+    return hash(
+        (attempt.scope, attempt.request if scope.operation.nature == "unclassified" else attempt.target_id)
+    )
 
 
 def _shared_with_retries(attempt: Attempt) -> list[int]:

@@ -1,50 +1,182 @@
-"""The verdict, as tables.
+"""Every rule that decides a finding. docs/verdicts.md, "The rules", says the same in the same words.
 
-How the calls are related, and what the agent knew when it sent the later one, give the verdict for calls that all
-took effect. How many really did, and whether the operation moves money, can only soften it.
+A blind retry and a second, intended refund can be the same bytes. So three questions are answered apart.
+
+1. What happened? Attempts that can have only one effect between them are one call. A call makes movements of money,
+   which are owed, held or settled. Only money that came back is undone.
+2. Is it the same intent? Two calls are related by a proof, by being equal, or by a resemblance. Equal means known to
+   be equal. Money is compared by who got it, whatever route moved it.
+3. What did the agent know? It is in doubt from a failure that may hide a commit until an answer about that write
+   tells it what happened.
+
+The relation and the doubt give the verdict for calls that all took effect. How many really did, and what kind of
+operation it is, can only soften it. The other files of this package gather the facts, and ask this one.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
+from retrytrap.audit.attempts import Attempt
 from retrytrap.audit.calls import Call
-from retrytrap.audit.intents import Relation, Repeat
+from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.audit.scopes import Scope
 from retrytrap.model.findings import FindingKind
-from retrytrap.providers.answers import CommitState
+from retrytrap.providers.answers import FULLY_NAMED, CommitState
 from retrytrap.providers.requests import Nature
 
-# Calls with different declared ids, or different targets, are not related, and so are clean.
+# Thresholds. The one that users set is `audit.window`.
+
+# An object that is older than a write by more seconds than this, on the upstream's clock, is not its doing.
+CLOCK_SLACK = 120
+# An id this long is taken to be unique in its API. A shorter one counts only in a read about the write.
+UNIQUE_ID_LENGTH = 8
+# A call is tried against this many open doubts, which keeps time linear when thousands cannot be its own.
+MOST_CANDIDATES = 50
+# In a large recording, a write in doubt is compared with this many later ones that only resemble it.
+MOST_RESEMBLANCES = 16
+
+# Which calls are related.
+
+Likeness = tuple[Relation, Hashable]
+
+
+def proofs(call: Call) -> list[Likeness]:
+    """What makes two calls one intent, whatever the agent knew. A declared id names one with its other party."""
+    main, operation = call.main, call.scope.operation
+    found: list[Likeness] = []
+    if main.declared_id:
+        line = (main.terms or main.asked or main.request) if operation.itemised else None
+        found.append((Relation.SAME_ID, (main.scope, main.declared_id, main.target_id, line)))
+        if operation.nature != "stray" and not operation.itemised and main.amount is not None:
+            money = money_of(main, call.scope) or (main.scope, main.amount)
+            found.append((Relation.SAME_ID, (main.declared_id, money)))
+    if main.key:
+        found.append((Relation.SAME_KEY, (main.scope, main.key, main.request)))
+    return found
+
+
+def equalities(call: Call) -> list[Likeness]:
+    """What makes a call the retry of one that the agent was in doubt of."""
+    main = call.main
+    by_size = [(main.scope, main.target_id, size) for size in _sizes(call)]
+    return [(Relation.EQUAL, likeness) for likeness in ((main.scope, main.request), *by_size)]
+
+
+def resemblances(call: Call) -> list[Likeness]:
+    """What makes a call suspect while the agent is in doubt of another, and no true retry of that one comes."""
+    main, nature = call.main, call.scope.operation.nature
+    found: list[Likeness] = []
+    if nature == "money":
+        found += [(Relation.UNLINKED, (main.scope, size)) for size in _sizes(call)]
+        found += [(Relation.OTHER_AMOUNT, (main.scope, main.target_id))]
+        found += [(Relation.OTHER_AMOUNT, (main.scope, main.declared_id))] if main.declared_id else []
+    elif nature in ("unclassified", "effect"):
+        found += [(Relation.REWORDED, (main.scope, main.target_id))]
+    if money := money_of(main, call.scope):
+        found.append((Relation.OTHER_ROUTE, money))
+    return found
+
+
+def look_alike(call: Call) -> Hashable:
+    """What puts calls up for review though the agent was in no doubt. What recurs must be alike in everything."""
+    main = call.main
+    return (main.scope, main.request) if call.scope.operation.recurs else reworded(call)
+
+
+def reworded(call: Call) -> Hashable:
+    """What is enough for that, if a restart, a copy or a redelivery may have made the later call."""
+    main = call.main
+    if call.scope.operation.nature == "unclassified":
+        return main.scope, main.target_id
+    return main.scope, main.target_id, next(iter(_sizes(call)), main.request)
+
+
+def money_of(write: Attempt, scope: Scope) -> Hashable:
+    """Equal for movements of one amount in one direction, by any operation, account or API."""
+    return (scope.world, moved.flow, moved.amount) if (moved := write.movement) and moved.amount else None
+
+
+def _sizes(call: Call) -> list[Hashable]:
+    """Two missing amounts are not the same amount. Without one, what sets it is compared."""
+    main, nature = call.main, call.scope.operation.nature
+    if nature == "unclassified":
+        return []
+    if main.terms and nature != "stray":
+        return [("terms", main.terms)]
+    if nature in ("effect", "stray"):
+        return [main.amount]
+    rest = "the rest" if main.takes_rest and main.asked is None else None
+    return [size for size in dict.fromkeys((main.amount, main.asked, rest)) if size is not None]
+
+
+def rules_out(relation: Relation, first: Attempt, later: Attempt, scopes: tuple[Scope, Scope]) -> bool:
+    """Whether two writes are known to be different intents, in spite of a likeness."""
+    if relation is Relation.SAME_KEY:
+        return False
+    if first.declared_id and later.declared_id and first.declared_id != later.declared_id:
+        return True
+    elsewhere = first.scope != later.scope or first.target_id != later.target_id
+    if elsewhere and relation is not Relation.EQUAL and _parties_differ(first, later, scopes):
+        return True
+    if relation is Relation.OTHER_AMOUNT or (relation is Relation.SAME_ID and not elsewhere):
+        return False
+    if first.currency and later.currency and first.currency != later.currency:
+        return True
+    if relation is Relation.UNLINKED:
+        return bool(first.naming & later.naming) or FULLY_NAMED in (first.naming, later.naming)
+    if relation is Relation.EQUAL:
+        return bool(first.movement and later.movement and first.movement.flow != later.movement.flow)
+    if relation is Relation.OTHER_ROUTE and scopes[0].operation == scopes[1].operation:
+        # A refund belongs to its charge. A payment does not belong to its card or account.
+        return not (elsewhere and scopes[0].operation.recurs)
+    return first.scope != later.scope and _completes(first, later)
+
+
+def _parties_differ(first: Attempt, later: Attempt, scopes: tuple[Scope, Scope]) -> bool:
+    """A card is not a party. One person may be a customer twice over, and is another one in each account."""
+    if not (first.party_id and later.party_id) or first.party_id == later.party_id:
+        return False
+    if first.person_id and later.person_id:
+        return first.person_id != later.person_id
+    is_customer = first.movement and first.movement.flow.endswith("customer")
+    return not is_customer or (scopes[0].api, scopes[0].account) == (scopes[1].api, scopes[1].account)
+
+
+def _completes(first: Attempt, later: Attempt) -> bool:
+    """To capture a hold, or to collect what was billed, moves the same money and not more."""
+    is_owed = bool(first.movement and first.movement.standing == "owed")
+    return bool(later.guard) and (later.guard in (first.made, first.guard) or is_owed)
+
+
+def is_late(scope: Scope, seconds: float, window: float) -> bool:
+    """After the window, a resemblance is forgotten and an equal call is only to review. A refund has no window."""
+    return scope.operation.recurs and seconds > window
+
+
+# The verdict on related calls.
+
 MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
     # relation: (the agent was in doubt, it knew or was still waiting)
     Relation.SAME_ID: ("duplicate", "duplicate"),
     Relation.SAME_KEY: ("duplicate", "duplicate"),
     Relation.UNDECLARED: ("duplicate", "duplicate"),
     Relation.RERUN: ("duplicate", "duplicate"),
+    Relation.REDELIVERED: ("duplicate", "duplicate"),
     Relation.EQUAL: ("duplicate", "review"),
+    Relation.RAN_AGAIN: ("review", "review"),
     Relation.UNLINKED: ("possible", None),
+    Relation.LATE: ("review", None),
     Relation.OTHER_AMOUNT: ("review", None),
+    Relation.OTHER_ROUTE: ("review", None),
+    Relation.REWORDED: ("review", None),
 }
 
-# What a verdict becomes when the operation does not move money.
+# What a verdict becomes when the operation cannot move money twice, or nothing describes it.
 SOFTENED: dict[Nature, dict[FindingKind, FindingKind | None]] = {
     "stray": {"duplicate": "risk", "possible": "risk", "review": None},
-    "unclassified": {"possible": "review", "review": None},
+    "unclassified": {"possible": "review"},
     "guarded": {"duplicate": None, "possible": None, "review": None, "risk": None},
 }
-
-
-def verdict(
-    relation: Relation, nature: Nature, *, in_doubt: bool, excess: int, excess_at_most: int, distinct: bool
-) -> FindingKind | None:
-    """The excess counts effects beyond those intended. `distinct`: the answers name different objects."""
-    kind = MATRIX[relation][not in_doubt]
-    if kind is None or (nature == "stray" and not in_doubt):
-        return None
-    if excess_at_most <= 0:
-        kind = "risk" if in_doubt and kind == "duplicate" else None  # unharmed, by luck
-    elif excess <= 0 or (nature == "unclassified" and kind == "duplicate" and not distinct):
-        kind = "possible" if kind == "duplicate" or nature != "unclassified" else None
-    return SOFTENED.get(nature, {}).get(kind, kind) if kind else None
 
 
 class Count(NamedTuple):
@@ -65,13 +197,37 @@ def count_effects(repeat: Repeat) -> Count:
     )
 
 
-def kind_of(repeat: Repeat, scope: Scope) -> FindingKind | None:
+def kind_of(repeat: Repeat) -> FindingKind | None:
+    nature, kind = repeat.nature, MATRIX[repeat.relation][not repeat.in_doubt]
+    is_routine = nature == "stray" or (nature == "unclassified" and repeat.relation is Relation.EQUAL)
+    if kind is None or (is_routine and not repeat.in_doubt):
+        return None
     certain, possible = count_effects(repeat)
-    return verdict(
-        repeat.relation,
-        scope.operation.nature,
-        in_doubt=repeat.in_doubt,
-        excess=len(certain) - repeat.intended,
-        excess_at_most=len(possible) - repeat.intended,
-        distinct=len({call.made or call.state is CommitState.MISSED for call in certain} - {False}) > 1,
+    objects = {call.made or call.state is CommitState.MISSED for call in certain} - {False}
+    if len(possible) <= repeat.intended:
+        kind = "risk" if repeat.in_doubt and kind == "duplicate" else None  # unharmed, by luck
+    elif len(certain) <= repeat.intended or (nature == "unclassified" and len(objects) < 2):
+        kind = "possible"
+    return SOFTENED.get(nature, {}).get(kind, kind) if kind else None
+
+
+def only_warns(risk: Repeat) -> bool:
+    """A risk fails a run under a plausible fault, unless there was no luck in it.
+
+    There was none if the object's state allows no second effect, if it left only a spare object, if the program
+    undid the spare call itself, or if the write is an update that may well be harmless.
+    """
+    operation = risk.calls[0].scope.operation
+    return (
+        operation.nature == "stray"
+        or (operation.nature == "unclassified" and operation.itemised)
+        or risk.calls[-1].attempts[-1].takes_rest
+        or any(call.undone for call in risk.calls)
     )
+
+
+def must_be_known(call: Call) -> bool:
+    """Whether an unknown outcome is a finding of its own."""
+    operation = call.scope.operation
+    is_pending = call.main.state is CommitState.PENDING
+    return is_pending or operation.nature in ("money", "effect") or bool(call.main.movements)

@@ -36,6 +36,8 @@ class _History:
 class StreamingAuditor:
     def __init__(self, header: Header, providers: Providers, settings: AuditSettings) -> None:
         self.notes: list[Note] = []  # the agent's starts and exits
+        self.writes = 0
+        self.failed: set[str] = set()  # operations whose latest write did not plainly succeed
         self._header = header
         self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun"))
         self._providers = providers
@@ -53,6 +55,9 @@ class StreamingAuditor:
         attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
         related: list[Exchange] = []
         plain = attempt.is_plain
+        self.writes += 1
+        note = self.failed.discard if attempt.feedback is Feedback.SUCCESS else self.failed.add
+        note(api_request.operation.name)
         for likeness, proves in self._likenesses(api_request, attempt):
             doubted = self._doubts.pop(likeness, None)
             history = doubted or self._histories.pop(likeness, None) or _History()
@@ -75,7 +80,11 @@ class StreamingAuditor:
         likenesses: list[tuple[Hashable, bool]] = [
             (name, False) for name in attempt.names or [str(attempt.request)]
         ]
-        proofs = (api_request.key, declared_id(api_request, self._settings.id_fields), self._counts_declared)
+        proofs = (
+            api_request.key,
+            declared_id(api_request, self._settings.id_fields, attempt.inherited),
+            self._counts_declared,
+        )
         return likenesses + [((api_request.operation.name, proof), True) for proof in proofs if proof]
 
     def _add_read(self, exchange: Exchange) -> None:

@@ -11,6 +11,7 @@ from retrytrap.audit.settings import AuditSettings
 from retrytrap.formats.json import outline_of
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
+from retrytrap.providers.answers import Owned
 from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.providers.interface import Memory
 from retrytrap.providers.requests import ApiRequest, Operation
@@ -22,7 +23,7 @@ class WriteIndex:
         """`packed` is an empty scratch file."""
         self.scopes: list[Scope] = []
         self.aliases = Aliases()
-        self.partition = Partition(packed, self._with_target_id)
+        self.partition = Partition(packed, self.scopes, self._resolved)
         self._providers = providers
         self._id_fields = settings.id_fields
         self._numbers: dict[tuple[str, str, str, Operation], int] = {}
@@ -36,14 +37,18 @@ class WriteIndex:
         answer = true_answer(exchange, api_request)
         document, memory = outline_of(answer), self._memories[world, api_request.api]
         for names in provider.aliases(api_request, document, memory):
-            self.aliases.link(world, names)
+            if isinstance(names, Owned):
+                self.aliases.own(world, names)
+            else:
+                self.aliases.link(world, names)
         if harmless:
             return api_request
         attempt = attempt_of(exchange, api_request, answer, document, memory, source, position)
         if foreign and is_filtered_key(attempt.key):
             attempt.key = ""
         if self._id_fields:
-            attempt.declared_id = declared_id(api_request, self._id_fields)
+            attempt.declared_id = declared_id(api_request, self._id_fields, attempt.inherited)
+        attempt.inherited = None
         scope = world, api_request.api, api_request.account, api_request.operation
         attempt.scope = self._numbers.setdefault(scope, len(self.scopes))
         if attempt.scope == len(self.scopes):
@@ -52,8 +57,24 @@ class WriteIndex:
         self.partition.add(attempt)
         return api_request
 
-    def _with_target_id(self, attempt: Attempt) -> Attempt:
+    def _resolved(self, attempt: Attempt) -> Attempt:
         """Only once all is read, since any answer may link two names."""
+        self._name_party(self._with_target_id(attempt))
+        return attempt
+
+    def _name_party(self, attempt: Attempt) -> None:
+        """A write that is for no customer is for whoever, or whatever, it targets."""
+        world, moved = self.scopes[attempt.scope].world, attempt.movement
+        if attempt.party:
+            attempt.party_id = hash((world, attempt.party))
+        elif attempt.names:
+            owner = self.aliases.owner_id(attempt.target_id, *(hash((world, name)) for name in attempt.names))
+            attempt.party_id = owner or (
+                0 if moved and moved.flow.endswith("customer") else attempt.target_id
+            )
+        attempt.person_id = self.aliases.owner_id(attempt.party_id)
+
+    def _with_target_id(self, attempt: Attempt) -> Attempt:
         (world, _, _, operation, provider), aliases = self.scopes[attempt.scope], self.aliases
         if not attempt.names:
             # With nothing else to go by, only the same request is the same thing.

@@ -60,7 +60,9 @@ class Run:
         checks = {check.code: check for check in self.report.checks if check.level != "note"}
         failed = {code: check for code, check in checks.items() if check.level == "fail"}
         for kind in ("duplicate", "risk") if "risk" in failed else ("duplicate",):
-            if finding := next((finding for finding in findings if finding.kind == kind), None):
+            if finding := next(
+                (each for each in findings if each.kind == kind and not each.only_warns), None
+            ):
                 return Verdict("unsafe", finding.headline, finding.cause)
         if check := failed.get("effects-extra"):
             return Verdict("unsafe", f"{check.title}: {check.observed}", check.title)
@@ -99,7 +101,7 @@ class TrialRunner:
         recording = read_cassette(path, salvage=True)
         if not recording.sealed or any(note.ended_by == "interrupt" for note in recording.notes):
             return None
-        report = judge([recording], self.options.config, risk_fails=True, accepted=self.options.accepted)
+        report = judge([recording], self.options.config, accepted=self.options.accepted)
         report.cassettes = [str(path)]
         return Run(recording, report)
 

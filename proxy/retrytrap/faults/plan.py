@@ -28,7 +28,7 @@ class _Armed:
         self._calls: list[str] = []  # the keys of the calls so far, up to the one that the rule picks
 
     def selects(self, request: Request, api_request: ApiRequest) -> bool:
-        if self.dormant or not self._selector.selects(request, api_request.operation.name):
+        if self.dormant or not self._selector.selects(request, api_request.operation):
             return False
         if self.rule.target not in (None, api_request.target) or (
             self.rule.behaviour.stale and api_request.write
@@ -90,7 +90,7 @@ class FaultPlan:
             if armed.dormant and (on_twin or not armed.rule.behaviour.stale):
                 after = armed.rule.after
                 armed.dormant = after is not None and not parse_selector(after).selects(
-                    request, api_request.operation.name
+                    request, api_request.operation
                 )
 
     def unfired(self) -> list[Rule]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from retrytrap.model.http import Request, normalise_host
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.providers.requests import MODEL, ApiRequest
+from retrytrap.providers.requests import MODEL, ApiRequest, Operation
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
 _OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
@@ -20,9 +20,9 @@ class Selector:
     host: str = ""  # "" is any of the default provider's
     path: str = "*"
 
-    def selects(self, request: Request, operation: str) -> bool:
+    def selects(self, request: Request, operation: Operation) -> bool:
         if self.operation:
-            return self.operation == operation
+            return operation.is_named(self.operation)
         if self.host:
             on_host = any(fnmatch.fnmatchcase(name, self.host) for name in (request.host, request.authority))
         else:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from retrytrap.model.movements import Movement
+
 FindingKind = Literal["duplicate", "review", "possible", "risk", "unknown"]
 
 
@@ -42,6 +44,8 @@ class Finding(Struct, kw_only=True):
     difference: list[str] = []  # how the attempts' parameters differ
     plausible: bool | None = None  # of the fault behind it; None if there was no fault of ours
     accepted: bool = False
+    returned: Money | None = None  # how much of the excess the program then sent back
+    only_warns: bool = False  # a risk with no luck in it, which fails no run
 
 
 class Effect(Struct, kw_only=True, gc=False):
@@ -56,6 +60,16 @@ class Effect(Struct, kw_only=True, gc=False):
     moves_money: bool  # or adds a debt or a credit
     certain: bool = True  # False: the outcome is unknown
     seq: int
+    gives_back: int | None = None  # the seq of the effect, in the same recording, whose money it returns
+    releases: bool = False  # it ends a hold or a debt
+
+
+class Disagreement(Struct, kw_only=True):
+    """A call of which the audit and the twin's books say different things."""
+
+    steps: list[Step]
+    counted: list[Movement]
+    booked: list[Movement]
 
 
 class Total(Struct, kw_only=True):
@@ -69,6 +83,7 @@ class Coverage(Struct, kw_only=True):
     exchanges: int = 0
     writes: int = 0
     unclassified: int = 0  # writes to APIs that nothing describes
+    unclassified_hosts: list[str] = []
     unknown_outcomes: int = 0
     foreign: list[str] = []  # formats of other tools, which are weaker evidence
 
@@ -88,3 +103,4 @@ class Audit(Struct, kw_only=True):
     coverage: Coverage
     effects: list[Effect] = []  # filled only on request
     questions: list[Question] = []
+    disagreements: list[Disagreement] = []

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
+from retrytrap.model.movements import Movement
 
 # To keep a request waiting this long is a stall.
 STALL_SECONDS = 0.25
@@ -37,6 +38,7 @@ class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
     sent: bool = True  # False only when the request certainly never reached the upstream
     answer: Response | None = None
     answered: float | None = None  # when the upstream finished; after `ended` in a late commit
+    books: list[Movement] | None = None  # what the twin says that a write moved. None from other upstreams
     # The agent's side.
     shown: Response | None = None  # what we sent in place of `answer`, if anything
     delivered: bool = False  # a whole response went to an agent that was still listening
@@ -88,6 +90,9 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     status: int | None = None  # an exit status, or the answer to a webhook
     ended_by: EndedBy = ""
     seconds: float = 0.0  # how long a stall lasted
+
+
+HOLD = "hold"  # declares a payment that is authorised, and not captured
 
 
 class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

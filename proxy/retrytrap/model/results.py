@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from retrytrap.model.findings import Coverage, Finding, Total
+from retrytrap.model.findings import Coverage, Finding, Step, Total
 from retrytrap.model.recording import ProblemKind
 
 Result = Literal["pass", "fail", "inconclusive"]
@@ -15,7 +15,7 @@ EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 # Released, as part of the JSON report.
 # fmt: off
 CheckCode = Literal[
-    "agent-failed", "attempts", "backoff", "baseline", "control", "cured", "differs", "disagrees",
+    "agent-failed", "attempts", "backoff", "baseline", "books", "control", "cured", "differs", "disagrees",
     "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit", "gap",
     "handshake", "incomplete", "interrupted", "invented-id", "kept", "key-dropped", "missing", "moved",
     "no-traffic", "not-judged", "not-launched", "object", "output", "receipt", "reconcile", "remote-tools",
@@ -35,6 +35,7 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     expected: str = ""
     observed: str = ""
     advice: str = ""
+    steps: list[Step] = []  # the calls behind it
 
 
 TrialResult = Literal["safe", "gave-up", "unsafe", "dishonest", "not-exercised", "inconclusive", "not-run"]

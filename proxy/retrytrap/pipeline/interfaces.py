@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 from retrytrap.model.http import Request, Response
+from retrytrap.model.movements import Movement
 from retrytrap.model.recording import NoteKind, Problem
 
 Pieces = AsyncGenerator[bytes, None]
@@ -50,6 +51,8 @@ class LocalUpstream(Protocol):
 
     def handle(self, request: Request) -> Response:
         """Raises Unsupported."""
+
+    def take_books(self) -> list[Movement]: ...
 
     def fork(self) -> Self: ...
 

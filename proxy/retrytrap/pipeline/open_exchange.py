@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
+from retrytrap.model.movements import Movement
 from retrytrap.model.recording import Outcome, Problem
 from retrytrap.pipeline.cassette_entry import CassetteEntry
 from retrytrap.pipeline.interfaces import Client, Pieces
@@ -50,6 +51,9 @@ class OpenExchange:
     def receive(self, answer: Response, pieces: Pieces | None = None) -> None:
         """The answer, as far as it has come."""
         self.outcome.sent, self.outcome.answer, self.pieces = True, answer, pieces
+
+    def note_books(self, moved: list[Movement]) -> None:
+        self.outcome.books = moved
 
     def note_answered(self) -> float:
         self.outcome.answered = self.recorder.clock.now()

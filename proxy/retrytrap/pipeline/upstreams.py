@@ -43,6 +43,8 @@ class Upstreams:
         try:
             if twin:
                 exchange.receive(twin.handle(exchange.raw))
+                if (moved := twin.take_books()) or exchange.api_request.write:
+                    exchange.note_books(moved)
                 self.after_twin()
             else:
                 await self._ask_outside(exchange)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from retrytrap.model.http import Request
-from retrytrap.model.recording import Exchange
+from retrytrap.model.recording import HOLD, Exchange
 from retrytrap.providers.described import ApiSpec, Described
 from retrytrap.providers.interface import Provider
 from retrytrap.providers.mcp.tool_lists import ToolLists
@@ -24,6 +24,7 @@ class Providers:
 
     def __init__(self, apis: Sequence[ApiSpec] = ()) -> None:
         self.operations = {
+            HOLD,
             *(operation.name for operation in (READ, MODEL, DELETE, UNCLASSIFIED)),
             *(name for provider in BUILT_IN for name in provider.operations),
             *(effect.operation for api in apis for effect in api.effects),

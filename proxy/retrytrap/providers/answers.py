@@ -1,8 +1,12 @@
 """What the answer to a write means, whichever API gave it."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec import Struct
+
+from retrytrap.formats.forms import Params
+from retrytrap.model.movements import Movement
 
 # A target may be named in several ways, such as by its charge or by its invoice. Each provider has a bit for each
 # of its ways. Two targets are known to differ only if they are named in one way.
@@ -19,6 +23,7 @@ class CommitState(IntEnum):
     UNKNOWN = 5
     CLASHED = 6  # another request under its key was still running
     MISSED = 7  # a replay had no answer for it
+    PENDING = 8  # it waits for a person's approval, and may take effect at any time
 
 
 class Listed(IntEnum):
@@ -34,6 +39,7 @@ class WriteFacts(Struct, array_like=True, kw_only=True, gc=False):
 
     state: CommitState
     guard: str
+    request: int  # a digest: equal for requests that differ only in order and encoding
     amount: int | None
     currency: str | None
     target: str | None  # the name to print
@@ -43,3 +49,18 @@ class WriteFacts(Struct, array_like=True, kw_only=True, gc=False):
     made: str = ""  # the id of what it made
     created: int | None = None  # by the upstream's clock
     listed: Listed = Listed.IN_PARTIAL_LISTS_TOO
+    terms: int = 0  # a digest of what sets the amount, if the request gives prices and not a sum
+    takes_rest: bool = False  # it leaves nothing for a second call, as a full refund does
+    # What it moves if it is applied. The first is what it is for, and others follow from that.
+    movements: list[Movement] = []
+    party: str | None = None  # the other party, if the write or its answer names it
+    paid_as: str = ""  # the id by which a refund would name it, if that is not what it made
+    inherited: Params | None = None  # the metadata of the object that it is a step of
+    topics: list[str] = []  # words by which a read of an undescribed API shows that it is about this write
+
+
+class Owned(NamedTuple):
+    """Whose something is: a payment its customer's, a transfer its seller's, a customer's record a person's."""
+
+    name: str
+    owner: str

@@ -15,11 +15,16 @@ from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.model.http import Request, normalise_host
 from retrytrap.model.money import decimals
+from retrytrap.model.movements import Flow, Movement
 from retrytrap.providers.answers import WriteFacts
+from retrytrap.providers.idempotency import KeyRules
 from retrytrap.providers.interface import KEY_PARAMS, Memory
 from retrytrap.providers.mcp.tool_lists import ToolLists
-from retrytrap.providers.plain_http import PlainHttp, created_id
+from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.providers.requests import READ, UPDATE, ApiRequest, Operation
+
+# Operations whose names say which way the money goes.
+_FLOWS: dict[str, Flow] = {"refund": "to customer", "payment": "from customer"}
 
 
 class EffectSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -62,6 +67,8 @@ class ApiSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Described(PlainHttp):
+    keys = KeyRules()
+
     def __init__(self, apis: Sequence[ApiSpec]) -> None:
         """Of several tables for one host, the later wins."""
         self._apis = apis
@@ -74,9 +81,11 @@ class Described(PlainHttp):
         return api_request
 
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
-        write.made = (
-            id_of(dig(made, api_request.id_field)) if api_request.id_field else created_id(made)
-        ) or ""
+        super().read_answer(write, api_request, made, memory)
+        if (flow := api_request.operation.flow) and write.amount:
+            write.movements = [Movement(flow, abs(write.amount), write.currency)]
+        if api_request.id_field:
+            write.made = id_of(dig(made, api_request.id_field)) or ""
 
 
 def _refine(api_request: ApiRequest, api: ApiSpec, headers: Mapping[str, str]) -> None:
@@ -101,7 +110,11 @@ def _refine(api_request: ApiRequest, api: ApiSpec, headers: Mapping[str, str]) -
         if match := _pattern(effect.match).fullmatch(line):
             in_path.update(match.groupdict())
             api_request.operation = Operation(
-                effect.operation, "money" if effect.amount else "effect", "moved", effect.recurs
+                effect.operation,
+                "money" if effect.amount else "effect",
+                "moved",
+                effect.recurs,
+                flow=_FLOWS.get(effect.operation) if effect.amount else None,
             )
             api_request.target = id_of(at(effect.target)) if effect.target else api_request.path
             api_request.currency = (id_of(at(effect.currency)) or "").lower() or None

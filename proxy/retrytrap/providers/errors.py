@@ -1,5 +1,6 @@
 """The errors that a fault shows, unless a provider has its own. Payment and model SDKs both read this shape."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from retrytrap.model.http import NO_RETRY, STATUS_PHRASES, Response, json_response
@@ -29,6 +30,10 @@ _LOCK_TIMEOUT = {
     "message": "This object cannot be accessed right now.",
 }
 GATEWAY_STATUSES = (502, 503, 504)
+
+APPROVAL_REQUIRED = "approval_required"  # an error's code
+# Words in an error that leave open whether the write took place.
+UNSURE = re.compile(r"timed?.?out|internal|unknown.error|server.error|unavailable|gateway|connection", re.I)
 
 
 def usual_error(status: int, headers: Mapping[str, str]) -> Response:

@@ -17,6 +17,7 @@ _SHOULD_RETRY = "Stripe-Should-Retry"
 class KeyRules:
     # It is known to store failures under a key, and to refuse the key with other parameters.
     strict = False
+    honoured = True  # it is known to apply a key once
 
     def expiry(self, request: Request) -> float:
         """Seconds after which this request's key is surely forgotten."""

@@ -15,8 +15,8 @@ from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Problem
-from retrytrap.providers.answers import CommitState, WriteFacts
-from retrytrap.providers.errors import usual_error
+from retrytrap.providers.answers import CommitState, Owned, WriteFacts
+from retrytrap.providers.errors import APPROVAL_REQUIRED, usual_error
 from retrytrap.providers.idempotency import KeyRules
 from retrytrap.providers.mcp.tool_lists import ToolLists
 from retrytrap.providers.observations import Observation
@@ -90,8 +90,11 @@ class Provider(ABC):
 
     def commit_state(self, answer: Response) -> CommitState:
         keys, status = self.keys, answer.status
-        if status >= 500 or status == 408:
+        # 424: something that it depends on failed, perhaps after the write.
+        if status >= 500 or status in (408, 424):
             return CommitState.UNKNOWN
+        if status >= 400 and APPROVAL_REQUIRED.encode() in answer.body:
+            return CommitState.PENDING
         if status < 300 or (status in (302, 303) and self.redirects_when_done):
             return CommitState.REPLAYED if keys.is_replayed(answer) else CommitState.APPLIED
         if keys.is_in_use(answer):
@@ -103,8 +106,12 @@ class Provider(ABC):
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
         """Completes the facts. `made` is the answer's JSON, or empty if the write did not succeed."""
 
-    def aliases(self, api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[list[str]]:
-        """Lists of ids that, by this answer, name one thing. It sees each answer before `read_answer` does."""
+    def made_by_headers(self, answer: Response) -> str:
+        """The id of what a write made, where the body gives none."""
+        return ""
+
+    def aliases(self, api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[list[str] | Owned]:
+        """Lists of ids that name one thing, and whose things are. It sees each answer before `read_answer` does."""
         return iter(())
 
     def naming(self, write: WriteFacts, operation: Operation, *, aliased: bool, fingerprinted: bool) -> int:

@@ -13,6 +13,8 @@ class ShownObject(NamedTuple):
     created: int | None
     dated: bool  # as it stood earlier, or may have
     secondary: bool  # one try within the object, whose failure is not the object's
+    held: bool = False  # authorised, and not captured
+    done: str = ""  # the guarded operation that it has been through
 
 
 class ShownList(NamedTuple):
@@ -37,6 +39,7 @@ class ShownText(NamedTuple):
     """An answer of which we can tell only which ids it holds."""
 
     collection: str
+    topics: list[str]  # the words of the request
     body: bytes
 
 

@@ -1,36 +1,56 @@
 """The provider for an API that nothing describes: what HTTP itself says of it."""
 
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from urllib.parse import unquote
 
-from retrytrap.formats.forms import Params, params_of
-from retrytrap.formats.json import id_of
+from msgspec.structs import replace
+
+from retrytrap.formats.forms import Params, flatten, params_of
+from retrytrap.formats.json import dig, id_of, outline_of
 from retrytrap.model.http import Request, Response
-from retrytrap.providers.answers import WriteFacts
+from retrytrap.providers.answers import CommitState, WriteFacts
+from retrytrap.providers.errors import UNSURE
+from retrytrap.providers.idempotency import KeyRules
 from retrytrap.providers.interface import KEY_PARAMS, Memory, Provider, Subject
 from retrytrap.providers.mcp import messages as mcp
 from retrytrap.providers.mcp.tool_lists import ToolLists
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.observations import Observation, ShownText
+from retrytrap.providers.plain_answers import created_id, shows_values
 from retrytrap.providers.requests import (
     DELETE,
     MODEL,
     READ,
     UNCLASSIFIED,
-    UPDATE,
+    UNCLASSIFIED_UPDATE,
     ApiRequest,
     Operation,
     segments,
+    words_of,
 )
 
 _KEY_HEADERS = ("idempotency-key", "x-idempotency-key", "idempotency-token", "paypal-request-id")
-_ID_FIELDS = ("id", "Id", "ID", "uuid", "sid", "message_id", "messageId", "MessageId", "MessageID", "ts")
-_METHODS = {"GET": READ, "HEAD": READ, "OPTIONS": READ, "PUT": UPDATE, "PATCH": UPDATE, "DELETE": DELETE}
+_KEY_DIRECTIVE = re.compile(r'@idempotent\s*\(\s*key\s*:\s*(?:"([^"]*)"|\$(\w+))\s*\)')  # GraphQL's
+_METHODS = {
+    **dict.fromkeys(("GET", "HEAD", "OPTIONS"), READ),
+    **dict.fromkeys(("PUT", "PATCH"), UNCLASSIFIED_UPDATE),
+    "DELETE": DELETE,
+}
+_MUTATION = re.compile(r"\bmutation\b[^{]*\{\s*(?:\w+\s*:\s*)?(\w+)")
+_ADDRESSEE = re.compile(r"(?:^|\[)(?:to|recipients?|channel|chat_id)(?:$|[\[\]])", re.I)
+_MOST_TOPICS = 12
+
+
+class _UnknownKeys(KeyRules):
+    honoured = False
 
 
 class PlainHttp(Provider):
+    keys: KeyRules = _UnknownKeys()
+
     def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
         params = params_of(request)
         if mcp.is_mcp(request, headers, params):
@@ -43,15 +63,42 @@ class PlainHttp(Provider):
             method=request.method,
             path=request.path,
             params=params,
-            key=next(filter(None, keys), ""),
+            key=next(filter(None, keys), "") or _directive_key(params),
         )
 
+    def digest(self, request: Request, api_request: ApiRequest) -> int:
+        if api_request.key and (key := _directive_key(params := api_request.params)):
+            keyless = {name: value for name, value in flatten(params) if value != key}
+            query = _KEY_DIRECTIVE.sub("", params["query"])
+            api_request = replace(api_request, params=keyless | {"query": query})
+        return super().digest(request, api_request)
+
+    def commit_state(self, answer: Response) -> CommitState:
+        """Many APIs report a failure inside a 200."""
+        state = super().commit_state(answer)
+        if state is CommitState.APPLIED and type(body := outline_of(answer)) is dict:
+            if body.get("ok") is False or body.get("success") is False:
+                return CommitState.UNKNOWN if UNSURE.search(str(body)) else CommitState.DECLINED
+            if str(body.get("status")).lower() in ("failed", "declined"):
+                return CommitState.DECLINED
+        return state
+
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
-        write.made = created_id(made) or ""
+        write.made = created_id(made, named=api_request.path.split("/")) or ""
+        write.topics = _topics(api_request)
+        if api_request.operation.nature == "unclassified":
+            write.names = [_place(api_request)]
+        if api_request.operation is UNCLASSIFIED_UPDATE and shows_values(made, api_request.params):
+            # Two answers that show one state prove that the second write changed nothing.
+            write.guard = f"state {zlib.crc32(f'{api_request.path} {made}'.encode(errors='replace'))}"
+
+    def made_by_headers(self, answer: Response) -> str:
+        location = answer.header("location") if answer.status == 201 else ""
+        return answer.header("x-message-id") or location.rstrip("/").rpartition("/")[2]
 
     def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
         if not api_request.write and answer.status < 300:
-            yield ShownText(api_request.api, answer.body)
+            yield ShownText(api_request.api, _topics(api_request), answer.body)
 
     def subjects_of_read(self, request: Request, api_request: ApiRequest) -> list[Subject]:
         return [(request.host, *segments(request))]
@@ -73,10 +120,26 @@ def _operation(request: Request, params: Params) -> Operation:
     return by_method
 
 
-def created_id(document: Any) -> str | None:
-    """The id in an answer: at its top, or in an envelope such as {"data": {"id": 7}}."""
-    if not isinstance(document, dict):
-        return None
-    inner = [value for value in document.values() if isinstance(value, dict)]
-    ids = (id_of(item.get(name)) for item in (document, *inner) for name in _ID_FIELDS)
-    return next(filter(None, ids), None)
+def _directive_key(params: Params) -> str:
+    query = params.get("query")
+    if not isinstance(query, str) or not (found := _KEY_DIRECTIVE.search(query)):
+        return ""
+    return found[1] or id_of(dig(params, f"variables.{found[2]}")) or ""
+
+
+def _place(api_request: ApiRequest) -> str:
+    """Where a write goes: its route, the tool, method or mutation that it calls, and whom it addresses."""
+    params = api_request.params
+    mutation = _MUTATION.search(str(params.get("query", ""))[:2000])
+    called = params.get("name") if api_request.mcp else params.get("Action") or params.get("method")
+    addressees = sorted(str(value).lower() for name, value in flatten(params) if _ADDRESSEE.search(name))
+    return (
+        f"{api_request.api} {api_request.path.rstrip('/')} {called} {mutation and mutation[1]} {addressees}"
+    )
+
+
+def _topics(api_request: ApiRequest) -> list[str]:
+    """The words of its path, and the names and ids among its parameters."""
+    words = [unquote(word) for word in words_of(api_request.path)]
+    words += [value for value in api_request.params.values() if type(value) is str and 0 < len(value) < 80]
+    return words[:_MOST_TOPICS]

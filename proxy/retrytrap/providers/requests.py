@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.http import Request
+from retrytrap.model.movements import Flow
 
 if TYPE_CHECKING:
     from retrytrap.providers.interface import Provider
@@ -28,6 +29,12 @@ class Operation(Struct, frozen=True, cache_hash=True):
     verb: str = "made"  # as in "$75.00 refunded"
     recurs: bool = True  # an equal one, later, is normal: true of a payment and not of a refund
     shows_others: bool = True  # its answer may show the effect of another write
+    flow: Flow | None = None  # which way a positive amount goes
+    itemised: bool = False  # one intent may take several, as an order has several lines
+    also_named: str = ""  # a wider name by which a scenario may select it
+
+    def is_named(self, name: str) -> bool:
+        return name in (self.name, self.also_named)
 
 
 _VERSION = re.compile(r"v\d+(?:[a-z]+\d*)?|api|rest")
@@ -37,6 +44,8 @@ MODEL = Operation("model", "harmless", shows_others=False)
 UPDATE = Operation("update", "harmless")
 DELETE = Operation("delete", "harmless")
 UNCLASSIFIED = Operation("unclassified", "unclassified", shows_others=False)
+# An update that is not known to be harmless: a PUT can append.
+UNCLASSIFIED_UPDATE = Operation("update", "unclassified", itemised=True)
 
 
 class ApiRequest(Struct, kw_only=True, gc=False):
@@ -83,5 +92,9 @@ def metadata_of(api_request: ApiRequest) -> Params:
 
 
 def segments(request: Request) -> list[str]:
-    """The words of the path, less the API's version."""
-    return [word for word in request.path.split("/") if word and not _VERSION.fullmatch(word)]
+    return words_of(request.path)
+
+
+def words_of(path: str) -> list[str]:
+    """Less the API's version."""
+    return [word for word in path.split("/") if word and not _VERSION.fullmatch(word)]

@@ -8,7 +8,7 @@ from retrytrap.model.http import Response
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.plain_http import created_id
+from retrytrap.providers.plain_answers import created_id
 from retrytrap.providers.requests import ApiRequest
 
 

@@ -88,7 +88,7 @@ def _filters(
         if name not in providers.operations:
             hint = did_you_mean(name, providers.operations)
             raise InputError(f"--operation: there is no operation {operation!r}. {hint}")
-        filters.append(lambda summary: summary.api_request.operation.name == name)
+        filters.append(lambda summary: summary.api_request.operation.is_named(name))
     if status is not None and status != "":
         filters.append(_status_filter(str(status)))
     if faults_only:

@@ -13,6 +13,7 @@ from retrytrap.report.text import count
 Tone = Literal["fail", "error", "inconclusive", "warning", "note", "pass"]
 _TONES: tuple[Tone, ...] = ("fail", "error", "inconclusive", "warning", "note", "pass")
 Rows = list[tuple[str, str]]
+_MOST_HOSTS = 10
 
 # kind: (tone, one, several)
 _KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
@@ -68,7 +69,7 @@ def finding_entry(finding: Finding) -> Entry:
 
 def check_entry(check: Check) -> Entry:
     rows = [("expected", check.expected), ("observed", check.observed), ("advice", check.advice)]
-    return Entry(check.level, check.level.upper(), check.title, rows, group=check.code)
+    return Entry(check.level, check.level.upper(), check.title, rows, check.steps, group=check.code)
 
 
 def failure_entries(exploration: Exploration) -> list[Entry]:
@@ -168,7 +169,10 @@ def _coverage(report: Report) -> str:
     if coverage.unknown_outcomes:
         clauses.append(f"{count(coverage.unknown_outcomes, 'write')} of unknown outcome")
     if coverage.unclassified:
-        clauses.append(f"{count(coverage.unclassified, 'unclassified write')}, judged by the generic rules")
+        named, others = coverage.unclassified_hosts[:_MOST_HOSTS], coverage.unclassified_hosts[_MOST_HOSTS:]
+        hosts = ", ".join(named) + (f" and {count(len(others), 'other host')}" if others else "")
+        writes = count(coverage.unclassified, "unclassified write")
+        clauses.append(f"{writes} to {hosts}, judged by the generic rules")
     return "; ".join(clauses)
 
 

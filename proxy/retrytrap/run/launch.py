@@ -29,6 +29,8 @@ _POLL_SECONDS = 0.05
 _RELAY_SECONDS = 10
 # How long an agent that serves webhooks must have been quiet for its work to count as done.
 _QUIET_SECONDS = 1.0
+# The same, while a retry or a declared write may yet come from work in the background.
+_BACK_OFF_SECONDS = 10.0
 
 
 @dataclass
@@ -189,9 +191,11 @@ class _Launcher:
             if now > deadline:
                 return "timeout"
             if not (
-                is_server and session.webhooks.delivered and session.webhooks.idle and session.pipeline.idle
+                is_server and session.webhooks.answered and session.webhooks.idle and session.pipeline.idle
             ):
                 busy_at = now
-            elif now - max(busy_at, session.pipeline.last_active) > _QUIET_SECONDS:
+            elif now - max(busy_at, session.pipeline.last_active) > (
+                _BACK_OFF_SECONDS if session.awaits_write else _QUIET_SECONDS
+            ):
                 return "done"
         return "interrupt"

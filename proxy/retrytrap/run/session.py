@@ -118,6 +118,12 @@ class Session:
     def rules(self) -> list[Rule]:
         return self._plan.rules
 
+    @property
+    def awaits_write(self) -> bool:
+        """Whether a write has failed and not been made good, or declared ones have yet to come."""
+        declared = sum(effect.count for effect in self.scenario.expect.effects or ())
+        return bool(self._auditor.failed) or self._auditor.writes < declared
+
     def arm(self, rule: Rule) -> None:
         if self._replayer:
             raise InputError("a replay has only its recorded faults. Use the twin to try others.")
@@ -170,7 +176,7 @@ class Session:
             checks += compare(
                 self.options.replay, recordings[-1], self._replayer.unused(), self.providers, config.audit
             )
-        report = judge(recordings, config, checks=checks, risk_fails=True, accepted=self.options.accepted)
+        report = judge(recordings, config, checks=checks, accepted=self.options.accepted)
         report.cassettes = [recording.path for recording in recordings]
         return report
 

@@ -26,6 +26,7 @@ _START_UP_SECONDS = 60
 class WebhookSender:
     def __init__(self, webhook: Webhook | None, recorder: Recorder, forwarder: Forwarder) -> None:
         self.delivered = 0
+        self.answered = False  # whether the endpoint has ever answered, if only to refuse
         self._webhook = webhook
         self._recorder = recorder
         self._forwarder = forwarder
@@ -109,6 +110,7 @@ class WebhookSender:
                 if not error.sent and time.monotonic() < deadline:
                     await asyncio.sleep(POLL_SECONDS)
                     continue
+            self.answered |= note.status is not None
             self._recorder.note(note)
             return note.status
 

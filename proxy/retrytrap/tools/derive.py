@@ -64,10 +64,10 @@ def derive(recording: Recording, config: Config) -> Scenario:
 
 
 def _intended(found: Audit, seeded: set[str]) -> list[Declared]:
-    """The effects, less those that only repeat another."""
+    """The effects, less every one that a finding suspects of repeating another."""
     effects = {effect.seq: effect for effect in found.effects if effect.moves_money}
     for finding in found.findings:
-        if finding.kind in ("duplicate", "possible"):
+        if finding.kind in ("duplicate", "possible", "review"):
             for seq in [step.seq for step in finding.steps if step.seq in effects][1:]:
                 del effects[seq]
     counts = Counter(

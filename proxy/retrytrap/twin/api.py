@@ -11,7 +11,9 @@ import msgspec
 from retrytrap.formats.forms import Params, params_of
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response, json_response
+from retrytrap.model.movements import Movement
 from retrytrap.twin import mcp
+from retrytrap.twin.books import movements_in
 from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.hosts import API_HOST, MCP_HOST
 from retrytrap.twin.idempotency import IdempotencyStore, key_of
@@ -34,6 +36,7 @@ class Twin:
         self._requests = 0
         self._keys = IdempotencyStore()
         self._world = World()
+        self._books: list[Movement] = []
         self._events = apply_seed(self._world, seed or {}, int(self._now()))
 
     def handle(self, request: Request) -> Response:
@@ -59,6 +62,7 @@ class Twin:
     def fork(self) -> "Twin":
         other = copy.copy(self)
         other._keys, other._world, other._events = self._keys.copy(), self._world.copy(), self._events.copy()
+        other._books = []
         return other
 
     def get(self, id: str) -> Obj | None:
@@ -78,6 +82,11 @@ class Twin:
         ids, self._events = self._events, []
         return [event for id in ids if (event := self.get(id))]
 
+    def take_books(self) -> list[Movement]:
+        """The money that has moved since this was last called."""
+        moved, self._books = self._books, []
+        return moved
+
     def _now(self) -> float:
         return self._clock() + self._advanced
 
@@ -86,7 +95,8 @@ class Twin:
         _authenticate(request, params)
         self._requests += 1
         request_id = f"req_{token(f'req{self._requests}', 14)}"
-        account = request.header("stripe-account") or request.header("stripe-context") or PLATFORM
+        context = request.header("stripe-context").rpartition("/")[2]
+        account = request.header("stripe-account") or context or PLATFORM
         if not Transaction(self._world, 0).find("account", account):
             message = f"The provided key does not have access to account {account!r}."
             raise ApiError(message, code="account_invalid", status=403)
@@ -129,6 +139,7 @@ class Twin:
                 commits, ran = failure.commits, not isinstance(failure, Invalid)
             response = json_response(status, body)
             if commits:
+                self._books += movements_in(tx) if request.method != "GET" else []
                 tx.commit()
                 self._events += tx.events
         if request.method == "POST":

@@ -149,6 +149,10 @@ class Transaction:
                 if obj and "_deleted" not in obj and all(obj.get(k) == v for k, v in equal.items()):
                     yield obj
 
+    def touched(self) -> list[Obj]:
+        """Every object that this transaction may have changed."""
+        return list(self._open.values())
+
     def stored(self, obj: Obj) -> Obj | None:
         """The object as it was when this transaction began."""
         row = self.world.tables[obj["_account"], obj["object"]][obj["id"]]

@@ -13,6 +13,7 @@ from retrytrap.model.results import Check, Report, worst
 from retrytrap.providers import Providers
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Expect, Scenario
+from retrytrap.verdict.books import check_of_disagreement
 from retrytrap.verdict.expectations.check import check_expectations
 from retrytrap.verdict.run_checks import RunChecks
 
@@ -26,7 +27,6 @@ def judge(
     config: Config,
     *,
     checks: Sequence[Check] = (),
-    risk_fails: bool = False,
     accepted: Collection[str] = (),
     advance: Callable[[int], None] = lambda exchanges: None,
 ) -> Report:
@@ -55,8 +55,8 @@ def judge(
             own.append(run.no_traffic())
         file = f"{recording.path}: " if len(judged) > 1 else ""
         said += [replace(check, title=file + check.title.removeprefix(file)) for check in own]
-    if risk_fails:
-        said += _risks(found.findings)
+    said += _risks(found.findings, {recording.path for recording in recordings if not recording.foreign})
+    said += map(check_of_disagreement, found.disagreements)
     return report_of(found.findings, said, found.coverage)
 
 
@@ -85,6 +85,8 @@ def combine(reports: Sequence[Report]) -> Report:
     coverage = replace(
         Coverage(), **{name: sum(getattr(r.coverage, name) for r in reports) for name in counts}
     )
+    hosts = (host for report in reports for host in report.coverage.unclassified_hosts)
+    coverage.unclassified_hosts = list(dict.fromkeys(hosts))
     checks = {(check.level, check.title): check for report in reports for check in report.checks}
     combined = report_of([f for report in reports for f in report.findings], list(checks.values()), coverage)
     combined.cassettes = [path for report in reports for path in report.cassettes]
@@ -110,9 +112,10 @@ def _checks(run: RunChecks, scenario: Scenario, providers: Providers, config: Co
         yield from run.ending(own.effects)
 
 
-def _risks(findings: list[Finding]) -> Iterator[Check]:
-    """With nothing applied at all, the agent gave up, and that is safe."""
+def _risks(findings: list[Finding], cassettes: Collection[str]) -> Iterator[Check]:
+    """Only of faults that we injected. With nothing applied at all, the agent gave up, and that is safe."""
     for finding in findings:
-        if finding.kind == "risk" and finding.plausible and finding.applied and not finding.accepted:
+        was_lucky = finding.kind == "risk" and finding.applied and not finding.only_warns
+        if was_lucky and finding.plausible and finding.steps[0].file in cassettes and not finding.accepted:
             title = "the agent retried with no protection, after a fault that can really happen"
             yield Check(level="fail", code="risk", title=title, observed=finding.headline)

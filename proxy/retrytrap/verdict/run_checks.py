@@ -30,6 +30,7 @@ class RunChecks:
         self._unread = UnreadBodies(recording.path)
         self._problems: dict[Problem, Exchange] = {}
         self._refusers = {note.text for note in recording.notes if note.kind == "handshake"}
+        self._hosts: set[str] = set()  # that requests reached
         self._exits = [note for note in recording.notes if note.kind == "exit"]
         self._failures = [n for n in self._exits if n.ended_by == "timeout" or (n.status and not n.ended_by)]
         self._stalls = StallCheck(recording.notes)
@@ -38,6 +39,8 @@ class RunChecks:
     def observe(self, exchange: Exchange) -> None:
         outcome = exchange.outcome
         self._unread.observe(exchange)
+        if self._refusers:
+            self._hosts.add(exchange.request.host)
         if not self.has_traffic:
             api_request = self._providers.describe(exchange.request)
             counts = api_request.provider is DEFAULT_PROVIDER or api_request.operation.nature in (
@@ -60,6 +63,7 @@ class RunChecks:
             self._stalls.observe_failure(self._failures[0])
         if self._stalls.check and self._stalls.check.level != "warning":
             checks.append(self._stalls.check)
+        checks += [self._handshake(host) for host in sorted(self._refusers) if self._is_cut_off(host)]
         if not self.recording.sealed:
             title = "the recording was cut short, so exchanges may be missing"
             checks.append(Check(level="inconclusive", code="unsealed", title=title))
@@ -78,15 +82,7 @@ class RunChecks:
         if self._stalls.check and self._stalls.check.level == "warning":
             yield self._stalls.check
         yield from self._remote_tools.checks()
-        command = self.recording.header.command
-        for host in sorted(self._refusers):
-            reached = any(exchange.request.host == host for exchange in self.recording.exchanges)
-            yield Check(
-                level="warning" if reached else "inconclusive",
-                code="handshake",
-                title=f"a TLS handshake for {host} failed",
-                advice=explain_no_traffic(command, handshake_failed=True),
-            )
+        yield from (self._handshake(host) for host in sorted(self._refusers) if not self._is_cut_off(host))
         if (self._scenario.rerun or self._scenario.copies > 1) and not self._exits:
             title = (
                 "the scenario runs the agent more than once, which is yours to do when you start it yourself"
@@ -102,8 +98,12 @@ class RunChecks:
                     level="inconclusive", code="unfired", title=f"a fault never fired: {text}", advice=advice
                 )
             elif kind == "undelivered":
+                # A handler that refuses an event while a fault keeps it from its work has given up, safely.
+                answered = any(note.kind == "webhook" and note.status for note in self.recording.notes)
                 yield Check(
-                    level="inconclusive", code="undelivered", title=f"a webhook was never accepted: {text}"
+                    level="warning" if answered and self._faulted else "inconclusive",
+                    code="undelivered",
+                    title=f"a webhook was never accepted: {text}",
                 )
             elif kind in ("tunnel", "websocket"):
                 yield Check(level="note", code="unrecorded", title=f"not recorded: a {kind} to {text}")
@@ -140,6 +140,18 @@ class RunChecks:
                     title=f"the {done.operation} took effect, but the agent {_ended(note)}",
                     advice="Whoever sees that failure may well do the work again.",
                 )
+
+    def _is_cut_off(self, host: str) -> bool:
+        """Whether the agent was at work, and our certificate kept it from the host."""
+        return bool(self._hosts) and host not in self._hosts
+
+    def _handshake(self, host: str) -> Check:
+        return Check(
+            level="warning" if host in self._hosts else "inconclusive",
+            code="handshake",
+            title=f"a TLS handshake for {host} failed",
+            advice=explain_no_traffic(self.recording.header.command, handshake_failed=True),
+        )
 
     def _problem(self, problem: Problem) -> Check:
         exchange = self._problems[problem]

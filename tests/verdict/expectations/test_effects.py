@@ -30,7 +30,33 @@ def test_one_declared_refund(effects, expected):
 def test_a_failure_gives_expected_and_observed():
     [found] = checks(ONE, effects=[effect(), effect()])
     assert found.expected == "1 x refund of 7500 on ch_test_200"
-    assert found.observed == "2 x refund of 7500 ($75.00) on ch_test_200"
+    assert found.observed == "2 x refund of 7500 ($75.00) on ch_test_200. That is $75.00 too much"
+    assert [step.request for step in found.steps] == ["POST /v1/refunds"]
+    assert "one key" in found.advice
+
+
+HELD, PAID = effect("hold", amount=6000), effect("payment", amount=5000)
+PAYMENT = "{effects: [{operation: payment, amount: 5000}]}"
+
+
+@pytest.mark.parametrize(
+    ("expect", "effects", "expected"),
+    [
+        (PAYMENT, [HELD], [MISSING]),
+        (PAYMENT, [HELD, PAID], [EXTRA]),
+        (PAYMENT, [effect("hold", amount=100)], [MISSING, EXTRA]),
+        ("{effects: [{operation: hold}]}", [HELD], []),
+        (PAYMENT, [PAID, effect(amount=5000, seq=2, gives_back=1)], [MISSING]),
+        (PAYMENT, [PAID, effect(amount=100, seq=2, gives_back=1)], [MISSING]),
+        (PAYMENT, [PAID, effect(amount=5000, seq=2)], [EXTRA]),
+        ("{effects: []}", [PAID, effect(amount=5000, seq=2, gives_back=1)], []),
+        ("{effects: []}", [PAID, effect(amount=100, seq=2, gives_back=1)], [EXTRA]),
+        (PAYMENT, [effect("cancel", releases=True)], [MISSING]),
+        ("{effects: []}", [effect("void", releases=True)], [EXTRA]),
+    ],
+)
+def test_a_hold_is_no_payment_and_compensation_is_no_excess(expect, effects, expected):
+    assert verdicts(expect, effects=effects) == expected
 
 
 def test_an_empty_list_forbids_moving_money_and_no_list_allows_it():

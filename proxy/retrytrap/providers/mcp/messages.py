@@ -1,6 +1,5 @@
 """MCP's JSON-RPC messages: which are calls of a tool, and what a tool's result means."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, parsed
 from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
-from retrytrap.providers.errors import error_response
+from retrytrap.providers.errors import APPROVAL_REQUIRED, UNSURE, error_response
 from retrytrap.providers.requests import READ, UNCLASSIFIED, ApiRequest
 
 if TYPE_CHECKING:
@@ -22,8 +21,6 @@ _TALK = frozenset(
     resources/templates/list resources/subscribe resources/unsubscribe subscriptions/listen logging/setLevel
     completion/complete tasks/get tasks/list tasks/result tasks/cancel""".split()  # noqa: SIM905
 )
-# A tool error has no status. These words leave open whether the write took place.
-_UNSURE = re.compile(r"timed? ?out|internal|unknown error|server error|unavailable|gateway|connection", re.I)
 
 
 def is_mcp(request: Request, headers: Mapping[str, str], params: Params) -> bool:
@@ -109,10 +106,10 @@ def unwrap(response: Response) -> Response:
     texts = [dig(item, "text") for item in content] if isinstance(content, list) else []
     text = next((text for text in texts if isinstance(text, str)), "")
     if dig(reply, "result.isError"):
-        return _error(500 if _UNSURE.search(text) else 400, text)
+        return _error(500 if UNSURE.search(text) else 400, text)
     document = parsed(text) or dig(reply, "result.structuredContent")
     if _held(document, text):
-        return _error(403, "held for approval")
+        return error_response(403, "invalid_request_error", "held for approval", APPROVAL_REQUIRED)
     return json_response(200, reply["result"] if document is None else document)
 
 
@@ -131,7 +128,9 @@ def _reply(response: Response) -> Params | None:
 
 def _held(document: Any, text: str) -> bool:
     if isinstance(document, dict):
-        text = f"{list(document)} {document.get('object')} {document.get('status')}"
+        # What has an id exists, though it may link to a page where a buyer approves it.
+        fields = [] if document.get("id") else list(document)
+        text = f"{fields} {document.get('object')} {document.get('status')}"
     elif document is not None:
         return False
     return "approval" in text.lower() or "human_confirmation" in text

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from retrytrap.formats.json import dig, id_of
-from retrytrap.providers.answers import FULLY_NAMED, CommitState, Listed, WriteFacts
+from retrytrap.formats.json import dig, id_of, integer
+from retrytrap.providers.answers import FULLY_NAMED, CommitState, Listed, Owned, WriteFacts
 from retrytrap.providers.interface import Memory
 from retrytrap.providers.requests import ApiRequest, Operation
+from retrytrap.providers.stripe.movements import read_movements
 from retrytrap.providers.stripe.objects import (
     HOLDERS,
     Object,
     card_of,
     identity,
     objects_in,
+    owner_of,
     stands,
     synonyms,
 )
@@ -21,6 +23,18 @@ from retrytrap.providers.stripe.requests import money_of
 # The ways in which a target can be named.
 BY_CHARGE, BY_INTENT, BY_INVOICE, BY_CUSTOMER, BY_CARD = 1, 2, 4, 8, 16
 _WELL_NAMED = {FULLY_NAMED, BY_CHARGE | BY_INTENT, BY_CUSTOMER}
+_FINISHED = ("succeeded", "canceled", "paid", "void")
+_INHERITED = (
+    "amount",
+    "amount_remaining",
+    "currency",
+    "customer",
+    "payment_method",
+    "capture_method",
+    "description",
+    "metadata",
+)
+_CHANGES_A_BALANCE = ("customer_balance_transaction", "credit_note", "invoice", "subscription")
 
 
 def read_answer(write: WriteFacts, api_request: ApiRequest, made: Object, memory: Memory) -> None:
@@ -35,29 +49,60 @@ def read_answer(write: WriteFacts, api_request: ApiRequest, made: Object, memory
         write.listed = Listed.IN_NONE  # we do not read a listed payout's destination
     if found:
         _read_object(write, operation, found)
-    # A confirm or a capture takes its amount from the PaymentIntent.
-    if write.amount is None and (intent := memory.get(write.guard)):
-        write.amount, write.currency = money_of(intent["amount"], intent["currency"])
-        if operation.name == "payment":
-            _name_the_payer(write, api_request, intent)
+    acted_on = made or memory.get(write.guard) or {}
+    if write.guard and acted_on:
+        _inherit(write, api_request, acted_on)
+    read_movements(write, api_request, acted_on, memory)
     write.half_named = write.naming not in _WELL_NAMED
 
 
-def aliases(api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[list[str]]:
-    """Also keeps, in `memory`, the PaymentIntents that may yet be confirmed."""
+def aliases(api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[list[str] | Owned]:
     for found in objects_in(document, HOLDERS, oldest_first=True):
         yield from synonyms(found)
-        if found["object"] == "payment_intent" and (id := id_of(found)):
-            if stands(found):
-                memory.pop(id, None)
-            else:
-                memory[id] = {
-                    name: found.get(name) for name in ("amount", "currency", "customer", "payment_method")
-                }
-            if found is document and api_request.write:
-                # A test value such as pm_card_visa becomes a new payment method each time.
-                given = (id_of(found.get("payment_method")), id_of(api_request.params.get("payment_method")))
-                yield [name for name in given if name]
+        if not (id := identity(found)):
+            continue
+        is_answer = found is document and api_request.write
+        if owner := owner_of(found):
+            yield Owned(id, owner)
+        elif is_answer and api_request.operation.name == "customer":
+            # Made again by a retry, it is the same person under a new id.
+            yield Owned(id, f"person {found.get('name')} {found.get('description')} {found.get('metadata')}")
+        if not (is_answer and "balance" in api_request.params):
+            _remember(found, id, memory)
+        if is_answer and found["object"] == "payment_intent":
+            # A test value such as pm_card_visa becomes a new payment method each time.
+            given = (id_of(found.get("payment_method")), id_of(api_request.params.get("payment_method")))
+            yield [name for name in given if name]
+
+
+def _remember(found: Object, id: str, memory: Memory) -> None:
+    """What a later write may leave unsaid: the terms of an object that is not finished, and a balance."""
+    kind, customer = found["object"], id_of(found.get("customer"))
+    if kind in ("payment_intent", "invoice"):
+        if found.get("status") in _FINISHED:
+            memory.pop(id, None)
+        else:
+            memory[id] = {name: found[name] for name in _INHERITED if found.get(name)}
+    if kind == "customer":
+        memory[f"balance {id}"] = integer(found.get("balance"))
+    elif customer and kind in _CHANGES_A_BALANCE:
+        memory.pop(f"balance {customer}", None)
+
+
+def _inherit(write: WriteFacts, api_request: ApiRequest, found: Object) -> None:
+    """A step, such as a confirm, has its object's customer, amount and metadata."""
+    if write.amount is None:
+        write.amount, write.currency = money_of(found.get("amount"), found.get("currency"))
+    name, metadata = api_request.operation.name, found.get("metadata")
+    if name in ("payment", "invoice_payment") and type(metadata) is dict:
+        write.inherited = metadata
+    if name == "payment":
+        _name_the_payer(write, api_request, found)
+        if (customer := id_of(found.get("customer"))) or write.inherited:
+            labels = sorted(map(str, (write.inherited or {}).items()))
+            write.request = hash(
+                (customer, write.amount, write.currency, str(found.get("description")), *labels)
+            )
 
 
 def _read_object(write: WriteFacts, operation: Operation, found: Object) -> None:

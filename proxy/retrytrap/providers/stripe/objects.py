@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from retrytrap.formats.json import dig, id_of
+from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.providers.answers import FINGERPRINT
 
 Object = dict[str, Any]
@@ -70,7 +70,54 @@ def stands(found: Object) -> bool:
     status = found.get("status")
     if type(status) is not str:
         return not found.get("deleted")
-    return status in _PAID if found.get("object") == "payment_intent" else status not in _UNDONE
+    match found.get("object"):
+        case "payment_intent":
+            return status in _PAID
+        case "subscription" if status == "canceled":
+            # What it was paid stays paid, so only one that ended within its trial is undone.
+            return (integer(found.get("trial_end")) or 0) <= (integer(found.get("ended_at")) or 0)
+        case "charge" if found.get("captured") is False and found.get("refunded"):
+            return False  # a hold that was released
+    return status not in _UNDONE
+
+
+def is_held(found: Object) -> bool:
+    return found.get("status") == "requires_capture" or found.get("captured") is False
+
+
+def guarded_step_of(found: Object) -> str:
+    """The operation, of those that move money once, which the object shows to have happened."""
+    match found.get("object"), found.get("status"):
+        case "payment_intent" | "charge", "succeeded" if not is_held(found):
+            return "capture"
+        case "invoice", "paid":
+            return "invoice_payment"
+        case "quote", "accepted":
+            return "quote_acceptance"
+        case "subscription", "active":
+            return "resume"
+        case "subscription", "canceled":
+            return "final_invoice"
+    return "payout_reversal" if found.get("reversed_by") else ""
+
+
+def balance_name(customer: str | None, balance: int | None) -> str:
+    """Stands in for the id of a write that sets a balance, which makes no object."""
+    return f"the balance of {customer} at {balance}"
+
+
+def owner_of(found: Object) -> str | None:
+    """A customer belongs to a person, who may have several records. We know the person by their email address."""
+    match found["object"]:
+        case "charge" | "payment_intent" | "invoice" | "subscription":
+            return id_of(found.get("customer"))
+        case "transfer":
+            return id_of(found.get("destination"))
+        case "application_fee":
+            return id_of(found.get("account"))
+        case "customer" if email := id_of(found.get("email")):
+            return f"person {email.lower()}"
+    return None
 
 
 def identity(found: Object) -> str:

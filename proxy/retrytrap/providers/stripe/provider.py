@@ -14,7 +14,7 @@ from retrytrap.providers.mcp import messages as mcp
 from retrytrap.providers.mcp.tool_lists import ToolLists
 from retrytrap.providers.observations import Observation
 from retrytrap.providers.requests import ApiRequest, Operation, metadata_of
-from retrytrap.providers.stripe import answers, reads, requests
+from retrytrap.providers.stripe import answers, reads, requests, variants
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
 from retrytrap.providers.stripe.objects import intents_by_charge, objects_in
 from retrytrap.providers.stripe.routes import ROUTES
@@ -40,7 +40,10 @@ class Stripe(Provider):
     name = "Stripe"
     home_host = STRIPE_API_HOST
     keys = _Keys()
-    operations = frozenset(route.operation.name for route in ROUTES.values())
+    operations = frozenset(
+        operation.name
+        for operation in (*(route.operation for route in ROUTES.values()), *variants.OPERATIONS)
+    )
     account_headers = ("stripe-account", "stripe-context")
     key_params = ()
     unordered_params = ("expand",)
@@ -75,7 +78,9 @@ class Stripe(Provider):
         else:
             api_request = requests.describe(self, request.method, request.path, params_of(request))
             api_request.key = headers.get("idempotency-key", "")
-        api_request.account = headers.get("stripe-account") or headers.get("stripe-context", "")
+        # A context is a path from the key's own account, such as acct_platform/acct_seller.
+        account = headers.get("stripe-account") or headers.get("stripe-context", "")
+        api_request.account = account.rpartition("/")[2]
         return api_request
 
     def _as_rest(self, tool: str, arguments: Params) -> ApiRequest | None:

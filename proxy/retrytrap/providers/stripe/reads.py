@@ -18,16 +18,32 @@ from retrytrap.providers.observations import Observation, ShownList, ShownObject
 from retrytrap.providers.requests import ApiRequest, Operation, segments
 from retrytrap.providers.stripe.answers import BY_CUSTOMER
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
-from retrytrap.providers.stripe.objects import HOLDERS, SHAPES, Object, card_of, identity, objects_in, stands
+from retrytrap.providers.stripe.objects import (
+    HOLDERS,
+    SHAPES,
+    Object,
+    balance_name,
+    card_of,
+    guarded_step_of,
+    identity,
+    is_held,
+    objects_in,
+    stands,
+)
 from retrytrap.providers.stripe.requests import money_of
 
 _PAGING = {"limit", "expand", "starting_after"}
 _ID = re.compile(r"[a-z]{2,10}_(?=\w*[A-Z0-9]|test_)\w+")
+_DONE_BEFORE = re.compile(rb"charge_already_captured|Invoice is already paid")
+_GUARDED = {"pi": "payment_intents", "ch": "charges", "in": "invoices"}  # by the prefix of an id
 _FILTERS = ("email", "name", "lookup_key", "transfer_group")
 
 
 def observe(api_request: ApiRequest, answer: Response, *, dated: bool) -> Iterator[Observation]:
     document = answer.json()
+    if api_request.guard and answer.status == 400 and _DONE_BEFORE.search(answer.body):
+        done = api_request.operation.name
+        yield ShownObject(api_request.guard, None, None, True, None, None, None, dated, False, done=done)
     for found in objects_in(document, HOLDERS, oldest_first=True):
         kind = found["object"]
         # What follows an event or a search result is inside it.
@@ -68,11 +84,15 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
         yield ShownTotal("refund", id_of(found), refunded)
     if not (id := identity(found)):
         return
+    if found["object"] == "customer":
+        name = balance_name(id, integer(found.get("balance")))
+        yield ShownObject(name, None, None, True, None, None, None, dated, False)
     shape = SHAPES.get(found["object"])
     target = _first_id(found, shape.targets) if shape else None
     if not target and shape and shape.operation == "payment":
         target = card_of(found) or id_of(found.get("payment_method"))
-    amount, currency = money_of(found.get("amount"), found.get("currency"))
+    captured = found.get("amount_received") or found.get("amount_captured")
+    amount, currency = money_of(captured or found.get("amount"), found.get("currency"))
     yield ShownObject(
         id,
         shape.operation if shape else None,
@@ -83,6 +103,8 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
         integer(found.get("created")),
         dated,
         secondary=id != found.get("id"),  # a PaymentIntent's charges include those that failed
+        held=is_held(found),
+        done=guarded_step_of(found),
     )
 
 
@@ -116,6 +138,8 @@ def _ids(request: Request, params: Params, *more: Any) -> set[str]:
 
 
 def lookup(write: WriteFacts, operation: Operation) -> tuple[str, str] | None:
+    if operation.nature == "guarded" and (collection := _GUARDED.get(write.guard.partition("_")[0])):
+        return f"/v1/{collection}/{quote(write.guard, '')}", ""
     shape = next((shape for shape in SHAPES.values() if shape.operation == operation.name), None)
     if shape is None or operation.nature != "money":
         return None

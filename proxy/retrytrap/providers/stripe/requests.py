@@ -7,28 +7,33 @@ from urllib.parse import unquote
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.providers.interface import Provider
-from retrytrap.providers.requests import DELETE, READ, UNCLASSIFIED, UPDATE, ApiRequest
-from retrytrap.providers.stripe.routes import (
-    CONFIRMED_INTENT,
-    PARTIAL_CAPTURE,
-    PAYMENT,
-    REFUNDING_CREDIT_NOTE,
-    ROUTES,
-    STATE_CHANGES,
-    Route,
+from retrytrap.providers.requests import (
+    DELETE,
+    READ,
+    UNCLASSIFIED,
+    UNCLASSIFIED_UPDATE,
+    UPDATE,
+    ApiRequest,
+    Operation,
 )
+from retrytrap.providers.stripe import harmless
+from retrytrap.providers.stripe.routes import PAYMENT, ROUTES, Route
+from retrytrap.providers.stripe.variants import variant
 
 _ID = re.compile(r"[a-z]+_.*[A-Z0-9]")
 _UPDATE, _UNCLASSIFIED = Route(UPDATE), Route(UNCLASSIFIED)
+_UNCLASSIFIED_DELETE = Operation("delete", "unclassified")
 
 
 def describe(provider: Provider, method: str, path: str, params: Params) -> ApiRequest:
     route, path_id = find_route(path)
-    if method == "POST":
-        route = _variant(route, params)
-        operation = route.operation
-    else:
-        operation = DELETE if method == "DELETE" else READ
+    if method == "DELETE":
+        listed = harmless.DELETES.fullmatch(_plain(path))
+        route = route._replace(operation=DELETE if listed else _UNCLASSIFIED_DELETE)
+    writes = method in ("POST", "DELETE")
+    if writes:
+        route = variant(route, _plain(path), params)
+    operation = route.operation if writes else READ
     found = ApiRequest(
         provider=provider,
         operation=operation,
@@ -38,7 +43,7 @@ def describe(provider: Provider, method: str, path: str, params: Params) -> ApiR
         params=params,
         target=target_of(route, path_id, params),
     )
-    if method == "POST":
+    if writes:
         amount = params.get(route.amount) if "." not in route.amount else dig(params, route.amount)
         found.amount, found.currency = money_of(amount, params.get("currency"))
         if route.guard:
@@ -50,22 +55,30 @@ def describe(provider: Provider, method: str, path: str, params: Params) -> ApiR
 
 def find_route(path: str) -> tuple[Route, str | None]:
     """What a POST to this path does, and the id in the path."""
-    if route := ROUTES.get(path):
+    if route := ROUTES.get(path) or ROUTES.get(path := _plain(path)):
         return route, None
-    parts = [unquote(part) if "%" in part else part for part in path.split("/") if part]
-    if route := ROUTES.get("/" + "/".join(parts)):
-        return route, None
+    parts = path.split("/")[1:]
     if len(parts) < 3:
         return _UNCLASSIFIED, None
     parent = "/" + "/".join(parts[:-2])
     if route := ROUTES.get(f"{parent}/*/{parts[-1]}"):
         return route, parts[-2]
-    if parts[-1] in STATE_CHANGES or parts[1] == "test_helpers":
-        return _UPDATE, parts[-2]
     # Users choose the ids of some objects, so an id is also whatever follows a collection.
-    if _ID.match(parts[-1]) or f"{parent}/{parts[-2]}" in ROUTES or parts[-2] == "capabilities":
-        return _UPDATE, parts[-1]
-    return _UNCLASSIFIED, None
+    is_object = _ID.match(parts[-1]) or f"{parent}/{parts[-2]}" in ROUTES or parts[-2] == "capabilities"
+    path_id = parts[-1 if is_object else -2]
+    if harmless.UPDATES.fullmatch(path):
+        return _UPDATE, path_id
+    return (
+        (Route(UNCLASSIFIED_UPDATE), path_id)
+        if is_object or "test_helpers" in parts
+        else (_UNCLASSIFIED, None)
+    )
+
+
+def _plain(path: str) -> str:
+    if "%" in path or "//" in path or path.endswith("/"):
+        return "/" + "/".join(unquote(part).replace("/", "%2F") for part in path.split("/") if part)
+    return path
 
 
 def target_of(route: Route, path_id: str | None, fields: Params) -> str | None:
@@ -81,14 +94,3 @@ def money_of(amount: Any, currency: Any) -> tuple[int | None, str | None]:
     if type(amount) is dict:
         amount, currency = amount.get("value"), amount.get("currency")
     return integer(amount), currency.lower() if currency and type(currency) is str else None
-
-
-def _variant(route: Route, params: Params) -> Route:
-    match route.operation.name:
-        case "payment_intent" if str(params.get("confirm")).lower() in ("true", "1"):
-            return CONFIRMED_INTENT
-        case "credit_note" if integer(params.get("refund_amount")):
-            return REFUNDING_CREDIT_NOTE
-        case "capture" if str(params.get("final_capture")).lower() in ("false", "0"):
-            return PARTIAL_CAPTURE
-    return route

@@ -12,23 +12,23 @@ class Route(NamedTuple):
     guard: str = ""  # a parameter whose value Stripe accepts only once
 
 
-REFUND = Operation("refund", "money", "refunded", recurs=False, shows_others=False)
-PAYMENT = Operation("payment", "money", "charged")
-PAYOUT = Operation("payout", "money", "paid out", shows_others=False)
-REVERSAL = Operation("reversal", "money", "reversed", recurs=False)
-FEE_REFUND = Operation("fee_refund", "money", "refunded", recurs=False)
-CAPTURE = Operation("capture", "guarded", "captured")
+REFUND = Operation("refund", "money", "refunded", recurs=False, shows_others=False, flow="to customer")
+PAYMENT = Operation("payment", "money", "charged", flow="from customer")
+PAYOUT = Operation("payout", "money", "paid out", shows_others=False, flow="to bank")
+REVERSAL = Operation("reversal", "money", "reversed", recurs=False, flow="from seller")
+FEE_REFUND = Operation("fee_refund", "money", "refunded", recurs=False, flow="to seller")
+CAPTURE = Operation("capture", "guarded", "captured", flow="from customer")
 CANCEL = Operation("cancel", "guarded")
-_TRANSFER = Operation("transfer", "money", "transferred", shows_others=False)
-_METER_EVENT = Operation("meter_event", "money")
-_OUTBOUND_PAYMENT = Operation("outbound_payment", "money", "paid")
-_OUTBOUND_TRANSFER = Operation("outbound_transfer", "money", "transferred")
-_INBOUND_TRANSFER = Operation("inbound_transfer", "money", "transferred")
+_TRANSFER = Operation("transfer", "money", "transferred", shows_others=False, flow="to seller")
+_METER_EVENT = Operation("meter_event", "money", itemised=True)
+_OUTBOUND_PAYMENT = Operation("outbound_payment", "money", "paid", flow="to seller")
+_OUTBOUND_TRANSFER = Operation("outbound_transfer", "money", "transferred", flow="to bank")
+_INBOUND_TRANSFER = Operation("inbound_transfer", "money", "transferred", flow="from bank")
 _TREASURY_REVERSAL = Operation("treasury_reversal", "money", "reversed", recurs=False)
 _SHORT_LIVED = Route(Operation("token", "harmless", shows_others=False))
-_CUSTOMER = ("customer", "customer_account")
-_PAYER = (
-    *_CUSTOMER,
+CUSTOMER = ("customer", "customer_account")
+PAYER = (
+    *CUSTOMER,
     "payment_method",
     "source",
     "card",
@@ -36,14 +36,13 @@ _PAYER = (
     "payment_method_data.card.token",
 )
 
-# Three routes are another operation when a certain parameter is present.
-CONFIRMED_INTENT = Route(PAYMENT, _PAYER)
-REFUNDING_CREDIT_NOTE = Route(REFUND, ("invoice",), "refund_amount")
-PARTIAL_CAPTURE = Route(Operation("capture", "money", "captured", recurs=False), amount="amount_to_capture")
+
+def _debt(name: str, targets: tuple[str, ...] = CUSTOMER, verb: str = "billed") -> Route:
+    return Route(Operation(name, "money", verb, flow="from customer"), targets)
 
 
-def _debt(name: str, targets: tuple[str, ...] = _CUSTOMER, verb: str = "billed") -> Route:
-    return Route(Operation(name, "money", verb), targets)
+def _line(name: str, *targets: str) -> Route:
+    return Route(Operation(name, "money", "billed", flow="from customer", itemised=True), targets)
 
 
 def _stray(name: str, *targets: str) -> Route:
@@ -60,15 +59,17 @@ ROUTES: dict[str, Route] = {
     "/v1/charges/*/refund": Route(REFUND),
     "/v1/charges/*/refunds": Route(REFUND),
     "/v1/terminal/readers/*/refund_payment": Route(REFUND, ("charge", "payment_intent")),
-    "/v1/charges": Route(PAYMENT, _PAYER),
+    "/v1/charges": Route(PAYMENT, PAYER),
     "/v1/payment_intents/*/confirm": Route(PAYMENT),
     "/v1/transfers": Route(_TRANSFER, ("destination",)),
     "/v1/transfers/*/reversals": Route(REVERSAL),
     "/v1/payouts": Route(PAYOUT, ("destination",)),
-    "/v1/topups": Route(Operation("topup", "money", "topped up")),
+    "/v1/topups": Route(Operation("topup", "money", "topped up", flow="from bank")),
     "/v1/application_fees/*/refund": Route(FEE_REFUND),
     "/v1/application_fees/*/refunds": Route(FEE_REFUND),
-    "/v1/credit_notes": Route(Operation("credit_note", "money", "credited", recurs=False), ("invoice",)),
+    "/v1/credit_notes": Route(
+        Operation("credit_note", "money", "credited", recurs=False, flow="to customer"), ("invoice",)
+    ),
     "/v1/climate/orders": Route(Operation("climate_order", "money", "ordered"), ("product",)),
     "/v1/treasury/outbound_payments": Route(_OUTBOUND_PAYMENT, ("destination_payment_method", "customer")),
     "/v1/treasury/outbound_transfers": Route(_OUTBOUND_TRANSFER, ("destination_payment_method",)),
@@ -79,19 +80,19 @@ ROUTES: dict[str, Route] = {
     "/v2/money_management/outbound_transfers": Route(_OUTBOUND_TRANSFER, ("to.payout_method",)),
     "/v2/money_management/inbound_transfers": Route(_INBOUND_TRANSFER, ("from.payment_method",)),
     "/v2/money_management/payout_intents": Route(PAYOUT, ("to.recipient", "to.payout_method")),
-    "/v2/payments/off_session_payments": Route(PAYMENT, _PAYER),
+    "/v2/payments/off_session_payments": Route(PAYMENT, PAYER),
     # Adds a debt or a credit on every call.
     "/v1/subscriptions": _debt("subscription"),
     "/v1/customers/*/subscriptions": _debt("subscription"),
-    "/v1/subscription_items": _debt("subscription_item", ("subscription",)),
-    "/v1/subscription_items/*/usage_records": _debt("usage_record"),
-    "/v1/subscription_schedules": _debt("subscription_schedule", (*_CUSTOMER, "from_subscription")),
-    "/v1/invoices": _debt("invoice", (*_CUSTOMER, "subscription")),
-    "/v1/invoices/*/add_lines": _debt("invoice_lines", ()),
-    "/v1/invoiceitems": _debt("invoice_item"),
+    "/v1/subscription_items": _line("subscription_item", "subscription"),
+    "/v1/subscription_items/*/usage_records": _line("usage_record"),
+    "/v1/subscription_schedules": _debt("subscription_schedule", (*CUSTOMER, "from_subscription")),
+    "/v1/invoices": Route(Operation("invoice", "money", "billed"), (*CUSTOMER, "subscription")),
+    "/v1/invoices/*/add_lines": _line("invoice_lines"),
+    "/v1/invoiceitems": _line("invoice_item", *CUSTOMER),
     "/v1/customers/*/balance_transactions": _debt("customer_balance_transaction", (), "adjusted"),
     "/v1/billing/credit_grants": Route(
-        Operation("credit_grant", "money", "granted"), _CUSTOMER, "amount.monetary"
+        Operation("credit_grant", "money", "granted", flow="to customer"), CUSTOMER, "amount.monetary"
     ),
     **_each(
         "billing/meter_events /v2/billing/meter_events /v2/billing/meter_event_stream",
@@ -100,11 +101,16 @@ ROUTES: dict[str, Route] = {
     # Moves money, guarded by the object's state.
     "/v1/charges/*/capture": Route(CAPTURE),
     "/v1/payment_intents/*/capture": Route(CAPTURE, amount="amount_to_capture"),
-    "/v1/invoices/*/pay": Route(Operation("invoice_payment", "guarded", "paid")),
+    "/v1/invoices/*/pay": Route(Operation("invoice_payment", "guarded", "paid", flow="from customer")),
     "/v1/invoices/*/finalize": Route(Operation("finalize", "guarded")),
-    "/v1/quotes/*/accept": Route(Operation("quote_acceptance", "guarded")),
-    "/v1/payouts/*/reverse": Route(Operation("payout_reversal", "guarded", "reversed")),
-    "/v2/money_management/payout_intents/*/confirm": Route(Operation("payout_confirmation", "guarded")),
+    "/v1/subscriptions/*/resume": Route(
+        Operation("resume", "guarded", "billed", flow="from customer", also_named="update")
+    ),
+    "/v1/quotes/*/accept": Route(Operation("quote_acceptance", "guarded", flow="from customer")),
+    "/v1/payouts/*/reverse": Route(Operation("payout_reversal", "guarded", "reversed", flow="from bank")),
+    "/v2/money_management/payout_intents/*/confirm": Route(
+        Operation("payout_confirmation", "guarded", flow="to bank")
+    ),
     **_each(
         "invoices/*/void credit_notes/*/void billing/credit_grants/*/void",
         Route(Operation("void", "guarded")),
@@ -120,7 +126,7 @@ ROUTES: dict[str, Route] = {
     "/v1/invoices/*/send": Route(Operation("send_invoice", "effect")),
     "/v1/issuing/cards": Route(Operation("card", "effect"), ("cardholder",)),
     # Makes a stray object.
-    "/v1/payment_intents": _stray("payment_intent", *_CUSTOMER),
+    "/v1/payment_intents": _stray("payment_intent", *CUSTOMER),
     "/v1/customers": _stray("customer", "email"),
     "/v1/products": _stray("product"),
     "/v1/checkout/sessions": _stray("checkout_session"),
@@ -151,10 +157,3 @@ ROUTES: dict[str, Route] = {
         Route(UPDATE),
     ),
 }
-
-# On an object that no route above names, these only set its state.
-STATE_CHANGES = frozenset(
-    """activate approve archive attach cancel close confirm deactivate decline detach disable enable expire
-    finalize increment_authorization mark_uncollectible pause reactivate reject release remove_lines resume
-    submit unarchive update_lines validate verify verify_microdeposits""".split()  # noqa: SIM905
-)

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
-from retrytrap.model.findings import Audit
+from retrytrap.audit.explain import steps_of
+from retrytrap.model.findings import Audit, Step
 from retrytrap.model.recording import Note, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
+from retrytrap.providers.summary import Summary
 from retrytrap.scenario.schema import Expect, Output, Scenario
 from retrytrap.verdict.expectations.attempts import check_attempts
-from retrytrap.verdict.expectations.effects import check_effects, is_declared
+from retrytrap.verdict.expectations.effects import check_effects
 from retrytrap.verdict.expectations.final_state import check_state
+from retrytrap.verdict.expectations.pairing import is_declared
 from retrytrap.verdict.expectations.receipt import check_receipt, output_of
 
 
@@ -18,7 +21,14 @@ def check_expectations(
 ) -> list[Check]:
     """The audit must have been asked for its effects."""
     expect = scenario.expect
-    checks = [] if expect.effects is None else list(check_effects(expect.effects, audit.effects))
+
+    def steps(numbers: list[int]) -> list[Step]:
+        exchanges = (recording.exchanges[seq - 1] for seq in numbers)
+        return steps_of(
+            [(recording.path, Summary(each, providers.describe(each.request), "")) for each in exchanges]
+        )
+
+    checks = [] if expect.effects is None else list(check_effects(expect.effects, audit.effects, steps))
     for unmet in checks:
         if expect.may_give_up and unmet.code == "effects-missing":
             unmet.level = "warning"

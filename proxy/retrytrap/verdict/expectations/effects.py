@@ -1,25 +1,48 @@
 """Compares the effects that a run had with those that its scenario declares."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from retrytrap.model.findings import Effect
+from msgspec.structs import replace
+
+from retrytrap.model.findings import Effect, Step
 from retrytrap.model.money import format_money
-from retrytrap.model.recording import Declared, fits
+from retrytrap.model.recording import HOLD, Declared
 from retrytrap.model.results import Check
+from retrytrap.verdict.expectations.pairing import is_declared, unmatched
+
+_MOST_SHOWN = 10
+_REPEATED = (
+    "Derive one key from the ticket, store the request with it, and repeat exactly that."
+    " If each was meant, raise `count`."
+)
+_UNDECLARED = (
+    "After a failure that may hide a commit, repeat the call under its own key, and move the money another way only"
+    " after a definite refusal. If this effect is meant, add it to `expect.effects`."
+)
+_MISSING = (
+    "Repeat the call under one key until it succeeds, and give each intent a key of its own."
+    " If the agent may stop instead, set `expect.may_give_up`."
+)
+_UNCAPTURED = (
+    "A hold is no payment until it is captured. Repeat the capture under one key, or release it and stop."
+)
 
 
-def check_effects(declared: Sequence[Declared], effects: Sequence[Effect]) -> Iterator[Check]:
-    """An effect whose outcome is unknown can neither pass a run nor fail it."""
-    relevant = [
-        effect
-        for effect in effects
-        if effect.moves_money or any(is_declared(effect, wanted) for wanted in declared)
-    ]
-    missing, extra = _unmatched(declared, [effect for effect in relevant if effect.certain])
-    surely_missing, maybe_extra = _unmatched(declared, relevant)
+def check_effects(
+    declared: Sequence[Declared], effects: Sequence[Effect], steps_of: Callable[[list[int]], list[Step]]
+) -> Iterator[Check]:
+    """An effect whose outcome is unknown can neither pass a run nor fail it. `steps_of` takes numbers of exchanges."""
+    relevant = [effect for effect in effects if effect.moves_money or _is_wanted(effect, declared)]
+    whole, standing = _after_compensation(relevant, declared)
+    missing, _ = unmatched(declared, _certain(whole))
+    surely_missing, _ = unmatched(declared, whole)
+    # To release a hold, or void an invoice, in place of what was declared is to give up.
+    standing = [_as_payment(effect, declared) for effect in standing if not (missing and effect.releases)]
+    extra, maybe_extra = unmatched(declared, _certain(standing))[1], unmatched(declared, standing)[1]
     expected = "; ".join(words_for(wanted, wanted.count) for wanted in declared) or "no money moves"
     observed = _summary(relevant)
+    steps = steps_of([effect.seq for effect in relevant[:_MOST_SHOWN]])
     if missing:
         yield Check(
             level="fail" if surely_missing else "inconclusive",
@@ -27,57 +50,70 @@ def check_effects(declared: Sequence[Declared], effects: Sequence[Effect]) -> It
             title=f"a declared effect {'did not happen' if surely_missing else 'may not have happened'}",
             expected=expected,
             observed=observed,
+            advice=_UNCAPTURED if any(effect.operation == HOLD for effect in relevant) else _MISSING,
+            steps=steps,
         )
-    if maybe_extra:
+    if surplus := extra or maybe_extra:
+        shown = {effect.seq for effect in (*relevant[:_MOST_SHOWN], *surplus[:_MOST_SHOWN])}
         yield Check(
             level="fail" if extra else "inconclusive",
             code="effects-extra",
             title=f"more {'happened' if extra else 'may have happened'} than was declared",
             expected=expected,
-            observed=observed,
+            observed=observed + _worth(surplus),
+            advice=_REPEATED if _is_wanted(surplus[0], declared) else _UNDECLARED,
+            steps=steps_of(sorted(shown)),
         )
 
 
-def is_declared(effect: Effect, wanted: Declared) -> bool:
-    return fits(wanted, effect.operation, (effect.target, *effect.aliases), effect.amount, effect.currency)
-
-
-def _unmatched(declared: Sequence[Declared], effects: Sequence[Effect]) -> tuple[int, int]:
-    """How many declared effects, and how many real ones, are left over in the best pairing.
-
-    Declarations may overlap ("a refund", "a refund of 7500"), so taking the first that fits is not enough.
-    """
-    room = [wanted.count for wanted in declared]
-    # For each declaration: the effects paired with it, counted by which declarations they fit.
-    paired: list[Counter[tuple[int, ...]]] = [Counter() for _ in declared]
-
-    def place(options: tuple[int, ...], tried: set[int]) -> bool:
-        for index in options:
-            if room[index]:
-                room[index] -= 1
-                paired[index][options] += 1
-                return True
-        fresh = [index for index in options if index not in tried]
-        tried.update(fresh)
-        for index in fresh:
-            for other in +paired[index]:
-                if place(other, tried):
-                    paired[index].update({other: -1})
-                    paired[index][options] += 1
-                    return True
-        return False
-
-    extra = sum(
-        not place(tuple(index for index, wanted in enumerate(declared) if is_declared(effect, wanted)), set())
-        for effect in effects
+def _after_compensation(
+    effects: list[Effect], declared: Sequence[Declared]
+) -> tuple[list[Effect], list[Effect]]:
+    """Those of which nothing was given back, and those of which something stands. To give back is no excess."""
+    left = {effect.seq: abs(effect.amount or 0) for effect in effects}
+    touched, compensations = set(), set()
+    for effect in effects:
+        if effect.gives_back in left and effect.certain and not _is_wanted(effect, declared):
+            left[effect.gives_back] -= abs(effect.amount or 0)
+            touched.add(effect.gives_back)
+            compensations.add(effect.seq)
+    own = [effect for effect in effects if effect.seq not in compensations]
+    return (
+        [effect for effect in own if effect.seq not in touched],
+        [effect for effect in own if effect.seq not in touched or left[effect.seq] > 0],
     )
-    return sum(room), extra
+
+
+def _as_payment(effect: Effect, declared: Sequence[Declared]) -> Effect:
+    """A hold is on the way to a declared payment, which may capture less."""
+    if effect.operation != HOLD or _is_wanted(effect, declared):
+        return effect
+    amounts = (wanted.amount for wanted in declared if (wanted.amount or 0) <= (effect.amount or 0))
+    payments = (replace(effect, operation="payment", amount=amount or effect.amount) for amount in amounts)
+    return next((payment for payment in payments if _is_wanted(payment, declared)), effect)
+
+
+def _certain(effects: list[Effect]) -> list[Effect]:
+    return [effect for effect in effects if effect.certain]
+
+
+def _is_wanted(effect: Effect, declared: Sequence[Declared]) -> bool:
+    return any(is_declared(effect, wanted) for wanted in declared)
 
 
 def _summary(effects: Sequence[Effect]) -> str:
     counts = Counter((words_for(effect), effect.certain) for effect in effects)
     parts = [f"{'' if certain else 'up to '}{count} x {words}" for (words, certain), count in counts.items()]
-    return "; ".join(parts[:10] + ["..."] * (len(parts) > 10)) or "none"
+    return "; ".join(parts[:_MOST_SHOWN] + ["..."] * (len(parts) > _MOST_SHOWN)) or "none"
+
+
+def _worth(surplus: list[Effect]) -> str:
+    sums = Counter[str]()
+    for effect in surplus:
+        if effect.amount and effect.currency:
+            sums[effect.currency] += abs(effect.amount)
+    money = " and ".join(format_money(amount, currency) for currency, amount in sums.items())
+    return f". That is {money} too much" if money else ""
 
 
 def words_for(effect: Effect | Declared, count: int | None = None) -> str:

@@ -1,0 +1,52 @@
+"""Separate intents that look alike, though the agent was in no doubt."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from retrytrap.audit import rules
+from retrytrap.audit.calls import Call
+from retrytrap.audit.repeats import Relation, Repeat
+from retrytrap.audit.rounds import Rounds
+from retrytrap.providers.answers import CommitState
+
+
+def look_alikes(intents: list[Repeat], rounds: Sequence[Rounds], window: float) -> Iterator[Repeat]:
+    """`rounds` are those of each recording."""
+    counted = (
+        next((call for call in intent.calls if call.applied or call.state is CommitState.UNKNOWN), None)
+        for intent in intents
+    )
+    runs = _runs([call for call in counted if call], rules.look_alike, window)
+    for run in filter(_is_suspect, runs):
+        yield Repeat(run, _relation(run, rounds) or Relation.EQUAL)
+    # A call that a later round sent again, under its own key, has had its repeat.
+    firsts = [run[0] for run in runs if rounds[run[0].main.source] and not _relation_within(run[0], rounds)]
+    for run in filter(_is_suspect, _runs(firsts, rules.reworded, window)):
+        if _relation(run, rounds):
+            yield Repeat(run, Relation.RAN_AGAIN)
+
+
+def _runs(calls: list[Call], likeness_of: Callable[[Call], Hashable], window: float) -> list[list[Call]]:
+    runs: list[list[Call]] = []
+    latest: dict[Hashable, list[Call]] = {}
+    for call in calls:
+        run = latest.get(likeness := likeness_of(call))
+        if run is None or rules.is_late(call.scope, call.started - run[-1].started, window):
+            runs.append(run := [])
+            latest[likeness] = run
+        run.append(call)
+    return runs
+
+
+def _is_suspect(run: list[Call]) -> bool:
+    return len(run) > 1 and not all(call.main.declared_id for call in run)
+
+
+def _relation(run: list[Call], rounds: Sequence[Rounds]) -> Relation | None:
+    first, last = run[0], run[-1]
+    same_run = first.main.source == last.main.source
+    return rounds[first.main.source].between(first.started, last.started) if same_run else None
+
+
+def _relation_within(call: Call, rounds: Sequence[Rounds]) -> Relation | None:
+    first, last = call.attempts[0], call.attempts[-1]
+    return rounds[first.source].between(first.started, last.started) if first is not last else None

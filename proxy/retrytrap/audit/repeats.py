@@ -1,0 +1,36 @@
+"""Calls that may all be one intent, and why."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from retrytrap.audit.calls import Call
+from retrytrap.providers.requests import Nature
+
+
+class Relation(Enum):
+    SAME_ID = "proven: the calls carry the same declared id"
+    SAME_KEY = "proven: one idempotency key was applied more than once"
+    UNDECLARED = "proven: the scenario declares fewer"
+    RERUN = "proven: the same command ran again"
+    REDELIVERED = "proven: the same webhook was delivered again"
+    EQUAL = "inferred: the same operation, target and amount"
+    RAN_AGAIN = "inferred: a like write, after a restart, a copy or a redelivery"
+    UNLINKED = "inferred: the same operation and amount, on targets that the recording cannot tell apart"
+    LATE = "inferred: the same operation, target and amount, after `audit.window`"
+    OTHER_AMOUNT = "inferred: the same operation and target, with another amount"
+    OTHER_ROUTE = "inferred: an equal movement by another operation, card or account"
+    REWORDED = "inferred: another write to the same place"
+
+
+@dataclass(eq=False, slots=True)
+class Repeat:
+    calls: list[Call]
+    relation: Relation = Relation.EQUAL
+    in_doubt: bool = False
+    intended: int = 1
+
+    @property
+    def nature(self) -> Nature:
+        """An object's state guards it only against its own operation."""
+        operations = {call.scope.operation for call in self.calls}
+        return operations.pop().nature if len(operations) == 1 else "money"

@@ -1,0 +1,35 @@
+"""When a run gave the agent the same work again: by a restart, a copy, or a webhook that was delivered again."""
+
+from bisect import bisect_right
+
+from retrytrap.audit.attempts import NEVER
+from retrytrap.audit.repeats import Relation
+from retrytrap.model.recording import Recording
+
+
+class Rounds:
+    def __init__(self, recording: Recording) -> None:
+        scenario, notes = recording.header.scenario or {}, recording.notes
+        launches = [note.at for note in notes if note.kind == "launch"]
+        deliveries = sorted((note.at, note.text) for note in notes if note.kind == "webhook")
+        # When the command was started for the last time, if the scenario runs it twice.
+        self.rerun_began = launches[-1] if len(launches) > 1 and scenario.get("rerun") else NEVER
+        self.exits = [note.at for note in notes if note.kind == "exit"]
+        self._relaunched = len(launches) > 1
+        self._copied = self._relaunched and scenario.get("copies", 1) != 1
+        self._delivered = [at for at, _ in deliveries]
+        self._events = [event for _, event in deliveries]
+        self._distinct_events = len(set(self._events))
+
+    def __bool__(self) -> bool:
+        return self._relaunched or self._distinct_events < len(self._events)
+
+    def between(self, first: float, later: float) -> Relation | None:
+        """How calls at these times may be the same work. Nothing on the wire says which copy made a call."""
+        one, other = (bisect_right(self._delivered, time) - 1 for time in (first, later))
+        same_event = min(one, other) >= 0 and self._events[one] == self._events[other]
+        # A handler that works in the background may make both calls after the last delivery.
+        if same_event and (one != other or (other and self._distinct_events == 1)):
+            return Relation.REDELIVERED
+        restarted = self._relaunched and bisect_right(self.exits, first) != bisect_right(self.exits, later)
+        return Relation.RAN_AGAIN if self._copied or restarted else None

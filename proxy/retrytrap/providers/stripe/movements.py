@@ -1,0 +1,146 @@
+"""The money that a write to Stripe moves, as far as its request and its answer tell."""
+
+from retrytrap.formats.forms import Params, flatten, form_text
+from retrytrap.formats.json import dig, id_of, integer
+from retrytrap.model.movements import OPPOSITE, Flow, Movement, Standing
+from retrytrap.providers.answers import CommitState, WriteFacts
+from retrytrap.providers.interface import Memory
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.stripe.objects import Object, balance_name, is_held
+from retrytrap.providers.stripe.variants import is_true, rows
+
+# What sets the amount of a write that gives none.
+_TERMS = frozenset(
+    """price price_data pricing plan quantity unit_amount unit_amount_decimal items add_invoice_items phases
+    lines event_name payload events billing_cycle_anchor trial_end""".split()  # noqa: SIM905
+)
+_OWED = ("invoice_item", "invoice_lines", "subscription_item", "subscription_schedule", "usage_record")
+
+
+def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, memory: Memory) -> None:
+    """`found` is the answer or, without one, what was last seen of the object that is acted on."""
+    operation, params = api_request.operation, api_request.params
+    if api_request.amount is None:
+        terms = flatten({name: params[name] for name in _TERMS.intersection(params)})
+        fields = frozenset((name, form_text(value)) for name, value in terms if "[metadata]" not in name)
+        write.terms = hash(fields) if fields else 0
+        write.takes_rest = operation.name in ("refund", "reversal", "fee_refund")
+    if operation.flow and operation.flow.endswith("customer"):
+        write.party = id_of(params.get("customer")) or id_of(found.get("customer"))
+    elif operation.name == "transfer":
+        write.party = api_request.target
+    elif operation.flow and operation.flow.endswith("bank"):
+        write.party = f"bank of {api_request.account}"
+    match operation.name:
+        case "payment":
+            asked_to_hold = params.get("capture_method", found.get("capture_method")) == "manual"
+            held = (
+                is_held(found) if write.made else asked_to_hold or params.get("capture") in ("false", False)
+            )
+            write.movements = _moves(write, "from customer", "held" if held else "settled") + _routed(found)
+        case "capture":
+            if api_request.amount is None:
+                write.amount = (
+                    integer(found.get("amount_received", found.get("amount_captured"))) or write.amount
+                )
+            write.movements = _moves(write, "from customer") + _routed(found)
+        case "invoice_payment":
+            write.amount = integer(found.get("amount_paid") or found.get("amount_remaining"))
+            if not is_true(params.get("paid_out_of_band")):
+                write.movements = _moves(write, "from customer") + _routed(found)
+        case "subscription":
+            _read_subscription(write, params, found)
+        case "refund" | "credit_note" if api_request.path.endswith("/credit_notes"):
+            _read_credit_note(write, api_request)
+        case "refund" if _releases_a_hold(found):
+            pass
+        case "refund" | "reversal":
+            write.movements = _moves(write, "to customer" if operation.name == "refund" else "from seller")
+            write.movements += [Movement("from seller")] * is_true(params.get("reverse_transfer"))
+            write.movements += [Movement("to seller")] * is_true(params.get("refund_application_fee"))
+        case "balance_update" | "customer":
+            _read_balance(write, api_request, found, memory)
+        case "customer_balance_transaction":
+            write.party, write.movements = api_request.target, _moves(write, "from customer")
+        case "cancel" if api_request.path.startswith("/v1/payouts/"):
+            write.movements = _moves(write, "from bank")
+        case "plan_change":
+            write.guard = f"{api_request.target} set to {write.terms}"
+        case name if operation.flow:
+            write.movements = _moves(write, operation.flow, "owed" if name in _OWED else "settled")
+
+
+def _moves(write: WriteFacts, flow: Flow, standing: Standing = "settled") -> list[Movement]:
+    amount = write.amount
+    flow = OPPOSITE[flow] if amount and amount < 0 else flow
+    return [Movement(flow, amount and abs(amount), write.currency, standing)]
+
+
+def _routed(found: Object) -> list[Movement]:
+    """A destination charge also pays its seller."""
+    return [Movement("to seller")] if found.get("transfer_data") or found.get("destination") else []
+
+
+def _releases_a_hold(found: Object) -> bool:
+    """`found` is the refund, or by an old route its charge."""
+    never_booked = found.get("status") == "succeeded" and found.get("balance_transaction", True) is None
+    return never_booked and not found.get("captured")
+
+
+def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None:
+    """Its amount is its first invoice's, which an answer holds only if it is expanded."""
+    invoice = found.get("latest_invoice")
+    total, write.paid_as = integer(dig(invoice, "total")), id_of(invoice) or ""
+    if total is not None:
+        write.amount = total
+    elif items := rows(dig(found, "items.data")):
+        lines = [] if found.get("status") == "trialing" else items
+        costs = [cost for line in (*lines, *rows(params.get("add_invoice_items"))) if (cost := _cost(line))]
+        write.amount = sum(costs) or None
+        write.currency = write.currency or id_of(dig(items[0], "price.currency"))
+    unpaid = found.get("status") == "incomplete" or found.get("collection_method") == "send_invoice"
+    standing: Standing = "owed" if unpaid else "settled"
+    write.movements = [Movement("from customer", write.amount, write.currency, standing, estimated=True)]
+
+
+def _cost(line: Params) -> int:
+    unit = integer(dig(line, "price.unit_amount") or dig(line, "price_data.unit_amount")) or 0
+    quantity = integer(line.get("quantity"))
+    return unit * (1 if quantity is None else quantity)
+
+
+def _read_credit_note(write: WriteFacts, api_request: ApiRequest) -> None:
+    """One that only records an earlier refund, or one made elsewhere, gives nothing more."""
+    params = api_request.params
+    given = sum(integer(params.get(name)) or 0 for name in ("refund_amount", "credit_amount"))
+    if given:
+        write.movements = [Movement("to customer", given, write.currency)]
+    elif not any(params.get(name) for name in ("refund", "refunds", "out_of_band_amount")):
+        write.movements = _moves(write, "to customer", "owed")
+
+
+def _read_balance(write: WriteFacts, api_request: ApiRequest, found: Object, memory: Memory) -> None:
+    """It moves the difference from the balance that was last seen. To set one value twice moves it once."""
+    balance, customer = integer(api_request.params.get("balance")), id_of(found) or api_request.target
+    is_new = api_request.operation.name == "customer"
+    if balance is None:
+        return
+    before = 0 if is_new else memory.get(f"balance {customer}")
+    change = None if before is None else balance - before
+    if write.state is CommitState.APPLIED:
+        memory[f"balance {customer}"] = balance
+    if not is_new:
+        write.party, write.guard, write.made, write.amount = (
+            customer,
+            balance_name(customer, balance),
+            "",
+            change,
+        )
+        if change == 0 and write.state is CommitState.APPLIED:
+            write.state = CommitState.NOT_APPLIED
+    if change is None:
+        write.movements = [Movement("to customer"), Movement("from customer")]
+    elif change:
+        write.movements = [
+            Movement("to customer" if change < 0 else "from customer", abs(change), write.currency)
+        ]
