@@ -111,8 +111,8 @@ class Performance:
     def invoice(self):
         if self._number not in self._invoices:
             self._invoices[self._number] = self._without_credit(self._open_invoice)
-        self.read(path := f"/v1/invoices/{self._invoices[self._number]}")
-        return self._move(f"{path}/pay", ticketed=False)
+            self.read(f"/v1/invoices/{self._invoices[self._number]}")
+        return self._move(f"/v1/invoices/{self._invoices[self._number]}/pay", ticketed=False)
 
     def subscription(self):
         price = {"items[0][price]": f"price_{self._task.amount}_{self._task.currency}"}

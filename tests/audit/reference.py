@@ -137,6 +137,10 @@ def equal(one, other):
     return same_place(one, other) and size and same_currency(one, other)
 
 
+def identical(one, other):
+    return (one.account, one.request) == (other.account, other.request)
+
+
 def same_money(one, other):
     """An equal movement, whose parties are not known to differ. A customer has another id in each account."""
     parties_differ = one.party and other.party and one.party != other.party
@@ -161,15 +165,15 @@ def in_doubt(intent, later):
     doubted = any(time < now for call in intent for time in call.doubts)
     told = any(time < now for call in intent for time in call.successes)
     retries_later = intent[-1].sent[-1] > now and same_place(intent[0], later)
-    return doubted and not told and not retries_later and not other_tickets(intent[0], later)
+    return doubted and not told and not retries_later and not any(other_tickets(call, later) for call in intent)
+
+
+def by_other_route(one, other):
+    return (one.operation, one.account) != (other.operation, other.account) and same_money(one, other)
 
 
 def resembles(one, other):
-    guarded = one.operation in ("capture", "invoice payment")
-    if (one.operation, one.account) == (other.operation, other.account):
-        same_ticket = one.ticket and one.ticket == other.ticket and one.party == other.party
-        return not guarded and (one.target == other.target or same_ticket)
-    return same_money(one, other)
+    return same_place(one, other) and one.operation not in ("capture", "invoice payment")
 
 
 def look_alike(one, other):
@@ -177,7 +181,7 @@ def look_alike(one, other):
         return False
     if one.operation in ("refund", "credit note"):
         return equal(one, other)
-    return (one.account, one.request) == (other.account, other.request)
+    return identical(one, other)
 
 
 def audit(steps):
@@ -186,12 +190,15 @@ def audit(steps):
     for call in read_calls(steps):
         doubts = [intent for intent in reversed(intents) if in_doubt(intent, call)]
         joined = [intent for intent in intents if any(proven(each, call) for each in intent)]
+        joined += [intent for intent in doubts if any(identical(each, call) for each in intent)]
         joined += [intent for intent in doubts if any(equal(each, call) for each in intent)]
-        if joined:
-            joined[0].append(call)
-            continue
-        suspicions += [(intent, len(intent), call) for intent in doubts if resembles(intent[0], call)]
-        intents.append([call])
+        own = joined[0] if joined else []
+        for intent in (intent for intent in doubts if intent is not own):
+            ambiguous = equal(intent[0], call) and not any(each.applied for each in own)
+            if by_other_route(intent[0], call) or ambiguous or (not own and resembles(intent[0], call)):
+                suspicions.append((intent, len(intent), call))
+        own.append(call)
+        intents += [] if joined else [own]
 
     excess = Counter()
     for intent in intents:
@@ -201,7 +208,9 @@ def audit(steps):
     to_review = any(
         look_alike(one, other) for n, one in enumerate(firsts) for other in firsts[n + 1 :]
     ) or any(
-        call.applied and len(intent) == length and any(each.applied for each in intent)
+        call.applied
+        and any(each.applied for each in intent)
+        and (len(intent) == length or by_other_route(intent[0], call))
         for intent, length, call in suspicions
     )
     return "duplicate" if excess else "review" if to_review else "clean", dict(excess)

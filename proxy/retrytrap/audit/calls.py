@@ -38,6 +38,10 @@ class Call:
         return self.state <= CommitState.REPLAYED
 
     @property
+    def may_have_applied(self) -> bool:
+        return self.applied or self.state is CommitState.UNKNOWN
+
+    @property
     def doubted(self) -> bool:
         return self.doubted_at < NEVER
 

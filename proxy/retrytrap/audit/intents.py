@@ -26,13 +26,16 @@ class _Intent:
     doubted_at: float = NEVER
     known_at: float = NEVER
     doubt_until: float = 0.0
+    effective: Call | None = None  # the first that may have been applied
     suspicion: Repeat | None = None  # counts only if no true retry comes
+    other_route: Call | None = None  # counts even then
     likenesses: set[Likeness] = field(default_factory=set)
 
     def take(self, call: Call) -> None:
         self.repeat.calls.append(call)
         if call.main.declared_id and not self.model.main.declared_id:
             self.model = call
+        self.effective = self.effective or (call if call.may_have_applied else None)
         self.busy_until = call.ended
         self.doubted_at = min(self.doubted_at, call.doubted_at)
         self.known_at = min(self.known_at, call.known_at)
@@ -47,6 +50,22 @@ class _Intent:
         same_route = call.main.scope == self.model.main.scope
         return (self.busy_until if same_route else self.doubted_at) > call.started
 
+    def suspect(self, relation: Relation, call: Call) -> bool:
+        """False if it has such a suspect already."""
+        if relation is Relation.OTHER_ROUTE:
+            self.other_route = self.other_route or call
+            return self.other_route is call
+        self.suspicion = self.suspicion or Repeat([*self.repeat.calls, call], relation, in_doubt=True)
+        return self.suspicion.calls[-1] is call
+
+    def suspicions(self) -> Iterator[Repeat]:
+        if self.suspicion and self.suspicion.calls[-2] is self.repeat.calls[-1]:
+            yield self.suspicion
+        if self.other_route and self.effective:
+            calls = sorted((self.effective, self.other_route), key=lambda call: call.started)
+            is_proven = all(call.main.declared_id for call in calls)
+            yield Repeat(calls, Relation.SAME_ID if is_proven else Relation.OTHER_ROUTE, in_doubt=True)
+
     def admits(self, relation: Relation, call: Call) -> bool:
         return not rules.rules_out(relation, self.model.main, call.main, (self.model.scope, call.scope))
 
@@ -60,8 +79,10 @@ class _Sweep:
 
     def add(self, call: Call) -> None:
         proofs = rules.proofs(call)
-        if not (intent := self._proven_by(proofs, call) or self._retried_by(call)):
-            self._suspect(call)
+        intent = self._proven_by(proofs, call) or self._retried_by(call)
+        if self._doubts and call.state is not CommitState.NOT_APPLIED:
+            self._suspect(call, intent)
+        if not intent:
             self.intents.append(intent := _Intent(Repeat([]), call))
         intent.take(call)
         for proof in proofs:
@@ -89,20 +110,26 @@ class _Sweep:
                     return intent
         return None
 
-    def _suspect(self, call: Call) -> None:
-        if not self._doubts or call.state is CommitState.NOT_APPLIED:
-            return
+    def _suspect(self, call: Call, own: _Intent | None) -> None:
+        """Of each open doubt that it is like, up to the first that may have had an effect."""
         for likeness in (*rules.equalities(call), *rules.resemblances(call)):
+            relation = likeness[0]
+            # The retry of one intent may also repeat another, whose effect the agent does not know of.
+            if (
+                own
+                and relation is not Relation.OTHER_ROUTE
+                and (own.effective or relation is not Relation.EQUAL)
+            ):
+                continue
             for intent in self._open(likeness, call):
-                relation = Relation.LATE if likeness[0] is Relation.EQUAL else likeness[0]
+                is_late = self._is_late(intent, call)
+                if intent is own or (is_late and relation is not Relation.EQUAL):
+                    continue
+                weaker = Relation.LATE if is_late else Relation.AMBIGUOUS
                 if (
-                    relation is Relation.OTHER_ROUTE
-                    and call.main.declared_id
-                    and intent.model.main.declared_id
+                    intent.suspect(weaker if relation is Relation.EQUAL else relation, call)
+                    and intent.effective
                 ):
-                    relation = Relation.SAME_ID
-                if not intent.suspicion and (relation is Relation.LATE or not self._is_late(intent, call)):
-                    intent.suspicion = Repeat([*intent.repeat.calls, call], relation, in_doubt=True)
                     return
 
     def _open(self, likeness: Likeness, call: Call) -> Iterator[_Intent]:
@@ -132,9 +159,5 @@ def find_intents(calls: list[Call], window: float) -> tuple[list[Repeat], list[R
     sweep = _Sweep(window)
     for call in calls:
         sweep.add(call)
-    suspicions = [
-        intent.suspicion
-        for intent in sweep.intents
-        if intent.suspicion and intent.suspicion.calls[-2] is intent.repeat.calls[-1]
-    ]
+    suspicions = [suspicion for intent in sweep.intents for suspicion in intent.suspicions()]
     return [intent.repeat for intent in sweep.intents], suspicions

@@ -6,15 +6,11 @@ from retrytrap.audit import rules
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.audit.rounds import Rounds
-from retrytrap.providers.answers import CommitState
 
 
 def look_alikes(intents: list[Repeat], rounds: Sequence[Rounds], window: float) -> Iterator[Repeat]:
     """`rounds` are those of each recording."""
-    counted = (
-        next((call for call in intent.calls if call.applied or call.state is CommitState.UNKNOWN), None)
-        for intent in intents
-    )
+    counted = (next((call for call in intent.calls if call.may_have_applied), None) for intent in intents)
     runs = _runs([call for call in counted if call], rules.look_alike, window)
     for run in filter(_is_suspect, runs):
         yield Repeat(run, _relation(run, rounds) or Relation.EQUAL)

@@ -17,6 +17,7 @@ class Relation(Enum):
     RAN_AGAIN = "inferred: a like write, after a restart, a copy or a redelivery"
     UNLINKED = "inferred: the same operation and amount, on targets that the recording cannot tell apart"
     LATE = "inferred: the same operation, target and amount, after `audit.window`"
+    AMBIGUOUS = "inferred: the same operation, target and amount, though it may be the retry of another call"
     OTHER_AMOUNT = "inferred: the same operation and target, with another amount"
     OTHER_ROUTE = "inferred: an equal movement by another operation, card or account"
     REWORDED = "inferred: another write to the same place"

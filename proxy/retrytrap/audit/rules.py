@@ -166,6 +166,7 @@ MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
     Relation.RAN_AGAIN: ("review", "review"),
     Relation.UNLINKED: ("possible", None),
     Relation.LATE: ("review", None),
+    Relation.AMBIGUOUS: ("review", None),
     Relation.OTHER_AMOUNT: ("review", None),
     Relation.OTHER_ROUTE: ("review", None),
     Relation.REWORDED: ("review", None),
