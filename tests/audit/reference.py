@@ -165,7 +165,9 @@ def in_doubt(intent, later):
     doubted = any(time < now for call in intent for time in call.doubts)
     told = any(time < now for call in intent for time in call.successes)
     retries_later = intent[-1].sent[-1] > now and same_place(intent[0], later)
-    return doubted and not told and not retries_later and not any(other_tickets(call, later) for call in intent)
+    return (
+        doubted and not told and not retries_later and not any(other_tickets(call, later) for call in intent)
+    )
 
 
 def by_other_route(one, other):

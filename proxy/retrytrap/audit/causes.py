@@ -43,6 +43,10 @@ _SEEMED_DECLINED = Cause(
     "the payment went through, but the agent was shown a decline, after which a new key is right",
     "create the PaymentIntent first and store its id, then confirm only that one: it can be paid only once",
 )
+_SECOND_OBJECT = Cause(
+    "the agent made a second PaymentIntent and confirmed both, which no key on the confirmation can prevent",
+    "derive the key of the PaymentIntent's creation from the ticket, or store its id, and confirm only that one",
+)
 _REWRITTEN = Cause(
     "the agent read a value and wrote back a changed one, so each run changes it again",
     "store the new value before sending it; to credit, create a balance transaction keyed by the ticket",
@@ -99,13 +103,15 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
         found = _TO_REVIEW
     elif _by_other_route(first, last):
         found = _OTHER_ROUTE if repeat.in_doubt else _TWO_ROUTES
+    elif first.scope.operation.name == "payment" and last.main.guard:
+        found = _SECOND_OBJECT
     elif first.scope.operation.name in ("balance_update", "plan_change"):
         found = _REWRITTEN
     elif repeat.relation is Relation.REDELIVERED:
         found = _REDELIVERED
     elif any(summary.api_request.mcp and summary.api_request.provider.keyless_tools for summary in writes):
         found = _MCP
-    elif restarted:
+    elif restarted or repeat.relation is Relation.RAN_AGAIN:
         found = _RESTART
     elif repeat.relation is Relation.OTHER_AMOUNT:
         found = _OTHER_TERMS
