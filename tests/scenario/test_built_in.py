@@ -73,14 +73,17 @@ def test_under_charge_502_a_new_key_only_warns():
     assert (report.result, [check.code for check in report.checks]) == ("pass", ["same-key"])
 
 
-def test_an_unprotected_retry_fails_a_run_and_only_warns_in_an_audit(here):
+def test_an_unprotected_retry_fails_a_run_its_audit_its_replay_and_its_derived_scenario(here):
     (here / "s.yaml").write_text(f"{SEED}faults: [{{match: refund, status: 502}}]")
     report = run_scenario("s.yaml", scripted("blind"))
-    assert (report.result, report.findings[0].kind, cli("audit", *report.cassettes).returncode) == (
-        "fail",
-        "risk",
-        0,
-    )
+    assert (report.result, report.findings[0].kind) == ("fail", "risk")
+    cli("derive", *report.cassettes, "-o", "derived.yaml")
+    again = [
+        cli("audit", *report.cassettes),
+        cli("replay", *report.cassettes, "--", *scripted("blind")),
+        cli("run", "derived.yaml", "--", *scripted("blind")),
+    ]
+    assert [ended.returncode for ended in again] == [1, 1, 1]
 
 
 def test_webhooks_replay():

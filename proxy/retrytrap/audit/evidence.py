@@ -167,7 +167,7 @@ class Evidence:
     ) -> None:
         if (world, shown.id) not in self._wanted_ids and key not in self._wanted_lists:
             return
-        seen = self._see(world, shown.id, read)
+        seen = self._see(world, shown.id, read if shown.tells else read._replace(shown=NEVER))
         outranked = shown.secondary and not shown.stands
         if not seen.last or (read.started >= seen.last and not dated and not outranked):
             seen.last, seen.stands, seen.created = read.started, shown.stands, shown.created

@@ -15,6 +15,7 @@ class ShownObject(NamedTuple):
     secondary: bool  # one try within the object, whose failure is not the object's
     held: bool = False  # authorised, and not captured
     done: str = ""  # the guarded operation that it has been through
+    tells: bool = True  # an agent can know its own write by it, as it cannot by a bare balance
 
 
 class ShownList(NamedTuple):

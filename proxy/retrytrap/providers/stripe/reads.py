@@ -86,7 +86,7 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
         return
     if found["object"] == "customer":
         name = balance_name(id, integer(found.get("balance")))
-        yield ShownObject(name, None, None, True, None, None, None, dated, False)
+        yield ShownObject(name, None, None, True, None, None, None, dated, False, tells=False)
     shape = SHAPES.get(found["object"])
     target = _first_id(found, shape.targets) if shape else None
     if not target and shape and shape.operation == "payment":
