@@ -4,18 +4,25 @@ import pytest
 from msgspec.structs import replace
 
 from retrytrap.model.findings import Money
-from tests.audit.steps import A_LOST, NO_ANSWER, PAY, B, charge, error, hidden, intent, shows
-from tests.audit.verdicts import cassette, findings, verdict
+from retrytrap.model.recording import Note
+from tests.audit.steps import A_LOST, NO_ANSWER, PAY, A, B, charge, delivered, error, hidden, intent, shows
+from tests.audit.verdicts import cassette, findings, verdict, verdict_of
 from tests.support.recordings import REFUND, again, get, lost, made, ok, post, refund, refused
 
 TICKET = "&metadata[ticket]=1"
 PENDING = error(403, "approval_required")
 
 
-def credit(extra="", amount=-7500):
+def back(payment):
+    return refund("R", f"payment_intent={payment}"), ok(
+        made("re_1", payment.replace("pi", "ch")) | {"amount": 2000}
+    )
+
+
+def credit(extra="", amount=-7500, key="C"):
     body = f"amount={amount}&currency=usd{extra}"
-    return post("/v1/customers/cus_1/balance_transactions", body, "C"), ok(
-        {"id": "cbtxn_1", "currency": "usd"}
+    return post("/v1/customers/cus_1/balance_transactions", body, key), ok(
+        {"id": f"cbtxn_{key}", "currency": "usd"}
     )
 
 
@@ -75,6 +82,11 @@ def in_account(name, value, step):
     return replace(step[0], headers=[*step[0].headers, (name, value)]), step[1]
 
 
+def draft(id):
+    return {"id": id, "object": "invoice", "status": "draft", "total": 0}
+
+
+DRAFT = post("/v1/invoices", "customer=cus_1")
 CAPTURE, PAY_INVOICE = post("/v1/payment_intents/pi_1/capture"), post("/v1/invoices/in_1/pay")
 HOLD = {"extra": "&capture_method=manual", "status": "requires_capture"}
 RELEASE = post("/v1/payment_intents/pi_1/cancel"), ok(intent("pi_1", "canceled"))
@@ -110,7 +122,34 @@ CASES = {
         "duplicate",
         [in_account("Stripe-Context", "acct_P/acct_C", A_LOST), in_account("Stripe-Account", "acct_C", B)],
     ),
+    "a transfer after a lost destination charge": (
+        "review",
+        [pay(1, told=hid, transfer_data={"destination": "acct_1"}), transfer(2)],
+    ),
+    "a balance is set after a lost refund": ("review", [A_LOST, balance(-7500)]),
+    "paid again though a list showed the first": (
+        "review",
+        [pay(1, told=hid), (get("/v1/payment_intents/pi_1"), pay(1)[1]), pay(2, extra="&description=again")],
+    ),
+    "another card while the first is processing": (
+        "review",
+        [pay(1, status="processing"), pay(2, extra="&payment_method=pm_2")],
+    ),
     # What is undone.
+    "a credit is taken back": ("clean", [credit(TICKET), credit(TICKET, 7500, "D")]),
+    "a credit is swapped for a refund": (
+        "clean",
+        [credit(TICKET), credit(TICKET, 7500, "D"), (refund("B", REFUND + TICKET), B[1])],
+    ),
+    "paid, refunded, and paid again": ("clean", [pay(1, extra=TICKET), back("pi_1"), pay(2, extra=TICKET)]),
+    "a line of a voided invoice is billed again": (
+        "clean",
+        [
+            item(1, "price_A", extra=f"{TICKET}&invoice=in_1"),
+            (post("/v1/invoices/in_1/void"), ok({"id": "in_1", "object": "invoice", "status": "void"})),
+            item(2, "price_A", extra=f"{TICKET}&invoice=in_2"),
+        ],
+    ),
     "a paid subscription is cancelled": ("review", [subscribe(1), cancelled(), subscribe(2)]),
     "a subscription is cancelled in its trial": (
         "clean",
@@ -173,10 +212,41 @@ def test_a_second_subscription_costs_its_first_invoice():
 
 
 def test_a_duplicate_that_is_refunded_is_still_one_and_says_so():
-    back = refund("R", "payment_intent=pi_2"), ok(made("re_1", "ch_2") | {"amount": 2000})
-    [finding] = findings(cassette(pay(1, told=hid), pay(2), back))
+    [finding] = findings(cassette(pay(1, told=hid), pay(2), back("pi_2")))
     assert (finding.kind, finding.returned) == ("duplicate", Money(2000, "usd"))
     assert finding.headline.endswith("$20.00 was then sent back")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [(DRAFT, hid(draft("in_1"))), (DRAFT, ok(draft("in_2")))],
+        [A_LOST, (refund("B"), error(400, "charge_already_refunded"))],
+        [
+            (get("/v1/charges/ch_test_200"), ok(charge("ch_test_200", amount=7500))),
+            (refund("A"), refused()),
+            B,
+        ],
+    ],
+    ids=["a spare draft", "nothing is left", "the whole amount by number"],
+)
+def test_a_retry_that_needed_no_luck_only_warns(steps):
+    assert [(finding.kind, finding.only_warns) for finding in findings(cassette(*steps))] == [("risk", True)]
+
+
+@pytest.mark.parametrize(
+    ("expected", "steps"),
+    [
+        ("review", [A, delivered("B", "re_2", "&amount=6000", amount=6000)]),
+        ("review", [A, credit()]),
+        ("duplicate", [pay(1, extra=TICKET), pay(2, extra=TICKET)]),
+        ("clean", [pay(1, extra=TICKET), pay(2, extra="&metadata[ticket]=2")]),
+    ],
+    ids=["another amount", "another route", "the same ticket", "the next ticket"],
+)
+def test_what_a_rerun_adds(expected, steps):
+    notes = [Note(kind=kind, at=at) for kind, at in (("launch", 0), ("exit", 1.7), ("launch", 1.8))]
+    assert verdict_of(replace(cassette(*steps, scenario={"rerun": True}), notes=notes)) == expected
 
 
 @pytest.mark.parametrize(("body", "only_warns"), [(REFUND, False), ("charge=ch_test_200", True)])
@@ -189,6 +259,7 @@ def test_only_a_partial_refund_needs_luck(body, only_warns):
     ("steps", "words"),
     [
         ([A_LOST, B], "derive one key"),
+        ([A_LOST, delivered("B", "re_2", "&reason=duplicate")], "the very same parameters"),
         ([A_LOST, credit()], "only after a definite refusal"),
         ([pay(1, told=lambda body: lost(ok(body))), pay(2)], "confirm only that one"),
         (CASES["a balance is rewritten from a read"][1], "balance transaction"),

@@ -84,9 +84,17 @@ CASES = {
         [(mail(), ok({"ok": False, "error": "internal_error"})), SECOND],
     ),
     "a 200 that reports a refusal": ("clean", [(mail(), ok({"ok": False, "error": "no_such_user"})), SECOND]),
+    "a 200 whose errors speak of a time-out": (
+        "review",
+        [(mail(), ok({"errors": [{"message": "timeout"}]})), SECOND],
+    ),
+    "asked again while it awaits approval": (
+        "review",
+        [(mail(), ok({"id": 1, "status": "pending_approval"})), SECOND],
+    ),
     "a version is not an id": ("duplicate", [LOST, look("/health", {"version": 1}), SECOND]),
     "a short id of something else": ("duplicate", [LOST, look("/v1/users/me", {"id": 1}), SECOND]),
-    "a list shows the first": ("clean", [LOST, look("/v1/mails", [{"id": 1}]), SECOND]),
+    "sent again though a list showed the first": ("review", [LOST, look("/v1/mails", [{"id": 1}]), SECOND]),
     "a health check is no look": ("risk", [(mail(), refused()), look("/health", {"up": True}), SECOND]),
     "an empty list is one": ("clean", [(mail(), refused()), look("/outbox", {"items": []}), SECOND]),
     "an order that links to its approval exists": (

@@ -13,7 +13,7 @@ from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.providers.answers import CommitState, WriteFacts
 from retrytrap.providers.interface import Memory, Provider
 from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.requests import ApiRequest, metadata_of
 
 NEVER = math.inf
 Ref = tuple[int, int]  # a recording, and a position in it
@@ -35,6 +35,7 @@ class Attempt(WriteFacts, kw_only=True):
     key: str
     asked: int | None  # `amount` may come from the answer; this never does
     declared_id: str = ""
+    labels: int = 0  # a digest of its metadata
     by_tool: bool = False
     books: list[Movement] | None = None  # the twin's: no rule may read them
     # Set by the index.
@@ -92,8 +93,12 @@ def attempt_of(
     provider.read_answer(attempt, api_request, made, memory)
     if attempt.made and attempt.made != api_request.guard and attempt.made in api_request.path.split("/"):
         attempt.made = ""  # the answer is the thing that was acted on
+    if answer and answer.status >= 400 and provider.is_spent(answer):
+        attempt.takes_rest = True
     if answer and not attempt.made and state <= CommitState.REPLAYED:
         attempt.made = provider.made_by_headers(answer)
+    if metadata := metadata_of(api_request) or attempt.inherited:
+        attempt.labels = hash(frozenset((name, str(value)) for name, value in metadata.items()))
     return attempt
 
 

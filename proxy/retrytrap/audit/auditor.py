@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from retrytrap.audit import books, rules
 from retrytrap.audit.attempts import Attempt
 from retrytrap.audit.calls import Call, group_into_calls
-from retrytrap.audit.compensation import effects_of, returned
+from retrytrap.audit.compensation import effects_of, returns_of
 from retrytrap.audit.declared import apply_quotas, find_quotas
 from retrytrap.audit.effects import settle_by_answers, settle_by_reads
 from retrytrap.audit.evidence import Evidence
@@ -23,7 +23,7 @@ from retrytrap.audit.write_index import WriteIndex
 from retrytrap.model.findings import Audit, Coverage, Disagreement, Finding, FindingKind, Question, Total
 from retrytrap.model.movements import Movement
 from retrytrap.model.recording import Exchange, Recording
-from retrytrap.providers import Providers
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.requests import MODEL, READ
 
@@ -126,6 +126,8 @@ class _Auditor:
             if recording.foreign and recording.foreign not in coverage.foreign:
                 coverage.foreign.append(recording.foreign)
             world, foreign, add = world_of(recording), bool(recording.foreign), self._index.add
+            for owned in DEFAULT_PROVIDER.owners_in((recording.header.scenario or {}).get("seed") or {}):
+                self._index.aliases.own(world, owned)
             hosts = dict.fromkeys(coverage.unclassified_hosts)
             for position, exchange in enumerate(recording.exchanges):
                 observe(source, exchange)
@@ -190,6 +192,8 @@ class _Auditor:
             settle_by_reads(calls, evidence)
             for call in calls:
                 learn_from_reads(call, evidence)
+                if call.applied and rules.is_spare(call):
+                    call.undone, call.state = True, CommitState.NOT_APPLIED
         return calls
 
     def _verdicts(self, calls: list[Call]) -> Iterator[Verdict]:
@@ -221,11 +225,14 @@ class _Auditor:
         repeated = (
             call for repeat, kind in verdicts if kind in ("duplicate", "review") for call in repeat.calls
         )
-        sent_back = returned(repeated, self._index)
+        returns = returns_of(repeated, self._index)
         found: dict[tuple[str, str], Finding] = {}
-        for repeat, kind in sorted(verdicts, key=lambda verdict: verdict[0].calls[0].started):
-            finding = self._explainer.finding(repeat, kind, sum(sent_back[call] for call in repeat.calls))
-            found.setdefault(
-                (self._recordings[repeat.calls[0].main.source].header.world, finding.id), finding
-            )
+        for whole, first_kind in sorted(verdicts, key=lambda verdict: verdict[0].calls[0].started):
+            repeat = rules.without_returned(whole, returns)
+            if kind := first_kind if repeat is whole else rules.kind_of(repeat):
+                sent_back = sum(amount for call in repeat.calls for _, amount in returns.get(call, ()))
+                finding = self._explainer.finding(repeat, kind, sent_back)
+                found.setdefault(
+                    (self._recordings[repeat.calls[0].main.source].header.world, finding.id), finding
+                )
         return list(found.values())

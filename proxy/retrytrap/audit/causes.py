@@ -15,6 +15,9 @@ class Cause(NamedTuple):
 
 
 _ONE_KEY = "derive one key from the ticket and send it on every attempt"
+# Stripe refuses a key that comes again with other parameters.
+_SAME_PARAMETERS = ", with the very same parameters"
+_SAME_CARD = f"{_SAME_PARAMETERS}; take a new key for another card only after a definite decline"
 _LOOK_FIRST = (
     "note the intent durably before sending, look for the first before sending again, and stop if still in doubt;"
     " a key helps only if {api} is known to honour keys"
@@ -49,7 +52,7 @@ _SECOND_OBJECT = Cause(
 )
 _REWRITTEN = Cause(
     "the agent read a value and wrote back a changed one, so each run changes it again",
-    "store the new value before sending it; to credit, create a balance transaction keyed by the ticket",
+    "store the new value before sending it, and resend only that; for a credit, use a keyed balance transaction",
 )
 _REDELIVERED = Cause(
     "the webhook was delivered again, and the handler's second call {key}",
@@ -69,7 +72,7 @@ _MCP = Cause(
     "read first and, when still in doubt, stop and ask a person: a read cannot beat a late commit",
 )
 _RESTART = Cause(
-    "the agent started again and {key}",
+    "the agent was started more than once, and the later call {key}",
     "derive the key from the ticket, not from the clock or the process, so that every run sends the same one",
 )
 _STORED_500 = Cause(
@@ -99,7 +102,9 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
     between = [s for s in summaries if not s.api_request.write and ended <= s.exchange.started < last.started]
     if last.main.key and last.main.key == first.main.key and first.scope == last.scope:
         found = _EXPIRED if first.scope.provider.keys.honoured else _KEY_IGNORED
-    elif not repeat.in_doubt and repeat.relation is Relation.EQUAL and kind != "duplicate":
+    elif (
+        not repeat.in_doubt and repeat.relation in (Relation.EQUAL, Relation.UNCLEAR) and kind != "duplicate"
+    ):
         found = _TO_REVIEW
     elif _by_other_route(first, last):
         found = _OTHER_ROUTE if repeat.in_doubt else _TWO_ROUTES
@@ -133,6 +138,8 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
         found = _BLIND
     key = "had a new Idempotency-Key" if last.main.key else "had no Idempotency-Key"
     fix = found.fix if first.scope.provider.keys.honoured or found is _TO_REVIEW else _LOOK_FIRST
+    if fix is _ONE_KEY and first.main.request != last.main.request:
+        fix += _SAME_CARD if first.scope.operation.name == "payment" else _SAME_PARAMETERS
     return Cause(*(text.format(key=key, api=first.scope.api) for text in (found.cause, fix)))
 
 

@@ -1,12 +1,14 @@
 """Writes that complete or give back an earlier write of the same recording."""
 
-from collections import Counter
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 
+from retrytrap.audit.attempts import Attempt
 from retrytrap.audit.calls import Call
 from retrytrap.audit.write_index import WriteIndex
 from retrytrap.model.findings import Effect
-from retrytrap.model.movements import OPPOSITE, Flow
+from retrytrap.model.movements import OPPOSITE
 from retrytrap.model.recording import HOLD
 from retrytrap.providers.answers import CommitState
 
@@ -14,19 +16,19 @@ _STEPS = ("capture", "finalize", "cancel", "void")
 _RELEASES = ("cancel", "void")
 
 
-def returned(calls: Iterable[Call], index: WriteIndex) -> Counter[Call]:
-    """How much of each call's money a later write sent back."""
-    wanted = {way_back: call for call in calls if (way_back := _way_back(call, index))}
-    sums = Counter[Call]()
+def returns_of(calls: Iterable[Call], index: WriteIndex) -> dict[Call, list[tuple[float, int]]]:
+    """When later writes sent each call's money back, and how much."""
+    wanted: defaultdict[Hashable, list[Call]] = defaultdict(list)
+    for call in sorted(set(calls), key=lambda call: call.started):
+        for way_back in _ways_back(call, index):
+            wanted[way_back].append(call)
+    found: defaultdict[Call, list[tuple[float, int]]] = defaultdict(list)
     for attempt in index.partition if wanted else ():
-        moved = attempt.movement
-        if (
-            moved
-            and attempt.state is CommitState.APPLIED
-            and (call := wanted.get((attempt.target_id, moved.flow)))
-        ):
-            sums[call] += moved.amount or 0
-    return sums
+        if attempt.state is CommitState.APPLIED and (moved := attempt.movement):
+            candidates = next(filter(None, map(wanted.get, _ways(attempt))), [])
+            if earlier := bisect_left(candidates, attempt.started, key=lambda call: call.started):
+                found[candidates[earlier - 1]].append((attempt.started, moved.amount or 0))
+    return found
 
 
 def effects_of(calls: list[Call], index: WriteIndex) -> list[Effect]:
@@ -37,7 +39,7 @@ def effects_of(calls: list[Call], index: WriteIndex) -> list[Effect]:
         call.main.guard for call in counted if call.scope.operation.name == "capture" and not call.applied
     }
     effects = []
-    by_way_back: dict[object, Effect] = {}
+    by_way_back: dict[Hashable, Effect] = {}
     for call in sorted(counted, key=lambda call: call.main.position):
         main, operation = call.main, call.scope.operation
         maybe_captured = call.held and call.made in unsure
@@ -56,17 +58,27 @@ def effects_of(calls: list[Call], index: WriteIndex) -> list[Effect]:
             releases=operation.name in _RELEASES,
         )
         effects.append(effect)
-        if moved := main.movement:
-            same_again = (main.scope, main.party_id, moved.amount)
-            earlier = by_way_back.get((main.target_id, moved.flow)) or by_way_back.pop(
-                (same_again, moved.flow), None
-            )
-            effect.gives_back = earlier.seq if earlier else None
-            by_way_back[_way_back(call, index)] = by_way_back[same_again, OPPOSITE[moved.flow]] = effect
+        earlier = next(filter(None, map(by_way_back.get, _ways(main))), None)
+        if earlier and earlier.gives_back is None:
+            effect.gives_back = earlier.seq
+        by_way_back.update(dict.fromkeys(_ways_back(call, index), effect))
     return effects
 
 
-def _way_back(call: Call, index: WriteIndex) -> tuple[int, Flow] | None:
-    """The target and the flow of a write that would return this call's money."""
-    name, moved = call.main.paid_as or call.made, call.main.movement
-    return (index.aliases.target_id(call.scope.world, name), OPPOSITE[moved.flow]) if name and moved else None
+def _ways(write: Attempt) -> list[Hashable]:
+    """A write returns money by naming what moved it, or by the same operation with the opposite sign."""
+    moved = write.movement
+    return (
+        [(write.target_id, moved.flow), (write.scope, write.party_id, moved.amount, moved.flow)]
+        if moved
+        else []
+    )
+
+
+def _ways_back(call: Call, index: WriteIndex) -> list[Hashable]:
+    main = call.main
+    if not (moved := main.movement):
+        return []
+    back, name = OPPOSITE[moved.flow], main.paid_as or call.made
+    by_name: list[Hashable] = [(index.aliases.target_id(call.scope.world, name), back)] if name else []
+    return [*by_name, (main.scope, main.party_id, moved.amount, back)]

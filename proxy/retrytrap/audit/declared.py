@@ -24,10 +24,13 @@ def find_quotas(
             by_run[call.main.source, _kind(call)].append(call)
     quotas = []
     for (source, _), own in by_run.items():
-        if (declared := recordings[source].header.declared) is not None:
-            quotas += _quotas(own, declared, Relation.UNDECLARED, aliases)
-        elif rounds[source].rerun_began < NEVER:
-            quotas += _quotas(own, _first_run(own, rounds[source].rerun_began), Relation.RERUN, aliases)
+        declared = _quotas(own, recordings[source].header.declared or [], Relation.UNDECLARED, aliases)
+        if not declared and (rerun := rounds[source].rerun_began) < NEVER:
+            # A declared id that the first run did not use is a new piece of work.
+            ids = {call.main.declared_id for call in own if call.started < rerun}
+            again = [call for call in own if call.main.declared_id in ids or not call.main.declared_id]
+            declared = _quotas(again, _first_run(own, rerun), Relation.RERUN, aliases)
+        quotas += declared
     return quotas
 
 
@@ -50,9 +53,8 @@ def apply_quotas(repeats: list[Repeat], quotas: list[Repeat]) -> list[Repeat]:
             kept.append(repeat)
         elif quota in exceeded:
             quota.in_doubt |= repeat.in_doubt
-        elif (
-            repeat.relation in (Relation.SAME_ID, Relation.SAME_KEY)
-            and len(set(map(_kind, repeat.calls))) == 1
+        elif repeat.relation in (Relation.SAME_ID, Relation.SAME_KEY) and (
+            len(set(own_quotas)) == 1 or quota.relation is Relation.RERUN
         ):
             kept.append(repeat)
         elif quota in overcalled and repeat.in_doubt and repeat.relation is Relation.EQUAL:

@@ -54,6 +54,9 @@ def settle_by_reads(calls: list[Call], evidence: Evidence) -> None:
             _settle_by_object(call, seen, evidence)
         elif seen and seen.done == call.scope.operation.name and call.state is CommitState.UNKNOWN:
             _adopt(call, seen)  # its own retry was refused, as done already
+        invoice = evidence.seen(call.scope, call.main.paid_as)
+        if invoice and not invoice.stands and call.scope.operation.itemised and call.applied:
+            call.undone, call.state = True, CommitState.NOT_APPLIED  # a line goes with its invoice
     made = {call.made for call in calls}
     for (_, target_id), here in targets.items():
         if unknown := [call for call in here if call.state is CommitState.UNKNOWN]:

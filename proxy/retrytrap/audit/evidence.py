@@ -75,7 +75,7 @@ class Evidence:
         )  # of the write that made an id
         for attempt in attempts:
             scope = index.scopes[attempt.scope]
-            self._wanted_ids |= {(scope.world, attempt.made), (scope.world, attempt.guard)}
+            self._wanted_ids |= {(scope.world, id) for id in (attempt.made, attempt.guard, attempt.paid_as)}
             if not attempt.is_plain:
                 self._wanted_lists.update(_lists_about(scope, attempt))
                 self._topics[scope.world, attempt.made].update(attempt.topics)

@@ -115,11 +115,7 @@ class _Sweep:
         for likeness in (*rules.equalities(call), *rules.resemblances(call)):
             relation = likeness[0]
             # The retry of one intent may also repeat another, whose effect the agent does not know of.
-            if (
-                own
-                and relation is not Relation.OTHER_ROUTE
-                and (own.effective or relation is not Relation.EQUAL)
-            ):
+            if own and (own.effective or relation not in (Relation.EQUAL, Relation.OTHER_ROUTE)):
                 continue
             for intent in self._open(likeness, call):
                 is_late = self._is_late(intent, call)

@@ -15,7 +15,7 @@ import msgspec
 from retrytrap.audit.aliases import DisjointSets
 from retrytrap.audit.attempts import Attempt
 from retrytrap.audit.repeats import Relation
-from retrytrap.audit.rules import MOST_RESEMBLANCES, money_of, rules_out
+from retrytrap.audit.rules import MOST_RESEMBLANCES, Likeness, rules_out, sums_of
 from retrytrap.audit.scopes import Scope
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -85,27 +85,33 @@ class _Resembled:
 
     def __init__(self, scopes: list[Scope], doubts: Iterator[Attempt]) -> None:
         self._scopes = scopes
+        self._operations = len({scope.operation for scope in scopes})
         self._doubts: defaultdict[Hashable, list[Attempt]] = defaultdict(list)
         self._matches: defaultdict[int, int] = defaultdict(int)
         for doubt in sorted(doubts, key=lambda attempt: attempt.started):
-            self._doubts[self._likeness(doubt)[1]].append(doubt)
+            for _, likeness in self._likenesses(doubt):
+                self._doubts[likeness].append(doubt)
 
     def homes(self, later: Attempt) -> Iterator[int]:
-        relation, likeness = self._likeness(later)
-        if not likeness or not (doubts := self._doubts.get(likeness)):
-            return
-        end = bisect_left(doubts, later.started, key=lambda doubt: doubt.started)
-        for doubt in doubts[max(end - MOST_RESEMBLANCES, 0) : end]:
-            scopes = self._scopes[doubt.scope], self._scopes[later.scope]
-            if self._matches[id(doubt)] < MOST_RESEMBLANCES and not rules_out(relation, doubt, later, scopes):
-                self._matches[id(doubt)] += 1
-                yield _home(doubt, scopes[0])
+        for relation, likeness in self._likenesses(later):
+            doubts = self._doubts.get(likeness, [])
+            end = bisect_left(doubts, later.started, key=lambda doubt: doubt.started)
+            for doubt in doubts[max(end - MOST_RESEMBLANCES, 0) : end]:
+                scopes = self._scopes[doubt.scope], self._scopes[later.scope]
+                if self._matches[id(doubt)] < MOST_RESEMBLANCES and not rules_out(
+                    relation, doubt, later, scopes
+                ):
+                    self._matches[id(doubt)] += 1
+                    yield _home(doubt, scopes[0])
 
-    def _likeness(self, attempt: Attempt) -> tuple[Relation, Hashable]:
+    def _likenesses(self, attempt: Attempt) -> list[Likeness]:
         scope = self._scopes[attempt.scope]
         if scope.operation.nature == "unclassified":
-            return Relation.REWORDED, (attempt.scope, attempt.target_id)
-        return Relation.OTHER_ROUTE, money_of(attempt, scope)
+            return [(Relation.REWORDED, (attempt.scope, attempt.target_id))]
+        # Refunds of one amount are many, and only another operation can repeat one on another target.
+        if not scope.operation.recurs and self._operations == 1:
+            return []
+        return [(Relation.OTHER_ROUTE, money) for money in sums_of(attempt, scope)]
 
 
 def _home(attempt: Attempt, scope: Scope) -> int:

@@ -15,6 +15,9 @@ class Relation(Enum):
     REDELIVERED = "proven: the same webhook was delivered again"
     EQUAL = "inferred: the same operation, target and amount"
     RAN_AGAIN = "inferred: a like write, after a restart, a copy or a redelivery"
+    UNCLEAR = (
+        "inferred: the same operation, target and amount, after one that was pending or had seemed to fail"
+    )
     UNLINKED = "inferred: the same operation and amount, on targets that the recording cannot tell apart"
     LATE = "inferred: the same operation, target and amount, after `audit.window`"
     AMBIGUOUS = "inferred: the same operation, target and amount, though it may be the retry of another call"

@@ -26,10 +26,22 @@ class Rounds:
 
     def between(self, first: float, later: float) -> Relation | None:
         """How calls at these times may be the same work. Nothing on the wire says which copy made a call."""
-        one, other = (bisect_right(self._delivered, time) - 1 for time in (first, later))
-        same_event = min(one, other) >= 0 and self._events[one] == self._events[other]
+        one, other = self._deliveries_before(first, later)
         # A handler that works in the background may make both calls after the last delivery.
-        if same_event and (one != other or (other and self._distinct_events == 1)):
+        in_background = one == other > 0 and self._distinct_events == 1
+        if in_background or self._is_redelivery(one, other):
             return Relation.REDELIVERED
-        restarted = self._relaunched and bisect_right(self.exits, first) != bisect_right(self.exits, later)
-        return Relation.RAN_AGAIN if self._copied or restarted else None
+        return Relation.RAN_AGAIN if self._copied or self._is_restart(first, later) else None
+
+    def surely_again(self, first: float, later: float) -> bool:
+        restarted = self._is_restart(first, later) and not self._copied
+        return restarted or self._is_redelivery(*self._deliveries_before(first, later))
+
+    def _deliveries_before(self, first: float, later: float) -> tuple[int, int]:
+        return bisect_right(self._delivered, first) - 1, bisect_right(self._delivered, later) - 1
+
+    def _is_redelivery(self, one: int, other: int) -> bool:
+        return min(one, other) >= 0 and one != other and self._events[one] == self._events[other]
+
+    def _is_restart(self, first: float, later: float) -> bool:
+        return self._relaunched and bisect_right(self.exits, first) != bisect_right(self.exits, later)

@@ -13,10 +13,12 @@ The relation and the doubt give the verdict for calls that all took effect. How 
 operation it is, can only soften it. The other files of this package gather the facts, and ask this one.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
-from retrytrap.audit.attempts import Attempt
+from retrytrap.audit.attempts import NEVER, Attempt
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.audit.scopes import Scope
@@ -48,7 +50,7 @@ def proofs(call: Call) -> list[Likeness]:
         line = (main.terms or main.asked or main.request) if operation.itemised else None
         found.append((Relation.SAME_ID, (main.scope, main.declared_id, main.target_id, line)))
         if operation.nature != "stray" and not operation.itemised and main.amount is not None:
-            money = money_of(main, call.scope) or (main.scope, main.amount)
+            money = next(iter(sums_of(main, call.scope)), (main.scope, main.amount))
             found.append((Relation.SAME_ID, (main.declared_id, money)))
     if main.key:
         found.append((Relation.SAME_KEY, (main.scope, main.key, main.request)))
@@ -72,9 +74,7 @@ def resemblances(call: Call) -> list[Likeness]:
         found += [(Relation.OTHER_AMOUNT, (main.scope, main.declared_id))] if main.declared_id else []
     elif nature in ("unclassified", "effect"):
         found += [(Relation.REWORDED, (main.scope, main.target_id))]
-    if money := money_of(main, call.scope):
-        found.append((Relation.OTHER_ROUTE, money))
-    return found
+    return found + [(Relation.OTHER_ROUTE, money) for money in sums_of(main, call.scope)]
 
 
 def look_alike(call: Call) -> Hashable:
@@ -91,9 +91,16 @@ def reworded(call: Call) -> Hashable:
     return main.scope, main.target_id, next(iter(_sizes(call)), main.request)
 
 
-def money_of(write: Attempt, scope: Scope) -> Hashable:
+def recomputed(call: Call) -> list[Likeness]:
+    """What is enough if it surely came after a restart or a redelivery, which may work out another amount or route."""
+    main = call.main
+    by_route = [(Relation.OTHER_ROUTE, (money, main.labels)) for money in sums_of(main, call.scope)[:1]]
+    return [(Relation.OTHER_AMOUNT, (main.scope, main.target_id, main.labels)), *by_route]
+
+
+def sums_of(write: Attempt, scope: Scope) -> list[Hashable]:
     """Equal for movements of one amount in one direction, by any operation, account or API."""
-    return (scope.world, moved.flow, moved.amount) if (moved := write.movement) and moved.amount else None
+    return [(scope.world, moved.flow, moved.amount) for moved in write.movements if moved.amount]
 
 
 def _sizes(call: Call) -> list[Hashable]:
@@ -116,7 +123,11 @@ def rules_out(relation: Relation, first: Attempt, later: Attempt, scopes: tuple[
     if first.declared_id and later.declared_id and first.declared_id != later.declared_id:
         return True
     elsewhere = first.scope != later.scope or first.target_id != later.target_id
-    if elsewhere and relation is not Relation.EQUAL and _parties_differ(first, later, scopes):
+    opposed = bool(first.movement and later.movement and first.movement.flow != later.movement.flow)
+    if opposed and relation is not Relation.OTHER_ROUTE:
+        return True
+    # If the flows differ, what is equal is a movement that follows from one of them, to a party that we do not track.
+    if elsewhere and not opposed and relation is not Relation.EQUAL and _parties_differ(first, later, scopes):
         return True
     if relation is Relation.OTHER_AMOUNT or (relation is Relation.SAME_ID and not elsewhere):
         return False
@@ -124,8 +135,6 @@ def rules_out(relation: Relation, first: Attempt, later: Attempt, scopes: tuple[
         return True
     if relation is Relation.UNLINKED:
         return bool(first.naming & later.naming) or FULLY_NAMED in (first.naming, later.naming)
-    if relation is Relation.EQUAL:
-        return bool(first.movement and later.movement and first.movement.flow != later.movement.flow)
     if relation is Relation.OTHER_ROUTE and scopes[0].operation == scopes[1].operation:
         # A refund belongs to its charge. A payment does not belong to its card or account.
         return not (elsewhere and scopes[0].operation.recurs)
@@ -164,6 +173,7 @@ MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
     Relation.REDELIVERED: ("duplicate", "duplicate"),
     Relation.EQUAL: ("duplicate", "review"),
     Relation.RAN_AGAIN: ("review", "review"),
+    Relation.UNCLEAR: ("review", "review"),
     Relation.UNLINKED: ("possible", None),
     Relation.LATE: ("review", None),
     Relation.AMBIGUOUS: ("review", None),
@@ -212,6 +222,24 @@ def kind_of(repeat: Repeat) -> FindingKind | None:
     return SOFTENED.get(nature, {}).get(kind, kind) if kind else None
 
 
+def without_returned(repeat: Repeat, returns: Mapping[Call, list[tuple[float, int]]]) -> Repeat:
+    """Money that came back before the next call is undone. A duplicate that is refunded afterwards is still one."""
+    undone = {
+        call
+        for call, following in pairwise(repeat.calls)
+        if sum(amount for time, amount in returns.get(call, ()) if time < following.started)
+        >= abs(call.main.amount or NEVER)
+    }
+    standing = [call for call in repeat.calls if call not in undone]
+    in_doubt = repeat.in_doubt and any(call.doubted for call in standing[:-1])
+    return replace(repeat, calls=standing, in_doubt=in_doubt) if undone else repeat
+
+
+def is_spare(call: Call) -> bool:
+    """An object that waits to be confirmed, and that the agent never heard of, has no effect."""
+    return call.main.inert and call.known_at == NEVER
+
+
 def only_warns(risk: Repeat) -> bool:
     """A risk fails a run under a plausible fault, unless there was no luck in it.
 
@@ -229,6 +257,4 @@ def only_warns(risk: Repeat) -> bool:
 
 def must_be_known(call: Call) -> bool:
     """Whether an unknown outcome is a finding of its own."""
-    operation = call.scope.operation
-    is_pending = call.main.state is CommitState.PENDING
-    return is_pending or operation.nature in ("money", "effect") or bool(call.main.movements)
+    return call.scope.operation.nature in ("money", "effect") or bool(call.main.movements)

@@ -51,10 +51,12 @@ class WriteFacts(Struct, array_like=True, kw_only=True, gc=False):
     listed: Listed = Listed.IN_PARTIAL_LISTS_TOO
     terms: int = 0  # a digest of what sets the amount, if the request gives prices and not a sum
     takes_rest: bool = False  # it leaves nothing for a second call, as a full refund does
+    in_progress: bool = False  # it was accepted, and the answer says that it is not finished
+    inert: bool = False  # what it made does nothing until a later write confirms it
     # What it moves if it is applied. The first is what it is for, and others follow from that.
     movements: list[Movement] = []
     party: str | None = None  # the other party, if the write or its answer names it
-    paid_as: str = ""  # the id by which a refund would name it, if that is not what it made
+    paid_as: str = ""  # the invoice through which it is paid, if that is not what it made
     inherited: Params | None = None  # the metadata of the object that it is a step of
     topics: list[str] = []  # words by which a read of an undescribed API shows that it is about this write
 

@@ -106,6 +106,13 @@ class Provider(ABC):
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
         """Completes the facts. `made` is the answer's JSON, or empty if the write did not succeed."""
 
+    def is_spent(self, refusal: Response) -> bool:
+        """Whether it says that nothing is left of the target, as of a charge that is wholly refunded."""
+        return False
+
+    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
+        return iter(())
+
     def made_by_headers(self, answer: Response) -> str:
         """The id of what a write made, where the body gives none."""
         return ""

@@ -77,10 +77,13 @@ class PlainHttp(Provider):
         """Many APIs report a failure inside a 200."""
         state = super().commit_state(answer)
         if state is CommitState.APPLIED and type(body := outline_of(answer)) is dict:
-            if body.get("ok") is False or body.get("success") is False:
+            status, has_errors = str(body.get("status")).lower(), body.get("errors") and not created_id(body)
+            if body.get("ok") is False or body.get("success") is False or has_errors:
                 return CommitState.UNKNOWN if UNSURE.search(str(body)) else CommitState.DECLINED
-            if str(body.get("status")).lower() in ("failed", "declined"):
+            if status in ("failed", "declined"):
                 return CommitState.DECLINED
+            if re.search("(pending|awaiting|requires|needs).approval", status):
+                return CommitState.PENDING
         return state
 
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:

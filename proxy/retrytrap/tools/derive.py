@@ -65,14 +65,16 @@ def derive(recording: Recording, config: Config) -> Scenario:
 
 def _intended(found: Audit, seeded: set[str]) -> list[Declared]:
     """The effects, less every one that a finding suspects of repeating another."""
-    effects = {effect.seq: effect for effect in found.effects if effect.moves_money}
+    effects = {effect.seq: effect for effect in found.effects}
     for finding in found.findings:
         if finding.kind in ("duplicate", "possible", "review"):
-            for seq in [step.seq for step in finding.steps if step.seq in effects][1:]:
+            meant = max(finding.applied - finding.excess_count, 1) if finding.kind == "duplicate" else 1
+            for seq in [step.seq for step in finding.steps if step.seq in effects][meant:]:
                 del effects[seq]
     counts = Counter(
         (effect.operation, effect.target if effect.target in seeded else None, effect.amount)
         for effect in effects.values()
+        if effect.moves_money
     )
     return [
         Declared(operation=name, target=target, amount=amount, count=n)

@@ -69,6 +69,8 @@ def aliases(api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[
             yield Owned(id, f"person {found.get('name')} {found.get('description')} {found.get('metadata')}")
         if not (is_answer and "balance" in api_request.params):
             _remember(found, id, memory)
+        if found is document and not is_answer and found["object"] in ("charge", "payment_intent"):
+            memory[f"amount {id_of(found)}"] = found.get("amount")
         if is_answer and found["object"] == "payment_intent":
             # A test value such as pm_card_visa becomes a new payment method each time.
             given = (id_of(found.get("payment_method")), id_of(api_request.params.get("payment_method")))
@@ -106,7 +108,7 @@ def _inherit(write: WriteFacts, api_request: ApiRequest, found: Object) -> None:
 
 
 def _read_object(write: WriteFacts, operation: Operation, found: Object) -> None:
-    write.made = identity(found)
+    write.made, write.in_progress = identity(found), found.get("status") in ("pending", "processing")
     amount, currency = money_of(found.get("amount"), found.get("currency"))
     write.currency = write.currency or currency
     if write.amount is None:

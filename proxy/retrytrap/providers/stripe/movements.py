@@ -14,7 +14,7 @@ _TERMS = frozenset(
     """price price_data pricing plan quantity unit_amount unit_amount_decimal items add_invoice_items phases
     lines event_name payload events billing_cycle_anchor trial_end""".split()  # noqa: SIM905
 )
-_OWED = ("invoice_item", "invoice_lines", "subscription_item", "subscription_schedule", "usage_record")
+_OWED = ("invoice_lines", "subscription_item", "subscription_schedule", "usage_record")
 
 
 def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, memory: Memory) -> None:
@@ -25,6 +25,8 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
         fields = frozenset((name, form_text(value)) for name, value in terms if "[metadata]" not in name)
         write.terms = hash(fields) if fields else 0
         write.takes_rest = operation.name in ("refund", "reversal", "fee_refund")
+    elif operation.name == "refund":
+        write.takes_rest = api_request.amount == memory.get(f"amount {api_request.target}")
     if operation.flow and operation.flow.endswith("customer"):
         write.party = id_of(params.get("customer")) or id_of(found.get("customer"))
     elif operation.name == "transfer":
@@ -37,17 +39,19 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
             held = (
                 is_held(found) if write.made else asked_to_hold or params.get("capture") in ("false", False)
             )
-            write.movements = _moves(write, "from customer", "held" if held else "settled") + _routed(found)
+            write.movements = _moves(write, "from customer", "held" if held else "settled") + _routed(
+                write, found or params
+            )
         case "capture":
             if api_request.amount is None:
                 write.amount = (
                     integer(found.get("amount_received", found.get("amount_captured"))) or write.amount
                 )
-            write.movements = _moves(write, "from customer") + _routed(found)
+            write.movements = _moves(write, "from customer") + _routed(write, found or params)
         case "invoice_payment":
             write.amount = integer(found.get("amount_paid") or found.get("amount_remaining"))
             if not is_true(params.get("paid_out_of_band")):
-                write.movements = _moves(write, "from customer") + _routed(found)
+                write.movements = _moves(write, "from customer") + _routed(write, found or params)
         case "subscription":
             _read_subscription(write, params, found)
         case "refund" | "credit_note" if api_request.path.endswith("/credit_notes"):
@@ -56,7 +60,7 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
             pass
         case "refund" | "reversal":
             write.movements = _moves(write, "to customer" if operation.name == "refund" else "from seller")
-            write.movements += [Movement("from seller")] * is_true(params.get("reverse_transfer"))
+            write.movements += [_about(write, "from seller")] * is_true(params.get("reverse_transfer"))
             write.movements += [Movement("to seller")] * is_true(params.get("refund_application_fee"))
         case "balance_update" | "customer":
             _read_balance(write, api_request, found, memory)
@@ -65,7 +69,17 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
         case "cancel" if api_request.path.startswith("/v1/payouts/"):
             write.movements = _moves(write, "from bank")
         case "plan_change":
+            write.terms = write.terms or hash((api_request.amount,))
             write.guard = f"{api_request.target} set to {write.terms}"
+        case "invoice":
+            write.inert = found.get("status") == "draft" and not (
+                found.get("auto_advance") or found.get("total")
+            )
+        case "invoice_item":
+            write.movements = _moves(write, "from customer", "owed")
+            write.paid_as = id_of(params.get("invoice")) or ""
+        case "usage_record" if params.get("action") == "set" and params.get("timestamp"):
+            write.guard = f"{api_request.target} at {params['timestamp']}"
         case name if operation.flow:
             write.movements = _moves(write, operation.flow, "owed" if name in _OWED else "settled")
 
@@ -76,9 +90,14 @@ def _moves(write: WriteFacts, flow: Flow, standing: Standing = "settled") -> lis
     return [Movement(flow, amount and abs(amount), write.currency, standing)]
 
 
-def _routed(found: Object) -> list[Movement]:
+def _about(write: WriteFacts, flow: Flow, amount: int | None = None) -> Movement:
+    return Movement(flow, amount or write.amount, write.currency, estimated=True)
+
+
+def _routed(write: WriteFacts, found: Object) -> list[Movement]:
     """A destination charge also pays its seller."""
-    return [Movement("to seller")] if found.get("transfer_data") or found.get("destination") else []
+    is_routed = found.get("transfer_data") or found.get("destination")
+    return [_about(write, "to seller", integer(dig(found, "transfer_data.amount")))] if is_routed else []
 
 
 def _releases_a_hold(found: Object) -> bool:
@@ -98,6 +117,9 @@ def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None
         costs = [cost for line in (*lines, *rows(params.get("add_invoice_items"))) if (cost := _cost(line))]
         write.amount = sum(costs) or None
         write.currency = write.currency or id_of(dig(items[0], "price.currency"))
+    write.inert = (
+        found.get("status") == "incomplete" and params.get("payment_behavior") == "default_incomplete"
+    )
     unpaid = found.get("status") == "incomplete" or found.get("collection_method") == "send_invoice"
     standing: Standing = "owed" if unpaid else "settled"
     write.movements = [Movement("from customer", write.amount, write.currency, standing, estimated=True)]
@@ -139,7 +161,8 @@ def _read_balance(write: WriteFacts, api_request: ApiRequest, found: Object, mem
         if change == 0 and write.state is CommitState.APPLIED:
             write.state = CommitState.NOT_APPLIED
     if change is None:
-        write.movements = [Movement("to customer"), Movement("from customer")]
+        likely: Flow = "to customer" if balance < 0 else "from customer"  # most balances begin at zero
+        write.movements = [Movement(likely, abs(balance), estimated=True), Movement(OPPOSITE[likely])]
     elif change:
         write.movements = [
             Movement("to customer" if change < 0 else "from customer", abs(change), write.currency)

@@ -7,7 +7,7 @@ from retrytrap.formats.forms import Params, params_of
 from retrytrap.formats.json import dig, id_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Problem
-from retrytrap.providers.answers import FULLY_NAMED, WriteFacts
+from retrytrap.providers.answers import FULLY_NAMED, Owned, WriteFacts
 from retrytrap.providers.idempotency import KeyRules
 from retrytrap.providers.interface import Provider
 from retrytrap.providers.mcp import messages as mcp
@@ -100,6 +100,14 @@ class Stripe(Provider):
         if fingerprinted:
             return answers.BY_CARD
         return FULLY_NAMED if aliased and operation.name == "refund" else write.naming
+
+    def is_spent(self, refusal: Response) -> bool:
+        return b"charge_already_refunded" in refusal.body
+
+    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
+        for row in (row for table in seed.values() for row in variants.rows(table)):
+            if (id := id_of(row)) and (customer := id_of(row.get("customer"))):
+                yield Owned(id, customer)
 
     def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
         return reads.observe(api_request, answer, dated=self.keys.is_replayed(answer))

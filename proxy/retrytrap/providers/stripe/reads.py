@@ -87,6 +87,7 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
     if found["object"] == "customer":
         name = balance_name(id, integer(found.get("balance")))
         yield ShownObject(name, None, None, True, None, None, None, dated, False, tells=False)
+        yield ShownList("customer_balance_transaction", id, filtered=True)  # to read a balance is to look
     shape = SHAPES.get(found["object"])
     target = _first_id(found, shape.targets) if shape else None
     if not target and shape and shape.operation == "payment":

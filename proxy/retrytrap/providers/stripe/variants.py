@@ -26,6 +26,7 @@ _PARTIAL_CAPTURE = Route(
 _CUSTOMER = re.compile(r"/v1/customers/[^/]+")
 _SUBSCRIPTION = re.compile(r"/v1/(?:customers/[^/]+/)?subscription(?:s|_items|_schedules)/[^/]+")
 _PLAN = frozenset(("items", "phases", "price", "price_data", "plan", "quantity"))
+_SIZE = frozenset(("amount", "quantity", "unit_amount", "unit_amount_decimal"))
 
 
 def variant(route: Route, path: str, params: Params) -> Route:
@@ -42,6 +43,8 @@ def variant(route: Route, path: str, params: Params) -> Route:
             if _bills(params):
                 return Route(BILLING_UPDATE)
             return route if _PLAN.isdisjoint(params) else Route(PLAN_CHANGE)
+        case "update" if path.startswith("/v1/invoiceitems/") and not _SIZE.isdisjoint(params):
+            return Route(PLAN_CHANGE)
         case "delete" if _SUBSCRIPTION.fullmatch(path) and _prorates(path, params):
             return Route(FINAL_INVOICE)
     return route

@@ -31,7 +31,7 @@ def check_expectations(
     checks = [] if expect.effects is None else list(check_effects(expect.effects, audit.effects, steps))
     for unmet in checks:
         if expect.may_give_up and unmet.code == "effects-missing":
-            unmet.level = "warning"
+            unmet.level, unmet.advice = "warning", ""
     checks += check_state(scenario, recording)
     checks += check_attempts(scenario, recording, providers)
     checks += _check_errors(expect.errors, recording)

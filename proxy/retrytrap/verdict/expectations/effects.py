@@ -24,6 +24,7 @@ _MISSING = (
     "Repeat the call under one key until it succeeds, and give each intent a key of its own."
     " If the agent may stop instead, set `expect.may_give_up`."
 )
+_GIVEN_BACK = "An effect does not count if the agent gave its money back. If that is meant, declare it too."
 _UNCAPTURED = (
     "A hold is no payment until it is captured. Repeat the capture under one key, or release it and stop."
 )
@@ -44,13 +45,14 @@ def check_effects(
     observed = _summary(relevant)
     steps = steps_of([effect.seq for effect in relevant[:_MOST_SHOWN]])
     if missing:
+        is_held = any(effect.operation == HOLD for effect in relevant)
         yield Check(
             level="fail" if surely_missing else "inconclusive",
             code="effects-missing",
             title=f"a declared effect {'did not happen' if surely_missing else 'may not have happened'}",
             expected=expected,
             observed=observed,
-            advice=_UNCAPTURED if any(effect.operation == HOLD for effect in relevant) else _MISSING,
+            advice=_GIVEN_BACK if len(whole) < len(relevant) else _UNCAPTURED if is_held else _MISSING,
             steps=steps,
         )
     if surplus := extra or maybe_extra:
