@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from itertools import accumulate
 
+from msgspec.structs import replace
+
 from retrytrap.audit.attempts import NEVER
 from retrytrap.audit.calls import Call
 from retrytrap.audit.evidence import Evidence, Proof, SeenObject
@@ -93,6 +95,10 @@ def _adopt(call: Call, seen: SeenObject) -> None:
         call.main.currency = call.main.currency or seen.currency
         if call.main.amount is None:
             call.main.amount = seen.amount
+            if moved := call.main.movement:
+                call.main.movements[0] = replace(
+                    moved, amount=seen.amount and abs(seen.amount), currency=seen.currency
+                )
 
 
 def _skew(calls: list[Call]) -> float:

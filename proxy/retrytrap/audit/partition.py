@@ -89,11 +89,12 @@ class _Resembled:
         self._doubts: defaultdict[Hashable, list[Attempt]] = defaultdict(list)
         self._matches: defaultdict[int, int] = defaultdict(int)
         for doubt in sorted(doubts, key=lambda attempt: attempt.started):
-            for _, likeness in self._likenesses(doubt):
+            # A later read may yet show the amount of one that gives none.
+            for _, likeness in self._likenesses(doubt, any_sum=not doubt.amount):
                 self._doubts[likeness].append(doubt)
 
     def homes(self, later: Attempt) -> Iterator[int]:
-        for relation, likeness in self._likenesses(later):
+        for relation, likeness in self._likenesses(later, any_sum=True):
             doubts = self._doubts.get(likeness, [])
             end = bisect_left(doubts, later.started, key=lambda doubt: doubt.started)
             for doubt in doubts[max(end - MOST_RESEMBLANCES, 0) : end]:
@@ -104,14 +105,15 @@ class _Resembled:
                     self._matches[id(doubt)] += 1
                     yield _home(doubt, scopes[0])
 
-    def _likenesses(self, attempt: Attempt) -> list[Likeness]:
+    def _likenesses(self, attempt: Attempt, *, any_sum: bool) -> list[Likeness]:
         scope = self._scopes[attempt.scope]
         if scope.operation.nature == "unclassified":
             return [(Relation.REWORDED, (attempt.scope, attempt.target_id))]
         # Refunds of one amount are many, and only another operation can repeat one on another target.
         if not scope.operation.recurs and self._operations == 1:
             return []
-        return [(Relation.OTHER_ROUTE, money) for money in sums_of(attempt, scope)]
+        flows = [(scope.world, attempt.movement.flow)] if any_sum and attempt.movement else []
+        return [(Relation.OTHER_ROUTE, money) for money in (*sums_of(attempt, scope), *flows)]
 
 
 def _home(attempt: Attempt, scope: Scope) -> int:

@@ -6,7 +6,7 @@ from retrytrap.model.movements import OPPOSITE, Flow, Movement, Standing
 from retrytrap.providers.answers import CommitState, WriteFacts
 from retrytrap.providers.interface import Memory
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.objects import Object, balance_name, is_held
+from retrytrap.providers.stripe.objects import Object, balance_name, cost_of, is_held
 from retrytrap.providers.stripe.variants import is_true, rows
 
 # What sets the amount of a write that gives none.
@@ -113,9 +113,8 @@ def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None
     if total is not None:
         write.amount = total
     elif items := rows(dig(found, "items.data")):
-        lines = [] if found.get("status") == "trialing" else items
-        costs = [cost for line in (*lines, *rows(params.get("add_invoice_items"))) if (cost := _cost(line))]
-        write.amount = sum(costs) or None
+        recurring = 0 if found.get("status") == "trialing" else cost_of(items)
+        write.amount = recurring + cost_of(rows(params.get("add_invoice_items"))) or None
         write.currency = write.currency or id_of(dig(items[0], "price.currency"))
     write.inert = (
         found.get("status") == "incomplete" and params.get("payment_behavior") == "default_incomplete"
@@ -123,12 +122,6 @@ def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None
     unpaid = found.get("status") == "incomplete" or found.get("collection_method") == "send_invoice"
     standing: Standing = "owed" if unpaid else "settled"
     write.movements = [Movement("from customer", write.amount, write.currency, standing, estimated=True)]
-
-
-def _cost(line: Params) -> int:
-    unit = integer(dig(line, "price.unit_amount") or dig(line, "price_data.unit_amount")) or 0
-    quantity = integer(line.get("quantity"))
-    return unit * (1 if quantity is None else quantity)
 
 
 def _read_credit_note(write: WriteFacts, api_request: ApiRequest) -> None:

@@ -81,6 +81,16 @@ def stands(found: Object) -> bool:
     return status not in _UNDONE
 
 
+def cost_of(lines: Any) -> int:
+    """Of subscription or invoice items, as far as their prices show it."""
+    total = 0
+    for line in lines if type(lines) is list else ():
+        unit = integer(dig(line, "price.unit_amount") or dig(line, "price_data.unit_amount")) or 0
+        quantity = integer(dig(line, "quantity"))
+        total += unit * (1 if quantity is None else quantity)
+    return total
+
+
 def is_held(found: Object) -> bool:
     return found.get("status") == "requires_capture" or found.get("captured") is False
 

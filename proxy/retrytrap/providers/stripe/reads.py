@@ -24,6 +24,7 @@ from retrytrap.providers.stripe.objects import (
     Object,
     balance_name,
     card_of,
+    cost_of,
     guarded_step_of,
     identity,
     is_held,
@@ -94,6 +95,8 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
         target = card_of(found) or id_of(found.get("payment_method"))
     captured = found.get("amount_received") or found.get("amount_captured")
     amount, currency = money_of(captured or found.get("amount"), found.get("currency"))
+    if found["object"] == "subscription" and found.get("status") != "trialing":
+        amount = cost_of(dig(found, "items.data")) or None
     yield ShownObject(
         id,
         shape.operation if shape else None,
