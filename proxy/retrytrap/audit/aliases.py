@@ -1,6 +1,6 @@
 """Which names are of one target. A refund may name its charge, and its retry that charge's PaymentIntent."""
 
-from retrytrap.providers.answers import FINGERPRINT, Owned
+from retrytrap.providers.answers import FINGERPRINT
 
 
 class DisjointSets:
@@ -28,7 +28,6 @@ class Aliases:
     def __init__(self) -> None:
         self._names = DisjointSets()
         self._fingerprints: set[int] = set()
-        self._owners: dict[int, int] = {}
 
     def target_id(self, world: str, name: str | None) -> int:
         """Equal for names of one target."""
@@ -40,13 +39,6 @@ class Aliases:
 
     def is_fingerprint(self, target_id: int) -> bool:
         return target_id in self._fingerprints
-
-    def own(self, world: str, owned: Owned) -> None:
-        self._owners[hash((world, owned.name))] = hash((world, owned.owner))
-
-    def owner_id(self, *ids: int) -> int:
-        """Of the first that has an owner, or 0."""
-        return next(filter(None, map(self._owners.get, ids)), 0)
 
     def link(self, world: str, names: list[str]) -> None:
         """The target then goes by the last name, or by its fingerprint. Two fingerprints are never joined."""

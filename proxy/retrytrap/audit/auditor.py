@@ -127,7 +127,7 @@ class _Auditor:
                 coverage.foreign.append(recording.foreign)
             world, foreign, add = world_of(recording), bool(recording.foreign), self._index.add
             for owned in DEFAULT_PROVIDER.owners_in((recording.header.scenario or {}).get("seed") or {}):
-                self._index.aliases.own(world, owned)
+                self._index.owners.add(world, owned)
             hosts = dict.fromkeys(coverage.unclassified_hosts)
             for position, exchange in enumerate(recording.exchanges):
                 observe(source, exchange)

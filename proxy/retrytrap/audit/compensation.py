@@ -77,7 +77,7 @@ def _ways(write: Attempt) -> list[Hashable]:
 
 def _ways_back(call: Call, index: WriteIndex) -> list[Hashable]:
     main = call.main
-    if not (moved := main.movement):
+    if not (moved := main.movement) or OPPOSITE[moved.flow] not in index.flows:
         return []
     back, name = OPPOSITE[moved.flow], main.paid_as or call.made
     by_name: list[Hashable] = [(index.aliases.target_id(call.scope.world, name), back)] if name else []

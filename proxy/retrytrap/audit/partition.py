@@ -36,7 +36,7 @@ class Partition:
     def add(self, attempt: Attempt) -> None:
         if not attempt.is_plain:
             self._doubts.append(len(self._ends) - 1)
-            self._doubted.update(_shared_with_retries(attempt), [hash((attempt.scope, attempt.amount))])
+            self._doubted.update(_shared_with_retries(attempt))
         if attempt.half_named:
             self._half_named.add(hash((attempt.scope, attempt.amount)))
         self._ends.append(self._ends[-1] + self._packed.write(_encode(attempt)))
@@ -46,8 +46,8 @@ class Partition:
 
     def groups(self, whole_worlds: Collection[str]) -> Iterator[list[Attempt]]:
         """Each of `whole_worlds` is one group."""
-        related, resembled = DisjointSets(), _Resembled(self._scopes, map(self._unpack, self._doubts))
-        unsure = self._doubted & self._half_named
+        related = DisjointSets()
+        resembled = _Resembled(self._scopes, map(self._unpack, self._doubts), self._half_named)
         homes = array("q")
         for attempt in self:
             scope = self._scopes[attempt.scope]
@@ -59,8 +59,6 @@ class Partition:
             if self._doubted:
                 for shared in self._doubted.intersection(_shared_with_retries(attempt)):
                     related.join(home, shared)
-                if (equal_amounts := hash((attempt.scope, attempt.amount))) in unsure:
-                    related.join(home, equal_amounts)
                 for other in resembled.homes(attempt):
                     related.join(home, other)
         latest: dict[int, int] = {}
@@ -83,8 +81,9 @@ class Partition:
 class _Resembled:
     """Writes in doubt, by what a later write with another home may have in common with them."""
 
-    def __init__(self, scopes: list[Scope], doubts: Iterator[Attempt]) -> None:
+    def __init__(self, scopes: list[Scope], doubts: Iterator[Attempt], half_named: set[int]) -> None:
         self._scopes = scopes
+        self._half_named = half_named
         self._operations = len({scope.operation for scope in scopes})
         self._doubts: defaultdict[Hashable, list[Attempt]] = defaultdict(list)
         self._matches: defaultdict[int, int] = defaultdict(int)
@@ -109,11 +108,14 @@ class _Resembled:
         scope = self._scopes[attempt.scope]
         if scope.operation.nature == "unclassified":
             return [(Relation.REWORDED, (attempt.scope, attempt.target_id))]
+        found: list[Likeness] = []
+        if (amount := hash((attempt.scope, attempt.amount))) in self._half_named:
+            found.append((Relation.UNLINKED, amount))
         # Refunds of one amount are many, and only another operation can repeat one on another target.
-        if not scope.operation.recurs and self._operations == 1:
-            return []
-        flows = [(scope.world, attempt.movement.flow)] if any_sum and attempt.movement else []
-        return [(Relation.OTHER_ROUTE, money) for money in (*sums_of(attempt, scope), *flows)]
+        if scope.operation.recurs or self._operations > 1:
+            flows = [(scope.world, attempt.movement.flow)] if any_sum and attempt.movement else []
+            found += [(Relation.OTHER_ROUTE, money) for money in (*sums_of(attempt, scope), *flows)]
+        return found
 
 
 def _home(attempt: Attempt, scope: Scope) -> int:

@@ -5,10 +5,12 @@ from typing import IO
 
 from retrytrap.audit.aliases import Aliases
 from retrytrap.audit.attempts import Attempt, attempt_of, declared_id
+from retrytrap.audit.owners import Owners
 from retrytrap.audit.partition import Partition
 from retrytrap.audit.scopes import Scope
 from retrytrap.audit.settings import AuditSettings
 from retrytrap.formats.json import outline_of
+from retrytrap.model.movements import Flow
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
 from retrytrap.providers.answers import Owned
@@ -23,6 +25,8 @@ class WriteIndex:
         """`packed` is an empty scratch file."""
         self.scopes: list[Scope] = []
         self.aliases = Aliases()
+        self.owners = Owners()
+        self.flows: set[Flow] = set()  # of all writes
         self.partition = Partition(packed, self.scopes, self._resolved)
         self._providers = providers
         self._id_fields = settings.id_fields
@@ -38,7 +42,7 @@ class WriteIndex:
         document, memory = outline_of(answer), self._memories[world, api_request.api]
         for names in provider.aliases(api_request, document, memory):
             if isinstance(names, Owned):
-                self.aliases.own(world, names)
+                self.owners.add(world, names)
             else:
                 self.aliases.link(world, names)
         if harmless:
@@ -54,6 +58,8 @@ class WriteIndex:
         if attempt.scope == len(self.scopes):
             self.scopes.append(Scope(*scope, provider))
         self.aliases.link(world, attempt.names)
+        if attempt.movement:
+            self.flows.add(attempt.movement.flow)
         self.partition.add(attempt)
         return api_request
 
@@ -68,11 +74,11 @@ class WriteIndex:
         if attempt.party:
             attempt.party_id = hash((world, attempt.party))
         elif attempt.names:
-            owner = self.aliases.owner_id(attempt.target_id, *(hash((world, name)) for name in attempt.names))
+            owner = self.owners.of(attempt.target_id, *(hash((world, name)) for name in attempt.names))
             attempt.party_id = owner or (
                 0 if moved and moved.flow.endswith("customer") else attempt.target_id
             )
-        attempt.person_id = self.aliases.owner_id(attempt.party_id)
+        attempt.person_id = self.owners.of(attempt.party_id)
 
     def _with_target_id(self, attempt: Attempt) -> Attempt:
         (world, _, _, operation, provider), aliases = self.scopes[attempt.scope], self.aliases
