@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from retrytrap.audit.attempts import Attempt
+from retrytrap.audit.attempts import NEVER, Attempt
 from retrytrap.audit.calls import Call
 from retrytrap.audit.write_index import WriteIndex
 from retrytrap.model.findings import Effect
@@ -55,6 +55,7 @@ def effects_of(calls: list[Call], index: WriteIndex) -> list[Effect]:
             and not (operation.name in _STEPS and main.target in own),
             certain=call.applied and not maybe_captured,
             seq=main.position + 1,
+            known=call.known_at < NEVER,
             releases=operation.name in _RELEASES,
         )
         effects.append(effect)

@@ -61,6 +61,7 @@ class Effect(Struct, kw_only=True, gc=False):
     certain: bool = True  # False: the outcome is unknown
     seq: int
     gives_back: int | None = None  # the seq of the effect, in the same recording, whose money it returns
+    known: bool = True  # False: the agent never learned that it had taken effect
     releases: bool = False  # it ends a hold or a debt
 
 

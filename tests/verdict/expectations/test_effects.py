@@ -49,6 +49,11 @@ PAYMENT = "{effects: [{operation: payment, amount: 5000}]}"
         (PAYMENT, [PAID, effect(amount=5000, seq=2, gives_back=1)], [MISSING]),
         (PAYMENT, [PAID, effect(amount=100, seq=2, gives_back=1)], [MISSING]),
         (PAYMENT, [PAID, effect(amount=5000, seq=2)], [EXTRA]),
+        (
+            "{effects: [{operation: payment}, {operation: transfer}]}",
+            [PAID, effect("transfer", seq=2, known=False), effect(amount=5000, seq=3, gives_back=1)],
+            [EXTRA],
+        ),
         ("{effects: []}", [PAID, effect(amount=5000, seq=2, gives_back=1)], []),
         ("{effects: []}", [PAID, effect(amount=100, seq=2, gives_back=1)], [EXTRA]),
         (PAYMENT, [effect("cancel", releases=True)], [MISSING]),

@@ -20,38 +20,11 @@ _OWED = ("invoice_lines", "subscription_item", "subscription_schedule", "usage_r
 def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, memory: Memory) -> None:
     """`found` is the answer or, without one, what was last seen of the object that is acted on."""
     operation, params = api_request.operation, api_request.params
-    if api_request.amount is None:
-        terms = flatten({name: params[name] for name in _TERMS.intersection(params)})
-        fields = frozenset((name, form_text(value)) for name, value in terms if "[metadata]" not in name)
-        write.terms = hash(fields) if fields else 0
-        write.takes_rest = operation.name in ("refund", "reversal", "fee_refund")
-    elif operation.name == "refund":
-        write.takes_rest = api_request.amount == memory.get(f"amount {api_request.target}")
-    if operation.flow and operation.flow.endswith("customer"):
-        write.party = id_of(params.get("customer")) or id_of(found.get("customer"))
-    elif operation.name == "transfer":
-        write.party = api_request.target
-    elif operation.flow and operation.flow.endswith("bank"):
-        write.party = f"bank of {api_request.account}"
+    _read_size(write, api_request, memory)
+    write.party = _party(api_request, found)
     match operation.name:
-        case "payment":
-            asked_to_hold = params.get("capture_method", found.get("capture_method")) == "manual"
-            held = (
-                is_held(found) if write.made else asked_to_hold or params.get("capture") in ("false", False)
-            )
-            write.movements = _moves(write, "from customer", "held" if held else "settled") + _routed(
-                write, found or params
-            )
-        case "capture":
-            if api_request.amount is None:
-                write.amount = (
-                    integer(found.get("amount_received", found.get("amount_captured"))) or write.amount
-                )
-            write.movements = _moves(write, "from customer") + _routed(write, found or params)
-        case "invoice_payment":
-            write.amount = integer(found.get("amount_paid") or found.get("amount_remaining"))
-            if not is_true(params.get("paid_out_of_band")):
-                write.movements = _moves(write, "from customer") + _routed(write, found or params)
+        case "payment" | "capture" | "invoice_payment":
+            _read_payment(write, api_request, found)
         case "subscription":
             _read_subscription(write, params, found)
         case "refund" | "credit_note" if api_request.path.endswith("/credit_notes"):
@@ -64,8 +37,6 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
             write.movements += [Movement("to seller")] * is_true(params.get("refund_application_fee"))
         case "balance_update" | "customer":
             _read_balance(write, api_request, found, memory)
-        case "customer_balance_transaction":
-            write.party, write.movements = api_request.target, _moves(write, "from customer")
         case "cancel" if api_request.path.startswith("/v1/payouts/"):
             write.movements = _moves(write, "from bank")
         case "plan_change":
@@ -84,6 +55,42 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
             write.movements = _moves(write, operation.flow, "owed" if name in _OWED else "settled")
 
 
+def _read_size(write: WriteFacts, api_request: ApiRequest, memory: Memory) -> None:
+    name, params = api_request.operation.name, api_request.params
+    if api_request.amount is None:
+        terms = flatten({term: params[term] for term in _TERMS.intersection(params)})
+        fields = frozenset((field, form_text(value)) for field, value in terms if "[metadata]" not in field)
+        write.terms = hash(fields) if fields else 0
+    if name in ("refund", "reversal", "fee_refund"):
+        write.takes_rest = api_request.amount in (None, memory.get(f"amount {api_request.target}"))
+
+
+def _party(api_request: ApiRequest, found: Object) -> str | None:
+    name, flow = api_request.operation.name, api_request.operation.flow or ""
+    if name in ("transfer", "customer_balance_transaction", "balance_update"):
+        return api_request.target
+    if flow.endswith("customer"):
+        return id_of(api_request.params.get("customer")) or id_of(found.get("customer"))
+    return f"bank of {api_request.account}" if flow.endswith("bank") else None
+
+
+def _read_payment(write: WriteFacts, api_request: ApiRequest, found: Object) -> None:
+    name, params, held = api_request.operation.name, api_request.params, False
+    if name == "invoice_payment":
+        write.amount = integer(found.get("amount_paid") or found.get("amount_remaining"))
+    elif name == "capture" and api_request.amount is None:
+        write.amount = integer(found.get("amount_received", found.get("amount_captured"))) or write.amount
+    elif name == "payment":
+        is_manual = params.get("capture_method", found.get("capture_method")) == "manual"
+        held = is_held(found) if write.made else is_manual or params.get("capture") in ("false", False)
+    if is_true(params.get("paid_out_of_band")):
+        return
+    write.movements = _moves(write, "from customer", "held" if held else "settled")
+    terms = found or params
+    if terms.get("transfer_data") or terms.get("destination"):  # a destination charge also pays its seller
+        write.movements.append(_about(write, "to seller", integer(dig(terms, "transfer_data.amount"))))
+
+
 def _moves(write: WriteFacts, flow: Flow, standing: Standing = "settled") -> list[Movement]:
     amount = write.amount
     flow = OPPOSITE[flow] if amount and amount < 0 else flow
@@ -92,12 +99,6 @@ def _moves(write: WriteFacts, flow: Flow, standing: Standing = "settled") -> lis
 
 def _about(write: WriteFacts, flow: Flow, amount: int | None = None) -> Movement:
     return Movement(flow, amount or write.amount, write.currency, estimated=True)
-
-
-def _routed(write: WriteFacts, found: Object) -> list[Movement]:
-    """A destination charge also pays its seller."""
-    is_routed = found.get("transfer_data") or found.get("destination")
-    return [_about(write, "to seller", integer(dig(found, "transfer_data.amount")))] if is_routed else []
 
 
 def _releases_a_hold(found: Object) -> bool:
@@ -145,12 +146,7 @@ def _read_balance(write: WriteFacts, api_request: ApiRequest, found: Object, mem
     if write.state is CommitState.APPLIED:
         memory[f"balance {customer}"] = balance
     if not is_new:
-        write.party, write.guard, write.made, write.amount = (
-            customer,
-            balance_name(customer, balance),
-            "",
-            change,
-        )
+        write.guard, write.made, write.amount = balance_name(customer, balance), "", change
         if change == 0 and write.state is CommitState.APPLIED:
             write.state = CommitState.NOT_APPLIED
     if change is None:

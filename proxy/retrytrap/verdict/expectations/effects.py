@@ -74,7 +74,13 @@ def _after_compensation(
     """Those of which nothing was given back, and those of which something stands. To give back is no excess."""
     left = {effect.seq: abs(effect.amount or 0) for effect in effects}
     touched, compensations = set(), set()
-    for effect in effects:
+    # To refund a buyer, unaware that the seller was paid, does not lead back to where things began.
+    given_back = {effect.gives_back for effect in effects}
+    overlooked = any(
+        effect.certain and not effect.known and effect.gives_back is None and effect.seq not in given_back
+        for effect in effects
+    )
+    for effect in () if overlooked else effects:
         if effect.gives_back in left and effect.certain and not _is_wanted(effect, declared):
             left[effect.gives_back] -= abs(effect.amount or 0)
             touched.add(effect.gives_back)
