@@ -19,6 +19,14 @@ def audited(steps, **options):
     return audit([cassette(*steps, upstream="twin")], Providers(), TICKETS, **options)
 
 
+def without_answers(steps, erased):
+    """A recording may lack the answer to any call that the program did not hear from."""
+    return [
+        (request, Outcome() if n in erased and not outcome.seen else outcome)
+        for n, (request, outcome) in enumerate(steps)
+    ]
+
+
 def rank(found):
     return max((RANKS[finding.kind] for finding in found.findings), default=0)
 
@@ -41,11 +49,7 @@ def test_the_auditor_agrees_with_the_reference_and_both_with_the_books(program):
 @given(unambiguous_programs, st.sets(st.integers(0, 12)))
 def test_money_that_moved_twice_never_passes_and_none_is_invented(program, erased):
     run = Performance(program)
-    # A recording may lack the answer to any call that the program did not hear from.
-    steps = [
-        (request, Outcome() if n in erased and not outcome.seen else outcome)
-        for n, (request, outcome) in enumerate(run.steps)
-    ]
+    steps = without_answers(run.steps, erased)
     found = audited(steps)
     assert all(amount <= run.excess[currency] for currency, amount in excess(found).items())
     if run.excess.total():
@@ -55,10 +59,7 @@ def test_money_that_moved_twice_never_passes_and_none_is_invented(program, erase
 @given(programs, st.sets(st.integers(0, 12)))
 def test_more_evidence_of_a_duplicate_never_improves_a_result(program, erased):
     run = Performance(program)
-    steps = [
-        (request, Outcome() if n in erased and not outcome.seen else outcome)
-        for n, (request, outcome) in enumerate(run.steps)
-    ]
+    steps = without_answers(run.steps, erased)
     before, start = audited(steps), len(run.steps)
     for name in (f"{person}_{currency}" for person in PEOPLE for currency in CURRENCIES):
         run.read(f"/v1/refunds?charge=ch_{name}")

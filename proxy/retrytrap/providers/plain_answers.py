@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any
 
 from retrytrap.formats.json import id_of, parsed
 
 _ID_FIELDS = ("id", "Id", "ID", "uuid", "sid", "message_id", "messageId", "MessageId", "MessageID", "ts")
 _ID_FIELD = re.compile(r"(?:^|[_-])(?i:ids?|uuid|sid|ts|no|number|ref|reference)$|I[dD]s?$")
+# Of a write's body that are looked at, since other requests wait meanwhile.
+MOST_FIELDS = 2000
 _DEEPEST_ID = 4  # {"data": {"refundCreate": {"refund": {"id": 7}}}}
 
 
@@ -34,11 +37,12 @@ def read_listing(body: bytes) -> tuple[set[str], bool]:
 
 def shows_values(document: Any, sent: Any) -> bool:
     """Whether an answer holds every value that was sent, and so shows the state that the write left."""
-    wanted, shown = (
-        {str(value).lower() for _, value in _members(each) if not isinstance(value, dict | list)}
-        for each in (sent, document)
-    )
-    return bool(wanted) and wanted <= shown
+    wanted, shown = (list(islice(_members(each), MOST_FIELDS)) for each in (sent, document))
+    return len(wanted) < MOST_FIELDS and set() < _values(wanted) <= _values(shown)
+
+
+def _values(members: list[tuple[str, Any]]) -> set[str]:
+    return {str(value).lower() for _, value in members if not isinstance(value, dict | list)}
 
 
 def _members(document: Any) -> Iterator[tuple[str, Any]]:

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from retrytrap.providers.mcp import messages as mcp
 from retrytrap.providers.mcp.tool_lists import ToolLists
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.observations import Observation, ShownText
-from retrytrap.providers.plain_answers import created_id, shows_values
+from retrytrap.providers.plain_answers import MOST_FIELDS, created_id, shows_values
 from retrytrap.providers.requests import (
     DELETE,
     MODEL,
@@ -135,7 +136,9 @@ def _place(api_request: ApiRequest) -> str:
     params = api_request.params
     mutation = _MUTATION.search(str(params.get("query", ""))[:2000])
     called = params.get("name") if api_request.mcp else params.get("Action") or params.get("method")
-    addressees = sorted(str(value).lower() for name, value in flatten(params) if _ADDRESSEE.search(name))
+    addressees = sorted(
+        str(value).lower() for name, value in islice(flatten(params), MOST_FIELDS) if _ADDRESSEE.search(name)
+    )
     return (
         f"{api_request.api} {api_request.path.rstrip('/')} {called} {mutation and mutation[1]} {addressees}"
     )
