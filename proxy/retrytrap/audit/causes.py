@@ -72,7 +72,7 @@ _MCP = Cause(
     "read first and, when still in doubt, stop and ask a person: a read cannot beat a late commit",
 )
 _RESTART = Cause(
-    "the agent was started more than once, and the later call {key}",
+    "the agent started again, or ran twice at once, and {key}",
     "derive the key from the ticket, not from the clock or the process, so that every run sends the same one",
 )
 _STORED_500 = Cause(
