@@ -1,4 +1,4 @@
-"""Finds duplicate side effects in recordings. Begin with rules.py, which holds the theory and every rule.
+"""Finds duplicate side effects in recordings. Begin with rules.py, which holds the theory and the verdicts.
 
     calls.py, effects.py   What happened? Did each call take effect, by its answer or by a later read?
     intents.py             Is it the same intent? (look_alikes.py: with no doubt. declared.py: by the scenario.)

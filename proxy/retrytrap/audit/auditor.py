@@ -11,7 +11,7 @@ from retrytrap.audit.compensation import effects_of, returns_of
 from retrytrap.audit.declared import apply_quotas, find_quotas
 from retrytrap.audit.effects import settle_by_answers, settle_by_reads
 from retrytrap.audit.evidence import Evidence
-from retrytrap.audit.explain import Explainer
+from retrytrap.audit.explain import Explainer, steps_of
 from retrytrap.audit.intents import find_intents
 from retrytrap.audit.knowledge import learn_from_answers, learn_from_reads
 from retrytrap.audit.look_alikes import look_alikes
@@ -99,9 +99,11 @@ class _Auditor:
             for recording, rounds in zip(self._recordings, self._rounds, strict=True)
             if effects or rounds or recording.header.declared
         }
-        groups = [
-            group for group in self._index.partition.groups(whole) if self._is_in_question(group) or effects
-        ]
+        groups = []
+        for group in self._index.partition.groups(whole):
+            self._check_books(group)
+            if effects or self._is_in_question(group):
+                groups.append(group)
         evidence = self._read_evidence(groups)
         result, verdicts = self._result, []
         for group in groups:
@@ -147,19 +149,22 @@ class _Auditor:
 
     def _is_in_question(self, group: list[Attempt]) -> bool:
         """Reads can add nothing against writes that were plainly answered and that repeat nothing."""
-        if len(group) == 1 and group[0].books is None:
-            return not group[0].is_plain
-        calls = self._calls(group, None)
-        for call in calls:
-            if call.main.books is not None and not books.agree(call):
-                positions = [
-                    attempt.position for attempt in call.attempts if attempt.source == call.main.source
-                ]
-                self._disagree(call.main.source, positions, books.counted_for(call), books.booked_for(call))
         if not all(attempt.is_plain for attempt in group):
             return True
+        if len(group) == 1:
+            return False
+        calls = self._calls(group, None)
         # A hold is compared by what was captured of it.
-        return len(group) > 1 and (any(call.held for call in calls) or any(self._verdicts(calls)))
+        return any(call.held for call in calls) or any(self._verdicts(calls))
+
+    def _check_books(self, group: list[Attempt]) -> None:
+        if all(attempt.books is None for attempt in group):
+            return
+        for call in self._calls(group, None):
+            if call.main.books is not None and not books.agree(call):
+                source = call.main.source
+                positions = [attempt.position for attempt in call.attempts if attempt.source == source]
+                self._disagree(source, positions, books.counted_for(call), books.booked_for(call))
 
     def _disagree(
         self, source: int, positions: list[int], counted: list[Movement], booked: list[Movement]
@@ -167,7 +172,7 @@ class _Auditor:
         """A replay only repeats the books of its recording."""
         found = self._result.disagreements
         if self._recordings[source].header.upstream == "twin" and len(found) < _MOST_DISAGREEMENTS:
-            steps = self._explainer.steps([(source, position) for position in positions])
+            steps = steps_of(self._recordings[source], self._providers, positions)
             found.append(Disagreement(steps=steps, counted=counted, booked=booked))
 
     def _read_evidence(self, groups: list[list[Attempt]]) -> Evidence:
@@ -193,7 +198,7 @@ class _Auditor:
             for call in calls:
                 learn_from_reads(call, evidence)
                 if call.applied and rules.is_spare(call):
-                    call.undone, call.state = True, CommitState.NOT_APPLIED
+                    call.undo()
         return calls
 
     def _verdicts(self, calls: list[Call]) -> Iterator[Verdict]:

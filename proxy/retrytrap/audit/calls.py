@@ -45,6 +45,9 @@ class Call:
     def doubted(self) -> bool:
         return self.doubted_at < NEVER
 
+    def undo(self) -> None:
+        self.undone, self.state = self.applied, CommitState.NOT_APPLIED
+
 
 def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[Call]:
     """In the order in which they began."""

@@ -11,6 +11,7 @@ from retrytrap.model.findings import Effect
 from retrytrap.model.movements import OPPOSITE
 from retrytrap.model.recording import HOLD
 from retrytrap.providers.answers import CommitState
+from retrytrap.providers.requests import MOVES_MONEY
 
 _STEPS = ("capture", "finalize", "cancel", "void")
 _RELEASES = ("cancel", "void")
@@ -51,7 +52,7 @@ def effects_of(calls: list[Call], index: WriteIndex) -> list[Effect]:
             currency=main.currency,
             object_id=call.made or None,
             # To capture a payment of one's own, or finalize an invoice, only completes that effect.
-            moves_money=operation.nature in ("money", "guarded")
+            moves_money=operation.nature in MOVES_MONEY
             and not (operation.name in _STEPS and main.target in own),
             certain=call.applied and not maybe_captured,
             seq=main.position + 1,

@@ -58,7 +58,7 @@ def settle_by_reads(calls: list[Call], evidence: Evidence) -> None:
             _adopt(call, seen)  # its own retry was refused, as done already
         invoice = evidence.seen(call.scope, call.main.paid_as)
         if invoice and not invoice.stands and call.scope.operation.itemised and call.applied:
-            call.undone, call.state = True, CommitState.NOT_APPLIED  # a line goes with its invoice
+            call.undo()  # a line goes with its invoice
     made = {call.made for call in calls}
     for (_, target_id), here in targets.items():
         if unknown := [call for call in here if call.state is CommitState.UNKNOWN]:
@@ -79,7 +79,7 @@ def _settle_by_object(call: Call, seen: SeenObject, evidence: Evidence) -> None:
             call.state = CommitState.NOT_APPLIED
     elif operation.nature == "money" and not seen.stands:
         told = evidence.first_sight(call.scope, seen.id, after=call.attempts[-1].ended)
-        call.undone, call.state = call.applied, CommitState.NOT_APPLIED
+        call.undo()
         call.cleared_at = min(call.cleared_at, call.known_at, told.shown if told else NEVER)
     elif operation.nature == "money" and (call.made or is_unknown):
         if call.held and not seen.held:

@@ -70,9 +70,8 @@ class Evidence:
         self._first_pages: dict[ListKey, float] = {}
         self._wanted_ids: set[tuple[str, str]] = set()
         self._wanted_lists: set[ListKey] = set()
-        self._topics: defaultdict[tuple[str, str], set[str]] = defaultdict(
-            set
-        )  # of the write that made an id
+        # Of the write that made each id.
+        self._topics: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         for attempt in attempts:
             scope = index.scopes[attempt.scope]
             self._wanted_ids |= {(scope.world, id) for id in (attempt.made, attempt.guard, attempt.paid_as)}

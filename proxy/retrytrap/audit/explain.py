@@ -14,10 +14,11 @@ from retrytrap.audit.rounds import Rounds
 from retrytrap.audit.rules import count_effects, only_warns
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.findings import Finding, FindingKind, Money, Step
-from retrytrap.model.money import format_money
+from retrytrap.model.money import format_money, format_sums
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.answers import CommitState
+from retrytrap.providers.requests import MOVES_MONEY
 from retrytrap.providers.summary import KeyLetters, Summary
 
 _MOST_STEPS = 100
@@ -39,7 +40,7 @@ class Explainer:
         target = next((call.main.target for call in (*certain, *calls) if call.main.target), None)
         extra = possible[repeat.intended :]
         currency = next((call.main.currency for call in (*extra, *calls) if call.main.currency), None)
-        priced = repeat.nature in ("money", "guarded") and all(
+        priced = repeat.nature in MOVES_MONEY and all(
             _amount(call) is not None for call in extra or possible or calls
         )
         excess = _sums(certain[repeat.intended :], currency)[currency] if kind == "duplicate" else 0
@@ -61,7 +62,7 @@ class Explainer:
             applied_at_most=len(possible),
             headline=headline + _afterwards(certain if kind != "risk" else [], returned, currency),
             basis="no answer settles it" if kind == "unknown" else _basis(repeat),
-            steps=steps_of(by_file),
+            steps=_steps(by_file),
             cause=cause.cause,
             fix=cause.fix,
             difference=self._difference(calls[0], calls[-1]),
@@ -70,12 +71,8 @@ class Explainer:
             only_warns=kind == "risk" and only_warns(repeat),
         )
 
-    def steps(self, refs: Sequence[Ref]) -> list[Step]:
-        return steps_of([(self._recordings[ref[0]].path, self._summary(ref)) for ref in refs[:_MOST_STEPS]])
-
     def _summary(self, ref: Ref) -> Summary:
-        exchange = self._recordings[ref[0]].exchanges[ref[1]]
-        return Summary(exchange, self._providers.describe(exchange.request), key="")
+        return _summary(self._recordings[ref[0]], self._providers, ref[1])
 
     def _summaries(self, calls: list[Call]) -> list[tuple[str, Summary]]:
         writes = [(attempt.source, attempt.position) for call in calls for attempt in call.attempts]
@@ -115,7 +112,16 @@ class Explainer:
         ][:_MOST_DIFFERENCES]
 
 
-def steps_of(by_file: list[tuple[str, Summary]]) -> list[Step]:
+def steps_of(recording: Recording, providers: Providers, positions: Sequence[int]) -> list[Step]:
+    return _steps([(recording.path, _summary(recording, providers, at)) for at in positions[:_MOST_STEPS]])
+
+
+def _summary(recording: Recording, providers: Providers, position: int) -> Summary:
+    exchange = recording.exchanges[position]
+    return Summary(exchange, providers.describe(exchange.request), key="")
+
+
+def _steps(by_file: list[tuple[str, Summary]]) -> list[Step]:
     keys = KeyLetters()
     return [
         Step(
@@ -148,8 +154,7 @@ def _sums(calls: list[Call], usual: str | None) -> Counter[str | None]:
 
 
 def _money(calls: list[Call], usual: str | None) -> str:
-    sums = _sums(calls, usual) or {usual: 0}
-    return " and ".join(format_money(amount, currency) for currency, amount in sums.items())
+    return format_sums(_sums(calls, usual) or {usual: 0})
 
 
 def _subject(calls: list[Call], target: str | None, summary: Summary) -> str:
@@ -173,7 +178,7 @@ def _basis(repeat: Repeat) -> str:
 def _headline(repeat: Repeat, kind: FindingKind, subject: str, currency: str | None) -> str:
     certain, possible = count_effects(repeat)
     verb = repeat.calls[0].scope.operation.verb
-    priced = repeat.nature in ("money", "guarded") and None not in map(_amount, possible or repeat.calls)
+    priced = repeat.nature in MOVES_MONEY and None not in map(_amount, possible or repeat.calls)
 
     def size(calls: list[Call]) -> str:
         return _money(calls, currency) if priced else str(len(calls))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from retrytrap.audit import rules
-from retrytrap.audit.attempts import NEVER, Feedback
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.audit.rounds import Rounds
@@ -15,7 +14,7 @@ def look_alikes(intents: list[Repeat], rounds: Sequence[Rounds], window: float) 
     runs = _runs([call for call in counted if call], rules.look_alike, window)
     for run in filter(_is_suspect, runs):
         yield Repeat(
-            run, _relation(run, rounds) or (Relation.UNCLEAR if _was_unclear(run[0]) else Relation.EQUAL)
+            run, _relation(run, rounds) or (Relation.UNCLEAR if rules.was_unclear(run[0]) else Relation.EQUAL)
         )
     # A call that a later round sent again, under its own key, has had its repeat.
     runs = _runs([run[0] for run in runs if not _relation_within(run[0], rounds)], rules.reworded, window)
@@ -23,7 +22,7 @@ def look_alikes(intents: list[Repeat], rounds: Sequence[Rounds], window: float) 
         same = [call for call in run if call.main.labels == run[0].main.labels]
         if _relation(run, rounds):
             yield Repeat(run, Relation.RAN_AGAIN)
-        elif _was_unclear(run[0]) and run[0].scope.operation.nature == "money" and _is_suspect(same):
+        elif rules.was_unclear(run[0]) and run[0].scope.operation.nature == "money" and _is_suspect(same):
             yield Repeat(same, Relation.UNCLEAR)
     yield from _recomputed([run[0] for run in runs if rounds[run[0].main.source]], rounds)
 
@@ -41,11 +40,6 @@ def _recomputed(calls: list[Call], rounds: Sequence[Rounds]) -> Iterator[Repeat]
                 and not rules.rules_out(likeness[0], earlier.main, call.main, (earlier.scope, call.scope))
             ):
                 yield Repeat([earlier, call], Relation.RAN_AGAIN)
-
-
-def _was_unclear(call: Call) -> bool:
-    """The agent was never told that it worked, but a read showed it, or the answer said that it was in progress."""
-    return call.main.in_progress or (call.attempts[-1].feedback is Feedback.DOUBT and call.known_at < NEVER)
 
 
 def _runs(calls: list[Call], likeness_of: Callable[[Call], Hashable], window: float) -> list[list[Call]]:

@@ -1,4 +1,4 @@
-"""Every rule that decides a finding. docs/verdicts.md, "The rules", says the same in the same words.
+"""The rules that relate calls and give their verdict. docs/verdicts.md, "The rules", says the same in the same words.
 
 A blind retry and a second, intended refund can be the same bytes. So three questions are answered apart.
 
@@ -10,7 +10,8 @@ A blind retry and a second, intended refund can be the same bytes. So three ques
    tells it what happened.
 
 The relation and the doubt give the verdict for calls that all took effect. How many really did, and what kind of
-operation it is, can only soften it. The other files of this package gather the facts, and ask this one.
+operation it is, can only soften it. The other files of this package gather the facts, and ask this one. Three
+also decide: calls.py which attempts are one call, effects.py what a read settles, and declared.py how many were meant.
 """
 
 from collections.abc import Hashable, Mapping
@@ -18,7 +19,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from retrytrap.audit.attempts import NEVER, Attempt
+from retrytrap.audit.attempts import NEVER, Attempt, Feedback
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.audit.scopes import Scope
@@ -81,6 +82,11 @@ def look_alike(call: Call) -> Hashable:
     """What puts calls up for review though the agent was in no doubt. What recurs must be alike in everything."""
     main = call.main
     return (main.scope, main.request) if call.scope.operation.recurs else reworded(call)
+
+
+def was_unclear(call: Call) -> bool:
+    """The agent was never told that it worked, but a read showed it, or the answer said that it was in progress."""
+    return call.main.in_progress or (call.attempts[-1].feedback is Feedback.DOUBT and call.known_at < NEVER)
 
 
 def reworded(call: Call) -> Hashable:

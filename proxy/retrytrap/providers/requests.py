@@ -21,6 +21,7 @@ Nature = Literal[
     "unclassified",  # nothing describes it
     "harmless",
 ]
+MOVES_MONEY: tuple[Nature, ...] = ("money", "guarded")
 
 
 class Operation(Struct, frozen=True, cache_hash=True):
@@ -83,7 +84,7 @@ class ApiRequest(Struct, kw_only=True, gc=False):
 
     @property
     def moves_money(self) -> bool:
-        return self.operation.nature in ("money", "guarded")
+        return self.operation.nature in MOVES_MONEY
 
 
 def metadata_of(api_request: ApiRequest) -> Params:

@@ -91,6 +91,10 @@ class RunChecks:
         notes = dict.fromkeys(
             (note.kind, note.text) for note in self.recording.notes if note.kind != "object"
         )
+        # A handler that refuses an event while a fault keeps it from its work has given up, safely.
+        gave_up = self._faulted and any(
+            note.kind == "webhook" and note.status for note in self.recording.notes
+        )
         for kind, text in notes:
             if kind == "unfired" and self.has_traffic:
                 advice = "The agent never sent such a request, so it was not put to this test."
@@ -98,10 +102,8 @@ class RunChecks:
                     level="inconclusive", code="unfired", title=f"a fault never fired: {text}", advice=advice
                 )
             elif kind == "undelivered":
-                # A handler that refuses an event while a fault keeps it from its work has given up, safely.
-                answered = any(note.kind == "webhook" and note.status for note in self.recording.notes)
                 yield Check(
-                    level="warning" if answered and self._faulted else "inconclusive",
+                    level="warning" if gave_up else "inconclusive",
                     code="undelivered",
                     title=f"a webhook was never accepted: {text}",
                 )

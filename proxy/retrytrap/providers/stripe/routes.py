@@ -26,9 +26,9 @@ _OUTBOUND_TRANSFER = Operation("outbound_transfer", "money", "transferred", flow
 _INBOUND_TRANSFER = Operation("inbound_transfer", "money", "transferred", flow="from bank")
 _TREASURY_REVERSAL = Operation("treasury_reversal", "money", "reversed", recurs=False)
 _SHORT_LIVED = Route(Operation("token", "harmless", shows_others=False))
-CUSTOMER = ("customer", "customer_account")
+_CUSTOMER = ("customer", "customer_account")
 PAYER = (
-    *CUSTOMER,
+    *_CUSTOMER,
     "payment_method",
     "source",
     "card",
@@ -37,7 +37,7 @@ PAYER = (
 )
 
 
-def _debt(name: str, targets: tuple[str, ...] = CUSTOMER, verb: str = "billed") -> Route:
+def _debt(name: str, targets: tuple[str, ...] = _CUSTOMER, verb: str = "billed") -> Route:
     return Route(Operation(name, "money", verb, flow="from customer"), targets)
 
 
@@ -86,13 +86,13 @@ ROUTES: dict[str, Route] = {
     "/v1/customers/*/subscriptions": _debt("subscription"),
     "/v1/subscription_items": _line("subscription_item", "subscription"),
     "/v1/subscription_items/*/usage_records": _line("usage_record"),
-    "/v1/subscription_schedules": _debt("subscription_schedule", (*CUSTOMER, "from_subscription")),
-    "/v1/invoices": Route(Operation("invoice", "money", "billed"), (*CUSTOMER, "subscription")),
+    "/v1/subscription_schedules": _debt("subscription_schedule", (*_CUSTOMER, "from_subscription")),
+    "/v1/invoices": Route(Operation("invoice", "money", "billed"), (*_CUSTOMER, "subscription")),
     "/v1/invoices/*/add_lines": _line("invoice_lines"),
-    "/v1/invoiceitems": _line("invoice_item", *CUSTOMER),
+    "/v1/invoiceitems": _line("invoice_item", *_CUSTOMER),
     "/v1/customers/*/balance_transactions": _debt("customer_balance_transaction", (), "adjusted"),
     "/v1/billing/credit_grants": Route(
-        Operation("credit_grant", "money", "granted", flow="to customer"), CUSTOMER, "amount.monetary"
+        Operation("credit_grant", "money", "granted", flow="to customer"), _CUSTOMER, "amount.monetary"
     ),
     **_each(
         "billing/meter_events /v2/billing/meter_events /v2/billing/meter_event_stream",
@@ -126,7 +126,7 @@ ROUTES: dict[str, Route] = {
     "/v1/invoices/*/send": Route(Operation("send_invoice", "effect")),
     "/v1/issuing/cards": Route(Operation("card", "effect"), ("cardholder",)),
     # Makes a stray object.
-    "/v1/payment_intents": _stray("payment_intent", *CUSTOMER),
+    "/v1/payment_intents": _stray("payment_intent", *_CUSTOMER),
     "/v1/customers": _stray("customer", "email"),
     "/v1/products": _stray("product"),
     "/v1/checkout/sessions": _stray("checkout_session"),

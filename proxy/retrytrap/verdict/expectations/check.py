@@ -1,18 +1,18 @@
 """Judges a recording against its scenario's expectations. A failed one gives expected and observed."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from retrytrap.audit.explain import steps_of
-from retrytrap.model.findings import Audit, Step
+from retrytrap.model.findings import Audit
 from retrytrap.model.recording import Note, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.summary import Summary
 from retrytrap.scenario.schema import Expect, Output, Scenario
 from retrytrap.verdict.expectations.attempts import check_attempts
 from retrytrap.verdict.expectations.effects import check_effects
 from retrytrap.verdict.expectations.final_state import check_state
-from retrytrap.verdict.expectations.pairing import is_declared
+from retrytrap.verdict.expectations.pairing import relevant_to
 from retrytrap.verdict.expectations.receipt import check_receipt, output_of
 
 
@@ -21,14 +21,9 @@ def check_expectations(
 ) -> list[Check]:
     """The audit must have been asked for its effects."""
     expect = scenario.expect
-
-    def steps(numbers: list[int]) -> list[Step]:
-        exchanges = (recording.exchanges[seq - 1] for seq in numbers)
-        return steps_of(
-            [(recording.path, Summary(each, providers.describe(each.request), "")) for each in exchanges]
-        )
-
-    checks = [] if expect.effects is None else list(check_effects(expect.effects, audit.effects, steps))
+    checks: list[Check] = []
+    if expect.effects is not None:
+        checks += check_effects(expect.effects, audit.effects, partial(steps_of, recording, providers))
     for unmet in checks:
         if expect.may_give_up and unmet.code == "effects-missing":
             unmet.level, unmet.advice = "warning", ""
@@ -77,12 +72,7 @@ def _check_agent(scenario: Scenario, recording: Recording, audit: Audit) -> Iter
     yield from _check_exit(expect, exits)
     yield from _check_output(expect.output, output_of(recording))
     if expect.receipt:
-        effects = [
-            effect
-            for effect in audit.effects
-            if effect.certain
-            and (effect.moves_money or any(is_declared(effect, wanted) for wanted in expect.effects or []))
-        ]
+        effects = [effect for effect in relevant_to(expect.effects or [], audit.effects) if effect.certain]
         yield from check_receipt(scenario, recording, effects)
 
 

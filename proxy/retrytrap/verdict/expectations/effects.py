@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from retrytrap.model.findings import Effect, Step
-from retrytrap.model.money import format_money
+from retrytrap.model.money import format_money, format_sums
 from retrytrap.model.recording import HOLD, Declared
 from retrytrap.model.results import Check
-from retrytrap.verdict.expectations.pairing import is_declared, unmatched
+from retrytrap.verdict.expectations.pairing import is_wanted, relevant_to, unmatched
 
 _MOST_SHOWN = 10
 _REPEATED = (
@@ -33,8 +33,8 @@ _UNCAPTURED = (
 def check_effects(
     declared: Sequence[Declared], effects: Sequence[Effect], steps_of: Callable[[list[int]], list[Step]]
 ) -> Iterator[Check]:
-    """An effect whose outcome is unknown can neither pass a run nor fail it. `steps_of` takes numbers of exchanges."""
-    relevant = [effect for effect in effects if effect.moves_money or _is_wanted(effect, declared)]
+    """An effect whose outcome is unknown can neither pass a run nor fail it. `steps_of` takes positions, from 0."""
+    relevant = relevant_to(declared, effects)
     whole, standing = _after_compensation(relevant, declared)
     missing, _ = unmatched(declared, _certain(whole))
     surely_missing, _ = unmatched(declared, whole)
@@ -43,7 +43,6 @@ def check_effects(
     extra, maybe_extra = unmatched(declared, _certain(standing))[1], unmatched(declared, standing)[1]
     expected = "; ".join(words_for(wanted, wanted.count) for wanted in declared) or "no money moves"
     observed = _summary(relevant)
-    steps = steps_of([effect.seq for effect in relevant[:_MOST_SHOWN]])
     if missing:
         is_held = any(effect.operation == HOLD for effect in relevant)
         yield Check(
@@ -53,17 +52,17 @@ def check_effects(
             expected=expected,
             observed=observed,
             advice=_GIVEN_BACK if len(whole) < len(relevant) else _UNCAPTURED if is_held else _MISSING,
-            steps=steps,
+            steps=steps_of([effect.seq - 1 for effect in relevant[:_MOST_SHOWN]]),
         )
     if surplus := extra or maybe_extra:
-        shown = {effect.seq for effect in (*relevant[:_MOST_SHOWN], *surplus[:_MOST_SHOWN])}
+        shown = {effect.seq - 1 for effect in (*relevant[:_MOST_SHOWN], *surplus[:_MOST_SHOWN])}
         yield Check(
             level="fail" if extra else "inconclusive",
             code="effects-extra",
             title=f"more {'happened' if extra else 'may have happened'} than was declared",
             expected=expected,
             observed=observed + _worth(surplus),
-            advice=_REPEATED if _is_wanted(surplus[0], declared) else _UNDECLARED,
+            advice=_REPEATED if is_wanted(surplus[0], declared) else _UNDECLARED,
             steps=steps_of(sorted(shown)),
         )
 
@@ -81,7 +80,7 @@ def _after_compensation(
         for effect in effects
     )
     for effect in () if overlooked else effects:
-        if effect.gives_back in left and effect.certain and not _is_wanted(effect, declared):
+        if effect.gives_back in left and effect.certain and not is_wanted(effect, declared):
             left[effect.gives_back] -= abs(effect.amount or 0)
             touched.add(effect.gives_back)
             compensations.add(effect.seq)
@@ -94,19 +93,15 @@ def _after_compensation(
 
 def _as_payment(effect: Effect, declared: Sequence[Declared]) -> Effect:
     """A hold is on the way to a declared payment, which may capture less."""
-    if effect.operation != HOLD or _is_wanted(effect, declared):
+    if effect.operation != HOLD or is_wanted(effect, declared):
         return effect
     amounts = (wanted.amount for wanted in declared if (wanted.amount or 0) <= (effect.amount or 0))
     payments = (replace(effect, operation="payment", amount=amount or effect.amount) for amount in amounts)
-    return next((payment for payment in payments if _is_wanted(payment, declared)), effect)
+    return next((payment for payment in payments if is_wanted(payment, declared)), effect)
 
 
 def _certain(effects: list[Effect]) -> list[Effect]:
     return [effect for effect in effects if effect.certain]
-
-
-def _is_wanted(effect: Effect, declared: Sequence[Declared]) -> bool:
-    return any(is_declared(effect, wanted) for wanted in declared)
 
 
 def _summary(effects: Sequence[Effect]) -> str:
@@ -116,12 +111,11 @@ def _summary(effects: Sequence[Effect]) -> str:
 
 
 def _worth(surplus: list[Effect]) -> str:
-    sums = Counter[str]()
+    sums = Counter[str | None]()
     for effect in surplus:
         if effect.amount and effect.currency:
             sums[effect.currency] += abs(effect.amount)
-    money = " and ".join(format_money(amount, currency) for currency, amount in sums.items())
-    return f". That is {money} too much" if money else ""
+    return f". That is {format_sums(sums)} too much" if sums else ""
 
 
 def words_for(effect: Effect | Declared, count: int | None = None) -> str:

@@ -11,6 +11,14 @@ def is_declared(effect: Effect, wanted: Declared) -> bool:
     return fits(wanted, effect.operation, (effect.target, *effect.aliases), effect.amount, effect.currency)
 
 
+def is_wanted(effect: Effect, declared: Sequence[Declared]) -> bool:
+    return any(is_declared(effect, wanted) for wanted in declared)
+
+
+def relevant_to(declared: Sequence[Declared], effects: Sequence[Effect]) -> list[Effect]:
+    return [effect for effect in effects if effect.moves_money or is_wanted(effect, declared)]
+
+
 def unmatched(declared: Sequence[Declared], effects: Sequence[Effect]) -> tuple[int, list[Effect]]:
     """How many declared effects, and which real ones, are left over in the best pairing.
 
