@@ -5,14 +5,9 @@ Some parameters make one of these bill all the same: see `variants.py`.
 """
 
 import re
+from functools import cache
 
-
-def _any_of(paths: str) -> re.Pattern[str]:
-    whole = (path if path.startswith("/") else f"/v1/{path}" for path in paths.split())
-    return re.compile("|".join(whole).replace("*", "[^/]+"))
-
-
-UPDATES = _any_of("""
+UPDATES = """
     /v2/core/accounts/*(/(close|reject))? /v2/core/accounts/*/persons/*
     /v2/core/event_destinations/*(/(disable|enable))? /v2/core/vault/gb_bank_accounts/*/(archive|unarchive)
     /v2/core/vault/us_bank_accounts/*(/(archive|unarchive))? /v2/money_management/financial_accounts/*
@@ -52,8 +47,8 @@ UPDATES = _any_of("""
     test_helpers/treasury/outbound_transfers/*(/(fail|post|return))?
     three_d_secure/authentications/*/(cancel|submit) topups/* transfers/* transfers/*/reversals/*
     treasury/financial_accounts/*(/close)? webhook_endpoints/*
-""")
-DELETES = _any_of("""
+"""
+DELETES = """
     /v2/core/accounts/*/persons/* /v2/core/event_destinations/* /v2/signals/account_activities/* accounts/*
     accounts/*/bank_accounts/* accounts/*/external_accounts/* accounts/*/persons/* apple_pay/domains/*
     coupons/* customers/*(/discount)? customers/*/bank_accounts/* customers/*/cards/* customers/*/sources/*
@@ -61,4 +56,15 @@ DELETES = _any_of("""
     products/* products/*/features/* radar/value_list_items/* radar/value_lists/* subscription_items/*
     subscriptions/*(/discount)? tax_ids/* terminal/configurations/* terminal/device_deploy_groups/*
     terminal/locations/* terminal/readers/* test_helpers/test_clocks/* webhook_endpoints/*
-""")
+"""
+
+
+def is_listed(path: str, routes: str) -> bool:
+    return bool(_any_of(routes).fullmatch(path))
+
+
+@cache
+def _any_of(routes: str) -> re.Pattern[str]:
+    """Compiled on first use, since most commands never need it."""
+    whole = (path if path.startswith("/") else f"/v1/{path}" for path in routes.split())
+    return re.compile("|".join(whole).replace("*", "[^/]+"))

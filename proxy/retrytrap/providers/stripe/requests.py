@@ -28,7 +28,7 @@ _UNCLASSIFIED_DELETE = Operation("delete", "unclassified")
 def describe(provider: Provider, method: str, path: str, params: Params) -> ApiRequest:
     route, path_id = find_route(path)
     if method == "DELETE":
-        listed = harmless.DELETES.fullmatch(_plain(path))
+        listed = harmless.is_listed(_plain(path), harmless.DELETES)
         route = route._replace(operation=DELETE if listed else _UNCLASSIFIED_DELETE)
     writes = method in ("POST", "DELETE")
     if writes:
@@ -66,7 +66,7 @@ def find_route(path: str) -> tuple[Route, str | None]:
     # Users choose the ids of some objects, so an id is also whatever follows a collection.
     is_object = _ID.match(parts[-1]) or f"{parent}/{parts[-2]}" in ROUTES or parts[-2] == "capabilities"
     path_id = parts[-1 if is_object else -2]
-    if harmless.UPDATES.fullmatch(path):
+    if harmless.is_listed(path, harmless.UPDATES):
         return _UPDATE, path_id
     return (
         (Route(UNCLASSIFIED_UPDATE), path_id)
