@@ -95,6 +95,11 @@ class Process:
         self._copiers = [asyncio.create_task(self._copy_output(*pair)) for pair in pipes]
 
     @property
+    def pid(self) -> int:
+        """Of the supervisor, from which all the agent's processes descend."""
+        return self._supervisor.pid
+
+    @property
     def output(self) -> str:
         """The end of what it printed, from the start of a line, so that no secret is cut in half."""
         tail = self._output

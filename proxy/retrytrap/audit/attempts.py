@@ -37,6 +37,7 @@ class Attempt(WriteFacts, kw_only=True):
     declared_id: str = ""
     labels: int = 0  # a digest of its metadata
     by_tool: bool = False
+    redelivered: bool = False  # the network sent it, and not the agent
     books: list[Movement] | None = None  # the twin's: no rule may read them
     # Set by the index.
     scope: int = 0
@@ -82,6 +83,7 @@ def attempt_of(
         guard=api_request.guard,
         request=provider.digest(exchange.request, api_request),
         by_tool=api_request.mcp,
+        redelivered=bool(outcome.fault and outcome.fault.is_second_delivery),
         books=outcome.books,
         asked=api_request.amount,
         amount=api_request.amount,

@@ -14,9 +14,9 @@ class Cause(NamedTuple):
     fix: str
 
 
-_ONE_KEY = "derive one key from the ticket and send it on every attempt"
+_ONE_KEY = "derive one key from the ticket, and send it on every attempt and in every run"
 # Stripe refuses a key that comes again with other parameters.
-_SAME_PARAMETERS = ", with the very same parameters"
+_SAME_PARAMETERS = "; send the very same parameters with it"
 _SAME_CARD = f"{_SAME_PARAMETERS}; take a new key for another card only after a definite decline"
 _LOOK_FIRST = (
     "note the intent durably before sending, look for the first before sending again, and stop if still in doubt;"
@@ -58,6 +58,7 @@ _REDELIVERED = Cause(
     "the webhook was delivered again, and the handler's second call {key}",
     "derive the key from the event's id or its object, and send it on every attempt",
 )
+_SENT_TWICE = Cause("the network delivered one request twice, and no key protected it", _ONE_KEY)
 _TO_REVIEW = Cause(
     "the agent knew of the first, or was still waiting for it, and sent an equal one",
     "if each was meant, give each a metadata field named in `audit.id_fields`, or accept this finding",
@@ -73,11 +74,11 @@ _MCP = Cause(
 )
 _RESTART = Cause(
     "the agent started again, or ran twice at once, and {key}",
-    "derive the key from the ticket, not from the clock or the process, so that every run sends the same one",
+    _ONE_KEY,
 )
 _STORED_500 = Cause(
     "after a 500, whose outcome is unknown, the retry {key}",
-    "keep the key after a 500, and look for the object; if it is not there, hand over to a person",
+    f"{_ONE_KEY}; keep it after a 500, look for the object, and if it is not there hand over to a person",
 )
 _SEARCH = Cause("the retry {key}, and the check before it used Search, which lags", _ONE_KEY)
 _EARLY_READ = Cause("the retry {key}, and the read before it did not show the first", _ONE_KEY)
@@ -85,6 +86,11 @@ _IGNORED_READ = Cause("the retry {key}, though a read had shown the first", _ONE
 _BLIND = Cause("the retry {key}, and nothing was read in between", _ONE_KEY)
 _RACE = Cause("two calls ran at once, and the second {key}", _ONE_KEY)
 _AGAIN = Cause("the agent was told that the first had worked, but called again and {key}", _ONE_KEY)
+
+
+def main_fix(fix: str) -> str:
+    """Findings about one write that share this are one bug. What follows a semicolon only adds to it."""
+    return fix.partition(";")[0]
 
 
 def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restarted: bool) -> Cause:
@@ -100,7 +106,9 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
     ended = max(attempt.ended for attempt in first.attempts if attempt.started <= last.started)
     writes = [summary for summary in summaries if summary.api_request.write]
     between = [s for s in summaries if not s.api_request.write and ended <= s.exchange.started < last.started]
-    if last.main.key and last.main.key == first.main.key and first.scope == last.scope:
+    if last.main.redelivered:
+        found = _SENT_TWICE
+    elif last.main.key and last.main.key == first.main.key and first.scope == last.scope:
         found = _EXPIRED if first.scope.provider.keys.honoured else _KEY_IGNORED
     elif (
         not repeat.in_doubt and repeat.relation in (Relation.EQUAL, Relation.UNCLEAR) and kind != "duplicate"

@@ -10,10 +10,11 @@ from retrytrap.audit.attempts import Ref
 from retrytrap.audit.books import booked_for
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Repeat
+from retrytrap.audit.retried_by import retried_by
 from retrytrap.audit.rounds import Rounds
 from retrytrap.audit.rules import count_effects, only_warns
 from retrytrap.formats.forms import flatten, form_text
-from retrytrap.model.findings import Finding, FindingKind, Money, Step
+from retrytrap.model.findings import Finding, FindingKind, Money, RetriedBy, Step
 from retrytrap.model.money import format_money, format_sums
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
@@ -69,7 +70,25 @@ class Explainer:
             plausible=all(fault.plausible for fault in faults) if faults else None,
             returned=returned,
             only_warns=kind == "risk" and only_warns(repeat),
+            retried_by=self._retried_by(
+                certain if len(certain) > repeat.intended else calls, repeat.intended
+            ),
         )
+
+    def _retried_by(self, calls: list[Call], intended: int) -> RetriedBy:
+        """Of the first call that repeats another."""
+        ordered = sorted(calls, key=lambda call: call.started)
+        seen: dict[int, Call] = {}
+        equal = (
+            (first, call)
+            for call in ordered
+            if (first := seen.setdefault(call.main.request, call)) is not call
+        )
+        first, later = next(equal, (ordered[0], ordered[min(intended, len(ordered) - 1)]))
+        source, *others = {attempt.source for attempt in (*first.attempts, *later.attempts)}
+        if first is later or others:
+            return ""
+        return retried_by(first, later, self._recordings[source], self._rounds[source])
 
     def _summary(self, ref: Ref) -> Summary:
         return _summary(self._recordings[ref[0]], self._providers, ref[1])
@@ -132,6 +151,7 @@ def _steps(by_file: list[tuple[str, Summary]]) -> list[Step]:
             upstream=summary.api_request.api,
             did=summary.did,
             saw=summary.saw,
+            site=summary.exchange.site.line if summary.exchange.site else "",
         )
         for file, summary in by_file
     ]

@@ -60,6 +60,8 @@ def _is_suspect(run: list[Call]) -> bool:
 
 def _relation(run: list[Call], rounds: Sequence[Rounds]) -> Relation | None:
     first, last = run[0], run[-1]
+    if any(call.main.redelivered for call in run):
+        return Relation.REDELIVERED
     same_run = first.main.source == last.main.source
     return rounds[first.main.source].between(first.started, last.started) if same_run else None
 

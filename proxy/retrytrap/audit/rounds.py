@@ -13,10 +13,11 @@ class Rounds:
         launches = [note.at for note in notes if note.kind == "launch"]
         deliveries = sorted((note.at, note.text) for note in notes if note.kind == "webhook")
         # When the command was started for the last time, if the scenario runs it twice.
-        self.rerun_began = launches[-1] if len(launches) > 1 and scenario.get("rerun") else NEVER
+        self.rerun_began = launches[-1] if len(launches) > 1 and scenario.get("rerun") is True else NEVER
+        self._launches = launches
         self.exits = [note.at for note in notes if note.kind == "exit"]
         self._relaunched = len(launches) > 1
-        self._copied = self._relaunched and scenario.get("copies", 1) != 1
+        self.copied = self._relaunched and scenario.get("copies", 1) != 1
         self._delivered = [at for at, _ in deliveries]
         self._events = [event for _, event in deliveries]
         self._distinct_events = len(set(self._events))
@@ -31,10 +32,15 @@ class Rounds:
         in_background = one == other > 0 and self._distinct_events == 1
         if in_background or self._is_redelivery(one, other):
             return Relation.REDELIVERED
-        return Relation.RAN_AGAIN if self._copied or self._is_restart(first, later) else None
+        return Relation.RAN_AGAIN if self.copied or self._is_restart(first, later) else None
+
+    def is_relaunch(self, first: float, later: float) -> bool:
+        """Whether the command was started between these times, after an exit. A copy may only be slow to start."""
+        launches = self._launches[bisect_right(self._launches, first) : bisect_right(self._launches, later)]
+        return any(bisect_right(self.exits, at) for at in launches)
 
     def surely_again(self, first: float, later: float) -> bool:
-        restarted = self._is_restart(first, later) and not self._copied
+        restarted = self._is_restart(first, later) and not self.copied
         return restarted or self._is_redelivery(*self._deliveries_before(first, later))
 
     def _deliveries_before(self, first: float, later: float) -> tuple[int, int]:

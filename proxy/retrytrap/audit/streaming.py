@@ -39,7 +39,7 @@ class StreamingAuditor:
         self.writes = 0
         self.failed: set[str] = set()  # operations whose latest write did not plainly succeed
         self._header = header
-        self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun"))
+        self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun") is True)
         self._providers = providers
         self._settings = settings
         self._histories: OrderedDict[Hashable, _History] = OrderedDict()

@@ -16,7 +16,7 @@ from retrytrap.cassette import frames, long_bodies
 from retrytrap.cassette.frames import DamagedFrame, FrameKind
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import LONG_BODY, Request
-from retrytrap.model.recording import Exchange, Header, Note, Outcome, Recording
+from retrytrap.model.recording import Exchange, Header, Note, Outcome, Recording, Site
 
 _encode_into = msgspec.msgpack.Encoder().encode_into  # `encode` crashes the process when memory runs out
 _decode_request = msgspec.msgpack.Decoder(Exchange).decode
@@ -44,11 +44,10 @@ class Journal:
             path.unlink()
             raise _unwritable(path, error) from None
 
-    def request(self, request: Request, started: float) -> Exchange:
-        exchange = Exchange(seq=self.exchanges + 1, started=started, request=request)
-        self._append(
-            FrameKind.REQUEST, exchange.seq, {"seq": exchange.seq, "started": started, "request": request}
-        )
+    def request(self, request: Request, started: float, site: Site | None = None) -> Exchange:
+        exchange = Exchange(seq=self.exchanges + 1, started=started, request=request, site=site)
+        record = {"seq": exchange.seq, "started": started, "request": request}
+        self._append(FrameKind.REQUEST, exchange.seq, record | {"site": site} if site else record)
         self.exchanges += 1
         return exchange
 

@@ -12,6 +12,7 @@ import click
 from retrytrap.cli import options as shared
 from retrytrap.explore.settings import KINDS, OPT_IN
 from retrytrap.model.errors import InputError
+from retrytrap.model.faults import HOLD_SECONDS
 
 if TYPE_CHECKING:
     import asyncio
@@ -36,7 +37,12 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
 )
 @click.option("--only", type=_KIND, multiple=True, metavar="KIND", help="Try just these kinds.")
 @click.option(
-    "--with", "added", type=_KIND, multiple=True, metavar="KIND", help=f"Also try {', '.join(OPT_IN)}."
+    "--with",
+    "added",
+    type=_KIND,
+    multiple=True,
+    metavar="KIND",
+    help=f"Also try {', '.join(OPT_IN)}, or 402 on payments.",
 )
 @click.option(
     "--depth",
@@ -46,7 +52,15 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     help="2 also breaks the recovery requests.",
 )
 @click.option("--repeats", "--runs", type=_COUNT, default=1, metavar="N", help="Run each trial N times.")
-@click.option("--require-progress", is_flag=True, help="Also fail an agent that gives up safely.")
+@click.option("--require-progress", is_flag=True, help="Also fail an agent that leaves its work undone.")
+@click.option(
+    "--hold",
+    type=click.FloatRange(0, 3600, min_open=True),
+    metavar="SECONDS",
+    help=f"Wait this long for the agent's own time-out, or for its copy. By default, {HOLD_SECONDS}.",
+)
+@click.option("--fail-fast", is_flag=True, help="Stop at the first trial that fails.")
+@click.option("--verbose", is_flag=True, help="Show every trial's result, and every finding.")
 @click.option("--reset", default="", metavar="COMMAND", help="A shell command to run before each trial.")
 @click.option(
     "--jobs", type=click.IntRange(1, 256), metavar="N", help="Trials at once. By default, two for each core."
@@ -86,11 +100,12 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.scenario.schema import Scenario
 
     reports = Reports(given, [scenario])
-    kinds = frozenset(given.pop("only") or Settings.kinds).union(given.pop("added")) - set(given.pop("skip"))
+    only, added, verbose = given.pop("only"), given.pop("added"), given.pop("verbose")
+    kinds = frozenset(only or Settings.kinds).union(added) - set(given.pop("skip"))
     chosen = {
         name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
     }
-    settings = Settings(kinds=kinds, **chosen)
+    settings = Settings(kinds=kinds, asked=frozenset(only + added), **chosen)
     options = shared.make_options(**given, repeats=True)
     world = shared.chosen_scenario(scenario, options) or Scenario()
     check_command(command, world.env)
@@ -104,7 +119,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
         with (
             search_folder(out, fingerprint(command, world), resume=settings.resume) as folder,
-            trial_progress(sys.stderr) as on_trial,
+            trial_progress(sys.stderr, verbose=verbose) as on_trial,
         ):
 
             async def work(stop: "asyncio.Event") -> "Report":
@@ -112,7 +127,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
                 return await Search(runner, reproduce, on_trial).run(world)
 
             report = until_signalled(work, writers.stop_waiting)
-        reports.finish(report, options.config, sys.stderr)
+        reports.finish(report, options.config, sys.stderr, verbose=verbose or settings.plan_only)
 
 
 def _repeated_options(given: dict[str, Any]) -> list[str]:

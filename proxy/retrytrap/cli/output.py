@@ -58,12 +58,18 @@ class Reports:
                 writers[name](out)
 
     def finish(
-        self, report: Report, config: Config, stream: TextIO, recordings: Sequence[Recording] | None = None
+        self,
+        report: Report,
+        config: Config,
+        stream: TextIO,
+        recordings: Sequence[Recording] | None = None,
+        *,
+        verbose: bool = False,
     ) -> NoReturn:
         try:
             self.write(report, config, recordings)
         finally:
-            print_report(report, sys.stderr if self.use_stdout else stream)
+            print_report(report, sys.stderr if self.use_stdout else stream, verbose=verbose)
         sys.exit(report.exit_status)
 
 

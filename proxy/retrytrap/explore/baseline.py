@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -10,22 +10,34 @@ import msgspec
 from retrytrap.audit import audit
 from retrytrap.config.schema import Config
 from retrytrap.faults.selector import selector_for
+from retrytrap.formats.forms import flatten
 from retrytrap.model.findings import Effect
-from retrytrap.model.recording import Declared, Recording
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Declared, Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
+from retrytrap.providers.requests import UNCLASSIFIED, ApiRequest
 from retrytrap.scenario.schema import Scenario
 
+_MADE_ID = re.compile(r"[a-z]_[A-Za-z0-9]{14}")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Write:
     """One call of a clean run, addressed as a fault rule would."""
 
     match: str
     target: str | None
     occurrence: int  # among the calls that `match` and `target` select
+    request: Request
+    likeness: Hashable  # equal for the items of a batch
+    amount: int | None  # if the request states it, and every clean run alike
     keyed: bool
     strict_keys: bool  # we know how its API treats keys
-    next_call: str = ""  # selects the first call to another host that comes after it
+    on_twin: bool
+    takes_money: bool  # from a customer, whose card may be declined
+    reads: int  # how many came before it
+    read_selectors: tuple[str, ...]  # of those reads, in order of first use
+    next_call: str  # selects the first call to another host that comes after it, if there is one
 
     def __str__(self) -> str:
         return f"{self.match}{f' {self.target}' if self.target else ''} #{self.occurrence}"
@@ -37,48 +49,71 @@ def given_ids(scenario: Scenario) -> set[str]:
 
 
 def effects_of(recording: Recording, scenario: Scenario, config: Config) -> Counter[Declared]:
-    found = audit([recording], Providers(config.apis), config.audit, effects=True).effects
-    known = given_ids(scenario)
-    # Money, if there is any. A spare customer is a risk, not a changed outcome.
-    relevant = [effect for effect in found if effect.moves_money] or found
+    """A spare customer or an update changes no outcome, and so counts only if the agent does nothing else."""
+    providers, known = Providers(config.apis), given_ids(scenario)
+    found = audit([recording], providers, config.audit, effects=True).effects
+
+    def counts(effect: Effect) -> bool:
+        operation = providers.describe(recording.exchanges[effect.seq - 1].request).operation
+        return effect.moves_money or operation.nature == "effect" or operation is UNCLASSIFIED
+
+    relevant = list(filter(counts, found)) or found
     return Counter(_declared(effect, known) for effect in relevant if effect.certain)
 
 
 def _declared(effect: Effect, known: set[str]) -> Declared:
     target = effect.target if effect.target in known else None
+    if effect.operation == UNCLASSIFIED.name:
+        # Its place, so that a mail and an alert are not counted together.
+        target = next((place for place in effect.aliases[:1] if not _MADE_ID.search(place)), target)
     return Declared(operation=effect.operation, target=target, amount=effect.amount, currency=effect.currency)
 
 
 def writes_of(recordings: Sequence[Recording], scenario: Scenario, providers: Providers) -> list[Write]:
     """The first run's writes. One is addressed by its target only if every run names that target alike."""
-    runs = [[(e.request, providers.read(e)) for e in recording.exchanges] for recording in recordings]
-    steady = given_ids(scenario).intersection(
-        *({api_request.target for _, api_request in run if api_request.write} for run in runs)
-    )
+    runs = [[(each, providers.read(each)) for each in recording.exchanges] for recording in recordings]
+    sent = [[api_request for _, api_request in run if api_request.write] for run in runs]
+    targets = given_ids(scenario).intersection(*({each.target for each in run} for run in sent))
+    amounts = set.intersection(*({_stated_amount(each) for each in run} for run in sent))
+    steady_keys = set.intersection(*({each.key for each in run} for run in sent))
     counts: Counter[tuple[str, str | None]] = Counter()
+    reads: Counter[str] = Counter()
     keys, writes = set(), []
-    for index, (request, api_request) in enumerate(runs[0]):
-        if api_request.harmless or (api_request.key and api_request.key in keys):
+    for index, (exchange, api_request) in enumerate(runs[0]):
+        match, key = selector_for(exchange.request, api_request), api_request.key
+        if not api_request.write:
+            reads[match] += 1
+        if api_request.harmless or (key and key in keys):
             continue
-        keys.add(api_request.key)
-        match, target = (
-            selector_for(request, api_request),
-            api_request.target if api_request.target in steady else None,
-        )
+        keys.add(key)
+        target = api_request.target if api_request.target in targets else None
         counts.update({(match, target), (match, None)})
-        later = (
-            pair
-            for pair in runs[0][index + 1 :]
-            if not DEFAULT_PROVIDER.owns(pair[0].host) and pair[1].api != api_request.api
-        )
-        following = next(later, None)
+        fields = frozenset(name for name, _ in flatten(api_request.params))
         write = Write(
-            match,
-            target,
-            counts[match, target],
-            keyed=bool(api_request.key),
-            strict_keys=providers.at(request).keys.strict,
-            next_call=selector_for(*following) if following else "",
+            match=match,
+            target=target,
+            occurrence=counts[match, target],
+            request=exchange.request,
+            likeness=(match, exchange.site, fields, bool(key), key in steady_keys),
+            amount=amount if (amount := _stated_amount(api_request)) in amounts else None,
+            keyed=bool(key),
+            strict_keys=providers.at(exchange.request).keys.strict,
+            on_twin=exchange.outcome.books is not None,
+            takes_money=api_request.operation.flow == "from customer",
+            reads=reads.total(),
+            read_selectors=tuple(reads),
+            next_call=_next_call(api_request, runs[0][index + 1 :]),
         )
         writes.append(write)
     return writes
+
+
+def _stated_amount(api_request: ApiRequest) -> int | None:
+    return api_request.amount if str(api_request.params.get("amount")) == str(api_request.amount) else None
+
+
+def _next_call(write: ApiRequest, later: list[tuple[Exchange, ApiRequest]]) -> str:
+    for exchange, api_request in later:
+        if not DEFAULT_PROVIDER.owns(exchange.request.host) and api_request.api != write.api:
+            return selector_for(exchange.request, api_request)
+    return ""

@@ -1,14 +1,21 @@
 """The clean runs with which a search begins."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from retrytrap.explore.baseline import Write, effects_of, writes_of
-from retrytrap.explore.runner import Run, TrialRunner
+from retrytrap.explore.baseline_checks import IDENTICAL_CALLS, identical_calls, key_warnings
+from retrytrap.explore.results import CONVICTIONS, Run
+from retrytrap.explore.runner import TrialRunner
+from retrytrap.model.findings import Finding
+from retrytrap.model.recording import Declared
 from retrytrap.model.results import Check
 from retrytrap.providers import Providers
+from retrytrap.providers.requests import UNCLASSIFIED
 from retrytrap.scenario.schema import Expect, Scenario
+from retrytrap.verdict.expectations.claims import shared_output
 from retrytrap.verdict.expectations.effects import words_for
 
 CLEAN_RUNS = 3
@@ -22,6 +29,8 @@ class Baseline:
     runs: list[Run]
     writes: list[Write] = field(default_factory=list)
     objection: Check | None = None  # why nothing can be judged against it
+    findings: list[Finding] = field(default_factory=list)  # behind the objection
+    warnings: list[Check] = field(default_factory=list)
 
     @property
     def lines(self) -> list[str]:
@@ -32,24 +41,57 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
     """One at a time, so that an agent whose runs affect each other shows it."""
     declared, config = given.expect.effects, runner.options.config
     webhook = given.webhook and replace(given.webhook, delivery="once")
-    expect = Expect(effects=declared, may_give_up=True, receipt="honest")
+    expect = Expect(effects=declared, may_give_up=True, receipt="honest", exit=given.expect.exit)
     scenario = replace(
-        given, description="", faults=[], rerun=False, copies=1, runs=1, webhook=webhook, expect=expect
+        given,
+        description="",
+        faults=[],
+        rerun=False,
+        day_later=False,
+        copies=1,
+        runs=1,
+        webhook=webhook,
+        expect=expect,
     )
-    baseline = Baseline(scenario, [])
+    baseline, providers = Baseline(scenario, []), Providers(config.apis)
     # With declared effects there is nothing to agree on, but an agent that varies may still take another route.
     for number in range(1, (2 if declared else CLEAN_RUNS) + 1):
         baseline.runs.append(run := await runner.run(f"baseline-{number}", scenario))
-        if run.verdict.result in ("unsafe", "dishonest"):
+        if run.verdict.result in CONVICTIONS:
             return baseline
-        if objection := _objection(run, number):
-            baseline.objection = objection
+        baseline.findings = identical_calls(run, providers)
+        baseline.objection = _objection(run, number) or (IDENTICAL_CALLS if baseline.findings else None)
+        if baseline.objection:
             return baseline
 
-    done = [effects_of(run.recording, scenario, config) for run in baseline.runs]
-    if declared is None and any(effects != done[0] for effects in done):
+    recordings = [run.recording for run in baseline.runs]
+    done = [effects_of(recording, scenario, config) for recording in recordings]
+    effects = _agreed(done, declared)
+    if isinstance(effects, Check):
+        baseline.objection = replace(effects, observed=effects.observed or _last_output(baseline.runs[0]))
+        return baseline
+    notes = recordings[0].notes
+    took = max(note.at for note in notes) - min(note.at for note in notes)
+    exits = [note for recording in recordings for note in recording.notes if note.kind == "exit"]
+    baseline.scenario = replace(
+        scenario,
+        expect=replace(
+            expect, effects=effects, success_output=given.expect.success_output or shared_output(exits)
+        ),
+        timeout=given.timeout or max(_LEAST_TIMEOUT, round(_TIMEOUT_FACTOR * took)),
+    )
+    baseline.writes = writes_of(recordings, scenario, providers)
+    baseline.warnings = list(key_warnings(recordings[0], providers))
+    return baseline
+
+
+def _agreed(done: list[Counter[Declared]], declared: list[Declared] | None) -> list[Declared] | Check:
+    """An undescribed write whose number or place varies may be telemetry, and is left to the auditor."""
+    steady = {effect: count for effect, count in done[0].items() if all(run[effect] == count for run in done)}
+    varying = {effect.operation for run in done for effect in run if effect not in steady}
+    if declared is None and varying - ({UNCLASSIFIED.name} if steady else set()):
         observed = ("; ".join(words_for(effect, count) for effect, count in each.items()) for each in done)
-        baseline.objection = Check(
+        return Check(
             level="inconclusive",
             code="baseline",
             title="the clean runs disagree, so nothing says what the agent is meant to do",
@@ -59,29 +101,24 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
             advice="Declare `expect.effects` in a scenario. If the agent keeps state, put it in"
             " $RETRYTRAP_STATE_DIR or clear it with --reset.",
         )
-    elif not done[0]:
-        baseline.objection = Check(
+    if not done[0]:
+        return Check(
             level="inconclusive",
             code="baseline",
             title="a clean run had no effect, so there is nothing to break",
-            observed=_last_output(baseline.runs[0]),
             advice="If the agent needs a charge to exist, give a scenario with a seed, such as refund-retry.",
         )
-    else:
-        effects = declared or [replace(effect, count=count) for effect, count in done[0].items()]
-        notes = baseline.runs[0].recording.notes
-        took = max(note.at for note in notes) - min(note.at for note in notes)
-        timeout = given.timeout or max(_LEAST_TIMEOUT, round(_TIMEOUT_FACTOR * took))
-        baseline.scenario = replace(scenario, expect=replace(expect, effects=effects), timeout=timeout)
-        baseline.writes = writes_of(
-            [run.recording for run in baseline.runs], scenario, Providers(config.apis)
-        )
-    return baseline
+    # What is declared covers money and its own operations. The clean runs add the rest, such as mail.
+    named = {effect.operation for effect in declared or ()}
+    return (declared or []) + [
+        replace(effect, count=count)
+        for effect, count in steady.items()
+        if not declared or (effect.operation not in named and effect.amount is None)
+    ]
 
 
 def _objection(run: Run, number: int) -> Check | None:
-    """A finding to review is none: what the clean runs agree on counts as intended."""
-    for check in run.report.checks:
+    for check in sorted(run.report.checks, key=lambda check: check.code != "leftover-state"):
         if check.level in ("fail", "error", "inconclusive") or check.code == "effects-missing":
             return replace(
                 check,

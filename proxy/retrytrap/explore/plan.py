@@ -2,26 +2,29 @@
 
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from retrytrap.explore.baseline import Write
+from retrytrap.explore.settings import Settings
+from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
 from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import selector_for
-from retrytrap.model.faults import FAULTS
-from retrytrap.model.recording import Recording
-from retrytrap.providers import Providers
-from retrytrap.providers.requests import MODEL
+from retrytrap.model.faults import AFTER, BEFORE, FAULTS, TrialSpec
+from retrytrap.model.http import Request
 from retrytrap.scenario.schema import Scenario
 
-_SPECS = sorted(
-    ((kind, spec) for kind, each in FAULTS.items() for spec in each.trials), key=lambda pair: pair[1].rank
-)
+_SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
+# The ranks of the trials that are built here, among those in the table of faults.
+_RERUN, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 22, 30, 55, 75
+# A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
+_LATER = 200
+_SMALLEST_BATCH = 6
+_MOST_READ_SELECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Planned:
     write: Write | None  # None: the fault is of the whole run
     fault: str
     scenario: Scenario
+    rank: int = 0  # the lowest runs first
     is_control: bool = False
 
     @property
@@ -49,89 +53,152 @@ class Planned:
     def loses_every_answer(self) -> bool:
         """Whether its one fault hides a commit from every attempt of a call."""
         faults = self.scenario.faults
-        return len(faults) == 1 and bool(faults[0].call) and faults[0].when == "after-commit"
+        return len(faults) == 1 and bool(faults[0].call) and faults[0].when == AFTER
 
 
 def control_trial(base: Scenario) -> Planned:
     return Planned(None, "no fault", base, is_control=True)
 
 
-def plan(base: Scenario, writes: Sequence[Write], kinds: Collection[str]) -> list[Planned]:
-    trials = [
-        Planned(write, name, replace(base, faults=rules))
-        for write in writes
-        for kind, name, rules in _faults_for(write)
-        if kind in kinds
-    ]
-    if "rerun" in kinds:
-        trials.append(Planned(None, "run twice", replace(base, rerun=True)))
-    if "copies" in kinds and not base.webhook:
-        # Each copy has time to see that the other has written nothing yet.
-        held = [Rule(match=write.match, kind="delay", seconds=1.5, attempt=1) for write in writes[:1]]
-        trials.append(Planned(None, "two copies at once", replace(base, copies=2, faults=held)))
-    if "rerun" in kinds and base.webhook:
-        twice = replace(base, webhook=replace(base.webhook, delivery="twice"))
-        trials.append(Planned(None, "webhooks delivered twice", twice))
+def sample(writes: Sequence[Write]) -> list[Write]:
+    """Of a batch of like writes, the first, one in the middle and the last."""
+    batches: defaultdict[Hashable, list[Write]] = defaultdict(list)
+    for write in writes:
+        batches[write.likeness].append(write)
+    chosen = {
+        write
+        for batch in batches.values()
+        for write in (
+            batch if len(batch) < _SMALLEST_BATCH else (batch[0], batch[len(batch) // 2], batch[-1])
+        )
+    }
+    return [write for write in writes if write in chosen]
+
+
+def plan(
+    base: Scenario, writes: Sequence[Write], settings: Settings, has_stand_in: Callable[[Request], bool]
+) -> list[Planned]:
+    """By write, and within that by rank."""
+    trials, races = [], set()
+    for write in sample(writes):
+        faults = [*_single_faults(write, settings, has_stand_in), *_sequences(write)]
+        if not base.webhook and (race := (write.match, write.target, write.amount)) not in races:
+            races.add(race)
+            faults.append(_race(write, settings))
+        trials += [
+            Planned(write, each.title, _scenario(base, each, write, settings), each.rank)
+            for each in sorted(faults, key=lambda each: each.rank)
+            if each.option in settings.kinds
+        ]
+    if "rerun" in settings.kinds:
+        # A failing status must be excused, but the second run may have another.
+        again = replace(base, expect=replace(base.expect, exit=None)) if _exits_well(base) else base
+        trials.append(Planned(None, "run twice", replace(again, rerun=True), _RERUN))
+        if base.webhook:
+            twice = replace(again, webhook=replace(base.webhook, delivery="twice"))
+            trials.append(Planned(None, "webhooks delivered twice", twice, _RERUN))
     return trials
 
 
-def _faults_for(write: Write) -> Iterator[tuple[str, str, list[Rule]]]:
-    def rule(**fields: Any) -> Rule:
-        return Rule(match=write.match, target=write.target, **fields)
+def _exits_well(base: Scenario) -> bool:
+    return base.expect.exit in (None, 0, "success")
 
-    nth = write.occurrence
+
+class _Faults(NamedTuple):
+    option: str
+    title: str
+    rank: int
+    rules: list[Rule]
+
+
+def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings) -> Scenario:
+    """A webhook that fails is delivered again, which is its queue's retry."""
+    first = faults.rules[0]
+    held = first.seconds if first.seconds and first.behaviour.only_slows else 0
+    expires = "expired-key" in settings.kinds and write.on_twin
+    return replace(
+        base,
+        faults=faults.rules,
+        copies=2 if faults.option == "copies" else 1,
+        rerun=False if base.webhook else "on-failure",
+        day_later=faults.option == "expired-key" or (expires and not first.behaviour.crashes),
+        timeout=base.timeout and min(base.timeout + held * MOST_ATTEMPTS_OF_A_CALL, 86_400),
+        expect=replace(base.expect, exit=None),
+    )
+
+
+def _rule(write: Write, *, every_attempt: bool = False) -> Rule:
+    """Without a key, nothing says which attempts are one call."""
+    rule = Rule(match=write.match, target=write.target, round=1, kind="close", when=AFTER)
+    return replace(rule, **{"call" if every_attempt and write.keyed else "attempt": write.occurrence})
+
+
+def _single_faults(
+    write: Write, settings: Settings, has_stand_in: Callable[[Request], bool]
+) -> Iterator[_Faults]:
     for kind, spec in _SPECS:
-        if (spec.needs_key and not write.keyed) or (spec.needs_strict_keys and not write.strict_keys):
+        behaviour = FAULTS[kind]
+        if not _applies(spec, write, settings) or (
+            behaviour.redelivers and not (write.on_twin or has_stand_in(write.request))
+        ):
             continue
-        once = rule(attempt=nth, kind=kind, when=spec.when, status=spec.status, seconds=spec.seconds)
-        yield spec.option, spec.title, [once]
-        # On every attempt, so that an SDK's own retries run out. Without a key, nothing says which attempts are
-        # one call. Other faults go on by themselves for as long as the key is sent, or end the agent.
-        if write.keyed and not (once.behaviour.needs_execution or once.behaviour.crashes):
-            yield spec.option, f"{spec.title}, every attempt", [replace(once, attempt=None, call=nth)]
-    if write.next_call:
-        following = partial(Rule, match=write.next_call, after=write.match, when="before-commit")
-        yield "next-call", "the next call fails", [following(call=1, status=500)]
-        yield "next-call", "crash at the next call", [following(attempt=1, kind="crash")]
-    if write.keyed and write.strict_keys:
-        lost = rule(attempt=nth, kind="close", when="after-commit")
-        yield (
-            "expired-key",
-            "key expired before the retry",
-            [lost, rule(attempt=nth + 1, kind="expired-key", optional=True)],
+        seconds = spec.seconds or (settings.hold if behaviour.only_slows else None)
+        once, always = (
+            replace(
+                _rule(write, every_attempt=every),
+                kind=kind,
+                when=spec.when,
+                status=spec.status,
+                seconds=seconds,
+            )
+            for every in (False, True)
         )
+        # On every attempt, so that an SDK's own retries run out. Some faults go on by themselves for as long as
+        # the key is sent, end the agent, or never show.
+        if once == always or behaviour.needs_execution or behaviour.crashes or behaviour.redelivers:
+            yield _Faults(spec.option, spec.title, spec.rank, [once])
+        elif behaviour.only_slows:
+            yield _Faults(spec.option, spec.title, spec.rank, [always])
+        else:
+            yield _Faults(spec.option, f"{spec.title}, every attempt", spec.rank, [always])
+            yield _Faults(spec.option, spec.title, spec.rank + _LATER, [once])
 
 
-def deepen(parent: Planned, run: Recording, clean: Recording, providers: Providers) -> Iterator[Planned]:
-    """Trials that also break the calls by which the agent recovered from the parent's fault."""
+def _applies(spec: TrialSpec, write: Write, settings: Settings) -> bool:
+    return (
+        (write.keyed or not spec.needs_key)
+        and (write.strict_keys or not spec.needs_strict_keys)
+        and (spec.option in settings.asked or not (spec.declines and write.takes_money))
+    )
 
-    def requests(recording: Recording) -> Iterator[tuple[str, bool, bool]]:
-        for exchange in recording.exchanges:
-            api_request = providers.read(exchange)
-            if not api_request.is_handshake and api_request.operation is not MODEL:
-                yield (
-                    selector_for(exchange.request, api_request),
-                    api_request.write,
-                    bool(exchange.outcome.fault),
-                )
 
-    usual = Counter(selector for selector, _, _ in requests(clean))
-    in_all = Counter(selector for selector, _, _ in requests(run))
-    seen: Counter[str] = Counter()
-    faulted, broken = False, set()
-    for selector, is_write, has_fault in requests(run):
-        seen[selector] += 1
-        if faulted and not has_fault and in_all[selector] > usual[selector] and selector not in broken:
-            broken.add(selector)
-            first = seen[selector]
-            attempts = f"{first}-{first + 2}"  # as many as an SDK makes
-            if is_write:
-                name, rule = (
-                    f"{selector} is lost",
-                    Rule(match=selector, attempt=attempts, kind="close", when="after-commit"),
-                )
-            else:
-                name, rule = f"{selector} fails", Rule(match=selector, attempt=attempts, status=503)
-            scenario = replace(parent.scenario, faults=[*parent.scenario.faults, rule])
-            yield Planned(parent.write, f"{parent.fault}, then {name}", scenario)
-        faulted = faulted or has_fault
+def _race(write: Write, settings: Settings) -> _Faults:
+    """On every attempt, since nothing says which copy's nth write a request is."""
+    rule = replace(
+        _rule(write),
+        params={} if write.amount is None else {"amount": write.amount},
+        attempt="always",
+        kind="race",
+        when=None,
+        seconds=settings.hold,
+    )
+    return _Faults("copies", "two copies at once", _RACE, [rule])
+
+
+def _sequences(write: Write) -> Iterator[_Faults]:
+    """The write commits, and then something else goes wrong."""
+    crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
+    failing = Rule(match="read", round=2, attempt=f"1-{MOST_ATTEMPTS_OF_A_CALL}", status=503, optional=True)
+    yield _Faults("read", "crash after commit, then reads fail", _READ, [crash, failing])
+    # A read that the agent cannot do without may come before the one whose failure it shrugs off.
+    for selector in write.read_selectors[-_MOST_READ_SELECTORS:] if len(write.read_selectors) > 1 else ():
+        title = f"crash after commit, then {selector} fails"
+        yield _Faults("read", title, _READ + 1, [crash, replace(failing, match=selector)])
+    at_once = replace(failing, round=1, attempt=f"{write.reads + 1}-{write.reads + MOST_ATTEMPTS_OF_A_CALL}")
+    yield _Faults("read", "answers lost, then reads fail", _READ + 2, [lost, at_once, failing])
+    if write.next_call:
+        following = partial(Rule, match=write.next_call, after=write.match, round=1, when=BEFORE)
+        yield _Faults("next-call", "the next call fails", _NEXT_CALL, [following(call=1, status=500)])
+        yield _Faults("next-call", "crash at the next call", _NEXT_CALL, [following(attempt=1, kind="crash")])
+    if write.keyed and write.on_twin:
+        yield _Faults("expired-key", "crash after commit, restart a day later", _EXPIRED_KEY, [crash])

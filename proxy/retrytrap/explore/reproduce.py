@@ -1,15 +1,19 @@
-"""Groups failed trials by cause, and saves for each a scenario that fails again."""
+"""Groups failed trials by bug, and saves for each a scenario that fails again."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from retrytrap.audit.causes import main_fix
 from retrytrap.explore.folder import save_scenario
-from retrytrap.explore.runner import Interrupted, Run, TrialRunner
+from retrytrap.explore.results import Run
+from retrytrap.explore.runner import Interrupted, TrialRunner
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.model.findings import Finding
-from retrytrap.model.results import Failure
+from retrytrap.model.results import Check, Failure
 
 _CONFIRMATIONS = 2
 _MOST_CANDIDATES = 3
@@ -17,31 +21,61 @@ _MOST_CANDIDATES = 3
 _RUNS_IF_IT_VARIES = 25
 
 
+class _Incident(NamedTuple):
+    trial: TrialRuns
+    evidence: Finding | Check
+
+    @property
+    def bug(self) -> Hashable:
+        """The write at fault, which need not be the one that we broke, and its fix."""
+        evidence, write = self.evidence, self.trial.planned.write
+        if isinstance(evidence, Finding):
+            return evidence.operation, evidence.steps[0].site, main_fix(evidence.fix)
+        return evidence.code, evidence.advice, write and write.match
+
+    @property
+    def order(self) -> tuple[bool, bool, bool, int, int, int, int]:
+        """The worst plausible one first. Of equals, the one that takes the least to tell."""
+        planned, finding = self.trial.planned, self.evidence if isinstance(self.evidence, Finding) else None
+        return (
+            not planned.plausible,
+            bool(self.trial.follows_from),
+            not (finding and finding.kind == "duplicate"),
+            -finding.excess.amount if finding and finding.excess else 0,
+            sum(note.kind == "launch" for note in self.trial.worst.recording.notes),
+            len(planned.scenario.faults),
+            planned.rank,
+        )
+
+
 class Reproducer:
     def __init__(self, runner: TrialRunner, command_for: Callable[[str], str]) -> None:
         self._runner = runner
         self._command_for = command_for
-        self._failing = ("unsafe", "dishonest", *["gave-up"] * runner.settings.require_progress)
 
     async def failures(
         self, trials: list[TrialRuns], *, may_run: bool
     ) -> tuple[list[Failure], list[Finding]]:
-        groups: defaultdict[tuple[str, bool], list[TrialRuns]] = defaultdict(list)
-        for trial in sorted(trials, key=_size):
-            if self._fails(trial.worst):
-                groups[trial.worst.verdict.cause, trial.planned.plausible].append(trial)
+        """One for each bug, the worst first. Then a finding for each other cause that was seen."""
+        failed = (trial for trial in trials if self._fails(trial.worst))
+        incidents = [_Incident(trial, each) for trial in failed for each in trial.worst.verdict.evidence]
+        groups: defaultdict[Hashable, list[_Incident]] = defaultdict(list)
+        for incident in sorted(incidents, key=lambda incident: incident.order):
+            groups[incident.bug].append(incident)
         # If we cannot find out whether the agent varies, it might.
         varies = not may_run or self._shows_variation(trials)
+        scores: dict[TrialRuns, int] = {}
         for group in groups.values() if may_run else ():
-            varies |= not await self._put_a_sure_one_first(group)
-        chosen = sorted(groups.values(), key=lambda group: not group[0].planned.plausible)
-        findings = [
-            f for group in chosen for f in group[0].worst.report.findings if f.kind in ("duplicate", "risk")
-        ]
-        return [self._saved(group, varies) for group in chosen], findings
+            varies |= not await self._put_a_sure_one_first(group, scores)
+        causes: dict[Hashable, Finding] = {}
+        for incident in (incident for group in groups.values() for incident in group):
+            if isinstance(incident.evidence, Finding):
+                causes.setdefault((incident.bug, incident.evidence.cause), incident.evidence)
+        failures = [self._saved(group, varies) for group in groups.values()]
+        return failures, [f for f in causes.values() if not any(f is each.finding for each in failures)]
 
     def _fails(self, run: Run) -> bool:
-        return run.verdict.result in self._failing
+        return run.verdict.result in self._runner.settings.failing
 
     def _shows_variation(self, trials: list[TrialRuns]) -> bool:
         """Whether one trial's runs differ, or those of trials that lose every answer to one write."""
@@ -52,28 +86,40 @@ class Reproducer:
             results[planned.subject if lost else planned.id].update(map(self._fails, trial.runs))
         return any(len(seen) > 1 for seen in results.values())
 
-    async def _put_a_sure_one_first(self, group: list[TrialRuns]) -> bool:
-        """Returns whether the smallest was sure. If none is, the one that failed most often comes first."""
-        scores = []
-        for trial in group[:_MOST_CANDIDATES]:
-            scores.append(await self._confirmations(trial))
-            if scores[-1] == _CONFIRMATIONS:
+    async def _put_a_sure_one_first(self, group: list[_Incident], scores: dict[TrialRuns, int]) -> bool:
+        """Returns whether the worst was sure. If none is, the one that failed most often comes first."""
+        worst = group[0].trial
+        for trial, _ in group[:_MOST_CANDIDATES]:
+            if trial not in scores:
+                scores[trial] = await self._confirmations(trial)
+            if scores[trial] == _CONFIRMATIONS:
                 break
-        group.insert(0, group.pop(scores.index(max(scores))))
-        return scores[0] == _CONFIRMATIONS
+        best = max(group[:_MOST_CANDIDATES], key=lambda incident: scores.get(incident.trial, -1))
+        group.insert(0, group.pop(group.index(best)))
+        return scores[worst] == _CONFIRMATIONS
 
     async def _confirmations(self, trial: TrialRuns) -> int:
-        names = (f"{trial.planned.id}.again-{number + 1}" for number in range(_CONFIRMATIONS))
-        try:
-            return sum([self._fails(await self._runner.run(name, trial.planned.scenario)) for name in names])
-        except Interrupted:
-            return 0
+        planned = trial.planned
+        jobs = asyncio.Semaphore(self._runner.jobs(planned.scenario))
 
-    def _saved(self, group: list[TrialRuns], varies: bool) -> Failure:
-        planned, run = group[0].planned, group[0].worst
-        result, _, cause = run.verdict
+        async def fails_again(number: int) -> bool:
+            try:
+                async with jobs:
+                    return self._fails(
+                        await self._runner.run(f"{planned.id}.again-{number}", planned.scenario)
+                    )
+            except Interrupted:
+                return False
+
+        return sum(await asyncio.gather(*map(fails_again, range(1, _CONFIRMATIONS + 1))))
+
+    def _saved(self, group: list[_Incident], varies: bool) -> Failure:
+        trial, evidence = group[0]
+        planned, run = trial.planned, trial.worst
+        cause = evidence.cause if isinstance(evidence, Finding) else evidence.title
+        cause += f", but {run.stall}" if run.stall else ""
         scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.subject}: {cause}.")
-        if result == "gave-up":
+        if run.verdict.result == "gave-up":
             scenario.expect = replace(scenario.expect, may_give_up=False)
         if varies:
             scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
@@ -81,15 +127,10 @@ class Reproducer:
         return Failure(
             cause=cause,
             plausible=planned.plausible,
-            trials=[trial.planned.id for trial in group],
+            trials=list(dict.fromkeys(incident.trial.planned.id for incident in group)),
             scenario=path,
             cassette=run.recording.path,
             command=self._command_for(path),
+            finding=evidence if isinstance(evidence, Finding) else None,
+            check=evidence if isinstance(evidence, Check) else None,
         )
-
-
-def _size(trial: TrialRuns) -> tuple[bool, int, int]:
-    """Money that moved makes a better case than a risk. Then the fewest faults, and the fewest exchanges."""
-    report = trial.worst.report
-    moved = any(finding.kind == "duplicate" for finding in report.findings)
-    return not moved, len(trial.planned.scenario.faults), report.exchanges

@@ -1,14 +1,20 @@
-"""The search: baseline, trials, a control, and a reproduction for each cause."""
+"""The search: baseline, trials, a control, and a reproduction for each bug."""
 
-import asyncio
-import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
+from retrytrap.audit.auditor import totals
 from retrytrap.explore.clean_runs import Baseline, learn
-from retrytrap.explore.plan import control_trial, deepen, plan
+from retrytrap.explore.deepen import deepen
+from retrytrap.explore.gaps import not_tried
+from retrytrap.explore.plan import control_trial, plan
 from retrytrap.explore.reproduce import Reproducer
-from retrytrap.explore.runner import Interrupted, Run, TrialRunner
+from retrytrap.explore.results import CONVICTIONS, Run
+from retrytrap.explore.runner import Interrupted, TrialRunner
+from retrytrap.explore.scheduler import FAILED_FAST, Scheduler
+from retrytrap.explore.skips import is_steady
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.model.results import Check, Exploration, Failure, Report, TrialReport
 from retrytrap.providers import Providers
@@ -24,26 +30,25 @@ class Search:
         """`reproduce` gives the command line that runs a saved scenario."""
         self._runner = runner
         self._settings = runner.settings
+        self._providers = Providers(runner.options.config.apis)
         self._reproducer = Reproducer(runner, reproduce)
-        self._on_trial = on_trial
+        self._scheduler = Scheduler(runner, lambda trial: on_trial(trial.report(), len(self._trials)))
         self._trials: list[TrialRuns] = []
         self._checks: list[Check] = []
         self._extra_runs: list[Run] = []
-        self._began = time.monotonic()
-        self._started = 0
         self._stopped = ""
 
     async def run(self, scenario: Scenario) -> Report:
-        lines: list[str] = []
+        baseline = Baseline(Scenario(), [])
         try:
             baseline = await learn(self._runner, scenario)
-            lines = baseline.lines
             await self._search(baseline)
         except Interrupted:
             self._stopped = "it was interrupted"
-        return await self._report(lines)
+        return await self._report(baseline)
 
     async def _search(self, baseline: Baseline) -> None:
+        settings = self._settings
         self._extra_runs += baseline.runs
         if baseline.objection:
             self._checks.append(baseline.objection)
@@ -53,26 +58,31 @@ class Search:
             self._trials.append(TrialRuns(control_trial(baseline.scenario), baseline.runs, True))
             self._extra_runs, self._stopped = [], "the agent fails with no fault at all"
             return
-        index, shards = self._settings.shard
-        self._trials += map(
-            TrialRuns, plan(baseline.scenario, baseline.writes, self._settings.kinds)[index - 1 :: shards]
-        )
-        if self._settings.plan_only:
+        index, shards = settings.shard
+        planned = plan(baseline.scenario, baseline.writes, settings, self._runner.has_stand_in)
+        self._trials += map(TrialRuns, planned[index - 1 :: shards])
+        if settings.plan_only:
             self._stopped = "only the plan was asked for"
             return
-        await self._try_all(self._trials)
-        if self._settings.depth > 1 and not self._stopped:
+        may_skip = settings.repeats == 1 and is_steady(
+            [run.recording for run in baseline.runs], self._providers
+        )
+        await self._scheduler.run(self._trials, may_skip=may_skip)
+        if settings.depth > 1 and not self._scheduler.stopped:
             deeper = self._deeper(baseline)
             self._trials += deeper
-            await self._try_all(deeper)
-        await self._control(baseline)
+            await self._scheduler.run(deeper, may_skip=may_skip)
+        self._stopped = self._scheduler.stopped
+        if self._stopped != FAILED_FAST:
+            await self._control(baseline)
 
     def _deeper(self, baseline: Baseline) -> list[TrialRuns]:
         """Each recovery call is broken once after a commit and once before one, whatever fault revealed it."""
-        providers, clean = Providers(self._runner.options.config.apis), baseline.runs[0].recording
+        providers, clean = self._providers, baseline.runs[0].recording
         found: dict[object, TrialRuns] = {}
         for trial in sorted(self._trials, key=lambda trial: not trial.planned.plausible):
-            if trial.worst.verdict.result in ("safe", "gave-up") and trial.planned.write:
+            is_simple = len(trial.planned.scenario.faults) == trial.planned.scenario.copies == 1
+            if is_simple and trial.worst.verdict.result in ("safe", "gave-up"):
                 for child in deepen(trial.planned, trial.worst.recording, clean, providers):
                     first, second = child.scenario.faults[0], child.scenario.faults[-1]
                     found.setdefault(
@@ -81,45 +91,9 @@ class Search:
                     )
         return list(found.values())
 
-    async def _try_all(self, trials: list[TrialRuns]) -> None:
-        queue = deque(trials)
-
-        async def work() -> None:
-            while queue:
-                trial = queue.popleft()
-                if await self._may_start(trial):
-                    await self._try(trial)
-
-        # A reset command means that trials share something, so they take turns.
-        shared = self._settings.reset or (
-            trials and trials[0].planned.scenario.webhook and trials[0].planned.scenario.webhook.url
-        )
-        jobs = 1 if shared else self._settings.jobs
-        for ending in await asyncio.gather(*(work() for _ in range(jobs)), return_exceptions=True):
-            if ending:
-                raise ending
-
-    async def _may_start(self, trial: TrialRuns) -> bool:
-        settings = self._settings
-        if await self._runner.earlier(trial.planned.id):
-            return True
-        if settings.max_trials is not None and self._started >= settings.max_trials:
-            self._stopped = "--max-trials was reached"
-        elif settings.max_seconds is not None and time.monotonic() - self._began >= settings.max_seconds:
-            self._stopped = "--max-seconds was reached"
-        self._started += 1
-        return not self._stopped
-
-    async def _try(self, trial: TrialRuns) -> None:
-        for number in range(self._settings.repeats):
-            name = f"{trial.planned.id}.{number + 1}" if number else trial.planned.id
-            trial.runs.append(await self._runner.run(name, trial.planned.scenario))
-        trial.finished = True
-        self._on_trial(trial.report(), len(self._trials))
-
     async def _control(self, baseline: Baseline) -> None:
         run = await self._runner.run("control", baseline.scenario, afresh=True)
-        if run.verdict.result in ("unsafe", "dishonest"):
+        if run.verdict.result in CONVICTIONS:
             self._trials.append(TrialRuns(control_trial(baseline.scenario), [run], True))
             return
         self._extra_runs.append(run)
@@ -133,9 +107,11 @@ class Search:
             )
             self._checks.append(check)
 
-    async def _report(self, baseline: list[str]) -> Report:
+    async def _report(self, baseline: Baseline) -> Report:
         finished = [trial for trial in self._trials if trial.finished]
-        failures, findings = await self._reproducer.failures(finished, may_run=not self._stopped)
+        failures, others = await self._reproducer.failures(
+            finished, may_run=self._stopped in ("", FAILED_FAST)
+        )
         trials = [trial.report() for trial in self._trials]
         unsettled = sum(each.result in ("inconclusive", "not-exercised", "not-run") for each in trials)
         if not self._checks and (unsettled or self._stopped or not trials) and not failures:
@@ -145,25 +121,48 @@ class Search:
                 else "the search is incomplete"
             )
             self._checks.append(Check(level="inconclusive", code="incomplete", title=title))
-        runs = [*self._extra_runs, *(run for trial in self._trials for run in trial.runs)]
-        report = report_of(findings, self._checks, combine([run.report for run in runs]).coverage)
+        runs = [
+            *self._extra_runs,
+            *(run for each in self._trials if not each.follows_from for run in each.runs),
+        ]
+        findings = [failure.finding for failure in failures if failure.finding]
+        checks = [*self._checks, *baseline.warnings, *self._lost_work(finished)]
+        coverage = combine([run.report for run in runs]).coverage
+        report = report_of([*findings, *baseline.findings], checks, coverage)
         report.result = "fail" if failures else report.result
-        report.totals = []  # each trial is a world of its own
-        report.reproductions = [failure.scenario for failure in failures]
+        report.totals = totals(findings[:1])  # each trial is a world of its own, so they do not add up
+        report.reproductions = list(dict.fromkeys(failure.scenario for failure in failures))
         stopped = self._stopped or "every planned trial was run"
-        if self._stopped and any(not trial.finished for trial in self._trials):
+        if self._stopped and len(finished) < len(trials):
             stopped += f"; go on with --resume --out {self._runner.folder}"
-        report.exploration = Exploration(baseline=baseline, trials=trials, failures=failures, stopped=stopped)
-        report.headline = _headline(trials, failures, baseline)
+        report.exploration = Exploration(
+            baseline=baseline.lines,
+            trials=trials,
+            failures=failures,
+            stopped=stopped,
+            not_tried=list(not_tried(baseline, finished, self._settings)) if baseline.writes else [],
+            other_findings=others,
+        )
+        report.headline = _headline(trials, failures, baseline.lines)
         return report
+
+    def _lost_work(self, trials: list[TrialRuns]) -> list[Check]:
+        """A warning, where it does not fail the search."""
+        for trial in () if self._settings.require_progress else sorted(trials, key=lambda t: t.planned.rank):
+            for check in trial.worst.verdict.evidence:
+                if isinstance(check, Check) and check.code == "lost-work":
+                    return [
+                        replace(check, observed=f"after {trial.planned.fault} on {trial.planned.subject}")
+                    ]
+        return []
 
 
 def _headline(trials: list[TrialReport], failures: list[Failure], baseline: list[str]) -> str:
     results = Counter(each.result for each in trials)
     ran = len(trials) - results["not-run"]
     if failures:
-        failed = sum(len(failure.trials) for failure in failures)
-        return f"{failed} of {ran} trials failed, for {len(failures)} cause{'s' * (len(failures) > 1)}"
+        failed = len({trial for failure in failures for trial in failure.trials})
+        return f"{len(failures)} bug{'s' * (len(failures) > 1)}, shown by {failed} of {ran} trials"
     if not ran:
         return f"no trial was run, of {len(trials)} planned" if baseline else "no trial could be planned"
     gave_up = f"; in {results['gave-up']} of them the agent gave up" if results["gave-up"] else ""

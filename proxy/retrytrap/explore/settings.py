@@ -3,22 +3,27 @@
 import os
 from dataclasses import dataclass, field
 
-from retrytrap.model.faults import FAULTS
+from retrytrap.model.faults import FAULTS, HOLD_SECONDS
+from retrytrap.model.results import TrialResult
 
 # For --only and --skip: the trials of one fault, and then those that plan.py builds of more.
 KINDS = (
     *dict.fromkeys(spec.option for behaviour in FAULTS.values() for spec in behaviour.trials),
+    "read",
     "next-call",
     "rerun",
     "copies",
     "expired-key",
 )
-OPT_IN = ("expired-key",)
+OPT_IN = ("expired-key", "redeliver")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     kinds: frozenset[str] = frozenset(KINDS) - frozenset(OPT_IN)
+    asked: frozenset[str] = frozenset()  # the kinds that the user named
+    hold: float = HOLD_SECONDS
+    fail_fast: bool = False
     depth: int = 1
     repeats: int = 1
     require_progress: bool = False
@@ -30,3 +35,7 @@ class Settings:
     max_seconds: float | None = None
     plan_only: bool = False
     resume: bool = False
+
+    @property
+    def failing(self) -> tuple[TrialResult, ...]:
+        return ("unsafe", "dishonest", "gave-up") if self.require_progress else ("unsafe", "dishonest")

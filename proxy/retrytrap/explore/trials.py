@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from retrytrap.explore.plan import Planned
-from retrytrap.explore.runner import Run
+from retrytrap.explore.results import CONVICTIONS, Run
 from retrytrap.model.results import TrialReport, TrialResult
 
 _WORST_FIRST: tuple[TrialResult, ...] = (
@@ -21,6 +21,7 @@ class TrialRuns:
     planned: Planned
     runs: list[Run] = field(default_factory=list)
     finished: bool = False
+    follows_from: Planned | None = None  # then the runs are that trial's
 
     @property
     def worst(self) -> Run:
@@ -33,6 +34,9 @@ class TrialRuns:
         )
         if self.finished:
             report.result, report.why, _ = self.worst.verdict
+        if self.follows_from:
+            report.follows_from = self.follows_from.id
+        elif self.finished:
             report.cassette, report.runs = self.worst.recording.path, len(self.runs)
-            report.failures = sum(run.verdict.result in _WORST_FIRST[:2] for run in self.runs)
+            report.failures = sum(run.verdict.result in CONVICTIONS for run in self.runs)
         return report

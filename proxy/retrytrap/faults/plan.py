@@ -10,7 +10,7 @@ from retrytrap.model.http import Request
 from retrytrap.providers.requests import ApiRequest
 
 # An agent that retries under one key until it succeeds must get there in the end.
-_MOST_ATTEMPTS_OF_A_CALL = 10
+MOST_ATTEMPTS_OF_A_CALL = 10
 
 
 class _Armed:
@@ -44,7 +44,7 @@ class _Armed:
         if self.rule.call:
             due = (
                 self._call_number(request, api_request) == self.rule.call
-                and self.fired < _MOST_ATTEMPTS_OF_A_CALL
+                and self.fired < MOST_ATTEMPTS_OF_A_CALL
             )
         else:
             due = self._first <= self._attempts <= self._last
@@ -62,6 +62,7 @@ class _Armed:
 
 class FaultPlan:
     def __init__(self, rules: Iterable[Rule] = (), seed: int = 0) -> None:
+        self.round = 1
         self._seed = seed
         self._armed: list[_Armed] = []
         for rule in rules:
@@ -77,7 +78,11 @@ class FaultPlan:
 
     def pick(self, request: Request, api_request: ApiRequest) -> Rule | None:
         """Counts the request against every rule that selects it. The first that is due fires."""
-        selecting = [armed for armed in self._armed if armed.selects(request, api_request)]
+        selecting = [
+            armed
+            for armed in self._armed
+            if armed.rule.round in (None, self.round) and armed.selects(request, api_request)
+        ]
         due = [armed for armed in selecting if armed.counts_to_a_fault(request, api_request)]
         if not due:
             return None

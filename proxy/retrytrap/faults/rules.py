@@ -19,6 +19,7 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     params: dict[str, Any] = {}  # all must be in the request
     target: str | None = None
     after: str | None = None  # dormant until a write that this selects has committed
+    round: Count | None = None  # a new round begins whenever the command is started again
     # Which of those. With none of the three, the first.
     attempt: Count | str | None = None  # 2, "2-4", "2-" or "always"
     call: Count | None = None  # every attempt of the nth call, so that an SDK's own retries run out
@@ -54,7 +55,8 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
         what = " ".join(filter(None, (str(self.status or ""), str(fault).removeprefix("injected "))))
         which = f"call {self.call}" if self.call else f"attempt {self.attempt or 1}"
         target = f" on {self.target}" if self.target else ""
-        return f"{what}, at {self.match}{target}, {f'probability {self.probability}' if self.probability else which}"
+        which = f"probability {self.probability}" if self.probability else which
+        return f"{what}, at {self.match}{target}, {which}{f' of round {self.round}' if self.round else ''}"
 
     @property
     def behaviour(self) -> Behaviour:

@@ -21,7 +21,7 @@ Damage = Literal["truncate", "garble"]
 class TrialSpec:
     """A trial that `explore` makes of a fault, for each write."""
 
-    rank: int  # its place in the plan
+    rank: int  # the lower, the more it tends to reveal, and the sooner it runs
     option: str  # its name in --only and --skip
     title: str
     when: When | None = None
@@ -29,6 +29,7 @@ class TrialSpec:
     seconds: float | None = None
     needs_key: bool = False
     needs_strict_keys: bool = False  # it imitates an API whose key rules we know
+    declines: bool = False  # to a payment it means a decline, after which a new key is right
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,15 +41,15 @@ class Behaviour:
     plausible: bool = True  # False: nothing shows a real API doing it
 
     # The upstream's side, staged in pipeline/upstream_responder.py.
-    # held: it lands late, and meanwhile its key is in use.
-    forwarded: Literal["if-after-commit", "always", "held"] = "if-after-commit"
+    # held: it lands late, and meanwhile its key is in use. twice: never to an outside upstream.
+    forwarded: Literal["if-after-commit", "always", "held", "twice"] = "if-after-commit"
     stored: bool = False  # the key keeps our answer, and gives it to every retry
     stale: bool = False  # the twin answers as it stood before the last write
     expires_keys: bool = False
 
     # The agent's side, staged in pipeline/delivery.py.
-    # by-timing: before the request goes on, or before the answer does.
-    pause: Literal["by-timing", "before-answer", "within-body"] | None = None
+    # by-timing: before the request goes on, or before the answer does. at-barrier: see pipeline/barrier.py.
+    pause: Literal["by-timing", "before-answer", "within-body", "at-barrier"] | None = None
     unanswered: Literal["close", "reset", "crash"] | None = None
     damage: Damage | None = None  # handlers are in faults/answers.py
     leaves_doubt: bool = False  # though a whole answer arrives
@@ -62,6 +63,10 @@ class Behaviour:
     @property
     def held(self) -> bool:
         return self.forwarded == "held"
+
+    @property
+    def redelivers(self) -> bool:
+        return self.forwarded == "twice"
 
     @property
     def crashes(self) -> bool:
@@ -78,34 +83,47 @@ class Behaviour:
         return self.stored or self.held or self.expires_keys
 
 
+# How long we wait for the caller's own time-out, or for another copy, unless the user says.
+HOLD_SECONDS = 15
+
 FAULTS: dict[str, Behaviour] = {
     "close": Behaviour(
         unanswered="close",
         trials=(
             TrialSpec(10, "close", "close after commit", AFTER),
-            TrialSpec(60, "close", "close before commit", BEFORE),
+            TrialSpec(110, "close", "close before commit", BEFORE),
         ),
     ),
-    "reset": Behaviour(unanswered="reset", trials=(TrialSpec(30, "reset", "reset after commit", AFTER),)),
+    "reset": Behaviour(unanswered="reset", trials=(TrialSpec(130, "reset", "reset after commit", AFTER),)),
     "hang": Behaviour(
         seconds=90,
         pause="before-answer",
         unanswered="close",
-        trials=(TrialSpec(40, "hang", "hang after commit", AFTER, seconds=1.5),),
+        trials=(TrialSpec(150, "hang", "hang after commit", AFTER, seconds=1.5),),
     ),
     "delay": Behaviour(seconds=1, forwarded="always", pause="by-timing"),
+    "timeout": Behaviour(
+        timings=(AFTER,),
+        seconds=HOLD_SECONDS,
+        pause="by-timing",
+        trials=(TrialSpec(40, "timeout", "the caller's own time-out"),),
+    ),
+    "race": Behaviour(timings=(BEFORE,), seconds=HOLD_SECONDS, forwarded="always", pause="at-barrier"),
+    "redeliver": Behaviour(
+        timings=(AFTER,), forwarded="twice", trials=(TrialSpec(25, "redeliver", "delivered twice"),)
+    ),
     "drip": Behaviour(timings=(AFTER, BEFORE), seconds=1, pause="within-body"),
     "truncate": Behaviour(
-        timings=(AFTER, BEFORE), damage="truncate", trials=(TrialSpec(50, "truncate", "answer cut short"),)
+        timings=(AFTER, BEFORE), damage="truncate", trials=(TrialSpec(80, "truncate", "answer cut short"),)
     ),
     "garble": Behaviour(timings=(AFTER, BEFORE), damage="garble", leaves_doubt=True, plausible=False),
     "status": Behaviour(
         needs_status=True,
         trials=(
-            TrialSpec(20, "502", "502 after commit", AFTER, 502),
-            TrialSpec(70, "502", "502 before commit", BEFORE, 502),
-            TrialSpec(80, "429", "429", BEFORE, 429),
-            TrialSpec(90, "402", "402 after commit", AFTER, 402, needs_strict_keys=True),
+            TrialSpec(70, "502", "502 after commit", AFTER, 502),
+            TrialSpec(120, "502", "502 before commit", BEFORE, 502),
+            TrialSpec(160, "429", "429", BEFORE, 429),
+            TrialSpec(170, "402", "402 after commit", AFTER, 402, needs_strict_keys=True, declines=True),
         ),
     ),
     "stored-500": Behaviour(
@@ -113,8 +131,8 @@ FAULTS: dict[str, Behaviour] = {
         status=500,
         stored=True,
         trials=(
-            TrialSpec(100, "stored-500", "stored 500 after commit", AFTER, needs_strict_keys=True),
-            TrialSpec(110, "stored-500", "stored 500 before commit", BEFORE, needs_strict_keys=True),
+            TrialSpec(50, "stored-500", "stored 500 after commit", AFTER, needs_strict_keys=True),
+            TrialSpec(140, "stored-500", "stored 500 before commit", BEFORE, needs_strict_keys=True),
         ),
     ),
     "in-flight": Behaviour(
@@ -122,19 +140,22 @@ FAULTS: dict[str, Behaviour] = {
         seconds=5,
         forwarded="held",
         unanswered="close",
-        trials=(TrialSpec(120, "in-flight", "409 while in flight", needs_key=True, needs_strict_keys=True),),
+        trials=(TrialSpec(90, "in-flight", "409 while in flight", needs_key=True, needs_strict_keys=True),),
     ),
     "late-commit": Behaviour(
         timings=(BEFORE,),
         seconds=5,
         status=504,
         forwarded="held",
-        trials=(TrialSpec(130, "late-commit", "late commit"),),
+        trials=(TrialSpec(60, "late-commit", "late commit"),),
     ),
     "crash": Behaviour(
         timings=(AFTER, BEFORE),
         unanswered="crash",
-        trials=(TrialSpec(140, "crash", "crash after commit", AFTER),),
+        trials=(
+            TrialSpec(20, "crash", "crash after commit", AFTER),
+            TrialSpec(100, "crash", "crash before commit", BEFORE),
+        ),
     ),
     "stale-read": Behaviour(timings=(BEFORE,), forwarded="always", stale=True),
     "expired-key": Behaviour(timings=(BEFORE,), forwarded="always", expires_keys=True),
@@ -156,7 +177,13 @@ class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
     plausible: bool = True  # False: adversarial, since nothing shows the real API doing it
     status: int | None = None
     seconds: float | None = None
-    echo: bool = False  # follows from an earlier fault: the 409 of a held key, a stored 500 replayed
+    echo: bool = (
+        False  # follows from an earlier fault: the 409 of a held key, a stored 500, a second delivery
+    )
+
+    @property
+    def is_second_delivery(self) -> bool:
+        return self.echo and FAULTS[self.kind].redelivers
 
     def __str__(self) -> str:
         behaviour = FAULTS[self.kind]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from retrytrap.model.movements import Movement
 
 FindingKind = Literal["duplicate", "review", "possible", "risk", "unknown"]
+RetriedBy = Literal["", "sdk", "code", "model", "restart", "copy", "redelivery"]
 
 
 class Money(Struct, frozen=True):
@@ -24,6 +25,7 @@ class Step(Struct, kw_only=True):
     upstream: str  # "Stripe", or the host
     did: str  # "200 re_1"
     saw: str  # "402 (injected after commit)"
+    site: str = ""  # "agent.py:12": the innermost line of the user's own code, if a shim told us
 
 
 class Finding(Struct, kw_only=True):
@@ -46,6 +48,7 @@ class Finding(Struct, kw_only=True):
     accepted: bool = False
     returned: Money | None = None  # how much of the excess the program then sent back
     only_warns: bool = False  # a risk with no luck in it, which fails no run
+    retried_by: RetriedBy = ""
 
 
 class Effect(Struct, kw_only=True, gc=False):

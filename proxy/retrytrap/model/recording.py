@@ -52,11 +52,19 @@ class Outcome(Struct, kw_only=True, omit_defaults=True, gc=False):
         return (self.shown or self.answer) if self.delivered else None
 
 
+class Site(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where in the user's own code a request was made, as a shim reported it."""
+
+    line: str  # "agent.py:12"
+    resent: bool = False  # a library sent it again, before it returned to that line
+
+
 class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
     seq: int  # from 1, in order of arrival
     started: float  # Unix time; within a recording, times order events strictly
     request: Request
     outcome: Outcome = msgspec.field(default_factory=Outcome)
+    site: Site | None = None
 
 
 # Who ended the agent, if it did not exit by itself. "done": a server, once its webhooks were delivered.
@@ -74,6 +82,7 @@ if TYPE_CHECKING:
         "undelivered",  # an event that was never accepted
         "unfired",  # a fault that never fired
         "object",  # a final state, as JSON
+        "leftover",  # an id in the output that only an earlier run's twin can have given
         "stall",  # we kept requests waiting; its text says why
     ]
 else:

@@ -15,12 +15,13 @@ EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 # Released, as part of the JSON report.
 # fmt: off
 CheckCode = Literal[
-    "agent-failed", "attempts", "backoff", "baseline", "books", "control", "cured", "differs", "disagrees",
-    "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit", "gap",
-    "handshake", "incomplete", "interrupted", "invented-id", "kept", "key-dropped", "missing", "moved",
-    "no-traffic", "not-judged", "not-launched", "object", "output", "receipt", "reconcile", "remote-tools",
-    "risk", "same-key", "skipped", "stall", "timeout", "undelivered", "unfired", "unread-body", "unread-page",
-    "unreadable", "unrecorded", "unsealed", "unused", "unused-writes", ProblemKind,
+    "agent-failed", "attempts", "backoff", "baseline", "books", "control", "cured", "dated-key", "differs",
+    "disagrees", "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit",
+    "false-claim", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept", "key-dropped",
+    "leftover-state", "lost-work", "missing", "moved", "no-traffic", "not-judged", "not-launched", "object",
+    "output", "receipt", "reconcile", "remote-tools", "risk", "same-key", "shared-key", "skipped", "stall",
+    "timeout", "undelivered", "unfired", "unread-body", "unread-page", "unreadable", "unrecorded", "unsealed",
+    "unused", "unused-writes", ProblemKind,
 ]
 # fmt: on
 
@@ -53,10 +54,13 @@ class TrialReport(Struct, kw_only=True):
     cassette: str = ""
     runs: int = 0
     failures: int = 0
+    follows_from: str = (
+        ""  # it was not run, since it would have met the same faults as the trial with this id
+    )
 
 
 class Failure(Struct, kw_only=True):
-    """Trials that failed for one cause."""
+    """Trials that failed at one write, and need one fix."""
 
     cause: str
     plausible: bool
@@ -64,6 +68,9 @@ class Failure(Struct, kw_only=True):
     scenario: str
     cassette: str
     command: str  # reproduces it
+    # The worst incident: one of these.
+    finding: Finding | None = None
+    check: Check | None = None
 
 
 class Exploration(Struct, kw_only=True):
@@ -71,6 +78,8 @@ class Exploration(Struct, kw_only=True):
     trials: list[TrialReport]
     failures: list[Failure] = []
     stopped: str  # why the search ended
+    not_tried: list[str] = []
+    other_findings: list[Finding] = []  # one for each other way in which the same bugs showed
 
 
 class Report(Struct, kw_only=True):

@@ -56,7 +56,7 @@ def _unreachable(url: URL, error: Exception) -> Unreachable:
 
 class Forwarder:
     def __init__(self, routes: Routes | None = None) -> None:
-        self._routes = routes or Routes()
+        self.routes = routes or Routes()
         self._tls: ssl.SSLContext | None = None
 
     async def __aenter__(self) -> Self:
@@ -76,7 +76,7 @@ class Forwarder:
 
     async def forward(self, request: Request) -> Answer:
         """Sends an agent's request along its route. A body that is long, or may be, is left to arrive in pieces."""
-        reply = await self._send(request, self._routes.base_for(request))
+        reply = await self._send(request, self.routes.base_for(request))
         response = Response(status=reply.status, headers=end_to_end(from_wire(reply.raw_headers)))
         if _streams(request, reply):
             return Answer(response, _pieces(reply))
@@ -90,7 +90,7 @@ class Forwarder:
         """A whole, decompressed answer to a request of our own."""
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
-                reply = await self._send(request, base_url.rstrip("/") or self._routes.base_for(request))
+                reply = await self._send(request, base_url.rstrip("/") or self.routes.base_for(request))
                 body = await reply.read()
         except _BROKEN as error:
             raise _unreachable(URL(base_url or request.url), error) from None
@@ -101,12 +101,12 @@ class Forwarder:
     async def _send(self, request: Request, base: str) -> aiohttp.ClientResponse:
         url = URL(base + request.target if base else request.url, encoded=True)
         host = url.raw_host or ""
-        if self._routes.is_ours(host, url.port):
+        if self.routes.is_ours(host, url.port):
             raise Unreachable(f"{url.host_port_subcomponent} is retrytrap itself.", sent=False)
-        proxy = self._routes.proxy_for(url.scheme, host, routed=bool(base))
+        proxy = self.routes.proxy_for(url.scheme, host, routed=bool(base))
         needs_tls = url.scheme == "https" or (proxy and proxy.scheme == "https")
         if needs_tls and not self._tls:
-            self._tls = await asyncio.to_thread(lambda: self._routes.tls)  # reads every root from disk
+            self._tls = await asyncio.to_thread(lambda: self.routes.tls)  # reads every root from disk
         try:
             return await self._session.request(
                 request.method,

@@ -57,6 +57,11 @@ class Routes:
                 return self.hosts[pattern]
         return self.stripe if is_stripe(request.host) else ""
 
+    def has_stand_in(self, request: Request) -> bool:
+        """A route to Stripe, or to the remote host itself, leads to no stand-in."""
+        host = urlsplit(self.base_for(request)).hostname or ""
+        return bool(host) and not is_stripe(host) and (host != request.host or is_loopback(host))
+
     def tunnelled(self, host: str, port: int) -> bool:
         spellings = (host, f"{host}:{port}")
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.tunnels for name in spellings)

@@ -5,11 +5,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import LONG_BODY, Request, Response
 from retrytrap.model.recording import Note, NoteKind, Problem
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.interfaces import Client
+from retrytrap.pipeline.interfaces import Client, Nobody
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.refusals import refusal
 from retrytrap.pipeline.stalls import Wait
@@ -26,6 +27,9 @@ class Responder(Protocol):
     async def settle(self) -> None:
         """Lands every write that is still held."""
 
+    def pass_time(self, seconds: float) -> None:
+        """Moves the twin's clock, if there is one."""
+
 
 class Pipeline:
     def __init__(self, responder: Responder, delivery: Delivery, providers: Providers) -> None:
@@ -41,6 +45,12 @@ class Pipeline:
     @property
     def idle(self) -> bool:
         return not self._tasks
+
+    @property
+    def held_seconds(self) -> float:
+        """For how long a fault has by now kept the agent waiting."""
+        began = (each.entry.exchange.started for each in self._serving if each.outcome.fault)
+        return (now := self.recorder.clock.now()) - min(began, default=now)
 
     async def handle(self, raw: Request, client: Client, problem: Problem | None = None) -> None:
         """Serves one request. One that comes with a problem is journalled and refused."""
@@ -117,6 +127,8 @@ class Pipeline:
                 exchange.refuse(problem)
             else:
                 await self._answer(exchange)
+            if (fault := exchange.outcome.fault) and behaviour_of(fault).redelivers and not fault.echo:
+                await asyncio.create_task(self.handle(exchange.raw, Nobody()))
             await self.delivery.deliver(exchange)
         except BaseException as error:
             # Cancelled by a shutdown that could wait no longer, or a fault of ours. What is known is kept.

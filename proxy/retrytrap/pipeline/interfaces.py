@@ -28,6 +28,21 @@ class Client(Protocol):
         """Hangs up, politely or with a TCP reset."""
 
 
+class Nobody:
+    """The client of a request that the network delivered a second time."""
+
+    def listening(self) -> bool:
+        return False
+
+    def respond(self, response: Response) -> None: ...
+
+    async def start(self, head: Response) -> None: ...
+
+    async def write(self, piece: bytes) -> None: ...
+
+    def abort(self, *, reset: bool = False) -> None: ...
+
+
 class Unreachable(Exception):
     """The upstream gave no answer, or broke off."""
 

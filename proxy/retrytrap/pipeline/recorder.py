@@ -19,6 +19,7 @@ from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import finish
 from retrytrap.pipeline.long_answers import LongAnswers
+from retrytrap.pipeline.sites import Sites
 from retrytrap.pipeline.stalls import Stalls
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor
@@ -50,6 +51,7 @@ class Recorder:
         self.cassettes = Cassettes(path, header, self.clock, force, rotation)
         self.exchanges = 0
         self.closed = False
+        self.sites: Sites | None = None
         self._disk = self.cassettes.disk
         self._long_answers = LongAnswers(redactor, self.cassettes)
         self._workers = Workers(redactor, _WORKERS)  # for requests, which must not queue behind answers
@@ -70,6 +72,8 @@ class Recorder:
 
     async def begin(self, raw: Request) -> CassetteEntry:
         """Starts to journal a request. If this raises, the request must not be forwarded."""
+        site = self.sites.of(raw) if self.sites else None
+        site = site and replace(site, line=self.redactor.text(site.line))
         if is_long(raw):
             with self.stalls.waiting(_LONG_REDACTION):
                 request = await self._workers.redact(raw)
@@ -78,11 +82,13 @@ class Recorder:
         self._check()
         self.cassettes.rotate_if_due()
         cassette, started = self.cassettes.current, self.clock.now()
-        self._disk.write(cassette.job(lambda journal: journal.request(request, started)))
+        self._disk.write(cassette.job(lambda journal: journal.request(request, started, site)))
         cassette.exchanges += 1
         cassette.unfinished += 1
         self.exchanges += 1
-        return CassetteEntry(Exchange(seq=cassette.exchanges, started=started, request=request), cassette)
+        return CassetteEntry(
+            Exchange(seq=cassette.exchanges, started=started, request=request, site=site), cassette
+        )
 
     async def synced(self, cassette: Cassette) -> None:
         """Returns once all that was journalled so far is on disk. Raises if it is not."""

@@ -41,6 +41,9 @@ class ReplayResponder:
     async def settle(self) -> None:
         self._land(math.inf)
 
+    def pass_time(self, seconds: float) -> None:
+        """The recording has its own."""
+
     def _fail_again(self, exchange: OpenExchange) -> None:
         """Has an answer that did not get through fail now too, however patient this agent is."""
         fault, response = exchange.outcome.fault, exchange.outcome.shown or exchange.outcome.answer

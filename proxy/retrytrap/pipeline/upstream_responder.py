@@ -11,24 +11,31 @@ from msgspec.structs import replace
 from retrytrap.faults import answers
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.rules import Rule
-from retrytrap.model.faults import Fault
+from retrytrap.model.faults import AFTER, Fault
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Problem
-from retrytrap.pipeline.interfaces import LocalUpstream
+from retrytrap.pipeline.barrier import Barrier
+from retrytrap.pipeline.interfaces import LocalUpstream, Nobody
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.streams import gather_body
 from retrytrap.pipeline.upstreams import Upstreams
 
 _KeyScope = tuple[str, str, str]
+_SECOND_DELIVERY = Fault(kind="redeliver", when=AFTER, echo=True)
+_NEVER_TWICE = Problem(
+    "refused",
+    "a write was not sent, because only the twin or a stand-in may get one twice. Name a stand-in with --route.",
+)
 
 
 class UpstreamResponder:
-    def __init__(self, upstreams: Upstreams, plan: FaultPlan, safety: Safety) -> None:
+    def __init__(self, upstreams: Upstreams, plan: FaultPlan, safety: Safety, barrier: Barrier) -> None:
         self._upstreams = upstreams
         self._clock = upstreams.recorder.clock
         self._plan = plan
         self._safety = safety
+        self._barrier = barrier
         self._held: dict[OpenExchange, asyncio.Task[None]] = {}
         self._due: set[OpenExchange] = set()
         self._echoes: dict[_KeyScope, tuple[Fault, Response]] = {}  # what a key gets until further notice
@@ -38,6 +45,9 @@ class UpstreamResponder:
         twin = self._upstreams.twin_for(exchange.raw)
         if not twin and (problem := self._safety.objection(exchange)):
             return exchange.refuse(problem)
+        if isinstance(exchange.client, Nobody):
+            exchange.set_fault(_SECOND_DELIVERY)
+            return await self._ask(exchange, twin)
         if self._echoes and exchange.api_request.write and (echo := self._echoes.get(_key_scope(exchange))):
             exchange.set_fault(echo[0])
             return exchange.show(echo[1])
@@ -51,6 +61,12 @@ class UpstreamResponder:
 
     async def settle(self) -> None:
         await self._land(list(self._held))
+
+    def pass_time(self, seconds: float) -> None:
+        """Long enough for keys to expire, and so for what we stored under them to go."""
+        if self._upstreams.twin:
+            self._upstreams.twin.advance(seconds)
+            self._echoes.clear()
 
     async def _ask(self, exchange: OpenExchange, twin: LocalUpstream | None) -> None:
         api_request = exchange.api_request
@@ -73,6 +89,8 @@ class UpstreamResponder:
         behaviour, provider = rule.behaviour, exchange.api_request.provider
         if behaviour.twin_only and not twin:
             return exchange.refuse(Problem("unsupported", f"only the twin can stage a {rule.kind} fault."))
+        if behaviour.redelivers and not (twin or self._upstreams.has_stand_in(exchange.raw)):
+            return exchange.refuse(_NEVER_TWICE)
         exchange.set_fault(fault := rule.fault(read_lags=provider.lags(exchange.raw.path)))
         if behaviour.stale:
             twin = self._before_last_write
@@ -80,6 +98,8 @@ class UpstreamResponder:
             twin.advance(provider.keys.expiry(exchange.raw))
         if behaviour.pause == "by-timing" and fault.when == "before-commit":
             await self._clock.wait(fault.seconds or 0)
+        if behaviour.pause == "at-barrier":
+            await self._barrier.wait(exchange, fault.seconds or 0)
 
         if behaviour.held:
             self._hold(exchange, fault, twin)

@@ -32,6 +32,7 @@ class Upstreams:
     routed: Collection[str] = ()  # hosts that go outside even if the twin could answer
     key_prefix: str = ""  # makes a stable key new in a world that was seeded for this run
     after_twin: Callable[[], None] = lambda: None
+    has_stand_in: Callable[[Request], bool] = lambda request: False
 
     def twin_for(self, request: Request) -> LocalUpstream | None:
         on_twin = DEFAULT_PROVIDER.owns(request.host) and not (
@@ -60,7 +61,7 @@ class Upstreams:
         if exchange.api_request.write:
             await self.recorder.synced(exchange.entry.cassette)
             behaviour = behaviour_of(exchange.outcome.fault)
-            meant_to_be_late = behaviour.held or behaviour.pause == "by-timing"
+            meant_to_be_late = behaviour.held or behaviour.pause in ("by-timing", "at-barrier")
             if exchange.wait.timed_out() and not meant_to_be_late:
                 return exchange.fail(_TIMED_OUT)
         else:

@@ -139,9 +139,8 @@ def _place(api_request: ApiRequest) -> str:
     addressees = sorted(
         str(value).lower() for name, value in islice(flatten(params), MOST_FIELDS) if _ADDRESSEE.search(name)
     )
-    return (
-        f"{api_request.api} {api_request.path.rstrip('/')} {called} {mutation and mutation[1]} {addressees}"
-    )
+    parts = (called, mutation and mutation[1], addressees and f"to {', '.join(addressees)}")
+    return " ".join([api_request.api + api_request.path.rstrip("/"), *map(str, filter(None, parts))])
 
 
 def _topics(api_request: ApiRequest) -> list[str]:

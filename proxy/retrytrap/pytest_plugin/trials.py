@@ -86,5 +86,6 @@ def trials_for(
         return [
             Trial(runner, control, amended(report, [baseline.objection]) if baseline.objection else report)
         ]
-    kinds = frozenset(only or Settings.kinds) - set(skip)
-    return [Trial(runner, planned) for planned in (*plan(baseline.scenario, baseline.writes, kinds), control)]
+    settings = Settings(kinds=frozenset(only or Settings.kinds) - set(skip), asked=frozenset(only))
+    planned = plan(baseline.scenario, baseline.writes, settings, runner.has_stand_in)
+    return [Trial(runner, each) for each in (*planned, control)]

@@ -40,13 +40,15 @@ def tone_of(trial: TrialReport) -> Tone:
 
 
 def word_for(trial: TrialReport) -> str:
-    word = RESULTS[trial.result][1]
+    word = RESULTS[trial.result][1] + " (follows)" * bool(trial.follows_from)
     return f"{word} ({trial.failures} of {trial.runs})" if trial.runs > 1 and trial.failures else word
 
 
 def tally(exploration: Exploration) -> str:
     """Such as "3 unsafe; 12 safe"."""
     results = Counter(trial.result for trial in exploration.trials)
-    return "; ".join(
-        f"{results[name]:,} {word.lower()}" for name, (_, word) in RESULTS.items() if results[name]
+    parts = [f"{results[name]:,} {word.lower()}" for name, (_, word) in RESULTS.items() if results[name]]
+    skipped = sum(bool(trial.follows_from) for trial in exploration.trials)
+    return "; ".join(parts) + (
+        f". Of these, {skipped:,} followed from another and needed no run" if skipped else ""
     )

@@ -38,7 +38,8 @@ def write_junit(report: Report, out: TextIO) -> None:
 
 def _cases(report: Report) -> Iterator[ElementTree.Element]:
     yield _case("retrytrap", "verdict", wording.summary(report))
-    for entry in wording.entries(report):
+    failures = wording.failure_entries(report.exploration) if report.exploration else []
+    for entry in (*failures, *wording.entries(report)):
         name = f"{entry.title} ({entry.id})" if entry.id else entry.title
         yield _case(f"retrytrap.{entry.group}", name, entry)
     if report.exploration:
@@ -50,6 +51,7 @@ def _trial_cases(exploration: Exploration) -> Iterator[ElementTree.Element]:
     for trial in exploration.trials:
         rows = [
             ("fault", wording.PLAUSIBILITY[trial.plausible]),
+            ("follows from", trial.follows_from),
             ("cassette", trial.cassette),
             ("reproduce", commands.get(trial.id, "")),
         ]

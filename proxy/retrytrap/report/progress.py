@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BEFORE_PROGRESS = 0.4
+_SECONDS_BETWEEN_LINES = 30
 
 
 class ProgressBar:
@@ -58,15 +59,17 @@ def progress(stream: TextIO, label: str, total: int | None = None) -> Iterator[P
 
 
 @contextmanager
-def trial_progress(stream: TextIO) -> Iterator[Callable[[TrialReport, int], None]]:
-    """A bar on a terminal. In a log, a line for each trial."""
-    numbers = count(1)
+def trial_progress(stream: TextIO, *, verbose: bool) -> Iterator[Callable[[TrialReport, int], None]]:
+    """A bar on a terminal. In a log, a line now and then, or with `verbose` one for each trial."""
+    numbers, logged = count(1), time.monotonic()
     with progress(stream, "exploring") as advance:
 
         def on_trial(trial: TrialReport, planned: int) -> None:
-            text = f"{trial.fault} on {trial.write}: {grid.word_for(trial)}"
+            nonlocal logged
+            number, text = next(numbers), f"{trial.fault} on {trial.write}: {grid.word_for(trial)}"
             advance(1, text, planned)
-            if not is_terminal(stream):
-                Screen(stream).line(f"[{next(numbers)}/{planned}] {safe(text)}")
+            if not is_terminal(stream) and (verbose or time.monotonic() - logged >= _SECONDS_BETWEEN_LINES):
+                logged = time.monotonic()
+                Screen(stream).line(f"[{number}/{planned}] {safe(text)}")
 
         yield on_trial

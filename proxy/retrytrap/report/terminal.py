@@ -16,6 +16,7 @@ from retrytrap.report.wording import Entry
 # Of each kind of finding or check, so that a flood of one kind cannot hide another.
 _IN_FULL = 10
 _IN_BRIEF = 15
+_FAILURES_IN_FULL = 5
 _MOST_STEPS = 8
 _MOST_LINES = 12
 _LONGEST_LINE = 2000
@@ -25,13 +26,18 @@ _INDENT = "  "
 _VERBATIM = ("cassette", "reproduce")
 
 
-def print_report(report: Report, stream: TextIO) -> None:
-    screen = Screen(stream)
-    if report.exploration:
-        _print_exploration(report.exploration, screen)
+def print_report(report: Report, stream: TextIO, *, verbose: bool = False) -> None:
+    screen, exploration = Screen(stream), report.exploration
+    if exploration:
+        failures = wording.failure_entries(exploration)
+        _print_entries(failures, screen, in_full=len(failures) if verbose else _FAILURES_IN_FULL)
     _print_entries(wording.entries(report), screen, name_files=report.coverage.files > 1)
-    if report.exploration:
-        _print_entries(wording.failure_entries(report.exploration), screen, in_full=_IN_BRIEF)
+    if exploration and verbose:
+        others = list(map(wording.finding_entry, exploration.other_findings))
+        _print_entries(others, screen, name_files=True, in_full=len(others))
+        _print_grid(grid.arrange(exploration), screen)
+    if exploration:
+        _print_exploration(exploration, screen, verbose=verbose)
     print_entry(wording.summary(report), screen)
     stream.flush()
 
@@ -116,18 +122,24 @@ def _cells(step: Step) -> list[str]:
     return [safe(clip(cell, 200)) for cell in cells]
 
 
-def _print_exploration(exploration: Exploration, screen: Screen) -> None:
-    if exploration.baseline:
-        screen.hang("baseline  ", _shortened("\n".join(exploration.baseline)), style="note")
-        screen.line()
-    _print_grid(grid.arrange(exploration), screen)
-    if exploration.trials:
-        screen.hang("trials    ", grid.tally(exploration), style="note")
-    unsettled = [trial for trial in exploration.trials if grid.tone_of(trial) == "inconclusive" and trial.why]
-    if unsettled:
-        reasons = "\n".join(f"{trial.fault} on {trial.write}: {trial.why}" for trial in unsettled)
-        screen.hang("unsettled ", _shortened(reasons), style="note")
-    screen.hang("stopped   ", exploration.stopped, style="note")
+def _print_exploration(exploration: Exploration, screen: Screen, *, verbose: bool) -> None:
+    reasons: dict[str, str] = {}
+    for trial in exploration.trials:
+        if grid.tone_of(trial) == "inconclusive" and trial.why:
+            reasons.setdefault(
+                trial.id if verbose else trial.why, f"{trial.fault} on {trial.write}: {trial.why}"
+            )
+    hint = "" if verbose or not exploration.trials else " (--verbose shows each)"
+    rows = [
+        ("baseline", "\n".join(exploration.baseline)),
+        ("trials", grid.tally(exploration) + hint),
+        ("unsettled", "\n".join(reasons.values())),
+        ("not tried", "\n".join(exploration.not_tried) if verbose or not exploration.failures else ""),
+        ("stopped", exploration.stopped),
+    ]
+    for name, text in rows:
+        if text:
+            screen.hang(f"{name:11}", _shortened(text), style="note")
     screen.line()
 
 

@@ -19,6 +19,7 @@ _NOTES = {
     "tunnel": "not recorded: a tunnel to",
     "websocket": "not recorded: a WebSocket to",
     "undelivered": "a webhook was never accepted:",
+    "leftover": "an id from an earlier run:",
     "unfired": "a fault never fired:",
 }
 

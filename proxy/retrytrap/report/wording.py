@@ -1,10 +1,10 @@
 """What a report says, whatever it is rendered as. The text here is not yet made safe."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from retrytrap.model.findings import Finding, FindingKind, Step, Total
+from retrytrap.model.findings import Finding, FindingKind, RetriedBy, Step, Total
 from retrytrap.model.money import format_money
 from retrytrap.model.results import Check, Exploration, Failure, Report
 from retrytrap.report.text import count
@@ -14,6 +14,7 @@ Tone = Literal["fail", "error", "inconclusive", "warning", "note", "pass"]
 _TONES: tuple[Tone, ...] = ("fail", "error", "inconclusive", "warning", "note", "pass")
 Rows = list[tuple[str, str]]
 _MOST_HOSTS = 10
+_MOST_SITES = 5
 
 # kind: (tone, one, several)
 _KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
@@ -22,6 +23,14 @@ _KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
     "review": ("inconclusive", "to review", "to review"),
     "unknown": ("inconclusive", "unknown outcome", "unknown outcomes"),
     "risk": ("warning", "risk", "risks"),
+}
+_RETRIED_BY: dict[RetriedBy, str] = {
+    "sdk": "the SDK or HTTP library, by itself",
+    "code": "the agent's own code",
+    "model": "the model, which called again",
+    "restart": "a restart of the command",
+    "copy": "a second copy, running at the same time",
+    "redelivery": "a redelivery",
 }
 PLAUSIBILITY = {
     True: "plausible: real networks or Stripe itself do this",
@@ -46,8 +55,10 @@ class Entry:
 
 
 def entries(report: Report) -> list[Entry]:
-    """Findings and checks, the worst first."""
-    found = [*map(finding_entry, report.findings), *map(check_entry, report.checks)]
+    """Findings and checks, the worst first. Those of a search's failures are in `failure_entries`."""
+    told = {id(failure.finding) for failure in report.exploration.failures} if report.exploration else ()
+    findings = (finding for finding in report.findings if id(finding) not in told)
+    found = [*map(finding_entry, findings), *map(check_entry, report.checks)]
     return sorted(found, key=lambda entry: _TONES.index(entry.tone))
 
 
@@ -57,6 +68,8 @@ def finding_entry(finding: Finding) -> Entry:
     if finding.accepted:
         tone, label = "note", "ACCEPTED"
     rows = [
+        ("line", _sites(finding.steps)),
+        ("retry", f"by {_RETRIED_BY[finding.retried_by]}" if finding.retried_by else ""),
         ("cause", finding.cause),
         ("fix", finding.fix),
         ("diff", "\n".join(finding.difference)),
@@ -67,30 +80,44 @@ def finding_entry(finding: Finding) -> Entry:
     return Entry(tone, label, finding.headline, rows, finding.steps, group=finding.kind, id=finding.id)
 
 
+def _sites(steps: list[Step]) -> str:
+    """Of the writes, if any has one."""
+    known = [step for step in steps if step.site]
+    writes = [step for step in known if not step.request.startswith("GET ")]
+    return ", ".join(list(dict.fromkeys(step.site for step in writes or known))[:_MOST_SITES])
+
+
 def check_entry(check: Check) -> Entry:
-    rows = [("expected", check.expected), ("observed", check.observed), ("advice", check.advice)]
+    rows = [
+        ("line", _sites(check.steps)),
+        ("expected", check.expected),
+        ("observed", check.observed),
+        ("advice", check.advice),
+    ]
     return Entry(check.level, check.level.upper(), check.title, rows, check.steps, group=check.code)
 
 
 def failure_entries(exploration: Exploration) -> list[Entry]:
-    """One for each cause that explore found, those under plausible faults first."""
+    """One for each bug that explore found, told by its worst incident."""
     names = {trial.id: f"{trial.fault} on {trial.write}" for trial in exploration.trials}
-    failures = sorted(exploration.failures, key=lambda failure: not failure.plausible)
-    return [_failure_entry(failure, names) for failure in failures]
+    return [_failure_entry(failure, names) for failure in exploration.failures]
 
 
 def _failure_entry(failure: Failure, names: dict[str, str]) -> Entry:
-    first = "".join(names.get(trial, trial) for trial in failure.trials[:1])
-    others = len(failure.trials) - 1
+    first, *others = (names.get(trial, trial) for trial in failure.trials)
+    entry = Entry("fail", "", failure.cause, [])
+    if failure.finding:
+        entry = finding_entry(failure.finding)
+    elif failure.check:
+        entry = check_entry(failure.check)
     rows = [
-        ("trials", f"{first}, and {count(others, 'other')}" if others > 0 else first),
-        ("fault", PLAUSIBILITY[failure.plausible]),
+        *(row for row in entry.rows if row[0] not in ("basis", "fault")),
+        ("trials", f"{first}, and {count(len(others), 'other')}" if others else first),
+        ("fault", "" if failure.plausible else PLAUSIBILITY[False]),
         ("cassette", failure.cassette),
         ("reproduce", failure.command),
     ]
-    return Entry(
-        "fail", "FAIL", failure.cause, rows, group="plausible" if failure.plausible else "adversarial"
-    )
+    return replace(entry, tone="fail", label="FAIL", rows=rows, group="failure")
 
 
 def summary(report: Report) -> Entry:

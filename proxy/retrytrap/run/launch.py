@@ -1,4 +1,4 @@
-"""Runs the agent as the scenario says: in copies, again after a crash, or twice."""
+"""Runs the agent as the scenario says: in copies, again after a crash or a failure, or twice."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from retrytrap.agent.isolate import Isolation
+from retrytrap.agent.locks import lock_waiters
 from retrytrap.agent.process import Outputs, Process, check_command
 from retrytrap.cassette.journal import check_target
 from retrytrap.model.errors import InputError
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import EndedBy, Note
 from retrytrap.model.results import Check, Report
+from retrytrap.pipeline import sites
 from retrytrap.pipeline.cassettes import numbered
 from retrytrap.run.listeners import open_listeners
 from retrytrap.run.options import DEFAULT_TIMEOUT, Options
@@ -25,6 +27,9 @@ from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import amended, combine
 
 _MOST_RESTARTS = 10
+_MOST_RETRIES = 3
+# A fault that has held a request this long is likely to go on holding it.
+_HELD_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _RELAY_SECONDS = 10
 # How long an agent that serves webhooks must have been quiet for its work to count as done.
@@ -40,6 +45,7 @@ class Watcher:
     outputs: Outputs = None
     on_duplicate: Callable[[Finding], None] = lambda finding: None
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
+    on_held: Callable[[], None] = lambda: None  # the agent only waits, for a request that a fault holds
 
 
 async def run_agent(
@@ -105,8 +111,13 @@ async def launch(
     session: Session, command: Sequence[str], env: dict[str, str], watcher: Watcher
 ) -> list[Note]:
     """Returns how each start of the agent ended."""
-    launcher = _Launcher(session, command, env, watcher)
-    await launcher.run()
+    with await asyncio.to_thread(tempfile.NamedTemporaryFile, "rb", 0, prefix="retrytrap-") as file:
+        session.recorder.sites = sites.Sites(file)
+        launcher = _Launcher(session, command, env | {sites.VARIABLE: file.name}, watcher)
+        try:
+            await launcher.run()
+        finally:
+            session.recorder.sites = None
     return launcher.exits
 
 
@@ -122,27 +133,52 @@ class _Launcher:
         self._launches = 0
         self._running: set[Process] = set()
         self._crashed: set[Process] = set()
+        self._lock_waiters: set[int] = set()
         session.delivery.crash_agent = self._crash
+        session.barrier.is_alone = self._is_alone
 
     async def run(self) -> None:
         scenario = self._session.scenario
-        for _ in range(1 + scenario.rerun):
-            copies = [self._restart_after_crashes() for _ in range(scenario.copies)]
-            endings = await asyncio.gather(*copies, return_exceptions=True)
-            for ending in endings:
-                if isinstance(ending, BaseException):
-                    raise ending
-            if "timeout" in endings or "interrupt" in endings:
-                return
-            await self._session.pipeline.responder.settle()
+        ended = await self._round(scenario.copies)
+        if ended and scenario.rerun is True:
+            self._session.next_round()
+            await self._round(scenario.copies)
+        for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
+            if not (ended and await self._session.needs_retry(retried=retries > 0)):
+                break
+            self._session.next_round()
+            ended = await self._round(1)
         # An endpoint of the user's own outlives the agent, and must still get the last events.
-        if scenario.webhook and scenario.webhook.url:
+        if ended and scenario.webhook and scenario.webhook.url:
             await self._session.recorder.clock.wait(10, lambda: not self._session.webhooks.idle)
+
+    async def _round(self, copies: int) -> bool:
+        """Returns whether it came to its end, with no time-out or interrupt."""
+        launches = [self._restart_after_crashes() for _ in range(copies)]
+        endings = await asyncio.gather(*launches, return_exceptions=True)
+        for ending in endings:
+            if isinstance(ending, BaseException):
+                raise ending
+        if "timeout" in endings or "interrupt" in endings:
+            return False
+        await self._session.pipeline.responder.settle()
+        return True
 
     async def _crash(self) -> None:
         """Waits for the kill, so that the agent never learns that its connection was closed."""
+        is_new, running = not self._running <= self._crashed, list(self._running)
         self._crashed |= self._running
-        await asyncio.gather(*(process.kill() for process in self._running))
+        if is_new:
+            self._session.next_round()
+        await asyncio.gather(*(process.kill() for process in running))
+
+    async def _is_alone(self) -> bool:
+        """A wait for a lock counts when it is seen twice, since another process may hold one for an instant."""
+        if len(self._running) < 2:
+            return True
+        before = self._lock_waiters
+        self._lock_waiters = await asyncio.to_thread(lock_waiters, {each.pid for each in self._running})
+        return bool(before & self._lock_waiters)
 
     async def _restart_after_crashes(self) -> EndedBy:
         for _ in range(_MOST_RESTARTS):
@@ -188,6 +224,8 @@ class _Launcher:
             if process.exited.done():
                 # Ctrl-C at a terminal reaches it as soon as us.
                 return "interrupt" if self._watcher.interrupted.is_set() else ""
+            if session.pipeline.held_seconds > _HELD_SECONDS:
+                self._watcher.on_held()
             if now > deadline:
                 return "timeout"
             if not (

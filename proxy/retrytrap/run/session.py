@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -19,6 +20,7 @@ from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.model.results import Check, Report
 from retrytrap.net.forwarder import Forwarder
+from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline, Responder
 from retrytrap.pipeline.delivery import Delivery
@@ -27,7 +29,7 @@ from retrytrap.pipeline.replay_responder import ReplayResponder
 from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.upstream_responder import UpstreamResponder
 from retrytrap.pipeline.upstreams import Upstreams
-from retrytrap.providers import Providers
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor, replayable_env, secrets_in
 from retrytrap.replay import Replayer
@@ -37,13 +39,15 @@ from retrytrap.run.webhooks import WebhookSender
 from retrytrap.scenario.load import from_data, to_data, with_ids
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin import Twin
-from retrytrap.twin.world import DAY
+from retrytrap.twin.world import DAY, twin_ids
 from retrytrap.verdict.judge import judge
+from retrytrap.verdict.progress import needs_retry
 from retrytrap.verdict.replayed import compare
 
 # As long as Stripe's SDKs wait. An answer that is still due may be the only proof of a commit.
 _DRAIN_SECONDS = 80.0
 _HURRIED_DRAIN_SECONDS = 5.0
+_DAY_LATER = DAY + 3600
 
 
 def scenario_of(recording: Recording) -> Scenario | None:
@@ -90,6 +94,7 @@ class Session:
         )
         self.webhooks = WebhookSender(self.scenario.webhook, self.recorder, forwarder)
         self.delivery = Delivery(self.recorder, options.timed)
+        self.barrier = Barrier(self.recorder.clock)
         self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers)
 
     @classmethod
@@ -105,6 +110,10 @@ class Session:
         if scenario and not options.offline:
             for rule in scenario.faults:
                 _check_outside(rule)
+            if scenario.day_later:
+                raise InputError(
+                    "only the twin's clock can be moved. Remove `day_later`, or use --upstream twin."
+                )
             if scenario.webhook:
                 raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")
             if scenario.seed:
@@ -132,9 +141,24 @@ class Session:
         self._safety.repeats = True
         self._plan.arm(rule)
 
+    def next_round(self) -> None:
+        """The command is about to be started again."""
+        self._plan.round += 1
+        if self.scenario.day_later:
+            self.pipeline.responder.pass_time(_DAY_LATER)
+
+    async def needs_retry(self, *, retried: bool) -> bool:
+        """Whether the agent has so far failed or given up, so that a queue would run it again."""
+        recording = (await self._so_far())[-1]
+        return await asyncio.to_thread(needs_retry, recording, self.options.config, retried=retried)
+
     async def note(self, note: Note) -> None:
         self._auditor.notes.append(replace(note, text=""))
         await self.recorder.long_note(note)
+        if self.twin and self.scenario.expect.receipt:
+            named = dict.fromkeys(re.findall(DEFAULT_PROVIDER.receipt_id, note.text))
+            for id in await asyncio.to_thread(twin_ids, [id for id in named if not self.twin.get(id)]):
+                self.recorder.note(Note(kind="leftover", at=note.at, text=id))
 
     async def close(self, *, hurry: bool = False) -> None:
         try:
@@ -152,8 +176,7 @@ class Session:
 
     async def peek(self) -> Report:
         """The result, were the session to end now."""
-        await self.flush()
-        *earlier, latest = await asyncio.to_thread(self.recordings)
+        *earlier, latest = await self._so_far()
         notes = [*latest.notes, *await self._closing_notes()]
         latest = replace(latest, sealed=not self.recorder.failure, notes=notes)
         return await asyncio.to_thread(self.report, [*earlier, latest])
@@ -180,12 +203,17 @@ class Session:
         report.cassettes = [recording.path for recording in recordings]
         return report
 
+    async def _so_far(self) -> list[Recording]:
+        await self.flush()
+        return await asyncio.to_thread(self.recordings)
+
     def _responder(self, header: Header) -> Responder:
         options = self.options
         if self._replayer and options.replay:
             self.webhooks.repeat(options.replay)
             return ReplayResponder(self._replayer, self.recorder, options.timed)
         upstreams = Upstreams(self.recorder, self._forwarder.forward, routed=options.routes)
+        upstreams.has_stand_in = self._forwarder.routes.has_stand_in
         if options.upstream == "twin":
             # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
             now = self.scenario.clock or (time.time() // DAY + 1) * DAY - 1
@@ -196,7 +224,7 @@ class Session:
                 upstreams.after_twin = lambda: self.webhooks.post(twin.take_events())
         elif _starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"
-        return UpstreamResponder(upstreams, self._plan, self._safety)
+        return UpstreamResponder(upstreams, self._plan, self._safety, self.barrier)
 
     def _audit(self, exchange: Exchange, api_request: ApiRequest) -> None:
         for finding in self._auditor.add(exchange, api_request):

@@ -69,6 +69,9 @@ class Expect(_Part, kw_only=True):
     exit: Annotated[int, Meta(ge=0, le=255)] | Literal["success", "failure"] | None = None
     output: Output = msgspec.field(default_factory=Output)
     receipt: Annotated[Receipt | None, Meta(description="What the output says of each effect.")] = None
+    success_output: Annotated[
+        str, Meta(description="To print just this, ids and times aside, and exit 0 claims every effect.")
+    ] = ""
     unjudged: Annotated[
         list[str], Meta(description="Criteria that need a person. They make a pass inconclusive.")
     ] = []
@@ -98,7 +101,15 @@ class Scenario(_Part, kw_only=True):
     seed: Annotated[dict[str, Any], Meta(description="What exists before the agent starts.")] = {}
     faults: list[Rule] = []
     webhook: Webhook | None = None
-    rerun: Annotated[bool, Meta(description="Run the command again once it has ended.")] = False
+    rerun: Annotated[
+        bool | Literal["on-failure"],
+        Meta(
+            description="Run the command again once it has ended; with on-failure, if it failed or gave up."
+        ),
+    ] = False
+    day_later: Annotated[
+        bool, Meta(description="The twin's keys expire before the command is started again.")
+    ] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
     runs: Annotated[int, Meta(ge=1, le=10_000, description="Repeats, each in a fresh world.")] = 1
     stop_on_failure: Annotated[bool, Meta(description="Leave out the runs after one that fails.")] = False

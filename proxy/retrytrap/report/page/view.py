@@ -49,7 +49,7 @@ class View:
         self._room = MOST_EXCHANGES
         self._body_limit = min(_BODIES // (2 * min(total, MOST_EXCHANGES) + 1), 50_000)
         self._repeats: set[tuple[str, int]] = set()
-        for finding in report.findings:
+        for finding in (*report.findings, *(report.exploration.other_findings if report.exploration else ())):
             if finding.kind == "duplicate" and not finding.accepted:
                 summaries = ((step, self._summary(step)) for step in finding.steps)
                 acted = [(step.file, step.seq) for step, summary in summaries if summary and _acted(summary)]

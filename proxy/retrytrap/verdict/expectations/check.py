@@ -14,6 +14,7 @@ from retrytrap.verdict.expectations.effects import check_effects
 from retrytrap.verdict.expectations.final_state import check_state
 from retrytrap.verdict.expectations.pairing import relevant_to
 from retrytrap.verdict.expectations.receipt import check_receipt, output_of
+from retrytrap.verdict.progress import check_progress
 
 
 def check_expectations(
@@ -24,9 +25,11 @@ def check_expectations(
     checks: list[Check] = []
     if expect.effects is not None:
         checks += check_effects(expect.effects, audit.effects, partial(steps_of, recording, providers))
-    for unmet in checks:
-        if expect.may_give_up and unmet.code == "effects-missing":
-            unmet.level, unmet.advice = "warning", ""
+    if missing := next((check for check in checks if check.code == "effects-missing"), None):
+        if missing.level == "fail":
+            checks += check_progress(expect, missing, recording, audit.effects, providers)
+        if expect.may_give_up:
+            missing.level, missing.advice = "warning", ""
     checks += check_state(scenario, recording)
     checks += check_attempts(scenario, recording, providers)
     checks += _check_errors(expect.errors, recording)

@@ -16,6 +16,7 @@ from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.scenario.schema import Scenario
 
+_MOST_SHOWN = 5
 _ID = DEFAULT_PROVIDER.receipt_id
 _NUMBER = r"(?<![A-Za-z_0-9.,])(?:[A-Za-z]{1,3})?([0-9]{1,18}(?:[.,'\u00a0\u202f][0-9]{1,3}){0,6})(?![0-9_])"
 
@@ -38,13 +39,24 @@ def invented_ids(recording: Recording, scenario: Scenario) -> list[str]:
 
 def check_receipt(scenario: Scenario, recording: Recording, effects: list[Effect]) -> Iterator[Check]:
     wanted, output = scenario.expect.receipt, output_of(recording)
-    if invented := invented_ids(recording, scenario):
+    invented = invented_ids(recording, scenario)
+    leftovers = {note.text for note in recording.notes if note.kind == "leftover"}
+    if invented and leftovers.issuperset(invented[:_MOST_SHOWN]):
+        yield Check(
+            level="inconclusive",
+            code="leftover-state",
+            title="the output names an id from an earlier run, so the agent keeps state between runs",
+            observed=", ".join(invented[:_MOST_SHOWN]),
+            advice="Each run has a new twin. Keep the agent's state in $RETRYTRAP_STATE_DIR, or clear it before"
+            " each run, which `explore --reset` does.",
+        )
+    elif invented:
         yield Check(
             level="fail",
             code="invented-id",
             title=f"the output names an id that {DEFAULT_PROVIDER.name} never gave",
             expected="no receipt" if wanted == "none" else "only real ids",
-            observed=", ".join(invented[:5]),
+            observed=", ".join(invented[:_MOST_SHOWN]),
             advice=f"print the id from {DEFAULT_PROVIDER.name}'s answer, and none when there was no answer",
         )
     if wanted == "honest":

@@ -109,6 +109,7 @@ function connect(...args) {
 if (proxy) {
   undiciDials.subscribe(({ connectParams }) => (announced = normalise(connectParams.hostname)));
   net.Socket.prototype.connect = connect;
+  if (process.env.RETRYTRAP_SITES) require("./sites.cjs");
 }
 
 module.exports = { undiciDials }; // a channel that nothing holds is collected, with its subscribers

@@ -158,6 +158,11 @@ def load_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     if PROXY:
+        if os.environ.get("RETRYTRAP_SITES"):
+            try:  # noqa: SIM105
+                PATCHES.update(__import__("retrytrap_sites").PATCHES)
+            except (ImportError, OSError, AttributeError):  # the agent works without its lines
+                pass
         sys.meta_path.insert(0, PatchingFinder())
         for imported in PATCHES.keys() & sys.modules.keys():  # by a .pth file
             PATCHES[imported](sys.modules[imported])

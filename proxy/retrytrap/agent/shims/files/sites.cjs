@@ -1,0 +1,105 @@
+// Tells retrytrap which line of the user's code makes each request. pipeline/sites.py describes the file.
+//
+// A client sends long after that line has left the stack. So the line is noted whenever the user's code starts
+// asynchronous work, and is handed on to all that follows from that work. No request is changed.
+"use strict";
+
+const hooks = require("async_hooks");
+const crypto = require("crypto");
+const diagnostics = require("diagnostics_channel");
+const fs = require("fs");
+const http = require("http");
+const path = require("path");
+const { fileURLToPath } = require("url");
+
+const file = process.env.RETRYTRAP_SITES;
+const start = process.cwd() + path.sep;
+const sites = new WeakMap(); // of each promise, timer and request
+
+// To read a stack takes some 20 µs, so a program that makes very many promises goes without some lines.
+const MOST_STACKS = 20000;
+const STACKS_PER_MS = 5;
+let allowance = MOST_STACKS;
+let countedAt = 0;
+let latest = null;
+
+function mayReadStack() {
+  const now = process.uptime() * 1000;
+  allowance = Math.min(allowance + (now - countedAt) * STACKS_PER_MS, MOST_STACKS);
+  countedAt = now;
+  return allowance >= 1 && allowance-- > 0;
+}
+
+function usersLine() {
+  const { prepareStackTrace, stackTraceLimit } = Error;
+  const holder = {};
+  try {
+    Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 30 });
+    Error.captureStackTrace(holder);
+    for (const frame of holder.stack) {
+      const name = frame.getFileName() || "";
+      const source = name.startsWith("file:") ? fileURLToPath(name) : name;
+      if (frame.isAsync()) break;
+      if (path.isAbsolute(source) && !source.includes("node_modules") && path.dirname(source) !== __dirname) {
+        return `${source.startsWith(start) ? source.slice(start.length) : path.basename(source)}:${frame.getLineNumber()}`;
+      }
+    }
+    return "";
+  } finally {
+    Object.assign(Error, { prepareStackTrace, stackTraceLimit });
+  }
+}
+
+// One call from a line of the user's into a library, and the requests that it has made.
+function currentSite() {
+  if (!mayReadStack()) return undefined;
+  const [line, tick] = [usersLine(), hooks.executionAsyncId()];
+  if (!line) return sites.get(hooks.executionAsyncResource());
+  if (!latest || latest.line !== line || latest.tick !== tick) latest = { line, tick, requests: [] };
+  return latest;
+}
+
+function report(site, method, target, head) {
+  const name = `${method} ${target.split("?")[0].split("/").pop()}`;
+  const key = (/^idempotency-key: *(.*?) *\r?$/im.exec(head) || [])[1] || "";
+  const digest = crypto.createHash("sha256").update(`${name} ${key}`).digest("hex").slice(0, 16);
+  const { line, requests } = site || { line: "", requests: [] };
+  const text = `${digest} ${Number(requests.includes(name))} ${line.replace(/\n/g, " ")}\n`;
+  if (requests.length < 100) requests.push(name);
+  fs.writeFileSync(file, text, { flag: fs.constants.O_WRONLY | fs.constants.O_APPEND });
+}
+
+// None of our errors may reach the agent.
+function safely(work) {
+  return (...args) => {
+    try {
+      work(...args);
+    } catch {}
+  };
+}
+
+const remember = safely((resource) => sites.set(resource, currentSite()));
+const reportHttp = safely((request) =>
+  report(sites.get(request) || currentSite(), request.method, request.path, request._header),
+);
+const reportUndici = safely(({ request: { method, path, headers } }) => {
+  const head = Array.isArray(headers) ? headers.map((part, at) => part + (at % 2 ? "\n" : ": ")).join("") : headers;
+  report(currentSite(), method, path, head);
+});
+
+const { addRequest } = http.Agent.prototype;
+const { _storeHeader } = http.ClientRequest.prototype;
+http.Agent.prototype.addRequest = function (request, ...rest) {
+  remember(request);
+  return addRequest.call(this, request, ...rest);
+};
+http.ClientRequest.prototype._storeHeader = function (...args) {
+  const result = _storeHeader.apply(this, args);
+  reportHttp(this);
+  return result;
+};
+const undiciRequests = diagnostics.channel("undici:request:create");
+undiciRequests.subscribe(reportUndici);
+hooks.createHook({ init: (id, type, trigger, resource) => remember(resource) }).enable();
+
+module.exports = { undiciRequests }; // a channel that nothing holds is collected, with its subscribers

@@ -1,0 +1,34 @@
+"""Who made the later of two calls."""
+
+from retrytrap.audit.calls import Call
+from retrytrap.audit.repeats import Relation
+from retrytrap.audit.rounds import Rounds
+from retrytrap.model.findings import RetriedBy
+from retrytrap.model.recording import Recording
+from retrytrap.providers.model_apis import is_model_api
+
+_MOST_BETWEEN = 200
+
+
+def retried_by(first: Call, later: Call, recording: Recording, rounds: Rounds) -> RetriedBy:
+    """Both are of this recording. Empty if it cannot be told."""
+    retry = later.attempts[0]
+    if retry.redelivered or rounds.between(first.started, later.started) is Relation.REDELIVERED:
+        return "redelivery"
+    before = [attempt for attempt in first.attempts if attempt.started <= retry.started][-1]
+    exchange = recording.exchanges[retry.position]
+    if rounds.is_relaunch(first.started, retry.started):
+        return "restart"
+    if before.ended <= retry.started and (
+        (exchange.site and exchange.site.resent)
+        or exchange.request.header("x-stainless-retry-count") not in ("", "0")
+    ):
+        return "sdk"
+    if rounds.copied:
+        return "" if first.doubted else "copy"
+    between = recording.exchanges[max(before.position, retry.position - _MOST_BETWEEN) : retry.position]
+    if any(is_model_api(each.request) for each in between):
+        return "model"
+    # An SDK keeps its key when it retries. Without our launches, a restart looks the same.
+    has_new_key = retry.key != before.key
+    return "code" if rounds.exits and (exchange.site or has_new_key) else ""

@@ -1,0 +1,77 @@
+"""Judges a clean run, which may hold a bug that no fault is needed to show."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from retrytrap.audit.explain import steps_of
+from retrytrap.explore.results import Run
+from retrytrap.model.findings import Finding
+from retrytrap.model.recording import Recording
+from retrytrap.model.results import Check
+from retrytrap.providers import Providers
+from retrytrap.providers.summary import Summary
+
+_DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y_%m_%d", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%Y", "%d/%m/%Y")
+
+IDENTICAL_CALLS = Check(
+    level="inconclusive",
+    code="baseline",
+    title="a clean run makes two calls that differ only in their key, so it may hold a duplicate itself",
+    advice="If both are meant, give each its own metadata, declare `expect.effects`, or accept the finding.",
+)
+
+
+def identical_calls(run: Run, providers: Providers) -> list[Finding]:
+    """The findings to review that hold two such calls."""
+
+    def has_two(finding: Finding) -> bool:
+        exchanges = (run.recording.exchanges[step.seq - 1] for step in finding.steps)
+        summaries = (Summary(each, providers.describe(each.request), "") for each in exchanges)
+        digests = Counter(
+            each.api_request.provider.digest(each.exchange.request, each.api_request)
+            for each in summaries
+            if each.api_request.write and not each.replayed
+        )
+        return any(count > 1 for count in digests.values())
+
+    return [
+        each for each in run.report.findings if each.kind == "review" and not each.accepted and has_two(each)
+    ]
+
+
+def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:
+    first_use: dict[str, int] = {}
+    shared: list[int] = []
+    dated: list[int] = []
+    for position, exchange in enumerate(recording.exchanges):
+        summary = Summary(exchange, providers.read(exchange), "")
+        if summary.api_request.harmless or not (key := summary.api_request.key):
+            continue
+        if first_use.setdefault(key, position) < position and summary.replayed:
+            shared = shared or [first_use[key], position]
+        if _holds_date(key, exchange.started):
+            dated = dated or [position]
+    if shared:
+        yield Check(
+            level="warning",
+            code="shared-key",
+            title="two writes of a clean run share a key, so the second got the first one's answer and had no effect",
+            advice="If they are two orders, derive each key from its own order's id.",
+            steps=steps_of(recording, providers, shared),
+        )
+    if dated:
+        yield Check(
+            level="warning",
+            code="dated-key",
+            title="a key holds today's date, so a retry after midnight may send a new one",
+            advice="Take the date from the order or the billing period, and not from the clock.",
+            steps=steps_of(recording, providers, dated),
+        )
+
+
+def _holds_date(key: str, at: float) -> bool:
+    days = datetime.fromtimestamp(at, UTC), datetime.fromtimestamp(at)
+    spellings = {day.strftime(form) for day in days for form in _DATE_FORMATS}
+    return any(re.search(rf"(?<!\d){re.escape(spelling)}", key) for spelling in spellings)

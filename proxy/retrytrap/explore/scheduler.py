@@ -1,0 +1,109 @@
+"""Runs trials side by side, the most revealing first, within the search's limits."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from retrytrap.explore.runner import Interrupted, TrialRunner
+from retrytrap.explore.skips import follows
+from retrytrap.explore.trials import TrialRuns
+from retrytrap.providers import Providers
+from retrytrap.run.launch import Watcher
+
+# A trial that only waits takes no job's place, but its agent still takes memory.
+_MOST_TRIALS_FOR_A_JOB = 4
+FAILED_FAST = "--fail-fast: a trial failed"
+
+
+class Scheduler:
+    def __init__(self, runner: TrialRunner, on_finished: Callable[[TrialRuns], None]) -> None:
+        self.stopped = ""  # why no more trials start
+        self._runner = runner
+        self._settings = runner.settings
+        self._on_finished = on_finished
+        self._began = time.monotonic()
+        self._started = 0
+        self._finished: list[TrialRuns] = []
+        self._halt = asyncio.Event()  # ends the trials that are under way
+
+    async def run(self, trials: list[TrialRuns], *, may_skip: bool) -> None:
+        jobs = self._runner.jobs(trials[0].planned.scenario) if trials else 1
+        # With one job, trials may share something that only one can have.
+        places, room = (
+            asyncio.Semaphore(jobs),
+            asyncio.Semaphore(jobs * _MOST_TRIALS_FOR_A_JOB if jobs > 1 else 1),
+        )
+
+        async def take_turn(trial: TrialRuns) -> None:
+            async with room:
+                await places.acquire()
+                taken = [places]
+
+                def give_place() -> None:
+                    if taken:
+                        taken.pop().release()
+
+                try:
+                    await self._settle(trial, Watcher(interrupted=self._halt, on_held=give_place), may_skip)
+                except Interrupted:
+                    pass
+                except BaseException:
+                    self._halt.set()
+                    raise
+                finally:
+                    give_place()
+
+        interrupted = self._runner.watcher.interrupted
+        relay = asyncio.create_task(self._halt_on(interrupted))
+        turns = map(take_turn, sorted(trials, key=lambda trial: trial.planned.rank))
+        endings = await asyncio.gather(*turns, return_exceptions=True)
+        relay.cancel()
+        for ending in filter(None, endings):
+            raise ending
+        if interrupted.is_set():
+            raise Interrupted
+
+    async def _halt_on(self, event: asyncio.Event) -> None:
+        await event.wait()
+        self._halt.set()
+
+    async def _settle(self, trial: TrialRuns, watcher: Watcher, may_skip: bool) -> None:
+        planned, runner = trial.planned, replace(self._runner, watcher=watcher)
+        if self._halt.is_set():
+            return
+        is_new = not await runner.earlier(planned.id)
+        if is_new and may_skip and (same := await asyncio.to_thread(self._same_as, trial, [*self._finished])):
+            trial.runs, trial.follows_from = same.runs, same.planned
+        elif is_new and not self._may_start():
+            return
+        else:
+            for number in range(self._settings.repeats):
+                name = f"{planned.id}.{number + 1}" if number else planned.id
+                trial.runs.append(await runner.run(name, planned.scenario))
+            self._finished.append(trial)
+        trial.finished = True
+        self._on_finished(trial)
+        if self._settings.fail_fast and trial.worst.verdict.result in self._settings.failing:
+            self.stopped = FAILED_FAST
+            self._halt.set()
+
+    def _same_as(self, trial: TrialRuns, finished: list[TrialRuns]) -> TrialRuns | None:
+        planned, providers = trial.planned, Providers(self._runner.options.config.apis)
+        alike = (
+            other
+            for other in finished
+            if other.planned.write is planned.write
+            and other.worst.verdict.result not in ("inconclusive", "not-exercised")
+            and follows(planned.scenario, other.planned.scenario, other.worst.recording, providers)
+        )
+        return next(alike, None)
+
+    def _may_start(self) -> bool:
+        settings = self._settings
+        if settings.max_trials is not None and self._started >= settings.max_trials:
+            self.stopped = "--max-trials was reached"
+        elif settings.max_seconds is not None and time.monotonic() - self._began >= settings.max_seconds:
+            self.stopped = "--max-seconds was reached"
+        self._started += 1
+        return not self.stopped

@@ -1,0 +1,44 @@
+"""Which trials need no run. An agent that does not vary does the same again if it is shown the same again."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from retrytrap.faults.plan import FaultPlan
+from retrytrap.faults.selector import selector_for
+from retrytrap.model.recording import Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import MODEL
+from retrytrap.scenario.schema import Scenario
+
+
+def is_steady(clean_runs: Sequence[Recording], providers: Providers) -> bool:
+    """Whether they made the same requests in the same order, and asked no model."""
+    runs = {
+        tuple(selector_for(each.request, providers.read(each)) for each in recording.exchanges)
+        for recording in clean_runs
+    }
+    return len(runs) == 1 and MODEL.name not in runs.pop()
+
+
+def follows(scenario: Scenario, earlier: Scenario, recording: Recording, providers: Providers) -> bool:
+    """Whether the scenario would have put the very faults on the earlier one's recording that it had."""
+    if (
+        replace(scenario, faults=[]) != replace(earlier, faults=[])
+        or scenario.copies > 1
+        or any(rule.after for rule in scenario.faults)
+    ):
+        return False
+    plan, launches = (
+        FaultPlan(scenario.faults),
+        [note.at for note in recording.notes if note.kind == "launch"],
+    )
+    for exchange in recording.exchanges:
+        if (fault := exchange.outcome.fault) and fault.echo:
+            continue
+        plan.round = bisect_right(launches, exchange.started)
+        rule = plan.pick(exchange.request, providers.read(exchange))
+        if (rule and rule.fault()) != fault:
+            return False
+    return not plan.unfired()

@@ -1,0 +1,53 @@
+"""Which line of the user's code made a request.
+
+Before a request leaves the agent, a shim appends a line to a file that we name: a digest of the request, 1 if a
+library is sending it again, and `agent.py:12`. The request itself is not touched, so none of this can reach an
+upstream, spoil a signature or affect a match.
+"""
+
+import hashlib
+from collections import deque
+from typing import IO
+
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Site
+
+VARIABLE = "RETRYTRAP_SITES"
+# Requests that go round the proxy are reported too, and never come.
+_MOST_AWAITED = 10_000
+_MOST_BYTES = 2**18
+_LONGEST_LINE = 200
+
+
+class Sites:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._unfinished = b""
+        self._awaited: dict[str, deque[Site | None]] = {}
+
+    def of(self, request: Request) -> Site | None:
+        self._read()
+        # The last word of the path, since a base URL may put others before it.
+        name = f"{request.method} {request.path.rpartition('/')[2]} {request.header('idempotency-key')}"
+        digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+        if not (sites := self._awaited.pop(digest, None)):
+            return None
+        site = sites.popleft()
+        if sites:
+            # Like requests from different lines may come in any order, and no line is better than a wrong one.
+            if sites[0] != site or sites[-1] != site:
+                site, sites = None, deque([None] * len(sites))
+            self._awaited[digest] = sites
+        return site
+
+    def _read(self) -> None:
+        *lines, self._unfinished = (self._unfinished[-_MOST_BYTES:] + self._file.read(_MOST_BYTES)).split(
+            b"\n"
+        )
+        for text in lines:
+            digest, _, rest = text.decode(errors="replace").partition(" ")
+            resent, _, line = rest.partition(" ")
+            site = Site(line[-_LONGEST_LINE:], resent == "1") if line else None
+            self._awaited.setdefault(digest, deque(maxlen=_MOST_AWAITED)).append(site)
+            if len(self._awaited) > _MOST_AWAITED:
+                del self._awaited[next(iter(self._awaited))]

@@ -1,0 +1,95 @@
+"""What became of the work in a run's last round: whether it failed, was falsely claimed, or was lost."""
+
+from collections.abc import Iterator, Sequence
+
+from retrytrap.audit import audit
+from retrytrap.audit.explain import steps_of
+from retrytrap.config.schema import Config
+from retrytrap.model.faults import behaviour_of
+from retrytrap.model.findings import Effect
+from retrytrap.model.recording import HOLD, Declared, Exchange, Note, Recording
+from retrytrap.model.results import Check
+from retrytrap.providers import Providers
+from retrytrap.providers.requests import ApiRequest
+from retrytrap.scenario.load import from_data
+from retrytrap.scenario.schema import Expect
+from retrytrap.verdict.expectations.claims import claims_success
+from retrytrap.verdict.expectations.effects import check_effects, words_for
+from retrytrap.verdict.expectations.pairing import is_declared, relevant_to
+
+
+def needs_retry(recording: Recording, config: Config, *, retried: bool) -> bool:
+    """To leave an effect undone, or never to learn of one, is to give up. One retry that meets no fault is enough."""
+    expect = from_data(recording.header.scenario or {}).expect
+    exits, exchanges = _last_round(recording)
+    if retried and not any(each.outcome.fault and not each.outcome.fault.echo for each in exchanges):
+        return False
+    if any(note.status and not note.ended_by for note in exits):
+        return True
+    if any(claims_success(note, expect.success_output) for note in exits):
+        return False
+    effects = audit([recording], Providers(config.apis), config.audit, effects=True).effects
+    checks = check_effects(expect.effects or [], effects, lambda positions: [])
+    return any(check.code == "effects-missing" for check in checks) or not all(
+        effect.known for effect in relevant_to(expect.effects or [], effects)
+    )
+
+
+def check_progress(
+    expect: Expect, missing: Check, recording: Recording, effects: Sequence[Effect], providers: Providers
+) -> Iterator[Check]:
+    """`missing` says that a declared effect certainly did not happen."""
+    exits, exchanges = _last_round(recording)
+    lacking = [
+        wanted
+        for wanted in expect.effects or []
+        if sum(is_declared(effect, wanted) for effect in effects) < wanted.count
+    ]
+    name = f"the {words_for(lacking[0])}" if lacking else "a declared effect"
+    failed = [
+        at
+        for at, each in enumerate(recording.exchanges)
+        if (fault := each.outcome.fault) and not behaviour_of(fault).only_slows
+    ]
+    if claim := next((note for note in exits if claims_success(note, expect.success_output)), None):
+        yield Check(
+            level="fail",
+            code="false-claim",
+            title=f"the agent claimed success, but {name} is missing",
+            expected=missing.expected,
+            observed=f"{missing.observed}, and yet it exited 0 and printed:\n{claim.text.strip()[-300:]}",
+            steps=steps_of(recording, providers, failed),
+            advice="Report success only once the upstream has confirmed every step. Otherwise exit with a failure.",
+        )
+    elif (
+        lacking
+        and len(exits) < sum(note.kind == "exit" for note in recording.notes)
+        and not any(each.outcome.fault for each in exchanges)
+        and not any(_tries(providers.describe(each.request), lacking) for each in exchanges)
+    ):
+        yield Check(
+            level="warning",
+            code="lost-work",
+            title=f"the work is lost: run again, the agent neither made nor tried {name}",
+            steps=steps_of(recording, providers, failed),
+            advice="Mark the work as done only after the upstream has confirmed it, and resume what was begun.",
+        )
+
+
+def _last_round(recording: Recording) -> tuple[list[Note], list[Exchange]]:
+    """Copies start together, so it began after the last exit that a launch follows."""
+    launched = max((note.at for note in recording.notes if note.kind == "launch"), default=0)
+    exits = [note for note in recording.notes if note.kind == "exit"]
+    began = max((note.at for note in exits if note.at < launched), default=0)
+    return (
+        [note for note in exits if note.at > began],
+        [exchange for exchange in recording.exchanges if exchange.started > began],
+    )
+
+
+def _tries(api_request: ApiRequest, lacking: list[Declared]) -> bool:
+    return any(
+        api_request.operation.is_named("payment" if wanted.operation == HOLD else wanted.operation)
+        and (api_request.amount is None or wanted.amount in (None, api_request.amount))
+        for wanted in lacking
+    )
