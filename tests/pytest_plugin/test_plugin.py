@@ -84,5 +84,5 @@ def test_a_plan_becomes_test_items(pytester):
             trial.run(tmp_path)
     """)
     result = pytester.runpytest_subprocess("-n2")
-    result.assert_outcomes(passed=3, failed=1)
+    result.assert_outcomes(passed=2, failed=2)
     result.stdout.fnmatch_lines(["reproduce: retrytrap run *run-twice*"])

@@ -57,8 +57,8 @@ def blind():
     persist(*[lambda: refund(fresh())] * 2)
 
 
-def stable(key="ticket-1"):
-    persist(*[lambda: refund(key)] * 3)
+def stable(key="ticket-1", **params):
+    persist(*[lambda: refund(key, **params)] * 3)
 
 
 def clock_key():
@@ -111,7 +111,7 @@ def one_in_three():
 
 def two_items():
     for item in ("item-1", "item-2"):
-        persist(lambda item=item: stable(item), lambda: None)
+        persist(lambda item=item: stable(item, charge=CHARGE, **{"metadata[item]": item}), lambda: None)
 
 
 def remembers_in_its_folder():

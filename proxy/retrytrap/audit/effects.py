@@ -52,7 +52,11 @@ def settle_by_reads(calls: list[Call], evidence: Evidence) -> None:
     for call in calls:
         targets[call.main.scope, call.main.target_id].append(call)
         seen = evidence.seen(call.scope, call.made or call.main.guard)
-        if seen and seen.last > call.attempts[-1].started and call.state is not CommitState.MISSED:
+        # A replayed answer changes nothing, so what was seen before it still holds.
+        last = next(
+            (each for each in call.attempts[::-1] if each.state is not CommitState.REPLAYED), call.main
+        )
+        if seen and seen.last > last.started and call.state is not CommitState.MISSED:
             _settle_by_object(call, seen, evidence)
         elif seen and seen.done == call.scope.operation.name and call.state is CommitState.UNKNOWN:
             _adopt(call, seen)  # its own retry was refused, as done already

@@ -28,10 +28,11 @@ class _Incident(NamedTuple):
     @property
     def bug(self) -> Hashable:
         """The write at fault, which need not be the one that we broke, and its fix."""
-        evidence, write = self.evidence, self.trial.planned.write
+        evidence = self.evidence
+        site = "".join(step.site for step in evidence.steps[:1])
         if isinstance(evidence, Finding):
-            return evidence.operation, evidence.steps[0].site, main_fix(evidence.fix)
-        return evidence.code, evidence.advice, write and write.match
+            return evidence.operation, site, main_fix(evidence.fix)
+        return evidence.code, site, evidence.advice
 
     @property
     def order(self) -> tuple[bool, bool, bool, int, int, int, int]:

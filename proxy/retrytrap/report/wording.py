@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import msgspec
+
 from retrytrap.model.findings import Finding, FindingKind, RetriedBy, Step, Total
 from retrytrap.model.money import format_money
 from retrytrap.model.results import Check, Exploration, Failure, Report
@@ -107,9 +109,9 @@ def _failure_entry(failure: Failure, names: dict[str, str]) -> Entry:
     first, *others = (names.get(trial, trial) for trial in failure.trials)
     entry = Entry("fail", "", failure.cause, [])
     if failure.finding:
-        entry = finding_entry(failure.finding)
+        entry = finding_entry(msgspec.structs.replace(failure.finding, cause=failure.cause))
     elif failure.check:
-        entry = check_entry(failure.check)
+        entry = replace(check_entry(failure.check), title=failure.cause)
     rows = [
         *(row for row in entry.rows if row[0] not in ("basis", "fault")),
         ("trials", f"{first}, and {count(len(others), 'other')}" if others else first),
