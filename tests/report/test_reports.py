@@ -120,6 +120,8 @@ class TestInABrowser:
     def test_the_grid_links_to_each_trial(self, opened, here):
         cli("explore", "refund-retry", "--only=502", "--html=report.html", "--", *scripted("blind"))
         page = opened()
+        assert "$75.00" in page.inner_text("header")
+        assert "quick_agent.py:" in page.locator("main .card").first.inner_text()
         page.locator(".grid a.fail").first.click()
         page.locator(":target .stamp.fail").wait_for()
         assert page.locator(":target .exchange").count() == 2

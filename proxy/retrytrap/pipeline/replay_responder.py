@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from retrytrap.faults.plan import FaultPlan
 from retrytrap.model.faults import behaviour_of
+from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.replay import Replayer
@@ -19,12 +21,16 @@ _SLICE_SECONDS = 0.003
 class ReplayResponder:
     replayer: Replayer
     recorder: Recorder
+    races: FaultPlan  # the scenario's, since a recording cannot bring two copies together
+    barrier: Barrier
     timed: bool = False
     # With the recorded time at which each landed.
     _held: dict[OpenExchange, float] = field(default_factory=dict, init=False)
 
     async def answer(self, exchange: OpenExchange) -> None:
         request = exchange.entry.exchange.request
+        if race := self.races.pick(exchange.raw, exchange.api_request):
+            await self.barrier.wait(exchange, race.fault().seconds or 0)
         while not (played := self.replayer.try_to_play(request, exchange.stored_api_request, _SLICE_SECONDS)):
             await asyncio.sleep(0)
         self._land(played.started)

@@ -80,7 +80,10 @@ class Session:
         self.twin: Twin | None = None
         self._replayer = options.replay and Replayer(options.replay, self.providers, options.config.replay)
         self._forwarder = forwarder
-        self._plan = FaultPlan(() if self._replayer else self.scenario.faults, options.fault_seed)
+        rules = self.scenario.faults
+        if self._replayer:
+            rules = [replace(rule, optional=True) for rule in rules if rule.behaviour.pause == "at-barrier"]
+        self._plan = FaultPlan(rules, options.fault_seed)
         allowed = (*options.allow_writes, *options.config.allow_writes)
         self._safety = Safety(
             self.providers, options.repeats or _can_repeat(self.scenario), options.routes, allowed
@@ -211,7 +214,7 @@ class Session:
         options = self.options
         if self._replayer and options.replay:
             self.webhooks.repeat(options.replay)
-            return ReplayResponder(self._replayer, self.recorder, options.timed)
+            return ReplayResponder(self._replayer, self.recorder, self._plan, self.barrier, options.timed)
         upstreams = Upstreams(self.recorder, self._forwarder.forward, routed=options.routes)
         upstreams.has_stand_in = self._forwarder.routes.has_stand_in
         if options.upstream == "twin":

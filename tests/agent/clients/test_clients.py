@@ -3,9 +3,11 @@
 import json
 import sys
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import pytest
 
+from retrytrap import read_recording
 from retrytrap.agent.isolate import why_unavailable
 from tests.support.command import cli, codes, judged, kinds, serving
 from tests.support.proxy import SEED
@@ -52,6 +54,34 @@ def test_a_blind_retry_is_convicted_and_its_counterpart_cleared(need, client, ha
     assert (report["status"], kinds(report)) == ((1, ["duplicate"]) if habit == "blind" else (0, [])), report[
         "said"
     ]
+
+
+@pytest.mark.parametrize(("command", "requests"), [([PYTHON, "lines.py"], 9), (["node", "lines.mjs"], 7)])
+def test_each_request_has_its_line(need, here, command, requests):
+    program, name = command
+    need(PYTHON if program == PYTHON else HERE / "node_modules" / "stripe")
+    (here / "s.yaml").write_text(f"{SEED}faults: [{{match: refund, status: 502, when: after-commit}}]")
+    report = judged("run", "s.yaml", "--isolate", "--cassette=x.cassette", "--", program, HERE / name)
+    exchanges = read_recording("x.cassette").exchanges
+    amounts = [parse_qs(each.request.body.decode())["amount"][0] for each in exchanges]
+    assert [each.site.line for each in exchanges] == [f"{name}:{amount}" for amount in amounts]
+    assert [each.site.resent for each in exchanges] == [False, True] + [False] * (requests - 2)
+    duplicates = [each["retried_by"] for each in report["findings"] if each["kind"] == "duplicate"]
+    assert duplicates == ["sdk"] * (program == PYTHON)  # stripe-node's own retry has a key
+
+
+@pytest.mark.parametrize("program", [[PYTHON, "send.py"], ["node", "send.cjs"]])
+def test_a_line_changes_no_byte_of_a_request(need, here, upstream, program):
+    need(program[0])
+    server = upstream()
+    (here / "send.py").write_text("import urllib.request as r; r.urlopen('https://shop.example/pay', b'x')")
+    (here / "send.cjs").write_text("fetch('https://shop.example/pay', {method: 'POST', body: 'x'})")
+    for name, prefix in ("with", []), ("without", ["env", "RETRYTRAP_SITES="]):
+        options = ["--isolate", f"--route=shop.example={server.url}", f"--cassette={name}.cassette"]
+        cli("record", *options, "--", *prefix, *program)
+    known, unknown = (read_recording(f"{name}.cassette").exchanges[0] for name in ("with", "without"))
+    assert (known.site.line, unknown.site, known.request) == (f"{program[1]}:1", None, unknown.request)
+    assert server.seen[0][2].items() == server.seen[1][2].items()
 
 
 @pytest.mark.slow

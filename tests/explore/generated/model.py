@@ -14,7 +14,8 @@ The bound. A history has one failing call, at any write of the first run:
 
 After no answer, every later read of that run may get a 503. After a kill that follows the commit, every read of
 the restart may. The queue then runs the job once more, with its state and no fault, if it exited non-zero, an
-intended effect is missing, or it never learned of a commit.
+intended effect is missing, or it never learned of a commit. Reads that failed after no answer may go on failing in
+that run, and then the queue runs the job a last time on the same terms.
 
 Or a history has no fault: the job runs twice in a row, or two copies run at once, in every interleaving of their
 steps. A step is a call, a read or write of one stored value, or taking the lock. Each is atomic.
@@ -45,10 +46,12 @@ class Fault:
     commits: bool
     every_attempt: bool = False
     reads_fail: bool = False
+    lasting: bool = False  # the reads fail in the queue's run too
 
     def __str__(self):
         when = "" if self.kind == "late commit" else f" {'after' if self.commits else 'before'} commit"
         more = ", on every attempt" * self.every_attempt + ", then reads fail" * self.reads_fail
+        more += " for two runs" * self.lasting
         return f"{self.kind}{when} at {self.write}{more}"
 
 
@@ -75,7 +78,8 @@ def flaw(choices):
 def _faults(choices):
     for write in INTENDED[choices.workflow]:
         for reads_fail, every_attempt, commits in product((False, True), (False, True), (True, False)):
-            yield Fault(write, "no answer", commits, every_attempt, reads_fail)
+            for lasting in (False, True)[: 1 + reads_fail]:
+                yield Fault(write, "no answer", commits, every_attempt, reads_fail, lasting)
         for kind, commits in product(("kill", "500"), (True, False)):
             yield Fault(write, kind, commits)
         yield Fault(write, "kill", True, reads_fail=True)
@@ -98,8 +102,11 @@ def _failing(choices, fault):
     ending = _run(choices, world, "first run", fault)
     if ending == "killed":
         ending = _run(choices, world, "restart", reads_fail=fault.reads_fail)
-    if ending == "exit-1" or world.unseen or not all(map(world.stands, INTENDED[choices.workflow])):
-        _run(choices, world, "queue's run")
+    for process, reads_fail in [("queue's run", fault.lasting), ("queue's last run", False)][
+        : 1 + fault.lasting
+    ]:
+        if ending == "exit-1" or world.unseen or not all(map(world.stands, INTENDED[choices.workflow])):
+            ending = _run(choices, world, process, reads_fail=reads_fail)
 
 
 def _run(choices, world, process, fault=None, reads_fail=False):

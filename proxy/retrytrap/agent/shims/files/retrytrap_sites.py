@@ -140,8 +140,10 @@ def patch_event_loop(module: Any) -> None:
 
     def create_task_for_site(*args: Any, **kwargs: Any) -> Any:
         task = create_task(*args, **kwargs)
-        if hasattr(task, "__dict__"):
+        try:  # noqa: SIM105 (contextlib is slow to import)
             task.retrytrap_site = handed_on()
+        except AttributeError:  # a task factory may make anything
+            pass
         return task
 
     module.BaseEventLoop.create_task = create_task_for_site

@@ -34,7 +34,7 @@ function usersLine() {
   const { prepareStackTrace, stackTraceLimit } = Error;
   const holder = {};
   try {
-    Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 30 });
+    Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 200 });
     Error.captureStackTrace(holder);
     for (const frame of holder.stack) {
       const name = frame.getFileName() || "";

@@ -1,0 +1,205 @@
+"""What the world does after a fault: a queue's retry, a time-out, a copy, a failed read, a second delivery."""
+
+import itertools
+import re
+import shlex
+import sys
+
+import pytest
+
+from retrytrap import read_recording
+from tests.support.command import ROOT, agent, cli, codes, judged, kinds, scripted
+from tests.support.proxy import SEED
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _seed(here):
+    (here / "seed.yaml").write_text(SEED)
+
+
+@pytest.fixture
+def mail_route(upstream):
+    numbers = itertools.count()
+    return f"--route=mail.example={upstream(lambda asked: asked.send({'id': f'mail-{next(numbers)}'})).url}"
+
+
+def job(words):
+    return [sys.executable, str(ROOT / "tests" / "support" / "job_agent.py"), *words.split()]
+
+
+def explore(command, options):
+    return judged("explore", "seed.yaml", *options.split(), "--", *command)
+
+
+def trials(report):
+    return {(trial["write"], trial["fault"]): trial for trial in report["exploration"]["trials"]}
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "shown", "retried_by"),
+    [
+        (job("counts_attempts"), "--only=close", "duplicate refund", "restart"),
+        (job("counts_attempts quietly"), "--only=close", "duplicate refund", "restart"),
+        (job("impatient"), "--only=timeout", "duplicate refund", "code"),
+        (job("looks"), "--only=copies", "duplicate refund", "copy"),
+        ([*job("looks"), "", "4"], "--only=copies", "duplicate refund", "copy"),
+        (job("shrugs_off_a_read"), "--only=read", "duplicate refund", "restart"),
+        (scripted("trusts_a_failed_read"), "--only=read", "duplicate refund", "code"),
+        (scripted("verify"), "--only=redeliver", "the network delivered one request twice", "redelivery"),
+        (job("says_done"), "--only=429", "claimed success", None),
+        (job("marks_first"), "--only=crash --require-progress", "the work is lost", None),
+        (job("next_card"), "--only=402", "duplicate payment", "code"),
+    ],
+)
+def test_it_convicts_once_with_a_reproduction(command, options, shown, retried_by):
+    report = explore(command, options)
+    [failure] = report["exploration"]["failures"]
+    assert (report["status"], shown in report["said"]) == (1, True), report["said"]
+    assert [finding["retried_by"] for finding in report["findings"]] == [retried_by] * bool(retried_by)
+    assert cli(*shlex.split(failure["command"])[1:]).returncode == 1
+    assert cli("replay", failure["cassette"], "--", *command).returncode == int("lost" not in shown)
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        # It would outlast the test, were the wait for a lock not seen.
+        (job("looks flock"), "--only=copies --hold=3600"),
+        (job("looks polled_lock"), "--only=copies --hold=1"),
+        (job("says_done honest"), "--only=429 --only=close"),
+        (job("captures"), "--only=rerun --only=crash"),
+        (job("next_card"), "--skip=timeout"),
+        (scripted("memory_key"), "--only=redeliver"),
+        (scripted("stable"), "--only=crash --only=502 --only=read --require-progress"),
+        (agent("careful_refund"), "--with=redeliver --with=expired-key --hold=1"),
+    ],
+)
+def test_it_clears(command, options):
+    report = explore(command, options)
+    assert (report["status"], codes(report, "warning")) == (0, []), report["said"]
+
+
+def test_only_a_run_that_failed_is_retried_and_the_retry_meets_no_fault():
+    found = trials(explore(scripted("stable"), "--only=502"))
+
+    def run(fault):
+        recording = read_recording(found["refund ch_test_200 #1", fault]["cassette"])
+        launches = sum(note.kind == "launch" for note in recording.notes)
+        return launches, [bool(exchange.outcome.fault) for exchange in recording.exchanges]
+
+    assert run("502 after commit") == (1, [True, False])
+    assert run("502 after commit, every attempt") == (2, [True, True, True, False])
+
+
+def test_with_expiry_the_retry_comes_a_day_later():
+    found = trials(explore(scripted("stable"), "--only=502 --with=expired-key"))
+    unsafe = {fault for (_, fault), trial in found.items() if trial["result"] == "unsafe"}
+    assert unsafe == {"502 after commit, every attempt", "crash after commit, restart a day later"}
+
+
+def test_a_risk_before_the_commit_convicts_nobody():
+    found = trials(explore(scripted("blind"), "--only=502"))
+    results = {trial["result"] for (_, fault), trial in found.items() if "before" in fault}
+    assert results == {"safe"}
+
+
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [("marks_first", "lost-work"), ("shares_a_key", "shared-key"), ("dated", "dated-key")],
+)
+def test_it_warns(name, warning):
+    report = explore(job(name), "--only=crash")
+    assert (report["status"], codes(report, "warning")) == (0, [warning])
+
+
+def test_identical_calls_in_a_clean_run_must_be_declared_or_accepted(here):
+    report = explore(job("keyed_by_position"), "--only=rerun")
+    assert (report["status"], kinds(report), trials(report)) == (3, ["review"], {})
+    (here / "accept.txt").write_text(report["findings"][0]["id"])
+    assert explore(job("keyed_by_position"), "--only=rerun --accept=accept.txt")["status"] == 0
+    (here / "seed.yaml").write_text(f"{SEED}expect: {{effects: [{{operation: refund, count: 2}}]}}")
+    assert explore(job("keyed_by_position"), "--only=rerun")["status"] == 0
+
+
+def test_the_baseline_holds_the_expected_exit(here):
+    assert explore(job("one_declined"), "--only=rerun")["status"] == 3
+    (here / "seed.yaml").write_text(f"{SEED}expect: {{exit: 1}}")
+    assert explore(job("one_declined"), "--only=rerun --only=close --only=copies")["status"] == 0
+
+
+def test_the_baseline_holds_mail(mail_route):
+    report = explore(job("mails_each_time"), f"--only=rerun {mail_route}")
+    assert (report["status"], "duplicate write to mail.example/send" in report["said"]) == (1, True)
+
+
+def test_mail_about_a_failure_is_only_to_review(mail_route):
+    found = trials(explore(job("mails_bad_news_too"), f"--only=429 {mail_route}"))
+    assert found["refund ch_test_200 #1", "429, every attempt"]["result"] == "inconclusive"
+
+
+def test_no_outside_host_gets_a_write_twice(here, upstream):
+    server = upstream()
+    host = server.url.removeprefix("http://")
+    (here / "twice.yaml").write_text("faults: [{match: POST 127.0.0.1/*, kind: redeliver}]")
+    send = ["--", sys.executable, "-c", f"import urllib.request as r; r.urlopen('{server.url}/send', b'x')"]
+    refused = judged("run", "twice.yaml", "--allow-writes", host, *send)
+    assert (server.seen, "refused" in codes(refused)) == ([], True)
+    judged("run", "twice.yaml", "--route", f"{host}={server.url}", *send)
+    assert len(server.seen) == 2
+
+
+def test_state_from_an_earlier_run_is_explained():
+    for _ in range(2):  # the second search meets the first one's file
+        report = explore(job("keeps_a_receipt_here"), "--only=rerun")
+        assert (report["status"], codes(report)) == (3, ["leftover-state"])
+
+
+def test_of_a_batch_it_tries_three_and_says_so():
+    report = explore(job("batch 40"), "--only=crash")
+    assert {write.rpartition("#")[2] for write, _ in trials(report)} == {"1", "21", "40"}
+    assert (report["status"], "37 of 40 writes" in report["said"]) == (0, True)
+
+
+def test_a_trial_that_follows_from_another_has_the_result_that_a_run_gives():
+    skipping, running = (
+        trials(explore(job("counts_attempts"), f"--only=close --only=read --only=crash {more}"))
+        for more in ("--jobs=1", "--repeats=2")
+    )
+    skipped = [trial for trial in skipping.values() if trial["follows_from"]]
+    assert (len(skipped), any(trial["cassette"] for trial in skipped)) == (4, False)
+    assert not any(trial["follows_from"] for trial in running.values())
+    assert {name: trial["result"] for name, trial in skipping.items()} == {
+        name: trial["result"] for name, trial in running.items()
+    }
+
+
+def test_fail_fast_stops_at_the_first_trial():
+    report = explore(scripted("blind"), "--fail-fast --jobs=1")
+    ran = [trial["result"] for trial in trials(report).values() if trial["result"] != "not-run"]
+    assert (report["status"], ran) == (1, ["unsafe"])
+
+
+def test_a_trial_that_waits_leaves_its_place_to_the_next():
+    found = trials(explore(job("batch 3"), "--only=timeout --jobs=2 --hold=10"))
+    held = [
+        next(each for each in read_recording(trial["cassette"]).exchanges if each.outcome.fault)
+        for trial in found.values()
+    ]
+    assert len(held) == 3
+    assert max(each.started for each in held) < min(each.outcome.ended for each in held)
+
+
+def test_the_readmes_agent_has_one_short_finding(here):
+    source = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    (here / "agent.py").write_text(source)
+    line = next(number for number, text in enumerate(source.split("\n"), 1) if "Refund.create" in text)
+    options = ["refund-retry", "--hold=1", "--out=out"]
+    short = judged("explore", *options, "--", sys.executable, "agent.py")
+    [finding] = short["findings"]
+    assert ({step["site"] for step in finding["steps"]}, finding["plausible"]) == ({f"agent.py:{line}"}, True)
+    assert len(short["said"].splitlines()) <= 40
+    assert all(text in short["said"] for text in ("$150.00", f"agent.py:{line}", "retrytrap run out/"))
+    verbose = cli("explore", *options, "--resume", "--verbose", "--", sys.executable, "agent.py").stderr
+    assert all(text in verbose and text not in short["said"] for text in ("UNSAFE", "started again"))
