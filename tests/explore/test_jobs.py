@@ -162,6 +162,20 @@ def test_of_a_batch_it_tries_three_and_says_so():
     assert (report["status"], "37 of 40 writes" in report["said"]) == (0, True)
 
 
+def test_a_batchs_finding_shows_the_item_that_was_repeated():
+    [finding] = explore(job("blind_batch"), "--only=truncate")["findings"]
+    assert ([step["key"] for step in finding["steps"]], finding["difference"]) == (["A", "B"], [])
+    assert (finding["excess"]["amount"], finding["retried_by"]) == (10, "code")
+
+
+def test_a_longer_hold_is_tried_again_and_is_not_the_agents_time():
+    options = "--only=timeout --out=out --timeout=5"
+    short = explore(job("impatient"), f"{options} --hold=0.1")
+    assert (short["status"], "a time-out of more than 0.1 s" in short["said"]) == (0, True)
+    assert explore(job("impatient"), f"{options} --resume")["status"] == 1
+    assert explore(scripted("stable"), "--only=timeout --timeout=5 --hold=7")["status"] == 0
+
+
 def test_a_trial_that_follows_from_another_has_the_result_that_a_run_gives():
     skipping, running = (
         trials(explore(job("counts_attempts"), f"--only=close --only=read --only=crash {more}"))

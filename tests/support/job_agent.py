@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from datetime import date
+from functools import partial
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -131,6 +132,12 @@ def dated():
 def batch(size):
     for ticket in range(int(size)):
         refund(f"ticket-{ticket}", charge=CHARGE, amount=10, **{"metadata[ticket]": ticket})
+
+
+def blind_batch():
+    for ticket in range(30):
+        params = {"charge": CHARGE, "amount": 10, "metadata[ticket]": ticket}
+        persist(*(partial(refund, f"ticket-{ticket}-{attempt}", **params) for attempt in range(2)))
 
 
 def mail(text):

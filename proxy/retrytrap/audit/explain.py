@@ -2,8 +2,9 @@
 
 import hashlib
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from retrytrap.audit import causes
 from retrytrap.audit.attempts import Ref
@@ -36,7 +37,8 @@ class Explainer:
 
     def finding(self, repeat: Repeat, kind: FindingKind, sent_back: int) -> Finding:
         calls, (certain, possible) = repeat.calls, count_effects(repeat)
-        by_file = self._summaries(calls)
+        told = _repeated_item(repeat)
+        by_file = self._summaries(told.calls)
         summaries = [summary for _, summary in by_file]
         target = next((call.main.target for call in (*certain, *calls) if call.main.target), None)
         extra = possible[repeat.intended :]
@@ -47,8 +49,8 @@ class Explainer:
         excess = _sums(certain[repeat.intended :], currency)[currency] if kind == "duplicate" else 0
         at_most = 0 if kind == "risk" else max(excess, _sums(extra, currency)[currency])
         returned = Money(min(sent_back, at_most), currency or "") if priced and sent_back else None
-        restarted = self._launch(calls[0]) != self._launch(calls[-1])
-        cause = causes.cause_of(repeat, kind, summaries, restarted)
+        restarted = self._launch(told.calls[0]) != self._launch(told.calls[-1])
+        cause = causes.cause_of(told, kind, summaries, restarted)
         faults = [fault for summary in summaries if (fault := summary.exchange.outcome.fault)]
         headline = _headline(repeat, kind, _subject(calls, target, summaries[0]), currency)
         return Finding(
@@ -66,25 +68,20 @@ class Explainer:
             steps=_steps(by_file),
             cause=cause.cause,
             fix=cause.fix,
-            difference=self._difference(calls[0], calls[-1]),
+            difference=self._difference(told.calls[0], told.calls[-1]),
             plausible=all(fault.plausible for fault in faults) if faults else None,
             returned=returned,
             only_warns=kind == "risk" and only_warns(repeat),
-            retried_by=self._retried_by(
-                certain if len(certain) > repeat.intended else calls, repeat.intended
-            ),
+            retried_by=self._retried_by(told),
         )
 
-    def _retried_by(self, calls: list[Call], intended: int) -> RetriedBy:
-        """Of the first call that repeats another."""
-        ordered = sorted(calls, key=lambda call: call.started)
-        seen: dict[int, Call] = {}
-        equal = (
-            (first, call)
-            for call in ordered
-            if (first := seen.setdefault(call.main.request, call)) is not call
+    def _retried_by(self, repeat: Repeat) -> RetriedBy:
+        """Of the first call that is one too many."""
+        applied = [call for call in repeat.calls if call.may_have_applied]
+        calls = sorted(
+            applied if len(applied) > repeat.intended else repeat.calls, key=lambda call: call.started
         )
-        first, later = next(equal, (ordered[0], ordered[min(intended, len(ordered) - 1)]))
+        first, later = calls[0], calls[min(repeat.intended, len(calls) - 1)]
         source, *others = {attempt.source for attempt in (*first.attempts, *later.attempts)}
         if first is later or others:
             return ""
@@ -129,6 +126,17 @@ class Explainer:
             for name in before | after
             if before.get(name) != after.get(name)
         ][:_MOST_DIFFERENCES]
+
+
+def _repeated_item(repeat: Repeat) -> Repeat:
+    """Of a batch whose items differ only in their metadata, the first that was sent twice. That tells the story."""
+    items: defaultdict[int, list[Call]] = defaultdict(list)
+    for call in repeat.calls if repeat.intended > 1 else ():
+        items[call.main.labels].append(call)
+    twice = next(
+        (calls for calls in items.values() if sum(call.may_have_applied for call in calls) > 1), None
+    )
+    return replace(repeat, calls=twice, intended=1) if twice and len(items) > 1 else repeat
 
 
 def steps_of(recording: Recording, providers: Providers, positions: Sequence[int]) -> list[Step]:

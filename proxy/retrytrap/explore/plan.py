@@ -114,7 +114,6 @@ class _Faults(NamedTuple):
 def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings) -> Scenario:
     """A webhook that fails is delivered again, which is its queue's retry."""
     first = faults.rules[0]
-    held = first.seconds if first.seconds and first.behaviour.only_slows else 0
     expires = "expired-key" in settings.kinds and write.on_twin
     return replace(
         base,
@@ -122,7 +121,6 @@ def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings)
         copies=2 if faults.option == "copies" else 1,
         rerun=False if base.webhook else "on-failure",
         day_later=faults.option == "expired-key" or (expires and not first.behaviour.crashes),
-        timeout=base.timeout and min(base.timeout + held * MOST_ATTEMPTS_OF_A_CALL, 86_400),
         expect=replace(base.expect, exit=None),
     )
 
@@ -142,7 +140,7 @@ def _single_faults(
             behaviour.redelivers and not (write.on_twin or has_stand_in(write.request))
         ):
             continue
-        seconds = spec.seconds or (settings.hold if behaviour.only_slows else None)
+        seconds = spec.seconds or (settings.hold if behaviour.awaits_agent else None)
         once, always = (
             replace(
                 _rule(write, every_attempt=every),
@@ -157,7 +155,7 @@ def _single_faults(
         # the key is sent, end the agent, or never show.
         if once == always or behaviour.needs_execution or behaviour.crashes or behaviour.redelivers:
             yield _Faults(spec.option, spec.title, spec.rank, [once])
-        elif behaviour.only_slows:
+        elif behaviour.awaits_agent:
             yield _Faults(spec.option, spec.title, spec.rank, [always])
         else:
             yield _Faults(spec.option, f"{spec.title}, every attempt", spec.rank, [always])

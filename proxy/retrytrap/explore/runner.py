@@ -20,6 +20,7 @@ from retrytrap.model.http import Request
 from retrytrap.run.launch import Watcher, run_once
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
+from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import judge
 
@@ -45,22 +46,32 @@ class TrialRunner:
     def has_stand_in(self, request: Request) -> bool:
         return routes_of(self.options, set()).has_stand_in(request)
 
-    async def earlier(self, name: str) -> Run | None:
+    async def earlier(self, name: str, scenario: Scenario) -> Run | None:
         """The run of this name, if the search that we resume finished it."""
-        return await asyncio.to_thread(self._finished, self._path(name)) if self.settings.resume else None
+        return (
+            await asyncio.to_thread(self._finished, self._path(name), scenario)
+            if self.settings.resume
+            else None
+        )
 
-    def _finished(self, path: Path) -> Run | None:
+    def _finished(self, path: Path, scenario: Scenario) -> Run | None:
         if not path.exists():
             return None
         recording = read_cassette(path, salvage=True)
         if not recording.sealed or any(note.ended_by == "interrupt" for note in recording.notes):
+            return None
+        ran = from_data(recording.header.scenario or {})
+        if (ran.faults, ran.day_later) != (
+            scenario.faults,
+            scenario.day_later,
+        ):  # --hold or --with has changed
             return None
         report = judge([recording], self.options.config, accepted=self.options.accepted)
         report.cassettes = [str(path)]
         return without_notices(Run(recording, report), self.options)
 
     async def run(self, name: str, scenario: Scenario, *, afresh: bool = False) -> Run:
-        if not afresh and (run := await self.earlier(name)):
+        if not afresh and (run := await self.earlier(name, scenario)):
             return run
         run = await self._run(name, scenario)
         # A run in which we stalled says little of the agent.

@@ -72,7 +72,7 @@ class Scheduler:
         planned, runner = trial.planned, replace(self._runner, watcher=watcher)
         if self._halt.is_set():
             return
-        is_new = not await runner.earlier(planned.id)
+        is_new = not await runner.earlier(planned.id, planned.scenario)
         if is_new and may_skip and (same := await asyncio.to_thread(self._same_as, trial, [*self._finished])):
             trial.runs, trial.follows_from = same.runs, same.planned
         elif is_new and not self._may_start():

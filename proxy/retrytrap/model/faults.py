@@ -52,6 +52,9 @@ class Behaviour:
     pause: Literal["by-timing", "before-answer", "within-body", "at-barrier"] | None = None
     unanswered: Literal["close", "reset", "crash"] | None = None
     damage: Damage | None = None  # handlers are in faults/answers.py
+    awaits_agent: bool = (
+        False  # `seconds` only bounds a wait for the agent to act, which its time limit leaves out
+    )
     leaves_doubt: bool = False  # though a whole answer arrives
 
     trials: tuple[TrialSpec, ...] = ()
@@ -106,9 +109,12 @@ FAULTS: dict[str, Behaviour] = {
         timings=(AFTER,),
         seconds=HOLD_SECONDS,
         pause="by-timing",
+        awaits_agent=True,
         trials=(TrialSpec(40, "timeout", "the caller's own time-out"),),
     ),
-    "race": Behaviour(timings=(BEFORE,), seconds=HOLD_SECONDS, forwarded="always", pause="at-barrier"),
+    "race": Behaviour(
+        timings=(BEFORE,), seconds=HOLD_SECONDS, forwarded="always", pause="at-barrier", awaits_agent=True
+    ),
     "redeliver": Behaviour(
         timings=(AFTER,), forwarded="twice", trials=(TrialSpec(25, "redeliver", "delivered twice"),)
     ),

@@ -47,10 +47,11 @@ class Pipeline:
         return not self._tasks
 
     @property
-    def held_seconds(self) -> float:
-        """For how long a fault has by now kept the agent waiting."""
-        began = (each.entry.exchange.started for each in self._serving if each.outcome.fault)
-        return (now := self.recorder.clock.now()) - min(began, default=now)
+    def awaiting_agent(self) -> float:
+        """For how long a fault has by now held a request, until the agent times out or its copy comes."""
+        held = (each for each in self._serving if behaviour_of(each.outcome.fault).awaits_agent)
+        now = self.recorder.clock.now()
+        return now - min((each.entry.exchange.started for each in held), default=now)
 
     async def handle(self, raw: Request, client: Client, problem: Problem | None = None) -> None:
         """Serves one request. One that comes with a problem is journalled and refused."""

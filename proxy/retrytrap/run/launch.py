@@ -219,12 +219,14 @@ class _Launcher:
         busy_at = time.monotonic()
         deadline = busy_at + (session.options.timeout or session.scenario.timeout or DEFAULT_TIMEOUT)
         while not self._watcher.interrupted.is_set():
+            before = time.monotonic()
             await asyncio.wait([process.exited], timeout=_POLL_SECONDS)
             now = time.monotonic()
             if process.exited.done():
                 # Ctrl-C at a terminal reaches it as soon as us.
                 return "interrupt" if self._watcher.interrupted.is_set() else ""
-            if session.pipeline.held_seconds > _HELD_SECONDS:
+            if session.pipeline.awaiting_agent > _HELD_SECONDS:
+                deadline += now - before
                 self._watcher.on_held()
             if now > deadline:
                 return "timeout"

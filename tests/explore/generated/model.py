@@ -63,7 +63,7 @@ def flaw(choices):
     """A short witness, or None if the program is sound."""
     histories = [
         ("run twice", _twice, None),
-        *((fault, _failing, fault) for fault in _faults(choices)),
+        *((fault, _failing, fault) for fault in sorted(_faults(choices), key=lambda fault: fault.lasting)),
         ("two copies", _copies, ("list", "write")),
         (LOCAL_RACE, _copies, ("list", "write", "get", "put")),
     ]
