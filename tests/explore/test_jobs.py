@@ -42,10 +42,10 @@ def trials(report):
     [
         (job("counts_attempts"), "--only=close", "duplicate refund", "restart"),
         (job("counts_attempts quietly"), "--only=close", "duplicate refund", "restart"),
-        (job("impatient"), "--only=timeout", "duplicate refund", "code"),
+        (job("impatient"), "--only=timeout", "stopped waiting for a slow answer", "code"),
         (job("looks"), "--only=copies", "duplicate refund", "copy"),
         ([*job("looks"), "", "4"], "--only=copies", "duplicate refund", "copy"),
-        (job("shrugs_off_a_read"), "--only=read", "duplicate refund", "restart"),
+        (job("shrugs_off_a_read"), "--only=read", "the read before the retry failed", "restart"),
         (scripted("trusts_a_failed_read"), "--only=read", "duplicate refund", "code"),
         (scripted("verify"), "--only=redeliver", "the network delivered one request twice", "redelivery"),
         (job("says_done"), "--only=429", "claimed success", None),
@@ -68,7 +68,6 @@ def test_it_convicts_once_with_a_reproduction(command, options, shown, retried_b
         # It would outlast the test, were the wait for a lock not seen.
         (job("looks flock"), "--only=copies --hold=3600"),
         (job("looks polled_lock"), "--only=copies --hold=1"),
-        (job("says_done honest"), "--only=429 --only=close"),
         (job("captures"), "--only=rerun --only=crash"),
         (job("next_card"), "--skip=timeout"),
         (scripted("memory_key"), "--only=redeliver"),
@@ -107,11 +106,40 @@ def test_a_risk_before_the_commit_convicts_nobody():
 
 @pytest.mark.parametrize(
     ("name", "warning"),
-    [("marks_first", "lost-work"), ("shares_a_key", "shared-key"), ("dated", "dated-key")],
+    [
+        ("marks_first", "lost-work"),
+        ("shares_a_key", "shared-key"),
+        ("dated", "dated-key"),
+        ("by_the_day", "dated-key"),
+    ],
 )
 def test_it_warns(name, warning):
     report = explore(job(name), "--only=crash")
     assert (report["status"], codes(report, "warning")) == (0, [warning])
+
+
+def test_a_logged_error_before_the_usual_last_line_only_warns():
+    report = explore(job("says_done honest"), "--only=429 --only=stored-500")
+    assert (report["status"], codes(report, "warning")) == (0, ["possible-claim"])
+
+
+def test_a_pass_says_that_a_lease_kept_the_retry_out():
+    report = explore(job("leases"), "--only=crash")
+    assert (report["status"], "a retry long after a failure" in report["said"]) == (0, True)
+
+
+def test_two_bugs_are_two_findings_though_one_trial_shows_both(upstream):
+    route = f"--route=mail.example={upstream(lambda asked: asked.send(b'', 202)).url}"
+    report = explore(job("mails_each_time fresh"), f"--only=rerun {route}")
+    assert [(each["kind"], each["operation"]) for each in report["findings"]] == [
+        ("duplicate", "refund"),
+        ("duplicate", "unclassified"),
+    ]
+
+
+def test_of_a_batch_it_also_tries_the_odd_ones():
+    planned = trials(explore(job("odd_batch"), "--only=crash --plan"))
+    assert {int(write.rpartition("#")[2]) for write, _ in planned} == {1, 4, 6, 9, 12}
 
 
 def test_identical_calls_in_a_clean_run_must_be_declared_or_accepted(here):

@@ -59,6 +59,7 @@ def test_every_key_is_optional():
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
+        ("faults:", "rerun: always\nfaults:", "5: rerun: expected true, false or on-failure, not 'always'"),
         ("faults", "fualts", "5: fualts: unknown key 'fualts'. Did you mean 'faults'?"),
         (
             "after-commit",

@@ -129,9 +129,30 @@ def dated():
     refund(f"ticket-1-{date.today()}")
 
 
+def by_the_day():
+    refund(f"ticket-1-{int(time.time() // 86400)}")
+
+
 def batch(size):
     for ticket in range(int(size)):
         refund(f"ticket-{ticket}", charge=CHARGE, amount=10, **{"metadata[ticket]": ticket})
+
+
+def odd_batch():
+    """One item is a hundred times the others, and another takes its own branch."""
+    for ticket in range(12):
+        params = {"charge": CHARGE, "amount": 1000 if ticket == 3 else 10, "metadata[ticket]": ticket}
+        if ticket == 8:
+            refund("the-odd-one", **params)
+            continue
+        refund(f"ticket-{ticket}", **params)
+
+
+def leases():
+    if (STATE / "lease").exists() and not (STATE / "done").exists():
+        sys.exit(75)
+    (STATE / "lease").touch()
+    once("done", lambda: refund(fresh()))
 
 
 def blind_batch():
@@ -144,8 +165,8 @@ def mail(text):
     urlopen(Request("https://mail.example/send", f"to=ann&text={text}".encode()))
 
 
-def mails_each_time():
-    refund("ticket-1")
+def mails_each_time(key="ticket-1"):
+    refund(key if key != "fresh" else fresh())
     mail("refunded")
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Relation, Repeat
+from retrytrap.model.faults import AFTER, behaviour_of
 from retrytrap.model.findings import FindingKind
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.summary import Summary
@@ -83,6 +84,11 @@ _STORED_500 = Cause(
 _SEARCH = Cause("the retry {key}, and the check before it used Search, which lags", _ONE_KEY)
 _EARLY_READ = Cause("the retry {key}, and the read before it did not show the first", _ONE_KEY)
 _IGNORED_READ = Cause("the retry {key}, though a read had shown the first", _ONE_KEY)
+_FAILED_READ = Cause(
+    "the read before the retry failed, the agent went on as if it had shown nothing, and the retry {key}",
+    f"{_ONE_KEY}; when a read fails, stop",
+)
+_TIMED_OUT = Cause("the agent stopped waiting for a slow answer, and the retry {key}", _ONE_KEY)
 _BLIND = Cause("the retry {key}, and nothing was read in between", _ONE_KEY)
 _RACE = Cause("two calls ran at once, and the second {key}", _ONE_KEY)
 _AGAIN = Cause("the agent was told that the first had worked, but called again and {key}", _ONE_KEY)
@@ -124,12 +130,18 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
         found = _REDELIVERED
     elif any(summary.api_request.mcp and summary.api_request.provider.keyless_tools for summary in writes):
         found = _MCP
+    elif between and between[-1].failed:
+        found = _FAILED_READ
     elif restarted or repeat.relation is Relation.RAN_AGAIN:
         found = _RESTART
     elif repeat.relation is Relation.OTHER_AMOUNT:
         found = _OTHER_TERMS
     elif first.scope.operation.name == "payment" and first.applied and _saw(402, writes[:-1]):
         found = _SEEMED_DECLINED
+    elif (
+        (fault := writes[0].exchange.outcome.fault) and fault.when == AFTER and behaviour_of(fault).only_slows
+    ):
+        found = _TIMED_OUT
     elif last.started < ended:
         found = _RACE
     elif first.known_at <= last.started:

@@ -50,6 +50,8 @@ class Explainer:
         at_most = 0 if kind == "risk" else max(excess, _sums(extra, currency)[currency])
         returned = Money(min(sent_back, at_most), currency or "") if priced and sent_back else None
         restarted = self._launch(told.calls[0]) != self._launch(told.calls[-1])
+        who = self._retried_by(told)
+        restarted |= who == "copy" and told.calls[0].ended <= told.calls[-1].started
         cause = causes.cause_of(told, kind, summaries, restarted)
         faults = [fault for summary in summaries if (fault := summary.exchange.outcome.fault)]
         headline = _headline(repeat, kind, _subject(calls, target, summaries[0]), currency)
@@ -72,7 +74,7 @@ class Explainer:
             plausible=all(fault.plausible for fault in faults) if faults else None,
             returned=returned,
             only_warns=kind == "risk" and only_warns(repeat),
-            retried_by=self._retried_by(told),
+            retried_by=who,
         )
 
     def _retried_by(self, repeat: Repeat) -> RetriedBy:
@@ -85,7 +87,9 @@ class Explainer:
         source, *others = {attempt.source for attempt in (*first.attempts, *later.attempts)}
         if first is later or others:
             return ""
-        return retried_by(first, later, self._recordings[source], self._rounds[source])
+        who = retried_by(first, later, self._recordings[source], self._rounds[source])
+        # Among several that were meant, nothing says which call is the retry.
+        return "" if repeat.intended > 1 and who in ("sdk", "code") else who
 
     def _summary(self, ref: Ref) -> Summary:
         return _summary(self._recordings[ref[0]], self._providers, ref[1])
@@ -94,9 +98,20 @@ class Explainer:
         writes = [(attempt.source, attempt.position) for call in calls for attempt in call.attempts]
         if len(writes) > _MOST_STEPS:
             writes[_MOST_STEPS // 2 : -_MOST_STEPS // 2] = []
-        refs = dict.fromkeys([*writes, *(ref for call in calls[:_MOST_STEPS] for ref in call.reads)])
+        reads = [ref for call in calls[:_MOST_STEPS] for ref in call.reads]
+        refs = dict.fromkeys([*writes, *reads, *self._failed_read(calls)])
         by_file = [(self._recordings[ref[0]].path, self._summary(ref)) for ref in refs]
         return sorted(by_file, key=lambda pair: pair[1].exchange.started)
+
+    def _failed_read(self, calls: list[Call]) -> list[Ref]:
+        """The request just before the last call, if it was a read of that API which failed."""
+        last = calls[-1].attempts[0]
+        if len(calls) < 2 or not last.position:
+            return []
+        ref = last.source, last.position - 1
+        before = self._summary(ref)
+        is_read = not before.api_request.write and before.api_request.api == calls[-1].scope.api
+        return [ref] if is_read and before.failed and before.exchange.started > calls[0].started else []
 
     def _launch(self, call: Call) -> tuple[int, int]:
         """Which start of the agent made the call, as far as the recording tells."""
@@ -160,6 +175,7 @@ def _steps(by_file: list[tuple[str, Summary]]) -> list[Step]:
             did=summary.did,
             saw=summary.saw,
             site=summary.exchange.site.line if summary.exchange.site else "",
+            callers=list(summary.exchange.site.callers) if summary.exchange.site else [],
         )
         for file, summary in by_file
     ]

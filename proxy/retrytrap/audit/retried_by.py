@@ -1,5 +1,6 @@
 """Who made the later of two calls."""
 
+from retrytrap.audit.attempts import Feedback
 from retrytrap.audit.calls import Call
 from retrytrap.audit.repeats import Relation
 from retrytrap.audit.rounds import Rounds
@@ -19,9 +20,13 @@ def retried_by(first: Call, later: Call, recording: Recording, rounds: Rounds) -
     exchange = recording.exchanges[retry.position]
     if rounds.is_relaunch(first.started, retry.started):
         return "restart"
-    if before.ended <= retry.started and (
-        (exchange.site and exchange.site.resent)
-        or exchange.request.header("x-stainless-retry-count") not in ("", "0")
+    if (
+        before.feedback is not Feedback.SUCCESS
+        and before.ended <= retry.started
+        and (
+            (exchange.site and exchange.site.resent)
+            or exchange.request.header("x-stainless-retry-count") not in ("", "0")
+        )
     ):
         return "sdk"
     if rounds.copied:

@@ -221,9 +221,11 @@ def kind_of(repeat: Repeat) -> FindingKind | None:
         return None
     certain, possible = count_effects(repeat)
     objects = {call.made or call.state is CommitState.MISSED for call in certain} - {False}
+    # To declare an undescribed write is to say that each one is an effect.
+    may_be_one = nature == "unclassified" and repeat.relation is not Relation.UNDECLARED
     if len(possible) <= repeat.intended:
         kind = "risk" if repeat.in_doubt and kind == "duplicate" else None  # unharmed, by luck
-    elif len(certain) <= repeat.intended or (nature == "unclassified" and len(objects) < 2):
+    elif len(certain) <= repeat.intended or (may_be_one and len(objects) < 2):
         kind = "possible"
     return SOFTENED.get(nature, {}).get(kind, kind) if kind else None
 

@@ -88,13 +88,13 @@ def writes_of(recordings: Sequence[Recording], scenario: Scenario, providers: Pr
         keys.add(key)
         target = api_request.target if api_request.target in targets else None
         counts.update({(match, target), (match, None)})
-        fields = frozenset(name for name, _ in flatten(api_request.params))
+        fields, site = frozenset(name for name, _ in flatten(api_request.params)), exchange.site
         write = Write(
             match=match,
             target=target,
             occurrence=counts[match, target],
             request=exchange.request,
-            likeness=(match, exchange.site, fields, bool(key), key in steady_keys),
+            likeness=(match, site and (site.line, site.callers), fields, bool(key), key in steady_keys),
             amount=amount if (amount := _stated_amount(api_request)) in amounts else None,
             keyed=bool(key),
             strict_keys=providers.at(exchange.request).keys.strict,

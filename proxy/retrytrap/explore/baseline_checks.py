@@ -14,6 +14,8 @@ from retrytrap.providers import Providers
 from retrytrap.providers.summary import Summary
 
 _DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y_%m_%d", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%Y", "%d/%m/%Y")
+# Unix time, counted in these.
+_PERIODS = (60, 300, 600, 900, 3600, 86_400)
 
 IDENTICAL_CALLS = Check(
     level="inconclusive",
@@ -65,7 +67,7 @@ def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:
         yield Check(
             level="warning",
             code="dated-key",
-            title="a key holds today's date, so a retry after midnight may send a new one",
+            title="a key holds today's date or the time, so a later retry may send a new one",
             advice="Take the date from the order or the billing period, and not from the clock.",
             steps=steps_of(recording, providers, dated),
         )
@@ -74,4 +76,6 @@ def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:
 def _holds_date(key: str, at: float) -> bool:
     days = datetime.fromtimestamp(at, UTC), datetime.fromtimestamp(at)
     spellings = {day.strftime(form) for day in days for form in _DATE_FORMATS}
-    return any(re.search(rf"(?<!\d){re.escape(spelling)}", key) for spelling in spellings)
+    periods = {str(int(at // seconds)) for seconds in _PERIODS}
+    is_dated = any(re.search(rf"(?<!\d){re.escape(spelling)}", key) for spelling in spellings)
+    return is_dated or not periods.isdisjoint(re.split(r"[\W_]+", key))

@@ -25,6 +25,8 @@ def not_tried(baseline: Baseline, trials: list[TrialRuns], settings: Settings) -
         yield f"{others:,} of {len(writes):,} writes, which are like the first, middle or last of their batch"
     if any(map(_outwaited, trials)):
         yield f"a time-out of more than {settings.hold:g} s, for which the agent waited (raise --hold)"
+    if any(map(_refused_to_retry, trials)):
+        yield "a retry long after a failure: the agent turned down the one that came at once, as it would under a lease"
     if baseline.scenario.webhook and "copies" in settings.kinds:
         yield "two copies at once, of an agent that takes webhooks"
     if not baseline.scenario.expect.success_output:
@@ -33,6 +35,16 @@ def not_tried(baseline: Baseline, trials: list[TrialRuns], settings: Settings) -
         yield "a second fault, in the agent's recovery (add --depth 2)"
     if settings.shard[1] > 1:
         yield "the trials of the other shards"
+
+
+def _refused_to_retry(trial: TrialRuns) -> bool:
+    """Whether its last start failed, and sent nothing."""
+    recording = trial.worst.recording
+    starts = [note for note in recording.notes if note.kind == "launch"]
+    if len(starts) <= trial.planned.scenario.copies or not trial.planned.scenario.faults:
+        return False
+    last_exit = [note for note in recording.notes if note.kind == "exit"][-1]
+    return bool(last_exit.status) and all(each.started < starts[-1].at for each in recording.exchanges)
 
 
 def _outwaited(trial: TrialRuns) -> bool:

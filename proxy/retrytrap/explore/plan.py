@@ -24,6 +24,7 @@ _RERUN, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 22, 30, 55, 75
 # A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
 _LATER = 200
 _SMALLEST_BATCH = 6
+_OUTSIZED = 5  # times the median
 _MOST_READ_SELECTORS = 4
 
 
@@ -61,17 +62,18 @@ def control_trial(base: Scenario) -> Planned:
 
 
 def sample(writes: Sequence[Write]) -> list[Write]:
-    """Of a batch of like writes, the first, one in the middle and the last."""
+    """Of a batch of like writes: the first, one in the middle, the last, and an outsized one."""
     batches: defaultdict[Hashable, list[Write]] = defaultdict(list)
     for write in writes:
         batches[write.likeness].append(write)
-    chosen = {
-        write
-        for batch in batches.values()
-        for write in (
+    chosen: set[Write] = set()
+    for batch in batches.values():
+        chosen.update(
             batch if len(batch) < _SMALLEST_BATCH else (batch[0], batch[len(batch) // 2], batch[-1])
         )
-    }
+        by_size = sorted(batch, key=lambda write: write.amount or 0)
+        if (by_size[-1].amount or 0) > _OUTSIZED * (by_size[len(batch) // 2].amount or 0):
+            chosen.add(by_size[-1])
     return [write for write in writes if write in chosen]
 
 

@@ -35,10 +35,17 @@ class _Incident(NamedTuple):
         return evidence.code, site, evidence.advice
 
     @property
-    def order(self) -> tuple[bool, bool, bool, int, int, int, int]:
+    def by_luck(self) -> bool:
+        """Whether two copies raced for a write other than the one at which we held them."""
+        is_unfaulted = isinstance(self.evidence, Finding) and self.evidence.plausible is None
+        return is_unfaulted and self.trial.planned.scenario.copies > 1
+
+    @property
+    def order(self) -> tuple[int, ...]:
         """The worst plausible one first. Of equals, the one that takes the least to tell."""
         planned, finding = self.trial.planned, self.evidence if isinstance(self.evidence, Finding) else None
         return (
+            self.by_luck,
             not planned.plausible,
             bool(self.trial.follows_from),
             not (finding and finding.kind == "duplicate"),
@@ -63,6 +70,7 @@ class Reproducer:
         groups: defaultdict[Hashable, list[_Incident]] = defaultdict(list)
         for incident in sorted(incidents, key=lambda incident: incident.order):
             groups[incident.bug].append(incident)
+        _join_excesses(groups)
         # If we cannot find out whether the agent varies, it might.
         varies = not may_run or self._shows_variation(trials)
         scores: dict[TrialRuns, int] = {}
@@ -122,7 +130,7 @@ class Reproducer:
         scenario = replace(planned.scenario, description=f"{planned.fault} on {planned.subject}: {cause}.")
         if run.verdict.result == "gave-up":
             scenario.expect = replace(scenario.expect, may_give_up=False)
-        if varies:
+        if varies or group[0].by_luck:
             scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
         path = str(save_scenario(self._runner.folder, planned.id, scenario, self._runner.options.config))
         return Failure(
@@ -135,3 +143,19 @@ class Reproducer:
             finding=evidence if isinstance(evidence, Finding) else None,
             check=evidence if isinstance(evidence, Check) else None,
         )
+
+
+def _join_excesses(groups: dict[Hashable, list[_Incident]]) -> None:
+    """Where one fault on a write makes a duplicate, another may show the same bug only as an excess."""
+    duplicated = {
+        incident.trial.planned.write: group
+        for group in reversed(groups.values())
+        for incident in group
+        if isinstance(incident.evidence, Finding)
+    }
+    for bug, group in list(groups.items()):
+        trial, evidence = group[0]
+        is_excess = isinstance(evidence, Check) and evidence.code == "effects-extra"
+        if is_excess and (home := duplicated.get(trial.planned.write)):
+            home += groups.pop(bug)
+            home.sort(key=lambda incident: incident.order)

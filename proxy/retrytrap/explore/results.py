@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Recording
@@ -17,6 +19,11 @@ _CONVICTING: dict[CheckCode, TrialResult] = {
 }
 # A trial's exit status is its own affair, and a risk is judged by its finding.
 _IGNORED = ("exit", "risk")
+
+_UNDONE = (
+    "Go on until every step is confirmed. A key replays Stripe's own 500, so after one, look for the object before"
+    " taking a new key. To accept that a person takes over there, add --skip stored-500."
+)
 
 
 class Verdict(NamedTuple):
@@ -65,7 +72,8 @@ class Run:
         if check := checks.get("lost-work"):
             return Verdict("gave-up", check.title, (check,))
         if check := checks.get("effects-missing"):
-            return Verdict("gave-up", f"expected {check.expected}; observed {check.observed}", (check,))
+            undone = replace(check, title="the agent left its work undone", advice=_UNDONE)
+            return Verdict("gave-up", f"expected {check.expected}; observed {check.observed}", (undone,))
         return Verdict("safe")
 
     def _lucky(self, findings: list[Finding]) -> tuple[Finding, ...]:

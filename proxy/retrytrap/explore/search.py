@@ -126,7 +126,7 @@ class Search:
             *(run for each in self._trials if not each.follows_from for run in each.runs),
         ]
         findings = [failure.finding for failure in failures if failure.finding]
-        checks = [*self._checks, *baseline.warnings, *self._lost_work(finished)]
+        checks = [*self._checks, *baseline.warnings, *self._warnings(finished)]
         coverage = combine([run.report for run in runs]).coverage
         report = report_of([*findings, *baseline.findings], checks, coverage)
         report.result = "fail" if failures else report.result
@@ -146,15 +146,16 @@ class Search:
         report.headline = _headline(trials, failures, baseline.lines)
         return report
 
-    def _lost_work(self, trials: list[TrialRuns]) -> list[Check]:
-        """A warning, where it does not fail the search."""
-        for trial in () if self._settings.require_progress else sorted(trials, key=lambda t: t.planned.rank):
-            for check in trial.worst.verdict.evidence:
-                if isinstance(check, Check) and check.code == "lost-work":
-                    return [
-                        replace(check, observed=f"after {trial.planned.fault} on {trial.planned.subject}")
-                    ]
-        return []
+    def _warnings(self, trials: list[TrialRuns]) -> list[Check]:
+        """The first of each kind, from trials that did not fail."""
+        found: dict[str, Check] = {}
+        for trial in sorted(trials, key=lambda trial: trial.planned.rank):
+            planned, run = trial.planned, trial.worst
+            for check in () if run.verdict.result in self._settings.failing else run.report.checks:
+                if check.code in ("lost-work", "possible-claim"):
+                    title = f"after {planned.fault} on {planned.subject}, {check.title}"
+                    found.setdefault(check.code, replace(check, title=title))
+        return list(found.values())
 
 
 def _headline(trials: list[TrialReport], failures: list[Failure], baseline: list[str]) -> str:

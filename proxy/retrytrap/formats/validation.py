@@ -112,6 +112,8 @@ def _one_of(value: Any, kinds: tuple[Any, ...], key_path: KeyPath) -> Any:
             return _conform(value, kind, key_path)
         except Mistake as mistake:
             mistakes.append(mistake)
+    if bool in kinds and (words := ", ".join(str(word) for kind in kinds for word in get_args(kind))):
+        raise Mistake(key_path, f"expected true, false or {words}, not '{_short(str(value))}'")
     raise mistakes[-1]
 
 

@@ -26,6 +26,7 @@ class Step(Struct, kw_only=True):
     did: str  # "200 re_1"
     saw: str  # "402 (injected after commit)"
     site: str = ""  # "agent.py:12": the innermost line of the user's own code, if a shim told us
+    callers: list[str] = []  # the user's lines that led to it
 
 
 class Finding(Struct, kw_only=True):

@@ -57,6 +57,7 @@ class Site(Struct, frozen=True, omit_defaults=True, gc=False):
 
     line: str  # "agent.py:12"
     resent: bool = False  # a library sent it again, before it returned to that line
+    callers: tuple[str, ...] = ()  # the user's lines that led to it, innermost first
 
 
 class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):

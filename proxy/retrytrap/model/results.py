@@ -19,9 +19,9 @@ CheckCode = Literal[
     "disagrees", "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit",
     "false-claim", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept", "key-dropped",
     "leftover-state", "lost-work", "missing", "moved", "no-traffic", "not-judged", "not-launched", "object",
-    "output", "receipt", "reconcile", "remote-tools", "risk", "same-key", "shared-key", "skipped", "stall",
-    "timeout", "undelivered", "unfired", "unread-body", "unread-page", "unreadable", "unrecorded", "unsealed",
-    "unused", "unused-writes", ProblemKind,
+    "output", "possible-claim", "receipt", "reconcile", "remote-tools", "risk", "same-key", "shared-key",
+    "skipped", "stall", "timeout", "undelivered", "unfired", "unread-body", "unread-page", "unreadable",
+    "unrecorded", "unsealed", "unused", "unused-writes", ProblemKind,
 ]
 # fmt: on
 

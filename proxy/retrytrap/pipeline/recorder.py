@@ -73,7 +73,8 @@ class Recorder:
     async def begin(self, raw: Request) -> CassetteEntry:
         """Starts to journal a request. If this raises, the request must not be forwarded."""
         site = self.sites.of(raw) if self.sites else None
-        site = site and replace(site, line=self.redactor.text(site.line))
+        redacted = self.redactor.text
+        site = site and replace(site, line=redacted(site.line), callers=tuple(map(redacted, site.callers)))
         if is_long(raw):
             with self.stalls.waiting(_LONG_REDACTION):
                 request = await self._workers.redact(raw)

@@ -1,8 +1,8 @@
 """Which line of the user's code made a request.
 
 Before a request leaves the agent, a shim appends a line to a file that we name: a digest of the request, 1 if a
-library is sending it again, and `agent.py:12`. The request itself is not touched, so none of this can reach an
-upstream, spoil a signature or affect a match.
+library is sending it again, and `agent.py:12` with its callers, after tabs. The request itself is not touched, so
+none of this can reach an upstream, spoil a signature or affect a match.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ VARIABLE = "RETRYTRAP_SITES"
 _MOST_AWAITED = 10_000
 _MOST_BYTES = 2**18
 _LONGEST_LINE = 200
+_MOST_LINES = 4
 
 
 class Sites:
@@ -36,7 +37,9 @@ class Sites:
         if sites:
             # Like requests from different lines may come in any order, and no line is better than a wrong one.
             if sites[0] != site or sites[-1] != site:
-                site, sites = None, deque([None] * len(sites))
+                lines = {each and each.line for each in (site, *sites)}
+                site = Site(site.line) if site and len(lines) == 1 else None
+                sites = deque([site] * len(sites))
             self._awaited[digest] = sites
         return site
 
@@ -46,8 +49,9 @@ class Sites:
         )
         for text in lines:
             digest, _, rest = text.decode(errors="replace").partition(" ")
-            resent, _, line = rest.partition(" ")
-            site = Site(line[-_LONGEST_LINE:], resent == "1") if line else None
+            resent, _, stack = rest.partition(" ")
+            line, *callers = (each[-_LONGEST_LINE:] for each in stack.split("\t")[:_MOST_LINES])
+            site = Site(line, resent == "1", tuple(callers)) if line else None
             self._awaited.setdefault(digest, deque(maxlen=_MOST_AWAITED)).append(site)
             if len(self._awaited) > _MOST_AWAITED:
                 del self._awaited[next(iter(self._awaited))]

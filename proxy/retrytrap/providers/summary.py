@@ -50,6 +50,12 @@ class Summary:
         return bool(self.answer and self.api_request.provider.keys.is_replayed(self.answer))
 
     @property
+    def failed(self) -> bool:
+        """For the agent, and not because the thing is absent."""
+        seen = self.exchange.outcome.seen
+        return not seen or seen.status >= 500 or seen.status == 429
+
+    @property
     def did(self) -> str:
         outcome = self.exchange.outcome
         if not (answer := self.answer):

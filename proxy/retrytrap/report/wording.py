@@ -16,7 +16,7 @@ Tone = Literal["fail", "error", "inconclusive", "warning", "note", "pass"]
 _TONES: tuple[Tone, ...] = ("fail", "error", "inconclusive", "warning", "note", "pass")
 Rows = list[tuple[str, str]]
 _MOST_HOSTS = 10
-_MOST_SITES = 5
+_MOST_SITES = 3
 
 # kind: (tone, one, several)
 _KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
@@ -86,7 +86,8 @@ def _sites(steps: list[Step]) -> str:
     """Of the writes, if any has one."""
     known = [step for step in steps if step.site]
     writes = [step for step in known if not step.request.startswith("GET ")]
-    return ", ".join(list(dict.fromkeys(step.site for step in writes or known))[:_MOST_SITES])
+    stacks = dict.fromkeys(", called from ".join([step.site, *step.callers[:2]]) for step in writes or known)
+    return "\n".join(list(stacks)[:_MOST_SITES])
 
 
 def check_entry(check: Check) -> Entry:

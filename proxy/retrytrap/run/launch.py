@@ -45,7 +45,7 @@ class Watcher:
     outputs: Outputs = None
     on_duplicate: Callable[[Finding], None] = lambda finding: None
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
-    on_held: Callable[[], None] = lambda: None  # the agent only waits, for a request that a fault holds
+    on_held: Callable[[], None] = lambda: None  # the run only waits, as while a fault holds a request
 
 
 async def run_agent(
@@ -238,4 +238,6 @@ class _Launcher:
                 _BACK_OFF_SECONDS if session.awaits_write else _QUIET_SECONDS
             ):
                 return "done"
+            elif now - max(busy_at, session.pipeline.last_active) > _QUIET_SECONDS:
+                self._watcher.on_held()
         return "interrupt"

@@ -13,7 +13,7 @@ from retrytrap.providers import Providers
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Expect
-from retrytrap.verdict.expectations.claims import claims_success
+from retrytrap.verdict.expectations.claims import claims_success, ends_like_success
 from retrytrap.verdict.expectations.effects import check_effects, words_for
 from retrytrap.verdict.expectations.pairing import is_declared, relevant_to
 
@@ -45,7 +45,7 @@ def check_progress(
         for wanted in expect.effects or []
         if sum(is_declared(effect, wanted) for effect in effects) < wanted.count
     ]
-    name = f"the {words_for(lacking[0])}" if lacking else "a declared effect"
+    name = f"the {words_for(lacking[0])}" if lacking else "an effect that it gave back"
     failed = [
         at
         for at, each in enumerate(recording.exchanges)
@@ -61,7 +61,16 @@ def check_progress(
             steps=steps_of(recording, providers, failed),
             advice="Report success only once the upstream has confirmed every step. Otherwise exit with a failure.",
         )
-    elif (
+        return
+    if logged := next((note for note in exits if ends_like_success(note, expect.success_output)), None):
+        yield Check(
+            level="warning",
+            code="possible-claim",
+            title=f"{name} is missing, yet the agent exited 0 and ended its output as it does after a success",
+            observed=logged.text.strip()[-300:],
+            advice="If a caller could take that for success, exit with a failure instead.",
+        )
+    if (
         lacking
         and len(exits) < sum(note.kind == "exit" for note in recording.notes)
         and not any(each.outcome.fault for each in exchanges)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from retrytrap.model.recording import Note
 
 # A scenario must hold it.
@@ -25,6 +27,12 @@ def claims_success(exit: Note, success_output: str) -> bool:
         one == other or (one == _NUMBER and _has_digit(other))
         for one, other in zip(wanted, printed, strict=True)
     )
+
+
+def ends_like_success(exit: Note, success_output: str) -> bool:
+    """As when an error is logged, and the usual last line follows."""
+    text, wanted = (each.strip().rpartition("\n")[2] for each in (exit.text, success_output))
+    return claims_success(replace(exit, text=text), wanted)
 
 
 def shared_output(exits: Sequence[Note]) -> str:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 SITES = os.environ.get("RETRYTRAP_SITES", "")
 START = os.path.join(os.path.abspath(os.curdir), "")
 LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in (os.__file__, __file__))
+MOST_LINES = 4
 PACKAGES = ("site-packages", "dist-packages")
 # Above a frame that runs the event loop is only the line that started it.
 LOOP_FILES = ("asyncio/base_events.py", "asyncio/runners.py")
@@ -25,7 +26,7 @@ class Site:
     """One call from a line of the user's into a library, and the requests that it has made."""
 
     def __init__(self, line: str) -> None:
-        self.line = line
+        self.line = line  # with its callers
         self.requests: set[str] = set()
 
     def __call__(self, *event: Any) -> None:
@@ -39,7 +40,7 @@ def current_site() -> Site | None:
         path = frame.f_code.co_filename
         if frame.f_code is run_for.__code__:
             return frame.f_locals["site"]  # type: ignore[no-any-return]
-        if not (path.startswith(("<", *LIBRARIES)) or any(name in path for name in PACKAGES)):
+        if is_users(frame):
             return site_at(frame, callee)
         if path.endswith(LOOP_FILES) and frame.f_code.co_name in ("_run_once", "run"):
             break
@@ -49,13 +50,23 @@ def current_site() -> Site | None:
     return getattr(task, "retrytrap_site", None)
 
 
+def is_users(frame: Any) -> bool:
+    path = frame.f_code.co_filename
+    return not (path.startswith(("<", *LIBRARIES)) or any(name in path for name in PACKAGES))
+
+
 def site_at(frame: Any, callee: Any) -> Site:
     if callee and isinstance(callee.f_trace, Site):
         return callee.f_trace
-    path = os.path.abspath(frame.f_code.co_filename)
-    site = Site(
-        f"{path[len(START) :] if path.startswith(START) else os.path.basename(path)}:{frame.f_lineno}"
-    )
+    lines: list[str] = []
+    while frame and len(lines) < MOST_LINES:
+        if is_users(frame):
+            path = os.path.abspath(frame.f_code.co_filename)
+            lines.append(
+                f"{path[len(START) :] if path.startswith(START) else os.path.basename(path)}:{frame.f_lineno}"
+            )
+        frame = frame.f_back
+    site = Site("\t".join(lines))
     if callee and callee.f_trace is None:
         callee.f_trace = site
     return site

@@ -14,6 +14,7 @@ const { fileURLToPath } = require("url");
 
 const file = process.env.RETRYTRAP_SITES;
 const start = process.cwd() + path.sep;
+const MOST_LINES = 4;
 const sites = new WeakMap(); // of each promise, timer and request
 
 // To read a stack takes some 20 µs, so a program that makes very many promises goes without some lines.
@@ -30,21 +31,25 @@ function mayReadStack() {
   return allowance >= 1 && allowance-- > 0;
 }
 
+// The innermost line of the user's, with its callers.
 function usersLine() {
   const { prepareStackTrace, stackTraceLimit } = Error;
   const holder = {};
   try {
     Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 200 });
     Error.captureStackTrace(holder);
+    const lines = [];
     for (const frame of holder.stack) {
+      // What only awaits this work did not start it.
+      if (lines.length === MOST_LINES || (frame.isAsync() && !lines.length)) break;
       const name = frame.getFileName() || "";
       const source = name.startsWith("file:") ? fileURLToPath(name) : name;
-      if (frame.isAsync()) break;
       if (path.isAbsolute(source) && !source.includes("node_modules") && path.dirname(source) !== __dirname) {
-        return `${source.startsWith(start) ? source.slice(start.length) : path.basename(source)}:${frame.getLineNumber()}`;
+        const shown = source.startsWith(start) ? source.slice(start.length) : path.basename(source);
+        lines.push(`${shown}:${frame.getLineNumber()}`);
       }
     }
-    return "";
+    return lines.join("\t");
   } finally {
     Object.assign(Error, { prepareStackTrace, stackTraceLimit });
   }
