@@ -20,14 +20,11 @@ def retried_by(first: Call, later: Call, recording: Recording, rounds: Rounds) -
     exchange = recording.exchanges[retry.position]
     if rounds.is_relaunch(first.started, retry.started):
         return "restart"
-    if (
-        before.feedback is not Feedback.SUCCESS
-        and before.ended <= retry.started
-        and (
-            (exchange.site and exchange.site.resent)
-            or exchange.request.header("x-stainless-retry-count") not in ("", "0")
-        )
-    ):
+    invocation = exchange.site.invocation if exchange.site else 0
+    earlier = recording.exchanges[before.position].site
+    is_numbered = exchange.request.header("x-stainless-retry-count") not in ("", "0")
+    by_library = is_numbered or (earlier and earlier.invocation == invocation > 0)
+    if by_library and before.feedback is not Feedback.SUCCESS and before.ended <= retry.started:
         return "sdk"
     if rounds.copied:
         return "" if first.doubted else "copy"
@@ -36,4 +33,4 @@ def retried_by(first: Call, later: Call, recording: Recording, rounds: Rounds) -
         return "model"
     # An SDK keeps its key when it retries. Without our launches, a restart looks the same.
     has_new_key = retry.key != before.key
-    return "code" if rounds.exits and (exchange.site or has_new_key) else ""
+    return "code" if rounds.exits and (invocation or has_new_key) else ""

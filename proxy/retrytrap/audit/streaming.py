@@ -45,19 +45,20 @@ class StreamingAuditor:
         self._histories: OrderedDict[Hashable, _History] = OrderedDict()
         self._doubts: OrderedDict[Hashable, _History] = OrderedDict()
 
+    def count(self, exchange: Exchange, api_request: ApiRequest) -> None:
+        """In place of `add`, when nobody waits to hear of a duplicate."""
+        if not api_request.harmless:
+            self._counted(exchange, api_request)
+
     def add(self, exchange: Exchange, api_request: ApiRequest) -> list[Finding]:
         """The duplicates that this finished exchange completes."""
         if api_request.harmless:
             if self._doubts and not api_request.write:
                 self._add_read(exchange)
             return []
-        answer = true_answer(exchange, api_request)
-        attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
+        attempt = self._counted(exchange, api_request)
         related: list[Exchange] = []
         plain = attempt.is_plain
-        self.writes += 1
-        note = self.failed.discard if attempt.feedback is Feedback.SUCCESS else self.failed.add
-        note(api_request.operation.name)
         for likeness, proves in self._likenesses(api_request, attempt):
             doubted = self._doubts.pop(likeness, None)
             history = doubted or self._histories.pop(likeness, None) or _History()
@@ -74,6 +75,14 @@ class StreamingAuditor:
             if len(kept) > most:
                 kept.popitem(last=False)
         return self._duplicates(exchange, related) if related else []
+
+    def _counted(self, exchange: Exchange, api_request: ApiRequest) -> Attempt:
+        answer = true_answer(exchange, api_request)
+        attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
+        self.writes += 1
+        note = self.failed.discard if attempt.feedback is Feedback.SUCCESS else self.failed.add
+        note(api_request.operation.name)
+        return attempt
 
     def _likenesses(self, api_request: ApiRequest, attempt: Attempt) -> list[tuple[Hashable, bool]]:
         """What the write may share with another, and whether sharing it can prove a duplicate."""

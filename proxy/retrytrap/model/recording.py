@@ -56,7 +56,7 @@ class Site(Struct, frozen=True, omit_defaults=True, gc=False):
     """Where in the user's own code a request was made, as a shim reported it."""
 
     line: str  # "agent.py:12"
-    resent: bool = False  # a library sent it again, before it returned to that line
+    invocation: int = 0  # from 1; equal for requests that a library made before it returned to that line
     callers: tuple[str, ...] = ()  # the user's lines that led to it, innermost first
 
 

@@ -30,12 +30,14 @@ class _DirectClient:
     def listening(self) -> bool:
         return not self._connection.hung_up and not self._connection.is_closing()
 
-    def respond(self, response: Response) -> None:
+    def respond(self, response: Response, *, close: bool = False) -> None:
         method = self._incoming.method
         headers = for_aiohttp(for_agent(response, method, whole=True))
         self.reply = web.Response(
             status=response.status, headers=headers, body=body_for_agent(response, method)
         )
+        if close:
+            self.reply.force_close()
 
     async def start(self, head: Response) -> None:
         headers = for_aiohttp(for_agent(head, self._incoming.method, whole=False))

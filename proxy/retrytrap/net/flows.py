@@ -58,8 +58,8 @@ class FlowClient:
     def listening(self) -> bool:
         return not self._connection.hung_up and not internals.has_hung_up(self._flow)
 
-    def respond(self, response: Response) -> None:
-        self._set(response, whole=True)
+    def respond(self, response: Response, *, close: bool = False) -> None:
+        self._set(response, whole=True, close=close)
 
     async def start(self, head: Response) -> None:
         self._pieces = asyncio.Queue()
@@ -89,11 +89,13 @@ class FlowClient:
     def _is_backed_up(self, queued: int) -> bool:
         return queued > _MOST_QUEUED_PIECES or self._connection.get_write_buffer_size() > _MOST_BUFFERED_BYTES
 
-    def _set(self, response: Response, *, whole: bool) -> None:
+    def _set(self, response: Response, *, whole: bool, close: bool = False) -> None:
         asked = self._flow.request
         headers = for_agent(response, asked.method, whole=whole)
         if not whole and asked.is_http11 and not any(name.lower() == "content-length" for name, _ in headers):
             headers.append(("Transfer-Encoding", "chunked"))
+        if close and asked.is_http11:
+            headers.append(("Connection", "close"))
         self._flow.response = http.Response(
             http_version=b"HTTP/1.1",
             status_code=response.status,

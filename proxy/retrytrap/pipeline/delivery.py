@@ -48,7 +48,8 @@ class Delivery:
         else:
             exchange.on_shown(response)
             await self._end_if_heard(exchange)
-            client.respond(response)
+            # stripe-node never reads an error that it retries, and cannot exit while that connection is open.
+            client.respond(response, close=bool(fault and outcome.shown))
 
     async def _end(self, exchange: OpenExchange, *, delivered: bool) -> None:
         exchange.set_delivered(delivered)

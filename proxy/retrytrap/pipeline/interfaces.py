@@ -16,8 +16,8 @@ class Client(Protocol):
 
     def listening(self) -> bool: ...
 
-    def respond(self, response: Response) -> None:
-        """Sends a whole response."""
+    def respond(self, response: Response, *, close: bool = False) -> None:
+        """Sends a whole response. With `close`, it is the last on an HTTP/1 connection."""
 
     async def start(self, head: Response) -> None:
         """Sends a head. The body follows by `write`, and ends when the pipeline returns."""
@@ -34,7 +34,7 @@ class Nobody:
     def listening(self) -> bool:
         return False
 
-    def respond(self, response: Response) -> None: ...
+    def respond(self, response: Response, *, close: bool = False) -> None: ...
 
     async def start(self, head: Response) -> None: ...
 

@@ -1,13 +1,15 @@
 """Which line of the user's code made a request.
 
-Before a request leaves the agent, a shim appends a line to a file that we name: a digest of the request, 1 if a
-library is sending it again, and `agent.py:12` with its callers, after tabs. The request itself is not touched, so
+Before a request leaves the agent, a shim appends a line to a file that we name: a digest of the request, a name
+for this call into the library, and `agent.py:12` with its callers, after tabs. The request itself is not touched, so
 none of this can reach an upstream, spoil a signature or affect a match.
 """
 
 import hashlib
 from collections import deque
 from typing import IO
+
+from msgspec.structs import replace
 
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Site
@@ -17,13 +19,14 @@ VARIABLE = "RETRYTRAP_SITES"
 _MOST_AWAITED = 10_000
 _MOST_BYTES = 2**18
 _LONGEST_LINE = 200
-_MOST_LINES = 4
+_MOST_LINES = 6
 
 
 class Sites:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._unfinished = b""
+        self._invocations: dict[str, int] = {}  # numbered, so that like runs give like cassettes
         self._awaited: dict[str, deque[Site | None]] = {}
 
     def of(self, request: Request) -> Site | None:
@@ -37,8 +40,8 @@ class Sites:
         if sites:
             # Like requests from different lines may come in any order, and no line is better than a wrong one.
             if sites[0] != site or sites[-1] != site:
-                lines = {each and each.line for each in (site, *sites)}
-                site = Site(site.line) if site and len(lines) == 1 else None
+                stacks = {each and (each.line, each.callers) for each in (site, *sites)}
+                site = replace(site, invocation=0) if site and len(stacks) == 1 else None
                 sites = deque([site] * len(sites))
             self._awaited[digest] = sites
         return site
@@ -49,9 +52,10 @@ class Sites:
         )
         for text in lines:
             digest, _, rest = text.decode(errors="replace").partition(" ")
-            resent, _, stack = rest.partition(" ")
+            name, _, stack = rest.partition(" ")
             line, *callers = (each[-_LONGEST_LINE:] for each in stack.split("\t")[:_MOST_LINES])
-            site = Site(line, resent == "1", tuple(callers)) if line else None
+            invocation = self._invocations.setdefault(name, len(self._invocations) + 1)
+            site = Site(line, invocation, tuple(callers)) if line else None
             self._awaited.setdefault(digest, deque(maxlen=_MOST_AWAITED)).append(site)
             if len(self._awaited) > _MOST_AWAITED:
                 del self._awaited[next(iter(self._awaited))]

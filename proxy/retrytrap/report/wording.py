@@ -86,7 +86,10 @@ def _sites(steps: list[Step]) -> str:
     """Of the writes, if any has one."""
     known = [step for step in steps if step.site]
     writes = [step for step in known if not step.request.startswith("GET ")]
-    stacks = dict.fromkeys(", called from ".join([step.site, *step.callers[:2]]) for step in writes or known)
+    stacks = dict.fromkeys(
+        f"{step.site}, called from {', '.join(step.callers)}" if step.callers else step.site
+        for step in writes or known
+    )
     return "\n".join(list(stacks)[:_MOST_SITES])
 
 

@@ -43,7 +43,7 @@ class Watcher:
     """How a run reaches whoever started it: its output and duplicates go out, and an interrupt comes in."""
 
     outputs: Outputs = None
-    on_duplicate: Callable[[Finding], None] = lambda finding: None
+    on_duplicate: Callable[[Finding], None] | None = None
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     on_held: Callable[[], None] = lambda: None  # the run only waits, as while a fault holds a request
 

@@ -73,7 +73,7 @@ class Session:
     ) -> None:
         self.scenario = scenario or Scenario()
         self.options = options
-        self.on_duplicate: Callable[[Finding], None] = lambda finding: None
+        self.on_duplicate: Callable[[Finding], None] | None = None
         # Waits until the listeners have handed over all that agents have sent.
         self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.providers = Providers(options.config.apis)
@@ -230,6 +230,8 @@ class Session:
         return UpstreamResponder(upstreams, self._plan, self._safety, self.barrier)
 
     def _audit(self, exchange: Exchange, api_request: ApiRequest) -> None:
+        if not self.on_duplicate:
+            return self._auditor.count(exchange, api_request)
         for finding in self._auditor.add(exchange, api_request):
             finding.accepted = finding.id in self.options.accepted
             if not finding.accepted:

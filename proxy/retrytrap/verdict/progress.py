@@ -45,7 +45,7 @@ def check_progress(
         for wanted in expect.effects or []
         if sum(is_declared(effect, wanted) for effect in effects) < wanted.count
     ]
-    name = f"the {words_for(lacking[0])}" if lacking else "an effect that it gave back"
+    name = f"the {words_for(lacking[0])}" if lacking else "an effect whose money it gave back"
     failed = [
         at
         for at, each in enumerate(recording.exchanges)

@@ -61,11 +61,13 @@ def test_each_request_has_its_line(need, here, command, requests):
     program, name = command
     need(PYTHON if program == PYTHON else HERE / "node_modules" / "stripe")
     (here / "s.yaml").write_text(f"{SEED}faults: [{{match: refund, status: 502, when: after-commit}}]")
-    report = judged("run", "s.yaml", "--isolate", "--cassette=x.cassette", "--", program, HERE / name)
+    options = ["--isolate", "--cassette=x.cassette", "--timeout=60"]  # stripe-node lingers for 80 s if it can
+    report = judged("run", "s.yaml", *options, "--", program, HERE / name)
+    assert "timeout" not in codes(report)
     exchanges = read_recording("x.cassette").exchanges
     amounts = [parse_qs(each.request.body.decode())["amount"][0] for each in exchanges]
     assert [each.site.line for each in exchanges] == [f"{name}:{amount}" for amount in amounts]
-    assert [each.site.resent for each in exchanges] == [False, True] + [False] * (requests - 2)
+    assert [each.site.invocation for each in exchanges] == [1, *range(1, requests)]
     duplicates = [each["retried_by"] for each in report["findings"] if each["kind"] == "duplicate"]
     assert duplicates == ["sdk"] * (program == PYTHON)  # stripe-node's own retry has a key
 

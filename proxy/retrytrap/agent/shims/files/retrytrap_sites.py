@@ -16,18 +16,18 @@ if TYPE_CHECKING:
 SITES = os.environ.get("RETRYTRAP_SITES", "")
 START = os.path.join(os.path.abspath(os.curdir), "")
 LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in (os.__file__, __file__))
-MOST_LINES = 4
+MOST_LINES = 6
 PACKAGES = ("site-packages", "dist-packages")
 # Above a frame that runs the event loop is only the line that started it.
 LOOP_FILES = ("asyncio/base_events.py", "asyncio/runners.py")
 
 
 class Site:
-    """One call from a line of the user's into a library, and the requests that it has made."""
+    """One call from a line of the user's into a library."""
 
     def __init__(self, line: str) -> None:
         self.line = line  # with its callers
-        self.requests: set[str] = set()
+        self.name = os.urandom(6).hex()
 
     def __call__(self, *event: Any) -> None:
         """It is kept as the trace function of the library's frame, which has no other place for it."""
@@ -94,8 +94,7 @@ def report(describe: Callable[[], tuple[str, str, str]]) -> None:
         method, target, key = describe()
         name, site = f"{method} {target.partition('?')[0].rpartition('/')[2]}", current_site() or Site("")
         digest = hashlib.sha256(f"{name} {key}".encode()).hexdigest()[:16]
-        line = f"{digest} {int(name in site.requests)} {' '.join(site.line.splitlines())}\n"
-        site.requests.add(name)
+        line = f"{digest} {site.name} {' '.join(site.line.splitlines())}\n"
         file = os.open(SITES, os.O_WRONLY | os.O_APPEND)
         try:
             os.write(file, line.encode(errors="replace"))

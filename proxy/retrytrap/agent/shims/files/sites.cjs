@@ -14,7 +14,7 @@ const { fileURLToPath } = require("url");
 
 const file = process.env.RETRYTRAP_SITES;
 const start = process.cwd() + path.sep;
-const MOST_LINES = 4;
+const MOST_LINES = 6;
 const sites = new WeakMap(); // of each promise, timer and request
 
 // To read a stack takes some 20 µs, so a program that makes very many promises goes without some lines.
@@ -22,7 +22,7 @@ const MOST_STACKS = 20000;
 const STACKS_PER_MS = 5;
 let allowance = MOST_STACKS;
 let countedAt = 0;
-let latest = null;
+let latest = { number: 0 };
 
 function mayReadStack() {
   const now = process.uptime() * 1000;
@@ -55,12 +55,12 @@ function usersLine() {
   }
 }
 
-// One call from a line of the user's into a library, and the requests that it has made.
+// One call from a line of the user's into a library.
 function currentSite() {
   if (!mayReadStack()) return undefined;
   const [line, tick] = [usersLine(), hooks.executionAsyncId()];
   if (!line) return sites.get(hooks.executionAsyncResource());
-  if (!latest || latest.line !== line || latest.tick !== tick) latest = { line, tick, requests: [] };
+  if (latest.line !== line || latest.tick !== tick) latest = { line, tick, number: latest.number + 1 };
   return latest;
 }
 
@@ -68,9 +68,8 @@ function report(site, method, target, head) {
   const name = `${method} ${target.split("?")[0].split("/").pop()}`;
   const key = (/^idempotency-key: *(.*?) *\r?$/im.exec(head) || [])[1] || "";
   const digest = crypto.createHash("sha256").update(`${name} ${key}`).digest("hex").slice(0, 16);
-  const { line, requests } = site || { line: "", requests: [] };
-  const text = `${digest} ${Number(requests.includes(name))} ${line.replace(/\n/g, " ")}\n`;
-  if (requests.length < 100) requests.push(name);
+  const { line, number } = site || { line: "", number: 0 };
+  const text = `${digest} ${process.pid}-${number} ${line.replace(/\n/g, " ")}\n`;
   fs.writeFileSync(file, text, { flag: fs.constants.O_WRONLY | fs.constants.O_APPEND });
 }
 
