@@ -151,6 +151,11 @@ def test_identical_calls_in_a_clean_run_must_be_declared_or_accepted(here):
     assert explore(job("keyed_by_position"), "--only=rerun")["status"] == 0
 
 
+def test_payments_in_two_steps_can_be_identical_too():
+    report = explore(job("confirms_by_position"), "--only=rerun")
+    assert (report["status"], kinds(report), codes(report)) == (3, ["review"], ["baseline"])
+
+
 def test_the_baseline_holds_the_expected_exit(here):
     assert explore(job("one_declined"), "--only=rerun")["status"] == 3
     (here / "seed.yaml").write_text(f"{SEED}expect: {{exit: 1}}")
@@ -160,6 +165,11 @@ def test_the_baseline_holds_the_expected_exit(here):
 def test_the_baseline_holds_mail(mail_route):
     report = explore(job("mails_each_time"), f"--only=rerun {mail_route}")
     assert (report["status"], "duplicate write to mail.example/send" in report["said"]) == (1, True)
+
+
+def test_a_post_that_shows_no_effect_convicts_nobody(upstream):
+    route = f"--route=mail.example={upstream(lambda asked: asked.send({'expires_in': 60})).url}"
+    assert explore(job("fetches_a_token"), f"--only=rerun {route}")["status"] == 3
 
 
 def test_mail_about_a_failure_is_only_to_review(mail_route):

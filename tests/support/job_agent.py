@@ -120,6 +120,13 @@ def keyed_by_position():
         refund(f"row-{row}")
 
 
+def confirms_by_position():
+    order = {"amount": 5000, "currency": "usd", "payment_method_types[]": "card", "metadata[order]": 2}
+    for row in range(2):
+        intent = call("/v1/payment_intents", order, f"row-{row}")["id"]
+        call(f"/v1/payment_intents/{intent}/confirm", {"payment_method": "pm_card_visa"}, f"confirm-{row}")
+
+
 def shares_a_key():
     for _ in range(2):
         pay("ann-5000")
@@ -168,6 +175,11 @@ def mail(text):
 def mails_each_time(key="ticket-1"):
     refund(key if key != "fresh" else fresh())
     mail("refunded")
+
+
+def fetches_a_token():
+    urlopen(Request("https://mail.example/token", b"grant_type=client_credentials"))
+    refund("ticket-1")
 
 
 def mails_bad_news_too():

@@ -15,6 +15,7 @@ from retrytrap.model.findings import Effect
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Declared, Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
+from retrytrap.providers.plain_http import addressees_of
 from retrytrap.providers.requests import UNCLASSIFIED, ApiRequest
 from retrytrap.scenario.schema import Scenario
 
@@ -54,8 +55,13 @@ def effects_of(recording: Recording, scenario: Scenario, config: Config) -> Coun
     found = audit([recording], providers, config.audit, effects=True).effects
 
     def counts(effect: Effect) -> bool:
-        operation = providers.describe(recording.exchanges[effect.seq - 1].request).operation
-        return effect.moves_money or operation.nature == "effect" or operation is UNCLASSIFIED
+        exchange = recording.exchanges[effect.seq - 1]
+        api_request, answer = providers.describe(exchange.request), exchange.outcome.answer
+        if api_request.operation is UNCLASSIFIED:
+            # A POST may only search, or fetch a token.
+            is_accepted = answer and answer.status in (201, 202)
+            return bool(effect.object_id or is_accepted or addressees_of(api_request))
+        return effect.moves_money or api_request.operation.nature == "effect"
 
     relevant = list(filter(counts, found)) or found
     return Counter(_declared(effect, known) for effect in relevant if effect.certain)

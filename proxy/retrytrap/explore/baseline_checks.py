@@ -32,7 +32,9 @@ def identical_calls(run: Run, providers: Providers) -> list[Finding]:
         exchanges = (run.recording.exchanges[step.seq - 1] for step in finding.steps)
         summaries = (Summary(each, providers.describe(each.request), "") for each in exchanges)
         digests = Counter(
-            each.api_request.provider.digest(each.exchange.request, each.api_request)
+            # Confirmations differ in the object that they name. The auditor has compared those objects.
+            bool(each.api_request.guard)
+            or each.api_request.provider.digest(each.exchange.request, each.api_request)
             for each in summaries
             if each.api_request.write and not each.replayed
         )

@@ -131,14 +131,17 @@ def _directive_key(params: Params) -> str:
     return found[1] or id_of(dig(params, f"variables.{found[2]}")) or ""
 
 
+def addressees_of(api_request: ApiRequest) -> list[str]:
+    fields = islice(flatten(api_request.params), MOST_FIELDS)
+    return sorted(str(value).lower() for name, value in fields if _ADDRESSEE.search(name))
+
+
 def _place(api_request: ApiRequest) -> str:
     """Where a write goes: its route, the tool, method or mutation that it calls, and whom it addresses."""
     params = api_request.params
     mutation = _MUTATION.search(str(params.get("query", ""))[:2000])
     called = params.get("name") if api_request.mcp else params.get("Action") or params.get("method")
-    addressees = sorted(
-        str(value).lower() for name, value in islice(flatten(params), MOST_FIELDS) if _ADDRESSEE.search(name)
-    )
+    addressees = addressees_of(api_request)
     parts = (called, mutation and mutation[1], addressees and f"to {', '.join(addressees)}")
     return " ".join([api_request.api + api_request.path.rstrip("/"), *map(str, filter(None, parts))])
 

@@ -142,7 +142,7 @@ class _Launcher:
         ended = await self._round(scenario.copies)
         if ended and scenario.rerun is True:
             self._session.next_round()
-            await self._round(scenario.copies)
+            ended = await self._round(scenario.copies)
         for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
             if not (ended and await self._session.needs_retry(retried=retries > 0)):
                 break
