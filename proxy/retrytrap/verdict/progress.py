@@ -17,6 +17,9 @@ from retrytrap.verdict.expectations.claims import claims_success, ends_like_succ
 from retrytrap.verdict.expectations.effects import check_effects, words_for
 from retrytrap.verdict.expectations.pairing import is_declared, relevant_to
 
+# An effect, and a write of another name that makes it.
+_STEPS_TOWARDS = (("payment", "capture"), (HOLD, "payment"))
+
 
 def needs_retry(recording: Recording, config: Config, *, retried: bool) -> bool:
     """To leave an effect undone, or never to learn of one, is to give up. One retry that meets no fault is enough."""
@@ -97,8 +100,12 @@ def _last_round(recording: Recording) -> tuple[list[Note], list[Exchange]]:
 
 
 def _tries(api_request: ApiRequest, lacking: list[Declared]) -> bool:
+    name = api_request.operation.name
     return any(
-        api_request.operation.is_named("payment" if wanted.operation == HOLD else wanted.operation)
-        and (api_request.amount is None or wanted.amount in (None, api_request.amount))
+        (
+            wanted.operation == name
+            and (api_request.amount is None or wanted.amount in (None, api_request.amount))
+        )
+        or (wanted.operation, name) in _STEPS_TOWARDS
         for wanted in lacking
     )
