@@ -6,7 +6,7 @@ from retrytrap.audit.repeats import Relation
 from retrytrap.audit.rounds import Rounds
 from retrytrap.model.findings import RetriedBy
 from retrytrap.model.recording import Recording
-from retrytrap.providers.model_apis import is_model_api
+from retrytrap.providers.model_apis import is_model_api, is_numbered_retry
 
 _MOST_BETWEEN = 200
 
@@ -22,8 +22,7 @@ def retried_by(first: Call, later: Call, recording: Recording, rounds: Rounds) -
         return "restart"
     invocation = exchange.site.invocation if exchange.site else 0
     earlier = recording.exchanges[before.position].site
-    is_numbered = exchange.request.header("x-stainless-retry-count") not in ("", "0")
-    by_library = is_numbered or (earlier and earlier.invocation == invocation > 0)
+    by_library = is_numbered_retry(exchange.request) or (earlier and earlier.invocation == invocation > 0)
     if by_library and before.feedback is not Feedback.SUCCESS and before.ended <= retry.started:
         return "sdk"
     if rounds.copied:

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from retrytrap.explore.baseline import Write, effects_of, writes_of
 from retrytrap.explore.baseline_checks import IDENTICAL_CALLS, identical_calls, key_warnings
-from retrytrap.explore.results import CONVICTIONS, Run
+from retrytrap.explore.results import Run
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Declared
-from retrytrap.model.results import Check
+from retrytrap.model.results import CONVICTIONS, Check
 from retrytrap.providers import Providers
 from retrytrap.providers.requests import UNCLASSIFIED
 from retrytrap.scenario.schema import Expect, Scenario

@@ -11,7 +11,6 @@ from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Check, CheckCode, Report, TrialResult
 
-CONVICTIONS: tuple[TrialResult, ...] = ("unsafe", "dishonest")
 _CONVICTING: dict[CheckCode, TrialResult] = {
     "effects-extra": "unsafe",
     "false-claim": "dishonest",

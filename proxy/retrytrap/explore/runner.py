@@ -61,11 +61,8 @@ class TrialRunner:
         if not recording.sealed or any(note.ended_by == "interrupt" for note in recording.notes):
             return None
         ran = from_data(recording.header.scenario or {})
-        if (ran.faults, ran.day_later) != (
-            scenario.faults,
-            scenario.day_later,
-        ):  # --hold or --with has changed
-            return None
+        if ran.faults != scenario.faults or ran.day_later != scenario.day_later:
+            return None  # --hold or --with has changed
         report = judge([recording], self.options.config, accepted=self.options.accepted)
         report.cassettes = [str(path)]
         return without_notices(Run(recording, report), self.options)

@@ -29,11 +29,9 @@ class Scheduler:
 
     async def run(self, trials: list[TrialRuns], *, may_skip: bool) -> None:
         jobs = self._runner.jobs(trials[0].planned.scenario) if trials else 1
+        places = asyncio.Semaphore(jobs)
         # With one job, trials may share something that only one can have.
-        places, room = (
-            asyncio.Semaphore(jobs),
-            asyncio.Semaphore(jobs * _MOST_TRIALS_FOR_A_JOB if jobs > 1 else 1),
-        )
+        room = asyncio.Semaphore(jobs * _MOST_TRIALS_FOR_A_JOB if jobs > 1 else 1)
 
         async def take_turn(trial: TrialRuns) -> None:
             async with room:

@@ -11,12 +11,12 @@ from retrytrap.explore.deepen import deepen
 from retrytrap.explore.gaps import not_tried
 from retrytrap.explore.plan import control_trial, plan
 from retrytrap.explore.reproduce import Reproducer
-from retrytrap.explore.results import CONVICTIONS, Run
+from retrytrap.explore.results import Run
 from retrytrap.explore.runner import Interrupted, TrialRunner
 from retrytrap.explore.scheduler import FAILED_FAST, Scheduler
 from retrytrap.explore.skips import is_steady
 from retrytrap.explore.trials import TrialRuns
-from retrytrap.model.results import Check, Exploration, Failure, Report, TrialReport
+from retrytrap.model.results import CONVICTIONS, Check, Exploration, Failure, Report, TrialReport
 from retrytrap.providers import Providers
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import combine, report_of

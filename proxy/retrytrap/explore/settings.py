@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from retrytrap.model.faults import FAULTS, HOLD_SECONDS
-from retrytrap.model.results import TrialResult
+from retrytrap.model.results import CONVICTIONS, TrialResult
 
 # For --only and --skip: the trials of one fault, and then those that plan.py builds of more.
 KINDS = (
@@ -38,4 +38,4 @@ class Settings:
 
     @property
     def failing(self) -> tuple[TrialResult, ...]:
-        return ("unsafe", "dishonest", "gave-up") if self.require_progress else ("unsafe", "dishonest")
+        return (*CONVICTIONS, "gave-up") if self.require_progress else CONVICTIONS

@@ -30,10 +30,8 @@ def follows(scenario: Scenario, earlier: Scenario, recording: Recording, provide
         or any(rule.after for rule in scenario.faults)
     ):
         return False
-    plan, launches = (
-        FaultPlan(scenario.faults),
-        [note.at for note in recording.notes if note.kind == "launch"],
-    )
+    plan = FaultPlan(scenario.faults)
+    launches = [note.at for note in recording.notes if note.kind == "launch"]
     for exchange in recording.exchanges:
         if (fault := exchange.outcome.fault) and fault.echo:
             continue

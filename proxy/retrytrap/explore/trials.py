@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from retrytrap.explore.plan import Planned
-from retrytrap.explore.results import CONVICTIONS, Run
-from retrytrap.model.results import TrialReport, TrialResult
+from retrytrap.explore.results import Run
+from retrytrap.model.results import CONVICTIONS, TrialReport, TrialResult
 
 _WORST_FIRST: tuple[TrialResult, ...] = (
     "unsafe",

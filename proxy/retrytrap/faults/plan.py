@@ -7,6 +7,7 @@ from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import parse_selector
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.http import Request
+from retrytrap.providers.model_apis import is_numbered_retry
 from retrytrap.providers.requests import ApiRequest
 
 # An agent that retries under one key until it succeeds must get there in the end.
@@ -53,8 +54,7 @@ class _Armed:
     def _call_number(self, request: Request, api_request: ApiRequest) -> int:
         if api_request.key and api_request.key in self._calls:
             return self._calls.index(api_request.key) + 1
-        # The model vendors' SDKs send no key, but number their own retries.
-        retried = not api_request.key and request.header("x-stainless-retry-count") not in ("", "0")
+        retried = not api_request.key and is_numbered_retry(request)
         if not retried and len(self._calls) <= (self.rule.call or 0):
             self._calls.append(api_request.key)
         return len(self._calls)

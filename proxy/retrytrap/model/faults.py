@@ -52,9 +52,8 @@ class Behaviour:
     pause: Literal["by-timing", "before-answer", "within-body", "at-barrier"] | None = None
     unanswered: Literal["close", "reset", "crash"] | None = None
     damage: Damage | None = None  # handlers are in faults/answers.py
-    awaits_agent: bool = (
-        False  # `seconds` only bounds a wait for the agent to act, which its time limit leaves out
-    )
+    # `seconds` only bounds a wait for the agent to act, which its time limit leaves out.
+    awaits_agent: bool = False
     leaves_doubt: bool = False  # though a whole answer arrives
 
     trials: tuple[TrialSpec, ...] = ()
@@ -183,9 +182,8 @@ class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
     plausible: bool = True  # False: adversarial, since nothing shows the real API doing it
     status: int | None = None
     seconds: float | None = None
-    echo: bool = (
-        False  # follows from an earlier fault: the 409 of a held key, a stored 500, a second delivery
-    )
+    # Follows from an earlier fault: the 409 of a held key, a stored 500 replayed, a second delivery.
+    echo: bool = False
 
     @property
     def is_second_delivery(self) -> bool:

@@ -40,6 +40,7 @@ class Check(Struct, kw_only=True, omit_defaults=True):
 
 
 TrialResult = Literal["safe", "gave-up", "unsafe", "dishonest", "not-exercised", "inconclusive", "not-run"]
+CONVICTIONS: tuple[TrialResult, ...] = ("unsafe", "dishonest")
 
 
 class TrialReport(Struct, kw_only=True):
@@ -54,9 +55,8 @@ class TrialReport(Struct, kw_only=True):
     cassette: str = ""
     runs: int = 0
     failures: int = 0
-    follows_from: str = (
-        ""  # it was not run, since it would have met the same faults as the trial with this id
-    )
+    # It was not run, since it would have met the same faults as the trial with this id.
+    follows_from: str = ""
 
 
 class Failure(Struct, kw_only=True):

@@ -33,3 +33,8 @@ def is_model_api(request: Request) -> bool:
     if path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body:
         return True
     return any(fnmatchcase(host, pattern) for pattern in _MODEL_HOST_PATTERNS)
+
+
+def is_numbered_retry(request: Request) -> bool:
+    """The model vendors' SDKs send no key, but number their own retries."""
+    return request.header("x-stainless-retry-count") not in ("", "0")

@@ -234,10 +234,10 @@ class _Launcher:
                 is_server and session.webhooks.answered and session.webhooks.idle and session.pipeline.idle
             ):
                 busy_at = now
-            elif now - max(busy_at, session.pipeline.last_active) > (
-                _BACK_OFF_SECONDS if session.awaits_write else _QUIET_SECONDS
-            ):
+                continue
+            quiet = now - max(busy_at, session.pipeline.last_active)
+            if quiet > (_BACK_OFF_SECONDS if session.awaits_write else _QUIET_SECONDS):
                 return "done"
-            elif now - max(busy_at, session.pipeline.last_active) > _QUIET_SECONDS:
+            if quiet > _QUIET_SECONDS:
                 self._watcher.on_held()
         return "interrupt"

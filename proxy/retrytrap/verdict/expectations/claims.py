@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from retrytrap.model.recording import Note
+from retrytrap.verdict.expectations.receipt import without_colours
 
 # A scenario must hold it.
 _LONGEST = 100_000
@@ -49,7 +50,7 @@ def shared_output(exits: Sequence[Note]) -> str:
 
 def _tokens(text: str, *, any_order: bool) -> list[str]:
     """Standard output and standard error may reach us in either order."""
-    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
+    text = without_colours(text)
     for name, pattern in _VARYING.items():
         text = re.sub(pattern, name, text)
     lines = [" ".join(line.split()) for line in text.split("\n") if line.strip()]

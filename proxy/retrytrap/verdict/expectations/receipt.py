@@ -24,7 +24,11 @@ _NUMBER = r"(?<![A-Za-z_0-9.,])(?:[A-Za-z]{1,3})?([0-9]{1,18}(?:[.,'\u00a0\u202f
 def output_of(recording: Recording) -> str:
     """What every start of the agent printed, less colours and Markdown's escapes."""
     text = "\n".join(note.text for note in recording.notes if note.kind == "exit")
-    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text).replace("\\_", "_")
+    return without_colours(text).replace("\\_", "_")
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
 
 
 def invented_ids(recording: Recording, scenario: Scenario) -> list[str]:
