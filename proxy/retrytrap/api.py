@@ -48,7 +48,8 @@ def run_scenario(
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.launch import run_agent
+    from retrytrap.run.launcher import Watcher
     from retrytrap.run.options import Options, new_cassette
 
     options = Options(config=_config(config), upstream=upstream, routes=routes or {}, timeout=timeout)

@@ -22,7 +22,7 @@ from retrytrap.model.http import Request
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer, ReplaySettings
 from retrytrap.run.background import BackgroundSession
-from retrytrap.run.launch import Watcher
+from retrytrap.run.launcher import Watcher
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import load_scenario
 from tests.benchmarks import stalls

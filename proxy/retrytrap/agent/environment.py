@@ -29,15 +29,17 @@ def agent_environment(
     offline: bool,
     real_stripe: bool = False,
     hosts: Sequence[str] = (),
+    direct: Sequence[str] = (),
 ) -> dict[str, str]:
     """The variables to set on top of `base`.
 
     offline: the twin or a recording answers, so live-mode keys are swapped for a dummy.
     real_stripe: no dummy is given, since it would hide the key in the agent's own .env file.
     hosts: patterns for the described APIs, which like Stripe must not be reached round the proxy.
+    direct: the addresses of the agent's own services, which need no proxy.
     """
     folder = shims.install(base, ca)
-    exempt = _exempt_hosts(base, hosts)
+    exempt = [*exempt_hosts(base, hosts), *direct]
     return {
         **_proxy_variables(proxy, exempt),
         **dict.fromkeys(BUNDLE_VARIABLES, str(folder / shims.BUNDLE)),
@@ -49,7 +51,7 @@ def agent_environment(
     }
 
 
-def _exempt_hosts(base: Mapping[str, str], hosts: Sequence[str]) -> list[str]:
+def exempt_hosts(base: Mapping[str, str], hosts: Sequence[str]) -> list[str]:
     """The user's NO_PROXY, less whatever would exempt Stripe or one of these."""
     entries = f"{base.get('no_proxy', '')} {base.get('NO_PROXY', '')}".replace(",", " ").split()
     return [entry for entry in dict.fromkeys(entries) if not _could_match(entry, [*_STRIPE_HOSTS, *hosts])]

@@ -39,7 +39,7 @@ def why_unavailable() -> str:
 
 
 class Isolation(contextlib.ExitStack[None]):
-    def __init__(self, command: Sequence[str], ports: Sequence[int]) -> None:
+    def __init__(self, ports: Sequence[int]) -> None:
         super().__init__()
         if reason := why_unavailable():
             raise InputError(f"--isolate cannot be used here: {reason}")
@@ -50,8 +50,8 @@ class Isolation(contextlib.ExitStack[None]):
         control.bind("")  # the kernel picks an abstract name, so there is no file to clean up
         control.listen()
         self._serve(control, self._receive_sockets)
-        # To be spawned in the agent's place. It may be spawned many times; each gets its own network.
-        self.command = [*_CHILD, control.getsockname().hex(), ",".join(map(str, ports)), *command]
+        # Goes in front of the agent's command. It may be spawned many times; each gets its own network.
+        self.prefix = [*_CHILD, control.getsockname().hex(), ",".join(map(str, ports))]
 
     def is_relaying(self) -> bool:
         """Whether something that an agent has sent may not have reached the real ports yet."""

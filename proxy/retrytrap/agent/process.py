@@ -33,6 +33,7 @@ from retrytrap.agent.output import OutputWriter
 from retrytrap.model.errors import InputError
 
 MAX_OUTPUT = 2**20
+_LONGEST_LINE = 2**16
 _GRACE_SECONDS = 2.0
 _POLL_SECONDS = 0.05
 
@@ -63,13 +64,17 @@ def _has_terminal() -> bool:
 
 
 class Process:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], outputs: Outputs) -> None:
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], outputs: Outputs, label: str = ""
+    ) -> None:
+        """With a label, it is a service: each line of its output gets that in front, and it has no stdin."""
+        self._label = label.encode()
         self._loop = asyncio.get_running_loop()
         self._program, self._marker = command[0], uuid.uuid4().hex
         self._output = bytearray()
         self._ending = False
         # Only the foreground group can read a terminal. Elsewhere, a group of its own keeps `kill 0` from us.
-        self._shares_group = outputs is not None and _has_terminal()
+        self._shares_group = outputs is not None and not label and _has_terminal()
         self.exited: asyncio.Future[int] = self._loop.create_future()
         self._control, far_end = socket.socketpair()
         self._control.setblocking(False)
@@ -77,7 +82,7 @@ class Process:
             self._supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", supervisor.__file__, str(far_end.fileno())],
                 pass_fds=[far_end.fileno()],
-                stdin=None if outputs else subprocess.DEVNULL,
+                stdin=None if outputs and not label else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 process_group=0,  # out of reach of a signal to ours
@@ -160,13 +165,31 @@ class Process:
     async def _copy_output(self, pipe: object, writer: OutputWriter | None) -> None:
         reader = asyncio.StreamReader()
         transport, _ = await self._loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+        unfinished = b""
         with contextlib.closing(transport):
             while data := await reader.read(2**16):
                 self._output += data
                 if len(self._output) > 2 * MAX_OUTPUT:
                     del self._output[: -MAX_OUTPUT - 1]
-                if writer:
+                if writer and self._label:
+                    *lines, unfinished = (unfinished + data).split(b"\n")
+                    if len(unfinished) > _LONGEST_LINE:
+                        lines, unfinished = [*lines, unfinished], b""
+                    writer.write(b"".join(self._label + line + b"\n" for line in lines))
+                elif writer:
                     writer.write(data)
                 # The agent then waits for the reader, as it would without us.
                 while writer and writer.is_full and not self._ending:
                     await asyncio.sleep(_POLL_SECONDS)
+        if writer and unfinished:
+            writer.write(self._label + unfinished + b"\n")
+
+
+async def run_shell(command: str, env: Mapping[str, str], seconds: float | None = None) -> tuple[int, str]:
+    """A quiet command's exit status and the last line of its output."""
+    process = Process(["sh", "-c", command], env, None)
+    try:
+        await asyncio.wait([process.exited], timeout=seconds)
+    finally:
+        status = await process.end(signal.SIGTERM)
+    return status, process.output.strip().rpartition("\n")[2]

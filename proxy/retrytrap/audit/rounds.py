@@ -15,6 +15,7 @@ class Rounds:
         # When the command was started for the last time, if the scenario runs it twice.
         self.rerun_began = launches[-1] if len(launches) > 1 and scenario.get("rerun") is True else NEVER
         self._launches = launches
+        self._crashes = [note.at for note in notes if note.restarts_service]
         self.exits = [note.at for note in notes if note.kind == "exit"]
         self._relaunched = len(launches) > 1
         self.copied = self._relaunched and scenario.get("copies", 1) != 1
@@ -23,7 +24,7 @@ class Rounds:
         self._distinct_events = len(set(self._events))
 
     def __bool__(self) -> bool:
-        return self._relaunched or self._distinct_events < len(self._events)
+        return self._relaunched or bool(self._crashes) or self._distinct_events < len(self._events)
 
     def between(self, first: float, later: float) -> Relation | None:
         """How calls at these times may be the same work. Nothing on the wire says which copy made a call."""
@@ -35,9 +36,14 @@ class Rounds:
         return Relation.RAN_AGAIN if self.copied or self._is_restart(first, later) else None
 
     def is_relaunch(self, first: float, later: float) -> bool:
-        """Whether the command was started between these times, after an exit. A copy may only be slow to start."""
+        """Whether the command or a service was started between these times, after an exit.
+
+        A copy may only be slow to start.
+        """
         launches = self._launches[bisect_right(self._launches, first) : bisect_right(self._launches, later)]
-        return any(bisect_right(self.exits, at) for at in launches)
+        return any(bisect_right(self.exits, at) for at in launches) or _has_between(
+            self._crashes, first, later
+        )
 
     def surely_again(self, first: float, later: float) -> bool:
         restarted = self._is_restart(first, later) and not self.copied
@@ -50,4 +56,9 @@ class Rounds:
         return min(one, other) >= 0 and one != other and self._events[one] == self._events[other]
 
     def _is_restart(self, first: float, later: float) -> bool:
-        return self._relaunched and bisect_right(self.exits, first) != bisect_right(self.exits, later)
+        is_relaunch = self._relaunched and _has_between(self.exits, first, later)
+        return is_relaunch or _has_between(self._crashes, first, later)
+
+
+def _has_between(times: list[float], first: float, later: float) -> bool:
+    return bisect_right(times, first) != bisect_right(times, later)

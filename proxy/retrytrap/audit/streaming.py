@@ -36,8 +36,6 @@ class _History:
 class StreamingAuditor:
     def __init__(self, header: Header, providers: Providers, settings: AuditSettings) -> None:
         self.notes: list[Note] = []  # the agent's starts and exits
-        self.writes = 0
-        self.failed: set[str] = set()  # operations whose latest write did not plainly succeed
         self._header = header
         self._counts_declared = bool(header.declared or (header.scenario or {}).get("rerun") is True)
         self._providers = providers
@@ -45,18 +43,14 @@ class StreamingAuditor:
         self._histories: OrderedDict[Hashable, _History] = OrderedDict()
         self._doubts: OrderedDict[Hashable, _History] = OrderedDict()
 
-    def count(self, exchange: Exchange, api_request: ApiRequest) -> None:
-        """In place of `add`, when nobody waits to hear of a duplicate."""
-        if not api_request.harmless:
-            self._counted(exchange, api_request)
-
     def add(self, exchange: Exchange, api_request: ApiRequest) -> list[Finding]:
         """The duplicates that this finished exchange completes."""
         if api_request.harmless:
             if self._doubts and not api_request.write:
                 self._add_read(exchange)
             return []
-        attempt = self._counted(exchange, api_request)
+        answer = true_answer(exchange, api_request)
+        attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
         related: list[Exchange] = []
         plain = attempt.is_plain
         for likeness, proves in self._likenesses(api_request, attempt):
@@ -75,14 +69,6 @@ class StreamingAuditor:
             if len(kept) > most:
                 kept.popitem(last=False)
         return self._duplicates(exchange, related) if related else []
-
-    def _counted(self, exchange: Exchange, api_request: ApiRequest) -> Attempt:
-        answer = true_answer(exchange, api_request)
-        attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
-        self.writes += 1
-        note = self.failed.discard if attempt.feedback is Feedback.SUCCESS else self.failed.add
-        note(api_request.operation.name)
-        return attempt
 
     def _likenesses(self, api_request: ApiRequest, attempt: Attempt) -> list[tuple[Hashable, bool]]:
         """What the write may share with another, and whether sharing it can prove a duplicate."""

@@ -64,7 +64,8 @@ async def _run_all(folder: "Path", writer: "OutputWriter", stop: "asyncio.Event"
     from retrytrap.config.schema import Config
     from retrytrap.report.screen import Screen
     from retrytrap.report.terminal import print_finding, print_report
-    from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.launch import run_agent
+    from retrytrap.run.launcher import Watcher
     from retrytrap.run.options import Options
     from retrytrap.scenario.load import builtin_folder, load_scenario
 

@@ -73,6 +73,9 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     "--out", type=shared.FILE, metavar="FOLDER", help="Keep trials here. By default, under cassettes/runs/."
 )
 @click.option("--resume", is_flag=True, help="Go on with a search that stopped.")
+@shared.webhook_option
+@shared.service_options
+@shared.attach_option
 @shared.model_options
 @shared.network_options
 @shared.agent_options
@@ -87,9 +90,9 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
       retrytrap explore refund-retry -- python agent.py
       retrytrap explore refund-retry --model clean.cassette -- python agent.py
       retrytrap explore seed.yaml --depth 2 --skip 402 --max-trials 40 -- python agent.py
+      retrytrap explore refund-retry --procfile Procfile --idle 'python idle.py' -- python ask.py
     """
     from retrytrap.agent.output import OutputWriters
-    from retrytrap.agent.process import check_command
     from retrytrap.cli.output import Reports
     from retrytrap.explore.folder import fingerprint, search_folder
     from retrytrap.explore.runner import TrialRunner
@@ -97,31 +100,38 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.explore.settings import Settings
     from retrytrap.redact import Redactor, secrets_in
     from retrytrap.report.progress import trial_progress
-    from retrytrap.run.launch import Watcher
+    from retrytrap.run.launch import check_trigger
+    from retrytrap.run.launcher import Watcher
     from retrytrap.run.signals import until_signalled
     from retrytrap.scenario.schema import Scenario
 
     reports = Reports(given, [scenario])
     only, added, verbose = given.pop("only"), given.pop("added"), given.pop("verbose")
-    kinds = frozenset(only or Settings.kinds).union(added) - set(given.pop("skip"))
+    skipped, webhook = frozenset(given.pop("skip")), given.pop("webhook")
+    kinds = frozenset(only or Settings.kinds).union(added) - skipped
     chosen = {
         name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
     }
-    settings = Settings(kinds=kinds, asked=frozenset(only + added), **chosen)
+    settings = Settings(kinds=kinds, asked=frozenset(only + added), skipped=skipped, **chosen)
     options = shared.make_options(**given, repeats=True)
-    world = shared.chosen_scenario(scenario, options) or Scenario()
-    check_command(command, world.env)
-    again = Redactor(options.config.redact, secrets_in(os.environ)).value(
-        [*_repeated_options(given), "--", *command]
-    )
+    world = shared.chosen_scenario(scenario, options, webhook, has_command=bool(command)) or Scenario()
+    check_trigger(world, options, command)
+    services = options.services.words()
+    redactor = Redactor(options.config.redact, secrets_in(os.environ))
+    again = redactor.value([*_repeated_options(given), *services, *["--"] * bool(command), *command])
+    # A stack that goes on running keeps its state.
+    reset = ["sh", "-c", redactor.text(settings.reset)] if options.attach and settings.reset else []
 
     def reproduce(path: str, model: list[str]) -> str:
-        return shlex.join(["retrytrap", "run", path, *model, *again])
+        lines = reset, ["retrytrap", "run", path, *model, *again]
+        return " && ".join(map(shlex.join, filter(None, lines)))
 
     with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
         with (
             search_folder(
-                out, fingerprint([*command, *map(str, given["model"])], world), resume=settings.resume
+                out,
+                fingerprint([*command, *services, *map(str, given["model"])], world),
+                resume=settings.resume,
             ) as folder,
             trial_progress(sys.stderr, verbose=verbose) as on_trial,
         ):
@@ -142,7 +152,7 @@ def _repeated_options(given: dict[str, Any]) -> list[str]:
     pairs += [("--ignore", host) for host in given["ignore"]]
     pairs += [
         (f"--{name.replace('_', '-')}", str(given[name]))
-        for name in ("config", "upstream_ca", "upstream_proxy")
+        for name in ("attach", "config", "upstream_ca", "upstream_proxy")
         if given[name]
     ]
     return [word for pair in pairs for word in pair] + ["--isolate"] * given["isolate"]

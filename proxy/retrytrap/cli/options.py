@@ -22,7 +22,9 @@ class AgentCommand(click.Command):
     """Takes everything after `--` as the agent's command line."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" not in args and not ctx.resilient_parsing and not {"-h", "--help"} & set(args):
+        # With these, a webhook can be the trigger.
+        excuses = {"--", "-h", "--help", "--service", "--procfile", "--attach", "--webhook"}
+        if not ctx.resilient_parsing and excuses.isdisjoint(word.partition("=")[0] for word in args):
             raise InputError(
                 f"no command to run. Put it after two hyphens: {ctx.command_path} ... -- python agent.py"
             )
@@ -158,6 +160,43 @@ agent_options = together(
     click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Stop the agent after this long."),
     click.option("--isolate", is_flag=True, help="Give the agent no route but the proxy (Linux)."),
 )
+service_options = together(
+    click.option(
+        "--service",
+        multiple=True,
+        metavar="NAME=COMMAND",
+        help="Keep this running. COMMAND after -- is the trigger.",
+    ),
+    click.option("--procfile", type=FILE, metavar="FILE", help="Keep this file's services running."),
+    click.option(
+        "--free-port", multiple=True, metavar="VARIABLE", help="Give each run a free port in this variable."
+    ),
+    click.option("--ready", default="", metavar="COMMAND", help="Exits 0 once the services are up."),
+    click.option("--idle", default="", metavar="COMMAND", help="Exits 0 once no work is pending."),
+    click.option(
+        "--settle",
+        type=SECONDS,
+        metavar="SECONDS",
+        help="With no --idle, wait this long for a retry. By default, 10.",
+    ),
+)
+webhook_option = click.option("--webhook", metavar="URL", help="Send the twin's signed events to URL.")
+attach_option = click.option(
+    "--attach", type=FILE, metavar="READY_FILE", help="Use a running `serve`, with your own stack behind it."
+)
+# With --attach, these are for `serve` to take, or for whoever starts the stack.
+_NOT_WITH_ATTACH = {
+    "routes": "--route",
+    "tunnels": "--tunnel",
+    "allow_writes": "--allow-writes",
+    "upstream_ca": "--upstream-ca",
+    "upstream_proxy": "--upstream-proxy",
+    "model": "--model",
+    "isolate": "--isolate",
+    "service": "--service",
+    "procfile": "--procfile",
+    "free_port": "--free-port",
+}
 
 
 def upstream_option(default: str) -> Decorator:
@@ -173,6 +212,7 @@ def upstream_option(default: str) -> Decorator:
 def make_options(
     config: Path | None, accept: Path | None = None, ignore: tuple[str, ...] = (), **fields: Any
 ) -> "Options":
+    from retrytrap.agent.services import services_from
     from retrytrap.audit.accept import read_accepted
     from retrytrap.config.load import load_config
     from retrytrap.config.schema import hosts_to_ignore
@@ -180,6 +220,15 @@ def make_options(
 
     if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):
         fields["upstream"] = upstream.lower()
+    for name, option in _NOT_WITH_ATTACH.items() if fields.get("attach") else ():
+        if fields.get(name):
+            raise InputError(
+                f"--attach uses `serve` and your stack as they were started. Leave out {option}."
+            )
+    if fields.get("attach") and fields.get("upstream", "twin") != "twin":
+        raise InputError("--attach uses the twin of `serve`. Leave out --upstream.")
+    of_services = ("service", "procfile", "free_port", "ready", "idle", "settle")
+    fields["services"] = services_from(**{name: fields.pop(name) for name in of_services if name in fields})
     settings = load_config(config)
     try:
         settings.ignore_hosts = [*settings.ignore_hosts, *hosts_to_ignore("--ignore", ignore)]
@@ -206,16 +255,27 @@ def with_replay(options: "Options", source: Path, salvage: bool) -> "Options":
     return replace(options, replay=recording)
 
 
-def chosen_scenario(name: str | None, options: "Options", webhook: str | None = None) -> "Scenario | None":
+def chosen_scenario(
+    name: str | None, options: "Options", webhook: str | None = None, *, has_command: bool = True
+) -> "Scenario | None":
+    import asyncio
+
     from msgspec.structs import replace
 
     from retrytrap.net.routes import check_url
     from retrytrap.scenario.load import load_scenario
     from retrytrap.scenario.schema import Scenario, Webhook
+    from retrytrap.scenario.validate import with_any_port
 
     scenario = None if name is None else load_scenario(name, options.config)
+    if options.attach and not scenario:
+        from retrytrap.run.attach import served_scenario
+
+        scenario = asyncio.run(served_scenario(options))
     if webhook:
-        check_url(webhook.partition("?")[0], "--webhook")
+        check_url(with_any_port(webhook.partition("?")[0]), "--webhook")
         scenario = scenario or Scenario()
         scenario.webhook = replace(scenario.webhook or Webhook(), url=webhook)
+    if scenario and scenario.webhook and not has_command:
+        scenario.webhook.seed_events = True  # nothing else would set the work off
     return scenario

@@ -15,6 +15,7 @@ from retrytrap.cli.run import launch_and_report
 @shared.salvage_option
 @shared.cassette_options
 @shared.agent_options
+@shared.service_options
 @shared.report_options
 def replay(source: Path, salvage: bool, command: list[str], cassette: Path | None, **given: Any) -> None:
     """Run an agent against a recording, with no network.

@@ -23,7 +23,8 @@ run_options = shared.together(
     click.option(
         "--fault-seed", type=int, default=0, metavar="N", help="Seeds the faults that have a probability."
     ),
-    click.option("--webhook", metavar="URL", help="Send the twin's signed events to URL."),
+    shared.webhook_option,
+    shared.service_options,
     shared.report_options,
 )
 
@@ -32,6 +33,7 @@ run_options = shared.together(
 @shared.scenario_argument
 @shared.upstream_option("twin")
 @shared.model_options
+@shared.attach_option
 @run_options
 def run(**given: Any) -> None:
     """Run an agent against the Stripe twin, with a scenario's faults.
@@ -43,6 +45,7 @@ def run(**given: Any) -> None:
       retrytrap run refund-retry -- python agent.py
       retrytrap run refund-retry --model clean.cassette -- python agent.py
       retrytrap run my.yaml --runs 5 --html report.html -- node agent.js
+      retrytrap run refund-retry --procfile Procfile -- curl -f -d ticket=7 'localhost:$PORT/refunds'
     """
     run_upstream(given, needs_stripe=True)
 
@@ -57,7 +60,7 @@ def run_upstream(given: dict[str, Any], *, needs_stripe: bool) -> NoReturn:
     )
     reports = Reports(given, [name, cassette])
     options = shared.make_options(**given)
-    scenario = shared.chosen_scenario(name, options, webhook)
+    scenario = shared.chosen_scenario(name, options, webhook, has_command=bool(command))
     if needs_stripe or runs:
         scenario = scenario or Scenario()
         scenario.runs = runs or scenario.runs
@@ -75,7 +78,8 @@ def launch_and_report(
 ) -> NoReturn:
     from retrytrap.agent.output import OutputWriters
     from retrytrap.report.terminal import print_finding
-    from retrytrap.run.launch import Watcher, run_agent
+    from retrytrap.run.launch import run_agent
+    from retrytrap.run.launcher import Watcher
     from retrytrap.run.signals import until_signalled
 
     with (

@@ -65,7 +65,7 @@ _SHORTEST_TOKEN = 16
     metavar="FILE",
     help="Append each duplicate, as it happens, as a line of JSON.",
 )
-@click.option("--webhook", metavar="URL", help="Send the twin's signed events to URL.")
+@shared.webhook_option
 @shared.network_options
 @shared.cassette_options
 @shared.report_options

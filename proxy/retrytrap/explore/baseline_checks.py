@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from retrytrap.audit.explain import steps_of
@@ -76,6 +76,15 @@ def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:
             advice="Take the date from the order or the billing period, and not from the clock.",
             steps=steps_of(recording, providers, dated),
         )
+
+
+def fixed_ports(recordings: Sequence[Recording]) -> str:
+    """What to say of a port that a service has in every run. One that it takes at random does no harm."""
+    each = (
+        {(n.service, n.text) for n in recording.notes if n.kind == "fixed-port"} for recording in recordings
+    )
+    fixed = ", ".join(f"{service}'s {port}" for service, port in sorted(set.intersection(*each)))
+    return fixed and f"trials would clash on a fixed port ({fixed})"
 
 
 def _holds_date(key: str, at: float) -> bool:

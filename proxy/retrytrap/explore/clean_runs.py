@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from msgspec.structs import replace
@@ -11,17 +12,20 @@ from retrytrap.explore.baseline_checks import IDENTICAL_CALLS, identical_calls, 
 from retrytrap.explore.results import Run
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.model.findings import Finding
-from retrytrap.model.recording import Declared
+from retrytrap.model.recording import Declared, Recording
 from retrytrap.model.results import CONVICTIONS, Check
 from retrytrap.providers import Providers
 from retrytrap.providers.requests import UNCLASSIFIED
+from retrytrap.run.waiting import QUIET_SECONDS, SETTLE_SECONDS
 from retrytrap.scenario.schema import Expect, Scenario
 from retrytrap.verdict.expectations.claims import shared_output
 from retrytrap.verdict.expectations.effects import words_for
 from retrytrap.verdict.failed_exchange import with_failed_exchange
+from retrytrap.verdict.services import last_lines
 
 CLEAN_RUNS = 3
 _LEAST_TIMEOUT = 90.0
+_LEAST_TIMEOUT_OF_A_SERVICE = 180.0  # RQ takes 90 s to notice that a worker has died
 _TIMEOUT_FACTOR = 10
 
 
@@ -56,9 +60,16 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         expect=expect,
     )
     baseline, providers = Baseline(scenario, []), config.providers()
+    services, in_background = runner.options.services, runner.options.works_in_background
     # With declared effects there is nothing to agree on, but an agent that varies may still take another route.
     for number in range(1, (2 if declared else CLEAN_RUNS) + 1):
-        baseline.runs.append(run := await runner.run(f"baseline-{number}", scenario))
+        # Only a long wait shows all that a service does. The later runs then know how long its pauses are.
+        measures = number == 1 and in_background and not (given.quiet or services.idle)
+        patient = replace(scenario, quiet=services.settle or SETTLE_SECONDS)
+        baseline.runs.append(run := await runner.run(f"baseline-{number}", patient if measures else scenario))
+        if measures:
+            quiet = round(QUIET_SECONDS + _longest_pause(run.recording, providers), 1)
+            scenario = baseline.scenario = replace(scenario, quiet=quiet)
         if run.verdict.result in CONVICTIONS:
             return baseline
         baseline.findings = identical_calls(run, providers)
@@ -77,16 +88,22 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
     notes = recordings[0].notes
     took = max(note.at for note in notes) - min(note.at for note in notes)
     exits = [note for recording in recordings for note in recording.notes if note.kind == "exit"]
+    # What a trigger prints may mean only that the work was taken.
+    success_output = given.expect.success_output or ("" if in_background else shared_output(exits))
+    least = _LEAST_TIMEOUT_OF_A_SERVICE if in_background else _LEAST_TIMEOUT
     baseline.scenario = replace(
         scenario,
-        expect=replace(
-            expect, effects=effects, success_output=given.expect.success_output or shared_output(exits)
-        ),
-        timeout=given.timeout or max(_LEAST_TIMEOUT, round(_TIMEOUT_FACTOR * took)),
+        expect=replace(expect, effects=effects, success_output=success_output),
+        timeout=given.timeout or max(least, round(_TIMEOUT_FACTOR * took)),
     )
     baseline.writes = writes_of(recordings, scenario, providers)
     baseline.warnings = list(key_warnings(recordings[0], providers))
     return baseline
+
+
+def _longest_pause(recording: Recording, providers: Providers) -> float:
+    pairs = pairwise(providers.judged(recording.exchanges))
+    return max([0, *(later.started - (first.outcome.ended or first.started) for first, later in pairs)])
 
 
 def _without_varying_targets(done: list[Counter[Declared]]) -> list[Counter[Declared]]:
@@ -147,6 +164,8 @@ def _objection(run: Run, number: int, providers: Providers) -> Check | None:
 
 def _explained(check: Check, run: Run, providers: Providers) -> Check:
     """With the request that failed, if one did, and the agent's last words."""
+    if check.code == "service":
+        return check
     output = _last_output(run)
     said = [] if check.observed in output else [check.observed]
     advice = check.advice or "An agent must do its work when nothing fails. Does it need a scenario's seed?"
@@ -158,4 +177,5 @@ def _explained(check: Check, run: Run, providers: Providers) -> Check:
 
 def _last_output(run: Run) -> str:
     output = "\n".join(note.text for note in run.recording.notes if note.kind == "exit")
-    return "\n".join(output.strip().splitlines()[-5:])
+    services = (last_lines(note, 2) for note in run.recording.notes if note.kind == "service")
+    return "\n".join([*output.strip().splitlines()[-5:], *filter(None, services)])

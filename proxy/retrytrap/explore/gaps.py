@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from retrytrap.explore.clean_runs import Baseline
 from retrytrap.explore.plan import sample
-from retrytrap.explore.settings import KINDS, OPT_IN, Settings
+from retrytrap.explore.runner import TrialRunner
+from retrytrap.explore.settings import KINDS, OPT_IN
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.model.faults import FAULTS, behaviour_of
+from retrytrap.model.recording import Recording
 
 _DECLINES = [spec for behaviour in FAULTS.values() for spec in behaviour.trials if spec.declines]
 
 
-def not_tried(baseline: Baseline, trials: list[TrialRuns], settings: Settings) -> Iterator[str]:
+def not_tried(baseline: Baseline, trials: list[TrialRuns], runner: TrialRunner) -> Iterator[str]:
+    settings = runner.settings
     writes, left_out = baseline.writes, [kind for kind in KINDS if kind not in settings.kinds]
     if skipped := [kind for kind in left_out if kind not in OPT_IN]:
         yield f"the kinds that you left out: {', '.join(skipped)}"
@@ -27,14 +30,38 @@ def not_tried(baseline: Baseline, trials: list[TrialRuns], settings: Settings) -
         yield f"a time-out of more than {settings.hold:g} s, for which the agent waited (raise --hold)"
     if any(map(_refused_to_retry, trials)):
         yield "a retry long after a failure: the agent turned down the one that came at once, as it would under a lease"
-    if baseline.scenario.webhook and "copies" in settings.kinds:
-        yield "two copies at once, of an agent that takes webhooks"
-    if not baseline.scenario.expect.success_output:
+    yield from _of_services(trials, runner)
+    if not baseline.scenario.expect.success_output and runner.options.works_in_background:
+        yield "false claims of success, as the trigger may only hand the work on (set `expect.success_output`)"
+    elif not baseline.scenario.expect.success_output:
         yield "false claims of success, as the clean runs share no output with exit status 0"
     if settings.depth == 1:
         yield "a second fault, in the agent's recovery (add --depth 2)"
     if settings.shard[1] > 1:
         yield "the trials of the other shards"
+
+
+def _of_services(trials: list[TrialRuns], runner: TrialRunner) -> Iterator[str]:
+    if runner.options.attach:
+        yield "every trial with a crash, and a second worker in a race: --attach cannot kill or start a process"
+    recordings = [trial.worst.recording for trial in trials]
+    notes = [note for recording in recordings for note in recording.notes]
+    for service, why in dict.fromkeys((n.service, n.text) for n in notes if n.kind == "one-copy"):
+        yield f"a race with a second copy of {service}, since {why}"
+    for service in dict.fromkeys(name for recording in recordings for name in _never_resumed(recording)):
+        yield f"the queue's own retry after a crash of {service}: none came while we waited"
+
+
+def _never_resumed(recording: Recording) -> Iterator[str]:
+    """The services after whose crash no request came, until the trigger was repeated."""
+    for crash in (note for note in recording.notes if note.restarts_service):
+        exit = next((note for note in recording.notes if note.kind == "exit" and note.at > crash.at), None)
+        if (
+            exit
+            and not exit.status
+            and not any(crash.at < each.started < exit.at for each in recording.exchanges)
+        ):
+            yield crash.service
 
 
 def _refused_to_retry(trial: TrialRuns) -> bool:

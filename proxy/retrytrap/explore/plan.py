@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from retrytrap.explore.baseline import Write
+from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import Settings
 from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
 from retrytrap.faults.rules import Rule
@@ -26,6 +27,7 @@ _LATER = 200
 _SMALLEST_BATCH = 6
 _OUTSIZED = 5  # times the median
 _MOST_READ_SELECTORS = 4
+_TWO_COPIES, _TWO_DELIVERIES = "two copies at once", "webhooks delivered twice at once"
 
 
 @dataclass(frozen=True)
@@ -77,20 +79,29 @@ def sample(writes: Sequence[Write]) -> list[Write]:
     return [write for write in writes if write in chosen]
 
 
-def plan(
-    base: Scenario, writes: Sequence[Write], settings: Settings, has_stand_in: Callable[[Request], bool]
-) -> list[Planned]:
+def plan(base: Scenario, writes: Sequence[Write], runner: TrialRunner) -> list[Planned]:
     """By write, and within that by rank."""
     trials, races = [], set()
+    settings, in_background, webhook = runner.settings, runner.options.works_in_background, base.webhook
+    # If not, the work begins with the seed's events, or the command is an endpoint that never exits.
+    is_triggered = not webhook or (not webhook.seed_events and bool(webhook.url or in_background))
+    # A service's own queue retries. To trigger it again is to ask for the work again, which --skip rerun rules out.
+    may_retry = (is_triggered or (webhook and webhook.seed_events)) and not (
+        in_background and "rerun" in settings.skipped
+    )
+    of_trials = replace(base, rerun="on-failure" if may_retry else False)
     for write in sample(writes):
-        faults = [*_single_faults(write, settings, has_stand_in), *_sequences(write)]
-        if not base.webhook and (race := (write.match, write.target, write.amount)) not in races:
+        faults = [*_single_faults(write, settings, runner.has_stand_in), *_sequences(write)]
+        if (race := (write.match, write.target, write.amount)) not in races:
             races.add(race)
-            faults.append(_race(write, settings))
+            racing = [_race(write, settings)]
+            faults += [_Faults("copies", _TWO_COPIES, _RACE, racing)] * is_triggered
+            faults += [_Faults("copies", _TWO_DELIVERIES, _RACE, racing)] * bool(webhook)
         trials += [
-            Planned(write, each.title, _scenario(base, each, write, settings), each.rank)
+            Planned(write, each.title, _scenario(of_trials, each, write, settings), each.rank)
             for each in sorted(faults, key=lambda each: each.rank)
             if each.option in settings.kinds
+            and not (runner.options.attach and each.rules[0].behaviour.crashes)
         ]
     if "rerun" in settings.kinds:
         # A failing status must be excused, but the second run may have another.
@@ -114,14 +125,15 @@ class _Faults(NamedTuple):
 
 
 def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings) -> Scenario:
-    """A webhook that fails is delivered again, which is its queue's retry."""
-    first = faults.rules[0]
+    first, webhook = faults.rules[0], base.webhook
     expires = "expired-key" in settings.kinds and write.in_process
     return replace(
         base,
         faults=faults.rules,
-        copies=2 if faults.option == "copies" else 1,
-        rerun=False if base.webhook else "on-failure",
+        copies=2 if faults.title == _TWO_COPIES else 1,
+        webhook=replace(webhook, delivery="at-once")
+        if webhook and faults.title == _TWO_DELIVERIES
+        else webhook,
         day_later=faults.option == "expired-key" or (expires and not first.behaviour.crashes),
         expect=replace(base.expect, exit=None),
     )
@@ -173,9 +185,9 @@ def _applies(spec: TrialSpec, write: Write, settings: Settings) -> bool:
     )
 
 
-def _race(write: Write, settings: Settings) -> _Faults:
+def _race(write: Write, settings: Settings) -> Rule:
     """On every attempt, since nothing says which copy's nth write a request is."""
-    rule = replace(
+    return replace(
         _rule(write),
         params={} if write.amount is None else {"amount": write.amount},
         attempt="always",
@@ -183,7 +195,6 @@ def _race(write: Write, settings: Settings) -> _Faults:
         when=None,
         seconds=settings.hold,
     )
-    return _Faults("copies", "two copies at once", _RACE, [rule])
 
 
 def _sequences(write: Write) -> Iterator[_Faults]:

@@ -5,12 +5,11 @@ A trial's result is derived from its cassette, so the cassettes in the folder ar
 
 import asyncio
 import os
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from retrytrap.agent.process import Process
+from retrytrap.agent.process import run_shell
 from retrytrap.cassette.journal import read_cassette
 from retrytrap.explore.notices import without_notices
 from retrytrap.explore.results import Run
@@ -18,7 +17,8 @@ from retrytrap.explore.settings import Settings
 from retrytrap.model.errors import InputError
 from retrytrap.model.findings import ModelCalls
 from retrytrap.model.http import Request
-from retrytrap.run.launch import Watcher, run_once
+from retrytrap.run.launch import run_once
+from retrytrap.run.launcher import Watcher
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import from_data
@@ -42,8 +42,10 @@ class TrialRunner:
     model_calls: list[ModelCalls] = field(default_factory=list)  # of each run; the runner's copies share it
 
     def jobs(self, scenario: Scenario) -> int:
-        """A reset command, or an endpoint of the user's own, means that trials share something and take turns."""
-        return 1 if self.settings.reset or (scenario.webhook and scenario.webhook.url) else self.settings.jobs
+        """With a reset command, or a stack or endpoint of the user's own, trials share something and take turns."""
+        url = scenario.webhook and scenario.webhook.url
+        shares = self.settings.reset or self.options.attach or (url and ":$" not in url)
+        return 1 if shares else self.settings.jobs
 
     def has_stand_in(self, request: Request) -> bool:
         return routes_of(self.options, set()).has_stand_in(request)
@@ -96,13 +98,8 @@ class TrialRunner:
         return self.folder / "trials" / f"{name}.cassette"
 
     async def _reset(self) -> None:
-        process = Process(["sh", "-c", self.settings.reset], os.environ, None)
-        try:
-            await asyncio.wait([process.exited], timeout=_RESET_SECONDS)
-        finally:
-            status = await process.end(signal.SIGTERM)
+        status, said = await run_shell(self.settings.reset, os.environ, _RESET_SECONDS)
         if status:
-            said = process.output.strip().rpartition("\n")[2]
             raise InputError(
                 f"--reset: the command exited with status {status} ({said}). Mend it, and add --resume."
             )

@@ -1,11 +1,13 @@
 """The search: baseline, trials, a control, and a reproduction for each bug."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import astuple, replace
 
 from retrytrap.audit.auditor import totals
+from retrytrap.explore.baseline_checks import fixed_ports
 from retrytrap.explore.clean_runs import Baseline, learn
 from retrytrap.explore.deepen import deepen
 from retrytrap.explore.gaps import not_tried
@@ -20,6 +22,7 @@ from retrytrap.model.findings import ModelCalls
 from retrytrap.model.results import CONVICTIONS, Check, Exploration, Failure, Report, TrialReport
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import combine, report_of
+from retrytrap.verdict.services import USE_FREE_PORT
 
 # Is told of each finished trial, and of how many are planned by now.
 OnTrial = Callable[[TrialReport, int], None]
@@ -31,7 +34,9 @@ class Search:
         self._settings = runner.settings
         self._providers = runner.options.config.providers()
         self._reproducer = Reproducer(runner, reproduce)
-        self._scheduler = Scheduler(runner, lambda trial: on_trial(trial.report(), len(self._trials)))
+        self._on_trial = on_trial
+        self._scheduler = Scheduler(runner, self._on_finished)
+        self._port_warnings: list[Check] = []
         self._trials: list[TrialRuns] = []
         self._checks: list[Check] = []
         self._extra_runs: list[Run] = []
@@ -58,7 +63,7 @@ class Search:
             self._extra_runs, self._stopped = [], "the agent fails with no fault at all"
             return
         index, shards = settings.shard
-        planned = plan(baseline.scenario, baseline.writes, settings, self._runner.has_stand_in)
+        planned = plan(baseline.scenario, baseline.writes, self._runner)
         self._trials += map(TrialRuns, planned[index - 1 :: shards])
         if settings.plan_only:
             self._stopped = "only the plan was asked for"
@@ -69,7 +74,16 @@ class Search:
             self._providers,
             model_varies=not options.model or options.model_miss == "live",
         )
+        if fixed := fixed_ports([run.recording for run in baseline.runs]):
+            self._take_turns(fixed)
         await self._scheduler.run(self._trials, may_skip=may_skip)
+        if self._scheduler.clash:
+            # One trial's requests may have gone to another's server, so none of them counts.
+            self._take_turns(f"trials clashed on a fixed port ({self._scheduler.clash})")
+            self._runner.settings = dataclasses.replace(self._runner.settings, resume=False)
+            self._trials = [TrialRuns(trial.planned) for trial in self._trials]
+            self._scheduler = Scheduler(self._runner, self._on_finished)
+            await self._scheduler.run(self._trials, may_skip=may_skip)
         if settings.depth > 1 and not self._scheduler.stopped:
             deeper = self._deeper(baseline)
             self._trials += deeper
@@ -77,6 +91,17 @@ class Search:
         self._stopped = self._scheduler.stopped
         if self._stopped != FAILED_FAST:
             await self._control(baseline)
+
+    def _on_finished(self, trial: TrialRuns) -> None:
+        self._on_trial(trial.report(), len(self._trials))
+
+    def _take_turns(self, why: str) -> None:
+        if self._runner.jobs(Scenario()) > 1:
+            self._runner.settings = dataclasses.replace(self._runner.settings, jobs=1)
+            title = f"{why}, so they were run one at a time, as with --jobs 1"
+            self._port_warnings.append(
+                Check(level="warning", code="fixed-port", title=title, advice=USE_FREE_PORT)
+            )
 
     def _deeper(self, baseline: Baseline) -> list[TrialRuns]:
         """Each recovery call is broken once after a commit and once before one, whatever fault revealed it."""
@@ -138,7 +163,8 @@ class Search:
             *(run for each in self._trials if not each.follows_from for run in each.runs),
         ]
         findings = [failure.finding for failure in failures if failure.finding]
-        checks = [*self._checks, *baseline.warnings, *self._warnings(finished), *_model_notes(runs)]
+        checks = [*self._checks, *_unfinished(finished, failed=bool(failures)), *self._port_warnings]
+        checks += [*baseline.warnings, *self._warnings(finished), *_model_notes(runs)]
         coverage = combine([run.report for run in runs]).coverage
         report = report_of([*findings, *baseline.findings], checks, coverage)
         report.model_calls = sum(self._runner.model_calls, ModelCalls())
@@ -153,7 +179,7 @@ class Search:
             trials=trials,
             failures=failures,
             stopped=stopped,
-            not_tried=list(not_tried(baseline, finished, self._settings)) if baseline.writes else [],
+            not_tried=list(not_tried(baseline, finished, self._runner)) if baseline.writes else [],
             other_findings=others,
             model_calls_per_run=max(
                 (sum(astuple(run.report.model_calls)) for run in baseline.runs), default=0
@@ -172,6 +198,19 @@ class Search:
                     title = f"after {planned.fault} on {planned.subject}, {check.title}"
                     found.setdefault(check.code, replace(check, title=title))
         return list(found.values())
+
+
+def _unfinished(trials: list[TrialRuns], *, failed: bool) -> list[Check]:
+    """The first trial of each kind whose services let it down. Beside a conviction, they only warn."""
+    found: dict[str, Check] = {}
+    for trial in sorted(trials, key=lambda trial: trial.planned.rank):
+        for check in trial.worst.report.checks if trial.worst.verdict.result == "inconclusive" else ():
+            if check.code in ("service", "unfinished"):
+                title = f"after {trial.planned.fault} on {trial.planned.subject}, {check.title}"
+                found.setdefault(
+                    check.code, replace(check, title=title, level="warning" if failed else check.level)
+                )
+    return list(found.values())
 
 
 def _model_notes(runs: list[Run]) -> list[Check]:

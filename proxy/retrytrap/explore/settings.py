@@ -22,6 +22,7 @@ OPT_IN = ("expired-key", "redeliver")
 class Settings:
     kinds: frozenset[str] = frozenset(KINDS) - frozenset(OPT_IN)
     asked: frozenset[str] = frozenset()  # the kinds that the user named
+    skipped: frozenset[str] = frozenset()  # and those that the user ruled out
     hold: float = HOLD_SECONDS
     fail_fast: bool = False
     depth: int = 1

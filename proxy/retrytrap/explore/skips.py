@@ -28,7 +28,8 @@ def follows(scenario: Scenario, earlier: Scenario, recording: Recording, provide
     """Whether the scenario would have put the very faults on the earlier one's recording that it had."""
     if (
         replace(scenario, faults=[]) != replace(earlier, faults=[])
-        or scenario.copies > 1
+        or scenario.races
+        or any(note.restarts_service for note in recording.notes)
         or any(rule.after for rule in scenario.faults)
     ):
         return False

@@ -82,7 +82,7 @@ class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
     site: Site | None = None
 
 
-# Who ended the agent, if it did not exit by itself. "done": a server, once its webhooks were delivered.
+# Who ended the agent, if it did not exit by itself. "done": a server, once the run was over.
 EndedBy = Literal["", "timeout", "fault", "interrupt", "done"]
 
 
@@ -99,6 +99,12 @@ if TYPE_CHECKING:
         "object",  # a final state, as JSON
         "leftover",  # an id in the output that only an earlier run's twin can have given
         "stall",  # we kept requests waiting; its text says why
+        "service",  # one has ended; its text is its output. "fault": it was then started again
+        "unready",  # the services never got ready; its text says how we know
+        "fixed-port",  # a service listens on a port that we did not give it
+        "one-copy",  # a service that was to race had no second copy; its text says why
+        "pending",  # --idle never said that the work was done
+        "owed",  # we stopped waiting while this might yet come
     ]
 else:
     NoteKind = str  # a cassette may hold kinds that this release does not know
@@ -111,9 +117,14 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     at: float
     text: str = ""
     launch: int = 0  # which start of the agent, from 1
+    service: str = ""  # its name
     status: int | None = None  # an exit status, or the answer to a webhook
     ended_by: EndedBy = ""
-    seconds: float = 0.0  # how long a stall lasted
+    seconds: float = 0.0  # how long a stall lasted, or we waited
+
+    @property
+    def restarts_service(self) -> bool:
+        return self.kind == "service" and self.ended_by == "fault"
 
 
 HOLD = "hold"  # declares a payment that is authorised, and not captured

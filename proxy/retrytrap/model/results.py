@@ -17,11 +17,12 @@ EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 CheckCode = Literal[
     "agent-failed", "attempts", "backoff", "baseline", "books", "control", "cured", "dated-key", "differs",
     "disagrees", "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit",
-    "false-claim", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept", "key-dropped",
-    "leftover-state", "loose-match", "lost-work", "missing", "moved", "no-traffic", "not-judged", "not-launched",
-    "object", "output", "possible-claim", "receipt", "reconcile", "remote-tools", "risk", "same-key",
-    "scripted-model", "shared-key", "skipped", "stall", "timeout", "undelivered", "unfired", "unread-body",
-    "unread-page", "unreadable", "unrecorded", "unsealed", "unused", "unused-writes", ProblemKind,
+    "false-claim", "fixed-port", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept",
+    "key-dropped", "leftover-state", "loose-match", "lost-work", "missing", "moved", "no-traffic", "not-judged",
+    "not-launched", "object", "output", "possible-claim", "receipt", "reconcile", "remote-tools", "risk", "same-key",
+    "scripted-model", "service", "shared-key", "skipped", "stall", "timeout", "undelivered", "unfinished",
+    "unfired", "unread-body", "unread-page", "unreadable", "unrecorded", "unsealed", "unused", "unused-writes",
+    ProblemKind,
 ]
 # fmt: on
 

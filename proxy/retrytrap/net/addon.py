@@ -30,6 +30,7 @@ class AgentConnection:
     admitted: bool = False
     may_dial: set[tuple[str, int]] = field(default_factory=set)
     proxy_credential: str = ""
+    to_service: bool = False  # where its CONNECT, or its latest request, goes
 
 
 class Addon:
@@ -37,11 +38,14 @@ class Addon:
         self.connections: dict[tuple[Any, Any], AgentConnection] = {}  # by the connection's two addresses
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def http_connect(self, flow: http.HTTPFlow) -> None:
-        self._admit(flow)
+    async def http_connect(self, flow: http.HTTPFlow) -> None:
+        if self._admit(flow):
+            await _find_service(self._agent(flow.client_conn), flow)
 
     def next_layer(self, data: layer.NextLayer) -> None:
         agent, server = self._agent(data.context.client), data.context.server
+        if agent.to_service and server.address in agent.may_dial:
+            return internals.tunnel(data)
         if not server.address or not agent.listener.routes or data.context.client.tls:
             return
         host, port = normalise_host(server.address[0]), server.address[1]
@@ -61,7 +65,9 @@ class Addon:
     async def _take(self, flow: http.HTTPFlow) -> None:
         agent, request = self._agent(flow.client_conn), request_of(flow)
         problem = None
-        if _passes_through(agent, flow, request):
+        if (not is_stripe(request.host) and await _find_service(agent, flow)) or _passes_through(
+            agent, flow, request
+        ):
             flow.response = None
             return
         if _is_websocket(request):
@@ -79,7 +85,9 @@ class Addon:
 
     async def error(self, flow: http.HTTPFlow) -> None:
         agent = self._agent(flow.client_conn)
-        if (
+        if agent.to_service and flow.killable:
+            flow.kill()  # mitmproxy would invent a 502, which a client may take for the service's own
+        elif (
             flow.error
             and "Request body exceeds" in flow.error.msg
             and (agent.admitted or not agent.listener.token)
@@ -141,6 +149,15 @@ async def _serve(
             await serve(request, client, problem)
     finally:
         client.finish()
+
+
+async def _find_service(agent: AgentConnection, flow: http.HTTPFlow) -> bool:
+    """Lets mitmproxy dial one of the run's own services, if that is where the request goes."""
+    host, port = flow.request.host, flow.request.port
+    agent.to_service = await agent.listener.is_to_service(normalise_host(host), port)
+    if agent.to_service:
+        agent.may_dial.add((host, port))
+    return agent.to_service
 
 
 def _holds_token(header: str, token: str) -> bool:

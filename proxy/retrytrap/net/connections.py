@@ -45,6 +45,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, server: asyncio.Protocol, shared: Activity) -> None:
         self.hung_up = False
+        self.port = 0  # the agent's
         self._server = server
         self._activities = shared, Activity()  # the listener's, and this connection's own
         self._requests = 0
@@ -72,6 +73,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self.port = (transport.get_extra_info("peername") or ("", 0))[1]
         self._count()
         self._server.connection_made(cast(asyncio.Transport, self))
 

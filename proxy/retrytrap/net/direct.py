@@ -24,6 +24,7 @@ _SILENT = logging.Logger("retrytrap.direct", logging.CRITICAL + 1)
 class _DirectClient:
     def __init__(self, incoming: web.BaseRequest, connection: Connection) -> None:
         self.reply: web.StreamResponse | None = None
+        self.port = connection.port
         self._incoming = incoming
         self._connection = connection
 

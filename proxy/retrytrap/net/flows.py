@@ -51,6 +51,7 @@ def _join_cookies(request: Request) -> None:
 class FlowClient:
     def __init__(self, flow: http.HTTPFlow, connection: Connection) -> None:
         self.answered = asyncio.Event()  # mitmproxy can go on: the flow has its response, or a head
+        self.port = connection.port
         self._flow = flow
         self._connection = connection
         self._pieces: asyncio.Queue[bytes | None] | None = None

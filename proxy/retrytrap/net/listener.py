@@ -31,6 +31,12 @@ class Listener:
     advertised: str = ""
     control: Control | None = None
     activity: Activity = field(default_factory=Activity)
+    # Whether one of the run's own services has this port. What is sent there is the agent's own affair.
+    is_service: Callable[[int], Awaitable[bool]] | None = None
+
+    async def is_to_service(self, host: str, port: int) -> bool:
+        is_local = is_loopback(host) or host == "0.0.0.0"
+        return bool(self.is_service and is_local and port != self.direct_port and await self.is_service(port))
 
     def is_direct(self, request: Request) -> bool:
         """Whether a request to the proxy is for the direct URL."""

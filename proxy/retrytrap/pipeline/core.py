@@ -14,6 +14,7 @@ from retrytrap.pipeline.interfaces import Client, Nobody
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.refusals import refusal
 from retrytrap.pipeline.stalls import Wait
+from retrytrap.pipeline.tally import Tally
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.requests import ApiRequest
 
@@ -37,7 +38,9 @@ class Pipeline:
         self.delivery = delivery
         self.recorder = delivery.recorder
         self.errors: list[str] = []  # failures of ours that no cassette could record
-        self.last_active = 0.0  # when the last request ended, on the monotonic clock
+        self.tally = Tally()
+        # Is told the port from which a write came, before it is answered.
+        self.on_write: Callable[[int], Awaitable[None]] | None = None
         self._providers = providers
         self._tasks: set[asyncio.Task[object] | None] = set()
         self._serving: set[OpenExchange] = set()
@@ -70,7 +73,6 @@ class Pipeline:
         finally:
             wait.end()
             self._tasks.remove(task)
-            self.last_active = time.monotonic()
 
     def note(self, kind: NoteKind, text: str) -> None:
         self.recorder.note(Note(kind=kind, at=self.recorder.clock.now(), text=text))
@@ -147,6 +149,7 @@ class Pipeline:
             exchange.client.abort()
         finally:
             self._serving.remove(exchange)
+            self.tally.add(exchange)
             exchange.served()
 
     def _notice_hang_ups(self) -> None:
@@ -157,6 +160,8 @@ class Pipeline:
 
     async def _answer(self, exchange: OpenExchange) -> None:
         try:
+            if self.on_write and not exchange.api_request.harmless:
+                await self.on_write(exchange.client.port)
             await self.responder.answer(exchange)
         except Exception as error:
             exchange.fail(problem := self.our_fault(error))

@@ -21,7 +21,8 @@ _DRIPS = 10
 class Delivery:
     recorder: Recorder
     timed: bool = False  # keep the recorded pace of a streamed answer
-    crash_agent: Callable[[], Awaitable[None]] | None = None
+    # Is told of a fault before the agent is: the port from which the request came, and whether to kill its sender.
+    on_fault: Callable[[int, bool], Awaitable[None]] | None = None
 
     async def deliver(self, exchange: OpenExchange) -> None:
         outcome, client, fault = exchange.outcome, exchange.client, exchange.outcome.fault
@@ -33,10 +34,12 @@ class Delivery:
             await self.recorder.clock.wait(seconds, client.listening)
 
         response = outcome.shown or outcome.answer
-        if exchange.lost or response is None:
+        is_lost = exchange.lost or response is None
+        if is_lost:
             await self._end(exchange, delivered=False)
-            if behaviour.crashes and self.crash_agent:
-                await self.crash_agent()
+        if fault and self.on_fault:
+            await self.on_fault(client.port, is_lost and behaviour.crashes)
+        if exchange.lost or response is None:
             client.abort(reset=behaviour.unanswered == "reset")
         elif exchange.pieces:
             await self._relay(exchange, response)

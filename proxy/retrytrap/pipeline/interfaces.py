@@ -14,6 +14,10 @@ Pieces = AsyncGenerator[bytes, None]
 class Client(Protocol):
     """The agent's side of one request. No method raises because the agent has gone."""
 
+    @property
+    def port(self) -> int:
+        """From which it dialled us."""
+
     def listening(self) -> bool: ...
 
     def respond(self, response: Response, *, close: bool = False) -> None:
@@ -30,6 +34,8 @@ class Client(Protocol):
 
 class Nobody:
     """The client of a request that the network delivered a second time."""
+
+    port = 0
 
     def listening(self) -> bool:
         return False

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _RECORD = "--retrytrap-record"
 _PROPERTIES = ("retrytrap cassette", "retrytrap recorded")
+_SERVICES = "services=None, procfile=None, free_ports=(), ready='', idle='', settle=None"
 _TRAP = pytest.StashKey["Trap"]()
 
 
@@ -25,12 +26,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "retrytrap(scenario=None, *, cassette=None, upstream=None, routes=None, result='pass',"
-        " model=None, model_miss='retry'): sets up `trap`",
+        f" model=None, model_miss='retry', {_SERVICES}): sets up `trap`",
     )
     config.addinivalue_line(
         "markers",
         "retrytrap_explore(command, scenario=None, *, skip=(), only=(), routes=None,"
-        " model=None, model_miss='retry'): plans `trial`",
+        f" model=None, model_miss='retry', {_SERVICES}): plans `trial`",
     )
     typed = any(str(word).startswith(_RECORD) for word in config.invocation_params.args)
     if (

@@ -5,28 +5,29 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import pytest
 
 from retrytrap.agent.environment import DUMMY_KEY
 from retrytrap.agent.output import OutputWriters
-from retrytrap.agent.process import check_command
+from retrytrap.agent.services import services_from, with_ports
 from retrytrap.api import File, open_model, open_recording
 from retrytrap.cassette.load import check_replayable
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
-from retrytrap.model.recording import Exchange
+from retrytrap.model.recording import Exchange, Note
 from retrytrap.model.results import Check, Report, Result
 from retrytrap.pytest_plugin.intercept import intercept
 from retrytrap.report.terminal import print_report
 from retrytrap.run.background import BackgroundSession
-from retrytrap.run.launch import Watcher, launch
+from retrytrap.run.launch import check_trigger
+from retrytrap.run.launcher import Launcher, Watcher, open_launcher
 from retrytrap.run.options import Options
 from retrytrap.run.session import scenario_of
 from retrytrap.run.upstream_client import stripe_key
@@ -52,6 +53,7 @@ class Trap:
         self._concluded = False
         self._patch = pytest.MonkeyPatch()
         self._intercepted = False
+        self._launcher: Launcher | None = None  # for the whole test, if it has services
 
     @property
     def env(self) -> dict[str, str]:
@@ -85,16 +87,34 @@ class Trap:
         ours: dict[str, Any] = {"api_key": key, "base_addresses": hosts}
         return stripe.StripeClient(**ours | options)
 
-    def run(self, command: Sequence[File]) -> "subprocess.CompletedProcess[str]":
+    def run(self, command: Sequence[File] = ()) -> "subprocess.CompletedProcess[str]":
         """Runs a command as `retrytrap run` does. Gives its last exit status, and all its output as `stdout`."""
-        words, env = [os.fspath(word) for word in command], self.env
-        check_command(words, env)
+        session, env = self._session, self.env
+        words = [with_ports(os.fspath(word), session.ports.by_variable) for word in command]
+        check_trigger(session.scenario, session.options, words)
         self._launched = True
-        with OutputWriters() as writers:
-            exits = self._background.wait(
-                launch(self._session, words, env, Watcher((writers.out, writers.err)))
-            )
+
+        async def launch(watcher: Watcher) -> list[Note]:
+            async with open_launcher(session, env, watcher, has_command=True) as launcher:
+                return await launcher.run(words)
+
+        if self._launcher:
+            exits = self._background.wait(self._launcher.run(words))
+        else:
+            with OutputWriters() as writers:
+                exits = self._background.wait(launch(Watcher((writers.out, writers.err))))
+        if not exits:
+            self._fail_set_up()
         return subprocess.CompletedProcess(words, exits[-1].status or 0, "".join(note.text for note in exits))
+
+    def wait(self) -> None:
+        """Returns once the services have done the work that the test has given them."""
+        if not self._launcher:
+            raise InputError("there is nothing to wait for. Name `services` or a `procfile` in the marker.")
+        if self._awaits_seed_events():
+            self.run()
+        else:
+            self._background.wait(self._launcher.wait_until_done())
 
     def arm(self, match: str, **fault: Any) -> None:
         """Adds a fault, with the keys that it has in a scenario. Its attempts count from now."""
@@ -119,6 +139,24 @@ class Trap:
         """The verdict on all that has happened so far."""
         return self._as_tested(self._background.wait(self._session.peek()))
 
+    def _start_services(self, writers: OutputWriters) -> None:
+        watcher, webhook = Watcher((writers.out, writers.err)), self._session.scenario.webhook
+        opening = open_launcher(self._session, self.env, watcher, has_command=not webhook)
+        self._launcher = self._background.enter(opening)
+        if not self._background.wait(self._launcher.wait_until_ready()):
+            self._fail_set_up()
+        if not self._awaits_seed_events():
+            self._background.call(self._launcher.open_to_webhooks)
+
+    def _awaits_seed_events(self) -> bool:
+        """They are held until the test has had its chance to arm faults."""
+        webhook = self._session.scenario.webhook
+        return bool(webhook and webhook.seed_events and not self._launched)
+
+    def _fail_set_up(self) -> NoReturn:
+        self._background.close_session()
+        pytest.fail(explanation(self._session.report()), pytrace=False)
+
     def _twin(self) -> Twin:
         if not self._session.twin:
             raise InputError("only the twin's state can be read. Use `exchanges` with a cassette.")
@@ -130,7 +168,7 @@ class Trap:
         # The exit and the output of code that we did not launch are for the test to assert.
         checks = [check for check in report.checks if check.code != "not-launched"]
         scenario = self._session.scenario
-        crashes = any(rule.behaviour.crashes for rule in self._session.rules)
+        crashes = not self._launcher and any(rule.behaviour.crashes for rule in self._session.rules)
         if scenario.rerun or scenario.copies > 1 or crashes:
             title = "this scenario restarts or copies the agent, which only `trap.run(command)` can do"
             checks.append(Check(level="inconclusive", code="not-launched", title=title))
@@ -140,6 +178,8 @@ class Trap:
         return explanation(self.report())
 
     def _conclude(self) -> None:
+        if self._launcher:
+            self.wait()
         self._background.close_session()
         report = self._as_tested(self._session.report())
         if report.result != self._expected or report.exit_status == 2:
@@ -174,6 +214,24 @@ def with_model(options: Options, folder: Path, model: File | None, on_miss: OnMi
     )
 
 
+def with_services(
+    options: Options,
+    folder: Path,
+    *,
+    services: Mapping[str, str] | None = None,
+    procfile: File | None = None,
+    free_ports: Sequence[str] = (),
+    ready: str = "",
+    idle: str = "",
+    settle: float | None = None,
+) -> Options:
+    """A path is taken from the test's folder."""
+    named = [f"{name}={command}" for name, command in (services or {}).items()]
+    ports = [free_ports] if isinstance(free_ports, str) else free_ports
+    path = folder / procfile if procfile else None
+    return replace(options, services=services_from(named, path, ports, ready, idle, settle))
+
+
 @contextmanager
 def trap_for(item: pytest.Item, scratch: Path, record: str | None) -> Iterator[Trap]:
     marker = item.get_closest_marker("retrytrap")
@@ -198,6 +256,7 @@ def _opened(
     result: Result = "pass",
     model: File | None = None,
     model_miss: OnMiss = "retry",
+    **services: Any,
 ) -> Iterator[Trap]:
     folder, config = item.path.parent, load_config(None)
     if scenario and Path(scenario).suffix == ".cassette":
@@ -205,6 +264,7 @@ def _opened(
     kept = Path(os.path.abspath(folder / cassette)) if cassette else None
     chosen = scenario_near(folder, scenario, config) or (None if kept else Scenario())
     options = Options(config=config, upstream=upstream or ("twin" if chosen else "live"), routes=routes or {})
+    options = with_services(options, folder, **services)
     records = kept and (record == "all" or (record == "missing" and not kept.exists()))
     if kept:
         item.user_properties.append(("retrytrap cassette", str(kept)))
@@ -218,9 +278,14 @@ def _opened(
     else:
         options = with_model(options, folder, model, model_miss)
     (state := scratch / "state").mkdir()
-    with BackgroundSession(options, chosen, scratch / "test.cassette") as background:
-        trap = Trap(background, state, result)
+    with ExitStack() as stack:
+        writers = stack.enter_context(OutputWriters()) if options.services.commands else None
+        trap = Trap(
+            stack.enter_context(BackgroundSession(options, chosen, scratch / "test.cassette")), state, result
+        )
         try:
+            if writers:
+                trap._start_services(writers)
             yield trap
         finally:
             trap._patch.undo()

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -20,8 +21,8 @@ from retrytrap.explore.settings import KINDS, Settings
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Report
-from retrytrap.pytest_plugin.trap import explanation, scenario_near, with_model
-from retrytrap.run.launch import Watcher
+from retrytrap.pytest_plugin.trap import explanation, scenario_near, with_model, with_services
+from retrytrap.run.launcher import Watcher
 from retrytrap.run.model import model_words
 from retrytrap.run.options import Options
 from retrytrap.scenario.schema import Scenario
@@ -55,6 +56,7 @@ class Trial:
                 str(save_scenario(folder, planned.id, planned.scenario, runner.options.config)),
                 *routes,
                 *model_words(runner.options),
+                *runner.options.services.words(),
             ]
             pytest.fail(
                 f"{explanation(run.report)}reproduce: {shlex.join([*words, '--', *runner.command])}",
@@ -65,7 +67,7 @@ class Trial:
 
 def trials_for(
     folder: Path,
-    command: Sequence[File],
+    command: Sequence[File] = (),
     scenario: File | None = None,
     *,
     skip: Collection[str] = (),
@@ -73,16 +75,19 @@ def trials_for(
     routes: Mapping[str, str] | None = None,
     model: File | None = None,
     model_miss: OnMiss = "retry",
+    **services: Any,
 ) -> list[Trial]:
     """Makes the clean runs. Each worker makes its own, and comes to the same plan."""
     for kind in {*skip, *only} - {*KINDS}:
         raise InputError(f"retrytrap_explore: there is no kind {kind!r}. {did_you_mean(kind, KINDS)}")
     options = Options(config=load_config(None), routes=routes or {}, repeats=True)
-    options = with_model(options, folder, model, model_miss)
+    options = with_services(with_model(options, folder, model, model_miss), folder, **services)
+    kinds = frozenset(only or Settings.kinds) - set(skip)
+    settings = Settings(kinds=kinds, asked=frozenset(only), skipped=frozenset(skip))
     world = scenario_near(folder, scenario, options.config) or Scenario()
     with tempfile.TemporaryDirectory(prefix="retrytrap-") as scratch:
         runner = TrialRunner(
-            [os.fspath(word) for word in command], options, Settings(), Path(scratch), Watcher()
+            [os.fspath(word) for word in command], options, settings, Path(scratch), Watcher()
         )
         baseline = asyncio.run(learn(runner, world))
     control = control_trial(baseline.scenario)
@@ -92,6 +97,5 @@ def trials_for(
         return [
             Trial(runner, control, amended(report, [baseline.objection]) if baseline.objection else report)
         ]
-    settings = Settings(kinds=frozenset(only or Settings.kinds) - set(skip), asked=frozenset(only))
-    planned = plan(baseline.scenario, baseline.writes, settings, runner.has_stand_in)
+    planned = plan(baseline.scenario, baseline.writes, runner)
     return [Trial(runner, each) for each in (*planned, control)]

@@ -12,7 +12,7 @@ _ENDINGS = {
     "timeout": "agent stopped: it ran out of time",
     "fault": "agent killed (injected crash)",
     "interrupt": "agent interrupted",
-    "done": "agent stopped: its webhooks were delivered",
+    "done": "agent stopped: the run was over",
 }
 _NOTES = {
     "handshake": "a client refused our certificate for",
@@ -21,7 +21,13 @@ _NOTES = {
     "undelivered": "a webhook was never accepted:",
     "leftover": "an id from an earlier run:",
     "unfired": "a fault never fired:",
+    "unready": "the services never got ready:",
+    "fixed-port": "listens on the fixed port",
+    "one-copy": "got no second copy, since",
+    "pending": "the work was never done:",
+    "owed": "we stopped waiting, though this might yet come:",
 }
+_SERVICE_ENDINGS = {"fault": "went down after a fault, and was started again", "done": "stopped"}
 
 
 def timeline(recording: Recording, providers: Providers) -> Iterator[Summary | Note]:
@@ -47,10 +53,14 @@ def tell_note(note: Note) -> tuple[str, str]:
         return ("agent started" if note.launch < 2 else f"agent started again (launch {note.launch})"), ""
     if note.kind == "exit":
         return _ENDINGS.get(note.ended_by, f"agent exited with status {note.status}"), note.text
+    if note.kind == "service":
+        ending = _SERVICE_ENDINGS.get(note.ended_by, f"exited with status {note.status}")
+        return f"service {note.service} {ending}", note.text
     if note.kind == "stall":
         return f"retrytrap stalled for {note.seconds:.1f} s: {note.text}", ""
     if note.kind == "webhook":
         event = parsed(note.text)
         name = " ".join(filter(None, ("webhook", id_of(dig(event, "type")), id_of(dig(event, "id")))))
         return f"{name}: {f'the agent answered {note.status}' if note.status else 'no answer'}", note.text
-    return f"{_NOTES.get(note.kind, f'{note.kind}:')} {note.text}", ""
+    service = f"service {note.service} " * bool(note.service)
+    return f"{service}{_NOTES.get(note.kind, f'{note.kind}:')} {note.text}", ""

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -57,6 +57,10 @@ class BackgroundSession:
             return function()
 
         return self.wait(work())
+
+    def enter(self, context: AbstractAsyncContextManager[T]) -> T:
+        """It is left just before the session ends."""
+        return self.wait(self._session.enter_async_context(context))
 
     def close_session(self) -> None:
         asyncio.run_coroutine_threadsafe(self._close_session(), self._loop).result()

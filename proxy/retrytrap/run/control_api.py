@@ -16,6 +16,7 @@ from retrytrap.formats.yaml import parse_yaml
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.net.listener import CONTROL_PREFIX
+from retrytrap.run import trial_api
 from retrytrap.run.server import Server
 from retrytrap.run.session import Session
 from retrytrap.scenario.load import builtin_names, load_scenario, parse_rule, parse_scenario
@@ -44,15 +45,19 @@ class ControlApi:
             return _error(403, "the control API does not serve web pages.")
         if not hmac.compare_digest(request.header("authorization").encode(), f"Bearer {self.token}".encode()):
             return _error(401, "send `Authorization: Bearer TOKEN`, with the token from the ready file.")
-        name = f"{request.method} {request.path.removeprefix(CONTROL_PREFIX).rstrip('/')}"
-        if name not in self._routes:
+        path = request.path.removeprefix(CONTROL_PREFIX).rstrip("/")
+        name, of_trial = f"{request.method} {path}", path.startswith(trial_api.PREFIX)
+        if not of_trial and name not in self._routes:
             return _error(404, f"there is no such route. {did_you_mean(name[:80], self._routes)}")
-        if len(request.body) > MAX_SCENARIO:
+        if not of_trial and len(request.body) > MAX_SCENARIO:
             return _error(413, "the body is larger than the limit of 1 MiB.")
         try:
-            return json_response(200, await self._routes[name](request))
+            return json_response(200, await (self._trial if of_trial else self._routes[name])(request))
         except InputError as error:
             return _error(400, self.server.session.recorder.redactor.text(str(error)))
+
+    async def _trial(self, request: Request) -> Any:
+        return await trial_api.answer(self.server, request.path.rpartition("/")[2], request.body)
 
     async def _health(self, request: Request) -> Any:
         recorder = self.server.session.recorder

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from retrytrap.agent.environment import agent_environment
+from retrytrap.agent.services import with_ports
 from retrytrap.cassette.journal import check_target
 from retrytrap.llm.keys import DUMMY, key_variables
 from retrytrap.model.errors import InputError
@@ -51,6 +52,7 @@ class Listeners:
             self.ports[1],
             normalise_host(options.advertised or options.address),
             control,
+            is_service=self._is_service,
         )
 
         host, token = options.advertised or options.address, options.token
@@ -87,7 +89,10 @@ class Listeners:
     def environment(self) -> dict[str, str]:
         """The variables that an agent needs, on top of those that we were started with."""
         scenario, options = self.session.scenario, self.options
-        env = scenario.env | dict.fromkeys(scenario.direct_env, self.direct_url)
+        ports = self.session.ports.by_variable
+        env = {name: with_ports(value, ports) for name, value in scenario.env.items()}
+        env |= {name: str(port) for name, port in ports.items()}
+        env |= dict.fromkeys(scenario.direct_env, self.direct_url)
         env |= {"RETRYTRAP_DIRECT": self.direct_url, **self.session.webhooks.environment()}
         if scenario.prompt:
             env["RETRYTRAP_PROMPT"] = scenario.prompt
@@ -99,7 +104,13 @@ class Listeners:
             offline=options.offline,
             real_stripe=options.upstream == "live" and not options.replay and not _routes_stripe(options),
             hosts=[host for host in self.session.providers.described_hosts if not is_loopback(host)],
+            direct=[f"{host}:{port}" for port in ports.values() for host in ("127.0.0.1", "localhost")]
+            if options.services.commands
+            else (),
         )
+
+    async def _is_service(self, port: int) -> bool:
+        return bool(self.session.is_service and await self.session.is_service(port))
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from retrytrap.agent.services import Services
 from retrytrap.config.schema import Config
 from retrytrap.llm.library import Library
 from retrytrap.llm.recorded import OnMiss
@@ -36,6 +37,8 @@ class Options:
     # The agent.
     timeout: float | None = None
     isolate: bool = False
+    services: Services = field(default_factory=Services)
+    attach: Path | None = None  # the ready file of a `serve` that stands in for our own listeners
     # The listeners.
     address: str = "127.0.0.1"
     advertised: str = ""  # the name by which the agent reaches them
@@ -47,6 +50,11 @@ class Options:
     def offline(self) -> bool:
         """Whether the twin or a recording answers for Stripe."""
         return self.replay is not None or self.upstream == "twin"
+
+    @property
+    def works_in_background(self) -> bool:
+        """Whether the command only sets the work off."""
+        return bool(self.services.commands or self.services.says_when_done or self.attach)
 
 
 def new_name(label: str) -> Path:

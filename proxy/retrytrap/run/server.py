@@ -1,7 +1,7 @@
 """The state of `retrytrap serve`: one session after another, behind the same listeners."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from retrytrap.faults.rules import Rule
@@ -28,7 +28,8 @@ class Server:
         self.listeners = listeners
         self.scenario: Scenario | None = None  # as it was given, before any seeding
         self._cassette = cassette
-        self._rotation = rotation
+        self.rotation = rotation
+        self.webhook_url = ""  # the one that was announced
         self._on_duplicate = on_duplicate
         self._sessions: list[Session] = []
         self._switching = asyncio.Lock()
@@ -38,22 +39,31 @@ class Server:
         return self.listeners.session
 
     async def load(self, scenario: Scenario | None) -> None:
-        """Starts a new world. The old one stays in the final result if anything happened in it."""
+        self.forget_if_empty(await self.switch(scenario))
+        self.scenario = scenario
+        self.webhook_url = self.webhook_url or self.session.ports.webhook_url
+
+    async def switch(self, scenario: Scenario | None, command: Sequence[str] = ()) -> Session | None:
+        """Starts a new world, and returns the old one, closed."""
         if scenario:
             self._check(scenario)
         async with self._switching:
             path, number = self._cassette, 1
             while self._sessions and path.exists():
                 path = numbered(self._cassette, number := number + 1)
-            session = await self.listeners.begin(scenario, path, rotation=self._rotation)
+            session = await self.listeners.begin(scenario, path, command, self.rotation)
             session.on_duplicate = self._on_duplicate
-            self.scenario = scenario
+            old = self._sessions[-1] if self._sessions else None
             self._sessions.append(session)
-            for old in self._sessions[-2:-1]:
+            if old:
                 await old.close(hurry=True)
-                if not old.recorder.exchanges:
-                    old.recorder.cassettes.discard()
-                    self._sessions.remove(old)
+            return old
+
+    def forget_if_empty(self, old: Session | None) -> None:
+        """A world stays in the final result only if anything happened in it."""
+        if old and not old.recorder.exchanges:
+            old.recorder.cassettes.discard()
+            self._sessions.remove(old)
 
     def arm(self, rule: Rule) -> None:
         _check_rule(rule)
@@ -61,7 +71,7 @@ class Server:
 
     async def serve_until(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
-            await asyncio.sleep(_TICK_SECONDS if self._rotation else _TICK_SECONDS / 5)
+            await asyncio.sleep(_TICK_SECONDS if self.rotation else _TICK_SECONDS / 5)
             self.session.recorder.cassettes.rotate_if_due()  # though no request has come to prompt it
 
     async def close(self) -> None:
@@ -73,7 +83,7 @@ class Server:
         return combine([session.report() for session in self._sessions])
 
     def _check(self, scenario: Scenario) -> None:
-        if self._rotation and (scenario.expect != Expect() or self.listeners.options.replay):
+        if self.rotation and (scenario.expect != Expect() or self.listeners.options.replay):
             raise InputError("expectations are judged on one cassette. Remove `expect`, or do not rotate.")
         if not self.listeners.options.replay:
             for rule in scenario.faults:

@@ -35,6 +35,8 @@ from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor, replayable_env, secrets_in
 from retrytrap.replay import Replayer
 from retrytrap.run.options import Options
+from retrytrap.run.ports import RunPorts
+from retrytrap.run.status import SessionStatus
 from retrytrap.run.upstream_client import UpstreamClient, stripe_key
 from retrytrap.run.webhooks import WebhookSender
 from retrytrap.scenario.load import from_data, to_data, with_ids
@@ -43,13 +45,15 @@ from retrytrap.stand_in import StandIn
 from retrytrap.twin import Twin
 from retrytrap.twin.world import DAY, twin_ids
 from retrytrap.verdict.judge import judge
-from retrytrap.verdict.progress import needs_retry
+from retrytrap.verdict.progress import needs_retry, owed_work
 from retrytrap.verdict.replayed import compare
 
 # As long as Stripe's SDKs wait. An answer that is still due may be the only proof of a commit.
 _DRAIN_SECONDS = 80.0
 _HURRIED_DRAIN_SECONDS = 5.0
 _DAY_LATER = DAY + 3600
+# A fault that has held a request this long is likely to go on holding it.
+_HELD_SECONDS = 0.5
 
 
 def scenario_of(recording: Recording) -> Scenario | None:
@@ -62,7 +66,7 @@ def scenario_of(recording: Recording) -> Scenario | None:
 
 
 class Session:
-    """Made by `Session.open`."""
+    """Made by `Session.open`. `LaunchedSession` describes the methods that a launcher calls."""
 
     def __init__(
         self,
@@ -78,6 +82,8 @@ class Session:
         self.on_duplicate: Callable[[Finding], None] | None = None
         # Waits until the listeners have handed over all that agents have sent.
         self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        # Whether one of the run's own services has this port.
+        self.is_service: Callable[[int], Awaitable[bool]] | None = None
         self.providers = options.config.providers()
         self.twin: Twin | None = None
         self._replayer = options.replay and Replayer(options.replay, self.providers, options.config.replay)
@@ -94,10 +100,15 @@ class Session:
         redactor = Redactor(options.config.redact, secrets_in(os.environ | self.scenario.env))
         header = _header(scenario, options, redactor, command)
         self._auditor = StreamingAuditor(header, self.providers, options.config.audit)
+        self.ports = RunPorts(options.services, self.scenario.webhook)
         self.recorder = Recorder(
             cassette, header, redactor, force=options.force, rotation=rotation, on_finished=self._audit
         )
-        self.webhooks = WebhookSender(self.scenario.webhook, self.recorder, forwarder)
+        self.webhooks = WebhookSender(self.scenario.webhook, self.ports.webhook_url, self.recorder, forwarder)
+        self.webhooks.paused = bool(
+            options.services.commands or options.services.ready
+        )  # until they are ready
+        self._crashed_at: int | None = None  # after how many exchanges
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)
         self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers)
@@ -132,12 +143,6 @@ class Session:
     def rules(self) -> list[Rule]:
         return self._plan.rules
 
-    @property
-    def awaits_write(self) -> bool:
-        """Whether a write has failed and not been made good, or declared ones have yet to come."""
-        declared = sum(effect.count for effect in self.scenario.expect.effects or ())
-        return bool(self._auditor.failed) or self._auditor.writes < declared
-
     def arm(self, rule: Rule) -> None:
         if self._replayer:
             raise InputError("a replay has only its recorded faults. Use the twin to try others.")
@@ -146,18 +151,43 @@ class Session:
         self._safety.repeats = True
         self._plan.arm(rule)
 
-    def next_round(self) -> None:
-        """The command is about to be started again."""
-        self._plan.round += 1
-        if self.scenario.day_later:
-            self.pipeline.responder.pass_time(_DAY_LATER)
+    def crashed(self) -> None:
+        """The command, or a service, is about to be killed and started again."""
+        self._crashed_at, self.webhooks.is_up = self.recorder.exchanges, False
+        self._next_round()
 
-    async def needs_retry(self, *, retried: bool) -> bool:
-        """Whether the agent has so far failed or given up, so that a queue would run it again."""
+    async def rerun(self) -> None:
+        # A service that has sent nothing since its crash has yet to have its round.
+        if not (self.options.services.commands and self._crashed_at == self.recorder.exchanges):
+            self._next_round()
+        self._crashed_at = None
+        self.webhooks.rerun()
+
+    async def status(self) -> SessionStatus:
+        tally = self.pipeline.tally
+        return SessionStatus(
+            busy=not (self.pipeline.idle and self.webhooks.idle),
+            requests=tally.requests,
+            writes=tally.writes,
+            failed=tally.refused or tally.has_failed,
+            held=self.pipeline.awaiting_agent > _HELD_SECONDS,
+            webhook_reached=self.webhooks.reached,
+        )
+
+    async def settle(self) -> None:
+        await self.pipeline.responder.settle()
+
+    async def owed(self, may_be_slow: bool) -> str:
+        recording, failed = (await self._so_far())[-1], self.pipeline.tally.failed
+        return await asyncio.to_thread(owed_work, recording, self.options.config, failed, may_be_slow)
+
+    async def needs_retry(self, retried: bool) -> bool:
         recording = (await self._so_far())[-1]
         return await asyncio.to_thread(needs_retry, recording, self.options.config, retried=retried)
 
     async def note(self, note: Note) -> None:
+        await self.catch_up()
+        note = replace(note, at=self.recorder.clock.now())
         self._auditor.notes.append(replace(note, text=""))
         await self.recorder.long_note(note)
         if self.twin and self.scenario.expect.receipt:
@@ -172,6 +202,7 @@ class Session:
             for note in await self._closing_notes():
                 self.recorder.note(note)
         finally:
+            self.ports.close()
             await self.recorder.close()
 
     async def flush(self) -> None:
@@ -208,6 +239,11 @@ class Session:
         report.cassettes = [recording.path for recording in recordings]
         return report
 
+    def _next_round(self) -> None:
+        self._plan.round += 1
+        if self.scenario.day_later:
+            self.pipeline.responder.pass_time(_DAY_LATER)
+
     async def _so_far(self) -> list[Recording]:
         await self.flush()
         return await asyncio.to_thread(self.recordings)
@@ -226,9 +262,8 @@ class Session:
             # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
             now = self.scenario.clock or (time.time() // DAY + 1) * DAY - 1
             twin = self.twin = upstreams.twin = Twin(self.scenario.seed, clock=lambda: now)
-            if webhook := self.scenario.webhook:
-                seed_events = twin.take_events()
-                self.webhooks.queue(seed_events if webhook.seed_events else [])
+            if self.scenario.webhook:
+                self.webhooks.seed(twin.take_events())
                 upstreams.after_twin = lambda: self.webhooks.post(twin.take_events())
         elif _starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"
@@ -236,7 +271,7 @@ class Session:
 
     def _audit(self, exchange: Exchange, api_request: ApiRequest) -> None:
         if not self.on_duplicate:
-            return self._auditor.count(exchange, api_request)
+            return
         for finding in self._auditor.add(exchange, api_request):
             finding.accepted = finding.id in self.options.accepted
             if not finding.accepted:

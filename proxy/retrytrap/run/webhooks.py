@@ -1,18 +1,20 @@
 """Sends the twin's events to a webhook endpoint, signed, and retries until they are accepted."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from fnmatch import fnmatchcase
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
+from retrytrap.agent.services import WEBHOOK_PORT
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Note, Recording
 from retrytrap.net.forwarder import Forwarder, Unreachable
-from retrytrap.net.sockets import listen
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.scenario.schema import Webhook
@@ -23,78 +25,97 @@ _WAITS = (0, 0.2, 0.4, 0.8, 1.6)
 _START_UP_SECONDS = 60
 
 
+class _Delivery(NamedTuple):
+    payload: bytes
+    # In a replay, what must come first.
+    requests: int = 0
+    reruns: int = 0
+
+
 class WebhookSender:
-    def __init__(self, webhook: Webhook | None, recorder: Recorder, forwarder: Forwarder) -> None:
-        self.delivered = 0
-        self.answered = False  # whether the endpoint has ever answered, if only to refuse
-        self._webhook = webhook
+    def __init__(self, webhook: Webhook | None, url: str, recorder: Recorder, forwarder: Forwarder) -> None:
+        self.url = url
+        self.reached = False  # whether the endpoint has ever taken a connection
+        self.is_up = False  # it has accepted an event since it was last started
+        self.paused = False
+        self.reruns = math.inf  # so far, if we are the ones who run the agent
+        self._webhook = webhook or Webhook()
         self._recorder = recorder
         self._forwarder = forwarder
-        # (the number of requests that must come first, payload)
-        self._queue: deque[tuple[int, bytes]] = deque()
+        self._delivered = False
+        self._seed_events: list[dict[str, Any]] = []
+        self._queue: deque[_Delivery] = deque()
         self._task: asyncio.Task[None] | None = None
-        self._url = webhook and (webhook.url or f"http://127.0.0.1:{_free_port()}/webhook")
 
     @property
     def idle(self) -> bool:
-        return not self._queue
+        return not self._queue or self._queue[0].reruns > self.reruns
 
     def environment(self) -> dict[str, str]:
-        if not self._webhook or not self._url:
-            return {}
-        port = str(urlsplit(self._url).port or "")
-        return {"STRIPE_WEBHOOK_SECRET": self._webhook.secret, "RETRYTRAP_WEBHOOK_PORT": port}
+        port = str(urlsplit(self.url).port or "")
+        return {"STRIPE_WEBHOOK_SECRET": self._webhook.secret, WEBHOOK_PORT: port} if self.url else {}
+
+    def seed(self, events: list[dict[str, Any]]) -> None:
+        self._seed_events = events if self._webhook.seed_events else []
+        self._add(self._seed_events)
 
     def post(self, events: list[dict[str, Any]]) -> None:
-        self.queue(events)
+        self._add(events)
         self.start()
 
-    def start(self) -> None:
-        if self._queue and (not self._task or self._task.done()):
-            self._task = asyncio.create_task(self._work())
-
-    def queue(self, events: list[dict[str, Any]]) -> None:
-        if not self._webhook:
-            return
-        patterns, delivery = self._webhook.events or ["*"], self._webhook.delivery
-        wanted = [event for event in events if any(fnmatchcase(event["type"], name) for name in patterns)]
-        for event in wanted[::-1] if delivery == "reversed" else wanted:
-            self._queue += [(0, msgspec.json.encode(event))] * (2 if delivery == "twice" else 1)
+    def rerun(self) -> None:
+        """The seed's events set the work off, so they come again."""
+        self.reruns += 1
+        self.is_up = False
+        self.post(self._seed_events)
 
     def repeat(self, recording: Recording) -> None:
         """Queues what was accepted when recorded, each after as many requests as then."""
-        for note in recording.notes:
-            if note.kind == "webhook" and _accepted(note.status):
+        reruns, has_ended = 0, False
+        for note in sorted(recording.notes, key=lambda note: note.at):
+            if note.kind in ("launch", "exit"):
+                reruns += has_ended and note.kind == "launch"
+                has_ended = note.kind == "exit" and note.ended_by != "fault"
+            elif note.kind == "webhook" and _accepted(note.status):
                 earlier = sum(exchange.started < note.at for exchange in recording.exchanges)
-                self._queue.append((earlier, note.text.encode()))
+                self._queue.append(_Delivery(note.text.encode(), earlier, reruns))
+
+    def start(self) -> None:
+        if not (self.idle or self.paused) and (not self._task or self._task.done()):
+            self._task = asyncio.create_task(self._work())
 
     async def stop(self) -> None:
         if self._task and self._task.cancel():
             await asyncio.wait([self._task])
-        if self._queue and not self.delivered:
-            self._give_up(self._queue[0][1])
+        if self._queue and not (self._delivered or self.paused):
+            self._give_up(self._queue[0].payload)
+
+    def _add(self, events: list[dict[str, Any]]) -> None:
+        patterns, delivery = self._webhook.events or ["*"], self._webhook.delivery
+        wanted = [e for e in events if self.url and any(fnmatchcase(e["type"], name) for name in patterns)]
+        for event in wanted[::-1] if delivery == "reversed" else wanted:
+            self._queue += [_Delivery(msgspec.json.encode(event))] * self._webhook.times
 
     async def _work(self) -> None:
-        while self._queue:
-            after_requests, payload = self._queue[0]
-            await self._await_requests(after_requests)
-            for wait in _WAITS:
-                await asyncio.sleep(wait)
-                if _accepted(await self._deliver(payload)):
-                    self.delivered += 1
-                    break
-            else:
-                self._give_up(payload)
-            self._queue.popleft()
+        while not self.idle:
+            is_pair = self._webhook.delivery == "at-once" and [*islice(self._queue, 1, 2)] == [self._queue[0]]
+            await asyncio.gather(*map(self._send, islice(self._queue, 1 + is_pair)))
+            for _ in range(1 + is_pair):
+                self._queue.popleft()
 
-    async def _await_requests(self, count: int) -> None:
-        await self._recorder.clock.wait(_START_UP_SECONDS, lambda: self._recorder.exchanges < count)
+    async def _send(self, delivery: _Delivery) -> None:
+        recorder = self._recorder
+        await recorder.clock.wait(_START_UP_SECONDS, lambda: recorder.exchanges < delivery.requests)
+        for wait in _WAITS:
+            await asyncio.sleep(wait)
+            if _accepted(await self._deliver(delivery.payload)):
+                self._delivered = self.is_up = True
+                return
+        self._give_up(delivery.payload)
 
     async def _deliver(self, payload: bytes) -> int | None:
-        """Waits for an endpoint that has yet to listen, unless an earlier event has found it."""
-        assert self._webhook and self._url
-        url = urlsplit(self._url)
-        deadline = time.monotonic() + (0 if self.delivered else _START_UP_SECONDS)
+        """Waits for an endpoint that has yet to listen."""
+        url, deadline = urlsplit(self.url), time.monotonic() + _START_UP_SECONDS
         while True:
             headers = [
                 ("Content-Type", "application/json; charset=utf-8"),
@@ -106,23 +127,19 @@ class WebhookSender:
             note = Note(kind="webhook", at=self._recorder.clock.now(), text=payload.decode())
             try:
                 note.status = (await self._forwarder.fetch(request, f"{url.scheme}://{url.netloc}")).status
+                self.reached = True
             except Unreachable as error:
-                if not error.sent and time.monotonic() < deadline:
+                self.reached |= error.sent
+                if not (error.sent or self.is_up) and time.monotonic() < deadline:
                     await asyncio.sleep(POLL_SECONDS)
                     continue
-            self.answered |= note.status is not None
             self._recorder.note(note)
             return note.status
 
     def _give_up(self, payload: bytes) -> None:
-        text = f"{msgspec.json.decode(payload)['type']} at {self._url}"
+        text = f"{msgspec.json.decode(payload)['type']} at {self.url}"
         self._recorder.note(Note(kind="undelivered", at=self._recorder.clock.now(), text=text))
 
 
 def _accepted(status: int | None) -> bool:
     return status is not None and 200 <= status < 300
-
-
-def _free_port() -> int:
-    with listen("127.0.0.1", 0, "port") as sock:
-        return int(sock.getsockname()[1])

@@ -87,8 +87,13 @@ class Webhook(_Part, kw_only=True):
         "whsec_retrytrap"
     )
     events: Annotated[list[str], Meta(description="Patterns such as charge.*. By default, all.")] = []
-    delivery: Literal["once", "twice", "reversed"] = "once"
+    delivery: Literal["once", "twice", "at-once", "reversed"] = "once"
     seed_events: Annotated[bool, Meta(description="Also deliver the events of the seed.")] = False
+
+    @property
+    def times(self) -> int:
+        """How often each event is delivered."""
+        return 2 if self.delivery in ("twice", "at-once") else 1
 
 
 class Scenario(_Part, kw_only=True):
@@ -116,10 +121,19 @@ class Scenario(_Part, kw_only=True):
     timeout: Annotated[
         Annotated[float, Meta(gt=0, le=86_400)] | None, Meta(description="Seconds that the agent may take.")
     ] = None
+    quiet: Annotated[
+        Annotated[float, Meta(gt=0, le=86_400)] | None,
+        Meta(description="Seconds to wait for more from a service, once its expected writes have come."),
+    ] = None
     clock: Annotated[
         Annotated[int, Meta(ge=0, lt=2**32)] | None, Meta(description="The twin's time, in Unix seconds.")
     ] = None
     expect: Expect = msgspec.field(default_factory=Expect)
+
+    @property
+    def races(self) -> bool:
+        """Whether the same work is set off twice at once."""
+        return self.copies > 1 or bool(self.webhook and self.webhook.delivery == "at-once")
 
     def declared(self) -> list[Declared] | None:
         return self.expect.effects

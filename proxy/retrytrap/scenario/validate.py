@@ -95,11 +95,16 @@ def _checked_effect(effect: Declared, operations: Set[str], place: KeyPath) -> D
     return replace(effect, operation=operation, currency=effect.currency and effect.currency.lower())
 
 
+def with_any_port(url: str) -> str:
+    """To check a URL whose port is a variable that --free-port will set."""
+    return re.sub(r":\$(\w+|\{\w+\})", ":1", url)
+
+
 def _check_webhook(webhook: Webhook) -> None:
     if webhook.url is None:
         return
     try:
-        url = urlsplit(webhook.url)
+        url = urlsplit(with_any_port(webhook.url))
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
         usable = False

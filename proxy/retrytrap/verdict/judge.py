@@ -51,7 +51,8 @@ def judge(
         recording = run.recording
         own = list(run.model.excused(_checks(run, scenario, providers, config)))
         launched = any(note.kind == "launch" for note in recording.notes)
-        if not run.has_traffic and (launched or not any(other.has_traffic for other, _ in judged)):
+        is_silent = not run.has_traffic and (launched or not any(other.has_traffic for other, _ in judged))
+        if is_silent and not run.set_up():
             own.append(run.no_traffic())
         file = f"{recording.path}: " if len(judged) > 1 else ""
         said += [replace(check, title=file + check.title.removeprefix(file)) for check in own]

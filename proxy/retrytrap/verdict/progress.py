@@ -29,6 +29,8 @@ def needs_retry(recording: Recording, config: Config, *, retried: bool) -> bool:
     exits, exchanges = _last_round(recording)
     if retried and not any(each.outcome.fault and not each.outcome.fault.echo for each in exchanges):
         return False
+    if any(note.kind == "undelivered" for note in recording.notes):
+        return False  # the webhook has had its retries
     if any(note.status and not note.ended_by for note in exits):
         return True
     if any(claims_success(note, expect.success_output) for note in exits):
@@ -40,16 +42,31 @@ def needs_retry(recording: Recording, config: Config, *, retried: bool) -> bool:
     )
 
 
+def owed_work(recording: Recording, config: Config, failed: list[list[int]], may_be_slow: bool) -> str:
+    """What a process that is still running may yet send. `failed` has the attempts of each call that failed."""
+    effects = audit([recording], config.providers(), config.audit, effects=True).effects
+    learned = {effect.seq for effect in effects if effect.known}  # by a read, say
+    refusals = [note.at for note in recording.notes if note.kind == "undelivered"]
+    # A handler that refused an event has told its sender of the failure, and has nothing left to do.
+    if refusals and all(each.started < refusals[-1] for each in recording.exchanges if each.outcome.fault):
+        return ""
+    if seq := next((attempts[-1] for attempts in failed if learned.isdisjoint(attempts)), None):
+        return f"a retry of #{seq}"
+    declared = recording.header.declared or []
+    is_expected = may_be_slow or any(each.outcome.fault for each in recording.exchanges)
+    return next((f"the {words_for(each)}" for each in _lacking(declared, effects) if is_expected), "")
+
+
+def _lacking(declared: list[Declared], effects: Sequence[Effect]) -> list[Declared]:
+    return [each for each in declared if sum(is_declared(effect, each) for effect in effects) < each.count]
+
+
 def check_progress(
     expect: Expect, missing: Check, recording: Recording, effects: Sequence[Effect], providers: Providers
 ) -> Iterator[Check]:
     """`missing` says that a declared effect certainly did not happen."""
     exits, exchanges = _last_round(recording)
-    lacking = [
-        wanted
-        for wanted in expect.effects or []
-        if sum(is_declared(effect, wanted) for effect in effects) < wanted.count
-    ]
+    lacking = _lacking(expect.effects or [], effects)
     name = f"the {words_for(lacking[0])}" if lacking else "an effect whose money it gave back"
     failed = [
         at

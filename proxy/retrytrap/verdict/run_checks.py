@@ -13,6 +13,7 @@ from retrytrap.verdict.failed_exchange import with_failed_exchange
 from retrytrap.verdict.model_answers import ModelAnswers
 from retrytrap.verdict.no_traffic import explain_no_traffic
 from retrytrap.verdict.remote_tools import RemoteTools
+from retrytrap.verdict.services import ending_of, set_up_checks, unfinished_checks
 from retrytrap.verdict.stalls import StallCheck
 from retrytrap.verdict.unread_bodies import UnreadBodies
 
@@ -40,7 +41,7 @@ class RunChecks:
         self.model = ModelAnswers()
         self._scenario = scenario
         self._providers = providers
-        self._faulted = False
+        self._faulted, self._faulted_at = False, 0.0
         self._stood_in: Exchange | None = None  # the last
         self._unread = UnreadBodies(recording.path)
         self._problems: dict[Problem, Exchange] = {}
@@ -72,13 +73,17 @@ class RunChecks:
         if self._stalls and not outcome.delivered:
             self._stalls.observe(exchange, write=self._providers.describe(exchange.request).write)
         if outcome.fault:
-            self._faulted = True
+            self._faulted, self._faulted_at = True, exchange.started
         if outcome.problem and (len(self._problems) < _MOST_PROBLEMS or outcome.problem.kind == "live-key"):
             self._problems.setdefault(outcome.problem, exchange)
 
+    def set_up(self) -> list[Check]:
+        return list(set_up_checks(self.recording.notes, has_traffic=self.has_traffic))
+
     def obstacles(self) -> list[Check]:
         """What kept the agent from its work through no fault of its own."""
-        checks = [check for check in map(self._problem, self._problems) if check.level != "warning"]
+        checks = [*self.set_up(), *unfinished_checks(self.recording.notes)]
+        checks += [check for check in map(self._problem, self._problems) if check.level != "warning"]
         if self._failures and not self._faulted and self._scenario.expect.exit is None:
             self._stalls.observe_failure(self._failures[0])
         if self._stalls.check and self._stalls.check.level != "warning":
@@ -104,7 +109,7 @@ class RunChecks:
         yield from self._remote_tools.checks()
         yield from self.model.notes()
         yield from (self._handshake(host) for host in sorted(self._refusers) if not self._is_cut_off(host))
-        if (self._scenario.rerun or self._scenario.copies > 1) and not self._exits:
+        if (self._scenario.rerun or self._scenario.copies > 1) and not (self._exits or self.set_up()):
             title = (
                 "the scenario runs the agent more than once, which is yours to do when you start it yourself"
             )
@@ -114,7 +119,8 @@ class RunChecks:
         )
         # A handler that refuses an event while a fault keeps it from its work has given up, safely.
         gave_up = self._faulted and any(
-            note.kind == "webhook" and note.status for note in self.recording.notes
+            note.kind == "webhook" and (note.status or note.at < self._faulted_at)
+            for note in self.recording.notes
         )
         for kind, text in notes:
             if kind == "unfired" and self.has_traffic:
@@ -224,10 +230,7 @@ def _emptiness(scenario: Scenario) -> Iterator[Check]:
 
 
 def _ended(note: Note) -> str:
-    if note.ended_by:
-        return "ran out of time"
-    status = note.status or 0
-    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    return "ran out of time" if note.ended_by else ending_of(note)
 
 
 def _last_line(note: Note) -> str:

@@ -23,8 +23,8 @@ _NUMBER = r"(?<![A-Za-z_0-9.,])(?:[A-Za-z]{1,3})?([0-9]{1,18}(?:[.,'\u00a0\u202f
 
 
 def output_of(recording: Recording) -> str:
-    """What every start of the agent printed, less colours and Markdown's escapes."""
-    text = "\n".join(note.text for note in recording.notes if note.kind == "exit")
+    """What every start of the agent and its services printed, less colours and Markdown's escapes."""
+    text = "\n".join(note.text for note in recording.notes if note.kind in ("exit", "service"))
     return without_colours(text).replace("\\_", "_")
 
 

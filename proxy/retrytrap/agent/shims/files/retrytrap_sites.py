@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 SITES = os.environ.get("RETRYTRAP_SITES", "")
 START = os.path.join(os.path.abspath(os.curdir), "")
 LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in (os.__file__, __file__))
+# Where pip puts the script that starts a worker or a server.
+SCRIPTS = os.path.join(sys.prefix, "bin", "")
 MOST_LINES = 6
 PACKAGES = ("site-packages", "dist-packages")
 # Above a frame that runs the event loop is only the line that started it.
@@ -60,7 +62,7 @@ def site_at(frame: Any, callee: Any) -> Site:
         return callee.f_trace
     lines: list[str] = []
     while frame and len(lines) < MOST_LINES:
-        if is_users(frame):
+        if is_users(frame) and not (lines and frame.f_code.co_filename.startswith(SCRIPTS)):
             path = os.path.abspath(frame.f_code.co_filename)
             lines.append(
                 f"{path[len(START) :] if path.startswith(START) else os.path.basename(path)}:{frame.f_lineno}"

@@ -1,0 +1,57 @@
+"""What the processes below a supervisor are doing. All of this can be slow."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+_WAITER = re.compile(r"-> \w+ +\w+ +\w+ +(\d+) ")
+
+
+class Usage(NamedTuple):
+    seconds: float  # of the processor, so far
+    running: bool  # one of them has the processor now, or waits for it
+
+
+def lock_waiters(ancestors: Collection[int]) -> set[int]:
+    """The ids of these processes' descendants that are blocked in flock or fcntl. Only Linux says."""
+    found = set()
+    with contextlib.suppress(OSError):
+        for pid in map(int, _WAITER.findall(Path("/proc/locks").read_text())):
+            with contextlib.suppress(psutil.Error):
+                if any(parent.pid in ancestors for parent in psutil.Process(pid).parents()):
+                    found.add(pid)
+    return found
+
+
+def listening_ports(ancestor: int) -> set[int]:
+    return {each.laddr.port for each in _sockets(ancestor) if each.status == psutil.CONN_LISTEN}
+
+
+def has_dialled_from(ancestor: int, port: int) -> bool:
+    return any(each.raddr and each.laddr.port == port for each in _sockets(ancestor))
+
+
+def usage(ancestors: Collection[int]) -> Usage:
+    seconds, running = 0.0, False
+    for process in (process for ancestor in ancestors for process in _descendants(ancestor)):
+        with contextlib.suppress(psutil.Error), process.oneshot():
+            seconds += sum(process.cpu_times()[:4])  # with that of its children that have ended
+            running |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+    return Usage(seconds, running)
+
+
+def _descendants(ancestor: int) -> list[psutil.Process]:
+    try:
+        return psutil.Process(ancestor).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def _sockets(ancestor: int) -> Iterator[Any]:
+    for process in _descendants(ancestor):
+        with contextlib.suppress(psutil.Error):
+            yield from process.net_connections("tcp")

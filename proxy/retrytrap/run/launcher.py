@@ -1,0 +1,293 @@
+"""Sets the agent's work off as the scenario says: in copies, again after a crash or a failure, or twice."""
+
+import asyncio
+import contextlib
+import signal
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from retrytrap.agent import trees
+from retrytrap.agent.process import Outputs, Process
+from retrytrap.model.findings import Finding
+from retrytrap.model.recording import EndedBy, Note
+from retrytrap.pipeline import sites
+from retrytrap.run.options import DEFAULT_TIMEOUT
+from retrytrap.run.services import RunningServices
+from retrytrap.run.session import Session
+from retrytrap.run.status import LaunchedSession
+from retrytrap.run.waiting import Completion, Probes
+
+_MOST_RESTARTS = 10
+_MOST_RETRIES = 3
+_POLL_SECONDS = 0.05
+_LAST_EVENTS_SECONDS = 10
+
+# What cut a launch short. "unfinished": a service failed, or the work never ended, as a note says.
+_Stop = Literal["", "fault", "timeout", "interrupt", "unfinished"]
+_ENDED_BY: dict[_Stop, EndedBy] = {"fault": "fault", "timeout": "timeout", "interrupt": "interrupt"}
+
+
+@dataclass
+class Watcher:
+    """How a run reaches whoever started it: its output and duplicates go out, and an interrupt comes in."""
+
+    outputs: Outputs = None
+    on_duplicate: Callable[[Finding], None] | None = None
+    interrupted: asyncio.Event = field(default_factory=asyncio.Event)
+    on_held: Callable[[], None] = lambda: None  # the run only waits, as while a fault holds a request
+
+
+@contextlib.asynccontextmanager
+async def open_launcher(
+    session: Session, env: dict[str, str], watcher: Watcher, *, has_command: bool
+) -> AsyncIterator["Launcher"]:
+    """The services run for as long as this is open."""
+    with await asyncio.to_thread(tempfile.NamedTemporaryFile, "rb", 0, prefix="retrytrap-") as file:
+        env = env | {sites.VARIABLE: file.name}
+        services = RunningServices(session, env, watcher.outputs, takes_webhook=not has_command)
+        launcher = Launcher(session, env, watcher, services)
+
+        async def on_fault(port: int, crashes: bool) -> None:
+            if not await services.meet_fault(port, crashes=crashes) and crashes:
+                await launcher.crash(session.crashed)
+
+        session.recorder.sites = sites.Sites(file)
+        session.delivery.on_fault = on_fault
+        session.barrier.is_alone = launcher.is_alone
+        session.pipeline.on_write = services.add_copy if session.scenario.races else None
+        session.is_service = services.has_port
+        session.webhooks.reruns = 0
+        services.start()
+        try:
+            yield launcher
+            # An endpoint of the user's own outlives the agent, and must still get the last events.
+            if launcher.finished and session.scenario.webhook and session.scenario.webhook.url:
+                await session.recorder.clock.wait(_LAST_EVENTS_SECONDS, lambda: not session.webhooks.idle)
+        finally:
+            await services.stop()
+            session.recorder.sites = None
+
+
+class Launcher:
+    def __init__(
+        self,
+        session: LaunchedSession,
+        env: dict[str, str],
+        watcher: Watcher,
+        services: RunningServices | None,
+    ) -> None:
+        """With no `services`, the user's own are behind `serve`."""
+        self.finished = False  # with no time-out, interrupt or failed service
+        self._session, self._env, self._watcher, self._services = session, env, watcher, services
+        self._settings, self._scenario = session.options.services, session.scenario
+        self._probes = Probes(self._settings, env, self._pids)
+        self._completion = Completion(session, self._probes, self._is_ready, watcher.on_held)
+        self._exits: list[Note] = []
+        self._launches = 0
+        self._running: set[Process] = set()
+        self._crashed: set[Process] = set()
+        self._lock_waiters: set[int] = set()
+        # Of the latest round.
+        self._writes = 0  # how many will have succeeded, if it does what is expected
+        self._guessed = False  # only a silence says that its work is done
+
+    async def run(self, command: Sequence[str]) -> list[Note]:
+        """Returns how each start of the command ended. With no command, a webhook is the trigger."""
+        session, scenario = self._session, self._scenario
+        self._exits = []
+        going = await self._round(command, scenario.copies)
+        if going and scenario.rerun is True:
+            await session.rerun()
+            going = await self._round(command, scenario.copies)
+        for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
+            if not (going and await self._may_retry() and await session.needs_retry(retries > 0)):
+                break
+            await session.rerun()
+            going = await self._round(command, 1)
+        await self._finish(going)
+        return self._exits
+
+    async def wait_until_done(self) -> None:
+        """For work that somebody else has set off."""
+        self._writes = self._expected_writes(1)
+        self._guessed |= not (self._settings.says_when_done or self._launches)
+        await self._finish(await self.wait_until_ready() and not await self._work_in_background())
+
+    async def wait_until_ready(self) -> bool:
+        return not await self._watch(self._until(self._is_ready), float("inf"))
+
+    def open_to_webhooks(self) -> None:
+        if self._services:
+            self._services.open_to_webhooks()
+
+    async def crash(self, on_crash: Callable[[], None]) -> None:
+        """Waits for the kill, so that the agent never learns that its connection was closed."""
+        is_new, running = not self._running <= self._crashed, list(self._running)
+        self._crashed |= self._running
+        if is_new:
+            on_crash()
+        await asyncio.gather(*(process.kill() for process in running))
+
+    async def is_alone(self) -> bool:
+        """A wait for a lock counts when it is seen twice, since another process may hold one for an instant."""
+        if len(self._running) < 2 and not (
+            self._scenario.races and (self._settings.commands or self._serves)
+        ):
+            return True
+        before = self._lock_waiters
+        self._lock_waiters = await asyncio.to_thread(trees.lock_waiters, self._pids())
+        return bool(before & self._lock_waiters)
+
+    @property
+    def _serves(self) -> bool:
+        """Whether the command may be the webhook's endpoint, and so never exit."""
+        webhook = self._scenario.webhook
+        return bool(webhook and (webhook.seed_events or not webhook.url))
+
+    def _pids(self) -> list[int]:
+        return [process.pid for process in self._running] + (self._services.pids if self._services else [])
+
+    def _is_ready(self) -> bool:
+        return not self._services or self._services.ready
+
+    def _expected_writes(self, copies: int) -> int:
+        declared = sum(effect.count for effect in self._scenario.expect.effects or ())
+        return max(declared, 1) * copies * (self._scenario.webhook.times if self._scenario.webhook else 1)
+
+    async def _may_retry(self) -> bool:
+        """Not while the agent may be about to retry by itself. A queue can take an hour to notice a crash."""
+        has_crashed = self._services and self._services.restarts
+        return bool(has_crashed or not self._guessed or not await self._owed())
+
+    async def _owed(self) -> str:
+        return await self._session.owed(self._session.options.works_in_background)
+
+    async def _finish(self, going: bool) -> None:
+        self.finished = going
+        if going and self._guessed and (owed := await self._owed()):
+            await self._session.note(
+                Note(kind="owed", at=0, text=owed, seconds=self._completion.longest_silence)
+            )
+
+    async def _round(self, command: Sequence[str], copies: int) -> bool:
+        """Returns whether it came to its end."""
+        # --ready may be about the command itself.
+        if (self._settings.commands or not (command and self._serves)) and not await self.wait_until_ready():
+            return False
+        self._writes = (await self._session.status()).writes + self._expected_writes(copies)
+        self._guessed = False
+        launches = [self._restart_after_crashes(command) for _ in range(copies)]
+        endings = await asyncio.gather(*launches, return_exceptions=True)
+        for ending in endings:
+            if isinstance(ending, BaseException):
+                raise ending
+        if any(endings):
+            return False
+        await self._session.settle()
+        return True
+
+    async def _restart_after_crashes(self, command: Sequence[str]) -> _Stop:
+        for _ in range(_MOST_RESTARTS):
+            stop = await self._launch(command)
+            if stop != "fault":
+                return stop
+        return ""
+
+    async def _launch(self, command: Sequence[str]) -> _Stop:
+        """Its exit is noted once the work that it set off is done."""
+        self._launches += 1
+        note = Note(kind="exit", at=0, launch=self._launches)
+        await self._session.note(Note(kind="launch", at=0, launch=note.launch))
+        self.open_to_webhooks()
+        process = Process(command, self._env, self._watcher.outputs) if command else None
+        self._running |= {process} if process else set()
+        stop: _Stop = "interrupt"
+        try:
+            stop = await self._see_through(process)
+        finally:
+            has_exited = process and process.exited.done()
+            note.ended_by = _ENDED_BY.get(stop, "" if has_exited else "done")
+            if process:
+                note.status = await process.end(signal.SIGINT if stop == "interrupt" else signal.SIGTERM)
+                note.text = process.output
+                self._running.remove(process)
+            await self._session.note(note)
+            self._exits.append(note)
+        return stop
+
+    async def _see_through(self, process: Process | None) -> _Stop:
+        stop = await self._watch(self._until_exit(process), self._seconds) if process else ""
+        is_server = process and not process.exited.done()
+        if is_server and not stop:
+            stop = await self._work_in_background(process)
+        if not (stop or process in self._crashed) and (not process or process.exited.done()):
+            if process and not self._session.options.works_in_background:
+                return ""
+            stop = await self._work_in_background()
+        if stop:
+            return stop
+        if process in self._crashed:
+            return "fault"
+        # A service that has told its caller of a failure owes no retry.
+        has_failed = process and process.exited.done() and process.exited.result()
+        self._guessed |= not (self._settings.says_when_done or has_failed)
+        return ""
+
+    async def _until_exit(self, process: Process) -> None:
+        """Or until it turns out to be the webhook's endpoint."""
+        may_serve = self._serves
+        while not process.exited.done():
+            await asyncio.wait([process.exited], timeout=_POLL_SECONDS)
+            if may_serve and (await self._session.status()).webhook_reached:
+                is_all = not (self._settings.commands or self._session.options.attach)
+                ports = await asyncio.to_thread(trees.listening_ports, process.pid)
+                if is_all or ports:
+                    return
+                may_serve = False
+        process.exited.result()
+
+    async def _work_in_background(self, server: Process | None = None) -> _Stop:
+        seconds = self._seconds + (0 if self._settings.idle else self._completion.longest_silence)
+        stop = await self._watch(self._completion.until_done(self._writes), seconds, server)
+        if stop != "timeout" or (server and not self._settings.idle):
+            return stop
+        await self._session.note(Note(kind="pending", at=0, text=self._probes.objection, seconds=seconds))
+        return "unfinished"
+
+    @property
+    def _seconds(self) -> float:
+        return self._session.options.timeout or self._scenario.timeout or DEFAULT_TIMEOUT
+
+    async def _until(self, is_so: Callable[[], bool]) -> None:
+        while not is_so():
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _watch(
+        self, wait: Coroutine[Any, Any, None], seconds: float, server: Process | None = None
+    ) -> _Stop:
+        """Returns what cut the wait short, if anything did. The server's exit ends it too."""
+        task, deadline = asyncio.create_task(wait), time.monotonic() + seconds
+        try:
+            while True:
+                before = time.monotonic()
+                await asyncio.wait([task], timeout=_POLL_SECONDS)
+                # First, since Ctrl-C at a terminal reaches the agent as soon as us.
+                if self._watcher.interrupted.is_set():
+                    return "interrupt"
+                if self._services and self._services.has_failed():
+                    return "unfinished"
+                if task.done() or (server and server.exited.done()):
+                    return ""
+                if (await self._session.status()).held:
+                    deadline += time.monotonic() - before
+                    self._watcher.on_held()
+                if time.monotonic() > deadline:
+                    return "timeout"
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()

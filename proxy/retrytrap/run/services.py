@@ -1,0 +1,222 @@
+"""Keeps a run's services up: starts them, restarts one after a fault, adds a copy for a race, and stops them."""
+
+import asyncio
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from retrytrap.agent import trees
+from retrytrap.agent.process import Outputs, Process
+from retrytrap.agent.services import RELEASE
+from retrytrap.model.recording import EndedBy, Note
+from retrytrap.run.session import Session
+from retrytrap.run.waiting import READY_SECONDS, Probes, is_open
+
+# One that ends while the others are starting may only have missed its broker.
+_MOST_EARLY_STARTS = 4
+_MOST_STARTS = 20
+
+
+@dataclass(eq=False)
+class _Service:
+    name: str
+    command: str
+    is_copy: bool = False
+    process: Process | None = None  # while it runs
+    ports: set[int] = field(default_factory=set)  # on which it listens
+    met_fault: bool = False  # since it was last started
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class RunningServices:
+    def __init__(
+        self, session: Session, env: Mapping[str, str], outputs: Outputs, *, takes_webhook: bool
+    ) -> None:
+        """`takes_webhook`: no command will, so a service must."""
+        self.ready = False
+        self._failed = False
+        self.restarts = 0
+        self._session, self._env, self._outputs = session, env, outputs
+        self._settings = session.options.services
+        self._keepers: dict[_Service, asyncio.Task[None]] = {}
+        self._readiness: asyncio.Task[None] | None = None
+        self._was_ready = self._wants_webhooks = False
+        self._doubled = False
+        ports = session.ports
+        self._awaited = {} if self._settings.ready else {f"${n}": port for n, port in ports.awaited.items()}
+        for variable, port in ports.by_variable.items():
+            if takes_webhook and port == ports.webhook_port:
+                self._awaited[f"the webhook's port, ${variable}"] = port
+
+    @property
+    def pids(self) -> list[int]:
+        return [service.process.pid for service in self._keepers if service.process]
+
+    def start(self) -> None:
+        for name, command in self._settings.commands.items():
+            self._add(_Service(name, command))
+        if self._keepers or self._settings.ready:
+            self._await_ready()
+        else:
+            self.ready = True
+
+    def open_to_webhooks(self) -> None:
+        """As soon as they are ready."""
+        self._wants_webhooks = True
+        if self.ready:
+            self._session.webhooks.paused = False
+            self._session.webhooks.start()
+
+    async def stop(self) -> None:
+        """Workers first, so that they do not find their broker gone."""
+        if self._readiness and self._readiness.cancel():
+            await asyncio.wait([self._readiness])
+        if not self._was_ready:
+            await self._find_ports()
+        for listens in False, True:
+            group = [service for service in self._keepers if bool(service.ports) == listens]
+            for service in group:
+                service.stop.set()
+            await asyncio.gather(*(self._keepers[service] for service in group))
+
+    def has_failed(self) -> bool:
+        """Whether one has died, or they never got ready. A note says which. Raises any error of ours."""
+        for task in filter(None, (self._readiness, *self._keepers.values())):
+            if task.done() and not task.cancelled():
+                task.result()
+        return self._failed
+
+    async def has_port(self, port: int) -> bool:
+        """While they start, any port may turn out to be theirs."""
+        if port in self._session.ports.by_variable.values() or any(
+            port in each.ports for each in self._keepers
+        ):
+            return True
+        if not self._keepers:
+            return False
+        await self._find_ports()
+        return any(port in each.ports for each in self._keepers) or not (
+            self._was_ready or await is_open(port)
+        )
+
+    async def meet_fault(self, port: int, *, crashes: bool) -> bool:
+        """Returns whether it was a service that sent the request from this port."""
+        service = await self._sender(port)
+        if service and service.process:
+            service.met_fault = True
+            if crashes:
+                self.ready = False
+                self._session.crashed()
+                await service.process.kill()
+        return service is not None
+
+    async def add_copy(self, port: int) -> None:
+        """Of the service that is sending a write from this port, so that it has another to race with."""
+        if self._doubled or not (service := await self._sender(port)) or self._doubled:
+            return
+        self._doubled = True
+        if service.ports:
+            await self._note_one_copy(service, "it listens on a port")
+        else:
+            self._add(_Service(service.name, service.command, is_copy=True))
+
+    def _add(self, service: _Service) -> None:
+        self._keepers[service] = asyncio.create_task(self._keep(service))
+
+    async def _keep(self, service: _Service) -> None:
+        for starts in count(1):
+            output, status, died = await self._run(service)
+            ended_by: EndedBy = ""
+            if not died or (self._is_release(service) and not status):
+                ended_by = "done"
+            elif service.met_fault and starts < _MOST_STARTS:
+                ended_by = "fault"
+            elif service.is_copy:
+                ended_by = "done"
+                await self._note_one_copy(service, f"one exited with status {status}")
+            elif self._is_starting_among_others() and starts < _MOST_EARLY_STARTS:
+                await self._session.recorder.clock.wait(starts / 2, lambda: not service.stop.is_set())
+                if not service.stop.is_set():
+                    continue
+            await self._session.note(
+                Note(
+                    kind="service", at=0, service=service.name, status=status, ended_by=ended_by, text=output
+                )
+            )
+            self._failed |= not ended_by
+            if ended_by != "fault" or service.stop.is_set():
+                return
+            self.restarts += 1
+            self._await_ready()
+
+    async def _run(self, service: _Service) -> tuple[str, int, bool]:
+        """Its output, its exit status, and whether it ended before we asked it to."""
+        width = max(map(len, self._settings.commands))
+        label = f"{service.name + '.2' * service.is_copy:{width}} | "
+        process = service.process = Process(["sh", "-c", service.command], self._env, self._outputs, label)
+        service.met_fault = False
+        stopping = asyncio.create_task(service.stop.wait())
+        try:
+            endings: list[asyncio.Future[Any]] = [process.exited, stopping]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopping.cancel()
+            died, service.process = process.exited.done(), None
+            self.ready &= not died or service.is_copy
+            status = await process.end(signal.SIGTERM)
+        return process.output, status, died
+
+    def _is_starting_among_others(self) -> bool:
+        """After a request, to start it again could repeat a write."""
+        return len(self._keepers) > 1 and not (self._was_ready or self._session.recorder.exchanges)
+
+    def _await_ready(self) -> None:
+        self.ready = self._session.webhooks.is_up = False
+        if self._readiness:
+            self._readiness.cancel()
+        self._readiness = asyncio.create_task(self._become_ready())
+
+    async def _become_ready(self) -> None:
+        session, probes = self._session, Probes(self._settings, self._env, lambda: self.pids)
+        seconds = session.options.timeout or session.scenario.timeout or READY_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                await probes.until_ready(self._awaited if self._keepers else {}, self._all_run)
+        except TimeoutError:
+            await session.note(Note(kind="unready", at=0, text=probes.objection, seconds=seconds))
+            self._failed = True
+            return
+        await self._find_ports()
+        for service in () if self._was_ready else self._keepers:
+            for port in sorted(service.ports - {*session.ports.by_variable.values()}):
+                await session.note(Note(kind="fixed-port", at=0, service=service.name, text=str(port)))
+        self.ready = self._was_ready = True
+        if self._wants_webhooks:
+            self.open_to_webhooks()
+
+    def _all_run(self) -> bool:
+        """Or have ended in good order, as `release` must have."""
+        return not self._failed and all(
+            task.done() or (service.process and not self._is_release(service))
+            for service, task in self._keepers.items()
+        )
+
+    def _is_release(self, service: _Service) -> bool:
+        return service.name == RELEASE and RELEASE in self._settings.listed
+
+    async def _find_ports(self) -> None:
+        for service in list(self._keepers):
+            if service.process:
+                service.ports |= await asyncio.to_thread(trees.listening_ports, service.process.pid)
+
+    async def _sender(self, port: int) -> _Service | None:
+        for service in sorted(self._keepers, key=lambda service: bool(service.ports)):
+            pid = service.process.pid if service.process else 0
+            if pid and await asyncio.to_thread(trees.has_dialled_from, pid, port):
+                return service
+        return None
+
+    async def _note_one_copy(self, service: _Service, why: str) -> None:
+        await self._session.note(Note(kind="one-copy", at=0, service=service.name, text=why))
