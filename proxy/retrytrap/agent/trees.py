@@ -1,6 +1,7 @@
 """What the processes below a supervisor are doing. All of this can be slow."""
 
 import contextlib
+import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import psutil
 
 _WAITER = re.compile(r"-> \w+ +\w+ +\w+ +(\d+) ")
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 class Usage(NamedTuple):
@@ -45,10 +47,20 @@ def usage(ancestors: Collection[int]) -> Usage:
 
 
 def _descendants(ancestor: int) -> list[psutil.Process]:
-    try:
-        return psutil.Process(ancestor).children(recursive=True)
-    except psutil.Error:
-        return []
+    """psutil reads every process of the machine to find them, which is too slow to poll with."""
+    found = []
+    with contextlib.suppress(psutil.Error, OSError):
+        if not _LISTS_CHILDREN:
+            return psutil.Process(ancestor).children(recursive=True)
+        for thread in os.listdir(f"/proc/{ancestor}/task"):
+            with (
+                contextlib.suppress(OSError),
+                open(f"/proc/{ancestor}/task/{thread}/children", "rb", 0) as file,
+            ):
+                for child in map(int, file.read().split()):
+                    with contextlib.suppress(psutil.Error):
+                        found += [psutil.Process(child), *_descendants(child)]
+    return found
 
 
 def _sockets(ancestor: int) -> Iterator[Any]:

@@ -103,6 +103,8 @@ class RunningServices:
 
     async def meet_fault(self, port: int, *, crashes: bool) -> bool:
         """Returns whether it was a service that sent the request from this port."""
+        if not crashes and any(service.met_fault for service in self._keepers):
+            return True  # most likely its next attempt, and to look is slow
         service = await self._sender(port)
         if service and service.process:
             service.met_fault = True

@@ -37,9 +37,10 @@ def needs_retry(recording: Recording, config: Config, *, retried: bool) -> bool:
         return False
     effects = audit([recording], config.providers(), config.audit, effects=True).effects
     checks = check_effects(expect.effects or [], effects, lambda positions: [])
-    return any(check.code == "effects-missing" for check in checks) or not all(
-        effect.known for effect in relevant_to(expect.effects or [], effects)
-    )
+    codes = {check.code for check in checks}
+    is_unsure = not all(effect.known for effect in relevant_to(expect.effects or [], effects))
+    # After an excess, one more run would only make the story longer.
+    return "effects-missing" in codes or (is_unsure and not (expect.effects and "effects-extra" in codes))
 
 
 def owed_work(recording: Recording, config: Config, failed: list[list[int]], may_be_slow: bool) -> str:
