@@ -33,7 +33,7 @@ $(VENV)/has-product: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/has-sdks: tests/stand_in/sdks/requirements.txt
-$(VENV)/has-frameworks: tests/llm/frameworks/requirements.txt scenarios/agents/support/requirements.txt
+$(VENV)/has-frameworks: tests/llm/frameworks/requirements.txt $(wildcard scenarios/agents/*/requirements.txt)
 $(VENV)/has-sdks $(VENV)/has-frameworks: $(VENV)/has-%: | $(BIN)/python
 	$(BIN)/python -m venv $(VENV)/$*
 	$(VENV)/$*/bin/python -m pip install --quiet --disable-pip-version-check $(addprefix --requirement ,$^)

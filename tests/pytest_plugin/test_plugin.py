@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.command import ROOT, scripted
+from tests.support.services import EVENT, IDLE, SEED, role, trigger
 
 pytestmark = pytest.mark.slow
 
@@ -86,3 +87,35 @@ def test_a_plan_becomes_test_items(pytester):
     result = pytester.runpytest_subprocess("-n2")
     result.assert_outcomes(passed=2, failed=2)
     result.stdout.fnmatch_lines(["reproduce: retrytrap run *run-twice*"])
+
+
+def test_services_run_for_the_whole_test(pytester, need):
+    need("curl")
+    pytester.makefile("", Procfile=f"web: {role('web')}\nworker: {role('worker backoff=1')}")
+    pytester.makefile(".yaml", event=SEED + EVENT, seed=SEED)
+    pytester.makepyfile(f"""
+        import urllib.request, pytest
+
+        STACK = dict(procfile="Procfile", idle={IDLE!r})
+
+        @pytest.mark.retrytrap("refund-crash", result="fail", **STACK)
+        def test_own_request(trap):
+            urllib.request.urlopen(f"http://127.0.0.1:{{trap.env['PORT']}}", b"")
+            trap.wait()
+            assert len(trap.objects("refund")) == 2
+
+        @pytest.mark.retrytrap("event.yaml", result="fail", **STACK)
+        def test_webhook(trap):
+            trap.arm("refund", kind="close", when="after-commit")
+
+        @pytest.mark.retrytrap("seed.yaml", services={{"db": "echo no disk; false"}})
+        def test_dead(trap):
+            pass
+
+        @pytest.mark.retrytrap_explore({trigger()[1:]}, "seed.yaml", only=["rerun"], **STACK)
+        def test_trials(trial, tmp_path):
+            trial.run(tmp_path)
+    """)
+    ended = pytester.runpytest_subprocess()
+    ended.assert_outcomes(passed=3, failed=1, errors=1)
+    ended.stdout.fnmatch_lines(["*db | no disk*", "*reproduce: retrytrap run *--procfile*--idle*"])

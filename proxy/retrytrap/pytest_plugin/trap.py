@@ -87,7 +87,7 @@ class Trap:
         ours: dict[str, Any] = {"api_key": key, "base_addresses": hosts}
         return stripe.StripeClient(**ours | options)
 
-    def run(self, command: Sequence[File] = ()) -> "subprocess.CompletedProcess[str]":
+    def run(self, command: Sequence[File]) -> "subprocess.CompletedProcess[str]":
         """Runs a command as `retrytrap run` does. Gives its last exit status, and all its output as `stdout`."""
         session, env = self._session, self.env
         words = [with_ports(os.fspath(word), session.ports.by_variable) for word in command]
@@ -112,7 +112,7 @@ class Trap:
         if not self._launcher:
             raise InputError("there is nothing to wait for. Name `services` or a `procfile` in the marker.")
         if self._awaits_seed_events():
-            self.run()
+            self.run([])
         else:
             self._background.wait(self._launcher.wait_until_done())
 
