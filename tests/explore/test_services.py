@@ -71,6 +71,8 @@ def test_a_race_gets_a_second_worker(explore, by_webhook):
         "--only=copies", "--fail-fast", f"--idle={IDLE}", *words, scenario=SEED + EVENT * by_webhook
     )
     assert (list(results(report).values()), reproduces(report)) == (["unsafe"], True), report["said"]
+    # It is there before the trigger, or a worker that prefetches, as Celery's does, would take both jobs.
+    assert "workers: [worker]" in Path(report["reproductions"][0]).read_text()
 
 
 def test_a_worker_that_cannot_have_a_copy_is_listed(explore):

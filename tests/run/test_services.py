@@ -68,6 +68,15 @@ def test_we_wait_for_the_work(run, scenario, options, worker, status):
 
 
 @slow
+@pytest.mark.parametrize(("workers", "trigger_sees"), [("workers: [worker]", 2), ("", 1)])
+def test_a_race_has_a_second_worker(run, workers, trigger_sees):
+    race = "copies: 2\nfaults: [{match: refund, attempt: always, kind: race}]\n"
+    report = run(SEED + race + workers, f"--idle={IDLE}", *with_trigger("looks"))
+    started = [part.count("| started\n") for part in report["said"].split('"POST /refunds', 1)]
+    assert (kinds(report), started) == (["duplicate"], [trigger_sees, 2 - trigger_sees])
+
+
+@slow
 def test_a_retry_that_may_yet_come_is_inconclusive(run):
     report = run(SEED + LOST, *with_trigger("backoff=60"))
     [check] = report["checks"]

@@ -48,6 +48,9 @@ def _of_services(trials: list[TrialRuns], runner: TrialRunner) -> Iterator[str]:
     notes = [note for recording in recordings for note in recording.notes]
     for service, why in dict.fromkeys((n.service, n.text) for n in notes if n.kind == "one-copy"):
         yield f"a race with a second copy of {service}, since {why}"
+    is_doubled = runner.options.works_in_background and not any(note.kind == "one-copy" for note in notes)
+    if is_doubled and any(map(_never_met, recordings)):
+        yield "two writes at once: only one came, so a lock held the other back, or one worker had both jobs"
     for service in dict.fromkeys(name for recording in recordings for name in _never_resumed(recording)):
         yield f"the queue's own retry after a crash of {service}: none came while we waited"
 
@@ -72,6 +75,16 @@ def _refused_to_retry(trial: TrialRuns) -> bool:
         return False
     last_exit = [note for note in recording.notes if note.kind == "exit"][-1]
     return bool(last_exit.status) and all(each.started < starts[-1].at for each in recording.exchanges)
+
+
+def _never_met(recording: Recording) -> bool:
+    """Whether a write waited for its rival until the time ran out."""
+    return any(
+        behaviour_of(fault := each.outcome.fault).pause == "at-barrier"
+        and fault
+        and (each.outcome.ended or 0) - each.started >= (fault.seconds or 0)
+        for each in recording.exchanges
+    )
 
 
 def _outwaited(trial: TrialRuns) -> bool:

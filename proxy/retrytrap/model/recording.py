@@ -102,6 +102,7 @@ if TYPE_CHECKING:
         "service",  # one has ended; its text is its output. "fault": it was then started again
         "unready",  # the services never got ready; its text says how we know
         "fixed-port",  # a service listens on a port that we did not give it
+        "sender",  # a service sent its first write of this operation
         "one-copy",  # a service that was to race had no second copy; its text says why
         "pending",  # --idle never said that the work was done
         "owed",  # we stopped waiting while this might yet come

@@ -39,8 +39,8 @@ class Pipeline:
         self.recorder = delivery.recorder
         self.errors: list[str] = []  # failures of ours that no cassette could record
         self.tally = Tally()
-        # Is told the port from which a write came, before it is answered.
-        self.on_write: Callable[[int], Awaitable[None]] | None = None
+        # Is told the port from which a write came and its operation, before it is answered.
+        self.on_write: Callable[[int, str], Awaitable[None]] | None = None
         self._providers = providers
         self._tasks: set[asyncio.Task[object] | None] = set()
         self._serving: set[OpenExchange] = set()
@@ -161,7 +161,7 @@ class Pipeline:
     async def _answer(self, exchange: OpenExchange) -> None:
         try:
             if self.on_write and not exchange.api_request.harmless:
-                await self.on_write(exchange.client.port)
+                await self.on_write(exchange.client.port, exchange.api_request.operation.name)
             await self.responder.answer(exchange)
         except Exception as error:
             exchange.fail(problem := self.our_fault(error))

@@ -23,6 +23,7 @@ _NOTES = {
     "unfired": "a fault never fired:",
     "unready": "the services never got ready:",
     "fixed-port": "listens on the fixed port",
+    "sender": "sent the first",
     "one-copy": "got no second copy, since",
     "pending": "the work was never done:",
     "owed": "we stopped waiting, though this might yet come:",

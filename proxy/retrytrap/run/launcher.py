@@ -57,7 +57,7 @@ async def open_launcher(
         session.recorder.sites = sites.Sites(file)
         session.delivery.on_fault = on_fault
         session.barrier.is_alone = launcher.is_alone
-        session.pipeline.on_write = services.add_copy if session.scenario.races else None
+        session.pipeline.on_write = services.meet_write
         session.is_service = services.has_port
         session.webhooks.reruns = 0
         services.start()

@@ -17,6 +17,8 @@ from retrytrap.run.waiting import READY_SECONDS, Probes, is_open
 # One that ends while the others are starting may only have missed its broker.
 _MOST_EARLY_STARTS = 4
 _MOST_STARTS = 20
+# A worker may rest before it takes jobs, as Celery's does while it looks for others. Nothing shows when it is done.
+_JOINING_SECONDS = 3.0
 
 
 @dataclass(eq=False)
@@ -43,7 +45,8 @@ class RunningServices:
         self._keepers: dict[_Service, asyncio.Task[None]] = {}
         self._readiness: asyncio.Task[None] | None = None
         self._was_ready = self._wants_webhooks = False
-        self._doubled = False
+        self._doubled: set[str] = set()
+        self._operations: set[str] = set()  # whose sender is known
         ports = session.ports
         self._awaited = {} if self._settings.ready else {f"${n}": port for n, port in ports.awaited.items()}
         for variable, port in ports.by_variable.items():
@@ -114,11 +117,18 @@ class RunningServices:
                 await service.process.kill()
         return service is not None
 
-    async def add_copy(self, port: int) -> None:
-        """Of the service that is sending a write from this port, so that it has another to race with."""
-        if self._doubled or not (service := await self._sender(port)) or self._doubled:
+    async def meet_write(self, port: int, operation: str) -> None:
+        """Notes which service sends each kind of write, and gives it another to race with."""
+        if self._keepers and operation not in self._operations:
+            self._operations.add(operation)
+            if service := await self._sender(port):
+                await self._session.note(Note(kind="sender", at=0, service=service.name, text=operation))
+                await self._add_copy(service)
+
+    async def _add_copy(self, service: _Service) -> None:
+        if not self._session.scenario.races or service.name in self._doubled:
             return
-        self._doubled = True
+        self._doubled.add(service.name)
         if service.ports:
             await self._note_one_copy(service, "it listens on a port")
         else:
@@ -186,11 +196,18 @@ class RunningServices:
         try:
             async with asyncio.timeout(seconds):
                 await probes.until_ready(self._awaited if self._keepers else {}, self._all_run)
+                await self._find_ports()
+                # Before the trigger, since a lone worker may take both jobs off the queue at once.
+                for service in [each for each in self._keepers if each.name in session.scenario.workers]:
+                    await self._add_copy(service)
+                if self._doubled and not self._was_ready:
+                    await probes.until_at_rest()
+                    await asyncio.sleep(_JOINING_SECONDS)
+                    await probes.until_at_rest()
         except TimeoutError:
             await session.note(Note(kind="unready", at=0, text=probes.objection, seconds=seconds))
             self._failed = True
             return
-        await self._find_ports()
         for service in () if self._was_ready else self._keepers:
             for port in sorted(service.ports - {*session.ports.by_variable.values()}):
                 await session.note(Note(kind="fixed-port", at=0, service=service.name, text=str(port)))

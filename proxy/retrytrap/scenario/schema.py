@@ -116,6 +116,9 @@ class Scenario(_Part, kw_only=True):
         bool, Meta(description="The twin's keys expire before the command is started again.")
     ] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
+    workers: Annotated[
+        list[str], Meta(description="Services that start in two copies, if the work races.")
+    ] = []
     runs: Annotated[int, Meta(ge=1, le=10_000, description="Repeats, each in a fresh world.")] = 1
     stop_on_failure: Annotated[bool, Meta(description="Leave out the runs after one that fails.")] = False
     timeout: Annotated[
