@@ -152,6 +152,15 @@ def test_attach_clears_a_stack_that_takes_webhooks(attached):
     assert (report["status"], list(results(report).values())) == (0, ["safe"] * 6), report["said"]
 
 
+def test_attach_keeps_our_own_secrets_from_the_cassette(attached, here):
+    words = [*attached("keyed", SEED), "--idle=! ls *.job", "--cassette=x.cassette"]
+    script = f"echo Planted0123456; {shlex.join(trigger(attached.port)[1:])}"
+    report = judged(
+        "run", *words[:2], *words[3:], "--", "sh", "-c", script, env={"MAIL_TOKEN": "Planted0123456"}
+    )
+    assert (report["status"], b"Planted" in (here / "x.cassette").read_bytes()) == (0, False)
+
+
 def test_attach_never_drives_an_outside_upstream(here, upstream):
     with serving("--upstream", upstream(lambda incoming: incoming.send()).url) as server:
         (here / "ready.json").write_text(json.dumps(server.ready))

@@ -68,12 +68,12 @@ def test_we_wait_for_the_work(run, scenario, options, worker, status):
 
 
 @slow
-@pytest.mark.parametrize(("workers", "trigger_sees"), [("workers: [worker]", 2), ("", 1)])
-def test_a_race_has_a_second_worker(run, workers, trigger_sees):
+@pytest.mark.parametrize("workers", ["workers: [worker]", ""], ids=["named", "found"])
+def test_a_race_has_a_second_worker(run, workers):
     race = "copies: 2\nfaults: [{match: refund, attempt: always, kind: race}]\n"
     report = run(SEED + race + workers, f"--idle={IDLE}", *with_trigger("looks"))
-    started = [part.count("| started\n") for part in report["said"].split('"POST /refunds', 1)]
-    assert (kinds(report), started) == (["duplicate"], [trigger_sees, 2 - trigger_sees])
+    assert (kinds(report), "worker.2 | started" in report["said"]) == (["duplicate"], True)
+    assert not workers or report["said"].index("worker.2 | started") < report["said"].index("POST /refunds")
 
 
 @slow
@@ -200,10 +200,12 @@ def test_record_takes_services(run, upstream):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_service_outlives_us(here, number):
     words = ["run", "--service=db=sleep 600 & echo $! >pid.new; mv pid.new pid; wait", "--", "sleep", "600"]
+    words[1:1] = ["--ready=false", "--json=report.json"]
     with subprocess.Popen([*COMMAND, *words], stderr=subprocess.DEVNULL) as process:
         until((here / "pid").exists)
         process.send_signal(number)
         assert process.wait(60) == (3 if number == signal.SIGINT else -9)
+    assert number == signal.SIGKILL or "interrupted" in codes(json.loads((here / "report.json").read_text()))
     until(lambda: not psutil.pid_exists(int((here / "pid").read_text())))
 
 

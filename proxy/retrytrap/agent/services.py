@@ -65,8 +65,6 @@ def services_from(
     for name in free_port:
         if not (name.isascii() and name.isidentifier()):
             raise InputError("--free-port: write a variable's name alone, such as PORT.")
-    if idle and settle:
-        raise InputError("--idle and --settle both say when the work is done. Keep --idle, which is surer.")
     listed = _read_procfile(procfile) if procfile else {}
     if len(listed | named) > _MOST_SERVICES:
         raise InputError(f"there are more services than the limit of {_MOST_SERVICES}. Leave some out.")

@@ -268,10 +268,12 @@ def chosen_scenario(
     from retrytrap.scenario.validate import with_any_port
 
     scenario = None if name is None else load_scenario(name, options.config)
-    if options.attach and not scenario:
+    if options.attach:
         from retrytrap.run.attach import served_scenario
 
-        scenario = asyncio.run(served_scenario(options))
+        served = asyncio.run(served_scenario(options))
+        scenario = scenario or served
+        scenario.webhook = scenario.webhook or served.webhook
     if webhook:
         check_url(with_any_port(webhook.partition("?")[0]), "--webhook")
         scenario = scenario or Scenario()

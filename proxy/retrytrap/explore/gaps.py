@@ -48,9 +48,9 @@ def _of_services(trials: list[TrialRuns], runner: TrialRunner) -> Iterator[str]:
     notes = [note for recording in recordings for note in recording.notes]
     for service, why in dict.fromkeys((n.service, n.text) for n in notes if n.kind == "one-copy"):
         yield f"a race with a second copy of {service}, since {why}"
-    is_doubled = runner.options.works_in_background and not any(note.kind == "one-copy" for note in notes)
-    if is_doubled and any(map(_never_met, recordings)):
-        yield "two writes at once: only one came, so a lock held the other back, or one worker had both jobs"
+    shares_a_server = runner.options.works_in_background or any(note.kind == "webhook" for note in notes)
+    if shares_a_server and any(map(_never_met, recordings)) and not any(n.kind == "one-copy" for n in notes):
+        yield "two writes at once: only one came, so a lock held the other back, or one process had both jobs"
     for service in dict.fromkeys(name for recording in recordings for name in _never_resumed(recording)):
         yield f"the queue's own retry after a crash of {service}: none came while we waited"
 

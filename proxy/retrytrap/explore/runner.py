@@ -24,6 +24,7 @@ from retrytrap.run.options import Options
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import judge
+from retrytrap.verdict.services import port_clash
 
 _RESET_SECONDS = 600
 
@@ -40,6 +41,7 @@ class TrialRunner:
     folder: Path
     watcher: Watcher
     model_calls: list[ModelCalls] = field(default_factory=list)  # of each run; the runner's copies share it
+    clashes: list[str] = field(default_factory=list)  # likewise: what any said of a port that was in use
 
     def jobs(self, scenario: Scenario) -> int:
         """With a reset command, or a stack or endpoint of the user's own, trials share something and take turns."""
@@ -88,11 +90,11 @@ class TrialRunner:
         path.unlink(missing_ok=True)
         report = await run_once(scenario, self.options, self.command, path, self.watcher)
         self.model_calls.append(report.model_calls)
+        recording = await asyncio.to_thread(read_cassette, path)
+        self.clashes += filter(None, [port_clash(recording.notes)])
         if any(check.code == "interrupted" for check in report.checks):
             raise Interrupted
-        return await asyncio.to_thread(
-            lambda: without_notices(Run(read_cassette(path), report), self.options)
-        )
+        return await asyncio.to_thread(without_notices, Run(recording, report), self.options)
 
     def _path(self, name: str) -> Path:
         return self.folder / "trials" / f"{name}.cassette"

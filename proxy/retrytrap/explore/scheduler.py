@@ -9,7 +9,6 @@ from retrytrap.explore.runner import Interrupted, TrialRunner
 from retrytrap.explore.skips import follows
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.run.launcher import Watcher
-from retrytrap.verdict.services import port_clash
 
 # A trial that only waits takes no job's place, but its agent still takes memory.
 _MOST_TRIALS_FOR_A_JOB = 4
@@ -19,7 +18,6 @@ FAILED_FAST = "--fail-fast: a trial failed"
 class Scheduler:
     def __init__(self, runner: TrialRunner, on_finished: Callable[[TrialRuns], None]) -> None:
         self.stopped = ""  # why no more trials start
-        self.clash = ""  # what the agent said, if trials that ran side by side wanted one port
         self._runner = runner
         self._settings = runner.settings
         self._on_finished = on_finished
@@ -85,11 +83,7 @@ class Scheduler:
                 name = f"{planned.id}.{number + 1}" if number else planned.id
                 trial.runs.append(await runner.run(name, planned.scenario))
             self._finished.append(trial)
-            clashes = (
-                port_clash(run.recording.notes) for run in trial.runs if runner.jobs(planned.scenario) > 1
-            )
-            if clash := next(filter(None, clashes), ""):
-                self.clash = clash
+            if runner.clashes and runner.jobs(planned.scenario) > 1:
                 return self._halt.set()
         trial.finished = True
         self._on_finished(trial)

@@ -77,9 +77,9 @@ class Search:
         if fixed := fixed_ports([run.recording for run in baseline.runs]):
             self._take_turns(fixed)
         await self._scheduler.run(self._trials, may_skip=may_skip)
-        if self._scheduler.clash:
+        if self._runner.clashes and self._runner.jobs(baseline.scenario) > 1:
             # One trial's requests may have gone to another's server, so none of them counts.
-            self._take_turns(f"trials clashed on a fixed port ({self._scheduler.clash})")
+            self._take_turns(f"trials clashed on a fixed port ({self._runner.clashes[0]})")
             self._runner.settings = dataclasses.replace(self._runner.settings, resume=False)
             self._trials = [TrialRuns(trial.planned) for trial in self._trials]
             self._scheduler = Scheduler(self._runner, self._on_finished)

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from retrytrap.agent.environment import exempt_hosts
 from retrytrap.cassette.journal import read_cassette
@@ -20,6 +22,7 @@ from retrytrap.model.recording import Note
 from retrytrap.model.results import Report
 from retrytrap.net.forwarder import Forwarder, Unreachable
 from retrytrap.net.routes import check_url
+from retrytrap.redact import Redactor, secrets_in
 from retrytrap.run.launcher import Launcher, Watcher
 from retrytrap.run.options import Options
 from retrytrap.run.status import SessionStatus
@@ -49,13 +52,15 @@ class _AttachedSession:
         self.scenario, self.options = scenario, options
         self.ready_file = _read(options.attach)
         self.trial = ""
+        # `serve` knows only the secrets of its own environment.
+        self.redactor = Redactor(options.config.redact, secrets_in(os.environ | scenario.env))
         self._forwarder = forwarder
 
     async def status(self) -> SessionStatus:
         return await self.call("status", SessionStatus)
 
     async def note(self, note: Note) -> None:
-        await self.call("note", object, note=note)
+        await self.call("note", object, note=replace(note, text=self.redactor.text(note.text)))
 
     async def settle(self) -> None:
         await self.call("settle", object)
@@ -107,8 +112,7 @@ async def run_attached(
     async with Forwarder() as forwarder:
         session = _AttachedSession(scenario, options, forwarder)
         env = _environment(env, session.ready_file, scenario)
-        if options.services.ready:
-            await _until_ready(Probes(options.services, env), options.timeout or READY_SECONDS, watcher)
+        await _until_ready(Probes(options.services, env), options.timeout or READY_SECONDS, watcher)
         async with _trial(session, command, cassette):
             await Launcher(session, env, watcher, None).run(command)
     recording = await asyncio.to_thread(read_cassette, cassette)
@@ -119,7 +123,8 @@ async def run_attached(
 
 @contextlib.asynccontextmanager
 async def _trial(session: _AttachedSession, command: Sequence[str], cassette: Path) -> AsyncIterator[None]:
-    session.trial = await session.call("begin", str, scenario=to_data(session.scenario), command=command)
+    words = session.redactor.value(list(command))
+    session.trial = await session.call("begin", str, scenario=to_data(session.scenario), command=words)
     try:
         yield
     finally:
@@ -132,7 +137,13 @@ def _save(data: bytes, cassette: Path) -> None:
 
 
 async def _until_ready(probes: Probes, seconds: float, watcher: Watcher) -> None:
-    ready = asyncio.create_task(probes.until_ready({}))
+    """And idle, or work from before would be taken for the trial's."""
+
+    async def wait() -> None:
+        await probes.until_ready({})
+        await probes.until_idle()
+
+    ready = asyncio.create_task(wait())
     interrupted = asyncio.create_task(watcher.interrupted.wait())
     waits: list[asyncio.Task[Any]] = [ready, interrupted]
     done, _ = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)

@@ -117,7 +117,10 @@ class Launcher:
         await self._finish(await self.wait_until_ready() and not await self._work_in_background())
 
     async def wait_until_ready(self) -> bool:
-        return not await self._watch(self._until(self._is_ready), float("inf"))
+        stop = "" if self._is_ready() else await self._watch(self._until(self._is_ready), float("inf"))
+        if stop == "interrupt":  # or the cassette would pass for that of a run that came to its end
+            await self._session.note(Note(kind="exit", at=0, launch=self._launches + 1, ended_by=stop))
+        return not stop and not (self._services and self._services.has_failed())
 
     def open_to_webhooks(self) -> None:
         if self._services:

@@ -44,7 +44,7 @@ class RunningServices:
         self._settings = session.options.services
         self._keepers: dict[_Service, asyncio.Task[None]] = {}
         self._readiness: asyncio.Task[None] | None = None
-        self._was_ready = self._wants_webhooks = False
+        self._was_ready = self._wants_webhooks = self._stopping = False
         self._doubled: set[str] = set()
         self._operations: set[str] = set()  # whose sender is known
         ports = session.ports
@@ -78,6 +78,7 @@ class RunningServices:
             await asyncio.wait([self._readiness])
         if not self._was_ready:
             await self._find_ports()
+        self._stopping = True  # from now on, one may end for want of another
         for listens in False, True:
             group = [service for service in self._keepers if bool(service.ports) == listens]
             for service in group:
@@ -175,7 +176,7 @@ class RunningServices:
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
             stopping.cancel()
-            died, service.process = process.exited.done(), None
+            died, service.process = process.exited.done() and not self._stopping, None
             self.ready &= not died or service.is_copy
             status = await process.end(signal.SIGTERM)
         return process.output, status, died

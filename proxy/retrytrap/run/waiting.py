@@ -44,6 +44,13 @@ class Probes:
             elif (not self.services.ready or await self.ask("--ready", self.services.ready)) and is_up():
                 return
 
+    async def until_idle(self, on_waiting: Callable[[], None] = lambda: None) -> None:
+        began = time.monotonic()
+        while self.services.idle and not await self.ask("--idle", self.services.idle):
+            if (waited := time.monotonic() - began) > QUIET_SECONDS:
+                on_waiting()
+            await asyncio.sleep(min(_STEP_SECONDS + waited / 4, _MOST_SECONDS_BETWEEN_ASKS))
+
     async def until_at_rest(self) -> None:
         """A process that is computing is on its way to something, however long a busy machine makes that take."""
         first = before = await asyncio.to_thread(usage, self.pids())
@@ -83,11 +90,7 @@ class Completion:
         idle = self.probes.services.idle
         while True:
             status = await self._until_silent(lambda status: 0 if idle else self._patience(status, writes))
-            began = time.monotonic()
-            while idle and not await self.probes.ask("--idle", idle):
-                if (waited := time.monotonic() - began) > QUIET_SECONDS:
-                    self.on_waiting()
-                await asyncio.sleep(min(_STEP_SECONDS + waited / 4, _MOST_SECONDS_BETWEEN_ASKS))
+            await self.probes.until_idle(self.on_waiting)
             await self.probes.until_at_rest()
             # A job that is on its way from one list of a queue to another is in neither.
             is_idle = not idle or await self.probes.ask("--idle", idle)
