@@ -9,10 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.forked import run_forked
 from tests.support.upstream import until
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "retrytrap"]
+# Only a new Python would see a change in these.
+_READ_AT_START, _AT_START = ("PYTHON", "LC_", "LANG", "TZ", "TMPDIR"), dict(os.environ)
 
 
 def agent(name):
@@ -25,14 +28,15 @@ def scripted(*steps):
 
 
 def cli(*words, env=None, **options):
-    ended = subprocess.run(
-        [*COMMAND, *map(str, words)],
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=240,
-        **options,
-    )
+    words, env = list(map(str, words)), os.environ | (env or {})
+    if options or any(
+        env.get(name) != _AT_START.get(name) for name in env if name.startswith(_READ_AT_START)
+    ):
+        ended = subprocess.run(
+            [*COMMAND, *words], env=env, capture_output=True, text=True, timeout=240, **options
+        )
+    else:
+        ended = run_forked(words, env, timeout=240)
     assert "our own code failed" not in ended.stderr, ended.stderr
     return ended
 
