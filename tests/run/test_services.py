@@ -85,6 +85,13 @@ def test_a_retry_that_may_yet_come_is_inconclusive(run):
 
 
 @slow
+def test_a_new_trigger_does_not_vouch_for_the_job_that_a_crash_cut_off(run):
+    """Its queue may bring it back after we have gone, and with another key."""
+    report = run(SEED + CRASH + "rerun: on-failure", *with_trigger("keyed forgets"))
+    assert (report["status"], codes(report), report["exchanges"]) == (3, ["unfinished"], 2)
+
+
+@slow
 def test_work_that_never_ends_is_inconclusive(run):
     report = run(SEED, "--idle=echo 2 jobs left; false", "--timeout=8", *with_trigger("keyed"))
     assert (report["status"], codes(report)) == (3, ["unfinished"])

@@ -130,7 +130,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
         with (
             search_folder(
                 out,
-                fingerprint([*command, *services, *map(str, given["model"])], world),
+                fingerprint([*command, *" ".join(services).split(), *map(str, given["model"])], world),
                 resume=settings.resume,
             ) as folder,
             trial_progress(sys.stderr, verbose=verbose) as on_trial,

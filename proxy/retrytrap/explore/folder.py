@@ -24,11 +24,9 @@ _MARK = "search.id"
 def fingerprint(command: Sequence[str], scenario: Scenario) -> str:
     """Changes with the command, the scenario, and any file that the command names."""
     digest = hashlib.sha256(repr((list(command), scenario)).encode(errors="replace"))
-    words = command[1:] if command and os.sep not in command[0] else command
-    # A service's command is one word, and names files too.
-    for name in dict.fromkeys(part for word in words for part in (word, *word.replace("=", " ").split())):
-        if os.path.isfile(name):
-            status = os.stat(name)
+    for word in command[1:] if command and os.sep not in command[0] else command:
+        if os.path.isfile(word):
+            status = os.stat(word)
             digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
     return digest.hexdigest()
 

@@ -93,6 +93,7 @@ class Launcher:
         # Of the latest round.
         self._writes = 0  # how many will have succeeded, if it does what is expected
         self._guessed = False  # only a silence says that its work is done
+        self._owes = False  # and yet a retry may come
 
     async def run(self, command: Sequence[str]) -> list[Note]:
         """Returns how each start of the command ended. With no command, a webhook is the trigger."""
@@ -103,18 +104,22 @@ class Launcher:
             await session.rerun()
             going = await self._round(command, scenario.copies)
         for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
-            if not (going and await self._may_retry() and await session.needs_retry(retries > 0)):
+            # Not while the agent may be about to retry by itself. But a queue can take an hour to notice a crash.
+            may_retry = not self._owes or (self._services and self._services.restarts)
+            if not (going and may_retry and await session.needs_retry(retries > 0)):
                 break
             await session.rerun()
             going = await self._round(command, 1)
-        await self._finish(going)
+        self.finished = going
         return self._exits
 
     async def wait_until_done(self) -> None:
         """For work that somebody else has set off."""
         self._writes = self._expected_writes(1)
-        self._guessed |= not (self._settings.says_when_done or self._launches)
-        await self._finish(await self.wait_until_ready() and not await self._work_in_background())
+        self._guessed = not (self._settings.says_when_done or self._launches)
+        self.finished = await self.wait_until_ready() and not await self._work_in_background()
+        if self.finished:
+            await self._note_what_is_owed()
 
     async def wait_until_ready(self) -> bool:
         stop = "" if self._is_ready() else await self._watch(self._until(self._is_ready), float("inf"))
@@ -160,20 +165,12 @@ class Launcher:
         declared = sum(effect.count for effect in self._scenario.expect.effects or ())
         return max(declared, 1) * copies * (self._scenario.webhook.times if self._scenario.webhook else 1)
 
-    async def _may_retry(self) -> bool:
-        """Not while the agent may be about to retry by itself. A queue can take an hour to notice a crash."""
-        has_crashed = self._services and self._services.restarts
-        return bool(has_crashed or not self._guessed or not await self._owed())
-
-    async def _owed(self) -> str:
-        return await self._session.owed(self._session.options.works_in_background)
-
-    async def _finish(self, going: bool) -> None:
-        self.finished = going
-        if going and self._guessed and (owed := await self._owed()):
-            await self._session.note(
-                Note(kind="owed", at=0, text=owed, seconds=self._completion.longest_silence)
-            )
+    async def _note_what_is_owed(self) -> None:
+        session = self._session
+        owed = await session.owed(session.options.works_in_background) if self._guessed else ""
+        self._owes = bool(owed)
+        if owed:
+            await session.note(Note(kind="owed", at=0, text=owed, seconds=self._completion.longest_silence))
 
     async def _round(self, command: Sequence[str], copies: int) -> bool:
         """Returns whether it came to its end."""
@@ -190,6 +187,7 @@ class Launcher:
         if any(endings):
             return False
         await self._session.settle()
+        await self._note_what_is_owed()
         return True
 
     async def _restart_after_crashes(self, command: Sequence[str]) -> _Stop:

@@ -53,6 +53,8 @@ def owed_work(recording: Recording, config: Config, failed: list[list[int]], may
         return ""
     if seq := next((attempts[-1] for attempts in failed if learned.isdisjoint(attempts)), None):
         return f"a retry of #{seq}"
+    if may_be_slow and not recording.exchanges and recording.header.declared is None:
+        return "a first request"
     declared = recording.header.declared or []
     is_expected = may_be_slow or any(each.outcome.fault for each in recording.exchanges)
     return next((f"the {words_for(each)}" for each in _lacking(declared, effects) if is_expected), "")
