@@ -110,7 +110,7 @@ def test_a_file_in_a_folder_that_cannot_be_written_is_still_replaced(here):
 
 def test_streams_are_written_in_place(here):
     text = cli("export", CASSETTE).stdout
-    assert cli("export", CASSETTE, "-o", "/dev/stdout").stdout == text
+    assert subprocess.check_output([*COMMAND, "export", CASSETTE, "-o", "/dev/stdout"], text=True) == text
     os.mkfifo("fifo")
     with subprocess.Popen([*COMMAND, "export", CASSETTE, "-o", "fifo"]):
         assert (here / "fifo").read_text() == text

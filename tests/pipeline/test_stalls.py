@@ -164,7 +164,7 @@ def test_retries_that_piled_up_in_a_stall_are_not_sent(here, upstream):
 
 SUSPENDS_US = """
 import os, pathlib, signal, sys, psutil, urllib.request
-retrytrap = next(each for each in psutil.Process().parents() if "explore" in each.cmdline())
+retrytrap = psutil.Process().parents()[1]  # above the supervisor
 with open("runs", "ab") as tally:
     suspends = tally.tell() < int(sys.argv[1])
     tally.write(b".")

@@ -28,6 +28,7 @@ def scripted(*steps):
 
 
 def cli(*words, env=None, **options):
+    """Its output goes to files, unless there are options for `subprocess.run`."""
     words, env = list(map(str, words)), os.environ | (env or {})
     if options or any(
         env.get(name) != _AT_START.get(name) for name in env if name.startswith(_READ_AT_START)
