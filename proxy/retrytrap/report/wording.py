@@ -30,7 +30,7 @@ _RETRIED_BY: dict[RetriedBy, str] = {
     "sdk": "the SDK or HTTP library, by itself",
     "code": "the agent's own code",
     "model": "the model, which called again",
-    "restart": "a restart of the command",
+    "restart": "a restart of the command or a service",
     "copy": "a second copy, running at the same time",
     "redelivery": "a redelivery",
 }
