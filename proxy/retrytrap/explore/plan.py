@@ -17,7 +17,7 @@ from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
 from retrytrap.faults.rules import Rule
 from retrytrap.model.faults import AFTER, BEFORE, FAULTS, TrialSpec
 from retrytrap.model.http import Request
-from retrytrap.scenario.schema import Scenario
+from retrytrap.scenario.schema import Scenario, Webhook
 
 _SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
 # The ranks of the trials that are built here, among those in the table of faults.
@@ -27,7 +27,6 @@ _LATER = 200
 _SMALLEST_BATCH = 6
 _OUTSIZED = 5  # times the median
 _MOST_READ_SELECTORS = 4
-_TWO_COPIES, _TWO_DELIVERIES = "two copies at once", "webhooks delivered twice at once"
 
 
 @dataclass(frozen=True)
@@ -95,8 +94,11 @@ def plan(base: Scenario, writes: Sequence[Write], runner: TrialRunner) -> list[P
         if (race := (write.match, write.target, write.amount)) not in races:
             races.add(race)
             racing = [_race(write, settings)]
-            faults += [_Faults("copies", _TWO_COPIES, _RACE, racing)] * is_triggered
-            faults += [_Faults("copies", _TWO_DELIVERIES, _RACE, racing)] * bool(webhook)
+            if is_triggered:
+                faults.append(_Faults("copies", "two copies at once", _RACE, racing, copies=2))
+            if webhook:
+                title, at_once = "webhooks delivered twice at once", replace(webhook, delivery="at-once")
+                faults.append(_Faults("copies", title, _RACE, racing, webhook=at_once))
         trials += [
             Planned(write, each.title, _scenario(of_trials, each, write, settings), each.rank)
             for each in sorted(faults, key=lambda each: each.rank)
@@ -122,18 +124,18 @@ class _Faults(NamedTuple):
     title: str
     rank: int
     rules: list[Rule]
+    copies: int = 1
+    webhook: Webhook | None = None  # in place of the scenario's
 
 
 def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings) -> Scenario:
-    first, webhook = faults.rules[0], base.webhook
+    first = faults.rules[0]
     expires = "expired-key" in settings.kinds and write.in_process
     return replace(
         base,
         faults=faults.rules,
-        copies=2 if faults.title == _TWO_COPIES else 1,
-        webhook=replace(webhook, delivery="at-once")
-        if webhook and faults.title == _TWO_DELIVERIES
-        else webhook,
+        copies=faults.copies,
+        webhook=faults.webhook or base.webhook,
         day_later=faults.option == "expired-key" or (expires and not first.behaviour.crashes),
         expect=replace(base.expect, exit=None),
     )

@@ -33,13 +33,12 @@ class Delivery:
             exchange.save()
             await self.recorder.clock.wait(seconds, client.listening)
 
-        response = outcome.shown or outcome.answer
-        is_lost = exchange.lost or response is None
-        if is_lost:
+        response = None if exchange.lost else (outcome.shown or outcome.answer)
+        if response is None:
             await self._end(exchange, delivered=False)
         if fault and self.on_fault:
-            await self.on_fault(client.port, is_lost and behaviour.crashes)
-        if exchange.lost or response is None:
+            await self.on_fault(client.port, response is None and behaviour.crashes)
+        if response is None:
             client.abort(reset=behaviour.unanswered == "reset")
         elif exchange.pieces:
             await self._relay(exchange, response)

@@ -105,9 +105,8 @@ class Session:
             cassette, header, redactor, force=options.force, rotation=rotation, on_finished=self._audit
         )
         self.webhooks = WebhookSender(self.scenario.webhook, self.ports.webhook_url, self.recorder, forwarder)
-        self.webhooks.paused = bool(
-            options.services.commands or options.services.ready
-        )  # until they are ready
+        # Until the services are ready.
+        self.webhooks.paused = bool(options.services.commands or options.services.ready)
         self._crashed_at: int | None = None  # after how many exchanges
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)

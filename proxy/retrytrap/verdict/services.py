@@ -8,6 +8,7 @@ from retrytrap.model.results import Check
 from retrytrap.verdict.expectations.receipt import without_colours
 
 USE_FREE_PORT = "Give each run a port of its own: add --free-port PORT, and listen on $PORT."
+_PORT_TAKEN = f"Another run may have it. {USE_FREE_PORT}"
 _IN_USE = re.compile(r"address (already )?in use|EADDRINUSE|port \S* ?is (already )?(in use|allocated)", re.I)
 _SAY_WHEN_DONE = (
     "Say when the work is done: --idle COMMAND exits 0 once nothing is pending, and --settle SECONDS waits that long"
@@ -29,10 +30,7 @@ def set_up_checks(notes: Sequence[Note], *, has_traffic: bool) -> Iterator[Check
     for note in dead:
         title = f"the service {note.service} {ending_of(note)}"
         if port_clash([note]):
-            title, advice = (
-                f"{title}, because its port is in use",
-                f"Another run may have it. {USE_FREE_PORT}",
-            )
+            title, advice = f"{title}, because its port is in use", _PORT_TAKEN
         else:
             advice = "A service must stay in the foreground, and keep running until we stop it."
         yield Check(level="error", code="service", title=title, observed=last_lines(note), advice=advice)
@@ -47,8 +45,7 @@ def set_up_checks(notes: Sequence[Note], *, has_traffic: bool) -> Iterator[Check
         )
     if not dead and not has_traffic and (line := port_clash(notes)):
         title = "the agent could not listen, because its port is in use"
-        advice = f"Another run may have it. {USE_FREE_PORT}"
-        yield Check(level="inconclusive", code="fixed-port", title=title, observed=line, advice=advice)
+        yield Check(level="inconclusive", code="fixed-port", title=title, observed=line, advice=_PORT_TAKEN)
 
 
 def unfinished_checks(notes: Sequence[Note]) -> Iterator[Check]:
