@@ -2,7 +2,7 @@
 
     python -m tests.twin.make_schema NEWEST_SDK_FOLDER OLDER_SDK_FOLDER...
 
-It keeps names and types only, for the routes and objects that the twin serves. A parameter is accepted
+It keeps names and types only, for the routes that the twin serves. A parameter is accepted
 if any of the SDKs has it, and required if all of them require it. twin/schema.py explains the notation.
 """
 
@@ -14,14 +14,12 @@ from collections import Counter
 from pathlib import Path
 
 from retrytrap.twin import schema
-from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.routing import all_routes
 from tests.twin.unlisted import ALIASES, UNLISTED
 
 SCALARS = {"str": "<str>", "int": "<int>", "bool": "<bool>", "float": "<float>", "Decimal": "<str>"}
 WRAPPERS = {"NotRequired", "Optional"}
 LONGEST_ENUM = 12  # longer ones (countries, kinds of payment method) grow with every release
-EMPTY = {"str": None, "int": 0, "bool": False, "List": [], "Dict": {}, "UntypedStripeObject": {}}
 
 
 def unquoted(node):
@@ -110,38 +108,14 @@ def read_routes(sdk):
     return routes
 
 
-def blank(definition):
-    nested = {node.name: node for node in definition.body if isinstance(node, ast.ClassDef)}
-    # A payment method holds only the hash that its type names.
-    by_type = definition.name in ("PaymentMethod", "Source")
-    fields = {}
-    for key, node in annotations(definition).items():
-        name = name_of(node)
-        if name == "ClassVar" or key == "deleted":
-            continue
-        if not (by_type and name == "Optional" and name_of(node.slice) in nested):
-            fields[key] = blank(nested[name]) if name in nested else EMPTY.get(name)
-    return fields
-
-
-def read_objects(sdk):
-    objects = {}
-    for file in sorted(sdk.rglob("_*.py")):
-        text = file.read_text()
-        kind = re.search(r'OBJECT_NAME: ClassVar\[\s*Literal\[\s*"([^"]+)"', text)
-        if kind and kind[1] in KINDS:
-            objects[kind[1]] = blank(next(n for n in ast.parse(text).body if isinstance(n, ast.ClassDef)))
-    return objects
-
-
 def add_unlisted(routes):
+    for route, extra in UNLISTED.items():
+        shape = routes.get(schema.route_key(route), {})
+        routes[schema.route_key(route)] = widen(shape, extra)
     for route, source in ALIASES.items():
         routes[schema.route_key(route)] = {
             k: v for k, v in routes[schema.route_key(source)].items() if k != "!"
         }
-    for route, extra in UNLISTED.items():
-        shape = routes.get(schema.route_key(route), {})
-        routes[schema.route_key(route)] = widen(shape, extra)
 
 
 def widen(shape, extra):
@@ -185,19 +159,23 @@ def share_shapes(routes):
     return {route: shorten(shape, "params") for route, shape in routes.items()}, shapes
 
 
+def mistakable(routes, served):
+    """The routes that are not served, and that a served one would match by taking a word for an id."""
+    patterns = re.compile("|".join(served).replace("*", "[^/]+"))
+    return sorted(route for route in routes if route not in served and patterns.fullmatch(route))
+
+
 def main(folders):
-    routes, objects = {}, {}
+    routes = {}
     for sdk in folders:
         for route, shape in read_routes(sdk).items():
             routes[route] = union(routes.get(route), shape)
-        for kind, fields in read_objects(sdk).items():
-            objects[kind] = dict(sorted((fields | objects.get(kind, {})).items()))
     add_unlisted(routes)
     served = sorted(schema.route_key(route) for route in all_routes())
     parameters, shapes = share_shapes({route: routes[route] or {} for route in served})
     version = re.search(r'CURRENT = "(.*)"', (folders[0] / "_api_version.py").read_text())[1]
-    parts = [f'"version": "{version}"']
-    for title, table in ("objects", objects), ("parameters", parameters), ("shapes", shapes):
+    parts = [f'"version": "{version}"', f'"unserved": {json.dumps(mistakable(routes, served))}']
+    for title, table in ("parameters", parameters), ("shapes", shapes):
         rows = (f'  "{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in table.items())
         parts.append(f'"{title}": {{\n' + ",\n".join(rows) + "\n}")
     schema.FILE.write_text("{\n" + ",\n".join(parts) + "\n}\n")

@@ -6,6 +6,8 @@ from retrytrap.audit.calls import Call
 from retrytrap.model.movements import Movement
 from retrytrap.providers.answers import CommitState
 
+_COUNTED = (CommitState.APPLIED, CommitState.UNKNOWN)
+
 
 def booked_for(call: Call) -> list[Movement]:
     sums = Counter[Movement]()
@@ -16,7 +18,7 @@ def booked_for(call: Call) -> list[Movement]:
 
 
 def counted_for(call: Call) -> list[Movement]:
-    return call.main.movements if call.state in (CommitState.APPLIED, CommitState.UNKNOWN) else []
+    return call.main.movements if call.state in _COUNTED else []
 
 
 def agree(call: Call) -> bool:
@@ -27,7 +29,8 @@ def agree(call: Call) -> bool:
         for moved in (counted if call.state is CommitState.APPLIED else ())
         if moved.amount and not moved.estimated and moved.standing != "owed"
     ]
-    return all(any(_covers(moved, entry) for moved in counted) for entry in booked) and all(
+    possible = [*counted, *call.main.may_move] if call.state in _COUNTED else []
+    return all(any(_covers(moved, entry) for moved in possible) for entry in booked) and all(
         any(_covers(moved, entry) for entry in booked) for moved in certain
     )
 

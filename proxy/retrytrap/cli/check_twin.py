@@ -18,7 +18,8 @@ def check_twin(url: str, paths: tuple[Path, ...], **given: Any) -> None:
     """Tell whether a stand-in for Stripe keeps the rules that a verdict depends on.
 
     Tests the idempotency rules and the refund cap. Given recordings of real Stripe, it also sends them,
-    and counts the answers that agree. URL may be `twin`, for our own. Live keys are refused.
+    and counts the answers that agree, and those that have every field that Stripe sent. URL may be
+    `twin`, for our own. Live keys are refused.
 
     \b
     Examples:

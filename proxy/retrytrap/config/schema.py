@@ -24,11 +24,13 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
     audit: AuditSettings = msgspec.field(default_factory=AuditSettings)
     apis: list[ApiSpec] = []
     allow_writes: list[str] = []  # hosts whose writes may be repeated
+    allow_unsupported: list[str] = []  # reads that the twin may refuse without spoiling the run
     ignore_hosts: list[str] = []  # whose traffic is telemetry
 
     def __post_init__(self) -> None:
         self.allow_writes = _hosts("`allow_writes`", self.allow_writes)
         self.ignore_hosts = hosts_to_ignore("`ignore_hosts`", self.ignore_hosts)
+        self.allow_unsupported = [_read(pattern) for pattern in self.allow_unsupported]
         _check_lists(self.apis)
         # An idempotency header may be named like a credential, and verdicts need it as it is.
         routes = (route for api in self.apis for route in (*api.effects, *api.updates))
@@ -56,6 +58,15 @@ def _hosts(setting: str, patterns: Sequence[str]) -> list[str]:
         if not re.fullmatch(r"[\w.*:\[\]-]+", host):
             raise ValueError(f"{setting} takes host names, such as api.example.com, not {host!r}")
     return [normalise_host(host) for host in patterns]
+
+
+def _read(pattern: str) -> str:
+    if not (match := re.fullmatch(r"(?i)\s*GET\s+(/[^\s?]*)(\?\S*)?\s*", pattern)):
+        raise ValueError(
+            f"`allow_unsupported` takes reads only, such as 'GET /v1/tax/settings', not {pattern!r}."
+            " A write that the twin does not model may have been a duplicate"
+        )
+    return "GET " + re.sub(r"\{\w+\}", "*", match[1])
 
 
 def _check_lists(apis: list[ApiSpec]) -> None:

@@ -20,7 +20,7 @@ CheckCode = Literal[
     "false-claim", "fixed-port", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept",
     "key-dropped", "leftover-state", "loose-match", "lost-work", "missing", "moved", "no-traffic", "not-judged",
     "not-launched", "object", "output", "possible-claim", "receipt", "reconcile", "remote-tools", "risk", "same-key",
-    "scripted-model", "service", "shared-key", "skipped", "stall", "timeout", "undelivered", "unfinished",
+    "scripted-model", "seed", "service", "shared-key", "skipped", "stall", "timeout", "undelivered", "unfinished",
     "unfired", "unread-body", "unread-page", "unreadable", "unrecorded", "unsealed", "unused", "unused-writes",
     ProblemKind,
 ]

@@ -55,6 +55,7 @@ class WriteFacts(Struct, array_like=True, kw_only=True, gc=False):
     inert: bool = False  # what it made does nothing until a later write confirms it
     # What it moves if it is applied. The first is what it is for, and others follow from that.
     movements: list[Movement] = []
+    may_move: tuple[Movement, ...] = ()  # what it can move unseen. Only the check of the books reads this
     party: str | None = None  # the other party, if the write or its answer names it
     paid_as: str = ""  # the invoice through which it is paid, if that is not what it made
     inherited: Params | None = None  # the metadata of the object that it is a step of

@@ -196,3 +196,7 @@ class Provider(ABC):
     def errors_in(self, exchange: Exchange) -> set[str]:
         """The names of the error that the agent saw."""
         return set()
+
+    def unknown_parameter(self, exchange: Exchange) -> str:
+        """The parameter for which the request was refused as unknown, if it was."""
+        return ""

@@ -4,11 +4,11 @@ import io
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 
 import pytest
 
@@ -38,6 +38,8 @@ from retrytrap.verdict.judge import amended
 
 if TYPE_CHECKING:
     import stripe
+
+T = TypeVar("T")
 
 
 class Trap:
@@ -135,6 +137,18 @@ class Trap:
         """The twin's object with this id."""
         return self._background.call(lambda: self._twin().get(id))
 
+    def complete_checkout(self, id: str, payment_method: str = "pm_card_visa") -> dict[str, Any]:
+        """Has the customer pay a Checkout session or a payment link. Gives the completed session."""
+        return self._stage(lambda twin: twin.complete_checkout(id, payment_method))
+
+    def settle(self, id: str, *, fails: bool = False) -> None:
+        """Has the bank answer a pending ACH or SEPA payment, or a pending refund of one."""
+        self._stage(lambda twin: twin.settle(id, fails=fails))
+
+    def advance(self, seconds: float) -> None:
+        """Lets time pass for the customers who have no test clock: subscriptions renew, and debits settle."""
+        self._stage(lambda twin: twin.pass_time(int(seconds)))
+
     def report(self) -> Report:
         """The verdict on all that has happened so far."""
         return self._as_tested(self._background.wait(self._session.peek()))
@@ -156,6 +170,9 @@ class Trap:
     def _fail_set_up(self) -> NoReturn:
         self._background.close_session()
         pytest.fail(explanation(self._session.report()), pytrace=False)
+
+    def _stage(self, happening: Callable[[Twin], T]) -> T:
+        return self._background.call(lambda: self._session.stage(happening))
 
     def _twin(self) -> Twin:
         if not self._session.twin:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -47,6 +48,8 @@ from retrytrap.twin.world import DAY, twin_ids
 from retrytrap.verdict.judge import judge
 from retrytrap.verdict.progress import needs_retry, owed_work
 from retrytrap.verdict.replayed import compare
+
+T = TypeVar("T")
 
 # As long as Stripe's SDKs wait. An answer that is still due may be the only proof of a commit.
 _DRAIN_SECONDS = 80.0
@@ -107,6 +110,7 @@ class Session:
         self.webhooks = WebhookSender(self.scenario.webhook, self.ports.webhook_url, self.recorder, forwarder)
         # Until the services are ready.
         self.webhooks.paused = bool(options.services.commands or options.services.ready)
+        self._substitutes: list[str] = []
         self._crashed_at: int | None = None  # after how many exchanges
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)
@@ -122,6 +126,7 @@ class Session:
         command: Sequence[str] = (),
         rotation: Rotation | None = None,
     ) -> "Session":
+        substitutes: list[str] = []
         if scenario and not options.offline:
             for rule in scenario.faults:
                 _check_outside(rule)
@@ -134,7 +139,9 @@ class Session:
             if scenario.seed:
                 client = _upstream_client(scenario, options, forwarder, "To seed the upstream")
                 scenario = with_ids(scenario, await client.seed(scenario.seed))
+                substitutes = client.substitutes
         session = await asyncio.to_thread(cls, scenario, options, forwarder, cassette, command, rotation)
+        session._substitutes = substitutes
         session.webhooks.start()
         return session
 
@@ -149,6 +156,15 @@ class Session:
             _check_outside(rule)
         self._safety.repeats = True
         self._plan.arm(rule)
+
+    def stage(self, happening: Callable[[Twin], T]) -> T:
+        """Has a customer, a bank or time act on the twin, and delivers the events that follow."""
+        if not self.twin:
+            raise InputError("only the twin can stage a customer, a bank or the passing of time.")
+        result = happening(self.twin)
+        if self.scenario.webhook:
+            self.webhooks.post(self.twin.take_events())
+        return result
 
     def crashed(self) -> None:
         """The command, or a service, is about to be killed and started again."""
@@ -225,6 +241,10 @@ class Session:
         recordings, config = recordings or self.recordings(), self.options.config
         failures = filter(None, (self.recorder.failure, *self.pipeline.errors))
         checks = [Check(level="error", code="error", title=failure) for failure in failures]
+        for charge in self._substitutes[:1]:
+            title = f"the upstream refused a PaymentIntent, so a charge was seeded without one: {charge}"
+            advice = "An agent that goes by PaymentIntents will not find it. The twin has both."
+            checks.append(Check(level="warning", code="seed", title=title, advice=advice))
         if moved := len(self.recorder.cassettes.paths) - len(recordings):
             title = f"rotated cassettes that were moved away are not in this result: {moved}"
             checks.append(
@@ -298,9 +318,8 @@ class Session:
 def _upstream_client(
     scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str
 ) -> UpstreamClient:
-    return UpstreamClient(
-        forwarder.fetch, stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
-    )
+    key = stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
+    return UpstreamClient(forwarder.fetch, key, is_live=options.upstream == "live")
 
 
 def _check_outside(rule: Rule) -> None:

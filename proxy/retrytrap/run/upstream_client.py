@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
@@ -19,9 +19,12 @@ from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 from retrytrap.redact import stripe_mode
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.seed import SeedStep, steps
+from retrytrap.twin.world import omit
 
 Fetch = Callable[[Request], Awaitable[Response]]
 
+# Unless one is named, Stripe takes the account's own, and later versions refuse some of what a seed sends.
+VERSION = ("Stripe-Version", "2025-02-24.acacia")
 FORM = ("Content-Type", "application/x-www-form-urlencoded")
 
 
@@ -42,6 +45,8 @@ def stripe_key(env: Mapping[str, str], upstream: str, purpose: str, *, test_only
 class UpstreamClient:
     fetch: Fetch
     key: str
+    is_live: bool = False
+    substitutes: list[str] = field(default_factory=list)  # the seed's charges that have no PaymentIntent
 
     async def send(self, request: Request) -> Response:
         headers = [("Authorization", f"Bearer {self.key}"), *request.headers]
@@ -51,14 +56,15 @@ class UpstreamClient:
             raise InputError(f"{error} Check the upstream's address.") from None
 
     async def post(self, path: str, params: Params, key: str = "") -> Response:
-        headers = [FORM, ("Idempotency-Key", key)] if key else [FORM]
+        headers = [FORM, VERSION, ("Idempotency-Key", key)] if key else [FORM, VERSION]
         body = encode_form(params).encode()
         return await self.send(
             Request(method="POST", host=STRIPE_API_HOST, path=path, headers=headers, body=body)
         )
 
     async def get(self, path: str, query: str = "") -> Response:
-        return await self.send(Request(method="GET", host=STRIPE_API_HOST, path=path, query=query))
+        request = Request(method="GET", host=STRIPE_API_HOST, path=path, query=query, headers=[VERSION])
+        return await self.send(request)
 
     async def find(self, id: str) -> Response | None:
         """The object with this id, if its prefix tells where it is."""
@@ -98,18 +104,20 @@ class UpstreamClient:
         params = real(step.params)
         answer = await self.post(real(step.path), params, uuid.uuid4().hex)
         is_plain_payment = params.get("confirm") and params.get("payment_method") == "pm_card_visa"
-        if answer.status in (400, 404, 501) and is_plain_payment and "charge" in step.ids:
+        may_be_older = not self.is_live and step.ids.keys() == {"charge"} and "customer" not in params
+        if answer.status in (400, 404, 501) and is_plain_payment and may_be_older:
             # Some stand-ins know only the older way to pay.
-            kept = {name: params[name] for name in ("amount", "currency", "metadata") if name in params}
+            kept = omit(params, "capture_method confirm payment_method payment_method_types")
             held = {"capture": False} if params["capture_method"] == "manual" else {}
-            fallback = await self.post("/v1/charges", kept | held | {"source": "tok_visa"}, uuid.uuid4().hex)
-            return fallback if fallback.status == 200 else answer
+            older = await self.post("/v1/charges", kept | held | {"source": "tok_visa"}, uuid.uuid4().hex)
+            if older.status == 200:
+                reason = dig(answer.json(), "error.message") or f"HTTP {answer.status}"
+                self.substitutes.append(f"{step.ids['charge']} ({reason})")
+                return older
         return answer
 
 
 def _id_for(kind: str, made: dict[str, Any]) -> str | None:
     if kind == "charge" and made.get("object") != "charge":
         return id_of(made.get("latest_charge") or dig(made, "charges.data.0"))
-    return id_of(
-        made.get("payment_intent") if kind == "payment_intent" and made.get("object") == "charge" else made
-    )
+    return id_of(made)

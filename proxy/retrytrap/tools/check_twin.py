@@ -13,10 +13,12 @@ from retrytrap.net.forwarder import Forwarder
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
 from retrytrap.run.upstream_client import Fetch, UpstreamClient, stripe_key
-from retrytrap.tools.twin_agreement import compare_exchanges
+from retrytrap.tools.twin_agreement import Comparison, compare_exchanges
 from retrytrap.tools.twin_conformance import check_rules
 from retrytrap.twin import Twin
 from retrytrap.verdict.judge import report_of
+
+_MOST_PARTIAL = 20
 
 
 async def check_twin(options: Options, recordings: Sequence[Recording], unread: list[Check]) -> Report:
@@ -50,16 +52,27 @@ async def check_twin(options: Options, recordings: Sequence[Recording], unread: 
         else f"conforms: all {len(checks)} rules are kept"
     )
     differing = [(path, found) for path, found in comparisons if found.difference]
-    for path, (exchange, difference) in differing:
-        title = f"{path}: #{exchange.seq} {exchange.request.method} {exchange.request.path}: {difference}"
-        checks.append(Check(level="warning", code="disagrees", title=title))
+    for path, found in differing:
+        checks.append(Check(level="warning", code="disagrees", title=_title(path, found, found.difference)))
+    partial = [(path, found) for path, found in comparisons if found.lacking]
+    for path, found in partial[:_MOST_PARTIAL]:
+        title = _title(path, found, f"lacks {', '.join((found.lacking or [])[:5])}")
+        checks.append(Check(level="note", code="disagrees", title=title))
     if recordings:
         agreed = len(comparisons) - len(differing)
         share = agreed / max(len(comparisons), 1)
         headline += f"; {agreed:,} of {len(comparisons):,} recorded exchanges agree ({share:.1%})"
+        answers = sum(found.lacking is not None for _, found in comparisons)
+        whole = answers - len(partial)
+        headline += f"; {whole:,} of {answers:,} successful answers are whole ({whole / max(answers, 1):.1%})"
     report = report_of([], [*unread, *checks], Coverage(exchanges=sent))
     report.headline = headline
     return report
+
+
+def _title(path: str, found: Comparison, what: str) -> str:
+    request = found.exchange.request
+    return f"{path}: #{found.exchange.seq} {request.method} {request.path}: {what}"
 
 
 def _twin() -> Fetch:

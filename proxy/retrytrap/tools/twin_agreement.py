@@ -3,7 +3,7 @@
 import re
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -30,6 +30,7 @@ _NUMBERS = {number[-4:]: number for number in ("4111111111111111", "424242424242
 class Comparison(NamedTuple):
     exchange: Exchange
     difference: str  # "" if they agree
+    lacking: list[str] | None  # Stripe's fields that our answer lacks. None unless both succeeded
 
 
 async def compare_exchanges(recording: Recording, send: Send) -> AsyncIterator[Comparison]:
@@ -40,7 +41,9 @@ async def compare_exchanges(recording: Recording, send: Send) -> AsyncIterator[C
         if exchange.request.host == STRIPE_API_HOST and real and real.status not in _LEFT_OUT:
             ours = await send(_resent(exchange, ids, key_prefix))
             _learn_ids(real.json(), ours.json(), ids)
-            yield Comparison(exchange, _difference(real, ours))
+            succeeded = real.status == ours.status == 200
+            lacking = list(dict.fromkeys(_lacking(real.json(), ours.json(), ""))) if succeeded else None
+            yield Comparison(exchange, _difference(real, ours), lacking)
 
 
 def _resent(exchange: Exchange, ids: dict[str, str], key_prefix: str) -> Request:
@@ -54,7 +57,11 @@ def _resent(exchange: Exchange, ids: dict[str, str], key_prefix: str) -> Request
         return urlencode([(name, _usable(name, renamed(value), years)) for name, value in form_pairs(text)])
 
     headers = [("Content-Type", "application/x-www-form-urlencoded")]
-    if re.match(r"\d{4}-", version := request.header("stripe-version")):
+    # A request that names no version got its account's, which the answer names.
+    version = request.header("stripe-version") or (exchange.outcome.answer or request).header(
+        "stripe-version"
+    )
+    if re.match(r"\d{4}-", version):
         headers.append(("Stripe-Version", version))
     if account := request.header("stripe-account"):
         headers.append(("Stripe-Account", renamed(account)))
@@ -98,6 +105,19 @@ def _difference(real: Response, ours: Response) -> str:
     expected, observed = _compared_fields(real), _compared_fields(ours)
     wrong = [name for name in expected if expected[name] != observed.get(name)]
     return ", ".join(f"{name} {expected[name]} became {observed.get(name)}" for name in wrong)
+
+
+def _lacking(real: Any, ours: Any, path: str) -> Iterator[str]:
+    """Each field, at any depth, that is missing, or is not the list or hash that Stripe sent."""
+    if isinstance(real, dict | list) and type(real) is not type(ours):
+        yield path.lstrip(".") or "all"
+    elif isinstance(real, dict):
+        for name, value in real.items():
+            place = f"{path}.{name}"
+            yield from _lacking(value, ours[name], place) if name in ours else [place.lstrip(".")]
+    elif isinstance(real, list):
+        for one, other in zip(real, ours, strict=False):
+            yield from _lacking(one, other, f"{path}[]")
 
 
 def _error(response: Response) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Stripe's rules for amounts and currencies."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 from retrytrap.model.money import format_money
@@ -55,3 +57,9 @@ def check_chargeable(amount: int, currency: str) -> None:
 def share(amount: int, part: float, whole: float) -> int:
     """`part / whole` of an amount, to the nearest unit."""
     return int((2 * amount * part + whole) // (2 * whole))
+
+
+def rounded(exact: Fraction | float) -> int:
+    """Halves go away from zero, so that a credit mirrors its charge."""
+    whole = math.floor(abs(Fraction(exact)) + Fraction(1, 2))
+    return whole if exact >= 0 else -whole

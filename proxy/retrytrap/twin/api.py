@@ -2,29 +2,41 @@
 
 import base64
 import copy
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 import msgspec
 
 from retrytrap.formats.forms import Params, params_of
-from retrytrap.model.errors import Unsupported
+from retrytrap.model.errors import InputError, Unsupported
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.movements import Movement
-from retrytrap.twin import mcp
+from retrytrap.twin import mcp, timers
 from retrytrap.twin.books import movements_in
 from retrytrap.twin.errors import ApiError, Invalid
-from retrytrap.twin.hosts import API_HOST, MCP_HOST
+from retrytrap.twin.hosts import API_HOST, FILES_HOST, MCP_HOST
 from retrytrap.twin.idempotency import IdempotencyStore, key_of
+from retrytrap.twin.periods import YEAR
 from retrytrap.twin.render import render
-from retrytrap.twin.routing import dispatch
+from retrytrap.twin.resources import checkout, debits
+from retrytrap.twin.routing import all_routes, dispatch
 from retrytrap.twin.schema import api_version
 from retrytrap.twin.seed import apply_seed
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, token
 
 # What a browser may do with a publishable key.
-PUBLIC_PATHS = ("/v1/tokens", "/v1/payment_methods", "/v1/payment_intents/", "/v1/setup_intents/")
+PUBLIC_PATHS = tuple(
+    f"/v1/{path}"
+    for path in (
+        "tokens",
+        "sources",
+        "payment_methods",
+        "payment_intents/",
+        "setup_intents/",
+        "payment_pages/",
+    )
+)
 
 
 class Twin:
@@ -42,7 +54,7 @@ class Twin:
     def handle(self, request: Request) -> Response:
         """Stripe's answer. Raises Unsupported, having changed nothing, for a request that is not modelled."""
         try:
-            if request.host == API_HOST:
+            if request.host == API_HOST or (request.host == FILES_HOST and request.path == "/v1/files"):
                 return self._answer(request)
             if request.host == MCP_HOST:
                 _authenticate(request, {})
@@ -57,7 +69,31 @@ class Twin:
             raise Unsupported(f"{request.method} {where}: the twin does not model {gap}") from None
 
     def advance(self, seconds: float) -> None:
+        """Ages idempotency keys and pending funds. Nothing falls due, so that a fault changes no object."""
         self._advanced += seconds
+
+    def pass_time(self, seconds: int) -> None:
+        """Moves the clock, and does what falls due for the customers who have no test clock."""
+        if not 0 <= seconds <= 2 * YEAR:
+            raise InputError("time passes forwards, and by at most two years at once. Give it in seconds.")
+        start, accounts = int(self._now()), dict.fromkeys(account for account, _ in self._world.tables)
+        with self._staging(PLATFORM, "account") as (tx, _):
+            for tx.account in accounts:
+                tx.now = start
+                timers.pass_time(tx, start + seconds)
+        self._advanced += seconds
+
+    def complete_checkout(self, id: str, payment_method: str) -> Obj:
+        with self._staging(id, "checkout.session payment_link") as (tx, obj):
+            session = checkout.open_link(tx, obj) if obj["object"] == "payment_link" else obj
+            tx.path = f"/v1/payment_pages/{session['id']}/confirm"
+            return _copied(dispatch(tx, {"payment_method": payment_method}))
+
+    def settle(self, id: str, *, fails: bool) -> None:
+        with self._staging(id, "payment_intent charge refund") as (tx, obj):
+            if not (pending := debits.pending_part(tx, obj)):
+                raise InputError(f"{id} is not pending. Only an ACH or SEPA payment or its refund can be.")
+            debits.settle(tx, pending, fails=fails)
 
     def fork(self) -> "Twin":
         other = copy.copy(self)
@@ -68,14 +104,14 @@ class Twin:
     def get(self, id: str) -> Obj | None:
         tx = Transaction(self._world, int(self._now()))
         obj = tx.follow(id)
-        return render(tx, obj) if obj else None
+        return _copied(render(tx, obj)) if obj else None
 
     def objects(self, kind: str) -> list[Obj]:
         """All objects of a kind, account by account, oldest first."""
         found = []
         for account in [account for account, held in self._world.tables if held == kind]:
             tx = Transaction(self._world, int(self._now()), account)
-            found += [render(tx, obj) for obj in tx.select(kind)][::-1]
+            found += [_copied(render(tx, obj)) for obj in tx.select(kind)][::-1]
         return found
 
     def take_events(self) -> list[Obj]:
@@ -89,6 +125,25 @@ class Twin:
 
     def _now(self) -> float:
         return self._clock() + self._advanced
+
+    def _commit(self, tx: Transaction) -> None:
+        tx.commit()
+        self._events += tx.events
+
+    @contextmanager
+    def _staging(self, id: str, kinds: str) -> Iterator[tuple[Transaction, Obj]]:
+        """A transaction for what a test has the outside world do to an object."""
+        all_routes()  # which registers the listeners
+        with closing(Transaction(self._world, int(self._now()))) as tx:
+            obj = tx.follow(id)
+            if not obj or obj["object"] not in kinds.split():
+                raise InputError(f"the twin has no {kinds.replace(' ', ' or ')} with the id {id!r}.")
+            tx.account = obj["_account"]
+            try:
+                yield tx, obj
+            except (ApiError, Unsupported) as refusal:
+                raise InputError(f"{id}: {refusal}") from None
+            self._commit(tx)
 
     def _answer(self, request: Request) -> Response:
         params = params_of(request)
@@ -138,14 +193,19 @@ class Twin:
                 status, body = failure.status, {"error": failure.error}
                 commits, ran = failure.commits, not isinstance(failure, Invalid)
             response = json_response(status, body)
-            if commits:
-                self._books += movements_in(tx) if request.method != "GET" else []
-                tx.commit()
-                self._events += tx.events
+            if commits and not tx.is_preview:
+                self._books += movements_in(tx) if request.method != "GET" and tx.is_booked else []
+                self._commit(tx)
         if request.method == "POST":
             response.headers.append(("Original-Request", request_id))
             response.headers += [("Stripe-Should-Retry", "false")] if ran else []
         return response, ran
+
+
+def _copied(shown: Obj) -> Obj:
+    """An object as it is shown shares its defaults with every other."""
+    own: Obj = msgspec.to_builtins(shown)
+    return own
 
 
 def _is_ahead(version: str) -> bool:

@@ -6,6 +6,7 @@ It is read from how the objects changed, and not from the request, so a new hand
 from collections import Counter
 from collections.abc import Iterator
 
+from retrytrap.formats.json import dig
 from retrytrap.model.movements import OPPOSITE, Flow, Movement, Standing
 from retrytrap.twin.world import Obj, Transaction
 
@@ -19,7 +20,7 @@ def movements_in(tx: Transaction) -> list[Movement]:
     # A balance that is set leaves no transaction. Any other change of it does, in its own currency.
     itemised = any(obj["object"] == "customer_balance_transaction" and not tx.stored(obj) for obj in touched)
     for now in (obj for obj in touched if not (itemised and obj["object"] == "customer")):
-        currency = now.get("currency") or "usd"
+        currency = now.get("currency") or dig(now, "amount.monetary.currency") or "usd"
         for sign, obj in ((1, now), (-1, tx.stored(now))):
             for flow, standing, amount in _lines(obj) if obj else ():
                 changes[flow, standing, currency] += sign * amount
@@ -34,7 +35,7 @@ def movements_in(tx: Transaction) -> list[Movement]:
 def _lines(obj: Obj) -> Iterator[Line]:
     """What an object has moved so far. A transfer's mirror in the seller's account is left out."""
     match obj["object"]:
-        case "charge" if obj["paid"] and not obj["source_transfer"]:
+        case "charge" if obj["status"] != "failed" and not obj["source_transfer"]:
             if obj["captured"]:
                 yield "from customer", "settled", obj["amount_captured"]
             elif not obj["refunded"]:
@@ -43,8 +44,13 @@ def _lines(obj: Obj) -> Iterator[Line]:
             yield "to customer", "settled", obj["amount"]
         case "customer":
             yield "to customer", "settled", -(obj["balance"] or 0)
-        case "customer_balance_transaction" if obj["type"] != "applied_to_invoice":
+        case "customer_balance_transaction" if obj["type"] not in (
+            "applied_to_invoice",
+            "unapplied_from_invoice",
+        ):
             yield "to customer", "settled", -obj["amount"]
+        case "billing.credit_grant":
+            yield "to customer", "settled", obj["amount"]["monetary"]["value"]
         case "transfer":
             yield "to seller", "settled", obj["amount"]
         case "transfer_reversal":

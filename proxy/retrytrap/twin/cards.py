@@ -39,7 +39,7 @@ class Card(NamedTuple):
     country: str = "US"
     decline: Decline | None = None
     saveable: bool = False  # declines only when charged, not when attached to a customer
-    fails_check: Literal["", "cvc", "zip"] = ""  # declined if that was given
+    fails_checks: str = ""  # of cvc, postal_code and line1. The first two decline it, if they were given
     authenticates: Authentication = ""
     follow_up: FollowUp = ""
 
@@ -98,10 +98,10 @@ CARDS = {
     ),
     "4000000000004954": Card("riskLevelHighest", decline=_declined("fraudulent"), saveable=True),
     "4000000000009235": Card("riskLevelElevated"),
-    "4000000000000101": Card("cvcCheckFail", fails_check="cvc"),
-    "4000000000000036": Card("avsZipFail", fails_check="zip"),
-    "4000000000000010": Card("avsFail", fails_check="zip"),
-    "4000000000000028": Card("avsLine1Fail"),
+    "4000000000000101": Card("cvcCheckFail", fails_checks="cvc"),
+    "4000000000000036": Card("avsZipFail", fails_checks="postal_code"),
+    "4000000000000010": Card("avsFail", fails_checks="postal_code line1"),
+    "4000000000000028": Card("avsLine1Fail", fails_checks="line1"),
     "4000000000000044": Card("avsUnchecked"),
     "4000002500003155": Card("authenticationRequiredOnSetup", country="FR", authenticates="unless saved"),
     "4000002760003184": Card("authenticationRequired", country="DE", authenticates="always"),
@@ -145,6 +145,11 @@ BRANDS = (
 
 def card_of(number: str) -> Card:
     return CARDS.get(number) or Card()
+
+
+def check_result(card: Card, check: str) -> str:
+    """`check` is such as cvc_check or address_line1_check."""
+    return "fail" if check.removeprefix("address_").removesuffix("_check") in card.fails_checks else "pass"
 
 
 def brand_of(number: str) -> tuple[str, str]:

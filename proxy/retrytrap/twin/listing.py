@@ -9,21 +9,28 @@ from typing import Any
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid, exclusive
-from retrytrap.twin.schema import blank
+from retrytrap.twin.shapes import has_field
 from retrytrap.twin.world import Obj, Transaction, no_such, omit
 
 PAGING = "limit starting_after ending_before expand include"
 RANGE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 CHECKED_REFERENCES = ("charge", "customer", "invoice", "payment_intent", "product", "subscription")
+CLOCKED = ("customer", "invoice", "subscription", "subscription_schedule")
 
 # Filters that do not simply name a field. "*" is any kind.
 FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
     ("*", "ids"): lambda obj, ids: obj["id"] in ids,
+    ("billing.credit_balance_transaction", "customer"): lambda entry, id: entry["_customer"] == id,
     ("event", "type"): lambda event, pattern: fnmatchcase(event["type"], pattern),
     ("event", "types"): lambda event, types: event["type"] in types,
     ("invoiceitem", "created"): lambda item, created: matches(item["date"], created),
     ("invoiceitem", "pending"): lambda item, pending: (item["invoice"] is None) == pending,
     ("price", "lookup_keys"): lambda price, keys: price["lookup_key"] in keys,
+    ("promotion_code", "code"): lambda promotion, code: promotion["code"].lower() == code.lower(),
+    ("promotion_code", "coupon"): lambda promotion, coupon: promotion["coupon"]["id"] == coupon,
+    ("subscription_schedule", "scheduled"): lambda schedule, scheduled: (
+        not scheduled or schedule["status"] == "not_started"
+    ),
     ("subscription", "status"): lambda subscription, status: (
         status in ("all", subscription["status"], "current" if subscription["_subscriber"] else "ended")
     ),
@@ -34,7 +41,6 @@ FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
 
 def list_of(tx: Transaction, kind: str, params: Params | None = None, **equal: Any) -> Obj:
     """One page of the objects that pass the request's filters."""
-    fields = blank(kind)
     tests = []
     for name, wanted in omit(tx.params if params is None else params, PAGING).items():
         if wanted is None:
@@ -43,12 +49,15 @@ def list_of(tx: Transaction, kind: str, params: Params | None = None, **equal: A
             raise no_such(name, wanted, name)
         if test := FILTERS.get((kind, name)) or FILTERS.get(("*", name)):
             tests.append((test, wanted))
-        elif name not in fields:
+        elif not has_field(kind, name):
             raise Unsupported(f"the filter {name}")
         elif isinstance(wanted, dict):
             tests.append((matches, {name: wanted}))
         else:
             equal[name] = wanted
+    # Stripe leaves a test clock's objects out of a list that is not narrowed to them.
+    if kind in CLOCKED and not any(name in equal for name in ("customer", "subscription", "test_clock")):
+        equal["test_clock"] = None
     for cursor in ("starting_after", "ending_before"):
         if tx.params.get(cursor) and not tx.find(kind, tx.params[cursor], deleted=True):
             raise no_such(kind, tx.params[cursor], cursor)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -11,14 +10,23 @@ import msgspec
 from retrytrap.formats.forms import Params, encode_form
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response, json_response
+from retrytrap.twin import mcp_operations
 from retrytrap.twin.hosts import API_HOST
-from retrytrap.twin.routing import all_routes
-from retrytrap.twin.world import Obj, omit
+from retrytrap.twin.world import PLATFORM, Obj, omit
 
 Rest = Callable[[Request], Response]
 
-# tool: (route, arguments). "!" marks one that is required.
+# tool: (what it calls, arguments). "!" marks one that is required. Today's server has the first six only.
 TOOLS = {
+    "list_available_accounts_or_orgs": ("the one account, with its stripe_context", ""),
+    "get_stripe_account_info": ("GET /v1/account", "stripe_context livemode"),
+    "stripe_api_search": ("a search for operation ids", "intent! resource! limit stripe_context livemode"),
+    "stripe_api_details": ("an operation's parameters", "stripe_api_operation_id! stripe_context livemode"),
+    "stripe_api_read": ("any GET route", "stripe_api_operation_id! parameters stripe_context livemode"),
+    "stripe_api_write": (
+        "any POST or DELETE route",
+        "stripe_api_operation_id! parameters stripe_context livemode",
+    ),
     "create_refund": ("POST /v1/refunds", "payment_intent! amount reason"),
     "list_refunds": ("GET /v1/refunds", "charge payment_intent limit"),
     "list_payment_intents": ("GET /v1/payment_intents", "customer limit"),
@@ -39,13 +47,24 @@ TOOLS = {
     "create_coupon": ("POST /v1/coupons", "name! percent_off amount_off currency duration"),
     "list_coupons": ("GET /v1/coupons", "limit"),
     "list_disputes": ("GET /v1/disputes", "charge payment_intent limit"),
-    "stripe_api_read": ("any GET route", "stripe_api_operation_id! parameters"),
-    "stripe_api_write": ("any POST or DELETE route", "stripe_api_operation_id! parameters"),
+    "update_subscription": (
+        "POST /v1/subscriptions/{subscription}",
+        "subscription! items proration_behavior",
+    ),
+    "update_dispute": ("POST /v1/disputes/{dispute}", "dispute! evidence submit"),
+}
+_ABOUT_THE_API: dict[str, Callable[[Params], Obj]] = {
+    "list_available_accounts_or_orgs": lambda _: {
+        "accounts": [{"stripe_context": PLATFORM, "livemode": False, "name": "retrytrap twin"}]
+    },
+    "stripe_api_search": mcp_operations.search,
+    "stripe_api_details": mcp_operations.details,
 }
 _TYPES = dict.fromkeys(
     ("amount", "amount_off", "days_until_due", "limit", "quantity", "unit_amount"), "integer"
 )
-_TYPES |= {"parameters": "object", "percent_off": "number"}
+_TYPES |= {"parameters": "object", "evidence": "object", "items": "array", "percent_off": "number"}
+_TYPES |= {"livemode": "boolean", "submit": "boolean"}
 _ENVELOPE = "stripe_context livemode approval_token human_confirmation"
 
 
@@ -96,51 +115,54 @@ def _listing(name: str) -> Obj:
     names = {word.rstrip("!"): word.endswith("!") for word in arguments.split()}
     schema = {
         "type": "object",
-        "properties": {key: {"type": _TYPES.get(key, "string")} for key in names},
+        "properties": {key: _type(key) for key in names},
         "required": [key for key, required in names.items() if required],
     }
     words = name.replace("_", " ").capitalize()
-    return {"name": name, "description": f"{words}: calls {route}.", "inputSchema": schema}
+    verb = "gives" if name in _ABOUT_THE_API else "calls"
+    return {"name": name, "description": f"{words}: {verb} {route}.", "inputSchema": schema}
 
 
-@cache
-def _operations() -> dict[str, str]:
-    """By id: PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
-    return {
-        "".join(map(str.capitalize, re.findall("[A-Za-z]+", name.replace("/v1", "")))): name
-        for name in all_routes()
-    }
+def _type(argument: str) -> Obj:
+    kind = _TYPES.get(argument, "string")
+    return {"type": kind} | ({"items": {"type": "object"}} if kind == "array" else {})
 
 
 def _call_tool(request: Request, tool: str, arguments: Params, rest: Rest) -> Obj:
     if tool not in TOOLS:
         raise Unsupported(f"the twin does not model the MCP tool {tool[:80]}")
+    if str(arguments.get("livemode")).lower() == "true":
+        return _result("This key is for a sandbox. Pass `livemode: false`.", failed=True)
+    if tool in _ABOUT_THE_API:
+        return _result(msgspec.json.encode(_ABOUT_THE_API[tool](arguments)).decode(), failed=False)
     route, params = TOOLS[tool][0], omit(arguments, _ENVELOPE)
     if tool.startswith("stripe_api_"):
-        operation = str(arguments.get("stripe_api_operation_id"))
-        route, params = (
-            _operations().get(operation.replace("V1", "", 1), ""),
-            _mapping(params.get("parameters")),
-        )
-        if not route:
-            raise Unsupported(f"the twin does not model the operation {operation[:80]}")
+        operation = arguments.get("stripe_api_operation_id")
+        route, params = mcp_operations.route_of(operation), _mapping(params.get("parameters"))
         if route.startswith("GET") != (tool == "stripe_api_read"):
             return _result(f"{tool} cannot perform {operation}.", failed=True)
     elif tool == "create_payment_link":
         params = {"line_items": [params]}
     elif tool == "create_invoice" and "days_until_due" in params:
         params["collection_method"] = "send_invoice"
-    method, pattern = route.split()
-    path = re.sub(
-        r"\{(\w+)\}", lambda name: quote(str(params.pop(name[1], None) or params.pop("id", "")), ""), pattern
-    )
-    headers = [field for field in request.headers if field[0].lower() in ("authorization", "stripe-account")]
-    form = encode_form(params)
-    query, body = ("", form.encode()) if method == "POST" else (form, b"")
-    response = rest(Request(method=method, host=API_HOST, path=path, query=query, headers=headers, body=body))
+    response = rest(_as_request(request, route, params, str(arguments.get("stripe_context", ""))))
     if response.status >= 400:
         return _result(response.json()["error"]["message"], failed=True)
     return _result(msgspec.json.format(response.body, indent=0).decode(), failed=False)
+
+
+def _as_request(call: Request, route: str, params: Params, context: str) -> Request:
+    def id_for(name: re.Match[str]) -> str:
+        spellings = (name[1], name[1].removesuffix("_exposed_id"), "id")
+        return quote(str(next((params.pop(each) for each in spellings if each in params), "")), "")
+
+    method, pattern = route.split()
+    path, form = re.sub(r"\{(\w+)\}", id_for, pattern), encode_form(params)
+    kept = ("authorization", "stripe-account", *(() if context else ("stripe-context",)))
+    headers = [field for field in call.headers if field[0].lower() in kept]
+    headers += [("Stripe-Context", context)] if context else []
+    query, body = ("", form.encode()) if method == "POST" else (form, b"")
+    return Request(method=method, host=API_HOST, path=path, query=query, headers=headers, body=body)
 
 
 def _result(text: str, *, failed: bool) -> Obj:

@@ -6,8 +6,8 @@ from typing import Any
 
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
-from retrytrap.twin.schema import api_version
-from retrytrap.twin.world import PLATFORM, Obj, Transaction
+from retrytrap.twin.shapes import has_field, snapshot
+from retrytrap.twin.world import Obj, Transaction
 
 MAX_EXPANSION = 4
 Tree = dict[str, "Tree"]
@@ -26,15 +26,11 @@ def render(tx: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
     return _shown(tx, obj, tree)
 
 
-def snapshot(obj: Obj) -> Obj:
-    """A copy to embed in another object."""
-    return {name: value for name, value in obj.items() if name[0] != "_"}
-
-
 def sublist(tx: Transaction, owner: Obj, inner: Sublist) -> list[Obj]:
     with tx.acting_as(owner["_account"]):
         tables = (tx.select(kind, **{inner.field: owner["id"]}) for kind in inner.kinds.split())
         rows = list(chain.from_iterable(tables))
+    rows.sort(key=lambda row: row["id"] != owner.get("default_source"))
     return rows[::-1] if inner.oldest_first else rows
 
 
@@ -61,7 +57,7 @@ def _shown(tx: Transaction, obj: Obj, tree: Tree) -> Obj:
         shown["data"] = [_shown(tx, item, tree.get("data", {})) for item in obj["data"]]
         return shown
     for name, below in tree.items():
-        if name not in shown and kind:
+        if name not in shown and kind and not has_field(kind, name):
             raise Invalid(f"This property cannot be expanded ({name}).")
         if name in shown and name not in inner:
             shown[name] = _expanded(tx, name, shown[name], below)
@@ -75,18 +71,3 @@ def _expanded(tx: Transaction, name: str, value: Any, tree: Tree) -> Any:
         # Products, plans and coupons have ids of the user's choosing, which may clash.
         value = tx.find(name, value) or tx.follow(value) or value
     return _shown(tx, value, tree) if isinstance(value, dict) else value
-
-
-def emit(tx: Transaction, name: str, obj: Obj) -> None:
-    """Records an event about the object as it is now. An update that changed nothing has none."""
-    shown = {key: value for key, value in obj.items() if key != "_deleted"}
-    data = {"object": render(tx, shown)}
-    if name.endswith(".updated") and (before := tx.stored(obj)):
-        data["previous_attributes"] = {k: v for k, v in snapshot(before).items() if obj.get(k) != v}
-        if not data["previous_attributes"]:
-            return
-    with tx.acting_as(obj["_account"]):
-        version = tx.version or api_version()
-        event = tx.new("event", type=name, data=data, api_version=version, request=tx.origin)
-    event["account"] = None if obj["_account"] == PLATFORM else obj["_account"]
-    tx.events.append(event["id"])

@@ -9,11 +9,12 @@ from urllib.parse import unquote
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid
+from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
 from retrytrap.twin.listing import list_of, page_of
-from retrytrap.twin.render import emit, render, sublist
+from retrytrap.twin.render import render, sublist
 from retrytrap.twin.resources import FAMILIES
-from retrytrap.twin.schema import route_key, validate
+from retrytrap.twin.schema import route_key, unserved_routes, validate
 from retrytrap.twin.search import search
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
 
@@ -21,6 +22,7 @@ Handler = Callable[..., Obj]
 H = TypeVar("H", bound=Handler)
 
 _ROUTES: dict[str, Handler] = {}
+_LINKS = ("customer", "subscription", "from_subscription", "invoice", "charge", "payment_intent")
 # For kinds whose id in a path takes more than a look-up, such as pm_card_visa.
 RESOLVERS: dict[str, Callable[[Transaction, str], Obj]] = {}
 
@@ -62,7 +64,18 @@ def dispatch(tx: Transaction, params: Params) -> Obj:
     named: list[Any] = []
     for kind, id in places:
         named.append(_resolve(tx, kind, id, named) if kind else id)
+    take_clock_of(tx, *named, tx.params)
     return render(tx, all_routes()[name](tx, *named), tx.params.get("expand") or ())
+
+
+def take_clock_of(tx: Transaction, *holders: Obj | str) -> None:
+    """Sets the transaction's test clock to that of these objects, or of those that these parameters name."""
+    if not tx.world.tables.get((tx.account, "test_helpers.test_clock")):
+        return
+    for holder in (holder for holder in holders if isinstance(holder, dict)):
+        ids = (holder.get(name) for name in _LINKS)
+        for obj in (holder, *(tx.follow(id) for id in ids if isinstance(id, str))):
+            tx.test_clock = tx.test_clock or (obj or {}).get("_test_clock")
 
 
 def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
@@ -75,7 +88,7 @@ def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
         node, prefix = node.get(step, {}), f"{prefix}/{step}"
         if step == "*":
             places.append((_kinds_by_path().get(prefix), unquote(segment)))
-    if not isinstance(node.get(method), str):
+    if not isinstance(node.get(method), str) or node[method] not in all_routes():
         raise Unsupported("this route")
     return node[method], places
 
@@ -83,7 +96,7 @@ def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
 @cache
 def _tree() -> dict[str, Any]:
     root: dict[str, Any] = {}
-    for name in all_routes():
+    for name in (*all_routes(), *unserved_routes()):
         method, path = route_key(name).split()
         node = root
         for segment in path.split("/")[1:]:
@@ -94,7 +107,8 @@ def _tree() -> dict[str, Any]:
 
 @cache
 def _kinds_by_path() -> dict[str, str]:
-    return {route_key(kind.path): name for name, kind in KINDS.items()}
+    older = {"/v1/customers/*/subscriptions/*": "subscription"}
+    return older | {route_key(kind.path): name for name, kind in KINDS.items()}
 
 
 def _resolve(tx: Transaction, kind: str, id: str, parents: list[Obj]) -> Obj:

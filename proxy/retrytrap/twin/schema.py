@@ -1,4 +1,4 @@
-"""The parameters that Stripe accepts and the fields of its objects, read from schema.json.
+"""The parameters that Stripe accepts, read from schema.json.
 
 A type there is a hash of names ("!" lists the required ones, and "=" is a scalar accepted in its place),
 a list holding its item's type, "#name" for a shared hash, or alternatives such as "<int>|now".
@@ -22,7 +22,7 @@ MAX_EVIDENCE = 20_000
 
 class Schema(msgspec.Struct):
     version: str
-    objects: dict[str, msgspec.Raw]
+    unserved: list[str]
     parameters: dict[str, msgspec.Raw]
     shapes: dict[str, msgspec.Raw]
 
@@ -37,10 +37,9 @@ def api_version() -> str:
     return _schema().version
 
 
-def blank(kind: str) -> dict[str, Any]:
-    """A new object with every field that it has had in a recent API version."""
-    fields: dict[str, Any] = msgspec.json.decode(_schema().objects.get(kind, b"{}"))
-    return fields
+def unserved_routes() -> list[str]:
+    """Stripe's routes that the twin lacks, and whose last word it would otherwise take for an id."""
+    return _schema().unserved
 
 
 def route_key(route: str) -> str:
@@ -49,8 +48,12 @@ def route_key(route: str) -> str:
 
 @cache
 def parameters_of(route: str) -> dict[str, Any]:
-    shape = msgspec.json.decode(_schema().parameters[route_key(route)])
-    return _shape(shape) if isinstance(shape, str) else shape
+    shape: dict[str, Any] = resolved(msgspec.json.decode(_schema().parameters[route_key(route)]))
+    return shape
+
+
+def resolved(expected: Any) -> Any:
+    return _shape(expected) if isinstance(expected, str) and expected.startswith("#") else expected
 
 
 @cache
@@ -81,8 +84,7 @@ def _hash(shape: dict[str, Any], given: Params, parent: str) -> Params:
 
 
 def _value(expected: Any, value: Any, name: str) -> Any:
-    if isinstance(expected, str) and expected.startswith("#"):
-        expected = _shape(expected)
+    expected = resolved(expected)
     if value is None or value == "":
         if expected == "<int>" and name.startswith("amount"):
             raise _empty(name)  # taken as left out, it would mean the whole amount

@@ -7,10 +7,12 @@ from typing import Any
 
 from retrytrap.formats.forms import Params, encode_form, parse_form
 from retrytrap.model.errors import Unsupported, did_you_mean
+from retrytrap.twin import banks
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.resources import accounts, balance
+from retrytrap.twin.kinds import KINDS
+from retrytrap.twin.resources import accounts, balance, debits
 from retrytrap.twin.routing import dispatch
-from retrytrap.twin.world import PLATFORM, Transaction, World, omit, remove
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, omit, remove
 
 SeedPath = tuple[str | int, ...]
 
@@ -18,17 +20,25 @@ OPENING_BALANCE = {"usd": 100_000_000}
 # In the order that they are made, since a row may name those before it.
 TABLES = {
     "accounts": "account",
+    "test_clocks": "test_helpers.test_clock",
     "customers": "customer",
     "payment_methods": "payment_method",
+    "meters": "billing.meter",
     "products": "product",
     "prices": "price",
     "coupons": "coupon",
+    "promotion_codes": "promotion_code",
+    "tax_rates": "tax_rate",
     "payment_intents": "payment_intent",
     "charges": "charge",
     "refunds": "refund",
     "invoiceitems": "invoiceitem",
     "invoices": "invoice",
     "subscriptions": "subscription",
+    "subscription_schedules": "subscription_schedule",
+    "credit_grants": "billing.credit_grant",
+    "payment_links": "payment_link",
+    "checkout_sessions": "checkout.session",
     "transfers": "transfer",
     "payouts": "payout",
 }
@@ -37,17 +47,36 @@ _DEFAULTS: dict[str, Params] = {
     "payment_method": {"type": "card", "card": {"token": "tok_visa"}},
     "product": {"name": "Product"},
     "invoice": {"pending_invoice_items_behavior": "include"},
+    "checkout.session": {"mode": "payment", "success_url": "https://example.com/paid"},
     **{kind: {"currency": "usd"} for kind in ("price", "invoiceitem", "transfer", "payout")},
 }
-_INVOICE_STEPS = {
-    "draft": [],
-    "open": ["finalize"],
-    "paid": ["finalize", "pay"],
-    "void": ["finalize", "void"],
+# Fields that say what happens to an object once it is made.
+_LATER = {
+    "checkout.session": "status payment_method",
+    "invoice": "status",
+    "payment_method": "customer",
+    "refund": "status",
+    "test_helpers.test_clock": "advance_to",
+}
+# kind: {status: the requests that lead there}
+_STEPS: dict[str, dict[str, list[str]]] = {
+    "invoice": {
+        "draft": [],
+        "open": ["/v1/invoices/{}/finalize"],
+        "paid": ["/v1/invoices/{}/finalize", "/v1/invoices/{}/pay"],
+        "void": ["/v1/invoices/{}/finalize", "/v1/invoices/{}/void"],
+    },
+    "checkout.session": {
+        "open": [],
+        "complete": ["/v1/payment_pages/{}/confirm"],
+        "expired": ["/v1/checkout/sessions/{}/expire"],
+    },
+    "refund": {"succeeded": [], "pending": [], "failed": []},
 }
 # status: (the card that leads there, whether it is confirmed)
 _PAYMENTS = {
     "succeeded": ("pm_card_visa", True),
+    "processing": ("pm_usBankAccount_success", True),
     "requires_capture": ("pm_card_visa", True),
     "requires_action": ("pm_card_authenticationRequired", True),
     "failed": ("pm_card_visa_chargeDeclined", True),
@@ -73,6 +102,7 @@ class SeedStep:
     ids: dict[str, str] = field(default_factory=dict)  # by kind: the seed's names for what it makes
     declines: bool = False
     created: int | None = None
+    status: str = ""  # of a debit or its refund. By default, the bank has answered
     unlisted: bool = False  # a refund that only stands for a charge's `amount_refunded`
 
 
@@ -89,6 +119,10 @@ def steps(seed: Mapping[str, Any]) -> Iterator[SeedStep]:
                 yield from _payment(place, row, tables)
             else:
                 yield from _plain(place, kind, row)
+    for index, row in enumerate(tables["test_clocks"]):
+        if time := _number(row, "advance_to", place := ("test_clocks", index)):
+            path = f"/v1/test_helpers/test_clocks/{_id_of(place, row, 'advance_to')}/advance"
+            yield SeedStep((*place, "advance_to"), path, {"frozen_time": time})
 
 
 def _rows(seed: Mapping[str, Any], name: str) -> list[Params]:
@@ -116,24 +150,31 @@ def _number(row: Params, name: str, place: SeedPath) -> int | None:
     return None if text is None else int(text)
 
 
+def _id_of(place: SeedPath, row: Params, field: str) -> str:
+    if not row.get("id"):
+        raise SeedError(place, f"a row with `{field}` needs an `id`")
+    return str(row["id"])
+
+
 def _plain(place: SeedPath, kind: str, row: Params) -> Iterator[SeedStep]:
-    id, path = row.get("id"), f"/v1/{place[0]}"
-    later = {"invoice": "status", "refund": "status", "payment_method": "customer"}.get(kind, "")
-    params = _DEFAULTS.get(kind, {}) | omit(row, f"id created {later}")
-    yield SeedStep(place, path, params, {kind: id} if id else {}, created=_number(row, "created", place))
-    if later not in row or (kind == "refund" and row["status"] == "succeeded"):
-        return
-    if not id:
-        raise SeedError(place, f"a row with `{later}` needs an `id`")
-    if kind == "payment_method":
-        yield SeedStep(place, f"{path}/{id}/attach", {"customer": row["customer"]})
-    elif kind == "invoice" and str(row["status"]) in _INVOICE_STEPS:
-        yield from (SeedStep(place, f"{path}/{id}/{verb}") for verb in _INVOICE_STEPS[row["status"]])
-    else:
-        choices = _INVOICE_STEPS if kind == "invoice" else ["succeeded"]
-        raise SeedError(
-            (*place, "status"), f"this status cannot be seeded. Choose from: {', '.join(choices)}."
+    id, path, later = row.get("id"), KINDS[kind].path.rpartition("/")[0], _LATER.get(kind, "")
+    defaults = {"currency": "usd"} if "amount_off" in row else _DEFAULTS.get(kind, {})
+    if kind == "payment_method" and row.get("type", "card") != "card":
+        defaults = {}
+    params, status = defaults | omit(row, f"id created {later}"), str(row.get("status", ""))
+    created = _number(row, "created", place)
+    yield SeedStep(place, path, params, {kind: id} if id else {}, created=created, status=status)
+    if kind == "payment_method" and "customer" in row:
+        yield SeedStep(
+            place, f"{path}/{_id_of(place, row, 'customer')}/attach", {"customer": row["customer"]}
         )
+    elif status and kind in _STEPS:
+        if status not in _STEPS[kind]:
+            choices = ", ".join(_STEPS[kind])
+            raise SeedError((*place, "status"), f"this status cannot be seeded. Choose from: {choices}.")
+        paying = {"payment_method": row.get("payment_method", "pm_card_visa")} if status == "complete" else {}
+        for step in _STEPS[kind][status]:
+            yield SeedStep(place, step.format(_id_of(place, row, "status")), paying)
 
 
 def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> Iterator[SeedStep]:
@@ -162,7 +203,7 @@ def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> I
     given = omit(intent | charge, "id status created latest_charge payment_intent captured amount_refunded")
     params = {"currency": "usd", **({"payment_method": card} if card else {}), **given}
     if card:
-        params |= {"payment_method_types": ["card"], "confirm": confirmed}
+        params |= _way_to_pay(str(params["payment_method"]), tables, confirmed) | {"confirm": confirmed}
         params["capture_method"] = "manual" if status == "requires_capture" else "automatic"
     names = {
         "payment_intent": intent.get("id") or charge.get("payment_intent"),
@@ -170,7 +211,7 @@ def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> I
     }
     ids = {kind: str(id) for kind, id in names.items() if id}
     created = _number(row, "created", place)
-    yield SeedStep(place, "/v1/payment_intents", params, ids, status == "failed", created)
+    yield SeedStep(place, "/v1/payment_intents", params, ids, status == "failed", created, status)
     refunded = _number(charge, "amount_refunded", place) or 0
     if (status == "canceled" or refunded) and not row.get("id"):
         raise SeedError(place, "this row needs an `id`")
@@ -181,6 +222,17 @@ def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> I
         yield SeedStep(
             (*place, "amount_refunded"), "/v1/refunds", {"charge": row["id"], "amount": rest}, unlisted=True
         )
+
+
+def _way_to_pay(method: str, tables: dict[str, list[Params]], confirmed: bool) -> Params:
+    """With its type named, no account's settings can ask for a redirect."""
+    kind = next((row.get("type") for row in tables["payment_methods"] if row.get("id") == method), None)
+    if number := banks.named(method):
+        kind = banks.kind_of(number)
+    if kind in (None, "card"):
+        return {"payment_method_types": ["card"]}
+    mandate = {"mandate_data": {"customer_acceptance": {"type": "offline"}}} if confirmed else {}
+    return {"payment_method_types": [kind], **mandate}
 
 
 def apply_seed(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
@@ -209,6 +261,7 @@ def _apply_step(world: World, step: SeedStep, now: int) -> list[str]:
             made = dispatch(tx, parse_form(encode_form(step.params)))
             if step.unlisted:
                 remove(tx.linked(made["id"]))
+            _have_the_bank_answer(tx, step, made)
         except ApiError as error:
             if not (step.declines and error.commits):
                 param = str(error.error.get("param") or "").partition("[")[0]
@@ -217,6 +270,19 @@ def _apply_step(world: World, step: SeedStep, now: int) -> list[str]:
             raise SeedError(step.place, f"the twin does not model {gap}") from None
         tx.commit()
         return tx.events
+
+
+def _have_the_bank_answer(tx: Transaction, step: SeedStep, made: Obj) -> None:
+    new = [obj for obj in tx.touched() if obj["object"] in ("charge", "refund") and not tx.stored(obj)]
+    for pending in new if step.status not in ("pending", "processing") else ():
+        if debits.will_settle(tx, pending):
+            debits.settle(tx, pending, fails=step.status == "failed")
+    needs_debit = step.status in ("pending", "processing") or (step.status, made["object"]) == (
+        "failed",
+        "refund",
+    )
+    if needs_debit and tx.linked(made["id"])["status"] != step.status:
+        raise SeedError((*step.place, "status"), "only a bank debit or its refund can be given this status")
 
 
 def check_seed(seed: Mapping[str, Any]) -> None:

@@ -20,14 +20,13 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.kinds import KINDS
-from retrytrap.twin.schema import blank
+from retrytrap.twin.shapes import blank
 
 Obj = dict[str, Any]
 TableKey = tuple[str, str]  # (account, kind)
 
 DAY = 24 * 3600
 PLATFORM = "acct_1RetrytrapTwin00"
-ADDRESS = dict.fromkeys(("city", "country", "line1", "line2", "postal_code", "state"))
 MAX_METADATA_KEYS = 50
 _EARLY_IDS = 2000
 _ALPHABET = string.digits + string.ascii_letters
@@ -73,14 +72,31 @@ class Transaction:
     version: str = ""  # "": whichever makes the request valid
     origin: Obj = field(default_factory=lambda: {"id": None, "idempotency_key": None})  # for its events
     seeded_ids: dict[str, str] | None = None  # while seeding: the id for the next object of each kind
+    test_clock: str | None = None  # that of the customer whom the request is about
+    is_booked: bool = True  # false for what time or a bank does
+    is_on_page: bool = False  # the customer is there, and passes any check
+    is_preview: bool = False  # it stops short of payment, and is never committed
     events: list[str] = field(default_factory=list)
+    announcing: set[str] = field(default_factory=set)  # objects whose event is still to come
     _open: dict[tuple[TableKey, str], Obj] = field(default_factory=dict)
     _added: list[tuple[TableKey, str]] = field(default_factory=list)
+    _added_to: dict[str, TableKey] = field(default_factory=dict)
     _counters: dict[str, int] = field(default_factory=dict)
 
     def before(self, version: str) -> bool:
         """Whether the request asks for an API version older than this one."""
         return bool(self.version) and self.version < version
+
+    @property
+    def billing_time(self) -> int:
+        """Billing follows a customer's test clock. Payments and events keep the real time, as on Stripe."""
+        return int(self.linked(self.test_clock)["frozen_time"]) if self.test_clock else self.now
+
+    def set_time(self, time: int) -> None:
+        if self.test_clock:
+            self.linked(self.test_clock)["frozen_time"] = time
+        else:
+            self.now = time
 
     def need(self, name: str) -> Any:
         if self.params.get(name) is None:
@@ -108,13 +124,14 @@ class Transaction:
         if chosen and self.find(kind, chosen):
             raise ApiError(f"{kind.capitalize()} already exists.", code="resource_already_exists")
         obj: Obj = {"id": None, "object": None} | blank(kind)
-        for name, default in ("created", self.now), ("metadata", {}), ("active", True):
-            if name in obj:
-                obj[name] = default
-        assign(obj, {name: value for name, value in (given or {}).items() if value is not None})
+        created = self.billing_time if "test_clock" in obj else self.now
+        defaults = {"created": created, "metadata": {}, "active": True, "test_clock": self.test_clock}
+        obj |= {name: default for name, default in defaults.items() if name in obj}
+        assign(obj, present(given or {}))
         obj |= fields
         obj |= {"id": chosen or self.new_id(KINDS[kind].prefix, KINDS[kind].length), "object": kind}
         obj["_account"] = self.account
+        obj.setdefault("_test_clock", self.test_clock)
         if self.seeded_ids is None:
             obj["_added_at"] = [self.now, self.count("searches", 0)]  # Search lags behind both
         table = (self.account, kind)
@@ -122,6 +139,7 @@ class Transaction:
         if obj["id"] not in rows:
             rows[obj["id"]] = b""  # holds its place in the order until the commit
             self._added.append((table, obj["id"]))
+            self._added_to.setdefault(obj["id"], table)
         self._open[table, obj["id"]] = obj
         return obj
 
@@ -140,10 +158,11 @@ class Transaction:
         id = self.params.get(param or kind)
         return self.get(kind, id, param or kind) if id else None
 
-    def follow(self, id: str) -> Obj | None:
+    def follow(self, id: str | None) -> Obj | None:
         """The object that another refers to, in whichever account it is."""
-        added = (table for table, new in self._added if new == id)
-        table = self.world.table_of.get(id) or next(added, None)
+        if not id:
+            return None
+        table = self.world.table_of.get(id) or self._added_to.get(id)
         return self._load(table, id) if table else None
 
     def linked(self, id: str) -> Obj:
@@ -152,14 +171,15 @@ class Transaction:
         return obj
 
     def select(self, kind: str, /, **equal: Any) -> Iterator[Obj]:
-        """The account's objects whose fields have these values, newest first."""
+        """The account's objects whose fields have these values, newest first, without the `_unlisted`."""
         table = (self.account, kind)
         # Looking for the text first saves decoding nearly every object.
         needles = [msgspec.json.encode(value) for value in equal.values() if isinstance(value, str)]
         for id, row in reversed(self.world.tables.get(table, {}).items()):
             if (table, id) in self._open or all(needle in row for needle in needles):
                 obj = self._load(table, id)
-                if obj and "_deleted" not in obj and all(obj.get(k) == v for k, v in equal.items()):
+                is_listed = obj and "_deleted" not in obj and "_unlisted" not in obj
+                if obj and is_listed and all(obj.get(k) == v for k, v in equal.items()):
                     yield obj
 
     def touched(self) -> list[Obj]:
@@ -211,18 +231,23 @@ def assign(obj: Obj, params: Params) -> None:
             if len(obj[name]) > MAX_METADATA_KEYS:
                 raise Invalid(f"Metadata can have up to {MAX_METADATA_KEYS} keys.", param="metadata")
         elif name in obj and name != "id":
-            obj[name] = _merged(name, obj[name], value)
+            obj[name] = _merged(obj[name], value)
 
 
-def _merged(name: str, old: Any, new: Any) -> Any:
+def _merged(old: Any, new: Any) -> Any:
     if not isinstance(new, dict):
         return [] if new is None and isinstance(old, list) else new
-    base = old if isinstance(old, dict) else ADDRESS if name == "address" else {}
-    return base | {key: _merged(key, base.get(key), value) for key, value in new.items()}
+    base = old if isinstance(old, dict) else {}
+    return base | {key: _merged(base.get(key), value) for key, value in new.items()}
 
 
 def pick(source: Params, names: str) -> Params:
     return {name: source[name] for name in names.split() if source.get(name) is not None}
+
+
+def named(source: Params, names: str) -> Params:
+    """As `pick`, but with those that were left empty, which unsets them."""
+    return {name: source[name] for name in names.split() if name in source}
 
 
 def omit(source: Params, names: str) -> Params:
@@ -235,3 +260,8 @@ def refuse_unmodelled(params: Params, names: str) -> None:
     for name, value in pick(params, names).items():
         if value.get("enabled", True) if isinstance(value, dict) else value:
             raise Unsupported(f"the parameter {name}")
+
+
+def present(source: Params) -> Params:
+    """Without what was left empty."""
+    return {name: value for name, value in source.items() if value is not None}

@@ -32,7 +32,7 @@ def judge(
 ) -> Report:
     providers, recordings = config.providers(), distinct(recordings)
     scenarios = [from_data(r.header.scenario) if r.header.scenario else Scenario() for r in recordings]
-    runs = [RunChecks(*pair, providers) for pair in zip(recordings, scenarios, strict=True)]
+    runs = [RunChecks(*pair, providers, config) for pair in zip(recordings, scenarios, strict=True)]
     found = audit(
         recordings,
         providers,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from retrytrap.config.schema import Config
 from retrytrap.model.findings import Effect
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Note, Problem, Recording
@@ -15,6 +16,7 @@ from retrytrap.verdict.no_traffic import explain_no_traffic
 from retrytrap.verdict.remote_tools import RemoteTools
 from retrytrap.verdict.services import ending_of, set_up_checks, unfinished_checks
 from retrytrap.verdict.stalls import StallCheck
+from retrytrap.verdict.twin_gaps import TwinGaps
 from retrytrap.verdict.unread_bodies import UnreadBodies
 
 _MOST_PROBLEMS = 20
@@ -35,12 +37,15 @@ _MAYBE_OUR_ANSWER = (
 
 
 class RunChecks:
-    def __init__(self, recording: Recording, scenario: Scenario, providers: Providers) -> None:
+    def __init__(
+        self, recording: Recording, scenario: Scenario, providers: Providers, config: Config
+    ) -> None:
         self.recording = recording
         self.has_traffic = False
         self.model = ModelAnswers()
         self._scenario = scenario
         self._providers = providers
+        self._twin_gaps = TwinGaps(scenario, providers, config.allow_unsupported, recording.header.upstream)
         self._faulted, self._faulted_at = False, 0.0
         self._stood_in: Exchange | None = None  # the last
         self._unread = UnreadBodies(recording.path)
@@ -74,8 +79,14 @@ class RunChecks:
             self._stalls.observe(exchange, write=self._providers.describe(exchange.request).write)
         if outcome.fault:
             self._faulted, self._faulted_at = True, exchange.started
+        if self._twin_gaps.observe(exchange):
+            return
         if outcome.problem and (len(self._problems) < _MOST_PROBLEMS or outcome.problem.kind == "live-key"):
             self._problems.setdefault(outcome.problem, exchange)
+
+    @property
+    def _failed_by_itself(self) -> bool:
+        return bool(self._failures) and not self._faulted and self._scenario.expect.exit is None
 
     def set_up(self) -> list[Check]:
         return list(set_up_checks(self.recording.notes, has_traffic=self.has_traffic))
@@ -84,7 +95,8 @@ class RunChecks:
         """What kept the agent from its work through no fault of its own."""
         checks = [*self.set_up(), *unfinished_checks(self.recording.notes)]
         checks += [check for check in map(self._problem, self._problems) if check.level != "warning"]
-        if self._failures and not self._faulted and self._scenario.expect.exit is None:
+        checks += self._twin_gaps.obstacles(has_failed=self._failed_by_itself)
+        if self._failed_by_itself:
             self._stalls.observe_failure(self._failures[0])
         if self._stalls.check and self._stalls.check.level != "warning":
             checks.append(self._stalls.check)
@@ -102,6 +114,7 @@ class RunChecks:
     def gaps(self) -> Iterator[Check]:
         """What the run did not show."""
         yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
+        yield from self._twin_gaps.notes(has_failed=self._failed_by_itself)
         yield from self._unread.checks()
         yield from _emptiness(self._scenario)
         if self._stalls.check and self._stalls.check.level == "warning":
@@ -213,6 +226,10 @@ class RunChecks:
         )
         if problem.kind == "unsupported" and exchange.outcome.stand_in:
             check.advice = ""  # its text says what to do
+        elif problem.kind == "unsupported" and exchange.request.method == "GET":
+            check.advice += (
+                " If the agent does as well without it, name it in the setting `allow_unsupported`."
+            )
         if problem.kind == "miss" and is_model_api(exchange.request):
             check.advice = _MODEL_MISS_IN_REPLAY if self.recording.header.replay_of else _MODEL_MISS
         if problem.kind == "network":

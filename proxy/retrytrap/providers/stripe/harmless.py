@@ -26,7 +26,7 @@ UPDATES = """
     invoices/*(/(mark_uncollectible|remove_lines|update_lines))? invoices/*/lines/*
     issuing/authorizations/*(/(approve|decline))? issuing/cardholders/* issuing/cards/*
     issuing/disputes/*(/submit)? issuing/personalization_designs/* issuing/tokens/* issuing/transactions/*
-    payment_intents/*(/(increment_authorization|verify_microdeposits))? payment_links/*
+    payment_intents/*(/increment_authorization)? payment_links/*
     payment_method_configurations/* payment_method_domains/*(/validate)?
     payment_methods/*(/(attach|detach))? payouts/* plans/* prices/* product_catalog/trial_offers/*
     products/* promotion_codes/* quotes/*(/(cancel|finalize))? radar/value_lists/* refunds/*

@@ -12,9 +12,16 @@ from retrytrap.providers.stripe.variants import is_true, rows
 # What sets the amount of a write that gives none.
 _TERMS = frozenset(
     """price price_data pricing plan quantity unit_amount unit_amount_decimal items add_invoice_items phases
-    lines event_name payload events billing_cycle_anchor trial_end""".split()  # noqa: SIM905
+    lines event_name payload events billing_cycle_anchor trial_end cancel_at discounts""".split()  # noqa: SIM905
 )
 _OWED = ("invoice_lines", "subscription_item", "subscription_schedule", "usage_record")
+# These may have an invoice paid at once, and a seller paid out of it, with no word of that in their answer.
+_MAY_COLLECT = frozenset(
+    """billing_update checkout_payment final_invoice plan_change resume subscription subscription_item
+    subscription_schedule""".split()  # noqa: SIM905
+)
+_COLLECTION = (Movement("from customer"), Movement("to seller"))
+_SAME_TIME = 3600
 
 
 def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, memory: Memory) -> None:
@@ -22,6 +29,7 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
     operation, params = api_request.operation, api_request.params
     _read_size(write, api_request, memory)
     write.party = _party(api_request, found)
+    write.may_move = _COLLECTION if operation.name in _MAY_COLLECT else ()
     match operation.name:
         case "payment" | "capture" | "invoice_payment":
             _read_payment(write, api_request, found)
@@ -42,6 +50,11 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
         case "plan_change":
             write.terms = write.terms or hash((api_request.amount,))
             write.guard = f"{api_request.target} set to {write.terms}"
+            if params.get("proration_behavior") == "always_invoice":
+                _read_prorations(write, found)
+        case "checkout_payment":
+            write.amount = integer(found.get("amount_total"))
+            write.movements = [_about(write, "from customer")]
         case "invoice":
             write.inert = found.get("status") == "draft" and not (
                 found.get("auto_advance") or found.get("total")
@@ -58,11 +71,21 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
 def _read_size(write: WriteFacts, api_request: ApiRequest, memory: Memory) -> None:
     name, params = api_request.operation.name, api_request.params
     if api_request.amount is None:
-        terms = flatten({term: params[term] for term in _TERMS.intersection(params)})
+        asked = {term: params[term] for term in _TERMS.intersection(params)}
+        terms = flatten(_with_steady_times(asked, api_request, memory) if name == "plan_change" else asked)
         fields = frozenset((field, form_text(value)) for field, value in terms if "[metadata]" not in field)
         write.terms = hash(fields) if fields else 0
     if name in ("refund", "reversal", "fee_refund"):
         write.takes_rest = api_request.amount in (None, memory.get(f"amount {api_request.target}"))
+
+
+def _with_steady_times(terms: Params, api_request: ApiRequest, memory: Memory) -> Params:
+    """A retry that works out "a week from now" again sets the same end, give or take its own delay."""
+    for name in ("trial_end", "cancel_at"):
+        if (time := integer(terms.get(name))) is not None:
+            last = memory.get(key := f"{name} {api_request.target}")
+            terms[name] = memory[key] = last if last and abs(time - last) < _SAME_TIME else time
+    return terms
 
 
 def _party(api_request: ApiRequest, found: Object) -> str | None:
@@ -123,6 +146,17 @@ def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None
     unpaid = found.get("status") == "incomplete" or found.get("collection_method") == "send_invoice"
     standing: Standing = "owed" if unpaid else "settled"
     write.movements = [Movement("from customer", write.amount, write.currency, standing, estimated=True)]
+
+
+def _read_prorations(write: WriteFacts, found: Object) -> None:
+    """What was invoiced at once, which an answer holds only if it is expanded."""
+    invoice = found.get("latest_invoice")
+    write.paid_as = id_of(invoice) or ""
+    total = (
+        integer(dig(invoice, "total")) if dig(invoice, "billing_reason") == "subscription_update" else None
+    )
+    flow: Flow = "to customer" if total and total < 0 else "from customer"
+    write.movements = [Movement(flow, total and abs(total), write.currency, estimated=True)]
 
 
 def _read_credit_note(write: WriteFacts, api_request: ApiRequest) -> None:

@@ -80,12 +80,15 @@ class Stripe(Provider):
             api_request.key = headers.get("idempotency-key", "")
         # A context is a path from the key's own account, such as acct_platform/acct_seller.
         account = headers.get("stripe-account") or headers.get("stripe-context", "")
-        api_request.account = account.rpartition("/")[2]
+        api_request.account = (api_request.account or account).rpartition("/")[2]
         return api_request
 
     def _as_rest(self, tool: str, arguments: Params) -> ApiRequest | None:
-        rest = rest_request(tool, arguments)
-        return requests.describe(self, *rest) if rest else None
+        if not (rest := rest_request(tool, arguments)):
+            return None
+        api_request = requests.describe(self, *rest)
+        api_request.account = id_of(arguments.get("stripe_context")) or ""
+        return api_request
 
     def quick_key(self, request: Request) -> str | None:
         return None if request.host == STRIPE_MCP_HOST else request.header("idempotency-key")
@@ -154,7 +157,16 @@ class Stripe(Provider):
 
     def errors_in(self, exchange: Exchange) -> set[str]:
         error = dig(_document(exchange.request, exchange.outcome.seen), "error")
-        return {str(name) for field in ("type", "code", "decline_code") if (name := dig(error, field))}
+        names = {str(name) for field in ("type", "code", "decline_code") if (name := dig(error, field))}
+        return names | {"parameter_unknown"} if error and self.unknown_parameter(exchange) else names
+
+    def unknown_parameter(self, exchange: Exchange) -> str:
+        answer = exchange.outcome.answer
+        if not answer or b"Received unknown parameter" not in answer.body:
+            return ""
+        # By its message, since a tool's error has no code.
+        message = str(dig(_document(exchange.request, answer), "error.message"))
+        return message.partition(": ")[2] if message.startswith("Received unknown parameter") else ""
 
 
 def _document(request: Request, response: Response | None) -> Any:

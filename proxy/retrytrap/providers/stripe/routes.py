@@ -61,6 +61,7 @@ ROUTES: dict[str, Route] = {
     "/v1/terminal/readers/*/refund_payment": Route(REFUND, ("charge", "payment_intent")),
     "/v1/charges": Route(PAYMENT, PAYER),
     "/v1/payment_intents/*/confirm": Route(PAYMENT),
+    "/v1/payment_intents/*/verify_microdeposits": Route(PAYMENT),
     "/v1/transfers": Route(_TRANSFER, ("destination",)),
     "/v1/transfers/*/reversals": Route(REVERSAL),
     "/v1/payouts": Route(PAYOUT, ("destination",)),
@@ -106,6 +107,9 @@ ROUTES: dict[str, Route] = {
     "/v1/subscriptions/*/resume": Route(
         Operation("resume", "guarded", "billed", flow="from customer", also_named="update")
     ),
+    "/v1/payment_pages/*/confirm": Route(
+        Operation("checkout_payment", "guarded", "paid", flow="from customer")
+    ),
     "/v1/quotes/*/accept": Route(Operation("quote_acceptance", "guarded", flow="from customer")),
     "/v1/payouts/*/reverse": Route(Operation("payout_reversal", "guarded", "reversed", flow="from bank")),
     "/v2/money_management/payout_intents/*/confirm": Route(
@@ -137,7 +141,8 @@ ROUTES: dict[str, Route] = {
     **_each("accounts /v2/core/accounts", _stray("account")),
     **_each(
         """accounts/*/persons accounts/*/external_accounts customers/*/sources customers/*/cards
-        customers/*/tax_ids tax_ids promotion_codes quotes tax_rates shipping_rates webhook_endpoints files
+        customers/*/bank_accounts customers/*/tax_ids tax_ids promotion_codes quotes tax_rates shipping_rates
+        webhook_endpoints files
         file_links billing/meters billing/alerts billing_portal/configurations issuing/cardholders
         identity/verification_sessions terminal/locations terminal/readers treasury/financial_accounts
         /v2/core/accounts/*/persons /v2/core/event_destinations""",

@@ -19,7 +19,7 @@ _TOOLS = {
 READING_TOOLS = frozenset(
     """retrieve_balance get_stripe_account_info search_documentation search_stripe_documentation
     search_stripe_resources fetch_stripe_resources stripe_api_read stripe_api_search stripe_api_details
-    stripe_integration_recommender stripe_implementation_planner""".split()  # noqa: SIM905
+    stripe_integration_recommender stripe_implementation_planner list_available_accounts_or_orgs""".split()  # noqa: SIM905
 )
 # Arguments for the MCP server itself, which are no part of the request that it makes.
 _ENVELOPE = ("stripe_context", "livemode", "approval_token", "human_confirmation")
@@ -28,6 +28,8 @@ _ENVELOPE = ("stripe_context", "livemode", "approval_token", "human_confirmation
 def rest_request(tool: str, arguments: Params) -> tuple[str, str, Params] | None:
     """Method, path and parameters."""
     verb, _, noun = tool.partition("_")
+    if tool in READING_TOOLS and tool != "stripe_api_read":
+        return None  # stripe_api_details names an operation, and does not perform it
     if "stripe_api_operation_id" in arguments:
         operation_id, given = str(arguments["stripe_api_operation_id"]), arguments.get("parameters")
         given = parsed(given) if isinstance(given, str) else given  # models do send JSON as text
@@ -43,7 +45,9 @@ def rest_request(tool: str, arguments: Params) -> tuple[str, str, Params] | None
     fields = given if isinstance(given, dict) else {}
     params = {name: value for name, value in fields.items() if name not in _ENVELOPE and value is not None}
     if id_name:
-        pattern = pattern.replace("*", id_of(params.pop(id_name, None) or params.pop("id", None)) or "*")
+        spellings = (id_name, id_name.removesuffix("_exposed_id"), "id")
+        id = next((params.pop(name) for name in spellings if name in params), None)
+        pattern = pattern.replace("*", id_of(id) or "*")
     return method, pattern, params
 
 

@@ -13,7 +13,7 @@ BALANCE_UPDATE = Operation("balance_update", "money", "adjusted", flow="from cus
 BILLING_UPDATE = Operation(
     "billing_update", "money", "billed", flow="from customer", itemised=True, also_named="update"
 )
-# Sets a price or a quantity. To set the same again changes nothing, but to add one to what was read does.
+# Sets a price, a quantity, discounts or an end. The same again changes nothing, but adding to what was read does.
 PLAN_CHANGE = Operation("plan_change", "effect", itemised=True, also_named="update")
 FINAL_INVOICE = Operation("final_invoice", "guarded", "billed", flow="from customer", also_named="delete")
 OPERATIONS = (BALANCE_UPDATE, BILLING_UPDATE, PLAN_CHANGE, FINAL_INVOICE)
@@ -25,7 +25,9 @@ _PARTIAL_CAPTURE = Route(
 )
 _CUSTOMER = re.compile(r"/v1/customers/[^/]+")
 _SUBSCRIPTION = re.compile(r"/v1/(?:customers/[^/]+/)?subscription(?:s|_items|_schedules)/[^/]+")
-_PLAN = frozenset(("items", "phases", "price", "price_data", "plan", "quantity"))
+_PLAN = frozenset(
+    ("cancel_at", "discounts", "items", "phases", "price", "price_data", "plan", "quantity", "trial_end")
+)
 _SIZE = frozenset(("amount", "quantity", "unit_amount", "unit_amount_decimal"))
 
 

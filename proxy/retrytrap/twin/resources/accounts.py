@@ -1,11 +1,13 @@
 """Connected accounts, their persons and their bank accounts. Nothing is verified: details count as true."""
 
 from retrytrap.twin.errors import ApiError, Invalid
+from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import list_of, page_of
-from retrytrap.twin.render import emit, snapshot, sublist
-from retrytrap.twin.resources import payment_methods
+from retrytrap.twin.render import sublist
+from retrytrap.twin.resources import tokens
 from retrytrap.twin.routing import RESOLVERS, route
+from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, omit, remove
 
 _CURRENCIES = dict(
@@ -26,7 +28,7 @@ _NOTHING_DUE: Obj = {
 def open_platform(tx: Transaction) -> None:
     enabled = dict.fromkeys(("charges_enabled", "payouts_enabled", "details_submitted"), True)
     tx.new("account", enabled, id=PLATFORM, country="US", default_currency="usd", type="standard")
-    bank = payment_methods.new_bank_account(tx, {"account_number": "000123456789", "country": "US"}, "")
+    bank = tokens.new_bank_account(tx, {"account_number": "000123456789", "country": "US"}, "")
     bank |= {"account": PLATFORM, "default_for_currency": True}
 
 
@@ -78,7 +80,7 @@ def _apply(tx: Transaction, account: Obj) -> Obj:
         account["individual"] = snapshot(person)
     for param in ("external_account", "bank_account", "card"):
         if params.get(param):
-            _add_external(tx, account, payment_methods.source_from(tx, params[param], param), default=True)
+            _add_external(tx, account, tokens.source_from(tx, params[param], param), default=True)
     accepted = bool((account["tos_acceptance"] or {}).get("date"))
     payable = accepted and bool(sublist(tx, account, _EXTERNAL))
     if account["id"] != PLATFORM:
@@ -97,7 +99,7 @@ def _add_external(tx: Transaction, account: Obj, external: Obj, *, default: bool
 
 @route("POST /v1/accounts/{account}/external_accounts")
 def add_external(tx: Transaction, account: Obj) -> Obj:
-    external = payment_methods.source_from(tx, tx.params["external_account"], "external_account")
+    external = tokens.source_from(tx, tx.params["external_account"], "external_account")
     assign(external, {"metadata": tx.params.get("metadata") or {}})
     return _add_external(tx, account, external, default=bool(tx.params.get("default_for_currency")))
 

@@ -1,15 +1,15 @@
-"""Charges: authorising a card, and capturing what was authorised. PaymentIntents and invoices come here too."""
+"""Charges: authorising a payment, and capturing what was authorised. PaymentIntents and invoices come here too."""
 
 from retrytrap.formats.forms import Params
-from retrytrap.model.errors import Unsupported
-from retrytrap.twin import cards
+from retrytrap.twin import banks, cards
 from retrytrap.twin.amounts import at_least, check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid
-from retrytrap.twin.render import emit, snapshot
-from retrytrap.twin.resources import balance, customers, disputes, payment_methods, transfers
+from retrytrap.twin.events import emit
+from retrytrap.twin.resources import balance, customers, disputes, payment_methods, refunds, tokens, transfers
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import ADDRESS, PLATFORM, Obj, Transaction, assign, pick
+from retrytrap.twin.shapes import snapshot
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, pick
 
 _INHERITED = """amount currency customer description metadata receipt_email shipping statement_descriptor
     statement_descriptor_suffix application_fee_amount on_behalf_of transfer_data transfer_group invoice"""
@@ -37,40 +37,66 @@ def authorise(
     tx: Transaction, terms: Params, method: Obj, decline: Decline | None, intent: str | None = None
 ) -> Obj:
     """A charge that is not yet captured, or one that failed."""
-    card = payment_methods.facts_of(method) | {"brand": cards.brand_of(method["_number"])[0]}
-    card |= {
-        "checks": {"cvc_check": "pass" if method["_cvc"] else None},
-        "network": card["brand"],
-        "wallet": None,
-    }
+    is_card = "_number" in method
     charge = tx.new(
         "charge",
         pick(terms, _INHERITED),
-        billing_details=method.get("billing_details") or {"address": dict(ADDRESS), "name": method["name"]},
+        id=None if is_card or "charge" in (tx.seeded_ids or ()) else tx.new_id("py"),
+        billing_details=payment_methods.billing_details_of(method),
         calculated_statement_descriptor="Stripe",
-        failure_code=decline and decline.code,
-        failure_message=decline and decline.message,
         fraud_details={},
-        outcome={
-            "network_status": "declined_by_network" if decline else "approved_by_network",
-            "reason": decline and decline.decline_code,
-            "risk_level": "normal",
-            "seller_message": "The bank declined the payment." if decline else "Payment complete.",
-            "type": "issuer_declined" if decline else "authorized",
-        },
-        paid=not decline,
+        outcome=_outcome(None),
+        paid=is_card,
         payment_intent=intent,
         payment_method=method["id"],
-        payment_method_details={"card": card, "type": "card"},
-        source=snapshot(method) if method["object"] == "card" else None,
-        status="failed" if decline else "succeeded",
-        _follow_up=cards.card_of(method["_number"]).follow_up,
+        payment_method_details=_card_details(method, terms) if is_card else _bank_details(method, terms),
+        status="succeeded" if is_card else "pending",
+        _follow_up=cards.card_of(method["_number"]).follow_up if is_card else "",
     )
+    payment_methods.note_checks(method)
+    if method["object"] == "source" and not method["customer"]:
+        method |= {"status": "consumed", "_spent": True}
+    charge["source"] = None if method["object"] == "payment_method" else snapshot(method)
     if decline:
-        emit(tx, "charge.failed", charge)
+        fail(tx, charge, decline)
     else:
         charge["receipt_url"] = f"https://pay.stripe.com/receipts/payment/{charge['id']}"
     return charge
+
+
+def _card_details(method: Obj, terms: Params) -> Obj:
+    brand = cards.brand_of(method["_number"])[0]
+    card = tokens.facts_of(method) | {"amount_authorized": terms["amount"], "brand": brand, "network": brand}
+    card["overcapture"] = {"maximum_amount_capturable": terms["amount"], "status": "unavailable"}
+    return {"card": card | {"checks": payment_methods.checks_of(method)}, "type": "card"}
+
+
+def _bank_details(method: Obj, terms: Params) -> Obj:
+    kind = payment_methods.type_of(method)
+    if terms["currency"] != banks.CURRENCIES[kind]:
+        raise ApiError(f"A {kind} payment must be in {banks.CURRENCIES[kind]}.", param="currency")
+    if terms.get("capture") is False or terms.get("capture_method") == "manual":
+        raise ApiError(f"A {kind} payment cannot be captured later.", param="capture_method")
+    if method["object"] == "bank_account":
+        return {"ach_debit": snapshot(method), "type": "ach_debit"}
+    return {kind: method[kind], "type": kind}
+
+
+def _outcome(decline: Decline | None) -> Obj:
+    return {
+        "network_status": "declined_by_network" if decline else "approved_by_network",
+        "reason": decline and (decline.decline_code or decline.code),
+        "risk_level": "normal",
+        "risk_score": 20,
+        "seller_message": "The bank declined the payment." if decline else "Payment complete.",
+        "type": "issuer_declined" if decline else "authorized",
+    }
+
+
+def fail(tx: Transaction, charge: Obj, decline: Decline) -> None:
+    charge |= {"failure_code": decline.code, "failure_message": decline.message, "outcome": _outcome(decline)}
+    charge |= {"paid": False, "status": "failed"}
+    emit(tx, "charge.failed", charge)
 
 
 def declined(decline: Decline, **objects: object) -> ApiError:
@@ -86,6 +112,10 @@ def declined(decline: Decline, **objects: object) -> ApiError:
 
 
 def complete(tx: Transaction, charge: Obj, *, capture_now: bool) -> None:
+    if charge["status"] == "pending":
+        charge |= {"amount_captured": charge["amount"], "captured": True, "_pending_since": tx.billing_time}
+        emit(tx, "charge.pending", charge)
+        return
     if capture_now:
         _settle(tx, charge, charge["amount"])
     emit(tx, "charge.succeeded", charge)
@@ -100,19 +130,23 @@ def capture(tx: Transaction, charge: Obj, amount: int | None, param: str) -> Non
         raise ApiError(message, code="amount_too_large", param=param)
     assign(charge, pick(tx.params, "application_fee_amount receipt_email statement_descriptor transfer_data"))
     check_connect(tx, charge | {"amount": amount})
+    if amount < charge["amount"]:
+        check_chargeable(amount, charge["currency"])
     _settle(tx, charge, amount)
+    if amount < charge["amount"] and tx.before(refunds.RELEASES_SILENTLY):
+        refunds.release(tx, charge)
     emit(tx, "charge.captured", charge)
     disputes.follow_capture(tx, charge)
 
 
 def _settle(tx: Transaction, charge: Obj, amount: int) -> None:
     charge |= {"captured": True, "amount_captured": amount}
-    available_on = tx.now + (0 if charge["_follow_up"] == "available" else balance.PENDING_SECONDS)
+    available_on = tx.now if charge["_follow_up"] == "available" else balance.availability(tx.now)
     fee, routing = min(charge["application_fee_amount"] or 0, amount), charge["transfer_data"] or {}
     charge["balance_transaction"] = balance.post(
         tx,
         charge,
-        "charge",
+        "payment" if "_pending_since" in charge else "charge",
         amount,
         available_on=available_on,
         stripe_fee=balance.processing_fee(amount),
@@ -138,9 +172,11 @@ def create(tx: Transaction) -> Obj:
     check_chargeable(int(terms["amount"]), terms["currency"])
     check_connect(tx, terms)
     method = _payer(tx)
-    if "_number" not in method:
-        raise Unsupported("charging a bank account")
-    needs_person = cards.card_of(method["_number"]).authenticates in ("always", "unless saved")
+    if method.get("_spent") and not method["customer"]:
+        raise ApiError(f"The source {method['id']} has been consumed, and cannot be charged again.")
+    if "_bank" in method and not method.get("_is_verified"):
+        raise ApiError("The bank account must be verified first.", code="bank_account_unverified")
+    needs_person = cards.card_of(method.get("_number", "")).authenticates in ("always", "unless saved")
     decline = cards.NEEDS_AUTHENTICATION if needs_person else payment_methods.decline_of(method)
     charge = authorise(tx, terms, method, decline)
     if decline:
@@ -154,12 +190,12 @@ def _payer(tx: Transaction) -> Obj:
     if not customer:
         if not given:
             raise Invalid("Must provide source or customer.", code="parameter_missing")
-        return payment_methods.source_from(tx, given, "source")
+        return tokens.source_from(tx, given, "source")
     if isinstance(given, str) and given.startswith("tok_"):
         message = f"Customer {customer['id']} does not have a linked source with ID {given}."
         raise ApiError(message, code="missing", param="source")
-    if isinstance(given, dict):
-        return payment_methods.source_from(tx, given, "source")
+    if isinstance(given, dict) or (tx.find("source", given) or {"customer": True})["customer"] is None:
+        return tokens.source_from(tx, given or "", "source")
     if not (id := given or customer["default_source"]):
         raise ApiError(
             "Cannot charge a customer that has no active card", code="missing", param="card", status=402

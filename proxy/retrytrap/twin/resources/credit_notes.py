@@ -3,35 +3,35 @@
 from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.errors import ApiError, missing
-from retrytrap.twin.render import emit
-from retrytrap.twin.resources import customers, invoices, refunds
+from retrytrap.twin.events import emit
+from retrytrap.twin.resources import catalog, customers, invoices, refunds, totals
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, omit, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction, omit, pick, refuse_unmodelled
 
 
-@route("POST /v1/credit_notes")
+@route("POST /v1/credit_notes", "GET /v1/credit_notes/preview")
 def create(tx: Transaction) -> Obj:
-    params = tx.params
+    params, tx.is_preview = tx.params, tx.method == "GET"
     refuse_unmodelled(params, "shipping_cost")
     invoice = tx.get("invoice", params["invoice"], "invoice")
     if invoice["status"] in ("draft", "void"):
         raise ApiError(
             f"You cannot issue a credit note for an invoice that is {invoice['status']}.", param="invoice"
         )
-    lines = [line | {"amount": _line_amount(tx, line)} for line in params.get("lines") or ()]
+    lines = [_line(tx, invoice, line) for line in params.get("lines") or ()]
     linked = _linked_refunds(tx)
     ways = [
         at_least(0, params.get(n) or 0, n) for n in ("refund_amount", "credit_amount", "out_of_band_amount")
     ]
     returned = sum(ways) + sum(refund["amount_refunded"] for refund in linked)
-    amount = sum(line["amount"] for line in lines) or params.get("amount")
+    amount = totals.total_of(lines) or params.get("amount")
     if amount is None:
         raise missing("amount")
     credited = invoice["pre_payment_credit_notes_amount"] + invoice["post_payment_credit_notes_amount"]
     if at_least(1, amount) > invoice["total"] - credited:
         raise ApiError("The credit note's amount exceeds what can still be credited.", param="amount")
     paid = invoice["status"] == "paid"
-    if returned != (amount if paid else 0):
+    if returned != (amount if paid else 0) and not (tx.is_preview and not returned):
         raise ApiError(f"Refunds and credits must add up to {amount if paid else 0} on this invoice.")
     note = tx.new(
         "credit_note",
@@ -46,6 +46,10 @@ def create(tx: Transaction) -> Obj:
             ("amount", "subtotal", "total", f"{'post' if paid else 'pre'}_payment_amount"), amount
         ),
     )
+    if lines:
+        sums = totals.sums(lines)
+        note |= pick(sums, "subtotal subtotal_excluding_tax total_excluding_tax total_taxes")
+        note |= {"discount_amounts": sums["total_discount_amounts"], "tax_amounts": sums["total_tax_amounts"]}
     for line in lines or [{"amount": amount, "type": "custom_line_item"}]:
         tx.new("credit_note_line_item", line, _owner=note["id"])
     invoice[f"{note['type']}_credit_notes_amount"] += amount
@@ -57,14 +61,28 @@ def create(tx: Transaction) -> Obj:
     return note
 
 
-def _line_amount(tx: Transaction, line: Params) -> int:
-    refuse_unmodelled(line, "tax_rates tax_amounts unit_amount_decimal")
-    if line.get("amount") is not None:
-        return int(line["amount"])
-    if line.get("invoice_line_item"):
-        billed = tx.get("line_item", line["invoice_line_item"], "lines")
-        return share(billed["amount"], line.get("quantity") or 1, billed["quantity"] or 1)
-    return int((line.get("unit_amount") or 0) * (line.get("quantity") or 1))
+def _line(tx: Transaction, invoice: Obj, given: Params) -> Obj:
+    """A part of an invoice's line takes its share of that line's discounts and tax with it."""
+    refuse_unmodelled(given, "tax_amounts unit_amount_decimal")
+    line: Obj = {"tax_rates": [], "discount_amounts": [], "pretax_credit_amounts": []}
+    line |= catalog.with_tax_rates(tx, given)
+    amount, quantity = given.get("amount"), given.get("quantity") or 1
+    if given.get("invoice_line_item"):
+        billed = tx.get("line_item", given["invoice_line_item"], "lines")
+        if amount is None:
+            amount = share(billed["amount"], quantity, billed["quantity"] or 1)
+        line |= {"tax_rates": billed["tax_rates"] or invoice["default_tax_rates"]} | pick(
+            billed, "description"
+        )
+        for field in ("discount_amounts", "pretax_credit_amounts") if billed["amount"] else ():
+            line[field] = [
+                r | {"amount": share(r["amount"], amount, billed["amount"])} for r in billed[field]
+            ]
+    line["amount"] = line["subtotal"] = (
+        (given.get("unit_amount") or 0) * quantity if amount is None else amount
+    )
+    totals.apply_tax([line], [], exempt=invoice["customer_tax_exempt"] in ("exempt", "reverse"))
+    return line
 
 
 def _linked_refunds(tx: Transaction) -> list[Obj]:
@@ -90,7 +108,7 @@ def _give_back(tx: Transaction, invoice: Obj, note: Obj, refunded: int, credited
 def _lower(tx: Transaction, invoice: Obj, amount: int) -> None:
     invoice["amount_due"] = invoice["amount_remaining"] = max(invoice["amount_due"] - amount, 0)
     if not invoice["amount_due"]:
-        invoices.close_intent(tx, invoice)
+        invoices.close_payment(tx, invoice)
         invoices.mark_paid(tx, invoice, None)
     else:
         tx.linked(invoice["payment_intent"])["amount"] = invoice["amount_due"]

@@ -2,28 +2,32 @@
 
 import re
 
+from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, Invalid
+from retrytrap.twin.events import announcing, emit
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import page_of
-from retrytrap.twin.render import emit, sublist
-from retrytrap.twin.resources import payment_methods
+from retrytrap.twin.render import sublist
+from retrytrap.twin.resources import discounts, payment_methods, tokens
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, omit, refuse_unmodelled, remove, token
-
-_UNMODELLED = "coupon promotion_code plan test_clock"
 
 
 @route("POST /v1/customers")
 def create(tx: Transaction) -> Obj:
-    customer = tx.new("customer", balance=0, delinquent=False, preferred_locales=[], tax_exempt="none")
-    customer["invoice_prefix"] = token(customer["id"], 8).upper()
-    customer["next_invoice_sequence"] = 1
-    customer["invoice_settings"] = dict.fromkeys(("custom_fields", "default_payment_method", "footer"))
-    _apply(tx, customer)
-    for tax_id in tx.params.get("tax_id_data") or ():
-        tx.new("tax_id", tax_id, customer=customer["id"])
-    emit(tx, "customer.created", customer)
+    if clock := tx.given("test_helpers.test_clock", "test_clock"):
+        tx.test_clock = clock["id"]
+    return new_customer(tx, tx.params)
+
+
+def new_customer(tx: Transaction, params: Params) -> Obj:
+    customer = tx.new("customer", id=params.get("id"), delinquent=False, tax_exempt="none")
+    customer |= {"invoice_prefix": token(customer["id"], 8).upper(), "next_invoice_sequence": 1}
+    with announcing(tx, "customer.created", customer):
+        _apply(tx, customer, params)
+        for tax_id in params.get("tax_id_data") or ():
+            tx.new("tax_id", tax_id, customer=customer["id"])
     return customer
 
 
@@ -31,17 +35,18 @@ def create(tx: Transaction) -> Obj:
 def update(tx: Transaction, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
-    _apply(tx, customer)
+    _apply(tx, customer, tx.params)
     emit(tx, "customer.updated", customer)
     return customer
 
 
-def _apply(tx: Transaction, customer: Obj) -> None:
-    params = tx.params
-    refuse_unmodelled(params, _UNMODELLED)
+def _apply(tx: Transaction, customer: Obj, params: Params) -> None:
+    refuse_unmodelled(params, "plan")
     if params.get("email") and not re.fullmatch(r"\s*[^@\s]+@[^@\s]+\s*", params["email"]):
         raise Invalid(f"Invalid email address: {params['email']}", code="email_invalid", param="email")
     assign(customer, omit(params, "tax cash_balance"))
+    customer["balance"] = customer["balance"] or 0
+    discounts.take(tx, customer, params, customer["id"])
     settings = customer["invoice_settings"] or {}
     if id := params.get("payment_method"):
         method = payment_methods.method_for(tx, id)
@@ -59,23 +64,20 @@ def _apply(tx: Transaction, customer: Obj) -> None:
         if customer["default_source"]:
             remove(tx.linked(customer["default_source"]))
         customer["default_source"] = None
-        _add_source(tx, customer, payment_methods.source_from(tx, given, "source"))
+        _add_source(tx, customer, tokens.source_from(tx, given, "source"))
 
 
 @route("DELETE /v1/customers/{customer}")
 def delete(tx: Transaction, customer: Obj) -> Obj:
     if "_deleted" in customer:
         raise no_such("customer", customer["id"])
-    for subscription in list(tx.select("subscription", _subscriber=customer["id"])):
-        subscription |= {
-            "status": "canceled",
-            "canceled_at": tx.now,
-            "ended_at": tx.now,
-            "_subscriber": None,
-        }
-        emit(tx, "customer.subscription.deleted", subscription)
     emit(tx, "customer.deleted", customer)
     return remove(customer)
+
+
+@route("DELETE /v1/customers/{customer}/discount")
+def drop_discount(tx: Transaction, customer: Obj) -> Obj:
+    return discounts.drop(tx, customer)
 
 
 def _add_source(tx: Transaction, customer: Obj, source: Obj) -> Obj:
@@ -85,32 +87,41 @@ def _add_source(tx: Transaction, customer: Obj, source: Obj) -> Obj:
 
 
 def saved_source(tx: Transaction, customer: Obj, id: str, param: str | None = None) -> Obj:
-    source = tx.find("card", id) or tx.find("bank_account", id)
+    source = tx.find("card", id) or tx.find("bank_account", id) or tx.find("source", id)
     if not source or source["customer"] != customer["id"]:
         status = 400 if param else 404
         raise Invalid(f"No such source: '{id}'", code="resource_missing", param=param or "id", status=status)
     return source
 
 
-@route("POST /v1/customers/{customer}/sources")
+def _sources(method: str, rest: str = "") -> list[str]:
+    """The oldest SDKs have a path for each kind of source."""
+    return [
+        f"{method} /v1/customers/{{customer}}/{name}{rest}" for name in ("sources", "cards", "bank_accounts")
+    ]
+
+
+@route(*_sources("POST"))
 def add_source(tx: Transaction, customer: Obj) -> Obj:
-    source = payment_methods.source_from(tx, tx.params.get("card") or tx.need("source"), "source")
+    given = tx.params.get("card") or tx.params.get("bank_account") or tx.need("source")
+    source = tokens.source_from(tx, given, "source")
     assign(source, {"metadata": tx.params.get("metadata") or {}})
     return _add_source(tx, customer, source)
 
 
-@route("GET /v1/customers/{customer}/sources")
+@route(*_sources("GET"))
 def list_sources(tx: Transaction, customer: Obj) -> Obj:
     sources = sublist(tx, customer, SUBLISTS["customer"]["sources"])
-    return page_of(tx, (s for s in sources if tx.params.get("object") in (None, s["object"])))
+    kind = tx.params.get("object") or tx.path.rpartition("/")[2].removesuffix("s").removesuffix("source")
+    return page_of(tx, (source for source in sources if kind in ("", source["object"])))
 
 
-@route("GET /v1/customers/{customer}/sources/{id}")
+@route(*_sources("GET", "/{id}"))
 def get_source(tx: Transaction, customer: Obj, id: str) -> Obj:
     return saved_source(tx, customer, id)
 
 
-@route("POST /v1/customers/{customer}/sources/{id}")
+@route(*_sources("POST", "/{id}"))
 def update_source(tx: Transaction, customer: Obj, id: str) -> Obj:
     source = saved_source(tx, customer, id)
     assign(
@@ -121,14 +132,32 @@ def update_source(tx: Transaction, customer: Obj, id: str) -> Obj:
     return source
 
 
-@route("DELETE /v1/customers/{customer}/sources/{id}")
+@route(*_sources("DELETE", "/{id}"))
 def delete_source(tx: Transaction, customer: Obj, id: str) -> Obj:
-    source = remove(saved_source(tx, customer, id))
+    source = saved_source(tx, customer, id)
+    if source["object"] == "source":
+        source |= {"customer": None, "status": "consumed", "_spent": True}
+    else:
+        remove(source)
     if customer["default_source"] == id:
         left = sublist(tx, customer, SUBLISTS["customer"]["sources"])
         customer["default_source"] = left[0]["id"] if left else None
     emit(tx, "customer.source.deleted", source)
     return source
+
+
+@route(
+    "POST /v1/customers/{customer}/sources/{id}/verify",
+    "POST /v1/customers/{customer}/bank_accounts/{id}/verify",
+)
+def verify_source(tx: Transaction, customer: Obj, id: str) -> Obj:
+    account = saved_source(tx, customer, id)
+    if account["object"] != "bank_account" or account["status"] == "verified":
+        raise ApiError("Only a bank account can be verified, and only once.")
+    payment_methods.verify(tx, account)
+    account["status"] = "verified"
+    emit(tx, "customer.source.updated", account)
+    return account
 
 
 @route("POST /v1/customers/{customer}/balance_transactions")

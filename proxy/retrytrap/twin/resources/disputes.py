@@ -1,9 +1,10 @@
 """Disputes, which the test cards open at once, and evidence, which settles them at once."""
 
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.render import emit, snapshot
+from retrytrap.twin.events import emit
 from retrytrap.twin.resources import balance
 from retrytrap.twin.routing import route
+from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import DAY, Obj, Transaction, assign, pick
 
 _FEE = 1500
@@ -29,6 +30,7 @@ def follow_capture(tx: Transaction, charge: Obj) -> None:
             amount=charge["amount_captured"],
             currency=charge["currency"],
             is_charge_refundable=inquiry,
+            payment_method_details=_details(charge, "inquiry" if inquiry else "chargeback"),
             reason="fraudulent" if inquiry else follow_up,
             status=_OPEN[inquiry],
         )
@@ -37,6 +39,11 @@ def follow_capture(tx: Transaction, charge: Obj) -> None:
         emit(tx, "charge.dispute.created", dispute)
         if not inquiry:
             _move_funds(tx, dispute, -1, "withdrawn")
+
+
+def _details(charge: Obj, case: str) -> Obj | None:
+    card = charge["payment_method_details"].get("card")
+    return card and {"card": {"brand": card["brand"], "case_type": case}, "type": "card"}
 
 
 def _move_funds(tx: Transaction, dispute: Obj, sign: int, verb: str) -> None:

@@ -1,164 +1,161 @@
-"""Invoice items and invoices, from draft to paid."""
+"""Invoices, from draft to paid, by request or by themselves as time passes."""
+
+from collections.abc import Iterator
 
 from retrytrap.formats.forms import Params
-from retrytrap.twin.amounts import checked_currency, smallest_charge
-from retrytrap.twin.errors import ApiError, missing
-from retrytrap.twin.render import emit, snapshot
-from retrytrap.twin.resources import catalog, customers, payment_intents, payment_methods
+from retrytrap.twin.amounts import checked_currency, rounded, smallest_charge
+from retrytrap.twin.errors import ApiError
+from retrytrap.twin.events import announcing, emit, on
+from retrytrap.twin.periods import HOUR
+from retrytrap.twin.resources import (
+    catalog,
+    customers,
+    discounts,
+    invoice_lines,
+    payment_intents,
+    payment_methods,
+)
+from retrytrap.twin.resources.invoice_lines import require_status
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, refuse_unmodelled, remove
+from retrytrap.twin.timers import Timer, timers_of
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, present, refuse_unmodelled, remove
 
-CHANGES_THE_TOTAL = """automatic_tax coupon discounts promotion_code tax_rates default_tax_rates tax_percent
-    shipping_cost from_invoice application_fee_percent"""
-
-
-@route("POST /v1/invoiceitems")
-def create_item(tx: Transaction) -> Obj:
-    customer = tx.get("customer", tx.need("customer"), "customer")
-    tx.given("subscription")
-    item = new_item(tx, customer, tx.params, "")
-    if invoice := tx.given("invoice"):
-        _require(invoice, "draft", "add items to", "invoice_not_editable")
-        _bill_item(tx, invoice, item)
-    emit(tx, "invoiceitem.created", item)
-    return item
-
-
-def new_item(tx: Transaction, customer: Obj, given: Params, place: str) -> Obj:
-    refuse_unmodelled(given, CHANGES_THE_TOTAL)
-    quantity, price = 1 if given.get("quantity") is None else given["quantity"], None
-    currency = given.get("currency") or customer["currency"] or "usd"
-    if pick(given, "price pricing price_data"):
-        price = catalog.price_for(tx, given, place)
-        if price["recurring"]:
-            raise ApiError("This field only accepts prices with `type=one_time`.", param="price")
-        amount, currency = catalog.cost(price, quantity), price["currency"]
-    elif unit := pick(given, "unit_amount unit_amount_decimal"):
-        amount = round(catalog.decimal(str(unit[min(unit)]), min(unit)) * quantity)
-    elif given.get("amount") is None:
-        raise missing("amount")
-    else:
-        amount = given["amount"]
-    return tx.new(
-        "invoiceitem",
-        omit(given, "invoice"),
-        amount=amount,
-        currency=checked_currency(currency),
-        customer=customer["id"],
-        date=tx.now,
-        discountable=True,
-        period={"start": tx.now, "end": tx.now},
-        price=price and snapshot(price),
-        quantity=quantity,
-    )
-
-
-@route("POST /v1/invoiceitems/{invoiceitem}")
-def update_item(tx: Transaction, item: Obj) -> Obj:
-    refuse_unmodelled(tx.params, f"{CHANGES_THE_TOTAL} price pricing price_data quantity unit_amount_decimal")
-    assign(item, tx.params)
-    return _rebill(tx, item)
-
-
-@route("DELETE /v1/invoiceitems/{invoiceitem}")
-def delete_item(tx: Transaction, item: Obj) -> Obj:
-    return _rebill(tx, remove(item))
-
-
-def _rebill(tx: Transaction, item: Obj) -> Obj:
-    if item["invoice"]:
-        invoice = _require(tx.linked(item["invoice"]), "draft", "change", "invoice_not_editable")
-        line = next(tx.select("line_item", invoice_item=item["id"]))
-        _add_to_total(invoice, -remove(line)["amount"])
-        if "_deleted" not in item:
-            _bill_item(tx, invoice, item)
-    return item
-
-
-def _bill_item(tx: Transaction, invoice: Obj, item: Obj) -> None:
-    item["invoice"] = invoice["id"]
-    add_line(
-        tx, invoice, omit(snapshot(item), "object") | {"invoice_item": item["id"], "type": "invoiceitem"}
-    )
-
-
-def add_line(tx: Transaction, invoice: Obj, line: Params) -> None:
-    if invoice["total"] and line["currency"] != invoice["currency"]:
-        raise ApiError("You cannot combine currencies on a single invoice.")
-    invoice["currency"] = line["currency"]
-    _add_to_total(invoice, tx.new("line_item", line, invoice=invoice["id"])["amount"])
-
-
-def _add_to_total(invoice: Obj, amount: int) -> None:
-    total = invoice["total"] + amount
-    invoice |= dict.fromkeys(("total", "subtotal", "total_excluding_tax", "subtotal_excluding_tax"), total)
-    invoice["amount_due"] = invoice["amount_remaining"] = max(total + invoice["starting_balance"], 0)
+UNMODELLED = "automatic_tax tax_percent shipping_cost from_invoice"
+# After each failure. On Stripe this is a setting of the account.
+RETRY_DAYS = (3, 5, 7)
+_OF_A_SUBSCRIPTION = """collection_method currency days_until_due default_payment_method default_source
+    on_behalf_of"""
+_OF_A_CUSTOMER = "address email name phone shipping tax_exempt"
+_DESCRIPTIONS = {"subscription_create": "Subscription creation", "manual": "Payment for Invoice"}
 
 
 @route("POST /v1/invoices")
 def create(tx: Transaction) -> Obj:
-    customer = tx.get("customer", tx.need("customer"), "customer")
-    tx.given("subscription")
+    customer, subscription = tx.given("customer"), tx.given("subscription")
+    customer = customer or tx.get("customer", (subscription or {}).get("customer") or tx.need("customer"))
     behavior = tx.params.get("pending_invoice_items_behavior")
-    sweeps = behavior != "exclude" if behavior else tx.before("2022-08-01")
-    invoice = draft(tx, customer, tx.params | {"billing_reason": "manual"}, sweeps=sweeps)
+    sweeps = behavior != "exclude" if behavior else bool(subscription) or tx.before("2022-08-01")
+    items = pending_items(tx, customer["id"]) if sweeps else []
+    items = [item for item in items if not subscription or item["subscription"] == subscription["id"]]
+    if not items and (behavior == "include_and_require" or (not behavior and tx.before("2022-08-01"))):
+        raise ApiError("Nothing to invoice for customer", code="invoice_no_customer_line_items")
+    invoice = draft(tx, customer, tx.params | {"billing_reason": "manual"}, items, subscription)
+    return publish(tx, invoice)
+
+
+def pending_items(tx: Transaction, customer: str) -> list[Obj]:
+    return list(tx.select("invoiceitem", customer=customer, invoice=None))[::-1]
+
+
+def draft(tx: Transaction, customer: Obj, given: Params, items: list[Obj], subscription: Obj | None) -> Obj:
+    """It takes those of the invoice items that are in its currency. `publish` it once it has its lines."""
+    refuse_unmodelled(given, UNMODELLED)
+    terms: Params = {"auto_advance": False, "collection_method": "charge_automatically"}
+    terms |= pick(subscription or {}, f"{_OF_A_SUBSCRIPTION} default_tax_rates")
+    terms |= present(catalog.with_tax_rates(tx, given))
+    currency = terms.get("currency") or (items[0] if items else customer)["currency"] or "usd"
+    account = tx.linked(tx.account)
+    invoice = tx.new(
+        "invoice",
+        omit(terms, "discounts") | {f"customer_{name}": customer[name] for name in _OF_A_CUSTOMER.split()},
+        id=tx.new_id("upcoming_in") if tx.is_preview else None,
+        account_country=account["country"],
+        account_name=(account["business_profile"] or {}).get("name"),
+        currency=checked_currency(currency),
+        customer=customer["id"],
+        period_end=tx.billing_time,
+        period_start=tx.billing_time,
+        starting_balance=customer["balance"],
+        status="draft",
+        _lines=[],
+    )
+    inherited = discounts.in_force(tx, subscription) if subscription else []
+    discounts.keep_only(tx, invoice, inherited or discounts.in_force(tx, customer))
+    discounts.take(tx, invoice, given, customer["id"])
+    if subscription:
+        details = {"metadata": subscription["metadata"], "subscription": subscription["id"]}
+        invoice |= {"subscription": subscription["id"], "subscription_details": details}
+        invoice["parent"] = {"type": "subscription_details", "subscription_details": details}
+    else:
+        invoice["rendering"] = invoice["rendering"] or {"pdf": {"page_size": "auto"}}
+    _set_due_date(tx, invoice, terms)
+    _set_timer(tx, invoice)
+    for item in items:
+        if item["currency"] == invoice["currency"]:
+            invoice_lines.bill_item(tx, invoice, item)
+    return invoice
+
+
+def publish(tx: Transaction, invoice: Obj) -> Obj:
+    invoice_lines.add_up(tx, invoice)
     emit(tx, "invoice.created", invoice)
     return invoice
 
 
-def draft(tx: Transaction, customer: Obj, given: Params, *, sweeps: bool) -> Obj:
-    """`sweeps`: it takes in the customer's pending items."""
-    refuse_unmodelled(given, CHANGES_THE_TOTAL)
-    invoice = tx.new(
-        "invoice",
-        {"auto_advance": False, "collection_method": "charge_automatically"} | given,
-        currency=checked_currency(given.get("currency") or customer["currency"] or "usd"),
-        customer=customer["id"],
-        customer_email=customer["email"],
-        customer_name=customer["name"],
-        period_end=tx.now,
-        period_start=tx.now,
-        starting_balance=customer["balance"],
-        status="draft",
-    )
-    if invoice["collection_method"] == "send_invoice":
-        if not customer["email"]:
-            raise ApiError(
-                "Missing email. An invoice that is sent to the customer needs their email address."
-            )
-        if not invoice["due_date"] and given.get("days_until_due") is None:
-            raise ApiError("If sending an invoice to the customer, you must specify `days_until_due`.")
-        invoice["due_date"] = invoice["due_date"] or tx.now + given["days_until_due"] * DAY
-    for item in list(tx.select("invoiceitem", customer=customer["id"], invoice=None))[::-1] if sweeps else ():
-        _bill_item(tx, invoice, item)
-    return invoice
+def _set_due_date(tx: Transaction, invoice: Obj, terms: Params) -> None:
+    if invoice["collection_method"] != "send_invoice":
+        return
+    if not tx.linked(invoice["customer"])["email"]:
+        raise ApiError("Missing email. An invoice that is sent to the customer needs their email address.")
+    if terms.get("days_until_due") is not None:
+        invoice["due_date"] = tx.billing_time + min(terms["days_until_due"], 10_000) * DAY
+    if not invoice["due_date"]:
+        raise ApiError("If sending an invoice to the customer, you must specify `days_until_due`.")
 
 
-def _require(invoice: Obj, statuses: str, verb: str, code: str | None = None) -> Obj:
-    if invoice["status"] not in statuses.split():
-        raise ApiError(
-            f"You cannot {verb} invoice {invoice['id']}, because it is {invoice['status']}.", code=code
-        )
-    return invoice
+def _set_timer(tx: Transaction, invoice: Obj) -> None:
+    """An invoice with `auto_advance` takes its next step in an hour."""
+    is_draft, soon = invoice["status"] == "draft", tx.billing_time + HOUR
+    advances = invoice["auto_advance"] and invoice["status"] in ("draft", "open")
+    is_charged = advances and invoice["collection_method"] == "charge_automatically"
+    finalizes_at = (invoice["automatically_finalizes_at"] or soon) if advances and is_draft else None
+    attempt_at = finalizes_at or invoice["next_payment_attempt"] or soon
+    invoice |= {
+        "automatically_finalizes_at": finalizes_at,
+        "next_payment_attempt": attempt_at if is_charged else None,
+    }
+
+
+def stop_collecting(tx: Transaction, invoice: Obj) -> None:
+    invoice["auto_advance"] = False
+    _set_timer(tx, invoice)
 
 
 @route("POST /v1/invoices/{invoice}")
 def update(tx: Transaction, invoice: Obj) -> Obj:
-    refuse_unmodelled(tx.params, CHANGES_THE_TOTAL)
-    assign(invoice, tx.params)
-    emit(tx, "invoice.updated", invoice)
+    params = catalog.with_tax_rates(tx, tx.params)
+    refuse_unmodelled(params, UNMODELLED)
+    with announcing(tx, "invoice.updated", invoice):
+        if {"collection_method", "default_tax_rates", "discounts"} & params.keys():
+            require_status(invoice, "draft", "change the terms of", "invoice_not_editable")
+        assign(invoice, omit(params, "discounts"))
+        discounts.take(tx, invoice, params, invoice["customer"])
+        _set_timer(tx, invoice)
+        if invoice["status"] == "draft":
+            _set_due_date(tx, invoice, params)
+            invoice_lines.add_up(tx, invoice)
     return invoice
 
 
 @route("DELETE /v1/invoices/{invoice}")
 def delete(tx: Transaction, invoice: Obj) -> Obj:
-    emit(tx, "invoice.deleted", _require(invoice, "draft", "delete"))
+    require_status(invoice, "draft", "delete")
+    if invoice["billing_reason"] != "manual":
+        raise ApiError("You cannot delete an invoice that a subscription created.")
+    emit(tx, "invoice.deleted", invoice)
     return remove(invoice)
 
 
 @route("POST /v1/invoices/{invoice}/finalize")
+def finalize_now(tx: Transaction, invoice: Obj) -> Obj:
+    assign(invoice, pick(tx.params, "auto_advance"))
+    return finalize(tx, invoice)
+
+
 def finalize(tx: Transaction, invoice: Obj) -> Obj:
-    customer = tx.linked(_require(invoice, "draft", "finalize")["customer"])
+    customer = tx.linked(require_status(invoice, "draft", "finalize")["customer"])
+    invoice_lines.add_up(tx, invoice, spends_credit=True)
+    discounts.use(tx, [each["discount"] for each in invoice["total_discount_amounts"]])
     currency, owed = invoice["currency"], invoice["total"] + customer["balance"]
     # A credit, or a sum too small to charge, is carried to the next invoice.
     due = owed if owed >= smallest_charge(currency) else 0
@@ -168,27 +165,50 @@ def finalize(tx: Transaction, invoice: Obj) -> Obj:
     invoice |= {
         "amount_due": due,
         "amount_remaining": due,
+        "effective_at": invoice["effective_at"] or tx.billing_time,
         "hosted_invoice_url": f"https://invoice.stripe.com/i/{invoice['id']}",
-        "number": f"{customer['invoice_prefix']}-{customer['next_invoice_sequence']:04}",
+        "invoice_pdf": f"https://pay.stripe.com/invoice/{invoice['id']}/pdf",
+        "number": invoice["number"] or f"{customer['invoice_prefix']}-{customer['next_invoice_sequence']:04}",
     }
     customer |= {"currency": currency, "next_invoice_sequence": customer["next_invoice_sequence"] + 1}
     if due:
-        terms = pick(invoice, "currency customer application_fee_amount transfer_data on_behalf_of")
-        intent = payment_intents.open_intent(tx, terms | {"amount": due, "invoice": invoice["id"]})
-        invoice["payment_intent"] = intent["id"]
-        invoice["confirmation_secret"] = {"client_secret": intent["client_secret"], "type": "payment_intent"}
-        payment = {"type": "payment_intent", "payment_intent": intent["id"]}
-        fields = {"amount_requested": due, "currency": currency, "is_default": True, "status": "open"}
-        tx.new("invoice_payment", fields, invoice=invoice["id"], payment=payment)
+        _open_payment(tx, invoice)
     _become(tx, invoice, "open", "finalized")
     if not due:
         mark_paid(tx, invoice, None)
     return invoice
 
 
+def _open_payment(tx: Transaction, invoice: Obj) -> None:
+    due, terms = invoice["amount_due"], pick(invoice, "currency customer on_behalf_of")
+    if subscription := tx.follow(invoice["subscription"]):
+        if percent := subscription["application_fee_percent"]:
+            invoice["application_fee_amount"] = rounded(due * percent / 100)
+        if data := subscription["transfer_data"]:
+            amount = rounded(due * data["amount_percent"] / 100) if data.get("amount_percent") else None
+            invoice["transfer_data"] = {"amount": amount, "destination": data["destination"]}
+        if invoice["billing_reason"] == "subscription_create":
+            terms["setup_future_usage"] = "off_session"
+    terms |= pick(invoice, "application_fee_amount transfer_data") | {
+        "amount": due,
+        "description": _DESCRIPTIONS.get(invoice["billing_reason"], "Subscription update"),
+        "invoice": invoice["id"],
+        "payment_details": {"order_reference": invoice["id"]},
+    }
+    intent = payment_intents.open_intent(tx, terms)
+    intent["automatic_payment_methods"] = intent["payment_method_configuration_details"] = None
+    invoice["payment_intent"] = intent["id"]
+    invoice["confirmation_secret"] = {"client_secret": intent["client_secret"], "type": "payment_intent"}
+    payment = {"type": "payment_intent", "payment_intent": intent["id"]}
+    fields = {"amount_requested": due, "currency": invoice["currency"], "is_default": True, "status": "open"}
+    tx.new("invoice_payment", fields, invoice=invoice["id"], payment=payment)
+
+
 def _become(tx: Transaction, invoice: Obj, status: str, verb: str) -> Obj:
     invoice["status"] = status
-    invoice["status_transitions"][f"{verb}_at"] = tx.now
+    invoice["status_transitions"][f"{verb}_at"] = tx.billing_time
+    invoice["auto_advance"] = invoice["auto_advance"] and status == "open"
+    _set_timer(tx, invoice)
     emit(tx, f"invoice.{verb}", invoice)
     return invoice
 
@@ -197,35 +217,65 @@ def mark_paid(tx: Transaction, invoice: Obj, charge: Obj | None) -> None:
     paid = charge["amount_captured"] if charge else 0
     invoice |= {"amount_paid": paid, "amount_remaining": 0, "attempted": True, "paid": True}
     invoice["charge"] = charge and charge["id"]
-    for payment in tx.select("invoice_payment", invoice=invoice["id"]):
-        payment |= {"amount_paid": paid, "status": "paid" if charge else "canceled"}
-    subscription = tx.follow(invoice["subscription"] or "")
-    if subscription and subscription["status"] == "incomplete":
-        subscription["status"] = "active"
-    emit(tx, "invoice.payment_succeeded", _become(tx, invoice, "paid", "paid"))
+    tx.linked(invoice["customer"])["delinquent"] = False
+    _become(tx, invoice, "paid", "paid")
+    if not invoice["paid_out_of_band"]:
+        emit(tx, "invoice.payment_succeeded", invoice)
+    for payment in list(tx.select("invoice_payment", invoice=invoice["id"])) if charge else ():
+        payment |= {"amount_paid": paid, "status": "paid", "status_transitions": {"paid_at": tx.billing_time}}
+        emit(tx, "invoice_payment.paid", payment)
 
 
-def default_method(tx: Transaction, invoice: Obj) -> str | None:
-    customer = tx.linked(invoice["customer"])
-    own = invoice["default_payment_method"] or invoice["default_source"]
-    chosen: str | None = (
-        own
-        or (customer["invoice_settings"] or {}).get("default_payment_method")
-        or customer["default_source"]
-    )
-    return chosen
+@on("payment_intent.succeeded")
+def _on_payment(tx: Transaction, intent: Obj) -> None:
+    if invoice := tx.follow(intent["invoice"]):
+        mark_paid(tx, invoice, tx.linked(intent["latest_charge"]))
+
+
+@on("payment_intent.payment_failed", "payment_intent.requires_action")
+def _on_failure(tx: Transaction, intent: Obj) -> None:
+    if invoice := tx.follow(intent["invoice"]):
+        invoice["charge"] = intent["latest_charge"]
+        if intent["next_action"] or intent["last_payment_error"]["code"] == "authentication_required":
+            emit(tx, "invoice.payment_action_required", invoice)
+        _fail(tx, invoice)
+
+
+def _fail(tx: Transaction, invoice: Obj) -> None:
+    """Stripe tries again by itself, though never a subscription's first invoice."""
+    waits = RETRY_DAYS[invoice.get("_automatic_attempts", 1) - 1 :]
+    if not waits or invoice["billing_reason"] == "subscription_create":
+        invoice |= {"auto_advance": False, "_given_up": not waits}
+    invoice["next_payment_attempt"] = tx.billing_time + waits[0] * DAY if invoice["auto_advance"] else None
+    tx.linked(invoice["customer"])["delinquent"] = True
+    emit(tx, "invoice.payment_failed", invoice)
+
+
+def default_method(tx: Transaction, holder: Obj) -> str | None:
+    """Of an invoice or a subscription."""
+    customer, subscription = tx.linked(holder["customer"]), tx.follow(holder.get("subscription")) or {}
+    for each in (subscription, holder, customer["invoice_settings"] or {}, customer):
+        for id in pick(each, "default_payment_method default_source").values():
+            method = tx.follow(id)
+            if not method or (method["customer"] and "_deleted" not in method):  # a test value, or attached
+                return str(id)
+    return None
 
 
 def collect(tx: Transaction, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:
     intent = tx.linked(invoice["payment_intent"])
+    if intent["status"] == "processing":
+        raise ApiError(f"Invoice {invoice['id']} has a payment that is still processing.")
     intent |= {
         "payment_method": payment_methods.method_for(tx, method)["id"],
         "amount": invoice["amount_remaining"],
     }
-    invoice |= {"attempted": True, "attempt_count": invoice["attempt_count"] + 1}
-    if failure := payment_intents.attempt(tx, intent, off_session=off_session):
-        emit(tx, "invoice.payment_failed", invoice)
-    return failure
+    invoice |= {
+        "attempted": True,
+        "attempt_count": invoice["attempt_count"] + 1,
+        "next_payment_attempt": None,
+    }
+    return payment_intents.attempt(tx, intent, off_session=off_session)
 
 
 @route("POST /v1/invoices/{invoice}/pay")
@@ -234,10 +284,10 @@ def pay(tx: Transaction, invoice: Obj) -> Obj:
         return invoice
     if invoice["status"] == "paid":
         raise ApiError("Invoice is already paid")
-    _require(invoice, "open uncollectible", "pay")
+    require_status(invoice, "open uncollectible", "pay")
     if tx.params.get("paid_out_of_band"):
         invoice["paid_out_of_band"] = True
-        close_intent(tx, invoice)
+        close_payment(tx, invoice)
         mark_paid(tx, invoice, None)
     elif method := tx.params.get("payment_method") or tx.params.get("source") or default_method(tx, invoice):
         if failure := collect(tx, invoice, method, off_session=True):
@@ -249,21 +299,28 @@ def pay(tx: Transaction, invoice: Obj) -> Obj:
     return invoice
 
 
-def close_intent(tx: Transaction, invoice: Obj) -> None:
+def close_payment(tx: Transaction, invoice: Obj) -> None:
     """So that it cannot be paid a second way."""
-    if intent := tx.follow(invoice["payment_intent"] or ""):
+    if intent := tx.follow(invoice["payment_intent"]):
+        if intent["status"] == "processing":
+            raise ApiError(f"Invoice {invoice['id']} has a payment that is still processing.")
         intent |= {"status": "canceled", "canceled_at": tx.now, "cancellation_reason": "void_invoice"}
+        for payment in tx.select("invoice_payment", invoice=invoice["id"]):
+            payment |= {"status": "canceled", "status_transitions": {"canceled_at": tx.billing_time}}
 
 
 @route("POST /v1/invoices/{invoice}/void")
 def void(tx: Transaction, invoice: Obj) -> Obj:
-    close_intent(tx, _require(invoice, "open uncollectible", "void"))
+    close_payment(tx, require_status(invoice, "open uncollectible", "void"))
+    if applied := invoice["starting_balance"] - invoice["ending_balance"]:
+        customer, kind = tx.linked(invoice["customer"]), "unapplied_from_invoice"
+        customers.move_balance(tx, customer, applied, invoice["currency"], kind, invoice=invoice["id"])
     return _become(tx, invoice, "void", "voided")
 
 
 @route("POST /v1/invoices/{invoice}/mark_uncollectible")
 def write_off(tx: Transaction, invoice: Obj) -> Obj:
-    return _become(tx, _require(invoice, "open", "write off"), "uncollectible", "marked_uncollectible")
+    return _become(tx, require_status(invoice, "open", "write off"), "uncollectible", "marked_uncollectible")
 
 
 @route("POST /v1/invoices/{invoice}/send")
@@ -272,3 +329,28 @@ def send(tx: Transaction, invoice: Obj) -> Obj:
         raise ApiError("You can only manually send an invoice if its collection method is 'send_invoice'.")
     emit(tx, "invoice.sent", finalize(tx, invoice) if invoice["status"] == "draft" else invoice)
     return invoice
+
+
+@timers_of("invoice")
+def _timers(tx: Transaction, invoice: Obj) -> Iterator[Timer]:
+    if invoice["status"] == "draft":
+        yield invoice["automatically_finalizes_at"], finalize if invoice["next_payment_attempt"] else send
+    elif invoice["status"] == "open":
+        yield invoice["next_payment_attempt"], _collect_by_itself
+
+
+def _collect_by_itself(tx: Transaction, invoice: Obj) -> None:
+    invoice["_automatic_attempts"] = invoice.get("_automatic_attempts", 0) + 1
+    if tx.linked(invoice["payment_intent"])["status"] == "processing":
+        invoice["next_payment_attempt"] = None
+    elif method := default_method(tx, invoice):
+        collect(tx, invoice, method, off_session=True)
+    else:
+        invoice |= {"attempted": True, "attempt_count": invoice["attempt_count"] + 1}
+        _fail(tx, invoice)
+
+
+@on("customer.deleted")
+def _on_customer_deleted(tx: Transaction, customer: Obj) -> None:
+    for invoice in tx.select("invoice", customer=customer["id"]):
+        stop_collecting(tx, invoice)

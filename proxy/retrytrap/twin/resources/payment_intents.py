@@ -6,10 +6,12 @@ from retrytrap.twin import cards
 from retrytrap.twin.amounts import check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid, exclusive
-from retrytrap.twin.render import emit, render, snapshot
-from retrytrap.twin.resources import charges, payment_methods, refunds
+from retrytrap.twin.events import emit, on
+from retrytrap.twin.render import render
+from retrytrap.twin.resources import charges, payment_methods, refunds, tokens
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, assign, omit, pick, refuse_unmodelled, token
+from retrytrap.twin.shapes import snapshot
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, refuse_unmodelled, token
 
 UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_action")
 _FIXED_ONCE_CONFIRMED = "amount currency payment_method capture_method application_fee_amount"
@@ -25,45 +27,84 @@ def unexpected_state(tx: Transaction, intent: Obj, verb: str, param: str | None 
 
 def new_intent(tx: Transaction, kind: str, params: Params) -> Obj:
     """What PaymentIntents and SetupIntents share when they are created."""
-    if params.get("payment_method_types") and (params.get("automatic_payment_methods") or {}).get("enabled"):
+    automatic = params.get("automatic_payment_methods") or {}
+    if params.get("payment_method_types") and automatic.get("enabled"):
         raise exclusive("automatic_payment_methods", "payment_method_types")
     intent = tx.new(kind, omit(params, "source"), status="requires_payment_method")
     intent["client_secret"] = f"{intent['id']}_secret_{token(intent['id'], 25)}"
-    intent["payment_method_types"] = intent["payment_method_types"] or ["card"]
+    if not intent["payment_method_types"] and (automatic.get("enabled") or not tx.before("2023-08-16")):
+        intent["automatic_payment_methods"] = {"allow_redirects": "always", "enabled": True} | automatic
+        intent["payment_method_configuration_details"] = {"id": payment_methods.CONFIGURATION}
+        if not params.get("allowed_payment_method_types"):
+            offer(intent, *payment_methods.ENABLED)
     return intent
+
+
+def _take_types(tx: Transaction, intent: Obj, params: Params) -> None:
+    """Unless the request limits them, the account takes cards, and any other way to pay that it is given."""
+    if tx.params.get("payment_method_types") and "_intents" in tx.path and tx.version >= "2026-09-30":
+        message = "`payment_method_types` is no longer supported. Use `allowed_payment_method_types`."
+        raise Invalid(message, code="payment_method_types_no_longer_supported", param="payment_method_types")
+    if types := params.get("payment_method_types") or params.get("allowed_payment_method_types"):
+        intent |= {"payment_method_types": types, "_limits_types": True}
+    offer(intent, *intent["payment_method_types"] or ["card"])
+
+
+def offer(intent: Obj, *types: str) -> None:
+    intent["payment_method_types"] = list(dict.fromkeys([*(intent["payment_method_types"] or ()), *types]))
+    options = intent["payment_method_options"] or {}
+    intent["payment_method_options"] = options | {kind: options.get(kind) or {} for kind in types}
 
 
 def take_method(tx: Transaction, intent: Obj, params: Params) -> None:
     """Sets the customer and the way to pay, from whichever parameters name them."""
     refuse_unmodelled(params, "confirmation_token")
+    _take_types(tx, intent, params)
     if params.get("customer"):
         tx.get("customer", params["customer"], "customer")
     if data := params.get("payment_method_data"):
         method = payment_methods.new_method(tx, data)
     elif str(params.get("source")).startswith("tok_"):
-        method = payment_methods.source_from(tx, params["source"], "source")
+        method = tokens.source_from(tx, params["source"], "source")
     elif id := params.get("payment_method") or params.get("source"):
         method = payment_methods.method_for(tx, id)
     else:
         return
     payment_methods.check_usable(method, intent["customer"])
-    if "card" not in intent["payment_method_types"]:
-        raise ApiError(
-            "The PaymentMethod provided (card) is not allowed for this intent.", param="payment_method"
-        )
+    kind = payment_methods.type_of(method)
+    if intent.get("_limits_types") and kind not in intent["payment_method_types"]:
+        message = f"The PaymentMethod provided ({kind}) is not allowed for this intent."
+        raise ApiError(message, param="payment_method")
+    offer(intent, kind)
     intent |= {"payment_method": method["id"], "status": "requires_confirmation", "next_action": None}
 
 
 def await_customer(tx: Transaction, intent: Obj) -> None:
-    action: Obj = {"type": "use_stripe_sdk", "use_stripe_sdk": {"type": "three_d_secure_redirect"}}
-    if return_url := tx.params.get("return_url"):
-        url = f"https://hooks.stripe.com/3d_secure_2/hosted?intent={intent['id']}"
+    url = f"https://hooks.stripe.com/3d_secure_2/hosted?intent={intent['id']}"
+    action: Obj = {
+        "type": "use_stripe_sdk",
+        "use_stripe_sdk": {"stripe_js": url, "type": "three_d_secure_redirect"},
+    }
+    if "_bank" in tx.linked(intent["payment_method"]):
+        url = f"https://payments.stripe.com/microdeposit/{intent['id']}"
+        deposit = {
+            "arrival_date": tx.now + DAY,
+            "hosted_verification_url": url,
+            "microdeposit_type": "amounts",
+        }
+        action = {"type": "verify_with_microdeposits", "verify_with_microdeposits": deposit}
+    elif return_url := tx.params.get("return_url"):
         action = {"type": "redirect_to_url", "redirect_to_url": {"return_url": return_url, "url": url}}
     intent |= {"status": "requires_action", "next_action": action}
     emit(tx, f"{intent['object']}.requires_action", intent)
 
 
-def must_authenticate(intent: Obj, method: Obj, *, off_session: bool) -> bool:
+def must_authenticate(tx: Transaction, intent: Obj, method: Obj, *, off_session: bool) -> bool:
+    """A bank account is proved by microdeposits, once. A card may ask for 3D Secure, which a page can give."""
+    if "_bank" in method:
+        return not method.get("_is_verified")
+    if tx.is_on_page:
+        return False
     options = (intent["payment_method_options"] or {}).get("card") or {}
     match cards.card_of(method["_number"]).authenticates:
         case "unless saved":
@@ -74,6 +115,12 @@ def must_authenticate(intent: Obj, method: Obj, *, off_session: bool) -> bool:
             return options.get("request_three_d_secure") in ("any", "challenge")
         case rule:
             return rule == "always"
+
+
+def verify_microdeposits(tx: Transaction, intent: Obj) -> None:
+    if (intent["next_action"] or {}).get("type") != "verify_with_microdeposits":
+        raise unexpected_state(tx, intent, "verify")
+    payment_methods.verify(tx, tx.linked(intent["payment_method"]))
 
 
 def error_of(decline: Decline, method: Obj) -> Obj:
@@ -97,6 +144,7 @@ def create(tx: Transaction) -> Obj:
 
 def open_intent(tx: Transaction, params: Params) -> Obj:
     intent = new_intent(tx, "payment_intent", params)
+    intent["managed_payments"] = {"enabled": False}
     intent["capture_method"] = intent["capture_method"] or "automatic"
     intent["confirmation_method"] = intent["confirmation_method"] or "automatic"
     _check_terms(tx, intent)
@@ -155,12 +203,10 @@ def _confirm(tx: Transaction, intent: Obj, params: Params) -> Obj:
 def attempt(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | None:
     """Tries the intent's payment method. A decline is returned, since an invoice outlives one."""
     method = tx.linked(intent["payment_method"])
-    if "_number" not in method:
-        raise Unsupported("charging a bank account")
     payment_methods.check_usable(method, intent["customer"])
     decline = payment_methods.decline_of(method)
-    if must_authenticate(intent, method, off_session=off_session):
-        if not off_session:
+    if must_authenticate(tx, intent, method, off_session=off_session):
+        if not off_session or "_bank" in method:
             await_customer(tx, intent)
             return None
         decline = cards.NEEDS_AUTHENTICATION
@@ -170,9 +216,7 @@ def attempt(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | No
         payment_methods.link(tx, method, intent["customer"])
     method["_spent"] = not method["customer"] and not intent["setup_future_usage"]
     if decline:
-        error = error_of(decline, method) | {"charge": charge["id"]}
-        intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
-        emit(tx, "payment_intent.payment_failed", intent)
+        _fail(tx, intent, charge, decline)
         shown = render(tx, intent)
         return charges.declined(
             decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method)
@@ -180,7 +224,10 @@ def attempt(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | No
     options = (intent["payment_method_options"] or {}).get("card") or {}
     manual = (options.get("capture_method") or intent["capture_method"]) == "manual"
     charges.complete(tx, charge, capture_now=not manual)
-    if manual:
+    if charge["status"] == "pending":
+        intent["status"] = "processing"
+        emit(tx, "payment_intent.processing", intent)
+    elif manual:
         intent |= {"status": "requires_capture", "amount_capturable": intent["amount"]}
         emit(tx, "payment_intent.amount_capturable_updated", intent)
     else:
@@ -191,10 +238,28 @@ def attempt(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | No
 def _succeed(tx: Transaction, intent: Obj, charge: Obj) -> None:
     intent |= {"status": "succeeded", "amount_capturable": 0, "amount_received": charge["amount_captured"]}
     emit(tx, "payment_intent.succeeded", intent)
-    if intent["invoice"]:
-        from retrytrap.twin.resources.invoices import mark_paid  # invoices are built on intents
 
-        mark_paid(tx, tx.linked(intent["invoice"]), charge)
+
+def _fail(tx: Transaction, intent: Obj, charge: Obj, decline: Decline) -> None:
+    error = error_of(decline, tx.linked(charge["payment_method"])) | {"charge": charge["id"]}
+    intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
+    emit(tx, "payment_intent.payment_failed", intent)
+
+
+@on("charge.succeeded", "charge.failed")
+def _on_debit_settled(tx: Transaction, charge: Obj) -> None:
+    intent = tx.follow(charge["payment_intent"])
+    if intent and intent["status"] == "processing":
+        if charge["paid"]:
+            _succeed(tx, intent, charge)
+        else:
+            _fail(tx, intent, charge, Decline(charge["failure_code"], None, charge["failure_message"]))
+
+
+@route("POST /v1/payment_intents/{intent}/verify_microdeposits")
+def verify(tx: Transaction, intent: Obj) -> Obj:
+    verify_microdeposits(tx, intent)
+    return _confirm(tx, intent, {})
 
 
 @route("POST /v1/payment_intents/{intent}/capture")
@@ -214,8 +279,12 @@ def capture(tx: Transaction, intent: Obj) -> Obj:
 def cancel(tx: Transaction, intent: Obj) -> Obj:
     if intent["status"] in ("succeeded", "canceled"):
         raise unexpected_state(tx, intent, "cancel")
-    if intent["status"] == "requires_capture":
+    if intent["status"] == "processing":
+        raise Unsupported("cancelling a bank debit")
+    if intent["status"] == "requires_capture" and tx.version < refunds.RELEASES_SILENTLY:
         refunds.release(tx, tx.linked(intent["latest_charge"]))
+    elif intent["status"] == "requires_capture":
+        tx.linked(intent["latest_charge"])["_released"] = intent["amount"]
     intent |= {
         "status": "canceled",
         "amount_capturable": 0,

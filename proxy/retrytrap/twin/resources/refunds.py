@@ -5,11 +5,14 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.errors import ApiError, Invalid
+from retrytrap.twin.events import announcing, emit
 from retrytrap.twin.listing import list_of
-from retrytrap.twin.render import emit
 from retrytrap.twin.resources import balance, transfers
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import Obj, Transaction, no_such, pick
+
+# From this API version on, to give back an authorisation or a part of one makes no refund.
+RELEASES_SILENTLY = "2025-03-31"
 
 
 @route("POST /v1/refunds")
@@ -24,8 +27,8 @@ def create(tx: Transaction) -> Obj:
         if params.get("payment_intent") not in (None, charge["payment_intent"]):
             raise ApiError("The charge does not belong to that PaymentIntent.", param="payment_intent")
     elif intent := tx.given("payment_intent"):
-        charge = tx.follow(intent["latest_charge"] or "") or {"paid": False}
-        if not charge["paid"]:
+        charge = tx.follow(intent["latest_charge"]) or {"status": "failed"}
+        if charge["status"] == "failed":
             raise ApiError(
                 f"This PaymentIntent ({intent['id']}) does not have a successful charge to refund."
             )
@@ -51,28 +54,37 @@ def refund_charge(tx: Transaction, charge: Obj, params: Params) -> Obj:
     amount = _amount(tx, charge, params)
     if not charge["captured"]:
         return release(tx, charge)
-    pends = charge["_follow_up"] == "refund pends"
+    is_debit = "_pending_since" in charge
+    pends = is_debit or charge["_follow_up"] == "refund pends"
     refund = _new(tx, charge, amount, pick(params, "metadata reason"), "pending" if pends else "succeeded")
-    kind = "payment_refund" if charge["source_transfer"] else "refund"
+    kind = "payment_refund" if charge["source_transfer"] or is_debit else "refund"
     refund["balance_transaction"] = balance.post(tx, refund, kind, -amount)
     _unwind_connect(tx, charge, refund, params)
     emit(tx, "refund.created", refund)
     emit(tx, "charge.refunded", charge)
     answer = dict(refund)  # what the card's bank does next comes after this answer
-    if pends:
-        refund["status"] = "succeeded"
-        emit(tx, "refund.updated", refund)
+    if is_debit:
+        refund["_pending_since"] = tx.billing_time
+    elif pends:
+        succeed(tx, refund)
     elif charge["_follow_up"] == "refund fails":
-        _fail(tx, charge, refund)
+        fail(tx, refund, "expired_or_canceled_card")
     return answer
+
+
+def _whole(charge: Obj) -> int:
+    """What `amount_refunded` can come to. In older API versions it counts what a capture left behind."""
+    return int(
+        charge["amount_captured"] + charge.get("_released", 0) if charge["captured"] else charge["amount"]
+    )
 
 
 def _amount(tx: Transaction, charge: Obj, params: Params) -> int:
     id, currency = charge["id"], charge["currency"]
-    whole = charge["amount_captured"] if charge["captured"] else charge["amount"]
-    left = whole - charge["amount_refunded"]
+    whole = _whole(charge)
+    left = 0 if charge.get("_released") == charge["amount"] else whole - charge["amount_refunded"]
     amount = left if params.get("amount") is None else at_least(1, params["amount"])
-    if not charge["paid"]:
+    if charge["status"] == "failed":
         raise ApiError(f"Charge {id} has failed, so it cannot be refunded.", code="charge_not_refundable")
     if left <= 0:
         raise ApiError(f"Charge {id} has already been refunded.", code="charge_already_refunded")
@@ -93,14 +105,22 @@ def _amount(tx: Transaction, charge: Obj, params: Params) -> int:
 
 def _new(tx: Transaction, charge: Obj, amount: int, given: Params, status: str) -> Obj:
     charge["amount_refunded"] += amount
-    charge["refunded"] = charge["amount_refunded"] >= (charge["amount_captured"] or charge["amount"])
-    links = {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
+    charge["refunded"] = charge["amount_refunded"] >= _whole(charge)
+    method = charge["payment_method_details"]["type"]
+    way = {"sepa_debit": "eu_bank_transfer", "card": "card"}.get(method, "us_bank_transfer")
+    details = {"type": way, way: {"reference_status": "pending"}}
+    links = {
+        "charge": charge["id"],
+        "destination_details": details,
+        "payment_intent": charge["payment_intent"],
+    }
     return tx.new("refund", given | links, amount=amount, currency=charge["currency"], status=status)
 
 
 def release(tx: Transaction, charge: Obj) -> Obj:
-    """Gives back an authorisation. No money had moved."""
-    refund = _new(tx, charge, charge["amount"], {}, "succeeded")
+    """Gives back what was authorised and not captured, as a refund. No money had moved."""
+    charge["_released"] = charge["amount"] - charge["amount_captured"]
+    refund = _new(tx, charge, charge["_released"], {}, "succeeded")
     emit(tx, "charge.refunded", charge)
     return refund
 
@@ -129,9 +149,17 @@ def _unwind_connect(tx: Transaction, charge: Obj, refund: Obj, params: Params) -
             transfers.return_fee(tx, fee, amount, {})
 
 
-def _fail(tx: Transaction, charge: Obj, refund: Obj) -> None:
-    refund |= {"status": "failed", "failure_reason": "expired_or_canceled_card"}
-    refund["failure_balance_transaction"] = balance.post(tx, refund, "refund_failure", refund["amount"])
+def succeed(tx: Transaction, refund: Obj) -> None:
+    with announcing(tx, "refund.updated", refund):
+        refund["status"] = "succeeded"
+    emit(tx, "charge.refund.updated", refund)
+
+
+def fail(tx: Transaction, refund: Obj, reason: str) -> None:
+    charge = tx.linked(refund["charge"])
+    with announcing(tx, "refund.updated", refund):
+        refund |= {"status": "failed", "failure_reason": reason}
+        refund["failure_balance_transaction"] = balance.post(tx, refund, "refund_failure", refund["amount"])
     charge |= {"amount_refunded": charge["amount_refunded"] - refund["amount"], "refunded": False}
     emit(tx, "refund.failed", refund)
     emit(tx, "charge.refund.updated", refund)
@@ -139,7 +167,7 @@ def _fail(tx: Transaction, charge: Obj, refund: Obj) -> None:
 
 @route("POST /v1/refunds/{refund}/cancel")
 def cancel(tx: Transaction, refund: Obj) -> Obj:
-    # Only a refund that waits for the customer's bank details can be cancelled, and a card's never does.
+    # Only a refund that waits for the customer's bank details can be cancelled, and none here does.
     raise ApiError(f"Refund {refund['id']} cannot be canceled, because its status is {refund['status']}.")
 
 

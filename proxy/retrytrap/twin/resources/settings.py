@@ -1,5 +1,6 @@
 """What programs set up on the side: endpoints, domains and short-lived keys. None of it moves money."""
 
+from retrytrap.twin.events import emit
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import Obj, Transaction, assign, token
 
@@ -35,5 +36,11 @@ def create_key(tx: Transaction) -> Obj:
 @route("POST /v1/billing_portal/sessions")
 def open_portal(tx: Transaction) -> Obj:
     tx.get("customer", tx.need("customer"), "customer")
-    session = tx.new("billing_portal.session", tx.params)
-    return session | {"url": f"https://billing.stripe.com/p/session/test_{session['id'][-24:]}"}
+    kind = "billing_portal.configuration"
+    configuration = tx.given(kind, "configuration") or next(tx.select(kind, is_default=True), None)
+    configuration = configuration or tx.new(kind, is_default=True, updated=tx.now)
+    fields = {"configuration": configuration["id"], "flow": tx.params.get("flow_data")}
+    session = tx.new("billing_portal.session", tx.params | fields)
+    session["url"] = f"https://billing.stripe.com/p/session/test_{session['id'][-24:]}"
+    emit(tx, "billing_portal.session.created", session)
+    return session

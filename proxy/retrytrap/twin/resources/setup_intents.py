@@ -1,20 +1,28 @@
-"""SetupIntents: saving a card without charging it."""
+"""SetupIntents: saving a way to pay without charging it."""
 
+from retrytrap.formats.forms import Params
 from retrytrap.twin import cards
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.render import emit, render, snapshot
+from retrytrap.twin.events import emit
+from retrytrap.twin.render import render
 from retrytrap.twin.resources import charges, payment_intents, payment_methods
 from retrytrap.twin.routing import route
+from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import Obj, Transaction, assign, omit, pick
 
 
 @route("POST /v1/setup_intents")
 def create(tx: Transaction) -> Obj:
-    intent = payment_intents.new_intent(tx, "setup_intent", tx.params)
+    intent = open_intent(tx, tx.params)
+    return attempt(tx, intent) if tx.params.get("confirm") else intent
+
+
+def open_intent(tx: Transaction, params: Params) -> Obj:
+    intent = payment_intents.new_intent(tx, "setup_intent", params)
     intent["usage"] = intent["usage"] or "off_session"
-    payment_intents.take_method(tx, intent, tx.params)
+    payment_intents.take_method(tx, intent, params)
     emit(tx, "setup_intent.created", intent)
-    return _confirm(tx, intent) if tx.params.get("confirm") else intent
+    return intent
 
 
 @route("POST /v1/setup_intents/{intent}")
@@ -32,18 +40,22 @@ def confirm(tx: Transaction, intent: Obj) -> Obj:
         raise payment_intents.unexpected_state(tx, intent, "confirm")
     assign(intent, omit(tx.params, "client_secret"))
     payment_intents.take_method(tx, intent, tx.params)
-    return _confirm(tx, intent)
+    return attempt(tx, intent)
 
 
-def _confirm(tx: Transaction, intent: Obj) -> Obj:
+@route("POST /v1/setup_intents/{intent}/verify_microdeposits")
+def verify(tx: Transaction, intent: Obj) -> Obj:
+    payment_intents.verify_microdeposits(tx, intent)
+    return attempt(tx, intent)
+
+
+def attempt(tx: Transaction, intent: Obj) -> Obj:
     if not intent["payment_method"]:
         message = "You cannot confirm this SetupIntent because it's missing a payment method."
         raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(tx, intent))
     method = tx.linked(intent["payment_method"])
-    if cards.card_of(method["_number"]).authenticates not in (
-        "",
-        "on session",
-    ) and payment_intents.must_authenticate(intent, method, off_session=False):
+    is_set_up = cards.card_of(method.get("_number", "")).authenticates == "on session"
+    if not is_set_up and payment_intents.must_authenticate(tx, intent, method, off_session=False):
         payment_intents.await_customer(tx, intent)
         return intent
     if decline := payment_methods.decline_of(method, saving=True):
@@ -53,7 +65,8 @@ def _confirm(tx: Transaction, intent: Obj) -> Obj:
         raise charges.declined(decline, setup_intent=render(tx, intent), payment_method=snapshot(method))
     if intent["customer"]:
         payment_methods.link(tx, method, intent["customer"])
-    intent |= {"status": "succeeded", "last_setup_error": None, "latest_attempt": tx.new_id("setatt")}
+    intent |= {"status": "succeeded", "last_setup_error": None, "next_action": None}
+    intent["latest_attempt"] = tx.new_id("setatt")
     emit(tx, "setup_intent.succeeded", intent)
     return intent
 

@@ -1,187 +1,264 @@
-"""Subscriptions, as far as the first invoice and cancelling. They never renew."""
-
-import calendar
-from datetime import UTC, datetime
+"""Subscriptions: their terms, their start and their end."""
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin.errors import ApiError, missing
+from retrytrap.twin.amounts import at_least
+from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
+from retrytrap.twin.events import announcing, emit, on
 from retrytrap.twin.listing import list_of
-from retrytrap.twin.render import emit, snapshot
-from retrytrap.twin.resources import catalog, invoices, payment_methods
+from retrytrap.twin.periods import YEAR, after, time_within
+from retrytrap.twin.resources import (
+    billing_cycles,
+    catalog,
+    discounts,
+    invoice_lines,
+    invoices,
+    payment_methods,
+    setup_intents,
+)
+from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items_of
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, refuse_unmodelled, remove
+from retrytrap.twin.world import DAY, Obj, Transaction, assign, named, pick, refuse_unmodelled, remove
 
-_UNMODELLED = f"""{invoices.CHANGES_THE_TOTAL} backdate_start_date billing_cycle_anchor_config
-    billing_thresholds transfer_data"""
-_INHERITED = "collection_method days_until_due default_payment_method default_source on_behalf_of"
-
-
-@route("POST /v1/subscriptions")
-def create(tx: Transaction) -> Obj:
-    return subscribe(tx, tx.get("customer", tx.need("customer"), "customer"))
+ENDED = ("canceled", "incomplete_expired")
+_UNMODELLED = f"""{invoices.UNMODELLED} billing_cycle_anchor_config billing_schedules billing_thresholds
+    current_trial pending_invoice_item_interval"""
+_PLAIN = """application_fee_percent billing_mode cancellation_details collection_method days_until_due
+    default_source default_tax_rates description invoice_settings metadata on_behalf_of pause_collection
+    payment_settings transfer_data trial_settings"""
 
 
-@route("POST /v1/customers/{customer}/subscriptions")
-def subscribe(tx: Transaction, customer: Obj) -> Obj:
-    params = tx.params
-    refuse_unmodelled(params, f"{_UNMODELLED} billing_cycle_anchor")
+@route("POST /v1/subscriptions", "POST /v1/customers/{customer}/subscriptions")
+def create(tx: Transaction, customer: Obj | None = None) -> Obj:
+    customer = customer or tx.get("customer", tx.need("customer"), "customer")
+    return subscribe(tx, customer, tx.params, tx.params.get("payment_behavior") or "allow_incomplete")
+
+
+def subscribe(tx: Transaction, customer: Obj, given: Params, behavior: Behavior) -> Obj:
+    now = tx.billing_time
+    start = time_within(
+        tx, given.get("backdate_start_date") or now, "backdate_start_date", now - 5 * YEAR, now
+    )
     subscription = tx.new(
         "subscription",
-        {"collection_method": "charge_automatically"} | omit(params, "items plan"),
-        billing_cycle_anchor=tx.now,
-        current_period_start=tx.now,
+        billing_mode={"type": "classic" if tx.before("2025-09-30") else "flexible"},
+        collection_method="charge_automatically",
         customer=customer["id"],
-        start_date=tx.now,
+        managed_payments={"enabled": False},
+        schedule=given.get("schedule"),
+        start_date=start,
         status="incomplete",
+        _items=[],
         _subscriber=customer["id"],
     )
-    _check_default_method(tx, subscription)
-    for index, item in enumerate(params.get("items") or [pick(params, "plan quantity")]):
-        if not item:
+    with announcing(tx, "customer.subscription.created", subscription):
+        if not (given.get("items") or given.get("plan")):
             raise missing("items")
-        _add_item(tx, subscription, item, f"items[{index}]" if params.get("items") else "")
-    trial_end = params.get("trial_end") or tx.now + (params.get("trial_period_days") or 0) * DAY
-    on_trial = trial_end != "now" and trial_end > tx.now
-    subscription |= {
-        "trial_start": tx.now if on_trial else None,
-        "trial_end": trial_end if on_trial else None,
-    }
-    for index, extra in enumerate(params.get("add_invoice_items") or ()):
-        invoices.new_item(tx, customer, extra, f"add_invoice_items[{index}]")
-    _describe(tx, subscription)
-    _first_invoice(tx, customer, subscription)
-    emit(tx, "customer.subscription.created", subscription)
+        set_terms(tx, subscription, given)
+        set_items(tx, subscription, given)
+        if given.get("currency") and given["currency"].lower() != subscription["currency"]:
+            raise Unsupported("a price's other currencies")
+        _set_anchor(tx, subscription, given)
+        billing_cycles.open_period(tx, subscription, start)
+        add_invoice_items(tx, subscription, given)
+        if subscription["status"] == "incomplete" and (
+            behavior == "later" or subscription["collection_method"] == "send_invoice"
+        ):
+            subscription["status"] = "active"
+        prorates = given.get("proration_behavior") != "none"
+        lines = billing_cycles.lines_in_advance(tx, subscription, prorates=prorates)
+        invoice = billing_cycles.bill(tx, subscription, "subscription_create", lines, behavior)
+        if invoice["paid"] and behavior == "default_incomplete" and not invoices.default_method(tx, invoice):
+            intent = setup_intents.open_intent(tx, {"customer": customer["id"]})
+            intent["_subscription"], subscription["pending_setup_intent"] = subscription["id"], intent["id"]
     return subscription
 
 
-def _check_default_method(tx: Transaction, subscription: Obj) -> None:
-    id, param = tx.params.get("default_payment_method"), "default_payment_method"
-    if id and payment_methods.method_for(tx, id, param)["customer"] != subscription["customer"]:
-        message = f"The customer does not have a payment method with the ID {id}. Attach it first."
-        raise ApiError(message, code="resource_missing", param=param)
+def _set_anchor(tx: Transaction, subscription: Obj, given: Params) -> None:
+    now, items = tx.billing_time, items_of(tx, subscription)
+    if len(trial := pick(given, "trial_end trial_period_days")) > 1:
+        raise exclusive(*trial)
+    days = given.get("trial_period_days") or 0
+    if given.get("trial_from_plan") and not trial:
+        days = max(item["price"]["recurring"]["trial_period_days"] or 0 for item in items)
+    subscription["billing_cycle_anchor"] = now
+    trial_end = given.get("trial_end") or now + days * DAY
+    if trial_end not in ("now", now) and (trial_end > now or tx.seeded_ids is None):
+        start_trial(tx, subscription, trial_end)
+    if anchor := given.get("billing_cycle_anchor"):
+        first = subscription["billing_cycle_anchor"]
+        last = after(first, interval_of(items))
+        subscription["billing_cycle_anchor"] = time_within(tx, anchor, "billing_cycle_anchor", first, last)
 
 
-def _add_item(tx: Transaction, subscription: Obj, given: Params, place: str) -> None:
-    item = tx.new("subscription_item", pick(given, "metadata"), quantity=1, subscription=subscription["id"])
-    _set_price(tx, item, given, place)
+def start_trial(tx: Transaction, subscription: Obj, end: int) -> None:
+    now = tx.billing_time
+    end = time_within(tx, end, "trial_end", now + 1, now + 2 * YEAR)
+    began = subscription["trial_start"] if subscription["status"] == "trialing" else now
+    subscription |= {"status": "trialing", "trial_start": began, "trial_end": end}
+    subscription |= {"billing_cycle_anchor": end, "_warned": False}
 
 
-def _set_price(tx: Transaction, item: Obj, given: Params, place: str) -> None:
+def set_terms(tx: Transaction, subscription: Obj, given: Params) -> None:
+    """All that a request can say of a subscription, short of its items and its periods."""
     refuse_unmodelled(given, _UNMODELLED)
-    assign(item, pick(given, "quantity metadata"))
-    if not item["price"] or pick(given, "price plan price_data"):
+    assign(subscription, catalog.with_tax_rates(tx, named(given, _PLAIN)))
+    discounts.take(tx, subscription, given, subscription["customer"])
+    if destination := (given.get("transfer_data") or {}).get("destination"):
+        tx.get("account", destination, "transfer_data[destination]")
+    if "default_payment_method" in given:
+        id, param = given["default_payment_method"], "default_payment_method"
+        if id and payment_methods.method_for(tx, id, param)["customer"] != subscription["customer"]:
+            message = f"The customer does not have a payment method with the ID {id}. Attach it first."
+            raise ApiError(message, code="resource_missing", param=param)
+        subscription[param] = id
+    if "cancel_at" in given or given.get("cancel_at_period_end") is not None:
+        _plan_cancellation(tx, subscription, given.get("cancel_at"), bool(given.get("cancel_at_period_end")))
+
+
+def _plan_cancellation(tx: Transaction, subscription: Obj, when: int | str | None, at_end: bool) -> None:
+    at_end = at_end or isinstance(when, str)  # min_period_end or max_period_end
+    if isinstance(when, int):
+        when = time_within(tx, when, "cancel_at", tx.billing_time + 1)
+    is_planned = at_end or when is not None
+    subscription |= {"cancel_at": None if at_end else when, "cancel_at_period_end": at_end}
+    subscription["canceled_at"] = tx.billing_time if is_planned else None
+    assign(
+        subscription, {"cancellation_details": {"reason": "cancellation_requested" if is_planned else None}}
+    )
+
+
+def set_items(tx: Transaction, subscription: Obj, given: Params) -> None:
+    changes = [(f"items[{index}]", each) for index, each in enumerate(given.get("items") or ())]
+    if older := pick(given, "plan quantity"):
+        if len(held := items_of(tx, subscription)) > 1:
+            raise ApiError("A subscription with several items must be changed through `items`.")
+        changes.append(("", older | ({"id": held[0]["id"]} if held else {})))
+    for place, each in changes:
+        if not each.get("id"):
+            item = tx.new("subscription_item", created=tx.billing_time, subscription=subscription["id"])
+            subscription["_items"].append(item["id"])
+        elif each["id"] in subscription["_items"]:
+            item = tx.get("subscription_item", each["id"], f"{place}[id]")
+        else:
+            message = f"No such subscription item on this subscription: '{each['id']}'"
+            raise Invalid(message, code="resource_missing", param=f"{place}[id]")
+        if each.get("deleted"):
+            remove(item)
+        else:
+            _set_item(tx, subscription, item, each, place)
+    _check_items(subscription, items_of(tx, subscription))
+
+
+def _set_item(tx: Transaction, subscription: Obj, item: Obj, given: Params, place: str) -> None:
+    refuse_unmodelled(given, _UNMODELLED)
+    wanted = given.get("price") or given.get("plan")
+    if not item["price"] or given.get("price_data") or wanted not in (None, item["price"]["id"]):
         price = catalog.price_for(tx, given, place)
         if not price["recurring"]:
             raise ApiError("This field only accepts prices with `type=recurring`.", param=f"{place}[price]")
-        item |= {"price": snapshot(price), "plan": snapshot(tx.get("plan", price["id"]))}
+        # A new price starts again from one, which surprises many.
+        item |= pick(catalog.priced_by(tx, price), "price plan") | {"quantity": 1}
+    if catalog.is_metered(item["price"]):
+        if given.get("quantity") is not None:
+            raise Invalid("You cannot set the quantity of a metered price.", param=f"{place}[quantity]")
+        item["quantity"] = None
+    elif given.get("quantity") is not None:
+        item["quantity"] = at_least(0, given["quantity"], f"{place}[quantity]" if place else "quantity")
+    assign(item, catalog.with_tax_rates(tx, named(given, "metadata tax_rates")))
+    discounts.take(tx, item, given, subscription["customer"])
 
 
-def _items(tx: Transaction, subscription: Obj) -> list[Obj]:
-    return list(tx.select("subscription_item", subscription=subscription["id"]))[::-1]
+def _check_items(subscription: Obj, items: list[Obj]) -> None:
+    interval, prices = interval_of(items), [item["price"] for item in items]
+    subscription["currency"] = subscription["currency"] or prices[0]["currency"]
+    if len({price["id"] for price in prices}) < len(prices):
+        raise ApiError("Cannot add multiple subscription items with the same plan.", param="items")
+    if any(price["currency"] != subscription["currency"] for price in prices):
+        raise ApiError("All prices on a subscription must have the same currency.", param="items")
+    if any(interval_of([item]) != interval for item in items):
+        if subscription["billing_mode"]["type"] == "flexible":
+            raise Unsupported("a subscription whose items have different intervals")
+        raise ApiError("All prices on a subscription must have the same interval.", param="items")
 
 
-def _describe(tx: Transaction, subscription: Obj) -> None:
-    """Sets the fields that follow from the items."""
-    if not (items := _items(tx, subscription)):
-        raise ApiError("A subscription must have at least one active plan.")
-    start, first = subscription["current_period_start"], items[0]
-    end = subscription["trial_end"] or _period_end(start, first["price"]["recurring"])
-    for holder in (subscription, *items):
-        holder |= {"current_period_start": start, "current_period_end": end}
-    subscription |= {
-        "currency": first["price"]["currency"],
-        "_prices": [item["price"]["id"] for item in items],
-    }
-    subscription |= {name: first[name] if len(items) == 1 else None for name in ("plan", "quantity")}
-    if subscription["cancel_at_period_end"]:
-        subscription |= {"cancel_at": end, "canceled_at": tx.now}
+def add_invoice_items(tx: Transaction, subscription: Obj, given: Params) -> None:
+    customer = tx.linked(subscription["customer"])
+    for index, extra in enumerate(given.get("add_invoice_items") or ()):
+        terms = extra | {"subscription": subscription["id"]}
+        invoice_lines.new_item(tx, customer, terms, f"add_invoice_items[{index}]")
 
 
-def _period_end(start: int, recurring: Params) -> int:
-    count, interval = min(int(recurring["interval_count"] or 1), 1000), recurring["interval"]
-    if interval in ("day", "week"):
-        return start + count * DAY * (7 if interval == "week" else 1)
-    began = datetime.fromtimestamp(start, UTC)
-    year, month = divmod(began.year * 12 + began.month - 1 + count * (12 if interval == "year" else 1), 12)
-    day = min(began.day, calendar.monthrange(year, month + 1)[1])
-    return int(began.replace(year=year, month=month + 1, day=day).timestamp())
-
-
-def _first_invoice(tx: Transaction, customer: Obj, subscription: Obj) -> None:
-    id, on_trial = subscription["id"], bool(subscription["trial_end"])
-    terms = pick(subscription, f"{_INHERITED} currency") | {"billing_reason": "subscription_create"}
-    invoice = invoices.draft(tx, customer, terms | {"subscription": id}, sweeps=True)
-    invoice["parent"] = {"type": "subscription_details", "subscription_details": {"subscription": id}}
-    subscription["latest_invoice"] = invoice["id"]
-    period = {"start": tx.now, "end": subscription["current_period_end"]}
-    for item in _items(tx, subscription):
-        amount = 0 if on_trial else catalog.cost(item["price"], item["quantity"])
-        line = pick(item, "plan price quantity subscription") | {"amount": amount, "period": period}
-        invoices.add_line(tx, invoice, line | {"currency": item["price"]["currency"], "type": "subscription"})
-    emit(tx, "invoice.created", invoice)
-    behavior = tx.params.get("payment_behavior")
-    if invoice["collection_method"] == "send_invoice":
-        subscription["status"] = "active"
-    elif not invoices.finalize(tx, invoice)["paid"] and behavior != "default_incomplete":
-        if not (method := invoices.default_method(tx, invoice)):
-            message = "This customer has no attached payment source or default payment method."
-            raise ApiError(message, code="resource_missing")
-        strict = behavior == "error_if_incomplete"
-        failure = invoices.collect(
-            tx, invoice, method, off_session=strict or bool(tx.params.get("off_session"))
-        )
-        if failure and strict:
-            failure.commits = False
-            raise failure
-    if on_trial:
-        subscription["status"] = "trialing"
-
-
-@route("POST /v1/subscriptions/{subscription_exposed_id}")
-def update(tx: Transaction, subscription: Obj) -> Obj:
-    params = tx.params
-    refuse_unmodelled(params, f"{_UNMODELLED} add_invoice_items plan quantity trial_end")
-    if subscription["status"] == "canceled" and omit(params, "metadata cancellation_details expand"):
-        raise ApiError("A canceled subscription can only update its cancellation_details and metadata.")
-    unbilled = params.get("proration_behavior") == "none" or subscription["status"] == "trialing"
-    if params.get("billing_cycle_anchor") == "now" or (params.get("items") and not unbilled):
-        raise Unsupported("prorations")
-    _check_default_method(tx, subscription)
-    if params.get("cancel_at_period_end") is False:
-        subscription |= {"cancel_at": None, "canceled_at": None}
-    assign(subscription, omit(params, "items billing_cycle_anchor"))
-    for index, given in enumerate(params.get("items") or ()):
-        if not given.get("id"):
-            _add_item(tx, subscription, given, f"items[{index}]")
-        elif given.get("deleted"):
-            remove(tx.get("subscription_item", given["id"], f"items[{index}][id]"))
-        else:
-            _set_price(
-                tx,
-                tx.get("subscription_item", given["id"], f"items[{index}][id]"),
-                given,
-                f"items[{index}]",
-            )
-    _describe(tx, subscription)
-    emit(tx, "customer.subscription.updated", subscription)
+@route(
+    "DELETE /v1/subscriptions/{subscription_exposed_id}",
+    "DELETE /v1/customers/{customer}/subscriptions/{subscription_exposed_id}",
+)
+def cancel(tx: Transaction, *in_path: Obj) -> Obj:
+    subscription, params = in_path[-1], tx.params
+    if subscription["status"] in ENDED:
+        message = f"No such subscription: '{subscription['id']}'"
+        raise ApiError(message, code="resource_missing", param="id", status=404)
+    assign(subscription, pick(params, "cancellation_details"))
+    subscription |= {"cancel_at": None, "cancel_at_period_end": False, "canceled_at": None}
+    end(tx, subscription, prorates=bool(params.get("prorate")), invoices_now=bool(params.get("invoice_now")))
     return subscription
 
 
-@route("DELETE /v1/subscriptions/{subscription_exposed_id}")
-def cancel(tx: Transaction, subscription: Obj) -> Obj:
-    refuse_unmodelled(tx.params, "prorate invoice_now")
-    if subscription["status"] == "canceled":
-        raise ApiError(
-            f"No such subscription: '{subscription['id']}'", code="resource_missing", param="id", status=404
+def end(
+    tx: Transaction,
+    subscription: Obj,
+    *,
+    prorates: bool = False,
+    invoices_now: bool = False,
+    reason: str = "cancellation_requested",
+) -> None:
+    now, items = tx.billing_time, items_of(tx, subscription)
+    never_began = subscription["status"] == "incomplete"
+    for invoice in tx.select("invoice", subscription=subscription["id"]):
+        invoices.stop_collecting(tx, invoice)
+    if prorates and not never_began:
+        billing_cycles.leave_pending(
+            tx, subscription, billing_cycles.prorations(tx, subscription, items, now, -1)
         )
-    status = "incomplete_expired" if subscription["status"] == "incomplete" else "canceled"
-    subscription |= {"status": status, "canceled_at": tx.now, "ended_at": tx.now, "_subscriber": None}
-    assign(subscription, pick(tx.params, "cancellation_details"))
+    if invoices_now:
+        lines = billing_cycles.lines_in_arrears(tx, subscription, items)
+        if any(line["amount"] for line in lines) or billing_cycles.pending_for(tx, subscription):
+            billing_cycles.bill(tx, subscription, "subscription_cycle", lines, "later")
+    elif not prorates:
+        for item in list(
+            tx.select("invoiceitem", subscription=subscription["id"], invoice=None, proration=True)
+        ):
+            invoice_lines.delete_item(tx, item)
+    subscription |= {"status": ENDED[never_began], "ended_at": now, "_subscriber": None}
+    subscription["canceled_at"] = subscription["canceled_at"] or now
+    assign(subscription, {"cancellation_details": {"reason": reason}})
+    first = tx.follow(subscription["latest_invoice"]) if never_began else None
+    if first and first["status"] == "open":
+        invoices.void(tx, first)
     emit(tx, "customer.subscription.deleted", subscription)
+
+
+@on("customer.deleted")
+def _on_customer_deleted(tx: Transaction, customer: Obj) -> None:
+    for subscription in list(tx.select("subscription", _subscriber=customer["id"])):
+        end(tx, subscription)
+
+
+@on("setup_intent.succeeded")
+def _on_card_saved(tx: Transaction, intent: Obj) -> None:
+    if subscription := tx.follow(intent.get("_subscription")):
+        with announcing(tx, "customer.subscription.updated", subscription):
+            subscription |= {"default_payment_method": intent["payment_method"], "pending_setup_intent": None}
+
+
+@route("GET /v1/subscriptions", "GET /v1/customers/{customer}/subscriptions")
+def list_subscriptions(tx: Transaction, customer: Obj | None = None) -> Obj:
+    filters = {"status": tx.params.get("status") or "current"} | (
+        {"customer": customer["id"]} if customer else {}
+    )
+    return list_of(tx, "subscription", tx.params | filters)
+
+
+@route("GET /v1/customers/{customer}/subscriptions/{subscription_exposed_id}")
+def get_of_customer(tx: Transaction, customer: Obj, subscription: Obj) -> Obj:
     return subscription
-
-
-@route("GET /v1/subscriptions")
-def list_subscriptions(tx: Transaction) -> Obj:
-    return list_of(tx, "subscription", tx.params | {"status": tx.params.get("status") or "current"})

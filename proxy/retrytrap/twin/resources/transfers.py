@@ -3,10 +3,12 @@
 from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, checked_currency, share
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.render import emit
+from retrytrap.twin.events import emit
 from retrytrap.twin.resources import accounts, balance
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction, pick
+
+_OF_A_PLATFORM = ("application_icon", "application_logo", "application_name", "application_url")
 
 
 @route("POST /v1/transfers")
@@ -50,6 +52,7 @@ def send(tx: Transaction, terms: Params, source: Obj | None, fee: int = 0) -> Ob
             captured=True,
             paid=True,
             payment_method_details={"type": "stripe_account", "stripe_account": {}},
+            source={"id": transfer["_account"], "object": "account"} | dict.fromkeys(_OF_A_PLATFORM),
             source_transfer=transfer["id"],
             status="succeeded",
             _follow_up="",

@@ -1,0 +1,69 @@
+"""Billing periods. Each is counted from the anchor, so that the 31st comes back after a short month."""
+
+import calendar
+from datetime import UTC, datetime
+from fractions import Fraction
+
+from retrytrap.formats.forms import Params
+from retrytrap.twin.errors import Invalid
+from retrytrap.twin.world import DAY, Transaction
+
+HOUR = 3600
+YEAR = 366 * DAY
+LAST_TIME = 2**33
+_DAYS = {"day": 1, "week": 7, "month": 31, "year": 366}
+
+
+def checked_time(value: object, param: str) -> int:
+    if not isinstance(value, int) or not 0 <= value < LAST_TIME:
+        raise Invalid("Invalid timestamp: must be an integer Unix timestamp.", param=param)
+    return value
+
+
+def clock_lead(tx: Transaction) -> int:
+    """A run's clock stands up to a day ahead of the agent's own, so the agent's "now" may be in our past."""
+    return 0 if tx.test_clock else DAY
+
+
+def time_within(tx: Transaction, value: object, param: str, first: int, last: int = LAST_TIME) -> int:
+    """A seed's times are not refused, since a scenario must work on any day."""
+    time = checked_time(value, param)
+    if not first - clock_lead(tx) <= time <= last and tx.seeded_ids is None:
+        raise Invalid(f"Invalid timestamp: `{param}` must be between {first} and {last}.", param=param)
+    return max(time, first)
+
+
+def check_interval(recurring: Params, param: str, years: int = 3) -> None:
+    count = recurring.get("interval_count")
+    if count is not None and not 0 < count * _DAYS[recurring["interval"]] <= years * 12 * 31:
+        raise Invalid(f"An interval must be positive, and at most {years} years.", param=param)
+
+
+def after(anchor: int, recurring: Params, periods: int = 1) -> int:
+    count, interval = periods * int(recurring.get("interval_count") or 1), recurring["interval"]
+    if interval in ("day", "week"):
+        return anchor + count * _DAYS[interval] * DAY
+    began = datetime.fromtimestamp(anchor, UTC)
+    year, month = divmod(began.year * 12 + began.month - 1 + count * (12 if interval == "year" else 1), 12)
+    day = min(began.day, calendar.monthrange(year, month + 1)[1])
+    return int(began.replace(year=year, month=month + 1, day=day).timestamp())
+
+
+def period_around(anchor: int, recurring: Params, time: int) -> tuple[int, int]:
+    """The start and end of the period that holds this time, which may be before the anchor."""
+    number = (time - anchor) // (_DAYS[recurring["interval"]] * (recurring["interval_count"] or 1) * DAY)
+    while after(anchor, recurring, number) > time:
+        number -= 1
+    while after(anchor, recurring, number + 1) <= time:
+        number += 1
+    return after(anchor, recurring, number), after(anchor, recurring, number + 1)
+
+
+def periods_in(anchor: int, recurring: Params, start: int, end: int) -> Fraction:
+    """How many periods a span is worth, to the second."""
+    worth = Fraction()
+    while start < end:
+        first, last = period_around(anchor, recurring, start)
+        worth += Fraction(min(last, end) - start, last - first)
+        start = last
+    return worth

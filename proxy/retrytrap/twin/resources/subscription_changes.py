@@ -1,0 +1,179 @@
+"""Changes to a running subscription, and what each costs."""
+
+from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
+from retrytrap.twin.errors import ApiError
+from retrytrap.twin.events import announcing, emit
+from retrytrap.twin.periods import time_within
+from retrytrap.twin.resources import billing_cycles, catalog, discounts, invoices, subscriptions
+from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items_of, prorations
+from retrytrap.twin.routing import route
+from retrytrap.twin.world import Obj, Transaction, omit, pick
+
+UPDATED = "customer.subscription.updated"
+_OF_THE_REQUEST = "off_session payment_behavior proration_behavior proration_date"
+
+
+@route(
+    "POST /v1/subscriptions/{subscription_exposed_id}",
+    "POST /v1/customers/{customer}/subscriptions/{subscription_exposed_id}",
+)
+def update(tx: Transaction, *named: Obj) -> Obj:
+    return change(tx, named[-1], tx.params, _behavior(tx))
+
+
+def _behavior(tx: Transaction) -> Behavior:
+    return tx.params.get("payment_behavior") or "allow_incomplete"
+
+
+def change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavior) -> Obj:
+    if subscription["status"] in subscriptions.ENDED and omit(given, "metadata cancellation_details expand"):
+        raise ApiError("A canceled subscription can only update its cancellation_details and metadata.")
+    if subscription["status"] == "incomplete" and pick(given, "items plan quantity trial_end"):
+        raise ApiError(
+            "You cannot update a subscription in `incomplete` status in a way that needs an invoice."
+        )
+    with announcing(tx, UPDATED, subscription):
+        if subscription["status"] in subscriptions.ENDED:
+            subscriptions.set_terms(tx, subscription, given)
+        else:
+            _change(tx, subscription, given, behavior)
+    return subscription
+
+
+def _change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavior) -> None:
+    """Credits what is left of the old terms, and charges for the new: to the period's end, or for a new one."""
+    how = given.get("proration_behavior") or (
+        "none" if given.get("prorate") is False else "create_prorations"
+    )
+    since = _proration_date(tx, subscription, given)
+    old, old_items = dict(subscription), [dict(item) for item in items_of(tx, subscription)]
+    credits = prorations(tx, subscription, old_items, since, -1)
+    subscriptions.set_terms(tx, subscription, given)
+    subscriptions.set_items(tx, subscription, given)
+    subscriptions.add_invoice_items(tx, subscription, given)
+    items = items_of(tx, subscription)
+    lines = None
+    if _restarts(tx, subscription, given, old_items, items):
+        lines = billing_cycles.lines_in_arrears(tx, old, old_items)
+        billing_cycles.open_period(tx, subscription, tx.billing_time)
+        lines += billing_cycles.lines_in_advance(tx, subscription, prorates=how != "none")
+        differences = credits
+    else:
+        _check_usage_is_kept(tx, old, old_items, items)
+        billing_cycles.describe(tx, subscription)
+        charges = prorations(tx, subscription, items, since, 1)
+        same = {*map(_terms, credits)} & {*map(_terms, charges)}
+        differences = [line for line in (*credits, *charges) if _terms(line) not in same]
+    if how != "none":
+        billing_cycles.leave_pending(tx, subscription, differences)
+    ends_trial = old["status"] == "trialing" and subscription["status"] == "active"
+    if ends_trial and stops_unpaid(tx, subscription):
+        return
+    is_owed = how == "always_invoice" and (differences or given.get("add_invoice_items"))
+    if lines is not None or is_owed:
+        billing_cycles.bill(tx, subscription, "subscription_update", lines or [], behavior)
+
+
+def _terms(line: Obj) -> tuple[str, str, int, int]:
+    return line["subscription_item"], line["price"]["id"], line["quantity"], line["period"]["end"]
+
+
+def _proration_date(tx: Transaction, subscription: Obj, given: Params) -> int:
+    start, end = subscription["current_period_start"], subscription["current_period_end"]
+    if not (date := given.get("proration_date")):
+        return tx.billing_time
+    return time_within(tx, date, "proration_date", start, end)
+
+
+def _restarts(tx: Transaction, subscription: Obj, given: Params, old: list[Obj], new: list[Obj]) -> bool:
+    """Whether a new period begins now. If so, this sets the anchor and the trial for it."""
+    trial_end, anchor = given.get("trial_end"), given.get("billing_cycle_anchor")
+    on_trial = subscription["status"] == "trialing"
+    if isinstance(trial_end, int) and not (on_trial and trial_end == subscription["trial_end"]):
+        subscriptions.start_trial(tx, subscription, trial_end)
+        return True
+    asked = (anchor.get("type") if isinstance(anchor, dict) else anchor) or "unchanged"
+    if asked not in ("now", "unchanged"):
+        raise Unsupported("moving the anchor to a later time")
+    if on_trial and trial_end == "now":
+        subscription |= {"status": "active", "trial_end": tx.billing_time}
+    elif on_trial or subscription["status"] == "paused":
+        if on_trial and asked == "now":
+            message = "You cannot reset the anchor during a trial. Set `trial_end` to `now` as well."
+            raise ApiError(message, param="billing_cycle_anchor")
+        return False
+    elif asked != "now" and interval_of(old) == interval_of(new) and (_is_free(new) or not _is_free(old)):
+        return False
+    subscription["billing_cycle_anchor"] = tx.billing_time
+    return True
+
+
+def _is_free(items: list[Obj]) -> bool:
+    return not any(catalog.is_metered(i["price"]) or catalog.cost(i["price"], i["quantity"]) for i in items)
+
+
+def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new: list[Obj]) -> None:
+    kept = {(item["id"], item["price"]["id"]) for item in new}
+    gone = [item for item in old if (item["id"], item["price"]["id"]) not in kept]
+    cleared = tx.params.get("clear_usage") or any(i.get("clear_usage") for i in tx.params.get("items") or ())
+    if (
+        any(line["quantity"] for line in billing_cycles.lines_in_arrears(tx, subscription, gone))
+        and not cleared
+    ):
+        raise Unsupported("a change of a metered price that has usage in this period")
+
+
+def stops_unpaid(tx: Transaction, subscription: Obj) -> bool:
+    """At the end of a trial with no way to pay, the subscription may have been told to pause or cancel."""
+    wish = subscription["trial_settings"]["end_behavior"].get("missing_payment_method")
+    if wish not in ("cancel", "pause") or invoices.default_method(tx, subscription):
+        return False
+    if wish == "cancel":
+        subscriptions.end(tx, subscription)
+    else:
+        subscription["status"] = "paused"
+        emit(tx, "customer.subscription.paused", subscription)
+    return True
+
+
+@route("POST /v1/subscriptions/{subscription}/resume")
+def resume(tx: Transaction, subscription: Obj) -> Obj:
+    if subscription["status"] != "paused":
+        raise ApiError("You can only resume a subscription if it is `paused`.")
+    anchor = tx.params.get("billing_cycle_anchor")
+    with announcing(tx, UPDATED, subscription):
+        if (anchor.get("type") if isinstance(anchor, dict) else anchor) != "unchanged":
+            subscription["billing_cycle_anchor"] = tx.billing_time
+        subscription["status"] = "active"
+        billing_cycles.open_period(tx, subscription, tx.billing_time)
+        prorates = tx.params.get("proration_behavior") != "none"
+        lines = billing_cycles.lines_in_advance(tx, subscription)
+        lines = [line for line in lines if prorates or not line.get("proration")]
+        billing_cycles.bill(tx, subscription, "subscription_update", lines, "allow_incomplete")
+    emit(tx, "customer.subscription.resumed", subscription)
+    return subscription
+
+
+@route("DELETE /v1/subscriptions/{subscription_exposed_id}/discount")
+def drop_discount(tx: Transaction, subscription: Obj) -> Obj:
+    with announcing(tx, UPDATED, subscription):
+        return discounts.drop(tx, subscription)
+
+
+def _change_item(tx: Transaction, subscription: Obj, item: Params) -> None:
+    given = pick(tx.params, _OF_THE_REQUEST) | {"items": [omit(tx.params, _OF_THE_REQUEST) | item]}
+    change(tx, subscription, given, _behavior(tx))
+
+
+@route("POST /v1/subscription_items")
+def create_item(tx: Transaction) -> Obj:
+    subscription = tx.get("subscription", tx.params["subscription"], "subscription")
+    _change_item(tx, subscription, {})
+    return items_of(tx, subscription)[-1]
+
+
+@route("POST /v1/subscription_items/{item}", "DELETE /v1/subscription_items/{item}")
+def update_item(tx: Transaction, item: Obj) -> Obj:
+    _change_item(tx, tx.linked(item["subscription"]), {"id": item["id"], "deleted": tx.method == "DELETE"})
+    return item

@@ -1,0 +1,83 @@
+"""The fields of Stripe's objects, read from shapes.json, so that a handler sets only those that it has a rule for.
+
+A shape there is a hash of defaults. A list holds the shape of its items, if they have one. A name that ends in
+"?" is null until it is set, and one that ends in "*" is left out until then. An object has every field that it
+has had in an API version since 2020. tests/twin/make_shapes.py writes the file.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+FILE = Path(__file__).with_name("shapes.json")
+
+
+class Fields(NamedTuple):
+    defaults: dict[str, Any]
+    names: frozenset[str]
+    inner: dict[str, "Fields"]
+
+
+@cache
+def _written() -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(FILE.read_bytes(), type=dict[str, msgspec.Raw])
+
+
+@cache
+def _shape_of(kind: str) -> Fields:
+    return _compiled(msgspec.json.decode(_written().get(kind, b"{}")))
+
+
+def _compiled(written: dict[str, Any]) -> Fields:
+    defaults: dict[str, Any] = {}
+    inner = {}
+    for key, value in written.items():
+        name, item = key.rstrip("?*"), value[0] if value and isinstance(value, list) else value
+        if item and isinstance(item, dict):
+            inner[name] = _compiled(item)
+            value = [] if isinstance(value, list) else inner[name].defaults
+        if not key.endswith("*"):
+            defaults[name] = None if key.endswith("?") else value
+    return Fields(defaults, frozenset(key.rstrip("?*") for key in written), inner)
+
+
+@cache
+def _blank(kind: str) -> bytes:
+    return msgspec.json.encode(_shape_of(kind).defaults)
+
+
+def blank(kind: str) -> dict[str, Any]:
+    """A new object's fields, which the caller may change."""
+    fields: dict[str, Any] = msgspec.json.decode(_blank(kind))
+    return fields
+
+
+def has_field(kind: str, name: str) -> bool:
+    return name in _shape_of(kind).names
+
+
+def snapshot(obj: dict[str, Any]) -> dict[str, Any]:
+    """A copy to show, or to embed in another object: with all of Stripe's fields, and none of the twin's own."""
+    shape = _shape_of(kind if isinstance(kind := obj.get("object"), str) else "")
+    return _filled(shape, {name: value for name, value in obj.items() if name[0] != "_"})
+
+
+def _filled(shape: Fields, given: dict[str, Any]) -> dict[str, Any]:
+    for name, default in shape.defaults.items():
+        if given.get(name) is None:
+            given[name] = default
+    for name, inner in shape.inner.items():
+        if (value := given.get(name)) and isinstance(value, list):
+            given[name] = [_part(inner, item) for item in value]
+        elif isinstance(value, dict) and value is not inner.defaults:
+            given[name] = _part(inner, value)
+    return given
+
+
+def _part(shape: Fields, value: Any) -> Any:
+    """A hash may come straight from a request, and hold what Stripe never sends back, such as a tax id."""
+    if not isinstance(value, dict):
+        return value
+    return _filled(shape, {name: item for name, item in value.items() if name in shape.names})

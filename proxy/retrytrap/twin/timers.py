@@ -1,0 +1,47 @@
+"""What falls due as time passes, such as a renewal, on the twin's own clock or on a test clock.
+
+Nothing is queued. Each kind of object says what is due for one as it is now, so no timer can go stale.
+"""
+
+from collections.abc import Callable, Iterable
+from operator import itemgetter
+
+from retrytrap.twin.world import Obj, Transaction
+
+# When, if at all, and what to do then. The action must leave the object with that no longer due.
+Timer = tuple[int | None, Callable[[Transaction, Obj], object]]
+Rule = Callable[[Transaction, Obj], Iterable[Timer]]
+
+# What is due at one instant happens in this order: a schedule changes a subscription before it renews.
+_KINDS = ("charge", "refund", "subscription_schedule", "subscription", "invoice", "checkout.session")
+_RULES: dict[str, Rule] = {}
+
+
+def timers_of(kind: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES[kind] = rule
+        return rule
+
+    return register
+
+
+def on_clock(tx: Transaction) -> list[Obj]:
+    """The objects that keep the transaction's time."""
+    return [obj for kind in _KINDS for obj in list(tx.select(kind, _test_clock=tx.test_clock))[::-1]]
+
+
+def pass_time(tx: Transaction, until: int, objects: Callable[[Transaction], list[Obj]] = on_clock) -> None:
+    """No request asked for what happens here, so none is charged with it in the books."""
+    tx.is_booked = False
+    while waiting := [(due[0], obj) for obj in objects(tx) if (due := _due(tx, obj, until))]:
+        tx.set_time(max(min(when for when, _ in waiting), tx.billing_time))
+        for obj in (obj for when, obj in waiting if when <= tx.billing_time):
+            if due := _due(tx, obj, tx.billing_time):
+                due[1](tx, obj)
+    tx.set_time(until)
+
+
+def _due(tx: Transaction, obj: Obj, until: int) -> tuple[int, Callable[[Transaction, Obj], object]] | None:
+    timers = _RULES[obj["object"]](tx, obj)
+    due = [(when, action) for when, action in timers if when is not None and when <= until]
+    return min(due, key=itemgetter(0), default=None)
