@@ -1,50 +1,26 @@
 import itertools
 import json
-from urllib.parse import urlsplit
 
 import pytest
-import stripe
 
 from retrytrap.model.http import Request
 from retrytrap.twin import Twin
-
-
-class InProcess(stripe.HTTPClient):
-    """The official SDK's own encoding and errors, without a socket."""
-
-    name = "twin"
-
-    def __init__(self, twin):
-        super().__init__()
-        self._twin = twin
-
-    def request(self, method, url, headers, post_data=None):
-        parts, body = urlsplit(url), (post_data or "").encode()
-        request = Request(
-            method=method.upper(),
-            host=parts.hostname,
-            path=parts.path,
-            query=parts.query,
-            headers=list(headers.items()),
-            body=body,
-        )
-        answer = self._twin.handle(request)
-        return answer.body, answer.status, dict(answer.headers)
+from tests.twin.support import CATALOG, NOW, Subscriber, client
 
 
 @pytest.fixture
 def twin():
-    seed = {
+    seed = CATALOG | {
         "customers": [{"id": "cus_1", "email": "a@example.com"}],
         "charges": [{"id": "ch_1", "payment_intent": "pi_1", "amount": 20000}],
         "accounts": [{"id": "acct_1"}],
     }
-    return Twin(seed, clock=lambda: 1_800_000_000)
+    return Twin(seed, clock=lambda: NOW)
 
 
 @pytest.fixture
 def v1(twin):
-    return stripe.StripeClient("sk_test_1", http_client=InProcess(twin)).v1
+    return client(twin)
 
 
 @pytest.fixture
@@ -65,3 +41,8 @@ def tool(twin):
         return twin.handle(request).json()["result"]
 
     return use
+
+
+@pytest.fixture
+def ada(v1):
+    return Subscriber(v1)

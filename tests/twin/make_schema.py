@@ -41,7 +41,7 @@ def annotations(definition):
 
 def union(one, other):
     if one is None or other is None:
-        return one or other
+        return other if one is None else one
     if isinstance(one, str) and isinstance(other, str):
         return "|".join(sorted({*one.split("|"), *other.split("|")}))
     if isinstance(one, list) and isinstance(other, list):

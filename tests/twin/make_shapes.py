@@ -34,6 +34,7 @@ class Field:
     kind: str = "string"  # or number, boolean, enum, map, hash or list
     nullable: bool = False
     optional: bool = False
+    is_new: bool = True  # the oldest SDK lacks it
     fields: dict = field(default_factory=dict)  # of a hash, or of a list's items
 
 
@@ -108,12 +109,12 @@ def read_sdk(folder):
     return objects
 
 
-def add_older(fields, older):
+def add_older(fields, older, is_oldest):
     for name, old in older.items():
-        if name not in fields:
-            fields[name] = old
-        elif fields[name].kind == old.kind:
-            add_older(fields[name].fields, old.fields)
+        known = fields.setdefault(name, old)
+        known.is_new = not is_oldest
+        if known.kind == old.kind:
+            add_older(known.fields, old.fields, is_oldest)
 
 
 def read_samples(folders):
@@ -149,14 +150,14 @@ def shape_of(fields, samples, variants, *, top=False, sparse=False):
     by_version = defaultdict(list)
     for version, sample in samples:
         by_version[version].append(sample)
-    shape = {}
+    shape, may_be_empty = {}, any(not sample for _, sample in samples)
     for name in sorted({*fields, *(name for _, sample in samples for name in sample)}):
         seen = [(version, sample[name]) for version, sample in samples if name in sample]
         values = [value for _, value in seen]
         shares = [sum(name in sample for sample in group) / len(group) for group in by_version.values()]
         known = fields.get(name) or unlisted_field(values)
         varies = known.optional and (sparse or name in variants) and name not in ("source", "type")
-        rare = known.optional and not (known.nullable or values or top)
+        rare = known.optional and not (known.nullable or top or (values and not may_be_empty))
         always = bool(values) and None not in values
         if known.kind in ("hash", "list", "map"):
             items = [(v, item) for v, value in seen for item in (value if type(value) is list else [value])]
@@ -170,7 +171,10 @@ def shape_of(fields, samples, variants, *, top=False, sparse=False):
             is_null = (known.nullable or known.optional) and not is_usual
         else:
             default, is_null = scalar_of(known, values if always and not top else []), False
-        shape[name + ("*" if varies or rare else "?" if is_null else "")] = default
+        old = [name in sample for version, sample in samples if version < shapes.NEW_SINCE]
+        is_new = (known.is_new or (known.optional and not values)) and 2 * sum(old) <= len(old)
+        mark = "*" if varies or rare else "?" * is_null + "+" * (is_new and (is_null or default is None))
+        shape[name + mark] = default
     return shape
 
 
@@ -185,7 +189,7 @@ def main(sdks, recordings):
     objects = {}
     for sdk in sdks:
         for kind, fields in read_sdk(sdk).items():
-            add_older(objects.setdefault(kind, {}), fields)
+            add_older(objects.setdefault(kind, {}), fields, sdk == sdks[-1])
     samples = read_samples(recordings)
     holders = (objects["charge"]["payment_method_details"].fields, objects["source"], objects["token"])
     optional = ((name, known) for fields in holders for name, known in fields.items() if known.optional)

@@ -14,7 +14,8 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Response
 from retrytrap.tools.twin_agreement import compare_exchanges
 from retrytrap.twin import Twin
-from tests.support.command import ROOT
+from tests.support.command import ROOT, judged
+from tests.support.recordings import get, ok, recording
 
 CORE = re.compile(
     r"/v1/(payment_methods|tokens|customers|payment_intents|setup_intents|charges|refunds|balance|balance_transactions|events)\b"
@@ -33,6 +34,7 @@ class Figures(NamedTuple):
 
 # The recordings are not in every checkout, so the manual is held to these even where they cannot be measured.
 FIGURES = {"core": Figures(37, 207, 210), "all": Figures(53, 305, 317)}
+WHOLE = "329 of 345 successful answers are whole (95.4%)"
 
 
 async def compared(path):
@@ -67,17 +69,38 @@ def groups(shared):
 @pytest.mark.parametrize("name", FIGURES)
 def test_the_twin_agrees_as_often_as_documented(groups, name):
     """A better figure fails too, so that the manual is brought up to date."""
-    comparisons = [found for recording in groups[name] for found in recording]
+    comparisons = [found for each in groups[name] for found in each]
     differences = [found.difference for found in comparisons if found.difference]
     measured = Figures(len(groups[name]), len(comparisons) - len(differences), len(comparisons))
     print(f"{name}: {measured.agreed} of {measured.exchanges} agree, in {measured.recordings} recordings")
     assert measured == FIGURES[name], differences
 
 
+@pytest.mark.slow
+def test_as_many_answers_are_whole_as_documented(shared):
+    assert WHOLE in judged("check-twin", "twin", shared / "recordings")["headline"]
+
+
+def test_an_answer_lacks_what_is_missing_or_is_no_list_or_hash():
+    real = {"a": None, "b": {"c": [{"d": 1}], "e": {}}, "f": [], "g": "text"}
+
+    async def send(request):
+        return ok({"b": {"c": [{}], "e": None}, "f": {}, "g": None, "extra": 1})
+
+    async def lacking():
+        return [
+            found.lacking
+            async for found in compare_exchanges(recording((get("/v1/balance"), ok(real))), send)
+        ]
+
+    assert asyncio.run(lacking()) == [["a", "b.c[].d", "b.e", "f"]]
+
+
 def test_the_manual_states_these_figures():
     table = re.findall(
         r"(?m)^\| \D*(\d+)\D* \| (\d+) of (\d+) \| ([\d.]+%) \|$", (ROOT / "docs" / "twin.md").read_text()
     )
+    assert WHOLE in " ".join((ROOT / "docs" / "twin.md").read_text().split())
     assert table == [(*map(str, figures), figures.share) for figures in FIGURES.values()]
 
 

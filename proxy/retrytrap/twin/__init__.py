@@ -6,7 +6,9 @@ A request goes through these files, in this order:
     idempotency  answers a repeated key, without running the request again
     routing      finds the handler, and has `schema` check the parameters
     resources/   Stripe's rules, which read and change the `world` within one transaction
-    render       turns the objects into an answer
+    render       turns the objects into an answer, which `shapes` makes whole
+
+Resources learn of each other's doings through `events`, and act as time passes through `timers`.
 
 A verdict is only as good as the twin, so it never guesses: what it does not model raises Unsupported, which
 makes the run inconclusive. It imports no provider, so that it and the auditor cannot share a mistake.

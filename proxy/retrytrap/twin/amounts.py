@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from retrytrap.model.money import format_money
-from retrytrap.twin.errors import Invalid
+from retrytrap.twin.errors import ApiError, Invalid
 
 CURRENCIES = """
     aed afn all amd ang aoa ars aud awg azn bam bbd bdt bgn bhd bif bmd bnd bob brl bsd btn bwp byn bzd cad
@@ -48,7 +48,7 @@ def smallest_charge(currency: str) -> int:
 def check_chargeable(amount: int, currency: str) -> None:
     if at_least(1, amount) < smallest_charge(currency):
         message = f"Amount must be at least {format_money(smallest_charge(currency), currency)} {currency}"
-        raise Invalid(message, code="amount_too_small", param="amount")
+        raise ApiError(message, code="amount_too_small", param="amount")
     if amount > (largest := LARGEST_CHARGE.get(currency, 10**8 - 1)):
         message = f"Amount must be no more than {format_money(largest, currency)}"
         raise Invalid(message, code="amount_too_large", param="amount")

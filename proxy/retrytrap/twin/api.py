@@ -141,8 +141,10 @@ class Twin:
             tx.account = obj["_account"]
             try:
                 yield tx, obj
-            except (ApiError, Unsupported) as refusal:
+            except ApiError as refusal:
                 raise InputError(f"{id}: {refusal}") from None
+            except Unsupported as gap:
+                raise InputError(f"the twin does not model {gap}") from None
             self._commit(tx)
 
     def _answer(self, request: Request) -> Response:

@@ -19,7 +19,7 @@ EDIT = "list get update"
 ALL = "create list get update delete"
 
 KINDS = {
-    "account": ObjectKind("acct", "/v1/accounts/{account}", "get delete", length=16, param="account"),
+    "account": ObjectKind("acct", "/v1/accounts/{account}", "get", length=16, param="account"),
     "apple_pay_domain": ObjectKind(
         "apwc", "/v1/apple_pay/domains/{domain}", f"create {READ} delete", param="domain"
     ),
@@ -58,6 +58,7 @@ KINDS = {
     ),
     "discount": ObjectKind("di"),
     "dispute": ObjectKind("dp", "/v1/disputes/{dispute}", READ, param="dispute"),
+    "entitlements.feature": ObjectKind("feat_test", "/v1/entitlements/features/{id}", f"create {EDIT}"),
     "ephemeral_key": ObjectKind("ephkey"),
     "event": ObjectKind("evt", "/v1/events/{id}", READ),
     "fee_refund": ObjectKind("fr", "/v1/application_fees/{id}/refunds/{refund}", EDIT, parent="fee"),
@@ -71,7 +72,7 @@ KINDS = {
     "payment_intent": ObjectKind("pi", "/v1/payment_intents/{intent}", f"{READ} search", param="intent"),
     "payment_link": ObjectKind("plink", "/v1/payment_links/{payment_link}", EDIT, "payment_link"),
     "payment_method": ObjectKind(
-        "pm", "/v1/payment_methods/{payment_method}", "get", param="payment_method", label="PaymentMethod"
+        "pm", "/v1/payment_methods/{payment_method}", param="payment_method", label="PaymentMethod"
     ),
     "payment_method_domain": ObjectKind("pmd", "/v1/payment_method_domains/{payment_method_domain}", EDIT),
     "payout": ObjectKind("po", "/v1/payouts/{payout}", EDIT, "payout", param="payout"),
@@ -81,6 +82,9 @@ KINDS = {
     "plan": ObjectKind("plan", "/v1/plans/{plan}", READ, length=14, param="plan"),
     "price": ObjectKind("price", "/v1/prices/{price}", f"{READ} search", param="price"),
     "product": ObjectKind("prod", "/v1/products/{id}", f"{EDIT} search", "product", 14),
+    "product_feature": ObjectKind(
+        "prodft", "/v1/products/{product}/features/{id}", f"{READ} delete", parent="_product"
+    ),
     "promotion_code": ObjectKind(
         "promo", "/v1/promotion_codes/{promotion_code}", EDIT, "promotion_code", label="promotion code"
     ),
@@ -118,6 +122,14 @@ KINDS = {
     ),
     "usage_record": ObjectKind("mbur"),
     "webhook_endpoint": ObjectKind("we", "/v1/webhook_endpoints/{webhook_endpoint}", f"{READ} delete"),
+}
+
+
+# Fields that appear only when expanded.
+ON_REQUEST = {
+    "coupon": ("applies_to", "currency_options"),
+    "plan": ("tiers",),
+    "price": ("currency_options", "tiers"),
 }
 
 

@@ -5,8 +5,9 @@ from itertools import chain, islice
 from typing import Any
 
 from retrytrap.twin.errors import Invalid
-from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
-from retrytrap.twin.shapes import has_field, snapshot
+from retrytrap.twin.kinds import KINDS, ON_REQUEST, SUBLISTS, Sublist
+from retrytrap.twin.shapes import NEW_SINCE, has_field, snapshot, without_new_fields
+from retrytrap.twin.ways_to_pay import as_payment_method
 from retrytrap.twin.world import Obj, Transaction
 
 MAX_EXPANSION = 4
@@ -23,7 +24,8 @@ def render(tx: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
         node = tree
         for name in names:
             node = node.setdefault(name, {})
-    return _shown(tx, obj, tree)
+    shown = _shown(tx, obj, tree)
+    return without_new_fields(shown) if tx.before(NEW_SINCE) else shown
 
 
 def sublist(tx: Transaction, owner: Obj, inner: Sublist) -> list[Obj]:
@@ -41,6 +43,9 @@ def _shown(tx: Transaction, obj: Obj, tree: Tree) -> Obj:
     kind = obj["object"] if "_account" in obj else ""
     if kind == "balance_transaction":
         shown["status"] = "available" if obj["available_on"] <= tx.now else "pending"
+    for name in ON_REQUEST.get(kind, ()) if tx.version >= "2020-08-27" else ():
+        if name not in tree:
+            del shown[name]
     inner = SUBLISTS.get(kind, {})
     for name, spec in inner.items():
         if name in tree or spec.until == "9999" or tx.before(spec.until):
@@ -70,4 +75,6 @@ def _expanded(tx: Transaction, name: str, value: Any, tree: Tree) -> Any:
     if isinstance(value, str):
         # Products, plans and coupons have ids of the user's choosing, which may clash.
         value = tx.find(name, value) or tx.follow(value) or value
+        if name.endswith("payment_method") and isinstance(value, dict):
+            value = as_payment_method(value)
     return _shown(tx, value, tree) if isinstance(value, dict) else value

@@ -93,7 +93,7 @@ def _value(expected: Any, value: Any, name: str) -> Any:
         if not isinstance(value, list):
             raise Invalid("Invalid array", param=name)
         items = (_value(expected[0], item, f"{name}[{index}]") for index, item in enumerate(value))
-        return [item for item in items if item is not None]
+        return [item for item in items if item is not None] or None
     if isinstance(expected, dict):
         if isinstance(value, dict):
             return _hash(expected, value, name)

@@ -164,16 +164,16 @@ def _plain(place: SeedPath, kind: str, row: Params) -> Iterator[SeedStep]:
     params, status = defaults | omit(row, f"id created {later}"), str(row.get("status", ""))
     created = _number(row, "created", place)
     yield SeedStep(place, path, params, {kind: id} if id else {}, created=created, status=status)
-    if kind == "payment_method" and "customer" in row:
+    if later == "customer" and later in row:
         yield SeedStep(
             place, f"{path}/{_id_of(place, row, 'customer')}/attach", {"customer": row["customer"]}
         )
-    elif status and kind in _STEPS:
-        if status not in _STEPS[kind]:
-            choices = ", ".join(_STEPS[kind])
+    elif status and (ways := _STEPS.get(kind)):
+        if status not in ways:
+            choices = ", ".join(ways)
             raise SeedError((*place, "status"), f"this status cannot be seeded. Choose from: {choices}.")
         paying = {"payment_method": row.get("payment_method", "pm_card_visa")} if status == "complete" else {}
-        for step in _STEPS[kind][status]:
+        for step in ways[status]:
             yield SeedStep(place, step.format(_id_of(place, row, "status")), paying)
 
 

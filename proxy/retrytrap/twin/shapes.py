@@ -2,7 +2,8 @@
 
 A shape there is a hash of defaults. A list holds the shape of its items, if they have one. A name that ends in
 "?" is null until it is set, and one that ends in "*" is left out until then. An object has every field that it
-has had in an API version since 2020. tests/twin/make_shapes.py writes the file.
+has had in an API version since 2020; "+" marks one that answers from before `NEW_SINCE` did not have.
+tests/twin/make_shapes.py writes the file.
 """
 
 from functools import cache
@@ -12,11 +13,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 FILE = Path(__file__).with_name("shapes.json")
+NEW_SINCE = "2022-08-01"
 
 
 class Fields(NamedTuple):
     defaults: dict[str, Any]
     names: frozenset[str]
+    new: list[str]
     inner: dict[str, "Fields"]
 
 
@@ -34,13 +37,14 @@ def _compiled(written: dict[str, Any]) -> Fields:
     defaults: dict[str, Any] = {}
     inner = {}
     for key, value in written.items():
-        name, item = key.rstrip("?*"), value[0] if value and isinstance(value, list) else value
+        name, item = key.rstrip("?*+"), value[0] if value and isinstance(value, list) else value
         if item and isinstance(item, dict):
             inner[name] = _compiled(item)
             value = [] if isinstance(value, list) else inner[name].defaults
         if not key.endswith("*"):
-            defaults[name] = None if key.endswith("?") else value
-    return Fields(defaults, frozenset(key.rstrip("?*") for key in written), inner)
+            defaults[name] = None if "?" in key else value
+    new = [key.rstrip("?+") for key in written if key.endswith("+")]
+    return Fields(defaults, frozenset(key.rstrip("?*+") for key in written), new, inner)
 
 
 @cache
@@ -81,3 +85,17 @@ def _part(shape: Fields, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return _filled(shape, {name: item for name, item in value.items() if name in shape.names})
+
+
+def without_new_fields(value: Any, shape: Fields | None = None) -> Any:
+    """For a program that is pinned to an old version: its hashes gain no empty field that its SDK never had."""
+    if isinstance(value, list):
+        return [without_new_fields(item, shape) for item in value]
+    if not isinstance(value, dict):
+        return value
+    shape = shape or _shape_of(kind if isinstance(kind := value.get("object"), str) else "")
+    return {
+        name: without_new_fields(item, shape.inner.get(name))
+        for name, item in value.items()
+        if item is not None or name not in shape.new
+    }

@@ -6,6 +6,8 @@ Nothing is queued. Each kind of object says what is due for one as it is now, so
 from collections.abc import Callable, Iterable
 from operator import itemgetter
 
+from retrytrap.model.errors import Unsupported
+from retrytrap.twin.errors import ApiError
 from retrytrap.twin.world import Obj, Transaction
 
 # When, if at all, and what to do then. The action must leave the object with that no longer due.
@@ -37,7 +39,10 @@ def pass_time(tx: Transaction, until: int, objects: Callable[[Transaction], list
         tx.set_time(max(min(when for when, _ in waiting), tx.billing_time))
         for obj in (obj for when, obj in waiting if when <= tx.billing_time):
             if due := _due(tx, obj, tx.billing_time):
-                due[1](tx, obj)
+                try:
+                    due[1](tx, obj)
+                except ApiError as refusal:  # with no request to refuse, Stripe must do something else
+                    raise Unsupported(f"what becomes of {obj['id']} after this: {refusal}") from None
     tx.set_time(until)
 
 

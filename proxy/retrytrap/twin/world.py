@@ -230,6 +230,8 @@ def assign(obj: Obj, params: Params) -> None:
             obj[name] = {key: text for key, text in merged.items() if text != ""}
             if len(obj[name]) > MAX_METADATA_KEYS:
                 raise Invalid(f"Metadata can have up to {MAX_METADATA_KEYS} keys.", param="metadata")
+        elif value is None and isinstance(obj.get(name), dict):
+            obj[name] = blank(obj["object"]).get(name)
         elif name in obj and name != "id":
             obj[name] = _merged(obj[name], value)
 

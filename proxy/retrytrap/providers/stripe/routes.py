@@ -142,7 +142,7 @@ ROUTES: dict[str, Route] = {
     **_each(
         """accounts/*/persons accounts/*/external_accounts customers/*/sources customers/*/cards
         customers/*/bank_accounts customers/*/tax_ids tax_ids promotion_codes quotes tax_rates shipping_rates
-        webhook_endpoints files
+        webhook_endpoints files entitlements/features products/*/features
         file_links billing/meters billing/alerts billing_portal/configurations issuing/cardholders
         identity/verification_sessions terminal/locations terminal/readers treasury/financial_accounts
         /v2/core/accounts/*/persons /v2/core/event_destinations""",

@@ -26,7 +26,8 @@ _NOTHING_DUE: Obj = {
 
 
 def open_platform(tx: Transaction) -> None:
-    enabled = dict.fromkeys(("charges_enabled", "payouts_enabled", "details_submitted"), True)
+    enabled: Obj = dict.fromkeys(("charges_enabled", "payouts_enabled", "details_submitted"), True)
+    enabled["capabilities"] = dict.fromkeys(("card_payments", "transfers"), "active")
     tx.new("account", enabled, id=PLATFORM, country="US", default_currency="usd", type="standard")
     bank = tokens.new_bank_account(tx, {"account_number": "000123456789", "country": "US"}, "")
     bank |= {"account": PLATFORM, "default_for_currency": True}
@@ -44,6 +45,8 @@ def list_accounts(tx: Transaction) -> Obj:
 
 @route("POST /v1/accounts")
 def create(tx: Transaction) -> Obj:
+    if tx.account != PLATFORM:
+        raise ApiError("A connected account cannot create accounts.")
     country = (tx.params.get("country") or "US").upper()
     account = tx.new(
         "account",
@@ -61,6 +64,13 @@ def create(tx: Transaction) -> Obj:
 def update(tx: Transaction, account: Obj) -> Obj:
     emit(tx, "account.updated", _apply(tx, account))
     return account
+
+
+@route("DELETE /v1/accounts/{account}")
+def delete(tx: Transaction, account: Obj) -> Obj:
+    if account["id"] == PLATFORM:
+        raise ApiError("You cannot delete your own account.")
+    return remove(account)
 
 
 def _apply(tx: Transaction, account: Obj) -> Obj:

@@ -45,6 +45,12 @@ def delete_product(tx: Transaction, product: Obj) -> Obj:
     return remove(product)
 
 
+@route("POST /v1/products/{product}/features")
+def attach_feature(tx: Transaction, product: Obj) -> Obj:
+    feature = tx.get("entitlements.feature", tx.params["entitlement_feature"], "entitlement_feature")
+    return tx.new("product_feature", entitlement_feature=snapshot(feature), _product=product["id"])
+
+
 @route("POST /v1/prices")
 def create_price(tx: Transaction) -> Obj:
     return new_price(tx, tx.params)

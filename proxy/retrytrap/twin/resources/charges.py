@@ -1,7 +1,7 @@
 """Charges: authorising a payment, and capturing what was authorised. PaymentIntents and invoices come here too."""
 
 from retrytrap.formats.forms import Params
-from retrytrap.twin import banks, cards
+from retrytrap.twin import banks, cards, ways_to_pay
 from retrytrap.twin.amounts import at_least, check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid
@@ -42,7 +42,7 @@ def authorise(
         "charge",
         pick(terms, _INHERITED),
         id=None if is_card or "charge" in (tx.seeded_ids or ()) else tx.new_id("py"),
-        billing_details=payment_methods.billing_details_of(method),
+        billing_details=ways_to_pay.billing_details_of(method),
         calculated_statement_descriptor="Stripe",
         fraud_details={},
         outcome=_outcome(None),
@@ -66,13 +66,17 @@ def authorise(
 
 def _card_details(method: Obj, terms: Params) -> Obj:
     brand = cards.brand_of(method["_number"])[0]
-    card = tokens.facts_of(method) | {"amount_authorized": terms["amount"], "brand": brand, "network": brand}
+    card = ways_to_pay.facts_of(method) | {
+        "amount_authorized": terms["amount"],
+        "brand": brand,
+        "network": brand,
+    }
     card["overcapture"] = {"maximum_amount_capturable": terms["amount"], "status": "unavailable"}
-    return {"card": card | {"checks": payment_methods.checks_of(method)}, "type": "card"}
+    return {"card": card | {"checks": ways_to_pay.checks_of(method)}, "type": "card"}
 
 
 def _bank_details(method: Obj, terms: Params) -> Obj:
-    kind = payment_methods.type_of(method)
+    kind = ways_to_pay.type_of(method)
     if terms["currency"] != banks.CURRENCIES[kind]:
         raise ApiError(f"A {kind} payment must be in {banks.CURRENCIES[kind]}.", param="currency")
     if terms.get("capture") is False or terms.get("capture_method") == "manual":
@@ -182,7 +186,7 @@ def create(tx: Transaction) -> Obj:
     if decline:
         raise declined(decline, charge=charge["id"])
     complete(tx, charge, capture_now=terms.get("capture") is not False)
-    return charge
+    return charge | {"dispute": None, "disputed": False}  # a test card's dispute comes after this answer
 
 
 def _payer(tx: Transaction) -> Obj:
@@ -191,11 +195,12 @@ def _payer(tx: Transaction) -> Obj:
         if not given:
             raise Invalid("Must provide source or customer.", code="parameter_missing")
         return tokens.source_from(tx, given, "source")
-    if isinstance(given, str) and given.startswith("tok_"):
+    held = tx.follow(given) if isinstance(given, str) else None
+    if isinstance(given, dict) or (held and held["object"] == "source" and not held["customer"]):
+        return tokens.source_from(tx, given or "", "source")
+    if given and (not held or held.get("customer") != customer["id"]):
         message = f"Customer {customer['id']} does not have a linked source with ID {given}."
         raise ApiError(message, code="missing", param="source")
-    if isinstance(given, dict) or (tx.find("source", given) or {"customer": True})["customer"] is None:
-        return tokens.source_from(tx, given or "", "source")
     if not (id := given or customer["default_source"]):
         raise ApiError(
             "Cannot charge a customer that has no active card", code="missing", param="card", status=402

@@ -1,6 +1,7 @@
 """The customer's side of Checkout. Stripe's page calls these two routes, and so does `stripe trigger`."""
 
 from retrytrap.formats.forms import Params
+from retrytrap.twin import ways_to_pay
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit, on
 from retrytrap.twin.kinds import SUBLISTS
@@ -60,7 +61,7 @@ def _method(tx: Transaction, session: Obj) -> Obj:
     """On the page, the customer passes 3D Secure and proves a bank account."""
     method = payment_methods.method_for(tx, tx.params.get("payment_method") or "pm_card_visa")
     payment_methods.check_usable(method, session["customer"])
-    kind = payment_methods.type_of(method)
+    kind = ways_to_pay.type_of(method)
     if pick(session["_given"], "payment_method_types allowed_payment_method_types") and (
         kind not in session["payment_method_types"]
     ):
@@ -71,7 +72,7 @@ def _method(tx: Transaction, session: Obj) -> Obj:
 
 
 def _customer(tx: Transaction, session: Obj, method: Obj) -> Obj | None:
-    given, typed = session["_given"], payment_methods.billing_details_of(method)
+    given, typed = session["_given"], ways_to_pay.billing_details_of(method)
     email = (session["customer_details"] or {}).get("email") or typed.get("email") or _EMAIL
     details = pick(typed, "address name phone") | {"email": email}
     session["customer_details"] = {"address": {}, "tax_exempt": "none", "tax_ids": []} | details

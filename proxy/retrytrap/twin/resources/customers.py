@@ -3,6 +3,7 @@
 import re
 
 from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.events import announcing, emit
@@ -22,6 +23,8 @@ def create(tx: Transaction) -> Obj:
 
 
 def new_customer(tx: Transaction, params: Params) -> Obj:
+    if (other := tx.follow(params.get("id"))) and other["object"] != "customer":
+        raise Unsupported("a customer with the id of another kind of object")
     customer = tx.new("customer", id=params.get("id"), delinquent=False, tax_exempt="none")
     customer |= {"invoice_prefix": token(customer["id"], 8).upper(), "next_invoice_sequence": 1}
     with announcing(tx, "customer.created", customer):

@@ -2,7 +2,7 @@
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin import cards
+from retrytrap.twin import cards, ways_to_pay
 from retrytrap.twin.amounts import check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid, exclusive
@@ -71,7 +71,7 @@ def take_method(tx: Transaction, intent: Obj, params: Params) -> None:
     else:
         return
     payment_methods.check_usable(method, intent["customer"])
-    kind = payment_methods.type_of(method)
+    kind = ways_to_pay.type_of(method)
     if intent.get("_limits_types") and kind not in intent["payment_method_types"]:
         message = f"The PaymentMethod provided ({kind}) is not allowed for this intent."
         raise ApiError(message, param="payment_method")

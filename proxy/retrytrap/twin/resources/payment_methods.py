@@ -1,7 +1,4 @@
-"""PaymentMethods, and what holds for every way to pay.
-
-A card in any form has its `_number`, and a bank account has its number or IBAN as `_bank`.
-"""
+"""PaymentMethods: making them, and saving them for a customer."""
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
@@ -9,14 +6,16 @@ from retrytrap.twin import banks, cards
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.events import emit
-from retrytrap.twin.listing import list_of
-from retrytrap.twin.resources.tokens import card_facts, facts_of, sepa_facts, source_from, typed_number
+from retrytrap.twin.listing import list_of, matches, page_of
+from retrytrap.twin.resources.tokens import card_facts, sepa_facts, source_from, typed_number
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import blank, has_field
+from retrytrap.twin.ways_to_pay import as_payment_method, card_details, checks_of, facts_of
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, pick, token
 
 CONFIGURATION = "pmc_1RetrytrapTwin0000000000"
 ENABLED = ("card", "link")  # what the account offers unasked
+_KINDS = ("payment_method", "card", "source", "bank_account")
 _SPENT = (
     "The provided PaymentMethod was previously used with a PaymentIntent without Customer attachment, "
     "or was detached from a Customer. It may not be used again."
@@ -31,11 +30,7 @@ def _new(tx: Transaction, kind: str, details: Obj, given: Params, **own: object)
 
 
 def _card_method(tx: Transaction, number: str, facts: Obj, given: Params, cvc: bool) -> Obj:
-    brand = cards.brand_of(number)[0]
-    card = facts | {"brand": brand, "display_brand": brand, "networks": {"available": [brand]}}
-    method = _new(
-        tx, "card", card | {"three_d_secure_usage": {"supported": True}}, given, _number=number, _cvc=cvc
-    )
+    method = _new(tx, "card", card_details(number, facts), given, _number=number, _cvc=cvc)
     method["card"]["checks"] = {name: result and "unchecked" for name, result in checks_of(method).items()}
     return method
 
@@ -90,29 +85,6 @@ def new_method(tx: Transaction, given: Params) -> Obj:
     return _card_method(tx, number, card_facts(tx, number, card), given, bool(card.get("cvc")))
 
 
-def type_of(method: Obj) -> str:
-    return "card" if "_number" in method else banks.kind_of(method["_bank"])
-
-
-def billing_details_of(method: Obj) -> Obj:
-    if details := method.get("billing_details") or method.get("owner"):
-        return dict(details)
-    address = {name: method.get(f"address_{name}") for name in ("city", "country", "line1", "line2", "state")}
-    address["postal_code"] = method.get("address_zip")
-    return {"address": address, "name": method.get("name") or method.get("account_holder_name")}
-
-
-def checks_of(method: Obj) -> Obj:
-    """How the issuer finds each of the card's details, of those that were given."""
-    address, card = billing_details_of(method).get("address") or {}, cards.card_of(method["_number"])
-    given = {
-        "address_line1_check": address.get("line1"),
-        "address_postal_code_check": address.get("postal_code"),
-        "cvc_check": method["_cvc"],
-    }
-    return {name: cards.check_result(card, name) if value else None for name, value in given.items()}
-
-
 def note_checks(method: Obj) -> None:
     """The issuer has now seen the card."""
     if method["object"] == "card":
@@ -124,7 +96,7 @@ def note_checks(method: Obj) -> None:
 
 def method_for(tx: Transaction, id: str, param: str | None = "payment_method") -> Obj:
     """Any way to pay, or a new PaymentMethod for a test value such as pm_card_visa."""
-    for kind in ("payment_method", "card", "source", "bank_account"):
+    for kind in _KINDS:
         if found := tx.find(kind, id):
             return found
     if named := cards.named(id, "pm_card_"):
@@ -197,7 +169,12 @@ def link(tx: Transaction, method: Obj, customer: str) -> None:
 @route("POST /v1/payment_methods/{payment_method}/attach")
 def attach(tx: Transaction, method: Obj) -> Obj:
     save(tx, method, tx.get("customer", tx.need("customer"), "customer"))
-    return method
+    return as_payment_method(method)
+
+
+@route("GET /v1/payment_methods/{payment_method}")
+def get_method(tx: Transaction, method: Obj) -> Obj:
+    return as_payment_method(method)
 
 
 @route("POST /v1/payment_methods/{payment_method}/detach")
@@ -207,36 +184,41 @@ def detach(tx: Transaction, method: Obj) -> Obj:
     settings = tx.linked(method["customer"])["invoice_settings"] or {}
     if settings.get("default_payment_method") == method["id"]:
         settings["default_payment_method"] = None
+    customer = tx.linked(method["customer"])
+    customer["default_source"] = (
+        None if customer["default_source"] == method["id"] else customer["default_source"]
+    )
     method |= {"customer": None, "_spent": True}
-    emit(tx, "payment_method.detached", method)
-    return method
+    emit(tx, "payment_method.detached", as_payment_method(method))
+    return as_payment_method(method)
 
 
 @route("POST /v1/payment_methods/{payment_method}")
 def update_method(tx: Transaction, method: Obj) -> Obj:
     if not method["customer"]:
         raise ApiError("You must save this PaymentMethod to a customer before you can update it.")
+    if method["object"] != "payment_method":
+        raise Unsupported("updating an older kind of source as a PaymentMethod")
     assign(method, tx.params)
     emit(tx, "payment_method.updated", method)
     return method
 
 
-@route("GET /v1/payment_methods")
-def list_methods(tx: Transaction) -> Obj:
-    return list_of(tx, "payment_method")
-
-
-@route("GET /v1/customers/{customer}/payment_methods")
-def list_saved(tx: Transaction, customer: Obj) -> Obj:
-    return list_of(tx, "payment_method", customer=customer["id"])
+@route("GET /v1/payment_methods", "GET /v1/customers/{customer}/payment_methods")
+def list_methods(tx: Transaction, customer: Obj | None = None) -> Obj:
+    if not (customer := customer or tx.given("customer")):
+        return list_of(tx, "payment_method")
+    saved = (method for kind in _KINDS for method in tx.select(kind, customer=customer["id"]))
+    wanted = pick(tx.params, "allow_redisplay type")
+    return page_of(tx, (method for method in map(as_payment_method, saved) if matches(method, wanted)))
 
 
 @route("GET /v1/customers/{customer}/payment_methods/{payment_method}")
 def get_saved(tx: Transaction, customer: Obj, id: str) -> Obj:
-    method = tx.get("payment_method", id)
+    method = method_for(tx, id, None)
     if method["customer"] != customer["id"]:
         raise no_such("payment_method", id)
-    return method
+    return as_payment_method(method)
 
 
 RESOLVERS["payment_method"] = lambda tx, id: method_for(tx, id, None)

@@ -5,7 +5,7 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.errors import ApiError, Invalid
-from retrytrap.twin.events import announcing, emit
+from retrytrap.twin.events import announcing, emit, on
 from retrytrap.twin.listing import list_of
 from retrytrap.twin.resources import balance, transfers
 from retrytrap.twin.routing import route
@@ -53,7 +53,7 @@ def create_and_show_charge(tx: Transaction, charge: Obj) -> Obj:
 def refund_charge(tx: Transaction, charge: Obj, params: Params) -> Obj:
     amount = _amount(tx, charge, params)
     if not charge["captured"]:
-        return release(tx, charge)
+        return release(tx, charge, pick(params, "metadata reason"))
     is_debit = "_pending_since" in charge
     pends = is_debit or charge["_follow_up"] == "refund pends"
     refund = _new(tx, charge, amount, pick(params, "metadata reason"), "pending" if pends else "succeeded")
@@ -117,10 +117,10 @@ def _new(tx: Transaction, charge: Obj, amount: int, given: Params, status: str) 
     return tx.new("refund", given | links, amount=amount, currency=charge["currency"], status=status)
 
 
-def release(tx: Transaction, charge: Obj) -> Obj:
+def release(tx: Transaction, charge: Obj, given: Params | None = None) -> Obj:
     """Gives back what was authorised and not captured, as a refund. No money had moved."""
     charge["_released"] = charge["amount"] - charge["amount_captured"]
-    refund = _new(tx, charge, charge["_released"], {}, "succeeded")
+    refund = _new(tx, charge, charge["_released"], given or {}, "succeeded")
     emit(tx, "charge.refunded", charge)
     return refund
 
@@ -152,6 +152,11 @@ def _unwind_connect(tx: Transaction, charge: Obj, refund: Obj, params: Params) -
 def succeed(tx: Transaction, refund: Obj) -> None:
     with announcing(tx, "refund.updated", refund):
         refund["status"] = "succeeded"
+
+
+@on("refund.updated")
+def _on_update(tx: Transaction, refund: Obj) -> None:
+    """The same news, under its older name."""
     emit(tx, "charge.refund.updated", refund)
 
 
@@ -162,7 +167,6 @@ def fail(tx: Transaction, refund: Obj, reason: str) -> None:
         refund["failure_balance_transaction"] = balance.post(tx, refund, "refund_failure", refund["amount"])
     charge |= {"amount_refunded": charge["amount_refunded"] - refund["amount"], "refunded": False}
     emit(tx, "refund.failed", refund)
-    emit(tx, "charge.refund.updated", refund)
 
 
 @route("POST /v1/refunds/{refund}/cancel")

@@ -256,4 +256,9 @@ def _timers(tx: Transaction, schedule: Obj) -> Iterator[Timer]:
         if end < schedule["phases"][-1]["end_date"]:
             yield end, _next_phase
         elif schedule["end_behavior"] != "cancel":  # else its subscription runs out, and takes it along
-            yield end, release
+            yield end, _complete
+
+
+def _complete(tx: Transaction, schedule: Obj) -> None:
+    schedule["completed_at"] = tx.billing_time
+    emit(tx, f"{KIND}.completed", release(tx, schedule))

@@ -1,6 +1,7 @@
 """Changes to a running subscription, and what each costs."""
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import announcing, emit
@@ -126,7 +127,7 @@ def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new
 
 def stops_unpaid(tx: Transaction, subscription: Obj) -> bool:
     """At the end of a trial with no way to pay, the subscription may have been told to pause or cancel."""
-    wish = subscription["trial_settings"]["end_behavior"].get("missing_payment_method")
+    wish = dig(subscription, "trial_settings.end_behavior.missing_payment_method")
     if wish not in ("cancel", "pause") or invoices.default_method(tx, subscription):
         return False
     if wish == "cancel":

@@ -8,6 +8,7 @@ from retrytrap.twin import banks, cards
 from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import snapshot
+from retrytrap.twin.ways_to_pay import facts_of
 from retrytrap.twin.world import Obj, Transaction, no_such, omit, pick, token
 
 
@@ -136,10 +137,6 @@ def _resolve_token(tx: Transaction, id: str) -> Obj:
 
 
 RESOLVERS["token"] = _resolve_token
-
-
-def facts_of(method: Obj) -> Obj:
-    return pick(method.get("card") or method, "country exp_month exp_year fingerprint funding last4")
 
 
 def sepa_facts(iban: str) -> Obj:

@@ -107,10 +107,15 @@ def summaries(tx: Transaction, meter: Obj) -> Obj:
     return page_of(tx, rows)
 
 
-@route("POST /v1/subscription_items/{subscription_item}/usage_records")
-def create_record(tx: Transaction, item: Obj) -> Obj:
+def _recorded(item: Obj) -> Obj:
     if not catalog.is_metered(item["price"]) or item["price"]["recurring"]["meter"]:
         raise ApiError("Usage records need a metered price that is not backed by a meter.")
+    return item
+
+
+@route("POST /v1/subscription_items/{subscription_item}/usage_records")
+def create_record(tx: Transaction, item: Obj) -> Obj:
+    _recorded(item)
     given, quantity = tx.params.get("timestamp"), at_least(0, tx.params["quantity"], "quantity")
     timestamp = given if isinstance(given, int) else tx.billing_time
     time_within(tx, timestamp, "timestamp", item["current_period_start"], item["current_period_end"])
@@ -124,7 +129,7 @@ def create_record(tx: Transaction, item: Obj) -> Obj:
 @route("GET /v1/subscription_items/{subscription_item}/usage_record_summaries")
 def record_summaries(tx: Transaction, item: Obj) -> Obj:
     """Of the current period only."""
-    subscription = tx.linked(item["subscription"])
+    subscription = tx.linked(_recorded(item)["subscription"])
     summary = {
         "id": f"sis_{token(item['id'], 24)}",
         "object": "usage_record_summary",
