@@ -49,10 +49,9 @@ def test_its_examples_work(page, here):
         elif language == "toml":
             (here / (named or ["example.toml"])[-1]).write_text(code)
             assert load_config(here / (named or ["example.toml"])[-1]) != Config()
-        else:
-            assert (
-                "jobs" in parse_yaml(code, page.name) or parse_scenario(code, "example.yaml", Config()).faults
-            )
+        elif "jobs" not in parse_yaml(code, page.name):
+            scenario = parse_scenario(code, "example.yaml", Config())
+            assert scenario.faults or scenario.webhook
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

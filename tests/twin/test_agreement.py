@@ -85,7 +85,7 @@ def test_an_answer_lacks_what_is_missing_or_is_no_list_or_hash():
     real = {"a": None, "b": {"c": [{"d": 1}], "e": {}}, "f": [], "g": "text"}
 
     async def send(request):
-        return ok({"b": {"c": [{}], "e": None}, "f": {}, "g": None, "extra": 1})
+        return ok({"b": {"c": [{}], "e": None}, "f": {}, "g": None, "extra": 1}).answer
 
     async def lacking():
         return [

@@ -196,12 +196,45 @@ def test_a_subscription_runs_out_when_it_is_told_to(v1, ada):
     assert (ada.wait(40).status, ada.paid()) == ("canceled", [1000, 1000, 500])
 
 
-def test_an_anchor_prorates_the_days_before_it(ada):
-    ada.now += 20 * DAY
-    ada.v1.test_helpers.test_clocks.advance(ada.clock, {"frozen_time": ada.now})
-    ada.subscribe("pro", billing_cycle_anchor=ada.START + 30 * DAY)
+@pytest.mark.parametrize(
+    "anchor",
+    [
+        {"billing_cycle_anchor": Subscriber.START + 30 * DAY},
+        {"billing_cycle_anchor_config": {"day_of_month": 1}},
+    ],
+)
+def test_an_anchor_prorates_the_days_before_it(ada, anchor):
+    ada.wait(20)
+    ada.subscribe("pro", **anchor)
     ada.wait(11)
     assert ada.paid() == [1000, 3000]
+
+
+def test_a_pause_credits_the_unused_time_and_bills_nothing_until_it_ends(v1, ada):
+    ada.subscribe("pro")
+    ada.wait(20)
+    v1.subscriptions.pause(ada.subscription.id)
+    assert (ada.wait(50).status, ada.paid()) == ("paused", [3000])
+    v1.subscriptions.resume(ada.subscription.id)
+    assert ada.paid() == [3000, 2000]
+
+
+def test_a_payment_that_needs_the_customer_waits_for_them(v1):
+    ada = Subscriber(v1, "pm_card_authenticationRequired")
+    subscription = ada.subscribe(off_session=True, expand=["latest_invoice.payment_intent"])
+    assert (subscription.status, subscription.latest_invoice.payment_intent.status) == (
+        "incomplete",
+        "requires_action",
+    )
+    with pytest.raises(stripe.CardError) as refusal:
+        v1.invoices.pay(subscription.latest_invoice.id)
+    assert refusal.value.code == "invoice_payment_intent_requires_action"
+
+
+def test_an_incomplete_subscription_is_paid_by_confirming_its_intent(v1, ada):
+    invoice = ada.subscribe(payment_behavior="default_incomplete", expand=["latest_invoice"]).latest_invoice
+    v1.payment_intents.confirm(invoice.confirmation_secret.client_secret.partition("_secret")[0])
+    assert (ada.wait(1).status, ada.paid()) == ("active", [1000])
 
 
 def test_a_schedule_changes_the_plan_when_the_period_ends(twin, v1, ada):

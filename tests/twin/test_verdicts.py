@@ -36,7 +36,7 @@ def test_billing_again_after_a_lost_answer_is_a_duplicate(here, job):
 
 
 @pytest.mark.parametrize(
-    "job", ["seats", "yearly", "setup_fee", "extend", "grant", "usage", "cancel", "checkout"]
+    "job", ["seats", "yearly", "setup_fee", "extend", "grant", "usage", "cancel", "checkout", "debit"]
 )
 def test_a_repeat_that_bills_nothing_passes_and_the_books_agree(here, job):
     match = {"cancel": "DELETE /v1/*", "checkout": "POST /v1/payment_pages/*"}.get(job, "POST /v1/*")

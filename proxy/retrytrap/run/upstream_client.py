@@ -68,7 +68,8 @@ class UpstreamClient:
 
     async def find(self, id: str) -> Response | None:
         """The object with this id, if its prefix tells where it is."""
-        paths = (kind.path for kind in KINDS.values() if id.startswith(f"{kind.prefix}_"))
+        longest_first = sorted(KINDS.values(), key=lambda kind: -len(kind.prefix))
+        paths = (kind.path for kind in longest_first if id.startswith(f"{kind.prefix}_"))
         path = next((path for path in paths if path.count("{") == 1), None)
         answer = await self.get(path.partition("{")[0] + quote(id, "")) if path else None
         return answer if answer and answer.status == 200 else None

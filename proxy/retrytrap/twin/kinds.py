@@ -70,7 +70,7 @@ KINDS = {
     "item": ObjectKind("li"),
     "line_item": ObjectKind("il"),
     "payment_intent": ObjectKind("pi", "/v1/payment_intents/{intent}", f"{READ} search", param="intent"),
-    "payment_link": ObjectKind("plink", "/v1/payment_links/{payment_link}", EDIT, "payment_link"),
+    "payment_link": ObjectKind("plink", "/v1/payment_links/{payment_link}", READ),
     "payment_method": ObjectKind(
         "pm", "/v1/payment_methods/{payment_method}", param="payment_method", label="PaymentMethod"
     ),

@@ -1,6 +1,7 @@
 """Billing periods. Each is counted from the anchor, so that the 31st comes back after a short month."""
 
 import calendar
+from contextlib import suppress
 from datetime import UTC, datetime
 from fractions import Fraction
 
@@ -47,6 +48,24 @@ def after(anchor: int, recurring: Params, periods: int = 1) -> int:
     year, month = divmod(began.year * 12 + began.month - 1 + count * (12 if interval == "year" else 1), 12)
     day = min(began.day, calendar.monthrange(year, month + 1)[1])
     return int(began.replace(year=year, month=month + 1, day=day).timestamp())
+
+
+def anchor_on(day: Params, start: int, recurring: Params) -> int:
+    """The first time from the start on, in steps of the interval, that has this day of the month."""
+    began = datetime.fromtimestamp(start, UTC)
+    given = {name: day[name] for name in ("month", "hour", "minute", "second") if day.get(name) is not None}
+    if recurring["interval"] in ("month", "year"):
+        with suppress(ValueError, OverflowError):
+            first = int(began.replace(day=1, **given).timestamp())
+            for number in range(60):
+                month = datetime.fromtimestamp(after(first, recurring, number), UTC)
+                if day["day_of_month"] <= calendar.monthrange(month.year, month.month)[1] and (
+                    (time := int(month.replace(day=day["day_of_month"]).timestamp())) >= start
+                ):
+                    return time
+    raise Invalid(
+        "A monthly or yearly price and a real date are needed.", param="billing_cycle_anchor_config"
+    )
 
 
 def period_around(anchor: int, recurring: Params, time: int) -> tuple[int, int]:

@@ -60,6 +60,16 @@ def debit(is_done):
             return
 
 
+def debit_then_card():
+    terms = {"amount": 5000, "currency": "usd", "customer": "cus_1", "confirm": "true"}
+    for method in ("pm_usBankAccount_noAccount", "pm_card_visa"):
+        intent = call("/v1/payment_intents", terms | {"payment_method": method}, method)
+        while intent["status"] == "processing":
+            intent = call("/v1/payment_intents/" + intent["id"])
+        if intent["status"] == "succeeded":
+            return
+
+
 def undocumented():
     for _ in range(2):
         unless_done(
@@ -92,6 +102,7 @@ JOBS = {
     ),
     "safe_cancel": lambda: unless_done(404, SUBSCRIPTION + "?prorate=true&invoice_now=true", method="DELETE"),
     "safe_checkout": checkout,
+    "safe_debit": debit_then_card,
     "impatient_debit": lambda: debit(lambda status: status == "succeeded"),
     "undocumented": undocumented,
     "curious": lambda: (unless_done(501, "/v1/tax/settings"), JOBS["safe_grant"]()),

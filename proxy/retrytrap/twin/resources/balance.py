@@ -25,7 +25,9 @@ def availability(now: int) -> int:
 def _sums(tx: Transaction) -> dict[str, dict[str, int]]:
     """The account's net amounts, by currency and by the time from which they are available."""
     id = f"bal_{tx.account}"
-    sums: dict[str, dict[str, int]] = (tx.find("balance", id) or tx.new("balance", id=id, _sums={}))["_sums"]
+    sums: dict[str, dict[str, int]] = (
+        tx.find("balance", id) or tx.new("balance", id=id, _sums={}, _unlisted=True)
+    )["_sums"]
     return sums
 
 

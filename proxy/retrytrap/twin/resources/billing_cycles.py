@@ -13,7 +13,15 @@ from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import rounded
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.periods import period_around, periods_in
-from retrytrap.twin.resources import catalog, discounts, invoice_lines, invoices, totals, usage
+from retrytrap.twin.resources import (
+    catalog,
+    discounts,
+    invoice_lines,
+    invoices,
+    payment_intents,
+    totals,
+    usage,
+)
 from retrytrap.twin.world import Obj, Transaction, pick
 
 Reason = Literal["subscription_create", "subscription_cycle", "subscription_update"]
@@ -181,19 +189,20 @@ def bill(
 def _pay_now(tx: Transaction, subscription: Obj, invoice: Obj, behavior: Behavior) -> None:
     if invoices.finalize(tx, invoice)["paid"]:
         return
+    method = invoices.default_method(tx, invoice)
     if behavior == "default_incomplete":
         invoices.stop_collecting(tx, invoice)
+        if method:
+            payment_intents.take_method(tx, tx.linked(invoice["payment_intent"]), {"payment_method": method})
         if subscription["status"] == "active":
             subscription["status"] = "past_due"
         return
-    if not (method := invoices.default_method(tx, invoice)):
+    if not method:
         message = "This customer has no attached payment source or default payment method."
         raise ApiError(message, code="resource_missing")
-    strict = behavior == "error_if_incomplete"
-    failure = invoices.collect(tx, invoice, method, off_session=strict or bool(tx.params.get("off_session")))
-    if failure and strict:
+    failure = invoices.collect(tx, invoice, method, off_session=bool(tx.params.get("off_session")))
+    if failure and behavior == "error_if_incomplete":
         failure.commits = False
         raise failure
-    is_unpaid = tx.linked(invoice["payment_intent"])["status"] not in ("succeeded", "processing")
-    if is_unpaid and behavior == "pending_if_incomplete":
+    if failure and behavior == "pending_if_incomplete":
         raise Unsupported("an update that is left pending by a failed payment")

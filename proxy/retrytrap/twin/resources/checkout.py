@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import emit
 from retrytrap.twin.resources import catalog, discounts, payment_intents, payment_methods, totals
@@ -68,11 +69,13 @@ def _describe(session: Obj, given: Params, customer: Obj | None) -> None:
 
 
 def _add_items(tx: Transaction, owner: Obj, given: Params) -> list[Obj]:
-    items = []
+    items: list[Obj] = []
     for index, asked in enumerate(given.get("line_items") or ()):
         refuse_unmodelled(asked, "dynamic_tax_rates")
         price, quantity = catalog.price_for(tx, asked, f"line_items[{index}]"), asked.get("quantity") or 1
-        if owner["currency"] not in (None, price["currency"]) and not given.get("currency"):
+        if (given.get("currency") or price["currency"]).lower() != price["currency"]:
+            raise Unsupported("a price's other currencies")
+        if items and items[0]["currency"] != price["currency"]:
             raise Invalid("All prices must have the same currency.", param="line_items")
         amount = 0 if catalog.is_metered(price) else catalog.cost(price, quantity)
         owner["currency"] = price["currency"]
@@ -177,6 +180,15 @@ def create_link(tx: Transaction) -> Obj:
     link["url"] = f"https://buy.stripe.com/test_{link['id'][-14:]}"
     _add_items(tx, link, tx.params)
     emit(tx, "payment_link.created", link)
+    return link
+
+
+@route("POST /v1/payment_links/{payment_link}")
+def update_link(tx: Transaction, link: Obj) -> Obj:
+    refuse_unmodelled(tx.params, "line_items shipping_options")
+    assign(link, tx.params)
+    link["_given"] |= present(tx.params)
+    emit(tx, "payment_link.updated", link)
     return link
 
 

@@ -236,7 +236,7 @@ def _on_payment(tx: Transaction, intent: Obj) -> None:
 def _on_failure(tx: Transaction, intent: Obj) -> None:
     if invoice := tx.follow(intent["invoice"]):
         invoice["charge"] = intent["latest_charge"]
-        if intent["next_action"] or intent["last_payment_error"]["code"] == "authentication_required":
+        if intent["next_action"]:
             emit(tx, "invoice.payment_action_required", invoice)
         _fail(tx, invoice)
 
@@ -257,7 +257,9 @@ def default_method(tx: Transaction, holder: Obj) -> str | None:
     for each in (subscription, holder, customer["invoice_settings"] or {}, customer):
         for id in pick(each, "default_payment_method default_source").values():
             method = tx.follow(id)
-            if not method or (method["customer"] and "_deleted" not in method):  # a test value, or attached
+            if not method or (
+                method.get("customer") and "_deleted" not in method
+            ):  # a test value, or attached
                 return str(id)
     return None
 
@@ -275,7 +277,12 @@ def collect(tx: Transaction, invoice: Obj, method: str, *, off_session: bool) ->
         "attempt_count": invoice["attempt_count"] + 1,
         "next_payment_attempt": None,
     }
-    return payment_intents.attempt(tx, intent, off_session=off_session)
+    failure = payment_intents.attempt(tx, intent, off_session=off_session)
+    if intent["status"] == "requires_action":
+        payer = "invoice" if tx.path.endswith("/pay") else "subscription"
+        message = "This payment requires additional action by the customer before it can be completed."
+        return ApiError(message, code=f"{payer}_payment_intent_requires_action", status=402, commits=True)
+    return failure
 
 
 @route("POST /v1/invoices/{invoice}/pay")

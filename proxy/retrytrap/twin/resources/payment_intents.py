@@ -206,7 +206,7 @@ def attempt(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | No
     payment_methods.check_usable(method, intent["customer"])
     decline = payment_methods.decline_of(method)
     if must_authenticate(tx, intent, method, off_session=off_session):
-        if not off_session or "_bank" in method:
+        if not off_session or "_bank" in method or intent["invoice"]:
             await_customer(tx, intent)
             return None
         decline = cards.NEEDS_AUTHENTICATION

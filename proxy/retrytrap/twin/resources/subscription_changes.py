@@ -138,6 +138,25 @@ def stops_unpaid(tx: Transaction, subscription: Obj) -> bool:
     return True
 
 
+@route("POST /v1/subscriptions/{subscription}/pause")
+def pause(tx: Transaction, subscription: Obj) -> Obj:
+    if subscription["status"] != "active" or subscription["schedule"]:
+        raise ApiError("You can only pause a subscription that is `active` and has no schedule.")
+    items, lines = items_of(tx, subscription), []
+    if (since := dig(tx.params, "bill_for.unused_time_from.type") or "now") != "none":
+        start = tx.billing_time if since == "now" else subscription["current_period_start"]
+        lines += prorations(tx, subscription, items, start, -1)
+    if dig(tx.params, "bill_for.outstanding_usage_through.type") != "none":
+        lines += billing_cycles.lines_in_arrears(tx, subscription, items)
+    with announcing(tx, UPDATED, subscription):
+        billing_cycles.leave_pending(tx, subscription, lines)
+        subscription["status"] = "paused"
+        if lines and tx.params.get("invoicing_behavior") == "invoice":
+            billing_cycles.bill(tx, subscription, "subscription_update", [], "later")
+    emit(tx, "customer.subscription.paused", subscription)
+    return subscription
+
+
 @route("POST /v1/subscriptions/{subscription}/resume")
 def resume(tx: Transaction, subscription: Obj) -> Obj:
     if subscription["status"] != "paused":

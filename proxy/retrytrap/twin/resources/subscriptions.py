@@ -6,7 +6,7 @@ from retrytrap.twin.amounts import at_least
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import announcing, emit, on
 from retrytrap.twin.listing import list_of
-from retrytrap.twin.periods import YEAR, after, time_within
+from retrytrap.twin.periods import YEAR, after, anchor_on, time_within
 from retrytrap.twin.resources import (
     billing_cycles,
     catalog,
@@ -21,7 +21,7 @@ from retrytrap.twin.routing import route
 from retrytrap.twin.world import DAY, Obj, Transaction, assign, named, pick, refuse_unmodelled, remove
 
 ENDED = ("canceled", "incomplete_expired")
-_UNMODELLED = f"""{invoices.UNMODELLED} billing_cycle_anchor_config billing_schedules billing_thresholds
+_UNMODELLED = f"""{invoices.UNMODELLED} billing_schedules billing_thresholds
     current_trial pending_invoice_item_interval"""
 _PLAIN = """application_fee_percent billing_mode cancellation_details collection_method days_until_due
     default_source default_tax_rates description invoice_settings metadata on_behalf_of pause_collection
@@ -89,6 +89,11 @@ def _set_anchor(tx: Transaction, subscription: Obj, given: Params) -> None:
         first = subscription["billing_cycle_anchor"]
         last = after(first, interval_of(items))
         subscription["billing_cycle_anchor"] = time_within(tx, anchor, "billing_cycle_anchor", first, last)
+    elif day := given.get("billing_cycle_anchor_config"):
+        subscription["billing_cycle_anchor_config"] = day
+        subscription["billing_cycle_anchor"] = anchor_on(
+            day, subscription["billing_cycle_anchor"], interval_of(items)
+        )
 
 
 def start_trial(tx: Transaction, subscription: Obj, end: int) -> None:
