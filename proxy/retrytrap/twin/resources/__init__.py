@@ -8,6 +8,7 @@ FAMILIES = (
     "checkout",
     "checkout_pages",
     "clocks",
+    "collection",
     "credit_grants",
     "credit_notes",
     "customers",

@@ -15,6 +15,7 @@ from retrytrap.twin.errors import ApiError
 from retrytrap.twin.periods import period_around, periods_in
 from retrytrap.twin.resources import (
     catalog,
+    collection,
     discounts,
     invoice_lines,
     invoices,
@@ -189,7 +190,7 @@ def bill(
 def _pay_now(tx: Transaction, subscription: Obj, invoice: Obj, behavior: Behavior) -> None:
     if invoices.finalize(tx, invoice)["paid"]:
         return
-    method = invoices.default_method(tx, invoice)
+    method = collection.default_method(tx, invoice)
     if behavior == "default_incomplete":
         invoices.stop_collecting(tx, invoice)
         if method:
@@ -200,7 +201,7 @@ def _pay_now(tx: Transaction, subscription: Obj, invoice: Obj, behavior: Behavio
     if not method:
         message = "This customer has no attached payment source or default payment method."
         raise ApiError(message, code="resource_missing")
-    failure = invoices.collect(tx, invoice, method, off_session=bool(tx.params.get("off_session")))
+    failure = collection.collect(tx, invoice, method, off_session=bool(tx.params.get("off_session")))
     if failure and behavior == "error_if_incomplete":
         failure.commits = False
         raise failure

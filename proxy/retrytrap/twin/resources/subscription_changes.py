@@ -6,7 +6,7 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import announcing, emit
 from retrytrap.twin.periods import time_within
-from retrytrap.twin.resources import billing_cycles, catalog, discounts, invoices, subscriptions
+from retrytrap.twin.resources import billing_cycles, catalog, collection, discounts, subscriptions
 from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items_of, prorations
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import Obj, Transaction, omit, pick
@@ -128,7 +128,7 @@ def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new
 def stops_unpaid(tx: Transaction, subscription: Obj) -> bool:
     """At the end of a trial with no way to pay, the subscription may have been told to pause or cancel."""
     wish = dig(subscription, "trial_settings.end_behavior.missing_payment_method")
-    if wish not in ("cancel", "pause") or invoices.default_method(tx, subscription):
+    if wish not in ("cancel", "pause") or collection.default_method(tx, subscription):
         return False
     if wish == "cancel":
         subscriptions.end(tx, subscription)
