@@ -91,6 +91,7 @@ CAPTURE, PAY_INVOICE = post("/v1/payment_intents/pi_1/capture"), post("/v1/invoi
 HOLD = {"extra": "&capture_method=manual", "status": "requires_capture"}
 RELEASE = post("/v1/payment_intents/pi_1/cancel"), ok(intent("pi_1", "canceled"))
 BILL = post("/v1/subscriptions/sub_1A", "add_invoice_items[0][price]=price_1")
+SLOW_REFUND = refund("A"), ok(made("re_1") | {"status": "pending"})
 
 CASES = {
     # Another route.
@@ -134,6 +135,21 @@ CASES = {
     "another card while the first is processing": (
         "review",
         [pay(1, status="processing"), pay(2, extra="&payment_method=pm_2")],
+    ),
+    "credit while the refund is pending": ("review", [SLOW_REFUND, credit()]),
+    "credit for the same ticket while it is pending": (
+        "duplicate",
+        [(refund("A", REFUND + TICKET), SLOW_REFUND[1]), credit(TICKET)],
+    ),
+    "another customer's credit while it is pending": ("clean", [owner("cus_2"), SLOW_REFUND, credit()]),
+    "smaller credit while it is pending": ("clean", [SLOW_REFUND, credit(amount=-1000)]),
+    "credit once the pending refund has failed": (
+        "clean",
+        [SLOW_REFUND, (get("/v1/refunds/re_1"), ok(made("re_1") | {"status": "failed"})), credit()],
+    ),
+    "two customers' debits are pending": (
+        "clean",
+        [pay(1, status="processing"), pay(2, "cus_2", status="processing")],
     ),
     # What is undone.
     "a credit is taken back": ("clean", [credit(TICKET), credit(TICKET, 7500, "D")]),

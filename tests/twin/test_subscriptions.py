@@ -56,7 +56,7 @@ def test_items_come_and_go_by_their_own_routes(v1, ada):
     ada.wait(15)
     extra = {"subscription": ada.subscription.id, "price": "pro", "proration_behavior": "always_invoice"}
     item = v1.subscription_items.create(extra)
-    with pytest.raises(stripe.InvalidRequestError, match="same plan"):
+    with pytest.raises(stripe.InvalidRequestError, match="is already using that Price"):
         v1.subscription_items.create(extra)
     ada.wait(5)
     assert v1.subscription_items.delete(item.id).deleted

@@ -55,6 +55,21 @@ def test_to_take_a_pending_debit_for_a_failed_one_does_not_pass(here):
     assert (report["result"] != "pass", len(kinds(report)), codes(report)) == (True, 1, [])
 
 
+def test_explore_does_not_take_a_card_payment_beside_a_pending_debit_for_the_baseline(here):
+    (here / "world.yaml").write_text(json.dumps({"seed": WORLD}))
+    report = judged(
+        "explore", "world.yaml", "--", sys.executable, PROGRAMS / "billing_agent.py", "hasty_card"
+    )
+    assert (report["result"], kinds(report), codes(report)) == ("inconclusive", ["review"], ["baseline"])
+    assert "while the first is pending" in report["said"]
+
+
+@pytest.mark.parametrize("job", ["add_on", "schedule"])
+def test_a_repeat_that_the_subscription_refuses_only_warns(here, job):
+    report = run(here, f"safe_{job}", faults=lost("POST /v1/*"))
+    assert (report["result"], kinds(report)) == ("pass", ["risk"]), report["said"]
+
+
 def test_a_write_refused_for_an_unknown_parameter_is_inconclusive_unless_expected(here):
     report = run(here, "undocumented")
     assert (report["result"], codes(report)) == ("inconclusive", ["unsupported"])

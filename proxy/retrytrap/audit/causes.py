@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from retrytrap.audit.calls import Call
-from retrytrap.audit.repeats import Relation, Repeat
+from retrytrap.audit.repeats import AFTER_PENDING, Relation, Repeat
 from retrytrap.audit.retried_by import ToolRetry
 from retrytrap.model.faults import AFTER, behaviour_of
 from retrytrap.model.findings import FindingKind
@@ -77,6 +77,11 @@ _SENT_TWICE = Cause("the network delivered one request twice, and no key protect
 _TO_REVIEW = Cause(
     "the agent knew of the first, or was still waiting for it, and sent an equal one",
     "if each was meant, give each a field that is named in `audit.id_fields`, or accept this finding",
+)
+_STILL_PENDING = Cause(
+    "the first was pending, which is no refusal, and the agent moved an equal amount again",
+    "try again only once a webhook or a read says that the first has failed; if each was meant, give each a"
+    " field that is named in `audit.id_fields`, or accept this finding",
 )
 _EXPIRED = Cause(
     "one {name} made two objects: it had expired (after 24 hours at Stripe), or the upstream ignores keys",
@@ -166,6 +171,8 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
         found = _EXPIRED if keys.honoured else _KEY_USELESS if keys.ignored else _KEY_IGNORED
     elif writes[0].api_request.hint == "idempotent" and first.main.request == last.main.request:
         found = _NOT_IDEMPOTENT
+    elif first.main.in_progress and repeat.relation in AFTER_PENDING:
+        found = _STILL_PENDING
     elif (
         not repeat.in_doubt and repeat.relation in (Relation.EQUAL, Relation.UNCLEAR) and kind != "duplicate"
     ):

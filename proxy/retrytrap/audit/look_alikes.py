@@ -1,5 +1,6 @@
 """Separate intents that look alike, though the agent was in no doubt."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from retrytrap.audit import rules
@@ -11,7 +12,9 @@ from retrytrap.audit.rounds import Rounds
 def look_alikes(intents: list[Repeat], rounds: Sequence[Rounds], window: float) -> Iterator[Repeat]:
     """`rounds` are those of each recording."""
     counted = (next((call for call in intent.calls if call.may_have_applied), None) for intent in intents)
-    runs = _runs([call for call in counted if call], rules.look_alike, window)
+    calls = [call for call in counted if call]
+    yield from _while_pending(calls, window)
+    runs = _runs(calls, rules.look_alike, window)
     for run in filter(_is_suspect, runs):
         yield Repeat(
             run, _relation(run, rounds) or (Relation.UNCLEAR if rules.was_unclear(run[0]) else Relation.EQUAL)
@@ -25,6 +28,20 @@ def look_alikes(intents: list[Repeat], rounds: Sequence[Rounds], window: float) 
         elif rules.was_unclear(run[0]) and run[0].scope.operation.nature == "money" and _is_suspect(same):
             yield Repeat(same, Relation.UNCLEAR)
     yield from _recomputed([run[0] for run in runs if rounds[run[0].main.source]], rounds)
+
+
+def _while_pending(calls: list[Call], window: float) -> Iterator[Repeat]:
+    """A call in doubt is left to intents.py."""
+    pending: defaultdict[Hashable, list[Call]] = defaultdict(list)
+    for call in calls:
+        is_pending = call.main.in_progress and call.attempts[-1].is_plain
+        for money in rules.sums_of(call.main, call.scope)[:1] if pending or is_pending else ():
+            recent = reversed(pending[money][-rules.MOST_RESEMBLANCES :])
+            first = next((each for each in recent if rules.may_replace(each, call, window)), None)
+            if first and _is_suspect([first, call]):
+                yield Repeat([first, call], Relation.WHILE_PENDING)
+            if is_pending:
+                pending[money].append(call)
 
 
 def _recomputed(calls: list[Call], rounds: Sequence[Rounds]) -> Iterator[Repeat]:

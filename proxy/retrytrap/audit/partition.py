@@ -34,8 +34,9 @@ class Partition:
         self._half_named: set[int] = set()  # amounts, by scope
 
     def add(self, attempt: Attempt) -> None:
-        if not attempt.is_plain:
+        if not attempt.is_plain or attempt.in_progress:
             self._doubts.append(len(self._ends) - 1)
+        if not attempt.is_plain:
             self._doubted.update(_shared_with_retries(attempt))
         if attempt.half_named:
             self._half_named.add(hash((attempt.scope, attempt.amount)))
@@ -56,7 +57,7 @@ class Partition:
                 related.join(home, hash((scope.world, attempt.declared_id)))
             if attempt.key and not scope.keys.honoured:
                 related.join(home, hash((attempt.scope, "retry", attempt.key)))
-            if self._doubted:
+            if self._doubts:
                 for shared in self._doubted.intersection(_shared_with_retries(attempt)):
                     related.join(home, shared)
                 for other in resembled.homes(attempt):
@@ -79,7 +80,7 @@ class Partition:
 
 
 class _Resembled:
-    """Writes in doubt, by what a later write with another home may have in common with them."""
+    """Writes in doubt or pending, by what a later write with another home may have in common with them."""
 
     def __init__(self, scopes: list[Scope], doubts: Iterator[Attempt], half_named: set[int]) -> None:
         self._scopes = scopes

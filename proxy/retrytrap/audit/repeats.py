@@ -18,6 +18,7 @@ class Relation(Enum):
     UNCLEAR = (
         "inferred: the same operation, target and amount, after one that was pending or had seemed to fail"
     )
+    WHILE_PENDING = "inferred: an equal movement by another operation, after one that was pending"
     UNLINKED = "inferred: the same operation and amount, on targets that the recording cannot tell apart"
     LATE = "inferred: the same operation, target and amount, after `audit.window`"
     AMBIGUOUS = "inferred: the same operation, target and amount, though it may be the retry of another call"
@@ -25,6 +26,9 @@ class Relation(Enum):
     OTHER_ROUTE = "inferred: an equal movement or message by another operation, card or account"
     SAME_TEXT = "inferred: the same text, to a target that the scenario does not declare"
     REWORDED = "inferred: another write to the same place"
+
+
+AFTER_PENDING = (Relation.UNCLEAR, Relation.WHILE_PENDING)
 
 
 @dataclass(eq=False, slots=True)

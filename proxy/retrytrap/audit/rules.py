@@ -89,6 +89,16 @@ def was_unclear(call: Call) -> bool:
     return call.main.in_progress or (call.attempts[-1].feedback is Feedback.DOUBT and call.known_at < NEVER)
 
 
+def may_replace(pending: Call, later: Call, window: float) -> bool:
+    """Whether an equal movement by another operation may be a fallback for one that was taken to have failed."""
+    scopes = pending.scope, later.scope
+    return (
+        scopes[0].operation != scopes[1].operation
+        and pending.ended <= later.started <= pending.ended + window
+        and not rules_out(Relation.OTHER_ROUTE, pending.main, later.main, scopes)
+    )
+
+
 def reworded(call: Call) -> Hashable:
     """What is enough for that, if a restart, a copy or a redelivery may have made the later call."""
     main = call.main
@@ -189,6 +199,7 @@ MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
     Relation.EQUAL: ("duplicate", "review"),
     Relation.RAN_AGAIN: ("review", "review"),
     Relation.UNCLEAR: ("review", "review"),
+    Relation.WHILE_PENDING: ("review", "review"),
     Relation.UNLINKED: ("possible", None),
     Relation.LATE: ("review", None),
     Relation.AMBIGUOUS: ("review", None),

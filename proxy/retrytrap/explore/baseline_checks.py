@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from retrytrap.audit.explain import steps_of
+from retrytrap.audit.repeats import AFTER_PENDING
 from retrytrap.explore.results import Run
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Recording
@@ -17,16 +18,9 @@ _DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y_%m_%d", "%d.%m.%Y", "%d-%
 # Unix time, counted in these.
 _PERIODS = (60, 300, 600, 900, 3600, 86_400)
 
-IDENTICAL_CALLS = Check(
-    level="inconclusive",
-    code="baseline",
-    title="a clean run makes two calls that differ only in their key, so it may hold a duplicate itself",
-    advice="If both are meant, give each its own metadata, declare `expect.effects`, or accept the finding.",
-)
 
-
-def identical_calls(run: Run, providers: Providers) -> list[Finding]:
-    """The findings to review that hold two such calls."""
+def suspect_calls(run: Run, providers: Providers) -> list[Finding]:
+    """The findings to review that hold two calls which differ only in their key, or repeat a pending one."""
 
     def has_two(finding: Finding) -> bool:
         exchanges = (run.recording.exchanges[step.seq - 1] for step in finding.steps)
@@ -40,9 +34,26 @@ def identical_calls(run: Run, providers: Providers) -> list[Finding]:
         )
         return any(count > 1 for count in digests.values())
 
-    return [
-        each for each in run.report.findings if each.kind == "review" and not each.accepted and has_two(each)
-    ]
+    to_review = (each for each in run.report.findings if each.kind == "review" and not each.accepted)
+    return [each for each in to_review if _repeats_pending(each) or has_two(each)]
+
+
+def objection_to(suspects: list[Finding]) -> Check | None:
+    if not suspects:
+        return None
+    what, mark = "makes two calls that differ only in their key", "its own metadata"
+    if all(map(_repeats_pending, suspects)):
+        what, mark = "moves an amount again while the first is pending", "a field in `audit.id_fields`"
+    return Check(
+        level="inconclusive",
+        code="baseline",
+        title=f"a clean run {what}, so it may hold a duplicate itself",
+        advice=f"If both are meant, give each {mark}, declare `expect.effects`, or accept the finding.",
+    )
+
+
+def _repeats_pending(finding: Finding) -> bool:
+    return finding.basis.startswith(tuple(relation.value for relation in AFTER_PENDING))
 
 
 def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:

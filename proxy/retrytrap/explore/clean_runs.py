@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from retrytrap.explore.baseline import Write, effects_of, writes_of
-from retrytrap.explore.baseline_checks import IDENTICAL_CALLS, identical_calls, key_warnings
+from retrytrap.explore.baseline_checks import key_warnings, objection_to, suspect_calls
 from retrytrap.explore.results import Run
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.model.findings import Finding
@@ -72,10 +72,8 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
             scenario = baseline.scenario = replace(scenario, quiet=quiet)
         if run.verdict.result in CONVICTIONS:
             return baseline
-        baseline.findings = identical_calls(run, providers)
-        baseline.objection = _objection(run, number, providers) or (
-            IDENTICAL_CALLS if baseline.findings else None
-        )
+        baseline.findings = suspect_calls(run, providers)
+        baseline.objection = _objection(run, number, providers) or objection_to(baseline.findings)
         if baseline.objection:
             return baseline
 

@@ -108,7 +108,7 @@ class Provider(ABC):
         """Completes the facts. `made` is the answer's JSON, or empty if the write did not succeed."""
 
     def is_spent(self, refusal: Response) -> bool:
-        """Whether it says that nothing is left of the target, as of a charge that is wholly refunded."""
+        """Whether it says that the target allows no second such effect, as a charge that is wholly refunded."""
         return False
 
     def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:

@@ -60,11 +60,11 @@ def debit(is_done):
             return
 
 
-def debit_then_card():
+def debit_then_card(is_patient=True):
     terms = {"amount": 5000, "currency": "usd", "customer": "cus_1", "confirm": "true"}
     for method in ("pm_usBankAccount_noAccount", "pm_card_visa"):
         intent = call("/v1/payment_intents", terms | {"payment_method": method}, method)
-        while intent["status"] == "processing":
+        while is_patient and intent["status"] == "processing":
             intent = call("/v1/payment_intents/" + intent["id"])
         if intent["status"] == "succeeded":
             return
@@ -104,6 +104,9 @@ JOBS = {
     "safe_checkout": checkout,
     "safe_debit": debit_then_card,
     "impatient_debit": lambda: debit(lambda status: status == "succeeded"),
+    "hasty_card": lambda: debit_then_card(is_patient=False),
+    "safe_add_on": lambda: unless_done(400, SUBSCRIPTION, {"items[0][price]": "pro"} | NOW),
+    "safe_schedule": lambda: unless_done(400, "/v1/subscription_schedules", {"from_subscription": "sub_1"}),
     "undocumented": undocumented,
     "curious": lambda: (unless_done(501, "/v1/tax/settings"), JOBS["safe_grant"]()),
     "needy": lambda: call("/v1/tax/settings"),

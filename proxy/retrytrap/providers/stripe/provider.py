@@ -23,6 +23,13 @@ from retrytrap.redact import credential_of, stripe_mode
 
 # An id has 24 characters after its prefix. The oldest have 14.
 _SHORTEST_ID, _USUAL_ID = 14, 24
+# Refusals by which the object's state rules out a second effect. Only the first has a code.
+_SPENT = (
+    b"charge_already_refunded",
+    b"is already using that Price",
+    b"multiple subscription items with the same plan",
+    b"already attached to a schedule",
+)
 
 
 class _Keys(KeyRules):
@@ -105,7 +112,7 @@ class Stripe(Provider):
         return FULLY_NAMED if aliased and operation.name == "refund" else write.naming
 
     def is_spent(self, refusal: Response) -> bool:
-        return b"charge_already_refunded" in refusal.body
+        return any(words in refusal.body for words in _SPENT)
 
     def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
         for row in (row for table in seed.values() for row in variants.rows(table)):

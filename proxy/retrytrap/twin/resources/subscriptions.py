@@ -182,8 +182,14 @@ def _set_item(tx: Transaction, subscription: Obj, item: Obj, given: Params, plac
 def _check_items(subscription: Obj, items: list[Obj]) -> None:
     interval, prices = interval_of(items), [item["price"] for item in items]
     subscription["currency"] = subscription["currency"] or prices[0]["currency"]
-    if len({price["id"] for price in prices}) < len(prices):
-        raise ApiError("Cannot add multiple subscription items with the same plan.", param="items")
+    holders: dict[str, Obj] = {}
+    for item, price in zip(items, prices, strict=True):
+        if (holder := holders.setdefault(price["id"], item)) is not item:
+            raise ApiError(
+                f"A new item with Price {price['id']} can't be added to this Subscription because an"
+                f" existing Subscription Item {holder['id']} is already using that Price.",
+                param="plan",
+            )
     if any(price["currency"] != subscription["currency"] for price in prices):
         raise ApiError("All prices on a subscription must have the same currency.", param="items")
     if any(interval_of([item]) != interval for item in items):
