@@ -83,7 +83,7 @@ def test_each_visit_to_a_payment_link_is_a_session(twin, v1):
 
 @pytest.mark.parametrize(("account", "outcome"), [("success", "succeeded"), ("noAccount", "failed")])
 def test_a_seeded_session_paid_by_debit_completes_unpaid_and_then_hears_from_the_bank(account, outcome):
-    row = {"id": "cs_1", "line_items": [{"price": "setup"}], "status": "complete"}
+    row = {"id": "cs_1", "line_items": [{"price": "setup"}], "status": "Complete"}
     seed = CATALOG | {"checkout_sessions": [row | {"payment_method": f"pm_usBankAccount_{account}"}]}
     events = [e for e in Twin(seed, clock=lambda: NOW).take_events() if e["type"].startswith("checkout")]
     assert [(event["type"], event["data"]["object"]["payment_status"]) for event in events] == [

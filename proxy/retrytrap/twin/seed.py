@@ -137,10 +137,13 @@ def _rows(seed: Mapping[str, Any], name: str) -> list[Params]:
             or not str(row.get("id")).replace("-", "_").isidentifier()
         ):
             raise SeedError((name, index, "id"), "an id is made of letters, digits and underscores")
-    # As a form would carry them, so that 20000 and "20000" are one value.
-    return [
-        {key: value for key, value in parse_form(encode_form(row)).items() if value != ""} for row in rows
-    ]
+    return [_as_sent(row) for row in rows]
+
+
+def _as_sent(row: Params) -> Params:
+    """As a form would carry it, so that 20000 and "20000" are one value."""
+    sent = {key: value for key, value in parse_form(encode_form(row)).items() if value != ""}
+    return sent | ({"status": str(sent["status"]).lower()} if "status" in sent else {})
 
 
 def _number(row: Params, name: str, place: SeedPath) -> int | None:
