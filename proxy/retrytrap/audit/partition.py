@@ -57,9 +57,10 @@ class Partition:
                 related.join(home, hash((scope.world, attempt.declared_id)))
             if attempt.key and not scope.keys.honoured:
                 related.join(home, hash((attempt.scope, "retry", attempt.key)))
-            if self._doubts:
+            if self._doubted:
                 for shared in self._doubted.intersection(_shared_with_retries(attempt)):
                     related.join(home, shared)
+            if self._doubts:
                 for other in resembled.homes(attempt):
                     related.join(home, other)
         latest: dict[int, int] = {}

@@ -26,16 +26,13 @@ from retrytrap.twin.seed import apply_seed
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, token
 
 # What a browser may do with a publishable key.
-PUBLIC_PATHS = tuple(
-    f"/v1/{path}"
-    for path in (
-        "tokens",
-        "sources",
-        "payment_methods",
-        "payment_intents/",
-        "setup_intents/",
-        "payment_pages/",
-    )
+PUBLIC_PATHS = (
+    "/v1/tokens",
+    "/v1/sources",
+    "/v1/payment_methods",
+    "/v1/payment_intents/",
+    "/v1/setup_intents/",
+    "/v1/payment_pages/",
 )
 
 

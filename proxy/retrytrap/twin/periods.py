@@ -12,6 +12,7 @@ from retrytrap.twin.world import DAY, Transaction
 HOUR = 3600
 YEAR = 366 * DAY
 LAST_TIME = 2**33
+NEVER = 2**40  # in place of an end that is not set
 _DAYS = {"day": 1, "week": 7, "month": 31, "year": 366}
 
 

@@ -276,14 +276,12 @@ def _apply_step(world: World, step: SeedStep, now: int) -> list[str]:
 
 
 def _have_the_bank_answer(tx: Transaction, step: SeedStep, made: Obj) -> None:
+    stays_pending, fails = step.status in ("pending", "processing"), step.status == "failed"
     new = [obj for obj in tx.touched() if obj["object"] in ("charge", "refund") and not tx.stored(obj)]
-    for pending in new if step.status not in ("pending", "processing") else ():
-        if debits.will_settle(tx, pending):
-            debits.settle(tx, pending, fails=step.status == "failed")
-    needs_debit = step.status in ("pending", "processing") or (step.status, made["object"]) == (
-        "failed",
-        "refund",
-    )
+    for obj in new:
+        if not stays_pending and debits.will_settle(tx, obj):
+            debits.settle(tx, obj, fails=fails)
+    needs_debit = stays_pending or (fails and made["object"] == "refund")
     if needs_debit and tx.linked(made["id"])["status"] != step.status:
         raise SeedError((*step.place, "status"), "only a bank debit or its refund can be given this status")
 

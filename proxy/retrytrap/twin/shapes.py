@@ -33,6 +33,11 @@ def _shape_of(kind: str) -> Fields:
     return _compiled(msgspec.json.decode(_written().get(kind, b"{}")))
 
 
+def _shape_for(obj: dict[str, Any]) -> Fields:
+    kind = obj.get("object")
+    return _shape_of(kind if isinstance(kind, str) else "")
+
+
 def _compiled(written: dict[str, Any]) -> Fields:
     defaults: dict[str, Any] = {}
     inner = {}
@@ -64,8 +69,7 @@ def has_field(kind: str, name: str) -> bool:
 
 def snapshot(obj: dict[str, Any]) -> dict[str, Any]:
     """A copy to show, or to embed in another object: with all of Stripe's fields, and none of the twin's own."""
-    shape = _shape_of(kind if isinstance(kind := obj.get("object"), str) else "")
-    return _filled(shape, {name: value for name, value in obj.items() if name[0] != "_"})
+    return _filled(_shape_for(obj), {name: value for name, value in obj.items() if name[0] != "_"})
 
 
 def _filled(shape: Fields, given: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +97,7 @@ def without_new_fields(value: Any, shape: Fields | None = None) -> Any:
         return [without_new_fields(item, shape) for item in value]
     if not isinstance(value, dict):
         return value
-    shape = shape or _shape_of(kind if isinstance(kind := value.get("object"), str) else "")
+    shape = shape or _shape_for(value)
     return {
         name: without_new_fields(item, shape.inner.get(name))
         for name, item in value.items()

@@ -30,6 +30,10 @@ Reason = Literal["subscription_create", "subscription_cycle", "subscription_upda
 Behavior = str
 
 
+def behavior_asked(tx: Transaction) -> Behavior:
+    return tx.params.get("payment_behavior") or "allow_incomplete"
+
+
 def items_of(tx: Transaction, subscription: Obj) -> list[Obj]:
     return [item for item in map(tx.linked, subscription["_items"]) if "_deleted" not in item]
 

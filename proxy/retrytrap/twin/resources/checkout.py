@@ -111,7 +111,7 @@ def _add_up(tx: Transaction, session: Obj, items: list[Obj], given: Params) -> N
         discounts.offer(tx, session, each, session["customer"]) for each in given.get("discounts") or ()
     ]
     totals.apply_discounts(tx, lines, [discount["id"] for discount in offered])
-    totals.apply_tax(lines, terms.get("default_tax_rates") or [], exempt=False)
+    totals.apply_tax(lines, terms.get("default_tax_rates") or [], tax_exempt=None)
     for item, line in zip(items, lines, strict=True):
         item |= {
             "amount_discount": line["amount"] - totals.net(line),

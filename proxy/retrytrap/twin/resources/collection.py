@@ -6,7 +6,7 @@ from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit, on
 from retrytrap.twin.resources import payment_intents, payment_methods
 from retrytrap.twin.resources.invoice_lines import require_status
-from retrytrap.twin.resources.invoices import close_payment, finalize, mark_paid, send
+from retrytrap.twin.resources.invoices import close_payment, finalize, mark_paid, refuse_if_processing, send
 from retrytrap.twin.routing import route
 from retrytrap.twin.timers import Timer, timers_of
 from retrytrap.twin.world import DAY, Obj, Transaction, pick
@@ -54,8 +54,7 @@ def default_method(tx: Transaction, holder: Obj) -> str | None:
 
 def collect(tx: Transaction, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:
     intent = tx.linked(invoice["payment_intent"])
-    if intent["status"] == "processing":
-        raise ApiError(f"Invoice {invoice['id']} has a payment that is still processing.")
+    refuse_if_processing(invoice, intent)
     intent |= {
         "payment_method": payment_methods.method_for(tx, method)["id"],
         "amount": invoice["amount_remaining"],

@@ -2,12 +2,14 @@
 
 from collections import Counter
 
+from retrytrap.formats.json import dig
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, missing
 from retrytrap.twin.events import emit, on
+from retrytrap.twin.periods import NEVER
 from retrytrap.twin.resources import totals
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction
+from retrytrap.twin.world import Obj, Transaction, present
 
 GRANT, ENTRY = "billing.credit_grant", "billing.credit_balance_transaction"
 
@@ -20,8 +22,7 @@ def create(tx: Transaction) -> Obj:
     money["currency"] = checked_currency(money["currency"], "amount[monetary][currency]")
     value = at_least(1, money["value"], "amount[monetary][value]")
     defaults = {"category": "paid", "effective_at": tx.billing_time, "priority": 50}
-    grant = tx.new(GRANT, tx.params, updated=tx.billing_time, _left=0)
-    grant |= {name: default for name, default in defaults.items() if grant[name] is None}
+    grant = tx.new(GRANT, defaults | present(tx.params), updated=tx.billing_time, _left=0)
     _move(tx, grant, value, "credits_granted")
     emit(tx, f"{GRANT}.created", grant)
     return grant
@@ -48,7 +49,7 @@ def _move(tx: Transaction, grant: Obj, value: int, why: str, line: Obj | None = 
 
 
 def _is_over(tx: Transaction, grant: Obj) -> bool:
-    return bool(grant["voided_at"] or (grant["expires_at"] or 2**40) <= tx.billing_time)
+    return bool(grant["voided_at"] or (grant["expires_at"] or NEVER) <= tx.billing_time)
 
 
 @route("POST /v1/billing/credit_grants/{id}/expire", "POST /v1/billing/credit_grants/{id}/void")
@@ -69,11 +70,11 @@ def _usable(tx: Transaction, customer: str) -> list[Obj]:
     """In the order in which Stripe spends them."""
     grants = list(tx.select(GRANT, customer=customer))[::-1]
     usable = [g for g in grants if g["effective_at"] <= tx.billing_time and not _is_over(tx, g)]
-    return sorted(usable, key=lambda g: (g["priority"], g["expires_at"] or 2**40, g["category"] == "paid"))
+    return sorted(usable, key=lambda g: (g["priority"], g["expires_at"] or NEVER, g["category"] == "paid"))
 
 
 def spend(tx: Transaction, customer: str, lines: list[Obj]) -> None:
-    metered = [line for line in lines if ((line["price"] or {}).get("recurring") or {}).get("meter")]
+    metered = [line for line in lines if dig(line, "price.recurring.meter")]
     for line in metered:
         for grant in _usable(tx, customer):
             prices = [price["id"] for price in grant["applicability_config"]["scope"].get("prices") or ()]

@@ -81,7 +81,7 @@ def _line(tx: Transaction, invoice: Obj, given: Params) -> Obj:
     line["amount"] = line["subtotal"] = (
         (given.get("unit_amount") or 0) * quantity if amount is None else amount
     )
-    totals.apply_tax([line], [], exempt=invoice["customer_tax_exempt"] in ("exempt", "reverse"))
+    totals.apply_tax([line], [], invoice["customer_tax_exempt"])
     return line
 
 

@@ -4,7 +4,7 @@ from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import emit
-from retrytrap.twin.periods import after, check_interval
+from retrytrap.twin.periods import NEVER, after, check_interval
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import Obj, Transaction, omit, pick, present
@@ -88,7 +88,7 @@ def keep_only(tx: Transaction, holder: Obj, ids: list[str]) -> None:
 def in_force(tx: Transaction, holder: Obj) -> list[str]:
     """The holder's discounts, once those that have run out are dropped."""
     discounts = [tx.linked(id) for id in ids_of(holder)]
-    ids = [d["id"] for d in discounts if not d.get("_used") and (d["end"] or 2**40) > tx.billing_time]
+    ids = [d["id"] for d in discounts if not d.get("_used") and (d["end"] or NEVER) > tx.billing_time]
     if len(ids) < len(discounts):
         keep_only(tx, holder, ids)
     return ids
@@ -138,13 +138,13 @@ def _coupon_for(tx: Transaction, given: Params, customer: str | None) -> tuple[O
     promotion, id = None, given.get("coupon")
     if given.get("promotion_code"):
         promotion = tx.get("promotion_code", given["promotion_code"], "promotion_code")
-        id, is_over = promotion["coupon"]["id"], (promotion["expires_at"] or 2**40) <= tx.billing_time
+        id, is_over = promotion["coupon"]["id"], (promotion["expires_at"] or NEVER) <= tx.billing_time
         if not promotion["active"] or is_over or promotion["customer"] not in (None, customer):
             raise ApiError("This promotion code cannot be redeemed.", param="promotion_code")
     if not id:
         raise missing("discounts[0][coupon]")
     coupon = tx.get("coupon", id, "coupon")
-    if not coupon["valid"] or (coupon["redeem_by"] or 2**40) < tx.billing_time:
+    if not coupon["valid"] or (coupon["redeem_by"] or NEVER) < tx.billing_time:
         raise ApiError(f"Coupon expired: {id}", code="coupon_expired", param="coupon")
     return coupon, promotion
 

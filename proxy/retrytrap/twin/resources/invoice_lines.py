@@ -3,7 +3,7 @@
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import checked_currency
-from retrytrap.twin.errors import ApiError, Invalid, missing
+from retrytrap.twin.errors import ApiError, exclusive, missing
 from retrytrap.twin.events import announcing, emit
 from retrytrap.twin.resources import catalog, credit_grants, discounts, totals
 from retrytrap.twin.routing import route
@@ -71,9 +71,7 @@ def add_up(tx: Transaction, invoice: Obj, *, spends_credit: bool = False) -> Non
     totals.apply_discounts(tx, lines, invoice["discounts"])
     if spends_credit:
         credit_grants.spend(tx, customer["id"], lines)
-    totals.apply_tax(
-        lines, invoice["default_tax_rates"], exempt=customer["tax_exempt"] in ("exempt", "reverse")
-    )
+    totals.apply_tax(lines, invoice["default_tax_rates"], customer["tax_exempt"])
     invoice |= totals.sums(lines)
     invoice["amount_due"] = invoice["amount_remaining"] = max(
         invoice["total"] + invoice["starting_balance"], 0
@@ -130,7 +128,7 @@ def _set_terms(tx: Transaction, item: Obj, given: Params, place: str) -> None:
         item["description"] = item["description"] or catalog.product_name(tx, price)
     elif amounts := pick(given, _AMOUNTS):
         if "amount" in amounts and given.get("quantity") not in (None, 1):
-            raise Invalid("You may only specify one of these parameters: amount, quantity.", param="amount")
+            raise exclusive("amount", "quantity")
         item["quantity"] = 1 if "amount" in amounts else item["quantity"]
         terms = {"currency": item["currency"], "unit_amount_decimal": str(amounts[min(amounts)])}
         product = {"name": item["description"] or "Invoice item"}

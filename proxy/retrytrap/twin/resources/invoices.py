@@ -220,11 +220,15 @@ def mark_paid(tx: Transaction, invoice: Obj, charge: Obj | None) -> None:
         emit(tx, "invoice_payment.paid", payment)
 
 
+def refuse_if_processing(invoice: Obj, intent: Obj) -> None:
+    if intent["status"] == "processing":
+        raise ApiError(f"Invoice {invoice['id']} has a payment that is still processing.")
+
+
 def close_payment(tx: Transaction, invoice: Obj) -> None:
     """So that it cannot be paid a second way."""
     if intent := tx.follow(invoice["payment_intent"]):
-        if intent["status"] == "processing":
-            raise ApiError(f"Invoice {invoice['id']} has a payment that is still processing.")
+        refuse_if_processing(invoice, intent)
         intent |= {"status": "canceled", "canceled_at": tx.now, "cancellation_reason": "void_invoice"}
         for payment in tx.select("invoice_payment", invoice=invoice["id"]):
             payment |= {"status": "canceled", "status_transitions": {"canceled_at": tx.billing_time}}

@@ -181,16 +181,16 @@ def get_method(tx: Transaction, method: Obj) -> Obj:
 def detach(tx: Transaction, method: Obj) -> Obj:
     if not method["customer"]:
         raise ApiError("The payment method you provided is not attached to a customer.")
-    settings = tx.linked(method["customer"])["invoice_settings"] or {}
+    customer = tx.linked(method["customer"])
+    settings = customer["invoice_settings"] or {}
     if settings.get("default_payment_method") == method["id"]:
         settings["default_payment_method"] = None
-    customer = tx.linked(method["customer"])
-    customer["default_source"] = (
-        None if customer["default_source"] == method["id"] else customer["default_source"]
-    )
+    if customer["default_source"] == method["id"]:
+        customer["default_source"] = None
     method |= {"customer": None, "_spent": True}
-    emit(tx, "payment_method.detached", as_payment_method(method))
-    return as_payment_method(method)
+    shown = as_payment_method(method)
+    emit(tx, "payment_method.detached", shown)
+    return shown
 
 
 @route("POST /v1/payment_methods/{payment_method}")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from retrytrap.twin.events import announcing, emit, on
 from retrytrap.twin.periods import HOUR
 from retrytrap.twin.resources import billing_cycles, discounts, subscriptions
-from retrytrap.twin.resources.subscription_changes import UPDATED, stops_unpaid
+from retrytrap.twin.resources.subscription_changes import stops_unpaid
+from retrytrap.twin.resources.subscriptions import UPDATED
 from retrytrap.twin.timers import Timer, timers_of
 from retrytrap.twin.world import DAY, Obj, Transaction
 

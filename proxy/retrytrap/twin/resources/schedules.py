@@ -73,7 +73,7 @@ def _take_over(tx: Transaction, schedule: Obj, subscription: Obj) -> None:
         "billing_mode": subscription["billing_mode"],
     }
     schedule["current_phase"] = pick(schedule["phases"][0], "start_date end_date")
-    with announcing(tx, subscription_changes.UPDATED, subscription):
+    with announcing(tx, subscriptions.UPDATED, subscription):
         subscription["schedule"] = schedule["id"]
 
 
@@ -214,7 +214,7 @@ def _finish(tx: Transaction, schedule: Obj, status: str) -> None:
 @route("POST /v1/subscription_schedules/{schedule}/release")
 def release(tx: Transaction, schedule: Obj) -> Obj:
     if subscription := tx.follow(_running(schedule, "release")["subscription"]):
-        with announcing(tx, subscription_changes.UPDATED, subscription):
+        with announcing(tx, subscriptions.UPDATED, subscription):
             subscription["schedule"] = None
             if schedule["end_behavior"] == "cancel" and not tx.params.get("preserve_cancel_date"):
                 subscription_changes.change(tx, subscription, {"cancel_at": None}, "later")

@@ -7,11 +7,17 @@ from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import announcing, emit
 from retrytrap.twin.periods import time_within
 from retrytrap.twin.resources import billing_cycles, catalog, collection, discounts, subscriptions
-from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items_of, prorations
+from retrytrap.twin.resources.billing_cycles import (
+    Behavior,
+    behavior_asked,
+    interval_of,
+    items_of,
+    prorations,
+)
+from retrytrap.twin.resources.subscriptions import UPDATED
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import Obj, Transaction, omit, pick
 
-UPDATED = "customer.subscription.updated"
 _OF_THE_REQUEST = "off_session payment_behavior proration_behavior proration_date"
 
 
@@ -20,11 +26,7 @@ _OF_THE_REQUEST = "off_session payment_behavior proration_behavior proration_dat
     "POST /v1/customers/{customer}/subscriptions/{subscription_exposed_id}",
 )
 def update(tx: Transaction, *named: Obj) -> Obj:
-    return change(tx, named[-1], tx.params, _behavior(tx))
-
-
-def _behavior(tx: Transaction) -> Behavior:
-    return tx.params.get("payment_behavior") or "allow_incomplete"
+    return change(tx, named[-1], tx.params, behavior_asked(tx))
 
 
 def change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavior) -> Obj:
@@ -89,12 +91,12 @@ def _proration_date(tx: Transaction, subscription: Obj, given: Params) -> int:
 
 def _restarts(tx: Transaction, subscription: Obj, given: Params, old: list[Obj], new: list[Obj]) -> bool:
     """Whether a new period begins now. If so, this sets the anchor and the trial for it."""
-    trial_end, anchor = given.get("trial_end"), given.get("billing_cycle_anchor")
+    trial_end = given.get("trial_end")
     on_trial = subscription["status"] == "trialing"
     if isinstance(trial_end, int) and not (on_trial and trial_end == subscription["trial_end"]):
         subscriptions.start_trial(tx, subscription, trial_end)
         return True
-    asked = (anchor.get("type") if isinstance(anchor, dict) else anchor) or "unchanged"
+    asked = _anchor_asked(given) or "unchanged"
     if asked not in ("now", "unchanged"):
         raise Unsupported("moving the anchor to a later time")
     if on_trial and trial_end == "now":
@@ -108,6 +110,12 @@ def _restarts(tx: Transaction, subscription: Obj, given: Params, old: list[Obj],
         return False
     subscription["billing_cycle_anchor"] = tx.billing_time
     return True
+
+
+def _anchor_asked(given: Params) -> object:
+    """Newer API versions wrap it in a hash."""
+    anchor = given.get("billing_cycle_anchor")
+    return anchor.get("type") if isinstance(anchor, dict) else anchor
 
 
 def _is_free(items: list[Obj]) -> bool:
@@ -161,9 +169,8 @@ def pause(tx: Transaction, subscription: Obj) -> Obj:
 def resume(tx: Transaction, subscription: Obj) -> Obj:
     if subscription["status"] != "paused":
         raise ApiError("You can only resume a subscription if it is `paused`.")
-    anchor = tx.params.get("billing_cycle_anchor")
     with announcing(tx, UPDATED, subscription):
-        if (anchor.get("type") if isinstance(anchor, dict) else anchor) != "unchanged":
+        if _anchor_asked(tx.params) != "unchanged":
             subscription["billing_cycle_anchor"] = tx.billing_time
         subscription["status"] = "active"
         billing_cycles.open_period(tx, subscription, tx.billing_time)
@@ -183,7 +190,7 @@ def drop_discount(tx: Transaction, subscription: Obj) -> Obj:
 
 def _change_item(tx: Transaction, subscription: Obj, item: Params) -> None:
     given = pick(tx.params, _OF_THE_REQUEST) | {"items": [omit(tx.params, _OF_THE_REQUEST) | item]}
-    change(tx, subscription, given, _behavior(tx))
+    change(tx, subscription, given, behavior_asked(tx))
 
 
 @route("POST /v1/subscription_items")

@@ -21,6 +21,7 @@ from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items
 from retrytrap.twin.routing import route
 from retrytrap.twin.world import DAY, Obj, Transaction, assign, named, pick, refuse_unmodelled, remove
 
+UPDATED = "customer.subscription.updated"
 ENDED = ("canceled", "incomplete_expired")
 _UNMODELLED = f"""{invoices.UNMODELLED} billing_schedules billing_thresholds
     current_trial pending_invoice_item_interval"""
@@ -32,7 +33,7 @@ _PLAIN = """application_fee_percent billing_mode cancellation_details collection
 @route("POST /v1/subscriptions", "POST /v1/customers/{customer}/subscriptions")
 def create(tx: Transaction, customer: Obj | None = None) -> Obj:
     customer = customer or tx.get("customer", tx.need("customer"), "customer")
-    return subscribe(tx, customer, tx.params, tx.params.get("payment_behavior") or "allow_incomplete")
+    return subscribe(tx, customer, tx.params, billing_cycles.behavior_asked(tx))
 
 
 def subscribe(tx: Transaction, customer: Obj, given: Params, behavior: Behavior) -> Obj:
@@ -263,7 +264,7 @@ def _on_customer_deleted(tx: Transaction, customer: Obj) -> None:
 @on("setup_intent.succeeded")
 def _on_card_saved(tx: Transaction, intent: Obj) -> None:
     if subscription := tx.follow(intent.get("_subscription")):
-        with announcing(tx, "customer.subscription.updated", subscription):
+        with announcing(tx, UPDATED, subscription):
             subscription |= {"default_payment_method": intent["payment_method"], "pending_setup_intent": None}
 
 

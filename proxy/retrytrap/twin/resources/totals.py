@@ -60,7 +60,9 @@ def _in_proportion(amount: int, bases: list[int]) -> list[int]:
     return parts
 
 
-def apply_tax(lines: list[Obj], default_rates: list[Obj], *, exempt: bool) -> None:
+def apply_tax(lines: list[Obj], default_rates: list[Obj], tax_exempt: str | None) -> None:
+    """`tax_exempt` is the customer's field of that name."""
+    exempt = tax_exempt in ("exempt", "reverse")
     for line in lines:
         rates = [
             (rate, Fraction(str(rate["percentage"])) / 100) for rate in line["tax_rates"] or default_rates
@@ -105,13 +107,14 @@ def sums(lines: list[Obj]) -> Obj:
     """An invoice's totals, of lines that have had their discounts and tax."""
     within, on_top = tax_of(lines, inclusive=True), tax_of(lines, inclusive=False)
     subtotal, taxes = sum(line["subtotal"] for line in lines), _merged(lines, "tax_amounts")
+    total = total_of(lines)
     return {
         "subtotal": subtotal,
         "subtotal_excluding_tax": subtotal - within,
         "tax": within + on_top if taxes else None,
-        "total": total_of(lines),
+        "total": total,
         "total_discount_amounts": _merged(lines, "discount_amounts"),
-        "total_excluding_tax": total_of(lines) - within - on_top,
+        "total_excluding_tax": total - within - on_top,
         "total_pretax_credit_amounts": _merged(lines, "pretax_credit_amounts"),
         "total_tax_amounts": taxes,
         "total_taxes": [_as_tax(each) for each in taxes],

@@ -11,7 +11,7 @@ from retrytrap.twin.periods import HOUR, clock_lead, time_within
 from retrytrap.twin.resources import catalog
 from retrytrap.twin.routing import route, take_clock_of
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import DAY, Obj, Transaction, omit, token
+from retrytrap.twin.world import DAY, Obj, Transaction, omit, refuse_unmodelled, token
 
 METER, EVENT = "billing.meter", "billing.meter_event"
 
@@ -21,8 +21,7 @@ def create_meter(tx: Transaction) -> Obj:
     name = tx.params["event_name"]
     if any(tx.select(METER, event_name=name, status="active")):
         raise ApiError(f"An active meter already exists for event name '{name}'.", param="event_name")
-    if tx.params.get("event_time_window"):
-        raise Unsupported("the parameter event_time_window")
+    refuse_unmodelled(tx.params, "event_time_window")
     meter = tx.new(METER, tx.params, status="active", updated=tx.now)
     for field, key in ("customer_mapping", "stripe_customer_id"), ("value_settings", "value"):
         meter[field]["event_payload_key"] = meter[field]["event_payload_key"] or key
