@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import psutil
 
 _WAITER = re.compile(r"-> \w+ +\w+ +\w+ +(\d+) ")
+_RUNNING = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -42,7 +43,11 @@ def usage(ancestors: Collection[int]) -> Usage:
     for process in (process for ancestor in ancestors for process in _descendants(ancestor)):
         with contextlib.suppress(psutil.Error), process.oneshot():
             seconds += sum(process.cpu_times()[:4])  # with that of its children that have ended
-            running |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+            running |= process.status() in _RUNNING
+    # A supervisor that is still starting has nothing below it yet.
+    for ancestor in ancestors:
+        with contextlib.suppress(psutil.Error):
+            running |= psutil.Process(ancestor).status() in _RUNNING
     return Usage(seconds, running)
 
 
