@@ -95,7 +95,7 @@ def open_all(
             else:
                 complaints[path] = Check(level="error", code="unreadable", title=str(error))
         advance(1)
-    bodies = {file for recording in recordings for file in recording.attached}
+    bodies = {file for recording in recordings for file in recording.body_files}
     # An empty body passes for a cassette that was cut short.
     recordings = [each for each in recordings if each.exchanges or os.path.realpath(each.path) not in bodies]
     checks = [check for path, check in complaints.items() if os.path.realpath(path) not in bodies]

@@ -83,7 +83,7 @@ def attempt_of(
         guard=api_request.guard,
         request=provider.digest(exchange.request, api_request),
         by_tool=api_request.mcp,
-        redelivered=bool(outcome.fault and outcome.fault.is_second_delivery),
+        redelivered=bool(outcome.fault and outcome.fault.echo and behaviour_of(outcome.fault).redelivers),
         books=outcome.books,
         asked=api_request.amount,
         amount=api_request.amount,

@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from retrytrap.audit.attempts import NEVER
 from retrytrap.audit.repeats import Relation
-from retrytrap.model.recording import Recording
+from retrytrap.model.recording import Recording, restarts_service
 
 
 class Rounds:
@@ -15,7 +15,7 @@ class Rounds:
         # When the command was started for the last time, if the scenario runs it twice.
         self.rerun_began = launches[-1] if len(launches) > 1 and scenario.get("rerun") is True else NEVER
         self._launches = launches
-        self._crashes = [note.at for note in notes if note.restarts_service]
+        self._crashes = [note.at for note in notes if restarts_service(note)]
         self.exits = [note.at for note in notes if note.kind == "exit"]
         self._relaunched = len(launches) > 1
         self.copied = self._relaunched and scenario.get("copies", 1) != 1

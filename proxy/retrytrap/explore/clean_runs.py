@@ -92,7 +92,7 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
     baseline.scenario = replace(
         scenario,
         expect=replace(expect, effects=effects, success_output=success_output),
-        workers=given.workers or sorted({note.service for note in notes if note.kind == "sender"}),
+        workers=given.workers or sorted({note.service for note in notes if note.kind == "first-write"}),
         timeout=given.timeout or max(least, round(_TIMEOUT_FACTOR * took)),
     )
     baseline.writes = writes_of(recordings, scenario, providers)

@@ -8,7 +8,7 @@ from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import KINDS, OPT_IN
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.model.faults import FAULTS, behaviour_of
-from retrytrap.model.recording import Recording
+from retrytrap.model.recording import Recording, restarts_service
 
 _DECLINES = [spec for behaviour in FAULTS.values() for spec in behaviour.trials if spec.declines]
 
@@ -57,7 +57,7 @@ def _of_services(trials: list[TrialRuns], runner: TrialRunner) -> Iterator[str]:
 
 def _never_resumed(recording: Recording) -> Iterator[str]:
     """The services after whose crash no request came, until the trigger was repeated."""
-    for crash in (note for note in recording.notes if note.restarts_service):
+    for crash in (note for note in recording.notes if restarts_service(note)):
         exit = next((note for note in recording.notes if note.kind == "exit" and note.at > crash.at), None)
         if (
             exit

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.selector import selector_for
-from retrytrap.model.recording import Recording
+from retrytrap.model.recording import Recording, restarts_service
 from retrytrap.providers import Providers
 from retrytrap.providers.requests import MODEL
 from retrytrap.scenario.schema import Scenario
@@ -29,7 +29,7 @@ def follows(scenario: Scenario, earlier: Scenario, recording: Recording, provide
     if (
         replace(scenario, faults=[]) != replace(earlier, faults=[])
         or scenario.races
-        or any(note.restarts_service for note in recording.notes)
+        or any(restarts_service(note) for note in recording.notes)
         or any(rule.after for rule in scenario.faults)
     ):
         return False

@@ -188,10 +188,6 @@ class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Follows from an earlier fault: the 409 of a held key, a stored 500 replayed, a second delivery.
     echo: bool = False
 
-    @property
-    def is_second_delivery(self) -> bool:
-        return self.echo and FAULTS[self.kind].redelivers
-
     def __str__(self) -> str:
         behaviour = FAULTS[self.kind]
         name = "injected" if behaviour.needs_status else self.kind

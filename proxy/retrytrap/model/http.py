@@ -23,7 +23,7 @@ class Unread(Struct, frozen=True):
     """Why we lack a body that another tool's recording should hold. An answer is then `omitted` too."""
 
     cause: str  # follows "the body"
-    cure: str
+    advice: str
 
 
 class Message(Struct, kw_only=True, omit_defaults=True, gc=False):

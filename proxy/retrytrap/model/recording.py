@@ -102,10 +102,10 @@ if TYPE_CHECKING:
         "service",  # one has ended; its text is its output. "fault": it was then started again
         "unready",  # the services never got ready; its text says how we know
         "fixed-port",  # a service listens on a port that we did not give it
-        "sender",  # a service sent its first write of this operation
+        "first-write",  # a service sent its first write of this operation
         "one-copy",  # a service that was to race had no second copy; its text says why
-        "pending",  # --idle never said that the work was done
-        "owed",  # we stopped waiting while this might yet come
+        "never-idle",  # --idle never said that the work was done
+        "stopped-waiting",  # we stopped waiting while this might yet come
     ]
 else:
     NoteKind = str  # a cassette may hold kinds that this release does not know
@@ -123,9 +123,9 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     ended_by: EndedBy = ""
     seconds: float = 0.0  # how long a stall lasted, or we waited
 
-    @property
-    def restarts_service(self) -> bool:
-        return self.kind == "service" and self.ended_by == "fault"
+
+def restarts_service(note: Note) -> bool:
+    return note.kind == "service" and note.ended_by == "fault"
 
 
 HOLD = "hold"  # declares a payment that is authorised, and not captured
@@ -161,7 +161,7 @@ class Recording(Struct, kw_only=True):
     notes: list[Note] = []
     sealed: bool = True  # False: cut short, so exchanges may be missing
     foreign: str = ""  # the format's name, if another tool wrote it
-    attached: list[str] = []  # the real paths of other files that hold its bodies
+    body_files: list[str] = []  # the real paths of other files that hold its bodies
 
 
 def fits(

@@ -18,7 +18,7 @@ CheckCode = Literal[
     "agent-failed", "attempts", "backoff", "baseline", "books", "control", "cured", "dated-key", "differs",
     "disagrees", "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit",
     "false-claim", "fixed-port", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept",
-    "key-dropped", "leftover-state", "loose-match", "lost-work", "missing", "moved", "no-traffic", "not-judged",
+    "key-dropped", "leftover-state", "loose-match", "lost-work", "moved", "no-traffic", "not-judged",
     "not-launched", "object", "output", "possible-claim", "receipt", "reconcile", "remote-tools", "risk", "same-key",
     "scripted-model", "seed", "service", "shared-key", "skipped", "stall", "timeout", "undelivered", "unfinished",
     "unfired", "unread-body", "unread-page", "unreadable", "unrecorded", "unsealed", "unused", "unused-writes",

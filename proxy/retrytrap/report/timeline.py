@@ -23,10 +23,10 @@ _NOTES = {
     "unfired": "a fault never fired:",
     "unready": "the services never got ready:",
     "fixed-port": "listens on the fixed port",
-    "sender": "sent the first",
+    "first-write": "sent the first",
     "one-copy": "got no second copy, since",
-    "pending": "the work was never done:",
-    "owed": "we stopped waiting, though this might yet come:",
+    "never-idle": "the work was never done:",
+    "stopped-waiting": "we stopped waiting, though this might yet come:",
 }
 _SERVICE_ENDINGS = {"fault": "went down after a fault, and was started again", "done": "stopped"}
 

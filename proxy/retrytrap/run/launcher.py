@@ -170,7 +170,9 @@ class Launcher:
         owed = await session.owed(session.options.works_in_background) if self._guessed else ""
         self._owes = bool(owed)
         if owed:
-            await session.note(Note(kind="owed", at=0, text=owed, seconds=self._completion.longest_silence))
+            await session.note(
+                Note(kind="stopped-waiting", at=0, text=owed, seconds=self._completion.longest_silence)
+            )
 
     async def _round(self, command: Sequence[str], copies: int) -> bool:
         """Returns whether it came to its end."""
@@ -255,7 +257,7 @@ class Launcher:
         stop = await self._watch(self._completion.until_done(self._writes), seconds, server)
         if stop != "timeout" or (server and not self._settings.idle):
             return stop
-        await self._session.note(Note(kind="pending", at=0, text=self._probes.objection, seconds=seconds))
+        await self._session.note(Note(kind="never-idle", at=0, text=self._probes.objection, seconds=seconds))
         return "unfinished"
 
     @property

@@ -123,7 +123,7 @@ class RunningServices:
         if self._keepers and operation not in self._operations:
             self._operations.add(operation)
             if service := await self._sender(port):
-                await self._session.note(Note(kind="sender", at=0, service=service.name, text=operation))
+                await self._session.note(Note(kind="first-write", at=0, service=service.name, text=operation))
                 await self._add_copy(service)
 
     async def _add_copy(self, service: _Service) -> None:

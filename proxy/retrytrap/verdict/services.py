@@ -50,7 +50,7 @@ def set_up_checks(notes: Sequence[Note], *, has_traffic: bool) -> Iterator[Check
 
 def unfinished_checks(notes: Sequence[Note]) -> Iterator[Check]:
     for note in notes:
-        if note.kind == "owed":
+        if note.kind == "stopped-waiting":
             yield Check(
                 level="inconclusive",
                 code="unfinished",
@@ -58,7 +58,7 @@ def unfinished_checks(notes: Sequence[Note]) -> Iterator[Check]:
                 advice=_SAY_WHEN_DONE,
             )
             return
-        elif note.kind == "pending":
+        elif note.kind == "never-idle":
             yield Check(
                 level="inconclusive",
                 code="unfinished",

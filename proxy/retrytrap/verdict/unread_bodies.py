@@ -44,7 +44,9 @@ class UnreadBodies:
         if len(self._named) < _MOST_NAMED:
             call = f"#{exchange.seq} {request.method} {request.authority}{request.path[:200]}"
             title = f"{self._path}: {call}: the {part}'s body {why.cause}"
-            self._named.append(Check(level="inconclusive", code="unread-body", title=title, advice=why.cure))
+            self._named.append(
+                Check(level="inconclusive", code="unread-body", title=title, advice=why.advice)
+            )
         else:
             self._more.append(exchange.seq)
 

@@ -82,7 +82,7 @@ def _recording(data: bytes, path: Path, attachments: Attachments, redactor: Reda
         exchanges=exchanges,
         sealed=file.whole,
         foreign=file.format,
-        attached=sorted(attachments.used),
+        body_files=sorted(attachments.used),
     )
 
 
@@ -143,7 +143,7 @@ def _redacted(exchange: Exchange, redactor: Redactor) -> Exchange:
     exchange = redactor.exchange(exchange)
     for message in _messages(exchange):
         if why := message.unread:  # it may quote a name from the file
-            message.unread = Unread(redactor.text(why.cause), redactor.text(why.cure))
+            message.unread = Unread(redactor.text(why.cause), redactor.text(why.advice))
     return exchange
 
 
