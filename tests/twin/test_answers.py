@@ -16,7 +16,7 @@ from retrytrap.twin import Twin
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.routing import all_routes, dispatch
 from retrytrap.twin.schema import parameters_of, resolved
-from retrytrap.twin.seed import apply_seed
+from retrytrap.twin.seeding import apply_seed
 from retrytrap.twin.world import PLATFORM, Transaction, World
 from tests.support.recordings import get, post
 from tests.twin.support import CATALOG, DAY, NOW, client

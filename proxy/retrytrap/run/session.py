@@ -44,7 +44,8 @@ from retrytrap.scenario.load import from_data, to_data, with_ids
 from retrytrap.scenario.schema import Scenario
 from retrytrap.stand_in import StandIn
 from retrytrap.twin import Twin
-from retrytrap.twin.world import DAY, twin_ids
+from retrytrap.twin.ids import twin_ids
+from retrytrap.twin.periods import DAY
 from retrytrap.verdict.judge import judge
 from retrytrap.verdict.progress import needs_retry, owed_work
 from retrytrap.verdict.replayed import compare

@@ -18,8 +18,8 @@ from retrytrap.net.forwarder import Unreachable
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 from retrytrap.redact import stripe_mode
 from retrytrap.twin.kinds import KINDS
+from retrytrap.twin.params import omit
 from retrytrap.twin.seed import SeedStep, steps
-from retrytrap.twin.world import omit
 
 Fetch = Callable[[Request], Awaitable[Response]]
 

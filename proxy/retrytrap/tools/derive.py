@@ -24,7 +24,7 @@ from retrytrap.providers.requests import ApiRequest
 from retrytrap.providers.stripe.objects import Object, intents_by_charge
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Scenario
-from retrytrap.twin.cards import named
+from retrytrap.twin.cards import predefined
 
 Requests = list[tuple[Exchange, ApiRequest]]
 
@@ -161,7 +161,7 @@ def _seed(requests: Requests) -> dict[str, list[Object]]:
         if api_request.operation.name == "refund" and api_request.target:
             refunded[api_request.target] += api_request.amount or 0
     seed: defaultdict[str, list[Object]] = defaultdict(list)
-    for table, row in _rows([id for id in used if not named(id, "pm_card_")], shown, refunded):
+    for table, row in _rows([id for id in used if not predefined(id, "pm_card_")], shown, refunded):
         if row not in seed[table]:
             seed[table].append(row)
     customers = {row["id"] for row in seed.get("customers", [])}

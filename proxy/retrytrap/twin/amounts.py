@@ -1,6 +1,7 @@
 """Stripe's rules for amounts and currencies."""
 
 import math
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -32,6 +33,15 @@ def checked_currency(text: str, param: str = "currency") -> str:
     if len(text) < 3 or not text.isalpha() or f" {text.lower()} " not in CURRENCIES.replace("\n", " "):
         raise Invalid(f"Invalid currency: {text.lower()}.", param=param)
     return text.lower()
+
+
+def checked_decimal(text: str, param: str) -> Decimal:
+    try:
+        if abs(number := Decimal(text)) < 10**12:
+            return number
+    except ArithmeticError:
+        pass
+    raise Invalid(f"Invalid decimal: {text[:100]}", param=param)
 
 
 def at_least(least: int, value: Any, param: str = "amount") -> int:

@@ -1,6 +1,5 @@
 """The twin's entry point: credentials, accounts, idempotency, headers, and one transaction for each request."""
 
-import base64
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -14,26 +13,18 @@ from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.movements import Movement
 from retrytrap.twin import mcp, timers
 from retrytrap.twin.books import movements_in
-from retrytrap.twin.errors import ApiError, Invalid
+from retrytrap.twin.credentials import authenticate
+from retrytrap.twin.errors import ApiError, Invalid, no_access
 from retrytrap.twin.hosts import API_HOST, FILES_HOST, MCP_HOST
 from retrytrap.twin.idempotency import IdempotencyStore, key_of
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.periods import YEAR
 from retrytrap.twin.render import render
 from retrytrap.twin.resources import checkout, debits
 from retrytrap.twin.routing import all_routes, dispatch
 from retrytrap.twin.schema import api_version
-from retrytrap.twin.seed import apply_seed
-from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, token
-
-# What a browser may do with a publishable key.
-PUBLIC_PATHS = (
-    "/v1/tokens",
-    "/v1/sources",
-    "/v1/payment_methods",
-    "/v1/payment_intents/",
-    "/v1/setup_intents/",
-    "/v1/payment_pages/",
-)
+from retrytrap.twin.seeding import apply_seed
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, World
 
 
 class Twin:
@@ -54,7 +45,7 @@ class Twin:
             if request.host == API_HOST or (request.host == FILES_HOST and request.path == "/v1/files"):
                 return self._answer(request)
             if request.host == MCP_HOST:
-                _authenticate(request, {})
+                authenticate(request, {})
                 return mcp.answer(request, self.handle)
             raise Unsupported("this host")
         except ApiError as refusal:
@@ -74,20 +65,20 @@ class Twin:
         if not 0 <= seconds <= 2 * YEAR:
             raise InputError("time passes forwards, and by at most two years at once. Give it in seconds.")
         start, accounts = int(self._now()), dict.fromkeys(account for account, _ in self._world.tables)
-        with self._staging(PLATFORM, "account") as (tx, _):
+        with self._outside_a_request(PLATFORM, "account") as (tx, _):
             for tx.account in accounts:
                 tx.now = start
                 timers.pass_time(tx, start + seconds)
         self._advanced += seconds
 
     def complete_checkout(self, id: str, payment_method: str) -> Obj:
-        with self._staging(id, "checkout.session payment_link") as (tx, obj):
+        with self._outside_a_request(id, "checkout.session payment_link") as (tx, obj):
             session = checkout.open_link(tx, obj) if obj["object"] == "payment_link" else obj
             tx.path = f"/v1/payment_pages/{session['id']}/confirm"
             return _copied(dispatch(tx, {"payment_method": payment_method}))
 
     def settle(self, id: str, *, fails: bool) -> None:
-        with self._staging(id, "payment_intent charge refund") as (tx, obj):
+        with self._outside_a_request(id, "payment_intent charge refund") as (tx, obj):
             if not (pending := debits.pending_part(tx, obj)):
                 raise InputError(f"{id} is not pending. Only an ACH or SEPA payment or its refund can be.")
             debits.settle(tx, pending, fails=fails)
@@ -128,7 +119,7 @@ class Twin:
         self._events += tx.events
 
     @contextmanager
-    def _staging(self, id: str, kinds: str) -> Iterator[tuple[Transaction, Obj]]:
+    def _outside_a_request(self, id: str, kinds: str) -> Iterator[tuple[Transaction, Obj]]:
         """A transaction for what a test has the outside world do to an object."""
         all_routes()  # which registers the listeners
         with closing(Transaction(self._world, int(self._now()))) as tx:
@@ -146,14 +137,13 @@ class Twin:
 
     def _answer(self, request: Request) -> Response:
         params = params_of(request)
-        _authenticate(request, params)
+        authenticate(request, params)
         self._requests += 1
-        request_id = f"req_{token(f'req{self._requests}', 14)}"
+        request_id = f"req_{scrambled(f'req{self._requests}', 14)}"
         context = request.header("stripe-context").rpartition("/")[2]
         account = request.header("stripe-account") or context or PLATFORM
         if not Transaction(self._world, 0).find("account", account):
-            message = f"The provided key does not have access to account {account!r}."
-            raise ApiError(message, code="account_invalid", status=403)
+            raise no_access(account)
         response = self._keys.begin(request, self._now(), account)
         if response is None:
             stored = None
@@ -168,7 +158,7 @@ class Twin:
             ("Stripe-Version", request.header("stripe-version") or api_version()),
         ]
         if request.method == "POST":
-            invented = "-".join(token(f"{request_id}{n}", n).lower() for n in (8, 4, 4, 4, 12))
+            invented = "-".join(scrambled(f"{request_id}{n}", n).lower() for n in (8, 4, 4, 4, 12))
             headers.append(("Idempotency-Key", key_of(request) or invented))
         if account != PLATFORM:
             headers.append(("Stripe-Account", account))
@@ -212,22 +202,3 @@ def _is_ahead(version: str) -> bool:
     return version[:1].isdigit() and (
         version[:10] > api_version()[:10] or "preview" in version or ";" in version
     )
-
-
-def _authenticate(request: Request, params: Params) -> None:
-    scheme, _, key = request.header("authorization").strip().partition(" ")
-    if scheme.lower() == "basic":
-        try:
-            key = base64.b64decode(key).decode().partition(":")[0]
-        except ValueError:
-            key = "unreadable"
-    in_form = params.pop("key", "")
-    key = key.strip() or str(in_form)
-    if not key:
-        raise ApiError("You did not provide an API key.", status=401)
-    if key.startswith("pk_") and not request.path.startswith(PUBLIC_PATHS):
-        message = "This API call cannot be made with a publishable API key. Please use a secret API key."
-        raise ApiError(message, code="secret_key_required", status=403)
-    if not key.startswith(("sk_", "rk_", "pk_")):
-        masked = key[-4:].rjust(min(len(key), 40), "*") if len(key) > 12 else "*" * len(key)
-        raise ApiError(f"Invalid API Key provided: {masked!a}", status=401)

@@ -56,7 +56,7 @@ def kind_of(number: str) -> str:
     return ACH if number.isdigit() else SEPA
 
 
-def named(id: str) -> str | None:
+def predefined(id: str) -> str | None:
     """The account number of a test value such as pm_usBankAccount_success or pm_failed_de."""
     ach = re.fullmatch(r"pm_usBankAccount(?:_(\w+))?", id)
     sepa = re.fullmatch(r"pm_(?:sepaDebit_)?([a-zA-Z]+?)(?:Delayed)?_[a-z]{2}", id)

@@ -16,10 +16,9 @@ Line = tuple[Flow, Standing, int]
 def movements_in(tx: Transaction) -> list[Movement]:
     """Call it before the commit."""
     changes = Counter[tuple[Flow, Standing, str]]()
-    touched = tx.touched()
     # A balance that is set leaves no transaction. Any other change of it does, in its own currency.
-    itemised = any(obj["object"] == "customer_balance_transaction" and not tx.stored(obj) for obj in touched)
-    for now in (obj for obj in touched if not (itemised and obj["object"] == "customer")):
+    itemised = tx.created("customer_balance_transaction")
+    for now in (obj for obj in tx.touched() if not (itemised and obj["object"] == "customer")):
         currency = now.get("currency") or dig(now, "amount.monetary.currency") or "usd"
         for sign, obj in ((1, now), (-1, tx.stored(now))):
             for flow, standing, amount in _lines(obj) if obj else ():

@@ -156,7 +156,7 @@ def brand_of(number: str) -> tuple[str, str]:
     return next((brand, label) for digits, brand, label in BRANDS if number.startswith(digits))
 
 
-def named(id: str, prefix: str) -> tuple[str, str] | None:
+def predefined(id: str, prefix: str) -> tuple[str, str] | None:
     """The number and country of a test value such as pm_card_visa or tok_gb."""
     if not id.startswith(prefix):
         return None

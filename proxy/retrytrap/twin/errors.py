@@ -40,3 +40,20 @@ def missing(name: str) -> Invalid:
 
 def exclusive(*names: str) -> Invalid:
     return Invalid(f"You may only specify one of these parameters: {', '.join(names)}.", param=names[0])
+
+
+def not_found(label: str, id: str, param: str | None = None, in_path: str | None = "id") -> Invalid:
+    """400 for an id that a parameter gave. 404 for one in the path, which Stripe calls `in_path`."""
+    message = f"No such {label}: '{id}'"
+    return Invalid(message, code="resource_missing", param=param or in_path, status=400 if param else 404)
+
+
+def no_access(account: str) -> ApiError:
+    message = f"The provided key does not have access to account {account!r}."
+    return ApiError(message, code="account_invalid", status=403)
+
+
+def no_active_card() -> ApiError:
+    return ApiError(
+        "Cannot charge a customer that has no active card", code="missing", param="card", status=402
+    )

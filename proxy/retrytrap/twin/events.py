@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from retrytrap.twin.params import omit
 from retrytrap.twin.render import render
 from retrytrap.twin.schema import api_version
-from retrytrap.twin.world import PLATFORM, Obj, Transaction, omit
+from retrytrap.twin.world import PLATFORM, Obj, Transaction
 
 Listener = Callable[[Transaction, Obj], None]
 
@@ -31,15 +32,15 @@ def emit(tx: Transaction, name: str, obj: Obj) -> None:
 
 
 @contextmanager
-def announcing(tx: Transaction, name: str, obj: Obj) -> Iterator[None]:
+def emitting(tx: Transaction, name: str, obj: Obj) -> Iterator[None]:
     """One event for all that the block does to the object. It is delivered before the events within."""
-    if obj["id"] in tx.announcing:
+    if obj["id"] in tx.awaiting_event:
         yield
         return
     before, place = render(tx, obj) if name.endswith(".updated") else None, len(tx.events)
-    tx.announcing.add(obj["id"])
+    tx.awaiting_event.add(obj["id"])
     yield
-    tx.announcing.remove(obj["id"])
+    tx.awaiting_event.remove(obj["id"])
     _record(tx, name, obj, before, place)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid, exclusive
+from retrytrap.twin.params import omit
 from retrytrap.twin.shapes import has_field
-from retrytrap.twin.world import Obj, Transaction, no_such, omit
+from retrytrap.twin.world import Obj, Transaction, no_such
 
 PAGING = "limit starting_after ending_before expand include"
 RANGE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}

@@ -12,7 +12,8 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.twin import mcp_operations
 from retrytrap.twin.hosts import API_HOST
-from retrytrap.twin.world import PLATFORM, Obj, omit
+from retrytrap.twin.params import omit
+from retrytrap.twin.world import PLATFORM, Obj
 
 Rest = Callable[[Request], Response]
 

@@ -7,9 +7,10 @@ from fractions import Fraction
 
 from retrytrap.formats.forms import Params
 from retrytrap.twin.errors import Invalid
-from retrytrap.twin.world import DAY, Transaction
+from retrytrap.twin.world import Transaction
 
 HOUR = 3600
+DAY = 24 * HOUR
 YEAR = 366 * DAY
 LAST_TIME = 2**33
 NEVER = 2**40  # in place of an end that is not set

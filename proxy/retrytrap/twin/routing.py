@@ -61,11 +61,11 @@ def dispatch(tx: Transaction, params: Params) -> Obj:
     """Runs the request's handler, and returns its answer."""
     name, places = _match(tx.method, tx.path)
     tx.params = validate(name, params)
-    named: list[Any] = []
+    in_path: list[Any] = []
     for kind, id in places:
-        named.append(_resolve(tx, kind, id, named) if kind else id)
-    take_clock_of(tx, *named, tx.params)
-    return render(tx, all_routes()[name](tx, *named), tx.params.get("expand") or ())
+        in_path.append(_resolve(tx, kind, id, in_path) if kind else id)
+    take_clock_of(tx, *in_path, tx.params)
+    return render(tx, all_routes()[name](tx, *in_path), tx.params.get("expand") or ())
 
 
 def take_clock_of(tx: Transaction, *holders: Obj | str) -> None:
@@ -140,14 +140,14 @@ def _inner_list(inner: Sublist, tx: Transaction, owner: Obj) -> Obj:
     return page_of(tx, sublist(tx, owner, inner))
 
 
-def retrieve(tx: Transaction, *named: Obj) -> Obj:
-    return named[-1]
+def retrieve(tx: Transaction, *in_path: Obj) -> Obj:
+    return in_path[-1]
 
 
-def update(tx: Transaction, *named: Obj) -> Obj:
-    assign(named[-1], tx.params)
-    return _with_event(tx, named[-1], "updated")
+def update(tx: Transaction, *in_path: Obj) -> Obj:
+    assign(in_path[-1], tx.params)
+    return _with_event(tx, in_path[-1], "updated")
 
 
-def _delete(tx: Transaction, *named: Obj) -> Obj:
-    return _with_event(tx, remove(named[-1]), "deleted")
+def _delete(tx: Transaction, *in_path: Obj) -> Obj:
+    return _with_event(tx, remove(in_path[-1]), "deleted")

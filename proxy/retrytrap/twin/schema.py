@@ -67,19 +67,19 @@ def validate(route: str, params: Params) -> Params:
 
 
 def _hash(shape: dict[str, Any], given: Params, parent: str) -> Params:
-    def named(key: str) -> str:
+    def full_name(key: str) -> str:
         return f"{parent}[{key}]" if parent else key
 
-    unknown = [named(key) for key in given if key not in shape or key in ("!", "=")]
+    unknown = [full_name(key) for key in given if key not in shape or key in ("!", "=")]
     if unknown:
         message = f"Received unknown parameter{'s' * (len(unknown) > 1)}: {', '.join(unknown[:20])}"
         raise Invalid(message, code="parameter_unknown", param=unknown[0])
-    params = {key: _value(shape[key], value, named(key)) for key, value in given.items()}
+    params = {key: _value(shape[key], value, full_name(key)) for key, value in given.items()}
     for key in shape.get("!", ()):
         if key not in params:
-            raise missing(named(key))
+            raise missing(full_name(key))
         if params[key] is None:
-            raise _empty(named(key))
+            raise _empty(full_name(key))
     return params
 
 

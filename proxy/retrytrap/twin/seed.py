@@ -1,22 +1,17 @@
 """A scenario's seed as API requests, so that one seed serves the twin and any other Stripe."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 from retrytrap.formats.forms import Params, encode_form, parse_form
-from retrytrap.model.errors import Unsupported, did_you_mean
+from retrytrap.model.errors import did_you_mean
 from retrytrap.twin import banks
-from retrytrap.twin.errors import ApiError
 from retrytrap.twin.kinds import KINDS
-from retrytrap.twin.resources import accounts, balance, debits
-from retrytrap.twin.routing import dispatch
-from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, omit, remove
+from retrytrap.twin.params import omit
 
 SeedPath = tuple[str | int, ...]
 
-OPENING_BALANCE = {"usd": 100_000_000}
 # In the order that they are made, since a row may name those before it.
 TABLES = {
     "accounts": "account",
@@ -120,7 +115,7 @@ def steps(seed: Mapping[str, Any]) -> Iterator[SeedStep]:
             else:
                 yield from _plain(place, kind, row)
     for index, row in enumerate(tables["test_clocks"]):
-        if time := _number(row, "advance_to", place := ("test_clocks", index)):
+        if time := whole_number(row, "advance_to", place := ("test_clocks", index)):
             path = f"/v1/test_helpers/test_clocks/{_id_of(place, row, 'advance_to')}/advance"
             yield SeedStep((*place, "advance_to"), path, {"frozen_time": time})
 
@@ -146,7 +141,7 @@ def _as_sent(row: Params) -> Params:
     return sent | ({"status": str(sent["status"]).lower()} if "status" in sent else {})
 
 
-def _number(row: Params, name: str, place: SeedPath) -> int | None:
+def whole_number(row: Params, name: str, place: SeedPath) -> int | None:
     text = row.get(name)
     if text is not None and not (isinstance(text, str) and text.isdecimal() and len(text) < 13):
         raise SeedError((*place, name), "expected a whole number")
@@ -165,7 +160,7 @@ def _plain(place: SeedPath, kind: str, row: Params) -> Iterator[SeedStep]:
     if kind == "payment_method" and row.get("type", "card") != "card":
         defaults = {}
     params, status = defaults | omit(row, f"id created {later}"), str(row.get("status", ""))
-    created = _number(row, "created", place)
+    created = whole_number(row, "created", place)
     yield SeedStep(place, path, params, {kind: id} if id else {}, created=created, status=status)
     if later == "customer" and later in row:
         yield SeedStep(
@@ -213,15 +208,15 @@ def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> I
         "charge": charge.get("id") or intent.get("latest_charge"),
     }
     ids = {kind: str(id) for kind, id in names.items() if id}
-    created = _number(row, "created", place)
+    created = whole_number(row, "created", place)
     yield SeedStep(place, "/v1/payment_intents", params, ids, status == "failed", created, status)
-    refunded = _number(charge, "amount_refunded", place) or 0
+    refunded = whole_number(charge, "amount_refunded", place) or 0
     if (status == "canceled" or refunded) and not row.get("id"):
         raise SeedError(place, "this row needs an `id`")
     if status == "canceled":
         yield SeedStep(place, f"/v1/payment_intents/{row['id']}/cancel")
     rows = [r for r in tables["refunds"] if (r.get("charge") or r.get("payment_intent")) in ids.values()]
-    if (rest := refunded - sum(_number(r, "amount", place) or refunded for r in rows)) > 0:
+    if (rest := refunded - sum(whole_number(r, "amount", place) or refunded for r in rows)) > 0:
         yield SeedStep(
             (*place, "amount_refunded"), "/v1/refunds", {"charge": row["id"], "amount": rest}, unlisted=True
         )
@@ -230,63 +225,9 @@ def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> I
 def _way_to_pay(method: str, tables: dict[str, list[Params]], confirmed: bool) -> Params:
     """With its type named, no account's settings can ask for a redirect."""
     kind = next((row.get("type") for row in tables["payment_methods"] if row.get("id") == method), None)
-    if number := banks.named(method):
+    if number := banks.predefined(method):
         kind = banks.kind_of(number)
     if kind in (None, "card"):
         return {"payment_method_types": ["card"]}
     mandate = {"mandate_data": {"customer_acceptance": {"type": "offline"}}} if confirmed else {}
     return {"payment_method_types": [kind], **mandate}
-
-
-def apply_seed(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
-    """Fills an empty world, and returns the ids of the events that this caused."""
-    with closing(Transaction(world, now, seeded_ids={})) as tx:
-        accounts.open_platform(tx)
-        for currency, amount in _opening_balance(seed).items():
-            source = {"id": None, "object": "topup", "currency": currency, "_account": PLATFORM}
-            balance.post(tx, source | {"description": "Opening balance"}, "topup", amount)
-        tx.commit()
-    return [event for step in steps(seed) for event in _apply_step(world, step, now)]
-
-
-def _opening_balance(seed: Mapping[str, Any]) -> dict[str, int]:
-    if (given := seed.get("balance")) is None:
-        return OPENING_BALANCE
-    if not isinstance(given, dict):
-        raise SeedError(("balance",), "expected amounts by currency, such as {usd: 50000}")
-    row = parse_form(encode_form(given))
-    return {name.lower(): amount for name in row if (amount := _number(row, name, ("balance",)))}
-
-
-def _apply_step(world: World, step: SeedStep, now: int) -> list[str]:
-    with closing(Transaction(world, step.created or now, path=step.path, seeded_ids=dict(step.ids))) as tx:
-        try:
-            made = dispatch(tx, parse_form(encode_form(step.params)))
-            if step.unlisted:
-                remove(tx.linked(made["id"]))
-            _have_the_bank_answer(tx, step, made)
-        except ApiError as error:
-            if not (step.declines and error.commits):
-                param = str(error.error.get("param") or "").partition("[")[0]
-                raise SeedError((*step.place, *[param] * (param in step.params)), str(error)) from None
-        except Unsupported as gap:
-            raise SeedError(step.place, f"the twin does not model {gap}") from None
-        tx.commit()
-        return tx.events
-
-
-def _have_the_bank_answer(tx: Transaction, step: SeedStep, made: Obj) -> None:
-    stays_pending, fails = step.status in ("pending", "processing"), step.status == "failed"
-    new = [obj for obj in tx.touched() if obj["object"] in ("charge", "refund") and not tx.stored(obj)]
-    for obj in new:
-        if not stays_pending and debits.will_settle(tx, obj):
-            debits.settle(tx, obj, fails=fails)
-    needs_debit = stays_pending or (fails and made["object"] == "refund")
-    if needs_debit and tx.linked(made["id"])["status"] != step.status:
-        raise SeedError((*step.place, "status"), "only a bank debit or its refund can be given this status")
-
-
-def check_seed(seed: Mapping[str, Any]) -> None:
-    """Raises SeedError for a seed that Stripe would refuse."""
-    if seed:
-        apply_seed(World(), seed, 1_700_000_000)

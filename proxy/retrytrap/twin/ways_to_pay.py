@@ -4,8 +4,9 @@ A card in any form has its `_number`, and a bank account has its number or IBAN 
 """
 
 from retrytrap.twin import banks, cards
+from retrytrap.twin.params import pick
 from retrytrap.twin.shapes import blank
-from retrytrap.twin.world import Obj, pick
+from retrytrap.twin.world import Obj
 
 
 def type_of(method: Obj) -> str:

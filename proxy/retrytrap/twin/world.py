@@ -7,8 +7,6 @@ not at all. Ids come from counters that commit with the rest, so the same reques
 Fields that begin with "_" are the twin's own, and are never shown.
 """
 
-import hashlib
-import string
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,37 +15,17 @@ from typing import Any
 import msgspec
 
 from retrytrap.formats.forms import Params
-from retrytrap.model.errors import Unsupported
-from retrytrap.twin.errors import ApiError, Invalid, missing
+from retrytrap.twin.errors import ApiError, Invalid, missing, not_found
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.kinds import KINDS
+from retrytrap.twin.params import present
 from retrytrap.twin.shapes import blank
 
 Obj = dict[str, Any]
 TableKey = tuple[str, str]  # (account, kind)
 
-DAY = 24 * 3600
 PLATFORM = "acct_1RetrytrapTwin00"
 MAX_METADATA_KEYS = 50
-_EARLY_IDS = 2000
-_ALPHABET = string.digits + string.ascii_letters
-
-
-def token(source: str, length: int) -> str:
-    """Random-looking letters and digits that depend on `source` alone."""
-    digest = hashlib.shake_128(source.encode()).digest(length)
-    return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in digest])
-
-
-def twin_ids(names: list[str]) -> list[str]:
-    """Those that a twin gives early on. Every twin gives the same ones, and nobody could make one up."""
-    shapes = {(prefix, len(tail)) for prefix, _, tail in (name.partition("_") for name in names)}
-    given = {
-        f"{prefix}_{token(f'{prefix}{number}', length)}"
-        for prefix, length in shapes
-        if length == 24
-        for number in range(_EARLY_IDS)
-    }
-    return [name for name in names if name in given]
 
 
 @dataclass
@@ -77,7 +55,7 @@ class Transaction:
     is_on_page: bool = False  # the customer is there, and passes any check
     is_preview: bool = False  # it stops short of payment, and is never committed
     events: list[str] = field(default_factory=list)
-    announcing: set[str] = field(default_factory=set)  # objects whose event is still to come
+    awaiting_event: set[str] = field(default_factory=set)  # ids, within `events.emitting`
     _open: dict[tuple[TableKey, str], Obj] = field(default_factory=dict)
     _added: list[tuple[TableKey, str]] = field(default_factory=list)
     _added_to: dict[str, TableKey] = field(default_factory=dict)
@@ -116,7 +94,7 @@ class Transaction:
         return self._counters[name]
 
     def new_id(self, prefix: str, length: int = 24) -> str:
-        return f"{prefix}_{token(f'{prefix}{self.count(prefix)}', length)}".lstrip("_")
+        return f"{prefix}_{scrambled(f'{prefix}{self.count(prefix)}', length)}".lstrip("_")
 
     def new(self, kind: str, given: Params | None = None, /, **fields: Any) -> Obj:
         """Adds an object. Those of `given` that name one of its fields set it; `fields` win over them."""
@@ -186,6 +164,10 @@ class Transaction:
         """Every object that this transaction may have changed."""
         return list(self._open.values())
 
+    def created(self, *kinds: str) -> list[Obj]:
+        """The objects of these kinds that this transaction has made."""
+        return [obj for obj in self._open.values() if obj["object"] in kinds and not self.stored(obj)]
+
     def stored(self, obj: Obj) -> Obj | None:
         """The object as it was when this transaction began."""
         row = self.world.tables[obj["_account"], obj["object"]][obj["id"]]
@@ -212,9 +194,7 @@ class Transaction:
 
 
 def no_such(kind: str, id: str, param: str | None = None) -> Invalid:
-    message = f"No such {KINDS[kind].label or kind}: '{id}'"
-    blamed = param or KINDS[kind].param or None
-    return Invalid(message, code="resource_missing", param=blamed, status=400 if param else 404)
+    return not_found(KINDS[kind].label or kind, id, param, KINDS[kind].param or None)
 
 
 def remove(obj: Obj) -> Obj:
@@ -241,29 +221,3 @@ def _merged(old: Any, new: Any) -> Any:
         return [] if new is None and isinstance(old, list) else new
     base = old if isinstance(old, dict) else {}
     return base | {key: _merged(base.get(key), value) for key, value in new.items()}
-
-
-def pick(source: Params, names: str) -> Params:
-    return {name: source[name] for name in names.split() if source.get(name) is not None}
-
-
-def named(source: Params, names: str) -> Params:
-    """As `pick`, but with those that were left empty, which unsets them."""
-    return {name: source[name] for name in names.split() if name in source}
-
-
-def omit(source: Params, names: str) -> Params:
-    unwanted = names.split()
-    return {name: value for name, value in source.items() if name not in unwanted}
-
-
-def refuse_unmodelled(params: Params, names: str) -> None:
-    """Ignoring a parameter that changes an amount would be a silent lie."""
-    for name, value in pick(params, names).items():
-        if value.get("enabled", True) if isinstance(value, dict) else value:
-            raise Unsupported(f"the parameter {name}")
-
-
-def present(source: Params) -> Params:
-    """Without what was left empty."""
-    return {name: value for name, value in source.items() if value is not None}

@@ -20,6 +20,7 @@ FAMILIES = (
     "invoices",
     "payment_intents",
     "payment_methods",
+    "payouts",
     "previews",
     "refunds",
     "renewals",

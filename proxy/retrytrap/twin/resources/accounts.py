@@ -1,14 +1,15 @@
 """Connected accounts, their persons and their bank accounts. Nothing is verified: details count as true."""
 
-from retrytrap.twin.errors import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, no_access, not_found
 from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import list_of, page_of
+from retrytrap.twin.params import omit
 from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import tokens
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, omit, remove
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, remove
 
 _CURRENCIES = dict(
     pair.split(":")
@@ -125,10 +126,7 @@ def get_external(tx: Transaction, account: Obj, id: str, param: str | None = Non
     for row in sublist(tx, account, _EXTERNAL):
         if row["id"] == id:
             return row
-    status = 400 if param else 404
-    raise Invalid(
-        f"No such external account: '{id}'", code="resource_missing", param=param or "id", status=status
-    )
+    raise not_found("external account", id, param)
 
 
 @route("DELETE /v1/accounts/{account}/external_accounts/{id}")
@@ -178,9 +176,7 @@ def _resolve(tx: Transaction, id: str) -> Obj:
     tx.account = PLATFORM
     if account := tx.find("account", id):
         return account
-    raise ApiError(
-        f"The provided key does not have access to account {id!r}.", code="account_invalid", status=403
-    )
+    raise no_access(id)
 
 
 RESOLVERS["account"] = _resolve

@@ -5,8 +5,9 @@ from collections import Counter
 from retrytrap.model.money import decimals
 from retrytrap.twin.amounts import share
 from retrytrap.twin.errors import ApiError
+from retrytrap.twin.periods import DAY
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction
+from retrytrap.twin.world import PLATFORM, Obj, Transaction
 
 _FEES = {"stripe_fee": "Stripe processing fees", "application_fee": "Application fee"}
 # Units to the dollar. Fixed, and only roughly true; any other currency counts as 1.

@@ -12,18 +12,20 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import rounded
 from retrytrap.twin.errors import ApiError
+from retrytrap.twin.params import pick
 from retrytrap.twin.periods import period_around, periods_in
 from retrytrap.twin.resources import (
     catalog,
     collection,
+    costs,
     discounts,
+    intents,
     invoice_lines,
     invoices,
-    payment_intents,
     totals,
     usage,
 )
-from retrytrap.twin.world import Obj, Transaction, pick
+from retrytrap.twin.world import Obj, Transaction
 
 Reason = Literal["subscription_create", "subscription_cycle", "subscription_update"]
 # Stripe's `payment_behavior`, or "later": the invoice stays a draft for an hour, as a renewal's does.
@@ -49,10 +51,10 @@ def open_period(tx: Transaction, subscription: Obj, start: int) -> None:
     end = period_around(anchor, interval_of(items_of(tx, subscription)), now)[1]
     renews_at = subscription["trial_end"] if subscription["status"] == "trialing" else end
     subscription |= {"current_period_start": start, "_renews_at": renews_at}
-    describe(tx, subscription)
+    update_derived_fields(tx, subscription)
 
 
-def describe(tx: Transaction, subscription: Obj) -> None:
+def update_derived_fields(tx: Transaction, subscription: Obj) -> None:
     """Sets the fields that follow from the items and from the day of cancellation."""
     items = items_of(tx, subscription)
     if subscription["cancel_at_period_end"]:
@@ -75,7 +77,7 @@ def _line(tx: Transaction, item: Obj, quantity: int, start: int, end: int) -> Ob
     each = "" if price["unit_amount"] is None else format_money(price["unit_amount"], price["currency"])
     rate = f" (at {each} / {price['recurring']['interval']})" if each else ""
     return catalog.priced_by(tx, price) | {
-        "amount": catalog.cost(price, quantity),
+        "amount": costs.cost(price, quantity),
         "currency": price["currency"],
         "description": f"{quantity} \N{MULTIPLICATION SIGN} {name}{rate}",
         "discountable": True,
@@ -198,7 +200,7 @@ def _pay_now(tx: Transaction, subscription: Obj, invoice: Obj, behavior: Behavio
     if behavior == "default_incomplete":
         invoices.stop_collecting(tx, invoice)
         if method:
-            payment_intents.take_method(tx, tx.linked(invoice["payment_intent"]), {"payment_method": method})
+            intents.take_method(tx, tx.linked(invoice["payment_intent"]), {"payment_method": method})
         if subscription["status"] == "active":
             subscription["status"] = "past_due"
         return

@@ -1,16 +1,14 @@
-"""Products, prices and tax rates, and what a quantity of a price costs."""
-
-from decimal import ROUND_HALF_UP, Decimal
+"""Products, prices and tax rates."""
 
 from retrytrap.formats.forms import Params
-from retrytrap.model.errors import Unsupported
-from retrytrap.twin.amounts import at_least, checked_currency
+from retrytrap.twin.amounts import at_least, checked_currency, checked_decimal
 from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.events import emit
+from retrytrap.twin.params import omit, pick, present
 from retrytrap.twin.periods import check_interval
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import Obj, Transaction, assign, omit, pick, present, remove
+from retrytrap.twin.world import Obj, Transaction, assign, remove
 
 _OF_A_PLAN = "active billing_scheme currency metadata nickname product tiers tiers_mode"
 
@@ -92,7 +90,7 @@ def _set_amount(holder: Obj, name: str, *, signed: bool = False) -> bool:
     given = holder.get(f"{name}_decimal") if holder.get(name) is None else holder[name]
     if given is None:
         return False
-    exact = decimal(str(given), name)
+    exact = checked_decimal(str(given), name)
     if exact < 0 and not signed:
         at_least(0, exact, name)
     holder |= {name: int(exact) if exact == int(exact) else None, f"{name}_decimal": str(given)}
@@ -135,16 +133,16 @@ def _claim_lookup_key(tx: Transaction, price: Obj, given: Params) -> None:
 
 
 @route("POST /v1/prices/{price}", "POST /v1/plans/{plan}")
-def update_price(tx: Transaction, named: Obj) -> Obj:
-    price = tx.get("price", named["id"])
+def update_price(tx: Transaction, price_or_plan: Obj) -> Obj:
+    price = tx.get("price", price_or_plan["id"])
     tx.given("product")
     if "trial_period_days" in tx.params:
         price["recurring"]["trial_period_days"] = tx.params["trial_period_days"]
-    for obj in filter(None, (price, tx.find("plan", named["id"]))):
+    for obj in filter(None, (price, tx.find("plan", price_or_plan["id"]))):
         assign(obj, tx.params)
         emit(tx, f"{obj['object']}.updated", obj)
     _claim_lookup_key(tx, price, tx.params)
-    return named
+    return price_or_plan
 
 
 @route("POST /v1/plans")
@@ -219,42 +217,3 @@ def is_metered(price: Obj) -> bool:
 
 def product_name(tx: Transaction, price: Obj) -> str:
     return str((tx.find("product", price["product"], deleted=True) or {}).get("name"))
-
-
-def cost(price: Obj, quantity: int) -> int:
-    at_least(0, quantity, "quantity")
-    if package := price["transform_quantity"]:
-        quantity = (quantity + (package["divide_by"] - 1) * (package["round"] == "up")) // package[
-            "divide_by"
-        ]
-    if price["tiers"]:
-        exact = _tiered_cost(price["tiers"], price["tiers_mode"], quantity)
-    elif price["unit_amount_decimal"] is not None:
-        exact = Decimal(price["unit_amount_decimal"]) * quantity
-    elif preset := price["custom_unit_amount"].get("preset"):
-        exact = Decimal(preset * quantity)
-    else:
-        raise Unsupported("an amount that the customer chooses")
-    if abs(exact) >= 10**15:
-        raise Invalid("The amount is too large.", code="amount_too_large", param="quantity")
-    return int(exact.to_integral_value(ROUND_HALF_UP))
-
-
-def _tiered_cost(tiers: list[Obj], mode: str, quantity: int) -> Decimal:
-    """Graduated tiers each price their own units. By volume, the last tier reached prices them all."""
-    total, below = Decimal(), 0
-    for tier in tiers:
-        flat, unit = (Decimal(tier.get(f"{name}_amount_decimal") or 0) for name in ("flat", "unit"))
-        if tier["up_to"] is None or quantity <= tier["up_to"]:
-            return flat + unit * quantity if mode == "volume" else total + flat + unit * (quantity - below)
-        total, below = total + flat + unit * (tier["up_to"] - below), tier["up_to"]
-    return total
-
-
-def decimal(text: str, param: str) -> Decimal:
-    try:
-        if abs(number := Decimal(text)) < 10**12:
-            return number
-    except ArithmeticError:
-        pass
-    raise Invalid(f"Invalid decimal: {text[:100]}", param=param)

@@ -4,12 +4,13 @@ from retrytrap.formats.forms import Params
 from retrytrap.twin import banks, cards, ways_to_pay
 from retrytrap.twin.amounts import at_least, check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
-from retrytrap.twin.errors import ApiError, Invalid
+from retrytrap.twin.errors import ApiError, Invalid, no_active_card
 from retrytrap.twin.events import emit
+from retrytrap.twin.params import pick
 from retrytrap.twin.resources import balance, customers, disputes, payment_methods, refunds, tokens, transfers
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, pick
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign
 
 _INHERITED = """amount currency customer description metadata receipt_email shipping statement_descriptor
     statement_descriptor_suffix application_fee_amount on_behalf_of transfer_data transfer_group invoice"""
@@ -202,9 +203,7 @@ def _payer(tx: Transaction) -> Obj:
         message = f"Customer {customer['id']} does not have a linked source with ID {given}."
         raise ApiError(message, code="missing", param="source")
     if not (id := given or customer["default_source"]):
-        raise ApiError(
-            "Cannot charge a customer that has no active card", code="missing", param="card", status=402
-        )
+        raise no_active_card()
     return customers.saved_source(tx, customer, id, "source")
 
 

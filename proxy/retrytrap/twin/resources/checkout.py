@@ -6,11 +6,20 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import emit
-from retrytrap.twin.resources import catalog, discounts, payment_intents, payment_methods, totals
+from retrytrap.twin.params import omit, pick, present, refuse_unmodelled
+from retrytrap.twin.periods import DAY
+from retrytrap.twin.resources import (
+    catalog,
+    costs,
+    discounts,
+    intents,
+    payment_methods,
+    totals,
+)
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.timers import Timer, timers_of
-from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, present, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction, assign
 
 SESSION = "checkout.session"
 
@@ -51,7 +60,7 @@ def _describe(session: Obj, given: Params, customer: Obj | None) -> None:
         session["mode"],
         given.get("payment_method_types") or given.get("allowed_payment_method_types"),
     )
-    payment_intents.offer(session, *types or payment_methods.ENABLED)
+    intents.offer(session, *types or payment_methods.ENABLED)
     if not types:
         session["payment_method_configuration_details"] = {"id": payment_methods.CONFIGURATION}
     if not customer:
@@ -77,7 +86,7 @@ def _add_items(tx: Transaction, owner: Obj, given: Params) -> list[Obj]:
             raise Unsupported("a price's other currencies")
         if items and items[0]["currency"] != price["currency"]:
             raise Invalid("All prices must have the same currency.", param="line_items")
-        amount = 0 if catalog.is_metered(price) else catalog.cost(price, quantity)
+        amount = 0 if catalog.is_metered(price) else costs.cost(price, quantity)
         owner["currency"] = price["currency"]
         item = tx.new(
             "item",

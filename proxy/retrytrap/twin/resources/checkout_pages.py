@@ -5,6 +5,7 @@ from retrytrap.twin import ways_to_pay
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit, on
 from retrytrap.twin.kinds import SUBLISTS
+from retrytrap.twin.params import omit, pick, refuse_unmodelled
 from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import (
     customers,
@@ -18,7 +19,7 @@ from retrytrap.twin.resources import (
 )
 from retrytrap.twin.resources.checkout import SESSION
 from retrytrap.twin.routing import route, take_clock_of
-from retrytrap.twin.world import Obj, Transaction, omit, pick, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction
 
 _EMAIL = "customer@example.com"
 

@@ -2,11 +2,12 @@
 
 from retrytrap.twin.errors import ApiError, Invalid
 from retrytrap.twin.events import emit
-from retrytrap.twin.periods import YEAR, after, checked_time
+from retrytrap.twin.params import refuse_unmodelled
+from retrytrap.twin.periods import DAY, YEAR, after, checked_time
 from retrytrap.twin.resources import billing_cycles, customers
 from retrytrap.twin.routing import route
 from retrytrap.twin.timers import pass_time
-from retrytrap.twin.world import DAY, Obj, Transaction, refuse_unmodelled, remove
+from retrytrap.twin.world import Obj, Transaction, remove
 
 KIND = "test_helpers.test_clock"
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
-from retrytrap.twin.errors import ApiError
+from retrytrap.twin.errors import ApiError, no_active_card
 from retrytrap.twin.events import emit, on
+from retrytrap.twin.params import pick
+from retrytrap.twin.periods import DAY
 from retrytrap.twin.resources import payment_intents, payment_methods
 from retrytrap.twin.resources.invoice_lines import require_status
 from retrytrap.twin.resources.invoices import close_payment, finalize, mark_paid, refuse_if_processing, send
 from retrytrap.twin.routing import route
 from retrytrap.twin.timers import Timer, timers_of
-from retrytrap.twin.world import DAY, Obj, Transaction, pick
+from retrytrap.twin.world import Obj, Transaction
 
 # After each failure. On Stripe this is a setting of the account.
 RETRY_DAYS = (3, 5, 7)
@@ -87,9 +89,7 @@ def pay(tx: Transaction, invoice: Obj) -> Obj:
         if failure := collect(tx, invoice, method, off_session=True):
             raise failure
     else:
-        raise ApiError(
-            "Cannot charge a customer that has no active card", code="missing", param="card", status=402
-        )
+        raise no_active_card()
     return invoice
 
 

@@ -6,10 +6,11 @@ from retrytrap.formats.json import dig
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, missing
 from retrytrap.twin.events import emit, on
+from retrytrap.twin.params import present
 from retrytrap.twin.periods import NEVER
 from retrytrap.twin.resources import totals
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, present
+from retrytrap.twin.world import Obj, Transaction
 
 GRANT, ENTRY = "billing.credit_grant", "billing.credit_balance_transaction"
 

@@ -4,9 +4,10 @@ from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.errors import ApiError, missing
 from retrytrap.twin.events import emit
+from retrytrap.twin.params import omit, pick, refuse_unmodelled
 from retrytrap.twin.resources import catalog, customers, invoices, refunds, totals
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, omit, pick, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction
 
 
 @route("POST /v1/credit_notes", "GET /v1/credit_notes/preview")

@@ -5,14 +5,16 @@ import re
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import checked_currency
-from retrytrap.twin.errors import ApiError, Invalid
-from retrytrap.twin.events import announcing, emit
+from retrytrap.twin.errors import ApiError, Invalid, not_found
+from retrytrap.twin.events import emit, emitting
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import page_of
+from retrytrap.twin.params import omit, refuse_unmodelled
 from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import discounts, payment_methods, tokens
 from retrytrap.twin.routing import RESOLVERS, route
-from retrytrap.twin.world import Obj, Transaction, assign, no_such, omit, refuse_unmodelled, remove, token
+from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
 
 
 @route("POST /v1/customers")
@@ -26,8 +28,8 @@ def new_customer(tx: Transaction, params: Params) -> Obj:
     if (other := tx.follow(params.get("id"))) and other["object"] != "customer":
         raise Unsupported("a customer with the id of another kind of object")
     customer = tx.new("customer", id=params.get("id"), delinquent=False, tax_exempt="none")
-    customer |= {"invoice_prefix": token(customer["id"], 8).upper(), "next_invoice_sequence": 1}
-    with announcing(tx, "customer.created", customer):
+    customer |= {"invoice_prefix": scrambled(customer["id"], 8).upper(), "next_invoice_sequence": 1}
+    with emitting(tx, "customer.created", customer):
         _apply(tx, customer, params)
         for tax_id in params.get("tax_id_data") or ():
             tx.new("tax_id", tax_id, customer=customer["id"])
@@ -57,10 +59,7 @@ def _apply(tx: Transaction, customer: Obj, params: Params) -> None:
         if settings.get("default_payment_method") == id:
             settings["default_payment_method"] = method["id"]
     if id := settings.get("default_payment_method"):
-        param = "invoice_settings[default_payment_method]"
-        if payment_methods.method_for(tx, id, param)["customer"] != customer["id"]:
-            message = f"The customer does not have a payment method with the ID {id}. Attach it first."
-            raise ApiError(message, code="resource_missing", param=param)
+        payment_methods.check_attached(tx, id, customer["id"], "invoice_settings[default_payment_method]")
     if id := params.get("default_source"):
         saved_source(tx, customer, id, "default_source")
     if given := params.get("source") or params.get("card"):
@@ -92,8 +91,7 @@ def _add_source(tx: Transaction, customer: Obj, source: Obj) -> Obj:
 def saved_source(tx: Transaction, customer: Obj, id: str, param: str | None = None) -> Obj:
     source = tx.find("card", id) or tx.find("bank_account", id) or tx.find("source", id)
     if not source or source["customer"] != customer["id"]:
-        status = 400 if param else 404
-        raise Invalid(f"No such source: '{id}'", code="resource_missing", param=param or "id", status=status)
+        raise not_found("source", id, param)
     return source
 
 

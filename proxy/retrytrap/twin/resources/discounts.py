@@ -4,10 +4,11 @@ from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import emit
+from retrytrap.twin.params import omit, pick, present
 from retrytrap.twin.periods import NEVER, after, check_interval
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import Obj, Transaction, omit, pick, present
+from retrytrap.twin.world import Obj, Transaction
 
 _FIELD_OF = {"invoiceitem": "invoice_item", "checkout.session": "checkout_session"}
 

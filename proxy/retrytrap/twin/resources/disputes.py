@@ -2,21 +2,21 @@
 
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit
+from retrytrap.twin.params import pick
+from retrytrap.twin.periods import DAY
 from retrytrap.twin.resources import balance
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import DAY, Obj, Transaction, assign, pick
+from retrytrap.twin.world import Obj, Transaction, assign
 
 _FEE = 1500
 _OPEN = ("needs_response", "warning_needs_response")
-_VERDICTS = {"winning_evidence": "won", "losing_evidence": "lost"}
+_OUTCOMES = {"winning_evidence": "won", "losing_evidence": "lost"}
 
 
 def follow_capture(tx: Transaction, charge: Obj) -> None:
-    follow_up, links = (
-        charge["_follow_up"],
-        {"charge": charge["id"], "payment_intent": charge["payment_intent"]},
-    )
+    follow_up = charge["_follow_up"]
+    links = {"charge": charge["id"], "payment_intent": charge["payment_intent"]}
     if follow_up == "fraud warning":
         warning = tx.new(
             "radar.early_fraud_warning", links, actionable=True, fraud_type="made_with_stolen_card"
@@ -65,8 +65,8 @@ def respond(tx: Transaction, dispute: Obj) -> Obj:
         dispute["status"] = dispute["status"].replace("needs_response", "under_review")
     emit(tx, "charge.dispute.updated", dispute)
     answer = dict(dispute)  # the bank decides only after this answer
-    if submitted and (verdict := _VERDICTS.get(dispute["evidence"]["uncategorized_text"])):
-        _close(tx, dispute, verdict)
+    if submitted and (outcome := _OUTCOMES.get(dispute["evidence"]["uncategorized_text"])):
+        _close(tx, dispute, outcome)
     return answer
 
 
@@ -77,10 +77,10 @@ def concede(tx: Transaction, dispute: Obj) -> Obj:
     return _close(tx, dispute, "lost")
 
 
-def _close(tx: Transaction, dispute: Obj, verdict: str) -> Obj:
+def _close(tx: Transaction, dispute: Obj, outcome: str) -> Obj:
     inquiry = dispute["status"].startswith("warning")
-    dispute["status"] = "warning_closed" if inquiry else verdict
-    if verdict == "won" and not inquiry:
+    dispute["status"] = "warning_closed" if inquiry else outcome
+    if outcome == "won" and not inquiry:
         dispute["is_charge_refundable"] = True
         dispute["balance_transactions"] = list(dispute["balance_transactions"])
         _move_funds(tx, dispute, 1, "reinstated")

@@ -3,8 +3,9 @@
 from retrytrap.formats.forms import Params
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.events import emit
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, token
+from retrytrap.twin.world import Obj, Transaction
 
 _TYPES = {b"%PDF": "pdf", b"\x89PNG": "png", b"\xff\xd8\xff": "jpg", b"GIF8": "gif", b"PK": "zip"}
 
@@ -32,5 +33,5 @@ def create_link(tx: Transaction) -> Obj:
 
 def _new_link(tx: Transaction, given: Params) -> Obj:
     link = tx.new("file_link", given)
-    link["url"] = f"https://files.stripe.com/links/{token(link['id'], 60)}"
+    link["url"] = f"https://files.stripe.com/links/{scrambled(link['id'], 60)}"
     return link

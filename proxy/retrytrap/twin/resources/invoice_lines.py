@@ -4,21 +4,12 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, exclusive, missing
-from retrytrap.twin.events import announcing, emit
-from retrytrap.twin.resources import catalog, credit_grants, discounts, totals
+from retrytrap.twin.events import emit, emitting
+from retrytrap.twin.params import omit, pick, pick_with_empty, refuse_unmodelled
+from retrytrap.twin.resources import catalog, costs, credit_grants, discounts, totals
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import (
-    Obj,
-    Transaction,
-    assign,
-    named,
-    no_such,
-    omit,
-    pick,
-    refuse_unmodelled,
-    remove,
-)
+from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
 
 _PRICES = "price pricing price_data"
 _AMOUNTS = "amount unit_amount unit_amount_decimal"
@@ -116,7 +107,7 @@ def publish_item(tx: Transaction, item: Obj, invoice: Obj | None = None) -> Obj:
 
 def _set_terms(tx: Transaction, item: Obj, given: Params, place: str) -> None:
     refuse_unmodelled(given, "quantity_decimal tax_amounts")
-    plain = named(given, "description metadata tax_rates")
+    plain = pick_with_empty(given, "description metadata tax_rates")
     assign(item, catalog.with_tax_rates(tx, plain) | pick(given, "discountable quantity"))
     if all(isinstance(time, int) for time in (given.get("period") or {"": None}).values()):
         item["period"] = given["period"]
@@ -135,7 +126,7 @@ def _set_terms(tx: Transaction, item: Obj, given: Params, place: str) -> None:
         price = catalog.new_price(tx, terms | {"product_data": product}, inline=True)
     if pick(given, f"{_PRICES} {_AMOUNTS} quantity"):
         item |= catalog.priced_by(tx, price) | pick(price, "currency unit_amount unit_amount_decimal")
-        item |= {"amount": catalog.cost(price, item["quantity"]), "quantity_decimal": str(item["quantity"])}
+        item |= {"amount": costs.cost(price, item["quantity"]), "quantity_decimal": str(item["quantity"])}
     discounts.take(tx, item, given, item["customer"])
 
 
@@ -172,7 +163,7 @@ def _line_named(tx: Transaction, invoice: Obj, id: str) -> tuple[Obj, Obj]:
 
 @route(*(f"POST /v1/invoices/{{invoice}}/{verb}_lines" for verb in ("add", "update", "remove")))
 def edit_lines(tx: Transaction, invoice: Obj) -> Obj:
-    with announcing(tx, "invoice.updated", _editable(invoice)):
+    with emitting(tx, "invoice.updated", _editable(invoice)):
         for index, given in enumerate(tx.params["lines"]):
             _edit_line(tx, invoice, given, f"lines[{index}]")
         if "invoice_metadata" in tx.params:

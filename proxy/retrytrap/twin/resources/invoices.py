@@ -3,8 +3,9 @@
 from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import checked_currency, rounded, smallest_charge
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.events import announcing, emit, on
-from retrytrap.twin.periods import HOUR
+from retrytrap.twin.events import emit, emitting, on
+from retrytrap.twin.params import omit, pick, present, refuse_unmodelled
+from retrytrap.twin.periods import DAY, HOUR
 from retrytrap.twin.resources import (
     catalog,
     customers,
@@ -14,7 +15,7 @@ from retrytrap.twin.resources import (
 )
 from retrytrap.twin.resources.invoice_lines import require_status
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Obj, Transaction, assign, omit, pick, present, refuse_unmodelled, remove
+from retrytrap.twin.world import Obj, Transaction, assign, remove
 
 UNMODELLED = "automatic_tax tax_percent shipping_cost from_invoice"
 _OF_A_SUBSCRIPTION = """collection_method currency days_until_due default_payment_method default_source
@@ -119,7 +120,7 @@ def stop_collecting(tx: Transaction, invoice: Obj) -> None:
 def update(tx: Transaction, invoice: Obj) -> Obj:
     params = catalog.with_tax_rates(tx, tx.params)
     refuse_unmodelled(params, UNMODELLED)
-    with announcing(tx, "invoice.updated", invoice):
+    with emitting(tx, "invoice.updated", invoice):
         if {"collection_method", "default_tax_rates", "discounts"} & params.keys():
             require_status(invoice, "draft", "change the terms of", "invoice_not_editable")
         assign(invoice, omit(params, "discounts"))
@@ -167,7 +168,7 @@ def finalize(tx: Transaction, invoice: Obj) -> Obj:
     customer |= {"currency": currency, "next_invoice_sequence": customer["next_invoice_sequence"] + 1}
     if due:
         _open_payment(tx, invoice)
-    _become(tx, invoice, "open", "finalized")
+    _set_status(tx, invoice, "open", "finalized")
     if not due:
         mark_paid(tx, invoice, None)
     return invoice
@@ -198,7 +199,7 @@ def _open_payment(tx: Transaction, invoice: Obj) -> None:
     tx.new("invoice_payment", fields, invoice=invoice["id"], payment=payment)
 
 
-def _become(tx: Transaction, invoice: Obj, status: str, verb: str) -> Obj:
+def _set_status(tx: Transaction, invoice: Obj, status: str, verb: str) -> Obj:
     invoice["status"] = status
     invoice["status_transitions"][f"{verb}_at"] = tx.billing_time
     invoice["auto_advance"] = invoice["auto_advance"] and status == "open"
@@ -212,7 +213,7 @@ def mark_paid(tx: Transaction, invoice: Obj, charge: Obj | None) -> None:
     invoice |= {"amount_paid": paid, "amount_remaining": 0, "attempted": True, "paid": True}
     invoice["charge"] = charge and charge["id"]
     tx.linked(invoice["customer"])["delinquent"] = False
-    _become(tx, invoice, "paid", "paid")
+    _set_status(tx, invoice, "paid", "paid")
     if not invoice["paid_out_of_band"]:
         emit(tx, "invoice.payment_succeeded", invoice)
     for payment in list(tx.select("invoice_payment", invoice=invoice["id"])) if charge else ():
@@ -240,12 +241,14 @@ def void(tx: Transaction, invoice: Obj) -> Obj:
     if applied := invoice["starting_balance"] - invoice["ending_balance"]:
         customer, kind = tx.linked(invoice["customer"]), "unapplied_from_invoice"
         customers.move_balance(tx, customer, applied, invoice["currency"], kind, invoice=invoice["id"])
-    return _become(tx, invoice, "void", "voided")
+    return _set_status(tx, invoice, "void", "voided")
 
 
 @route("POST /v1/invoices/{invoice}/mark_uncollectible")
 def write_off(tx: Transaction, invoice: Obj) -> Obj:
-    return _become(tx, require_status(invoice, "open", "write off"), "uncollectible", "marked_uncollectible")
+    return _set_status(
+        tx, require_status(invoice, "open", "write off"), "uncollectible", "marked_uncollectible"
+    )
 
 
 @route("POST /v1/invoices/{invoice}/send")

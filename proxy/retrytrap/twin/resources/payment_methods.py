@@ -6,12 +6,14 @@ from retrytrap.twin import banks, cards
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.events import emit
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.listing import list_of, matches, page_of
+from retrytrap.twin.params import pick
 from retrytrap.twin.resources.tokens import card_facts, sepa_facts, source_from, typed_number
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import blank, has_field
 from retrytrap.twin.ways_to_pay import as_payment_method, card_details, checks_of, facts_of
-from retrytrap.twin.world import Obj, Transaction, assign, no_such, pick, token
+from retrytrap.twin.world import Obj, Transaction, assign, no_such
 
 CONFIGURATION = "pmc_1RetrytrapTwin0000000000"
 ENABLED = ("card", "link")  # what the account offers unasked
@@ -42,7 +44,7 @@ def _bank_method(tx: Transaction, number: str, given: Params, *, verified: bool)
         "account_holder_type": "individual",
         "account_type": "checking",
         "bank_name": "STRIPE TEST BANK",
-        "fingerprint": token(number, 16),
+        "fingerprint": scrambled(number, 16),
         "last4": number[-4:],
         "networks": {"preferred": "ach", "supported": ["ach"]},
         "routing_number": banks.ROUTING_NUMBER,
@@ -99,9 +101,9 @@ def method_for(tx: Transaction, id: str, param: str | None = "payment_method") -
     for kind in _KINDS:
         if found := tx.find(kind, id):
             return found
-    if named := cards.named(id, "pm_card_"):
-        return _card_method(tx, named[0], card_facts(tx, named[0], {}, named[1]), {}, cvc=True)
-    if number := banks.named(id):
+    if card := cards.predefined(id, "pm_card_"):
+        return _card_method(tx, card[0], card_facts(tx, card[0], {}, card[1]), {}, cvc=True)
+    if number := banks.predefined(id):
         return _bank_method(tx, number, {}, verified=True)
     if id.startswith(("pm_card_", "pm_usBank", "pm_sepa", "pm_bacs", "pm_auBecs", "pm_acss", "pm_link")):
         raise Unsupported(f"the payment method {id[:60]}")
@@ -119,6 +121,12 @@ def check_usable(method: Obj, customer: str | None) -> None:
             f"The PaymentMethod {method['id']} belongs to the Customer {owner}. Pass that as `customer`."
         )
         raise ApiError(message, param="payment_method")
+
+
+def check_attached(tx: Transaction, id: str, customer: str, param: str) -> None:
+    if method_for(tx, id, param)["customer"] != customer:
+        message = f"The customer does not have a payment method with the ID {id}. Attach it first."
+        raise ApiError(message, code="resource_missing", param=param)
 
 
 def decline_of(method: Obj, *, saving: bool = False) -> Decline | None:

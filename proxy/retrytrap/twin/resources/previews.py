@@ -4,10 +4,11 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.listing import page_of
+from retrytrap.twin.params import omit, present, refuse_unmodelled
 from retrytrap.twin.resources import discounts, invoice_lines, invoices, subscription_changes, subscriptions
 from retrytrap.twin.routing import RESOLVERS, route, take_clock_of
 from retrytrap.twin.timers import pass_time
-from retrytrap.twin.world import Obj, Transaction, omit, present, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction
 
 _PREFIX = "subscription_"
 
@@ -75,7 +76,7 @@ def _next_invoice(
         elif details:
             subscription_changes.change(tx, subscription, details, "later")
         schedule = tx.follow(subscription["schedule"])
-        if not _made(tx):
+        if not tx.created("invoice"):
             waiting = [each for each in (schedule, subscription) if each]
             pass_time(tx, subscription["current_period_end"], lambda tx: waiting)
     elif schedule:
@@ -84,11 +85,7 @@ def _next_invoice(
         subscriptions.subscribe(tx, customer, present(details), "later")
     elif items := invoices.pending_items(tx, customer["id"]):
         invoices.draft(tx, customer, {}, items, None)
-    return _made(tx)
-
-
-def _made(tx: Transaction) -> Obj | None:
-    return next((obj for obj in tx.touched() if obj["object"] == "invoice" and not tx.stored(obj)), None)
+    return next(iter(tx.created("invoice")), None)
 
 
 def _resolve(tx: Transaction, id: str) -> Obj:

@@ -5,11 +5,12 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import at_least, share
 from retrytrap.twin.errors import ApiError, Invalid
-from retrytrap.twin.events import announcing, emit, on
+from retrytrap.twin.events import emit, emitting, on
 from retrytrap.twin.listing import list_of
+from retrytrap.twin.params import pick
 from retrytrap.twin.resources import balance, transfers
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, no_such, pick
+from retrytrap.twin.world import Obj, Transaction, no_such
 
 # From this API version on, to give back an authorisation or a part of one makes no refund.
 RELEASES_SILENTLY = "2025-03-31"
@@ -150,7 +151,7 @@ def _unwind_connect(tx: Transaction, charge: Obj, refund: Obj, params: Params) -
 
 
 def succeed(tx: Transaction, refund: Obj) -> None:
-    with announcing(tx, "refund.updated", refund):
+    with emitting(tx, "refund.updated", refund):
         refund["status"] = "succeeded"
 
 
@@ -162,7 +163,7 @@ def _on_update(tx: Transaction, refund: Obj) -> None:
 
 def fail(tx: Transaction, refund: Obj, reason: str) -> None:
     charge = tx.linked(refund["charge"])
-    with announcing(tx, "refund.updated", refund):
+    with emitting(tx, "refund.updated", refund):
         refund |= {"status": "failed", "failure_reason": reason}
         refund["failure_balance_transaction"] = balance.post(tx, refund, "refund_failure", refund["amount"])
     charge |= {"amount_refunded": charge["amount_refunded"] - refund["amount"], "refunded": False}

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from retrytrap.twin.events import announcing, emit, on
-from retrytrap.twin.periods import HOUR
+from retrytrap.twin.events import emit, emitting, on
+from retrytrap.twin.periods import DAY, HOUR
 from retrytrap.twin.resources import billing_cycles, discounts, subscriptions
 from retrytrap.twin.resources.subscription_changes import stops_unpaid
 from retrytrap.twin.resources.subscriptions import UPDATED
 from retrytrap.twin.timers import Timer, timers_of
-from retrytrap.twin.world import DAY, Obj, Transaction
+from retrytrap.twin.world import Obj, Transaction
 
 
 @timers_of("subscription")
@@ -18,22 +18,22 @@ def _timers(tx: Transaction, subscription: Obj) -> Iterator[Timer]:
         yield subscription["created"] + 23 * HOUR, subscriptions.end
     elif status not in subscriptions.ENDED:
         yield (subscription["pause_collection"] or {}).get("resumes_at"), _resume_collection
-        yield subscription["cancel_at"], _run_out
+        yield subscription["cancel_at"], _cancel_as_planned
         if status != "paused":
             yield subscription["_renews_at"], _renew
         if status == "trialing" and not subscription["_warned"]:
             yield subscription["trial_end"] - 3 * DAY, _warn
         invoice = tx.follow(subscription["latest_invoice"])
         if status == "active" and invoice and invoice["status"] == "open":
-            yield invoice["due_date"], _fall_behind
+            yield invoice["due_date"], _mark_past_due
 
 
 def _resume_collection(tx: Transaction, subscription: Obj) -> None:
-    with announcing(tx, UPDATED, subscription):
+    with emitting(tx, UPDATED, subscription):
         subscription["pause_collection"] = None
 
 
-def _run_out(tx: Transaction, subscription: Obj) -> None:
+def _cancel_as_planned(tx: Transaction, subscription: Obj) -> None:
     subscriptions.end(tx, subscription, invoices_now=True)
 
 
@@ -42,13 +42,13 @@ def _warn(tx: Transaction, subscription: Obj) -> None:
     emit(tx, "customer.subscription.trial_will_end", subscription)
 
 
-def _fall_behind(tx: Transaction, subscription: Obj) -> None:
-    with announcing(tx, UPDATED, subscription):
+def _mark_past_due(tx: Transaction, subscription: Obj) -> None:
+    with emitting(tx, UPDATED, subscription):
         subscription["status"] = "past_due"
 
 
 def _renew(tx: Transaction, subscription: Obj) -> None:
-    with announcing(tx, UPDATED, subscription):
+    with emitting(tx, UPDATED, subscription):
         began = subscription["current_period_start"]
         used = billing_cycles.lines_in_arrears(tx, subscription, billing_cycles.items_of(tx, subscription))
         if subscription["status"] == "trialing":
@@ -73,7 +73,7 @@ def _on_finalized(tx: Transaction, invoice: Obj) -> None:
     """A coupon that was good for one invoice is now gone."""
     discounts.in_force(tx, tx.linked(invoice["customer"]))
     if subscription := tx.follow(invoice["subscription"]):
-        with announcing(tx, UPDATED, subscription):
+        with emitting(tx, UPDATED, subscription):
             for holder in (subscription, *billing_cycles.items_of(tx, subscription)):
                 discounts.in_force(tx, holder)
 
@@ -81,7 +81,7 @@ def _on_finalized(tx: Transaction, invoice: Obj) -> None:
 @on("invoice.paid", "invoice.marked_uncollectible")
 def _on_settled(tx: Transaction, invoice: Obj) -> None:
     if subscription := _owner(tx, invoice):
-        with announcing(tx, UPDATED, subscription):
+        with emitting(tx, UPDATED, subscription):
             if subscription["status"] in ("incomplete", "past_due"):
                 subscription["status"] = "active"
             saves = subscription["payment_settings"].get("save_default_payment_method") == "on_subscription"
@@ -111,4 +111,4 @@ def _on_failure(tx: Transaction, invoice: Obj) -> None:
     if subscription and subscription["_subscriber"] and invoice.get("_given_up"):
         subscriptions.end(tx, subscription, reason="payment_failed")
     elif (subscription := _owner(tx, invoice)) and subscription["status"] == "active":
-        _fall_behind(tx, subscription)
+        _mark_past_due(tx, subscription)

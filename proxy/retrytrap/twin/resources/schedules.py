@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from retrytrap.formats.forms import Params
 from retrytrap.twin.errors import ApiError, Invalid, exclusive
-from retrytrap.twin.events import announcing, emit, on
+from retrytrap.twin.events import emit, emitting, on
+from retrytrap.twin.params import omit, pick, refuse_unmodelled
 from retrytrap.twin.periods import after, check_interval, checked_time
 from retrytrap.twin.resources import billing_cycles, catalog, subscription_changes, subscriptions
 from retrytrap.twin.resources.billing_cycles import Behavior
 from retrytrap.twin.routing import route
 from retrytrap.twin.timers import Timer, timers_of
-from retrytrap.twin.world import Obj, Transaction, assign, omit, pick, refuse_unmodelled
+from retrytrap.twin.world import Obj, Transaction, assign
 
 KIND = "subscription_schedule"
 _PASSED_ON = """add_invoice_items application_fee_percent automatic_tax billing_thresholds collection_method
@@ -31,7 +32,7 @@ def create(tx: Transaction) -> Obj:
         customer=tx.get("customer", customer, "customer")["id"],
         status="not_started",
     )
-    with announcing(tx, f"{KIND}.created", schedule):
+    with emitting(tx, f"{KIND}.created", schedule):
         if subscription:
             _take_over(tx, schedule, subscription)
         else:
@@ -73,7 +74,7 @@ def _take_over(tx: Transaction, schedule: Obj, subscription: Obj) -> None:
         "billing_mode": subscription["billing_mode"],
     }
     schedule["current_phase"] = pick(schedule["phases"][0], "start_date end_date")
-    with announcing(tx, subscriptions.UPDATED, subscription):
+    with emitting(tx, subscriptions.UPDATED, subscription):
         subscription["schedule"] = schedule["id"]
 
 
@@ -149,7 +150,7 @@ def _terms(tx: Transaction, schedule: Obj, phase: Params) -> Params:
 
 
 def _start(tx: Transaction, schedule: Obj) -> None:
-    with announcing(tx, f"{KIND}.updated", schedule):
+    with emitting(tx, f"{KIND}.updated", schedule):
         phase = _current(tx, schedule)
         terms = _terms(tx, schedule, phase) | {"items": phase["items"], "schedule": schedule["id"]}
         subscription = subscriptions.subscribe(tx, tx.linked(schedule["customer"]), terms, "later")
@@ -170,7 +171,7 @@ def _apply(tx: Transaction, schedule: Obj, extra: Params, behavior: Behavior) ->
 
 
 def _next_phase(tx: Transaction, schedule: Obj) -> None:
-    with announcing(tx, f"{KIND}.updated", schedule):
+    with emitting(tx, f"{KIND}.updated", schedule):
         phase = _current(tx, schedule)
         anchor = phase.get("billing_cycle_anchor") or schedule["default_settings"].get("billing_cycle_anchor")
         restarts = anchor == "phase_start" and not phase.get("trial_end")
@@ -190,7 +191,7 @@ def _running(schedule: Obj, verb: str) -> Obj:
 def update(tx: Transaction, schedule: Obj) -> Obj:
     params = tx.params
     refuse_unmodelled(params, "pause_schedules")
-    with announcing(tx, f"{KIND}.updated", _running(schedule, "update")):
+    with emitting(tx, f"{KIND}.updated", _running(schedule, "update")):
         assign(schedule, pick(params, "default_settings end_behavior metadata"))
         if phases := params.get("phases"):
             start = phases[0].get("start_date")
@@ -214,7 +215,7 @@ def _finish(tx: Transaction, schedule: Obj, status: str) -> None:
 @route("POST /v1/subscription_schedules/{schedule}/release")
 def release(tx: Transaction, schedule: Obj) -> Obj:
     if subscription := tx.follow(_running(schedule, "release")["subscription"]):
-        with announcing(tx, subscriptions.UPDATED, subscription):
+        with emitting(tx, subscriptions.UPDATED, subscription):
             subscription["schedule"] = None
             if schedule["end_behavior"] == "cancel" and not tx.params.get("preserve_cancel_date"):
                 subscription_changes.change(tx, subscription, {"cancel_at": None}, "later")

@@ -1,15 +1,16 @@
 """What programs set up on the side: endpoints, domains and short-lived keys. None of it moves money."""
 
 from retrytrap.twin.events import emit
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, assign, token
+from retrytrap.twin.world import Obj, Transaction, assign
 
 
 @route("POST /v1/webhook_endpoints")
 def create_endpoint(tx: Transaction) -> Obj:
     """It receives nothing: the twin sends events only where the scenario says."""
     endpoint = tx.new("webhook_endpoint", tx.params, status="enabled")
-    return endpoint | {"secret": f"whsec_{token(endpoint['id'], 32)}"}
+    return endpoint | {"secret": f"whsec_{scrambled(endpoint['id'], 32)}"}
 
 
 @route("POST /v1/webhook_endpoints/{webhook_endpoint}")
@@ -30,7 +31,7 @@ def register_domain(tx: Transaction) -> Obj:
 def create_key(tx: Transaction) -> Obj:
     tx.given("customer")
     key = tx.new("ephemeral_key", expires=tx.now + 3600)
-    return key | {"secret": f"ek_test_{token(key['id'], 40)}"}
+    return key | {"secret": f"ek_test_{scrambled(key['id'], 40)}"}
 
 
 @route("POST /v1/billing_portal/sessions")

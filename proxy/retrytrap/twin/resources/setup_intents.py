@@ -4,11 +4,12 @@ from retrytrap.formats.forms import Params
 from retrytrap.twin import cards
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit
+from retrytrap.twin.params import omit, pick
 from retrytrap.twin.render import render
-from retrytrap.twin.resources import charges, payment_intents, payment_methods
+from retrytrap.twin.resources import charges, intents, payment_methods
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import Obj, Transaction, assign, omit, pick
+from retrytrap.twin.world import Obj, Transaction, assign
 
 
 @route("POST /v1/setup_intents")
@@ -18,34 +19,34 @@ def create(tx: Transaction) -> Obj:
 
 
 def open_intent(tx: Transaction, params: Params) -> Obj:
-    intent = payment_intents.new_intent(tx, "setup_intent", params)
+    intent = intents.new_intent(tx, "setup_intent", params)
     intent["usage"] = intent["usage"] or "off_session"
-    payment_intents.take_method(tx, intent, params)
+    intents.take_method(tx, intent, params)
     emit(tx, "setup_intent.created", intent)
     return intent
 
 
 @route("POST /v1/setup_intents/{intent}")
 def update(tx: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in payment_intents.UNCONFIRMED and pick(tx.params, "customer payment_method"):
-        raise payment_intents.unexpected_state(tx, intent, "update")
+    if intent["status"] not in intents.UNCONFIRMED and pick(tx.params, "customer payment_method"):
+        raise intents.unexpected_state(tx, intent, "update")
     assign(intent, tx.params)
-    payment_intents.take_method(tx, intent, tx.params)
+    intents.take_method(tx, intent, tx.params)
     return intent
 
 
 @route("POST /v1/setup_intents/{intent}/confirm")
 def confirm(tx: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in payment_intents.UNCONFIRMED:
-        raise payment_intents.unexpected_state(tx, intent, "confirm")
+    if intent["status"] not in intents.UNCONFIRMED:
+        raise intents.unexpected_state(tx, intent, "confirm")
     assign(intent, omit(tx.params, "client_secret"))
-    payment_intents.take_method(tx, intent, tx.params)
+    intents.take_method(tx, intent, tx.params)
     return attempt(tx, intent)
 
 
 @route("POST /v1/setup_intents/{intent}/verify_microdeposits")
 def verify(tx: Transaction, intent: Obj) -> Obj:
-    payment_intents.verify_microdeposits(tx, intent)
+    intents.verify_microdeposits(tx, intent)
     return attempt(tx, intent)
 
 
@@ -55,11 +56,11 @@ def attempt(tx: Transaction, intent: Obj) -> Obj:
         raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(tx, intent))
     method = tx.linked(intent["payment_method"])
     is_set_up = cards.card_of(method.get("_number", "")).authenticates == "on session"
-    if not is_set_up and payment_intents.must_authenticate(tx, intent, method, off_session=False):
-        payment_intents.await_customer(tx, intent)
+    if not is_set_up and intents.must_authenticate(tx, intent, method, off_session=False):
+        intents.await_customer(tx, intent)
         return intent
     if decline := payment_methods.decline_of(method, saving=True):
-        error = payment_intents.error_of(decline, method)
+        error = intents.error_of(decline, method)
         intent |= {"status": "requires_payment_method", "payment_method": None, "last_setup_error": error}
         emit(tx, "setup_intent.setup_failed", intent)
         raise charges.declined(decline, setup_intent=render(tx, intent), payment_method=snapshot(method))
@@ -73,8 +74,8 @@ def attempt(tx: Transaction, intent: Obj) -> Obj:
 
 @route("POST /v1/setup_intents/{intent}/cancel")
 def cancel(tx: Transaction, intent: Obj) -> Obj:
-    if intent["status"] not in payment_intents.UNCONFIRMED:
-        raise payment_intents.unexpected_state(tx, intent, "cancel")
+    if intent["status"] not in intents.UNCONFIRMED:
+        raise intents.unexpected_state(tx, intent, "cancel")
     reason = tx.params.get("cancellation_reason")
     intent |= {"status": "canceled", "cancellation_reason": reason, "next_action": None}
     emit(tx, "setup_intent.canceled", intent)

@@ -4,9 +4,10 @@ from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.events import announcing, emit
+from retrytrap.twin.events import emit, emitting
+from retrytrap.twin.params import omit, pick
 from retrytrap.twin.periods import time_within
-from retrytrap.twin.resources import billing_cycles, catalog, collection, discounts, subscriptions
+from retrytrap.twin.resources import billing_cycles, catalog, collection, costs, discounts, subscriptions
 from retrytrap.twin.resources.billing_cycles import (
     Behavior,
     behavior_asked,
@@ -16,7 +17,7 @@ from retrytrap.twin.resources.billing_cycles import (
 )
 from retrytrap.twin.resources.subscriptions import UPDATED
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import Obj, Transaction, omit, pick
+from retrytrap.twin.world import Obj, Transaction
 
 _OF_THE_REQUEST = "off_session payment_behavior proration_behavior proration_date"
 
@@ -25,8 +26,8 @@ _OF_THE_REQUEST = "off_session payment_behavior proration_behavior proration_dat
     "POST /v1/subscriptions/{subscription_exposed_id}",
     "POST /v1/customers/{customer}/subscriptions/{subscription_exposed_id}",
 )
-def update(tx: Transaction, *named: Obj) -> Obj:
-    return change(tx, named[-1], tx.params, behavior_asked(tx))
+def update(tx: Transaction, *in_path: Obj) -> Obj:
+    return change(tx, in_path[-1], tx.params, behavior_asked(tx))
 
 
 def change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavior) -> Obj:
@@ -36,7 +37,7 @@ def change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavior
         raise ApiError(
             "You cannot update a subscription in `incomplete` status in a way that needs an invoice."
         )
-    with announcing(tx, UPDATED, subscription):
+    with emitting(tx, UPDATED, subscription):
         if subscription["status"] in subscriptions.ENDED:
             subscriptions.set_terms(tx, subscription, given)
         else:
@@ -64,7 +65,7 @@ def _change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavio
         differences = credits
     else:
         _check_usage_is_kept(tx, old, old_items, items)
-        billing_cycles.describe(tx, subscription)
+        billing_cycles.update_derived_fields(tx, subscription)
         charges = prorations(tx, subscription, items, since, 1)
         same = {*map(_terms, credits)} & {*map(_terms, charges)}
         differences = [line for line in (*credits, *charges) if _terms(line) not in same]
@@ -119,7 +120,7 @@ def _anchor_asked(given: Params) -> object:
 
 
 def _is_free(items: list[Obj]) -> bool:
-    return not any(catalog.is_metered(i["price"]) or catalog.cost(i["price"], i["quantity"]) for i in items)
+    return not any(catalog.is_metered(i["price"]) or costs.cost(i["price"], i["quantity"]) for i in items)
 
 
 def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new: list[Obj]) -> None:
@@ -156,7 +157,7 @@ def pause(tx: Transaction, subscription: Obj) -> Obj:
         lines += prorations(tx, subscription, items, start, -1)
     if dig(tx.params, "bill_for.outstanding_usage_through.type") != "none":
         lines += billing_cycles.lines_in_arrears(tx, subscription, items)
-    with announcing(tx, UPDATED, subscription):
+    with emitting(tx, UPDATED, subscription):
         billing_cycles.leave_pending(tx, subscription, lines)
         subscription["status"] = "paused"
         if lines and tx.params.get("invoicing_behavior") == "invoice":
@@ -169,7 +170,7 @@ def pause(tx: Transaction, subscription: Obj) -> Obj:
 def resume(tx: Transaction, subscription: Obj) -> Obj:
     if subscription["status"] != "paused":
         raise ApiError("You can only resume a subscription if it is `paused`.")
-    with announcing(tx, UPDATED, subscription):
+    with emitting(tx, UPDATED, subscription):
         if _anchor_asked(tx.params) != "unchanged":
             subscription["billing_cycle_anchor"] = tx.billing_time
         subscription["status"] = "active"
@@ -184,7 +185,7 @@ def resume(tx: Transaction, subscription: Obj) -> Obj:
 
 @route("DELETE /v1/subscriptions/{subscription_exposed_id}/discount")
 def drop_discount(tx: Transaction, subscription: Obj) -> Obj:
-    with announcing(tx, UPDATED, subscription):
+    with emitting(tx, UPDATED, subscription):
         return discounts.drop(tx, subscription)
 
 

@@ -4,9 +4,10 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import at_least
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
-from retrytrap.twin.events import announcing, emit, on
+from retrytrap.twin.events import emit, emitting, on
 from retrytrap.twin.listing import list_of
-from retrytrap.twin.periods import YEAR, after, anchor_on, time_within
+from retrytrap.twin.params import pick, pick_with_empty, refuse_unmodelled
+from retrytrap.twin.periods import DAY, YEAR, after, anchor_on, time_within
 from retrytrap.twin.resources import (
     billing_cycles,
     catalog,
@@ -19,7 +20,7 @@ from retrytrap.twin.resources import (
 )
 from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items_of
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, Obj, Transaction, assign, named, pick, refuse_unmodelled, remove
+from retrytrap.twin.world import Obj, Transaction, assign, remove
 
 UPDATED = "customer.subscription.updated"
 ENDED = ("canceled", "incomplete_expired")
@@ -53,7 +54,7 @@ def subscribe(tx: Transaction, customer: Obj, given: Params, behavior: Behavior)
         _items=[],
         _subscriber=customer["id"],
     )
-    with announcing(tx, "customer.subscription.created", subscription):
+    with emitting(tx, "customer.subscription.created", subscription):
         if not (given.get("items") or given.get("plan")):
             raise missing("items")
         set_terms(tx, subscription, given)
@@ -113,15 +114,14 @@ def start_trial(tx: Transaction, subscription: Obj, end: int) -> None:
 def set_terms(tx: Transaction, subscription: Obj, given: Params) -> None:
     """All that a request can say of a subscription, short of its items and its periods."""
     refuse_unmodelled(given, _UNMODELLED)
-    assign(subscription, catalog.with_tax_rates(tx, named(given, _PLAIN)))
+    assign(subscription, catalog.with_tax_rates(tx, pick_with_empty(given, _PLAIN)))
     discounts.take(tx, subscription, given, subscription["customer"])
     if destination := (given.get("transfer_data") or {}).get("destination"):
         tx.get("account", destination, "transfer_data[destination]")
     if "default_payment_method" in given:
         id, param = given["default_payment_method"], "default_payment_method"
-        if id and payment_methods.method_for(tx, id, param)["customer"] != subscription["customer"]:
-            message = f"The customer does not have a payment method with the ID {id}. Attach it first."
-            raise ApiError(message, code="resource_missing", param=param)
+        if id:
+            payment_methods.check_attached(tx, id, subscription["customer"], param)
         subscription[param] = id
     if "cancel_at" in given or given.get("cancel_at_period_end") is not None:
         _plan_cancellation(tx, subscription, given.get("cancel_at"), bool(given.get("cancel_at_period_end")))
@@ -176,7 +176,7 @@ def _set_item(tx: Transaction, subscription: Obj, item: Obj, given: Params, plac
         item["quantity"] = None
     elif given.get("quantity") is not None:
         item["quantity"] = at_least(0, given["quantity"], f"{place}[quantity]" if place else "quantity")
-    assign(item, catalog.with_tax_rates(tx, named(given, "metadata tax_rates")))
+    assign(item, catalog.with_tax_rates(tx, pick_with_empty(given, "metadata tax_rates")))
     discounts.take(tx, item, given, subscription["customer"])
 
 
@@ -264,7 +264,7 @@ def _on_customer_deleted(tx: Transaction, customer: Obj) -> None:
 @on("setup_intent.succeeded")
 def _on_card_saved(tx: Transaction, intent: Obj) -> None:
     if subscription := tx.follow(intent.get("_subscription")):
-        with announcing(tx, UPDATED, subscription):
+        with emitting(tx, UPDATED, subscription):
             subscription |= {"default_payment_method": intent["payment_method"], "pending_setup_intent": None}
 
 

@@ -6,10 +6,12 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin import banks, cards
 from retrytrap.twin.errors import ApiError, Invalid, missing
+from retrytrap.twin.ids import scrambled
+from retrytrap.twin.params import omit, pick
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.ways_to_pay import facts_of
-from retrytrap.twin.world import Obj, Transaction, no_such, omit, pick, token
+from retrytrap.twin.world import Obj, Transaction, no_such
 
 
 def card_facts(tx: Transaction, number: str, given: Params, country: str = "") -> Obj:
@@ -29,7 +31,7 @@ def card_facts(tx: Transaction, number: str, given: Params, country: str = "") -
         "country": country or card.country,
         "exp_month": month,
         "exp_year": year,
-        "fingerprint": token(number + country, 16),
+        "fingerprint": scrambled(number + country, 16),
         "funding": card.funding,
         "last4": number[-4:],
     }
@@ -51,8 +53,8 @@ def typed_number(given: Params) -> str:
     return cards.checked_number(str(given["number"]))
 
 
-def new_card(tx: Transaction, given: Params, named: tuple[str, str] | None = None) -> Obj:
-    number, country = named or (typed_number(given), "")
+def new_card(tx: Transaction, given: Params, predefined: tuple[str, str] | None = None) -> Obj:
+    number, country = predefined or (typed_number(given), "")
     own = {
         name: value for name, value in given.items() if name.startswith(("address_", "name", "meta", "curr"))
     }
@@ -66,7 +68,7 @@ def new_card(tx: Transaction, given: Params, named: tuple[str, str] | None = Non
         address_zip_check=own.get("address_zip") and "unchecked",
         cvc_check=given.get("cvc") and "unchecked",
         _number=number,
-        _cvc=bool(named or given.get("cvc")),
+        _cvc=bool(predefined or given.get("cvc")),
     )
 
 
@@ -81,7 +83,7 @@ def new_bank_account(tx: Transaction, given: Params, param: str) -> Obj:
         given,
         bank_name="STRIPE TEST BANK",
         currency=str(given.get("currency") or "usd").lower(),
-        fingerprint=token(number, 16),
+        fingerprint=scrambled(number, 16),
         last4=number[-4:],
         status="new",
         _bank=number,
@@ -92,8 +94,8 @@ def source_from(tx: Transaction, given: str | Params, param: str) -> Obj:
     """What a token, a source's id or a hash of details stands for. A token works once."""
     if isinstance(given, dict):
         return new_bank_account(tx, given, param) if "account_number" in given else new_card(tx, given)
-    if named := cards.named(given, "tok_"):
-        return new_card(tx, {}, named)
+    if predefined := cards.predefined(given, "tok_"):
+        return new_card(tx, {}, predefined)
     if given.startswith("btok_") and not tx.follow(given):
         terms = {"account_number": "000123456789", "country": "US", "routing_number": banks.ROUTING_NUMBER}
         account = new_bank_account(tx, terms, param)
@@ -132,15 +134,20 @@ def _token_of(tx: Transaction, source: Obj) -> Obj:
 
 
 def _resolve_token(tx: Transaction, id: str) -> Obj:
-    named = cards.named(id, "tok_")
-    return _token_of(tx, new_card(tx, {}, named)) if named else tx.get("token", id)
+    predefined = cards.predefined(id, "tok_")
+    return _token_of(tx, new_card(tx, {}, predefined)) if predefined else tx.get("token", id)
 
 
 RESOLVERS["token"] = _resolve_token
 
 
 def sepa_facts(iban: str) -> Obj:
-    return {"bank_code": iban[4:12], "country": iban[:2], "fingerprint": token(iban, 16), "last4": iban[-4:]}
+    return {
+        "bank_code": iban[4:12],
+        "country": iban[:2],
+        "fingerprint": scrambled(iban, 16),
+        "last4": iban[-4:],
+    }
 
 
 @route("POST /v1/sources")
@@ -151,7 +158,7 @@ def create_source(tx: Transaction) -> Obj:
         raise Unsupported(f"such sources of type {kind}")
     source = tx.new("source", omit(params, "customer"), flow="none", status="chargeable", type=kind)
     source |= {
-        "client_secret": f"src_client_secret_{token(source['id'], 24)}",
+        "client_secret": f"src_client_secret_{scrambled(source['id'], 24)}",
         "owner": params.get("owner") or {},
     }
     source["usage"] = source["usage"] or "reusable"

@@ -1,12 +1,13 @@
-"""Money between accounts and out of them: transfers, application fees and payouts."""
+"""Money between accounts: transfers and application fees."""
 
 from retrytrap.formats.forms import Params
 from retrytrap.twin.amounts import at_least, checked_currency, share
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit
-from retrytrap.twin.resources import accounts, balance
+from retrytrap.twin.params import pick
+from retrytrap.twin.resources import balance
 from retrytrap.twin.routing import route
-from retrytrap.twin.world import DAY, PLATFORM, Obj, Transaction, pick
+from retrytrap.twin.world import PLATFORM, Obj, Transaction
 
 _OF_A_PLATFORM = ("application_icon", "application_logo", "application_name", "application_url")
 
@@ -137,35 +138,3 @@ def return_fee(tx: Transaction, fee: Obj, amount: int, given: Params) -> Obj:
     balance.post(tx, refund | {"_account": fee["account"]}, "adjustment", amount)
     emit(tx, "application_fee.refunded", fee)
     return refund
-
-
-@route("POST /v1/payouts")
-def create_payout(tx: Transaction) -> Obj:
-    amount, currency = at_least(1, tx.params["amount"]), checked_currency(tx.params["currency"])
-    destination = accounts.payout_destination(tx, currency)
-    balance.require_funds(tx, amount, currency)
-    instant = tx.params.get("method") == "instant"
-    payout = tx.new(
-        "payout",
-        {"method": "standard", "source_type": "card"} | tx.params,
-        arrival_date=tx.now + (0 if instant else 2 * DAY),
-        currency=currency,
-        destination=destination["id"],
-        status="pending",
-        type=destination["object"],
-    )
-    payout["balance_transaction"] = balance.post(tx, payout, "payout", -amount)
-    emit(tx, "payout.created", payout)
-    return payout
-
-
-@route("POST /v1/payouts/{payout}/cancel")
-def cancel_payout(tx: Transaction, payout: Obj) -> Obj:
-    if payout["status"] != "pending":
-        raise ApiError(
-            f"Payouts can only be canceled while they are pending. This one is {payout['status']}."
-        )
-    payout["status"] = "canceled"
-    payout["failure_balance_transaction"] = balance.post(tx, payout, "payout_cancel", payout["amount"])
-    emit(tx, "payout.canceled", payout)
-    return payout

@@ -3,15 +3,17 @@
 from collections import defaultdict
 
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin.amounts import at_least
+from retrytrap.twin.amounts import at_least, checked_decimal
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit
+from retrytrap.twin.ids import scrambled
 from retrytrap.twin.listing import page_of
-from retrytrap.twin.periods import HOUR, clock_lead, time_within
+from retrytrap.twin.params import omit, refuse_unmodelled
+from retrytrap.twin.periods import DAY, HOUR, clock_lead, time_within
 from retrytrap.twin.resources import catalog
 from retrytrap.twin.routing import route, take_clock_of
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import DAY, Obj, Transaction, omit, refuse_unmodelled, token
+from retrytrap.twin.world import Obj, Transaction
 
 METER, EVENT = "billing.meter", "billing.meter_event"
 
@@ -40,7 +42,7 @@ def switch_meter(tx: Transaction, meter: Obj) -> Obj:
 
 
 def _event_id(identifier: str) -> str:
-    return f"mev_{token(identifier, 24)}"
+    return f"mev_{scrambled(identifier, 24)}"
 
 
 @route("POST /v1/billing/meter_events")
@@ -56,7 +58,7 @@ def create_event(tx: Transaction) -> Obj:
         value = "1"
         if meter["default_aggregation"]["formula"] != "count":
             value = payload.get(meter["value_settings"]["event_payload_key"], "")
-        number = catalog.decimal(value, "payload")
+        number = checked_decimal(value, "payload")
         if number != int(number):
             raise Unsupported("usage that is not a whole number")
         counted = {"_meter": meter["id"], "_customer": customer, "_value": int(number)}
@@ -93,7 +95,7 @@ def summaries(tx: Transaction, meter: Obj) -> Obj:
             windows[start + (event["timestamp"] - start) // width * width].append(event)
     rows = [
         {
-            "id": f"mtrusg_{token(meter['id'] + str(first), 24)}",
+            "id": f"mtrusg_{scrambled(meter['id'] + str(first), 24)}",
             "object": "billing.meter_event_summary",
             "aggregated_value": float(_aggregate(meter["default_aggregation"]["formula"], events)),
             "end_time": first + width,
@@ -130,7 +132,7 @@ def record_summaries(tx: Transaction, item: Obj) -> Obj:
     """Of the current period only."""
     subscription = tx.linked(_recorded(item)["subscription"])
     summary = {
-        "id": f"sis_{token(item['id'], 24)}",
+        "id": f"sis_{scrambled(item['id'], 24)}",
         "object": "usage_record_summary",
         "invoice": None,
         "livemode": False,
