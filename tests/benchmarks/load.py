@@ -1,4 +1,4 @@
-"""Starts servers, loads them, and reads what they spent from /proc."""
+"""Starts servers, loads them, and reads what they spent."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,9 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 from tests.benchmarks.traffic import form, request_headers
 
@@ -23,17 +26,24 @@ def free_port():
         return listener.getsockname()[1]
 
 
+class Figures(NamedTuple):
+    cpu: float  # of the server and its children, in microseconds a request
+    rate: float  # requests a second
+    median: float  # latency, in milliseconds
+    slow: float  # its 99th percentile
+
+
 @dataclass
 class Server:
-    process: subprocess.Popen
+    process: psutil.Process
     port: int
     host: str  # to CONNECT to, or "" for plain HTTP
     sent: int = 0
 
     @property
     def cpu(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(") ")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        processes = self.process, *self.process.children(recursive=True)
+        return sum(sum(process.cpu_times()[:4]) for process in processes)
 
     @property
     def peak_mb(self):
@@ -42,36 +52,50 @@ class Server:
         )
 
     def load(self, count, connections=4):
-        """Microseconds of the server's CPU for each request."""
-        numbers, before = iter(range(self.sent, self.sent + count)), self.cpu
+        """Sends the next refunds."""
+        numbers, self.sent = range(self.sent, self.sent + count), self.sent + count
+        return self.send([("/v1/refunds", request_headers(n), form(n)) for n in numbers], connections)
+
+    def send(self, requests, connections):
+        """Each request is a path, headers and a body. A connection sends one when its last is answered."""
+        pending, waits = iter([self._on_the_wire(*request) for request in requests]), []
 
         async def clients():
-            await asyncio.gather(*(self._client(numbers) for _ in range(connections)))
+            await asyncio.gather(*(self._client(pending, waits) for _ in range(connections)))
 
+        before, began = self.cpu, time.perf_counter()
         asyncio.run(clients())
-        self.sent += count
-        return (self.cpu - before) / count * 1e6
+        seconds, count = time.perf_counter() - began, len(waits)
+        waits.sort()
+        return Figures(
+            (self.cpu - before) / count * 1e6, count / seconds, waits[count // 2], waits[count * 99 // 100]
+        )
 
-    async def _client(self, numbers):
+    def _on_the_wire(self, path, headers, body):
+        headers = [
+            ("Host", self.host.removesuffix(":443") or "127.0.0.1"),
+            ("Content-Length", len(body)),
+            *headers,
+        ]
+        lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers), "", ""]
+        return "\r\n".join(lines).encode() + body
+
+    async def _client(self, requests, waits):
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         if self.host:
             writer.write(f"CONNECT {self.host} HTTP/1.1\r\nHost: {self.host}\r\n\r\n".encode())
             await reader.readuntil(b"\r\n\r\n")
             await writer.start_tls(TRUSTING, server_hostname=self.host.partition(":")[0])
-        for n in numbers:
-            headers = [
-                ("Host", self.host.removesuffix(":443") or "127.0.0.1"),
-                ("Content-Length", len(form(n))),
-                *request_headers(n),
-            ]
-            lines = ["POST /v1/refunds HTTP/1.1", *(f"{name}: {value}" for name, value in headers), "", ""]
-            writer.write("\r\n".join(lines).encode() + form(n))
+        for request in requests:
+            began = time.perf_counter()
+            writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")
             length = re.search(rb"(?i)content-length: (\d+)", head)
             body = await (
                 reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n")
             )
-            assert head.startswith(b"HTTP/1.1 200") and b"re_3Q" in body, head + body
+            waits.append((time.perf_counter() - began) * 1000)
+            assert head.startswith(b"HTTP/1.1 200") and b'"object"' in body, head + body
         writer.transport.abort()
 
 
@@ -85,15 +109,17 @@ def started(*command, host=""):
             while socket.socket().connect_ex(("127.0.0.1", port)):
                 assert process.poll() is None, words
                 time.sleep(0.01)
-            yield Server(process, port, host)
+            yield Server(psutil.Process(process.pid), port, host)
         finally:
             process.kill()
 
 
-def spent(*command, status=0):
+def spent(*command, status=0, env=None):
     """Wall seconds, CPU seconds and peak MB of one run."""
     began = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        list(map(str, command)), env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, ended, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(ended)
     assert process.returncode == status, command

@@ -1,5 +1,6 @@
-"""The traffic that every benchmark uses: a refund of 100 bytes, and an answer of about 1 kB."""
+"""The benchmarks' traffic: refunds of 100 bytes with answers of about 1 kB, and a conversation with a model."""
 
+import hashlib
 import json
 import uuid
 
@@ -61,6 +62,35 @@ def answer_headers(n):
         ("Request-Id", f"req_{n:014}"),
         ("Stripe-Version", "2025-03-31.basil"),
     ]
+
+
+def model_message(turn):
+    function = {"name": "look_up", "arguments": json.dumps({"ticket": turn})}
+    call = {"id": f"call_{turn:024}", "type": "function", "function": function}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def model_answer(turn):
+    choice = {"index": 0, "message": model_message(turn), "finish_reason": "tool_calls"}
+    return json.dumps(
+        {"id": f"chatcmpl-{turn:024}", "object": "chat.completion", "choices": [choice]}
+    ).encode()
+
+
+def model_requests():
+    """200 turns. Each repeats the history, and adds 1 kB: a tool call, and a result that holds a new secret."""
+    headers = [("Authorization", "Bearer dummy"), ("Content-Type", "application/json")]
+    messages = [{"role": "user", "content": "Go through the open tickets."}]
+    for turn in range(200):
+        yield "/v1/chat/completions", headers, json.dumps({"model": "gpt-4o", "messages": messages}).encode()
+        result = {
+            "ticket": turn,
+            "access_token": hashlib.sha256(b"%d" % turn).hexdigest()[:40],
+            "text": f"Order {turn} came late: the customer wrote in, and asks for part of the price back. "
+            * 8,
+        }
+        reply = {"role": "tool", "tool_call_id": f"call_{turn:024}", "content": json.dumps(result)}
+        messages += [model_message(turn), reply]
 
 
 def write_cassette(path, count, *, incidents=False):
