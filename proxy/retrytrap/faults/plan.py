@@ -14,7 +14,7 @@ from retrytrap.providers.requests import ApiRequest
 MOST_ATTEMPTS_OF_A_CALL = 10
 
 
-class _Armed:
+class _ArmedRule:
     """One rule, and its counters."""
 
     def __init__(self, rule: Rule, seed: str) -> None:
@@ -40,7 +40,7 @@ class _Armed:
         sent = {name: form_text(value) for name, value in flatten(api_request.params)}
         return self._params.items() <= sent.items()
 
-    def counts_to_a_fault(self, request: Request, api_request: ApiRequest) -> bool:
+    def count_and_check_due(self, request: Request, api_request: ApiRequest) -> bool:
         self._attempts += 1
         if self.rule.call:
             due = (
@@ -64,7 +64,7 @@ class FaultPlan:
     def __init__(self, rules: Iterable[Rule] = (), seed: int = 0) -> None:
         self.round = 1
         self._seed = seed
-        self._armed: list[_Armed] = []
+        self._armed: list[_ArmedRule] = []
         for rule in rules:
             self.arm(rule)
 
@@ -78,7 +78,7 @@ class FaultPlan:
 
     def arm(self, rule: Rule) -> None:
         """Adds a rule, which counts attempts from now."""
-        self._armed.append(_Armed(rule, f"{self._seed}:{len(self._armed)}"))
+        self._armed.append(_ArmedRule(rule, f"{self._seed}:{len(self._armed)}"))
 
     def pick(self, request: Request, api_request: ApiRequest) -> Rule | None:
         """Counts the request against every rule that selects it. The first that is due fires."""
@@ -87,7 +87,7 @@ class FaultPlan:
             for armed in self._armed
             if armed.rule.round in (None, self.round) and armed.selects(request, api_request)
         ]
-        due = [armed for armed in selecting if armed.counts_to_a_fault(request, api_request)]
+        due = [armed for armed in selecting if armed.count_and_check_due(request, api_request)]
         if not due:
             return None
         due[0].fired += 1

@@ -23,7 +23,7 @@ _CURE = (
 )
 
 
-class _Used(NamedTuple):
+class _StoredReply(NamedTuple):
     digest: int
     reply: Reply
     until: float
@@ -35,7 +35,7 @@ class StandIn:
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
         self._stores: defaultdict[str, Store] = defaultdict(Store)
-        self._keys: dict[tuple[str, str, str], _Used] = {}
+        self._keys: dict[tuple[str, str, str], _StoredReply] = {}
         self._ahead = 0.0
 
     def serves(self, request: Request) -> bool:
@@ -51,8 +51,8 @@ class StandIn:
         provider, api_request = self._providers.at(request), self._providers.describe(request)
         assert isinstance(provider, Described)
         description, headers = provider.description, {name.lower(): value for name, value in request.headers}
-        if talk := mcp.answer_talk(request, api_request, description):
-            return talk
+        if handshake := mcp.answer_handshake(request, api_request, description):
+            return handshake
         # What the user describes anew is still answered as our own description says.
         matches = list(description.matches(request, headers, provider.undescribed(request, headers)))
         answerable = [match for match in matches if match.route.is_answered]
@@ -76,10 +76,10 @@ class StandIn:
             return run.respond(run.apply())
         name = request.authority, str(match.route.match), api_request.key
         digest = api_request.provider.digest(request, api_request)
-        if (used := self._keys.get(name)) and now < used.until:
-            is_refused = used.digest != digest and description.key_reused
-            return run.respond(run.reply(is_refused) if is_refused else used.reply)
+        if (stored := self._keys.get(name)) and now < stored.until:
+            is_refused = stored.digest != digest and description.key_reused
+            return run.respond(run.reply(is_refused) if is_refused else stored.reply)
         reply = run.apply()
         if not reply.is_refusal:
-            self._keys[name] = _Used(digest, reply, now + lifetime)
+            self._keys[name] = _StoredReply(digest, reply, now + lifetime)
         return run.respond(reply)

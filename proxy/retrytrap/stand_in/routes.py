@@ -48,17 +48,13 @@ class RouteRun:
             "path": request.path,
             "now": {"unix": now, "iso": f"{moment:%Y-%m-%dT%H:%M:%SZ}", "rfc2822": format_datetime(moment)},
             "unsupported": _unsupported,
-            **_fresh(request.host, store.number),
+            **_new_ids(request.host, store.number),
         }
-        self._variables["values"] = _Shared(description.values, self._variables)
+        self._variables["values"] = _LazyValues(description.values, self._variables)
 
     def apply(self) -> Reply:
-        route, store, variables, targets = (
-            self._match.route,
-            self._store,
-            self._variables,
-            self._match.targets(),
-        )
+        route, store, variables = self._match.route, self._store, self._variables
+        targets = self._match.targets()
         if of := self._match.values.text(route.of):
             variables["id"] = of
             variables["object"] = store.objects.get(of) or self._assumed(of)
@@ -131,7 +127,7 @@ class RouteRun:
         route, variables, made = self._match.route, self._variables, {}
         items = self._match.values.all_at(route.each) if route.each else [variables["request"]]
         for number, item in enumerate(items, self._store.number):
-            variables |= {"item": item, **_fresh(self._request.host, number)}
+            variables |= {"item": item, **_new_ids(self._request.host, number)}
             variables["id"] = evaluate(route.new_id, variables) if route.new_id else variables["hex"][:24]
             made[str(variables["id"])] = self._fields(route.makes) if route.makes else self._echo(item)
         variables["made"] = list(made.values()) if route.each else next(iter(made.values()))
@@ -156,11 +152,13 @@ class RouteRun:
 
     def _fields(self, expression: str) -> Params:
         if not isinstance(fields := evaluate(expression, self._variables), dict):
-            raise Unsupported("`makes`, `assumes` and `sets` must give keys with values")
+            raise Unsupported(
+                '`makes`, `assumes` and `sets` must each give a mapping, such as {"paid": true}'
+            )
         return fields
 
 
-class _Shared:
+class _LazyValues:
     """A description's `values`, each worked out when it is used."""
 
     def __init__(self, expressions: dict[str, str], variables: Params) -> None:
@@ -173,7 +171,7 @@ class _Shared:
         return evaluate(self._expressions[name], self._variables)
 
 
-def _fresh(host: str, number: int) -> Params:
+def _new_ids(host: str, number: int) -> Params:
     digest = hashlib.sha256(f"{host} {number}".encode()).hexdigest()
     return {"number": number, "hex": digest, "uuid": str(uuid.UUID(digest[:32], version=4))}
 

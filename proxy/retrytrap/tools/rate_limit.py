@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from retrytrap.cassette.foreign.ordering import time_of
+from retrytrap.formats.dates import parse_date
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
 
@@ -36,4 +36,4 @@ def _retry_after(answer: Response) -> float:
     value = answer.header("retry-after")
     with suppress(ValueError):
         return seconds if 0 <= (seconds := float(value)) < math.inf else 0.0
-    return max(0.0, time_of(value) - (time_of(answer.header("date")) or time.time()))
+    return max(0.0, (parse_date(value) or 0.0) - (parse_date(answer.header("date")) or time.time()))

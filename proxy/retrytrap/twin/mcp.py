@@ -8,8 +8,9 @@ from urllib.parse import quote
 import msgspec
 
 from retrytrap.formats.forms import Params, encode_form
+from retrytrap.formats.mcp_replies import handshake_reply, reply, tool_result
 from retrytrap.model.errors import Unsupported
-from retrytrap.model.http import Request, Response, json_response
+from retrytrap.model.http import Request, Response
 from retrytrap.twin import mcp_operations
 from retrytrap.twin.hosts import API_HOST
 from retrytrap.twin.params import omit
@@ -76,33 +77,13 @@ def answer(request: Request, rest: Rest) -> Response:
     if isinstance(message, list):
         raise Unsupported("the twin's MCP host does not model JSON-RPC batches")
     if not isinstance(message, dict):
-        return json_response(
-            400, {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}}
-        )
-    if "id" not in message or "method" not in message:
-        return Response(status=202)
+        return reply(None, status=400, error={"code": -32700, "message": "Parse error"})
     params = _mapping(message.get("params"))
-    reply: Obj
-    match message["method"]:
-        case "initialize":
-            version = params.get("protocolVersion") or "2025-06-18"
-            server = {"name": "retrytrap-twin", "version": "1"}
-            reply = {
-                "result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}
-            }
-        case "ping":
-            reply = {"result": {}}
-        case "tools/list":
-            reply = {"result": {"tools": [_listing(name) for name in TOOLS]}}
-        case "tools/call":
-            reply = {
-                "result": _call_tool(
-                    request, str(params.get("name")), _mapping(params.get("arguments")), rest
-                )
-            }
-        case _:
-            reply = {"error": {"code": -32601, "message": "Method not found"}}
-    return json_response(200, {"jsonrpc": "2.0", "id": message["id"], **reply})
+    if "id" in message and message.get("method") == "tools/call":
+        result = _call_tool(request, str(params.get("name")), _mapping(params.get("arguments")), rest)
+        return reply(message["id"], result=result)
+    version = params.get("protocolVersion") or "2025-06-18"
+    return handshake_reply(message, "retrytrap-twin", version, map(_listing, TOOLS))
 
 
 def _mapping(value: Any) -> Params:
@@ -133,23 +114,23 @@ def _call_tool(request: Request, tool: str, arguments: Params, rest: Rest) -> Ob
     if tool not in TOOLS:
         raise Unsupported(f"the twin does not model the MCP tool {tool[:80]}")
     if str(arguments.get("livemode")).lower() == "true":
-        return _result("This key is for a sandbox. Pass `livemode: false`.", failed=True)
+        return tool_result("This key is for a sandbox. Pass `livemode: false`.", failed=True)
     if tool in _ABOUT_THE_API:
-        return _result(msgspec.json.encode(_ABOUT_THE_API[tool](arguments)).decode(), failed=False)
+        return tool_result(msgspec.json.encode(_ABOUT_THE_API[tool](arguments)).decode(), failed=False)
     route, params = TOOLS[tool][0], omit(arguments, _ENVELOPE)
     if tool.startswith("stripe_api_"):
         operation = arguments.get("stripe_api_operation_id")
         route, params = mcp_operations.route_of(operation), _mapping(params.get("parameters"))
         if route.startswith("GET") != (tool == "stripe_api_read"):
-            return _result(f"{tool} cannot perform {operation}.", failed=True)
+            return tool_result(f"{tool} cannot perform {operation}.", failed=True)
     elif tool == "create_payment_link":
         params = {"line_items": [params]}
     elif tool == "create_invoice" and "days_until_due" in params:
         params["collection_method"] = "send_invoice"
     response = rest(_as_request(request, route, params, str(arguments.get("stripe_context", ""))))
     if response.status >= 400:
-        return _result(response.json()["error"]["message"], failed=True)
-    return _result(msgspec.json.format(response.body, indent=0).decode(), failed=False)
+        return tool_result(response.json()["error"]["message"], failed=True)
+    return tool_result(msgspec.json.format(response.body, indent=0).decode(), failed=False)
 
 
 def _as_request(call: Request, route: str, params: Params, context: str) -> Request:
@@ -164,7 +145,3 @@ def _as_request(call: Request, route: str, params: Params, context: str) -> Requ
     headers += [("Stripe-Context", context)] if context else []
     query, body = ("", form.encode()) if method == "POST" else (form, b"")
     return Request(method=method, host=API_HOST, path=path, query=query, headers=headers, body=body)
-
-
-def _result(text: str, *, failed: bool) -> Obj:
-    return {"content": [{"type": "text", "text": text}], "isError": failed}

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from retrytrap.cassette.foreign import har, mitm_flows, pome, vcr
 from retrytrap.cassette.foreign.attachments import AttachmentFolder, Attachments, open_archive
-from retrytrap.cassette.foreign.fields import MAX_FOREIGN, ForeignFile, MalformedRecording, SizeBudget
+from retrytrap.cassette.foreign.foreign_file import MAX_FOREIGN, ForeignFile, MalformedRecording, SizeBudget
 from retrytrap.cassette.foreign.ordering import in_order
 from retrytrap.cassette.foreign.unread_bodies import mark_unread_bodies
 from retrytrap.cassette.text_form import is_text_cassette, read_text_cassette
-from retrytrap.formats.compression import Undecodable, decompress
+from retrytrap.formats.compression import GZIP_MAGIC, Undecodable, decompress
 from retrytrap.formats.json import parse_json
 from retrytrap.formats.text_files import decode_text, read_bytes
 from retrytrap.formats.yaml import parse_yaml
@@ -25,7 +25,7 @@ from retrytrap.model.http import Message, Unread
 from retrytrap.model.recording import Exchange, Header, Recording
 from retrytrap.redact import Redactor
 
-_COMPRESSED = {b"\x1f\x8b": "gzip", b"\x78\x9c": "deflate"}
+_COMPRESSED = {GZIP_MAGIC: "gzip", b"\x78\x9c": "deflate"}
 
 
 class NotARecording(InputError):
@@ -127,11 +127,11 @@ def _exchanges(file: ForeignFile, path: Path) -> Iterator[Exchange]:
             reason = (
                 error
                 if isinstance(error, MalformedRecording)
-                else MalformedRecording("it is nested too deep")
+                else MalformedRecording("it is nested too deeply")
             )
             raise InputError(
                 f"{path}: {location} of this {file.format} recording cannot be read: {reason}."
-                f" {reason.cure or 'Mend it, or record it again.'}"
+                f" {reason.cure or 'Correct that entry, or record it again.'}"
             ) from None
 
 

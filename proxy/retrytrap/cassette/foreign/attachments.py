@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from retrytrap.cassette.foreign.fields import MalformedRecording, SizeBudget
+from retrytrap.cassette.foreign.foreign_file import MalformedRecording, SizeBudget
 from retrytrap.cassette.foreign.unread_bodies import TOO_LARGE, UnreadableBody
 from retrytrap.model.http import MAX_BODY, Unread
 
@@ -29,19 +29,23 @@ class AttachmentFolder:
         try:
             path = Path(os.path.realpath(self._root / name))
             if not path.is_relative_to(self._root):
-                raise _unreadable(name, "is outside the HAR's folder", "Move it there, and mend the entry.")
+                raise _unreadable(
+                    name,
+                    "is outside the HAR's folder",
+                    "Move it there, and update the entry.",
+                )
             size = path.stat().st_size
             if not path.is_file():
                 raise _unreadable(name, "is not a plain file", "Put a copy of the body in its place.")
             self.used.add(str(path))
-            _charge(size, self._budget)
+            _count_size(size, self._budget)
             with path.open("rb") as file:
                 return file.read(size)
         except (FileNotFoundError, ValueError):
             raise _unreadable(name, "is missing", "Put it beside the HAR, or record it again.") from None
         except OSError as error:
             raise _unreadable(
-                name, f"cannot be read ({error.strerror})", "Check its name and rights."
+                name, f"cannot be read ({error.strerror})", "Check its name and permissions."
             ) from None
 
 
@@ -73,7 +77,7 @@ class AttachmentZip:
     def read(self, name: str) -> bytes:
         try:
             member = self._zip.getinfo(os.path.normpath(Path(self._hars[0]).parent / name))
-            _charge(member.file_size, self._budget)
+            _count_size(member.file_size, self._budget)
             return self._unpack(member)
         except KeyError:
             raise _unreadable(name, "is not in the zip", "Add it, or record it again.") from None
@@ -104,7 +108,7 @@ def open_archive(path: Path) -> Iterator[AttachmentZip]:
         yield AttachmentZip(archive)
 
 
-def _charge(size: int, budget: SizeBudget) -> None:
+def _count_size(size: int, budget: SizeBudget) -> None:
     if size > MAX_BODY:
         raise UnreadableBody(TOO_LARGE)
     budget.spend(size)

@@ -3,63 +3,24 @@
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from retrytrap.cassette.foreign.foreign_file import (
+    MalformedRecording,
+)
 from retrytrap.cassette.foreign.unread_bodies import DAMAGED, UnreadableBody
 from retrytrap.formats.compression import GZIP_MAGIC
+from retrytrap.formats.dates import parse_date
 from retrytrap.formats.forms import encode_form, form_text
 from retrytrap.model.http import Headers, Message, Request, Response, normalise_host
-from retrytrap.model.recording import Exchange, Header, Outcome
-
-MAX_FOREIGN = 512 * 2**20
+from retrytrap.model.recording import Exchange, Outcome
 
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PRINTABLE = bytes(range(0x21, 0x7F))
-
-
-class MalformedRecording(Exception):
-    """What is wrong with an entry. It never quotes the file, which is not yet redacted."""
-
-    def __init__(self, reason: str, cure: str = "") -> None:
-        super().__init__(reason)
-        self.cure = cure
-
-
-class SizeBudget:
-    """Bounds what a small file can unpack to, or refer to."""
-
-    def __init__(self) -> None:
-        self._left = MAX_FOREIGN
-
-    def spend(self, size: int) -> None:
-        self._left -= size
-        if self._left < 0:
-            reason = f"once unpacked, the recording is larger than the limit of {MAX_FOREIGN // 2**20} MiB"
-            raise MalformedRecording(reason, "Split it or trim it.")
-
-
-@dataclass(frozen=True)
-class ForeignFile:
-    """A file whose format is known, and whose entries are still to be read."""
-
-    format: str
-    entries: Iterable[tuple[str, Any]]  # each with its location, for errors
-    read: Callable[[Any], Exchange | None]  # None: the entry is not HTTP traffic
-    simulated: bool = False  # made against a stand-in, and so a world of its own
-    whole: bool = True
-    header: Header | None = None
-
-
-def numbered(entries: Any, what: str) -> Iterable[tuple[str, Any]]:
-    if not isinstance(entries, list | None):
-        raise MalformedRecording(f"{what} is not a list")
-    return ((f"entry {number}", entry) for number, entry in enumerate(entries or [], 1))
 
 
 def fields(value: Any, what: str) -> dict[str, Any]:
@@ -173,6 +134,11 @@ def number_of(value: Any) -> float:
         if 0 < float(value) < 1e11:
             return float(value)
     return 0.0
+
+
+def time_of(value: Any) -> float:
+    """Unix time from a date; 0 if it is absent or impossible."""
+    return number_of(parse_date(text(value).strip()))
 
 
 def exchange_of(

@@ -10,20 +10,18 @@ import msgspec
 
 from retrytrap.cassette.foreign.attachments import Attachments
 from retrytrap.cassette.foreign.fields import (
-    ForeignFile,
-    MalformedRecording,
     exchange_of,
     fields,
     headers_of,
     is_http,
     number_of,
-    numbered,
     request_of,
     status_of,
     text,
+    time_of,
 )
+from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording, numbered
 from retrytrap.cassette.foreign.har_bodies import fill
-from retrytrap.cassette.foreign.ordering import time_of
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Message, Omitted, Request, Response, Unread
 from retrytrap.model.recording import Exchange, Header

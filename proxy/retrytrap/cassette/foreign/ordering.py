@@ -1,25 +1,10 @@
 """Gives exchanges the strict order that a cassette has, from clocks that are coarse or absent."""
 
-from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
-from typing import Any
-
-from retrytrap.cassette.foreign.fields import number_of, text
 from retrytrap.model.recording import Exchange
 
 _TICK = 1e-5
 # Recorders round to the millisecond, so a shorter overlap is no sign of concurrency.
 _ROUNDING = 0.002
-
-
-def time_of(value: Any) -> float:
-    """Unix time from an ISO 8601 or HTTP date, or 0. A date with no zone is UTC."""
-    for parse in (datetime.fromisoformat, parsedate_to_datetime):
-        with suppress(ValueError, OverflowError):
-            moment = parse(text(value).strip())
-            return number_of(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-    return 0.0
 
 
 def in_order(exchanges: list[Exchange]) -> list[Exchange]:

@@ -4,8 +4,6 @@ import re
 from typing import Any
 
 from retrytrap.cassette.foreign.fields import (
-    ForeignFile,
-    MalformedRecording,
     body_of,
     exchange_of,
     fields,
@@ -13,8 +11,9 @@ from retrytrap.cassette.foreign.fields import (
     request_of,
     status_of,
     text,
+    time_of,
 )
-from retrytrap.cassette.foreign.ordering import time_of
+from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording
 from retrytrap.formats.json import parse_json
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import Fault

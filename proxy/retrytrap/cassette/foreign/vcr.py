@@ -7,17 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from retrytrap.cassette.foreign.fields import (
-    ForeignFile,
-    MalformedRecording,
     exchange_of,
     fields,
     headers_of,
-    numbered,
     request_of,
     status_of,
     text,
+    time_of,
 )
-from retrytrap.cassette.foreign.ordering import time_of
+from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording, numbered
 from retrytrap.cassette.foreign.vcr_bodies import fill_request, fill_response
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange

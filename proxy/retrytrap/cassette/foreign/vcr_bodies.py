@@ -6,14 +6,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
-from retrytrap.cassette.foreign.fields import (
-    MalformedRecording,
-    body_of,
-    from_base64,
-    mark_plain,
-    number_of,
-    text,
-)
+from retrytrap.cassette.foreign.fields import body_of, from_base64, mark_plain, number_of, text
+from retrytrap.cassette.foreign.foreign_file import MalformedRecording
 from retrytrap.cassette.foreign.unread_bodies import (
     LEFT_OUT,
     UnreadableBody,
@@ -143,4 +137,4 @@ def _refuse_unknown(recorded: dict[str, Any]) -> bytes:
 
 def _under(key: str) -> Unread:
     cure = "Save the cassette with the recorder's own serializer, or move the text to `body`."
-    return Unread(f"is under the key {key!r}, which we do not know", cure)
+    return Unread(f"is under the key {key!r}, which retrytrap does not know", cure)

@@ -1,10 +1,11 @@
 """What a described read shows of the effects that it lists."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
+from retrytrap.formats.dates import parse_date
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.providers.described.description import Match
@@ -51,15 +52,7 @@ def listed(
 
 
 def seconds_of(time: Any) -> int | None:
-    """Of Unix time, ISO 8601 or RFC 2822."""
-    for parse in (
-        lambda text: datetime.fromtimestamp(float(text), UTC),
-        datetime.fromisoformat,
-        parsedate_to_datetime,
-    ):
-        try:
-            moment = parse(str(time))
-        except (ValueError, OverflowError, OSError):
-            continue
-        return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-    return None
+    """Unix time, from a number or a date."""
+    with suppress(ValueError, OverflowError, OSError):
+        return int(datetime.fromtimestamp(float(str(time)), UTC).timestamp())
+    return None if (seconds := parse_date(str(time))) is None else int(seconds)

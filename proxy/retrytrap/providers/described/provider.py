@@ -56,7 +56,7 @@ class Described(PlainHttp):
         if match and isinstance(route, EffectSpec):
             api_request.operation = self._operations[id(route)]
             api_request.target = (
-                match.values.text(route.target) if route.target else _place(route, api_request)
+                match.values.text(route.target) if route.target else _default_target(route, api_request)
             )
             api_request.amount, api_request.currency = _money(route, match.values)
         elif isinstance(route, ReadSpec):
@@ -134,10 +134,8 @@ class Described(PlainHttp):
     def error(self, status: int, headers: Mapping[str, str]) -> Response:
         if not self.has_own_error(status):
             return super().error(status, headers)
-        errors, variables = (
-            self.description.errors,
-            {"status": status, "phrase": STATUS_PHRASES.get(status, "Error")},
-        )
+        errors = self.description.errors
+        variables = {"status": status, "phrase": STATUS_PHRASES.get(status, "Error")}
         try:
             return json_response(status, evaluate(errors.get(str(status)) or errors["other"], variables))
         except ExpressionError:
@@ -171,7 +169,7 @@ def _operation(effect: EffectSpec, keys: KeyRules, *, built_in: bool) -> Operati
     )
 
 
-def _place(effect: EffectSpec, api_request: ApiRequest) -> str:
+def _default_target(effect: EffectSpec, api_request: ApiRequest) -> str:
     """The target of an effect that names none: its path, or the tool or mutation that it matches."""
     by_path = any(match.split()[1].startswith("/") for match in as_list(effect.match))
     return api_request.path if by_path else api_request.called.partition(" ")[2] or api_request.path
