@@ -32,7 +32,7 @@ from retrytrap.tools.derive import derive
 from retrytrap.verdict.judge import judge
 from tests.audit.test_cases import CASES
 from tests.audit.verdicts import cassette
-from tests.cassette.test_other_formats import FILES
+from tests.cassette.foreign.test_formats import FILES
 from tests.stress.sizes import scaled
 from tests.support.command import ROOT, cli
 

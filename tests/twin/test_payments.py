@@ -161,3 +161,9 @@ def test_mcp_tools_act_on_the_same_state(v1, tool):
     )
     assert v1.charges.retrieve("ch_1").amount_refunded == 7501
     assert tool("create_refund", payment_intent="pi_1", amount=20000)["isError"]
+
+
+def test_a_disputed_charge_cannot_be_refunded(v1):
+    paid = v1.payment_intents.create(PAY | {"payment_method": "pm_card_createDispute"})
+    assert v1.disputes.list({"payment_intent": paid.id}).data[0].amount == 2000
+    assert refusal(v1.refunds.create, {"payment_intent": paid.id})[1] == "charge_disputed"

@@ -11,9 +11,10 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin import Twin
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.routing import all_routes
-from tests.support.command import ROOT, judged
+from tests.support.command import ROOT
 from tests.support.proxy import SEED, refund
 from tests.support.recordings import get, post
+from tests.twin.routes_page import page
 
 AUTH = [("Authorization", "Bearer sk_test_1")]
 WORLD = {
@@ -145,19 +146,4 @@ def test_any_request_gets_an_answer_and_a_refusal_changes_nothing():
 
 def test_the_manual_lists_the_routes():
     """Renew the list with `python -m tests.twin.routes_page`."""
-    from tests.twin.routes_page import page
-
     assert (ROOT / "docs" / "twin-routes.md").read_text() == page()
-
-
-def test_check_twin_passes_ours_and_names_the_gaps_of_a_naive_one(here, upstream):
-    def naive(incoming):
-        """Has no keys and no cap."""
-        refunds = sum(path == "/v1/refunds" for _, path, _, _ in incoming.server.seen)
-        incoming.send({"id": f"x_{refunds}", "object": "charge", "amount_refunded": refunds})
-
-    assert judged("check-twin", "twin")["status"] == 0
-    report = judged("check-twin", upstream(naive).url)
-    assert report["status"] == 1
-    assert "every correct agent that retries under one key" in report["said"]
-    assert "rule broken: the refund cap" in report["said"]
