@@ -15,9 +15,11 @@ import subprocess
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, BinaryIO
 
+TYPE_CHECKING = False  # every start of the agent would wait for `typing` to load
 if TYPE_CHECKING:
+    from typing import BinaryIO
+
     from psutil import Process
 
 MARKER = "RETRYTRAP_LAUNCH"
@@ -47,7 +49,7 @@ def send(number: int, processes: "list[Process]") -> None:
 
 
 class _SupervisedAgent:
-    def __init__(self, replies: BinaryIO, command: list[bytes], env: dict[bytes, bytes], group: int) -> None:
+    def __init__(self, replies: "BinaryIO", command: list[bytes], env: dict[bytes, bytes], group: int) -> None:
         """`group` is the process group to join, or 0 for one of its own."""
         self._marker, self._shares_group = env[MARKER.encode()].decode(), bool(group)
         if _prctl:
@@ -96,7 +98,7 @@ class _SupervisedAgent:
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
-    def _reap(self, replies: BinaryIO) -> None:
+    def _reap(self, replies: "BinaryIO") -> None:
         """Ends when no child is left."""
         with contextlib.suppress(ChildProcessError):
             while True:
@@ -105,7 +107,7 @@ class _SupervisedAgent:
                     _reply(replies, os.waitstatus_to_exitcode(status))
 
 
-def _reply(replies: BinaryIO, result: object) -> None:
+def _reply(replies: "BinaryIO", result: object) -> None:
     with contextlib.suppress(OSError):
         replies.write(f"{result}\n".encode())
 

@@ -1,7 +1,27 @@
 """Sockets: the only user of mitmproxy and aiohttp."""
 
+import importlib
+import importlib.util
+import sys
 import warnings
 
-# What mitmproxy's libraries say as they load is nothing that a user can mend, and would fail `pytest -W error`.
+_ADDONS = "mitmproxy.addons"
+
+
+def _import_mitmproxy() -> None:
+    """Its package of addons imports them all, with Flask and LDAP, which takes a third of our start. We need four."""
+    spec = None if _ADDONS in sys.modules else importlib.util.find_spec(_ADDONS)
+    if spec:
+        sys.modules[_ADDONS] = importlib.util.module_from_spec(spec)
+    try:
+        for name in ("core", "next_layer", "proxyserver", "tlsconfig"):
+            importlib.import_module(f"{_ADDONS}.{name}")
+        importlib.import_module("mitmproxy.master")
+    finally:
+        if spec:
+            del sys.modules[_ADDONS]  # so that any other user in this process gets the whole package
+
+
+# What mitmproxy's libraries say as they load is nothing that a user can fix, and would fail `pytest -W error`.
 with warnings.catch_warnings(action="ignore"):
-    import mitmproxy.master  # noqa: F401
+    _import_mitmproxy()

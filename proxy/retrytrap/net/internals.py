@@ -11,7 +11,10 @@ from typing import Any
 
 from aiohttp import http_writer
 from mitmproxy import connection, http, master, options
-from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig
+from mitmproxy.addons.core import Core
+from mitmproxy.addons.next_layer import NextLayer
+from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.proxy import commands, layer, layers, mode_servers
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http import _upstream_proxy
@@ -103,8 +106,8 @@ def _start_master(addon: object, ca_folder: Path) -> Accept:
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
     embedded._legacy_log_events.uninstall()
-    servers, tls = proxyserver.Proxyserver(), tlsconfig.TlsConfig()
-    embedded.addons.add(core.Core(), servers, addon, next_layer.NextLayer(), tls)
+    servers, tls = Proxyserver(), TlsConfig()
+    embedded.addons.add(Core(), servers, addon, NextLayer(), tls)
     embedded.options.update(
         connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
     )

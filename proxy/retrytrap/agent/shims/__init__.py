@@ -12,6 +12,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from retrytrap.agent.shims import trust
@@ -32,15 +33,8 @@ def install(base: Mapping[str, str], ca: Path) -> Path:
     bundle = (
         ours + trust.named_by(base, trust.BUNDLE_VARIABLES + trust.EXTRA_VARIABLES) + trust.public_roots()
     )
-    sources = sorted(path for path in Path(__file__).with_name("files").iterdir() if path.is_file())
-    files = {
-        CA: trust.as_pem(ours),
-        BUNDLE: trust.as_pem(bundle),
-        EXTRA: trust.as_pem(ours + trust.named_by(base, trust.EXTRA_VARIABLES)),
-        JAVA_STORE: trust.as_java_store(bundle, JAVA_PASSWORD),
-        **{path.name: path.read_bytes() for path in sources},
-    }
-    digest = hashlib.sha256(b"\0".join(files.values())).hexdigest()
+    extra = ours + trust.named_by(base, trust.EXTRA_VARIABLES)
+    files, digest = _contents(tuple(ours), tuple(bundle), tuple(extra))
     folder = ca.absolute().parent / f"agent-{digest[:12]}"
     if os.pathsep in str(folder):
         raise InputError(
@@ -51,6 +45,22 @@ def install(base: Mapping[str, str], ca: Path) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Make its parent writable.") from None
     return folder
+
+
+@lru_cache(maxsize=1)  # every trial of a search asks for the same
+def _contents(
+    ours: tuple[bytes, ...], bundle: tuple[bytes, ...], extra: tuple[bytes, ...]
+) -> tuple[Mapping[str, bytes], str]:
+    """The files by name, and their digest."""
+    sources = sorted(path for path in Path(__file__).with_name("files").iterdir() if path.is_file())
+    files = {
+        CA: trust.as_pem(ours),
+        BUNDLE: trust.as_pem(bundle),
+        EXTRA: trust.as_pem(extra),
+        JAVA_STORE: trust.as_java_store(bundle, JAVA_PASSWORD),
+        **{path.name: path.read_bytes() for path in sources},
+    }
+    return files, hashlib.sha256(b"\0".join(files.values())).hexdigest()
 
 
 def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -8,6 +8,7 @@ import re
 import ssl
 import struct
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import certifi
@@ -36,11 +37,16 @@ def read_certificates(path: Path) -> list[bytes]:
         text = path.read_bytes()
     except OSError:
         return []  # a stale variable is no reason to stop a run
+    return list(_certificates_in(text))
+
+
+@lru_cache(maxsize=8)
+def _certificates_in(text: bytes) -> tuple[bytes, ...]:
     found = []
     for block in re.findall(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----", text):
         with contextlib.suppress(binascii.Error):
             found.append(base64.b64decode(block))
-    return [der for der in found if _is_whole(der)]
+    return tuple(filter(_is_whole, found))
 
 
 def _is_whole(der: bytes) -> bool:

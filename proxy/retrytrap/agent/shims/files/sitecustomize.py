@@ -20,9 +20,12 @@ HOSTS = os.environ.get("RETRYTRAP_HOSTS", "").split()
 
 
 def patch_stripe(stripe: Any) -> None:
-    """The SDK trusts only its own bundle, and its pycurl back end does not go through `ssl`."""
+    """The SDK trusts only its own bundle, and its pycurl back end does not go through `ssl`.
+
+    Stripe's hosts always come to us, and to load the public roots too would slow each of its connections.
+    """
     if hasattr(stripe, "ca_bundle_path"):
-        stripe.ca_bundle_path = BUNDLE
+        stripe.ca_bundle_path = CA
 
 
 def patch_ssl(ssl: Any) -> None:
