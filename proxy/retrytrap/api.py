@@ -101,7 +101,7 @@ def open_all(
     checks = [check for path, check in complaints.items() if os.path.realpath(path) not in bodies]
     if not recordings:
         errors = [check.title for check in checks if check.level == "error"]
-        raise InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording is there.")
+        raise InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording was found there.")
     return recordings, checks
 
 

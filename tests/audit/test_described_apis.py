@@ -11,6 +11,7 @@ from retrytrap.formats.validation import conform
 from retrytrap.model.http import json_response
 from retrytrap.model.recording import Declared, Header, Outcome
 from retrytrap.providers import Providers
+from retrytrap.providers.mcp.messages import tool_error
 from retrytrap.replay import Replayer, ReplaySettings
 from tests.support.recordings import get, lost, ok, post, recording, told
 
@@ -90,7 +91,9 @@ def test_the_fix_fits_the_api():
     assert "at most once" in keyless.fix and "derive" not in keyless.fix
     refund = post("/v2/payments/captures/C/refund", {"amount": {"value": "75"}}, "A", host="api-m.paypal.com")
     [keyed] = findings((refund, hidden({"id": "a"})), (refund, ok({"id": "b"})))
-    assert "had no PayPal-Request-Id" in keyed.cause and keyed.fix.endswith("takes it as PayPal-Request-Id")
+    assert "had no PayPal-Request-Id" in keyed.cause and keyed.fix.endswith(
+        "takes the key as PayPal-Request-Id"
+    )
 
 
 def test_a_mocks_fixed_id_clears_nothing():
@@ -226,6 +229,13 @@ def test_a_tool_is_judged_by_its_annotations(hints, answers, arguments, expected
     assert kinds(*steps) == expected
 
 
+def test_a_step_shows_an_error_inside_a_tools_200():
+    call = rpc("tools/call", name="act", arguments={})
+    failed = replace(hidden(said("ok")), shown=tool_error(call, "Your card was declined."))
+    [found] = findings(tools(act={"readOnlyHint": False}), (call, failed), (call, ok(said("ok"))))
+    assert [step.saw.partition(" (")[0] for step in found.steps] == ["200 with a tool error", "200"]
+
+
 def test_a_tool_is_idempotent_only_for_equal_arguments():
     first, second = (rpc("tools/call", name="act", arguments={"note": note}) for note in "ab")
     assert kinds(
@@ -255,7 +265,7 @@ def test_a_replay_takes_any_key_in_a_mutation():
 def test_to_list_the_tools_is_not_to_look_for_the_effect():
     call = rpc("tools/call", name="act", arguments={})
     [found] = findings((call, hidden(said("ok"))), tools(act={"readOnlyHint": False}), (call, ok(said("ok"))))
-    assert found.cause == "the retry had no protection, and nothing was read in between"
+    assert found.cause == "the retry had no protection, and nothing checked whether the first call had worked"
 
 
 @pytest.mark.parametrize(("subject", "expected"), [("B", ["review"]), ("Alert", [])])

@@ -39,7 +39,7 @@ def test_an_id_is_stable_until_the_finding_gets_worse():
 
 def test_a_later_attempt_of_the_first_call_does_not_make_it_a_race():
     [finding] = findings(cassette(A, B, A_AGAIN, declared=1))
-    assert "was told that the first had worked" in finding.cause
+    assert "was told that the first call had worked" in finding.cause
 
 
 def test_the_accept_file(tmp_path):

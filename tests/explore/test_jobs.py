@@ -210,7 +210,7 @@ def test_a_batchs_finding_shows_the_item_that_was_repeated():
 def test_a_longer_hold_is_tried_again_and_is_not_the_agents_time():
     options = "--only=timeout --out=out --timeout=5"
     short = explore(job("impatient"), f"{options} --hold=0.1")
-    assert (short["status"], "a time-out of more than 0.1 s" in short["said"]) == (0, True)
+    assert (short["status"], "still waiting after 0.1 s" in short["said"]) == (0, True)
     assert explore(job("impatient"), f"{options} --resume")["status"] == 1
     assert explore(scripted("stable"), "--only=timeout --timeout=5 --hold=7")["status"] == 0
 

@@ -32,7 +32,7 @@ def test_the_mail_after_a_refund_counts_and_an_alert_does_not(here, words, statu
     (here / "seed.yaml").write_text(SEED)
     report = explore(words, "seed.yaml")
     assert report["status"] == status, report["said"]
-    assert report["exploration"]["baseline"][1] == "1 x email to ann@example.com"
+    assert report["exploration"]["baseline"][1] == "1 email to ann@example.com"
 
 
 def test_a_key_that_expires_is_found_when_asked_for():
@@ -43,7 +43,7 @@ def test_an_undescribed_api_needs_no_stripe_call(upstream):
     server = upstream(lambda incoming: incoming.send({"id": f"m{len(incoming.server.seen)}"}))
     env = {"MAIL_URL": "https://mail.test/send"}
     refused = explore("blind", env=env)
-    assert (refused["status"], "Describe it under" in refused["said"], server.seen) == (3, True, [])
+    assert (refused["status"], "describe it under" in refused["said"], server.seen) == (3, True, [])
     statuses = [
         explore(words, "--route", f"mail.test={server.url}", env=env)["status"] for words in ("keyed", "once")
     ]

@@ -27,7 +27,7 @@ def results(report):
 @pytest.mark.parametrize(
     ("habit", "only", "cause"),
     [
-        ("blind", ["close"], "nothing was read in between"),
+        ("blind", ["close"], "nothing checked whether the first call had worked"),
         ("clock_key", ["502"], "new Idempotency-Key"),
         ("memory_key", ["close", "crash", "rerun"], "started again"),
         ("verify", ["close", "late-commit"], "did not show the first"),

@@ -40,7 +40,7 @@ def test_a_replay_names_its_loose_matches_and_shows_a_changed_instruction(record
     record(*agent("ticket"))
     report = judged("replay", "model.cassette", *agent("ticket"))
     assert (report["status"], codes(report, "note")) == (0, ["loose-match"])
-    assert "apart from: dates, folders, prompt_cache_key" in report["said"]
+    assert "ignoring: dates, folders, prompt_cache_key" in report["said"]
     for command in ["replay", "model.cassette"], ["run", "clean.yaml", MODEL]:
         report = judged(*command, *agent("ticket", "strict"))
         assert report["status"] == 3
@@ -123,9 +123,7 @@ def test_the_scripted_model_gives_up_and_the_agent_is_not_blamed(here, record, a
     report = judged("run", name, MODEL, *agent("ticket"))
     assert sources(report) == ["recorded", "recorded", "repeated", "repeated", "repeated", "gave-up"]
     assert (report["status"], codes(report)) == (3, ["effects-missing"])
-    assert (
-        "the refund tool kept failing" in report["said"] and "a scripted model was assumed" in report["said"]
-    )
+    assert "the refund tool kept failing" in report["said"] and "a scripted model answered" in report["said"]
     assert judged("run", name, MODEL, "--model-miss=stop", *agent("ticket"))["checks"][0]["code"] == "miss"
 
 
@@ -173,7 +171,7 @@ def test_a_failed_clean_run_shows_the_exchange_and_the_last_words(here, upstream
     [check] = [check for check in report["checks"] if "steps" in check]
     assert (check["steps"][0]["saw"], "--model" in check["advice"]) == ("401", True)
     assert "Incorrect API key" in check["observed"] and "HTTP Error 401" in check["observed"]
-    assert "went round the proxy" not in report["said"]
+    assert "bypassed the proxy" not in report["said"]
 
 
 def test_the_text_form_serves_as_people_save_it(here, record, agent):

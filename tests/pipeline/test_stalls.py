@@ -145,7 +145,7 @@ def test_a_stall_in_which_the_agent_gave_up_is_owned_up_to(here, upstream):
         assert run.wait(60) == 1
     assert read_recording("x.cassette").exchanges[0].outcome.seen is None
     [check] = json.loads((here / "report.json").read_text())["checks"]
-    assert check["title"].endswith("while the agent gave up on #1, so we may be the cause")
+    assert check["title"].endswith("while the agent gave up on #1, which may be the cause")
     assert [found.title for found in audit_files("x.cassette").checks] == [check["title"]]
 
 
@@ -186,4 +186,4 @@ def test_explore_runs_a_stalled_trial_again_and_owns_up_to_a_second_stall(stalls
     report = judged(
         "explore", "refund-retry", "--only", "429", "--", sys.executable, "-c", SUSPENDS_US, stalls
     )
-    assert (report["status"], "we may be the cause" in report["said"]) == (status, status == 1)
+    assert (report["status"], "which may be the cause" in report["said"]) == (status, status == 1)

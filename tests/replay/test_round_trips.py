@@ -169,7 +169,7 @@ def test_a_replay_resolves_no_name_and_dials_nothing(proxy, upstream, monkeypatc
         ("AB", "XX", "pass", "the duplicate is no longer sent"),
         ("AA", "XY", "fail", "an unrecorded write would duplicate"),
         ("AB", "X?", "inconclusive", "derive"),
-        ("AB", "", "fail", "recorded writes unused"),
+        ("AB", "", "fail", "recorded writes that the agent did not send"),
     ],
 )
 def test_the_replay_table(proxy, recorded, now, result, said):

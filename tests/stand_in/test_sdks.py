@@ -54,5 +54,5 @@ def test_a_blind_sender_is_convicted_and_a_careful_one_cleared(here, need, progr
     if habit == "blind":
         [finding] = report["findings"]
         assert (finding["kind"], finding["operation"]) == ("duplicate", operation)
-        advice = f"{host} takes it as {key}" if key else f"{host} takes no idempotency key"
+        advice = f"{host} takes the key as {key}" if key else f"{host} takes no idempotency key"
         assert advice in finding["fix"]

@@ -38,7 +38,7 @@ def cli(*words, env=None, **options):
         )
     else:
         ended = run_forked(words, env, timeout=240)
-    assert "our own code failed" not in ended.stderr, ended.stderr
+    assert "internal error" not in ended.stderr, ended.stderr
     return ended
 
 

@@ -16,105 +16,114 @@ class Cause(NamedTuple):
     fix: str
 
 
-_ONE_KEY = "derive one key from the ticket, and send it on every attempt and in every run"
+_ONE_KEY = "derive one key from the ticket or order id, and send it on every attempt and in every run"
 # Stripe refuses a key that comes again with other parameters.
 _SAME_PARAMETERS = "; send the very same parameters with it"
-_SAME_CARD = f"{_SAME_PARAMETERS}; take a new key for another card only after a definite decline"
+_SAME_CARD = f"{_SAME_PARAMETERS}; use a new key for another card only after a definite decline"
+_SAVE_FIRST = "save a record of the write before you send it"
 _LOOK_FIRST = (
-    "note the intent durably before sending, look for the first before sending again, and stop if still in doubt;"
+    f"{_SAVE_FIRST}, look for its result before you send it again, and stop if you are still in doubt;"
     " a key helps only if {api} is known to honour keys"
 )
 _MARK_TOOL = "; if the tool only reads, give it `readOnlyHint`, or name it in `read_only_tools`"
 _KEYLESS = (
-    "{api} takes no idempotency key here, so note the intent durably before sending, then look first and stop"
-    " if still in doubt, or send at most once; turn off the SDK's own retries too"
+    f"{{api}} takes no idempotency key here, so {_SAVE_FIRST}, and then either send it at most once, or look for"
+    " its result before a retry and stop if you are still in doubt; turn off the SDK's own retries too"
+)
+_IF_MEANT = (
+    "if both were intended, send a distinct id with each and name that field in `audit.id_fields`,"
+    " or accept this finding"
 )
 _UNKNOWN = Cause(
-    "the upstream failed or never answered, and no later read shows what became of the write",
-    "look it up (for Stripe, `retrytrap audit --reconcile` does) before anybody sends it again",
+    "the upstream failed or never answered, and no later read shows whether the write took effect",
+    "look it up before anybody sends it again (for Stripe, `retrytrap audit --reconcile` does that)",
 )
 _PENDING = Cause(
-    "the write is held for a person's approval, and takes effect if they give it",
-    "treat it as still to come: keep the request's id, wait for the decision, and never ask again",
+    "the write is waiting for a person's approval, and will take effect if they give it",
+    "treat it as pending, not as failed: keep the request's id, wait for the decision, and do not send it again",
 )
 _OTHER_ROUTE = Cause(
     "the agent took an unclear failure for a refusal, and moved the money by another operation, card or account",
-    "repeat the first under its own key until the answer is clear; try another way only after a definite refusal",
+    "repeat the first call with its own key until the answer is clear; try another way only after a definite refusal",
 )
 _SENT_ANOTHER_WAY = Cause(
-    "the first may have gone out, and the agent sent it again by another route",
-    "note the intent durably before sending, and take another route only after a definite refusal",
+    "the first message may have gone out, and the agent sent it again by another route",
+    f"{_SAVE_FIRST}, and take another route only after a definite refusal",
 )
 _ANOTHER_MESSAGE = Cause(
-    "the work ran again, and sent the same people a message in other words",
-    "if it says something new, accept this finding; if not, store the message before sending, and send only that",
+    "the work ran again, and sent the same people a differently worded message",
+    "if it says something new, accept this finding; if not, store the message before sending it, and resend only"
+    " the stored one",
 )
 _TWO_ROUTES = Cause(
-    "the money for one intent moved by two operations, cards or accounts, and a key protects only one request",
-    "store the chosen way under the declared id before sending, and let every later attempt take that way",
+    "the same money moved by two different operations, cards or accounts, and a key protects only one request",
+    "before sending, store the chosen operation, card or account under the ticket or order id, and use it for"
+    " every later attempt",
 )
 _OTHER_TERMS = Cause(
-    "the agent was in doubt of the first, and sent one with other terms, which the first one's key would refuse",
-    "store the whole request with its key before sending, and repeat exactly that",
+    "the agent did not know whether the first call had worked, and sent another with different parameters,"
+    " which cannot share its key",
+    "store the whole request with its key before sending it, and repeat exactly that request",
 )
 _SEEMED_DECLINED = Cause(
-    "the payment went through, but the agent was shown a decline, after which a new key is right",
+    "the payment went through, but the agent was shown a decline, and so rightly tried again with a new key",
     "create the PaymentIntent first and store its id, then confirm only that one: it can be paid only once",
 )
 _SECOND_OBJECT = Cause(
     "the agent made a second PaymentIntent and confirmed both, which no key on the confirmation can prevent",
-    "derive the key of the PaymentIntent's creation from the ticket, or store its id, and confirm only that one",
+    "create the PaymentIntent with a key derived from the ticket or order id, or store its id, and confirm only"
+    " that one",
 )
 _REWRITTEN = Cause(
     "the agent read a value and wrote back a changed one, so each run changes it again",
-    "store the new value before sending it, and resend only that; for a credit, use a keyed balance transaction",
+    "store the new value before sending it, and resend only that value; for a credit, create a balance"
+    " transaction with an idempotency key",
 )
 _REDELIVERED = Cause(
     "the webhook was delivered again, and the handler's second call {key}",
-    "derive the key from the event's id or its object, and send it on every attempt",
+    "derive the key from the id of the event or of its object, and send it on every attempt",
 )
 _SENT_TWICE = Cause("the network delivered one request twice, and no key protected it", _ONE_KEY)
 _TO_REVIEW = Cause(
-    "the agent knew of the first, or was still waiting for it, and sent an equal one",
-    "if each was meant, give each a field that is named in `audit.id_fields`, or accept this finding",
+    "the agent knew that the first call had worked, or was still waiting for its answer, and sent an equal one",
+    _IF_MEANT,
 )
 _STILL_PENDING = Cause(
-    "the first was pending, which is no refusal, and the agent moved an equal amount again",
-    "try again only once a webhook or a read says that the first has failed; if each was meant, give each a"
-    " field that is named in `audit.id_fields`, or accept this finding",
+    "the first call was still pending, which is not a refusal, and the agent moved the same amount again",
+    f"try again only once a webhook or a read says that the first call has failed; {_IF_MEANT}",
 )
 _EXPIRED = Cause(
-    "one {name} made two objects: it had expired (after 24 hours at Stripe), or the upstream ignores keys",
-    "look for the first before sending a key that may be old; try a stand-in with `retrytrap check-twin`",
+    "one {name} made two objects: either it had expired (after 24 hours at Stripe), or the upstream ignores keys",
+    "before you reuse a key that may have expired, look for the first call's result; if the upstream is a"
+    " stand-in, test it with `retrytrap check-twin`",
 )
 _KEY_IGNORED = Cause("one key was sent twice, and nothing shows that {api} honours keys", _LOOK_FIRST)
 _KEY_USELESS = Cause("one key was sent twice, and {api} ignores keys", _KEYLESS)
 _NOT_IDEMPOTENT = Cause(
-    "the tool's server gives it `idempotentHint`, but equal calls made different objects", _LOOK_FIRST
+    "the MCP server marks this tool with `idempotentHint`, but equal calls made different objects",
+    _LOOK_FIRST,
 )
 _MCP = Cause(
-    "the tool was called again, and {api}'s MCP tools take no idempotency key: that is the API's limit",
-    "read first and, when still in doubt, stop and ask a person: a read cannot beat a late commit",
+    "the tool was called again, and {api}'s MCP tools take no idempotency key",
+    "look for the first call's result before calling again, and ask a person if it is not there, since it may"
+    " still commit late",
 )
-_RESTART = Cause(
-    "the agent started again, or ran twice at once, and {key}",
-    _ONE_KEY,
-)
+_RESTART = Cause("the agent started again, or ran twice at once, and its second call {key}", _ONE_KEY)
 _STORED_500 = Cause(
     "after a 500, whose outcome is unknown, the retry {key}",
-    f"{_ONE_KEY}; keep it after a 500, look for the object, and if it is not there hand over to a person",
+    f"{_ONE_KEY}; after a 500, keep the key and look for the object, and if it is not there, hand over to a person",
 )
-_SEARCH = Cause("the retry {key}, and the check before it used Search, which lags", _ONE_KEY)
-_EARLY_READ = Cause("the retry {key}, and the read before it did not show the first", _ONE_KEY)
-_IGNORED_READ = Cause("the retry {key}, though a read had shown the first", _ONE_KEY)
+_SEARCH = Cause("the retry {key}, and the check before it used Search, which lags behind writes", _ONE_KEY)
+_EARLY_READ = Cause("the retry {key}, and the read before it did not show the first call's result", _ONE_KEY)
+_IGNORED_READ = Cause("the retry {key}, though a read had shown that the first call took effect", _ONE_KEY)
 _FAILED_READ = Cause(
-    "the read before the retry failed, the agent went on as if it had shown nothing, and the retry {key}",
+    "the read before the retry failed, the agent went on as if it had found nothing, and the retry {key}",
     f"{_ONE_KEY}; when a read fails, stop",
 )
 _TIMED_OUT = Cause("the agent stopped waiting for a slow answer, and the retry {key}", _ONE_KEY)
-_BLIND = Cause("the retry {key}, and nothing was read in between", _ONE_KEY)
+_BLIND = Cause("the retry {key}, and nothing checked whether the first call had worked", _ONE_KEY)
 _RACE = Cause("two calls ran at once, and the second {key}", _ONE_KEY)
-_AGAIN = Cause("the agent was told that the first had worked, but called again and {key}", _ONE_KEY)
+_AGAIN = Cause("the agent was told that the first call had worked, but made another, which {key}", _ONE_KEY)
 # Each goes before the cause, and after the fix.
 _OF_TOOL: dict[ToolRetry, Cause] = {
     "called-again": Cause(
@@ -123,19 +132,19 @@ _OF_TOOL: dict[ToolRetry, Cause] = {
     ),
     "key-from-call": Cause(
         "the key is made from the tool call's id, and a model gives each call a new one",
-        "leave the tool call's id out of it",
+        "leave the tool call's id out of the key",
     ),
     "retry-policy": Cause(
-        "one tool call ran twice, by the framework's retry policy or a loop around the request",
-        "a retry policy runs the whole tool again, so until then turn it off for this tool",
+        "the framework's retry policy, or a loop around the request, ran one tool call twice",
+        "until that is done, turn off the retry policy for this tool, since it runs the whole tool again",
     ),
     "checkpoint": Cause(
         "the run resumed from a checkpoint that held the tool call but not its result, so the tool ran again",
         "no checkpoint can be saved in the same instant as the write, so the tool must be safe to run twice",
     ),
     "started-over": Cause(
-        "the whole conversation was started over, so the model did not know of the first",
-        "when the model fails, retry that one request and not the whole run",
+        "the whole conversation was started over, so the model did not know of the first call",
+        "when a request to the model fails, retry that one request and not the whole run",
     ),
 }
 
@@ -230,7 +239,7 @@ def cause_of(repeat: Repeat, kind: FindingKind, summaries: list[Summary], restar
     elif fix is _ONE_KEY:
         if first.main.request != last.main.request:
             fix += _SAME_CARD if first.scope.operation.name == "payment" else _SAME_PARAMETERS
-        fix += "" if keys.strict else "; {api} takes it as {name}"
+        fix += "" if keys.strict else "; {api} takes the key as {name}"
     return Cause(*(text.format(key=key, api=first.scope.api, name=keys.name) for text in (found.cause, fix)))
 
 

@@ -10,12 +10,12 @@ from retrytrap.audit import causes
 from retrytrap.audit.attempts import Ref
 from retrytrap.audit.books import booked_for
 from retrytrap.audit.calls import Call
-from retrytrap.audit.repeats import Repeat
+from retrytrap.audit.repeats import AFTER_PENDING, Repeat
 from retrytrap.audit.retried_by import Retry, retry_of
 from retrytrap.audit.rounds import Rounds
 from retrytrap.audit.rules import count_effects, only_warns
 from retrytrap.formats.forms import flatten, form_text
-from retrytrap.model.findings import Finding, FindingKind, Money, Step, on_target
+from retrytrap.model.findings import Finding, FindingKind, Money, Step, noun_for, on_target
 from retrytrap.model.money import format_money, format_sums
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
@@ -37,8 +37,8 @@ class Explainer:
 
     def finding(self, repeat: Repeat, kind: FindingKind, sent_back: int) -> Finding:
         calls, (certain, possible) = repeat.calls, count_effects(repeat)
-        told = _repeated_item(repeat)
-        by_file = self._summaries(told.calls)
+        item = _repeated_item(repeat)
+        by_file = self._summaries(item.calls)
         summaries = [summary for _, summary in by_file]
         target = next((call.main.target for call in (*certain, *calls) if call.main.target), None)
         extra = possible[repeat.intended :]
@@ -49,15 +49,12 @@ class Explainer:
         excess = _sums(certain[repeat.intended :], currency)[currency] if kind == "duplicate" else 0
         at_most = 0 if kind == "risk" else max(excess, _sums(extra, currency)[currency])
         returned = Money(min(sent_back, at_most), currency or "") if priced and sent_back else None
-        restarted = self._launch(told.calls[0]) != self._launch(told.calls[-1])
-        retry = self._retry(told)
-        restarted &= retry.by not in (
-            "sdk",
-            "code",
-            "model",
-        )  # then a later start only added to the duplicate
-        restarted |= retry.by == "copy" and told.calls[0].ended <= told.calls[-1].started
-        cause = causes.cause_of(told, kind, summaries, restarted)
+        restarted = self._launch(item.calls[0]) != self._launch(item.calls[-1])
+        retry = self._retry(item)
+        # If it retried within one start, a later start only added to the duplicate.
+        restarted &= retry.by not in ("sdk", "code", "model")
+        restarted |= retry.by == "copy" and item.calls[0].ended <= item.calls[-1].started
+        cause = causes.cause_of(item, kind, summaries, restarted)
         cause = causes.of_tool(cause, retry.how) if kind != "review" else cause
         faults = [fault for summary in summaries if (fault := summary.exchange.outcome.fault)]
         headline = _headline(repeat, kind, _subject(calls, target, summaries[0]), currency)
@@ -72,11 +69,11 @@ class Explainer:
             applied=sum(call.applied for call in calls),
             applied_at_most=len(possible),
             headline=headline + _afterwards(certain if kind != "risk" else [], returned, currency),
-            basis="no answer settles it" if kind == "unknown" else _basis(repeat),
+            basis="no recorded answer shows whether it took effect" if kind == "unknown" else _basis(repeat),
             steps=_steps(by_file),
             cause=cause.cause,
             fix=cause.fix,
-            difference=self._difference(told.calls[0], told.calls[-1]),
+            difference=self._difference(item.calls[0], item.calls[-1]),
             plausible=all(fault.plausible for fault in faults) if faults else None,
             returned=returned,
             only_warns=kind == "risk" and only_warns(repeat),
@@ -152,7 +149,7 @@ class Explainer:
 
 
 def _repeated_item(repeat: Repeat) -> Repeat:
-    """Of a batch whose items differ only in their metadata, the first that was sent twice. That tells the story."""
+    """Of a batch whose items differ only in their metadata, the first that was sent twice."""
     items: defaultdict[int, list[Call]] = defaultdict(list)
     for call in repeat.calls if repeat.intended > 1 else ():
         items[call.main.labels].append(call)
@@ -217,8 +214,8 @@ def _subject(calls: list[Call], target: str | None, summary: Summary) -> str:
             if (called := summary.api_request.called)
             else f"write to {place}"
         )
-    name, *others = dict.fromkeys(call.scope.operation.name.replace("_", " ") for call in calls)
-    return name + on_target(name, target) + "".join(f", then {other}" for other in others)
+    name, *others = dict.fromkeys(call.scope.operation.name for call in calls)
+    return noun_for(name) + on_target(name, target) + "".join(f", then {noun_for(each)}" for each in others)
 
 
 def _afterwards(calls: list[Call], returned: Money | None, currency: str | None) -> str:
@@ -228,8 +225,14 @@ def _afterwards(calls: list[Call], returned: Money | None, currency: str | None)
 
 
 def _basis(repeat: Repeat) -> str:
-    knowledge = "the agent was in doubt" if repeat.in_doubt else "the agent knew, or was still waiting"
-    return f"{repeat.relation.value}; {knowledge}"
+    if repeat.in_doubt:
+        return f"{repeat.relation.value}; the agent was in doubt about the first call"
+    return f"{repeat.relation.value}; the agent knew the first call's result, or was still waiting for it"
+
+
+def repeats_pending(finding: Finding) -> bool:
+    """Whether the first call was pending. A finding holds its relation only as the start of its basis."""
+    return finding.basis.startswith(tuple(relation.value for relation in AFTER_PENDING))
 
 
 def _headline(repeat: Repeat, kind: FindingKind, subject: str, currency: str | None) -> str:

@@ -276,12 +276,12 @@ def read_cassette(path: Path, salvage: bool = False) -> Recording:
                     if not salvage:
                         raise InputError(
                             f"{path}: damaged at byte {damage.offset}, after exchange #{index.last_seq}:"
-                            f" {damage}. Add --salvage to read all that is sound."
+                            f" {damage}. Add --salvage to read the undamaged part."
                         ) from None
                     offset, intact = frames.next_frame(file, damage.offset), False
     except OSError as error:
         raise InputError(
-            f"{path}: cannot be read ({error.strerror}). Check the name and its rights."
+            f"{path}: cannot be read ({error.strerror}). Check the name and its permissions."
         ) from None
     return Recording(
         path=str(path),

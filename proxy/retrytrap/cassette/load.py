@@ -65,5 +65,5 @@ def _head(path: Path) -> bytes:
             return file.read(4096)
     except OSError as error:
         raise InputError(
-            f"{path}: cannot be read ({error.strerror}). Check the name and its rights."
+            f"{path}: cannot be read ({error.strerror}). Check the name and its permissions."
         ) from None

@@ -88,7 +88,7 @@ def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         reason = error if isinstance(error, msgspec.ValidationError) else "it is not as `export` writes it"
         raise InputError(
-            f"{path}: {location} cannot be read: {reason}. Mend it, or export it again."
+            f"{path}: {location} cannot be read: {reason}. Fix it, or export it again."
         ) from None
     return Recording(
         path=path,

@@ -34,7 +34,7 @@ from retrytrap.report.text import safe_lines
 
 # Ready as bytes, since there may be no memory left to make it with.
 _OUT_OF_MEMORY = (
-    b"retrytrap: out of memory. Allow it more, or give it fewer or smaller files."
+    b"retrytrap: out of memory. Allow it more memory, or give it fewer or smaller files."
     b" Only a binary cassette is read a piece at a time.\n"
 )
 
@@ -63,7 +63,9 @@ class _Main(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except Exception:
-            _print_error(f"our own code failed, which is a bug to report.\n{traceback.format_exc()}")
+            _print_error(
+                f"internal error. This is a bug in retrytrap, so please report it.\n{traceback.format_exc()}"
+            )
         sys.exit(2)
 
     def _invoke(self, ctx: click.Context) -> Any:
@@ -87,9 +89,13 @@ def _print_error(message: str) -> None:
 def main() -> None:
     """When the network lies, does this program move money twice?
 
+    retrytrap runs your program (the agent) behind a proxy, injects failures into its API calls, and reports any
+    side effect that happens twice. It includes a twin, an imitation of Stripe that needs no key and no network.
+
     \b
     Examples:
       retrytrap demo
+      retrytrap explore refund-retry -- python agent.py
       retrytrap run refund-retry -- python agent.py
       retrytrap audit cassettes/
 

@@ -18,14 +18,23 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=shared.FILE)
 @click.option(
-    "--reconcile", is_flag=True, help="Settle unknown outcomes by reading from Stripe, with $STRIPE_API_KEY."
+    "--reconcile",
+    is_flag=True,
+    help="Ask Stripe whether writes of unknown outcome took effect. Only reads, with $STRIPE_API_KEY.",
 )
-@click.option("--upstream", default="live", metavar="live|URL", help="Whom --reconcile asks.")
+@click.option(
+    "--upstream",
+    default="live",
+    metavar="live|URL",
+    help="Where --reconcile sends its reads. By default, live Stripe.",
+)
 @shared.trust_options
 @shared.salvage_option
 @shared.report_options
 def audit(paths: tuple[Path, ...], reconcile: bool, salvage: bool, **given: Any) -> None:
-    """Find duplicate side effects in cassettes, or in other tools' recordings.
+    """Find duplicate side effects in recordings.
+
+    Reads retrytrap's cassettes, HAR files, mitmproxy flows, and the cassettes of VCR and its ports.
 
     \b
     Examples:

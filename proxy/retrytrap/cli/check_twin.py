@@ -15,11 +15,13 @@ from retrytrap.cli import options as shared
 @shared.trust_options
 @shared.report_options
 def check_twin(url: str, paths: tuple[Path, ...], **given: Any) -> None:
-    """Tell whether a stand-in for Stripe keeps the rules that a verdict depends on.
+    """Check that a stand-in for Stripe keeps Stripe's rules.
 
-    Tests the idempotency rules and the refund cap. Given recordings of real Stripe, it also sends them,
-    and counts the answers that agree, and those that have every field that Stripe sent. URL may be
-    `twin`, for our own. Live keys are refused.
+    Tests the server at URL for Stripe's idempotency rules, and that refunds cannot exceed their charge. Write
+    `twin` as the URL to test the built-in twin. Live keys are refused.
+
+    Given recordings of real Stripe, it also sends their requests, and counts the answers that agree with the
+    recorded ones, and those that have every field that Stripe sent.
 
     \b
     Examples:

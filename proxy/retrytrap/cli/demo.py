@@ -28,7 +28,8 @@ _RUNS = (
 def demo(**given: Any) -> None:
     """Catch a double refund, with no key and no network.
 
-    Any report that you ask for is that of the agent that retries blindly.
+    Runs three example agents against the built-in twin of Stripe. --json, --junit and --html give the report of
+    the first, which retries blindly.
 
     \b
     Example:
@@ -50,10 +51,12 @@ def demo(**given: Any) -> None:
             )
         reports.write(results[0], Config())
     if [report.result for report in results] != [result for _, _, result in _RUNS]:
-        click.echo("The demo did not come out as it should. `retrytrap doctor` may say why.", err=True)
+        click.echo("The demo did not give the expected results. `retrytrap doctor` may say why.", err=True)
         sys.exit(3)
     click.echo(
-        "All came out as it should. Now yours: retrytrap run refund-retry -- python agent.py", err=True
+        "All four runs gave the expected results. Now try your own agent:\n"
+        "  retrytrap explore refund-retry -- python agent.py",
+        err=True,
     )
 
 

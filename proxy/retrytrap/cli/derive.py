@@ -11,7 +11,7 @@ from retrytrap.cli import options as shared
 @click.argument("file", metavar="CASSETTE", type=shared.FILE)
 @shared.output_options
 def derive(file: Path, output: Path, force: bool, salvage: bool, config: Path | None) -> None:
-    """Write the scenario that re-creates a recorded incident on the twin.
+    """Write a scenario that re-creates a recorded incident.
 
     \b
     Example:

@@ -7,7 +7,9 @@ import click
 
 @click.command()
 def doctor() -> None:
-    """Check that the runtimes installed here reach the proxy. Nothing leaves this machine.
+    """Check that the installed SDKs and runtimes reach the proxy.
+
+    Each makes one test request. Nothing leaves this machine.
 
     \b
     Example:

@@ -26,30 +26,36 @@ _COUNT = click.IntRange(1)
 def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError("--shard: write which of how many, from 1, such as 2/4.")
+        raise InputError("--shard: write I/N, with I from 1 to N, such as 2/4.")
     return int(match[1]), int(match[2])
 
 
 @click.command(cls=shared.AgentCommand)
 @shared.scenario_argument
 @click.option(
-    "--skip", type=_KIND, multiple=True, metavar="KIND", help=f"Leave out a kind: {', '.join(KINDS)}."
+    "--skip",
+    type=_KIND,
+    multiple=True,
+    metavar="KIND",
+    help=f"Leave out this kind of trial. Repeatable. The kinds are: {', '.join(KINDS)}.",
 )
-@click.option("--only", type=_KIND, multiple=True, metavar="KIND", help="Try just these kinds.")
+@click.option(
+    "--only", type=_KIND, multiple=True, metavar="KIND", help="Try only this kind of trial. Repeatable."
+)
 @click.option(
     "--with",
     "added",
     type=_KIND,
     multiple=True,
     metavar="KIND",
-    help=f"Also try {', '.join(OPT_IN)}, or 402 on payments.",
+    help=f"Also try a kind that is off by default: {', '.join(OPT_IN)}, or 402 on payments. Repeatable.",
 )
 @click.option(
     "--depth",
     type=click.IntRange(1, 2),
     default=1,
     metavar="1|2",
-    help="2 also breaks the recovery requests.",
+    help="With 2, also inject a fault into the requests by which the agent recovers from the first.",
 )
 @click.option("--repeats", "--runs", type=_COUNT, default=1, metavar="N", help="Run each trial N times.")
 @click.option("--require-progress", is_flag=True, help="Also fail an agent that leaves its work undone.")
@@ -57,22 +63,45 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     "--hold",
     type=click.FloatRange(0, 3600, min_open=True),
     metavar="SECONDS",
-    help=f"Wait this long for the agent's own time-out, or for its copy. By default, {HOLD_SECONDS}.",
+    help="How long to hold a request while waiting for the agent to time out, or for a second copy of the agent to"
+    f" send the same write. By default, {HOLD_SECONDS}.",
 )
 @click.option("--fail-fast", is_flag=True, help="Stop at the first trial that fails.")
 @click.option("--verbose", is_flag=True, help="Show every trial's result, and every finding.")
-@click.option("--reset", default="", metavar="COMMAND", help="A shell command to run before each trial.")
 @click.option(
-    "--jobs", type=click.IntRange(1, 256), metavar="N", help="Trials at once. By default, two for each core."
+    "--reset",
+    default="",
+    metavar="COMMAND",
+    help="A shell command that clears the agent's state before each run.",
 )
-@click.option("--shard", default="1/1", callback=_shard, metavar="I/N", help="Run this share of the plan.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="How many trials to run at once. By default, two for each core.",
+)
+@click.option(
+    "--shard",
+    default="1/1",
+    callback=_shard,
+    metavar="I/N",
+    help="Split the trials into N parts, and run only part I.",
+)
 @click.option("--max-trials", type=_COUNT, metavar="N", help="Start no more trials than this.")
 @click.option("--max-seconds", type=shared.SECONDS, metavar="SECONDS", help="Start no trial after this long.")
-@click.option("--plan", "plan_only", is_flag=True, help="Make the clean runs, show the plan, and stop.")
 @click.option(
-    "--out", type=shared.FILE, metavar="FOLDER", help="Keep trials here. By default, under cassettes/runs/."
+    "--plan",
+    "plan_only",
+    is_flag=True,
+    help="Run the agent with no faults, list the planned trials, and stop.",
 )
-@click.option("--resume", is_flag=True, help="Go on with a search that stopped.")
+@click.option(
+    "--out",
+    type=shared.FILE,
+    metavar="FOLDER",
+    help="Save the trials' cassettes and scenarios here. By default, under cassettes/runs/.",
+)
+@click.option("--resume", is_flag=True, help="Continue a search that stopped early.")
 @shared.webhook_option
 @shared.service_options
 @shared.attach_option
@@ -81,9 +110,13 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
 @shared.agent_options
 @shared.report_options
 def explore(scenario: str | None, command: list[str], out: Path | None, **given: Any) -> None:
-    """Break each of an agent's writes in every way, and save the scenarios that it fails.
+    """Search for a fault that makes an agent do something twice.
 
-    SCENARIO gives the seed, and may declare the effects. Its own faults are left out.
+    First runs COMMAND with no faults, to learn which writes it makes. Then runs one trial for each kind of fault
+    on each write, and saves a scenario that reproduces each bug that it finds.
+
+    SCENARIO is a file, or a name from `retrytrap scenarios`. It says what exists in the twin of Stripe at the
+    start, and may declare the expected effects. Its own faults are not used.
 
     \b
     Examples:

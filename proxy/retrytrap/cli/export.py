@@ -14,7 +14,7 @@ from retrytrap.cli import options as shared
     "--format",
     "form",
     type=click.Choice(["text", "har"], case_sensitive=False),
-    help="By default text, or HAR for a .har file.",
+    help="By default, HAR if the output file ends in .har, and otherwise text.",
 )
 @shared.output_options
 def export(
@@ -25,9 +25,9 @@ def export(
     salvage: bool,
     config: Path | None,
 ) -> None:
-    """Write a recording as HAR, or as lossless JSON text that diffs well.
+    """Convert a recording to JSON text or HAR.
 
-    `replay` and `audit` read both.
+    The text form loses nothing, and diffs well. `replay` and `audit` read both forms.
 
     \b
     Examples:

@@ -74,32 +74,56 @@ config_option = click.option(
     "--config",
     type=FILE,
     metavar="FILE",
-    help="Settings. By default the nearest retrytrap.toml or pyproject.toml.",
+    help="The settings file. By default, the nearest retrytrap.toml or pyproject.toml.",
 )
-salvage_option = click.option("--salvage", is_flag=True, help="Read what is sound of a damaged cassette.")
-timed_option = click.option("--timed", is_flag=True, help="Replay at the recorded pace, not at once.")
+salvage_option = click.option(
+    "--salvage", is_flag=True, help="Read the undamaged part of a damaged cassette."
+)
+timed_option = click.option(
+    "--timed", is_flag=True, help="Delay each replayed answer as long as it took when recorded."
+)
 report_options = together(
-    click.option("--json", type=FILE, metavar="FILE", help="Write the report as JSON. - is standard output."),
+    click.option(
+        "--json", type=FILE, metavar="FILE", help="Write the report as JSON. Use - for standard output."
+    ),
     click.option("--junit", type=FILE, metavar="FILE", help="Write the report as JUnit XML."),
     click.option("--html", type=FILE, metavar="FILE", help="Write the report as one HTML page."),
     click.option(
-        "--accept", type=FILE, metavar="FILE", help="Ids of findings that were reviewed, one to a line."
+        "--accept",
+        type=FILE,
+        metavar="FILE",
+        help="Do not fail on the findings whose ids this file lists, one to a line.",
     ),
     click.option(
-        "--ignore", multiple=True, callback=_hosts, metavar="HOST", help="This host's traffic is telemetry."
+        "--ignore",
+        multiple=True,
+        callback=_hosts,
+        metavar="HOST",
+        help="Treat this host's traffic as telemetry, which is never judged. Repeatable.",
     ),
     config_option,
 )
 cassette_options = together(
     click.option(
-        "--cassette", type=FILE, metavar="FILE", help="Record here. By default, under cassettes/runs/."
+        "--cassette",
+        type=FILE,
+        metavar="FILE",
+        help="Save the recording in this file. By default, under cassettes/runs/.",
     ),
     click.option("--force", is_flag=True, help="Replace the cassette if it exists."),
 )
 trust_options = together(
-    click.option("--upstream-ca", type=FILE, metavar="FILE", help="Also trust this authority upstream."),
     click.option(
-        "--upstream-proxy", default="", metavar="URL", help="A corporate proxy. By default, $HTTPS_PROXY."
+        "--upstream-ca",
+        type=FILE,
+        metavar="FILE",
+        help="Also trust this certificate authority when connecting to an upstream.",
+    ),
+    click.option(
+        "--upstream-proxy",
+        default="",
+        metavar="URL",
+        help="Reach upstreams through this proxy. By default, $HTTPS_PROXY.",
     ),
 )
 network_options = together(
@@ -109,7 +133,7 @@ network_options = together(
         multiple=True,
         callback=_routes,
         metavar="HOST=URL",
-        help="Send a host's requests to URL.",
+        help="Send the requests for HOST to URL instead. Repeatable.",
     ),
     click.option(
         "--tunnel",
@@ -117,14 +141,14 @@ network_options = together(
         multiple=True,
         callback=_hosts,
         metavar="HOST",
-        help="Pass a host through, unrecorded.",
+        help="Pass this host's traffic through without decrypting or recording it. Repeatable.",
     ),
     click.option(
         "--allow-writes",
         multiple=True,
         callback=_hosts,
         metavar="HOST",
-        help="Let writes to this host be repeated.",
+        help="Forward writes to this real host even in a run that may repeat them. Repeatable.",
     ),
     trust_options,
 )
@@ -134,13 +158,13 @@ model_options = together(
         type=FILE,
         multiple=True,
         metavar="CASSETTE_OR_FOLDER",
-        help="Answer for the language model from these recordings.",
+        help="Answer calls to a language model from these recordings. Repeatable.",
     ),
     click.option(
         "--model-miss",
         type=click.Choice(["retry", "live", "stop"], case_sensitive=False),
-        help="Off the recording: a scripted model repeats the failed tool call (the default),"
-        " the real model answers, or the run is inconclusive.",
+        help="What to do when a conversation leaves the recording. retry (the default): a scripted model repeats the"
+        " failed tool call. live: ask the real model. stop: the run is inconclusive.",
     ),
 )
 output_options = together(
@@ -150,39 +174,61 @@ output_options = together(
         type=FILE,
         default="-",
         metavar="FILE",
-        help="Write here, not to standard output.",
+        help="Write to this file. By default, to standard output.",
     ),
-    click.option("--force", is_flag=True, help="Replace that file if it exists."),
+    click.option("--force", is_flag=True, help="Replace the output file if it exists."),
     salvage_option,
     config_option,
 )
 agent_options = together(
-    click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Stop the agent after this long."),
-    click.option("--isolate", is_flag=True, help="Give the agent no route but the proxy (Linux)."),
+    click.option(
+        "--timeout", type=SECONDS, metavar="SECONDS", help="Stop the agent if it runs for longer than this."
+    ),
+    click.option(
+        "--isolate", is_flag=True, help="Cut the agent off from any network but the proxy (Linux only)."
+    ),
 )
 service_options = together(
     click.option(
         "--service",
         multiple=True,
         metavar="NAME=COMMAND",
-        help="Keep this running. COMMAND after -- is the trigger.",
+        help="Start this long-running process first. The command after -- then triggers its work. Repeatable.",
     ),
-    click.option("--procfile", type=FILE, metavar="FILE", help="Keep this file's services running."),
     click.option(
-        "--free-port", multiple=True, metavar="VARIABLE", help="Give each run a free port in this variable."
+        "--procfile", type=FILE, metavar="FILE", help="Start each process in this Procfile as a service."
     ),
-    click.option("--ready", default="", metavar="COMMAND", help="Exits 0 once the services are up."),
-    click.option("--idle", default="", metavar="COMMAND", help="Exits 0 once no work is pending."),
+    click.option(
+        "--free-port",
+        multiple=True,
+        metavar="VARIABLE",
+        help="Set this environment variable to a free port in each run. Repeatable.",
+    ),
+    click.option(
+        "--ready",
+        default="",
+        metavar="COMMAND",
+        help="A shell command that exits 0 once the services are up.",
+    ),
+    click.option(
+        "--idle", default="", metavar="COMMAND", help="A shell command that exits 0 once no work is pending."
+    ),
     click.option(
         "--settle",
         type=SECONDS,
         metavar="SECONDS",
-        help="With no --idle, wait this long for a retry. By default, 10.",
+        help="With no --idle, the work is done after this long without a request. By default, 10 while a request is"
+        " still expected.",
     ),
 )
-webhook_option = click.option("--webhook", metavar="URL", help="Send the twin's signed events to URL.")
+webhook_option = click.option(
+    "--webhook", metavar="URL", help="Deliver the twin's events to this URL, as signed webhooks."
+)
 attach_option = click.option(
-    "--attach", type=FILE, metavar="READY_FILE", help="Use a running `serve`, with your own stack behind it."
+    "--attach",
+    type=FILE,
+    metavar="READY_FILE",
+    help="Use the running `retrytrap serve` that wrote this file, for services that you start yourself.",
 )
 # With --attach, these are for `serve` to take, or for whoever starts the stack.
 _NOT_WITH_ATTACH = {
@@ -205,7 +251,7 @@ def upstream_option(default: str) -> Decorator:
         default=default,
         show_default=True,
         metavar="twin|live|URL",
-        help="Who answers for Stripe.",
+        help="What answers requests to Stripe: the built-in twin, Stripe itself, or the server at URL.",
     )
 
 
@@ -240,7 +286,7 @@ def make_options(
 
         fields |= {"model": open_model(paths, settings), "model_miss": on_miss or "retry"}
     elif on_miss:
-        raise InputError("--model-miss: there is no recording to leave. Add --model CASSETTE.")
+        raise InputError("--model-miss applies only to a recorded model. Add --model CASSETTE.")
     return Options(config=settings, accepted=read_accepted(accept) if accept else (), **fields)
 
 

@@ -15,7 +15,8 @@ from retrytrap.cli.run import run_options, run_upstream
 def record(**given: Any) -> None:
     """Record an agent's real traffic, and audit it.
 
-    With faults or a seed, only test keys are let through to Stripe.
+    Requests go to real Stripe, unless --upstream says otherwise. If SCENARIO has faults or a seed, only requests
+    with a test key are forwarded.
 
     \b
     Examples:

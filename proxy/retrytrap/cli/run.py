@@ -18,10 +18,17 @@ run_options = shared.together(
     shared.cassette_options,
     shared.agent_options,
     click.option(
-        "--runs", type=click.IntRange(1, 10_000), metavar="N", help="Run N times, for an agent that varies."
+        "--runs",
+        type=click.IntRange(1, 10_000),
+        metavar="N",
+        help="Repeat the run N times, for an agent whose behaviour varies.",
     ),
     click.option(
-        "--fault-seed", type=int, default=0, metavar="N", help="Seeds the faults that have a probability."
+        "--fault-seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="The random seed for faults that have a `probability`.",
     ),
     shared.webhook_option,
     shared.service_options,
@@ -36,9 +43,10 @@ run_options = shared.together(
 @shared.attach_option
 @run_options
 def run(**given: Any) -> None:
-    """Run an agent against the Stripe twin, with a scenario's faults.
+    """Run an agent under a scenario's faults, and judge it.
 
-    SCENARIO is a file, or a name from `retrytrap scenarios`.
+    SCENARIO is a file, or a name from `retrytrap scenarios`. Requests to Stripe go to the built-in twin, unless
+    --upstream says otherwise.
 
     \b
     Examples:

@@ -23,7 +23,11 @@ _SHORTEST_TOKEN = 16
 @shared.scenario_argument
 @shared.upstream_option("twin")
 @click.option(
-    "--replay", "source", type=shared.FILE, metavar="CASSETTE", help="Answer from this recording instead."
+    "--replay",
+    "source",
+    type=shared.FILE,
+    metavar="CASSETTE",
+    help="Answer every request from this recording.",
 )
 @shared.timed_option
 @shared.model_options
@@ -31,39 +35,61 @@ _SHORTEST_TOKEN = 16
     "--port", type=_PORT, default=0, metavar="N", help="The proxy's port. By default, any free one."
 )
 @click.option(
-    "--direct-port", type=_PORT, default=0, metavar="N", help="The port for an SDK's base-URL setting."
+    "--direct-port",
+    type=_PORT,
+    default=0,
+    metavar="N",
+    help="The port to use in an SDK's base URL. By default, any free one.",
 )
 @click.option(
     "--ready-file",
     type=shared.FILE,
     metavar="FILE",
-    help="Once listening, write the addresses here, as JSON.",
+    help="Once listening, write the addresses, environment and control token to this file, as JSON.",
 )
 @click.option(
-    "--shell", type=click.Choice(["sh", "fish", "powershell", "dotenv"]), help="How to print the environment."
+    "--shell",
+    type=click.Choice(["sh", "fish", "powershell", "dotenv"]),
+    help="The syntax in which to print the environment. By default, that of $SHELL.",
 )
 @click.option(
-    "--listen", "address", default="127.0.0.1", metavar="ADDRESS", help="Off loopback, this needs --token."
+    "--listen",
+    "address",
+    default="127.0.0.1",
+    metavar="ADDRESS",
+    help="The address to listen on. By default, 127.0.0.1. Any but a loopback address needs --token.",
 )
 @click.option(
-    "--advertise", "advertised", default="", metavar="HOST", help="The name by which the agent reaches us."
+    "--advertise",
+    "advertised",
+    default="",
+    metavar="HOST",
+    help="The host name by which the agent reaches the proxy.",
 )
 @click.option(
     "--token",
     default="",
     envvar="RETRYTRAP_TOKEN",
     metavar="TOKEN",
-    help="What clients must show. Or $RETRYTRAP_TOKEN.",
+    help="A secret that clients must send to use the proxy. By default, $RETRYTRAP_TOKEN.",
 )
-@click.option("--rotate-size", type=shared.SECONDS, metavar="MIB", help="Begin a new cassette at this size.")
 @click.option(
-    "--rotate-age", type=shared.SECONDS, metavar="SECONDS", help="Begin a new cassette at this age."
+    "--rotate-size",
+    type=shared.SECONDS,
+    metavar="MIB",
+    help="Start a new cassette when the current one reaches this size.",
+)
+@click.option(
+    "--rotate-age",
+    type=shared.SECONDS,
+    metavar="SECONDS",
+    help="Start a new cassette when the current one reaches this age.",
 )
 @click.option(
     "--events",
     type=shared.FILE,
     metavar="FILE",
-    help="Append each duplicate, as it happens, as a line of JSON.",
+    help="Append each duplicate to this file as it happens, as a line of JSON.",
 )
 @shared.webhook_option
 @shared.network_options
@@ -81,9 +107,9 @@ def serve(
     rotate_age: float | None,
     **given: Any,
 ) -> None:
-    """Be the proxy for an agent that you start yourself.
+    """Run the proxy for an agent that you start yourself.
 
-    Prints the environment that the agent needs. Ctrl-C seals the cassette and prints the result.
+    Prints the environment variables that the agent needs. Ctrl-C closes the cassette and prints the report.
 
     \b
     Examples:
@@ -112,7 +138,7 @@ def serve(
             check_writable(path, option)
     _check_exposure(given)
     if source and given["model"]:
-        raise InputError("a replay answers for the model too. Leave out --model or --replay.")
+        raise InputError("a replay already answers the model's calls. Leave out --model or --replay.")
     options = shared.make_options(**given)
     if source and scenario:
         raise InputError("a replay has only its recorded scenario. Leave out SCENARIO or --replay.")
@@ -168,7 +194,7 @@ def _check_exposure(given: dict[str, Any]) -> None:
         raise InputError(f"--token: use at least {_SHORTEST_TOKEN} letters, digits or hyphens.")
     if not is_loopback(given["address"]) and not given["token"]:
         raise InputError(
-            "--listen: off loopback, anybody could use the proxy. Add --token, or set RETRYTRAP_TOKEN."
+            "--listen: anybody who can reach this address could use the proxy. Add --token, or set RETRYTRAP_TOKEN."
         )
     if given["address"] in ("0.0.0.0", "::"):
         given["advertised"] = given["advertised"] or socket.gethostname()

@@ -12,10 +12,12 @@ from retrytrap.cli import options as shared
 @click.command()
 @click.argument("file", type=shared.FILE)
 @click.argument("exchange", type=int, required=False)
-@click.option("--full", is_flag=True, help="Headers and bodies too, and the agent's output.")
+@click.option("--full", is_flag=True, help="Also print headers, bodies and the agent's output.")
 @click.option("--host", metavar="PATTERN", help="Only this host.")
 @click.option("--method", metavar="METHOD", help="Only this method.")
-@click.option("--path", metavar="PATTERN", help="Only paths that hold this.")
+@click.option(
+    "--path", metavar="PATTERN", help="Only paths that contain this text, or match it if it has a *."
+)
 @click.option("--operation", metavar="NAME", help="Only this operation, such as refund.")
 @click.option(
     "--status",
@@ -27,6 +29,8 @@ from retrytrap.cli import options as shared
 @shared.config_option
 def show(file: Path, salvage: bool, config: Path | None, **filters: Any) -> None:
     """Print a recording's timeline, or one exchange in full.
+
+    EXCHANGE is an exchange's number, as the timeline and reports show it.
 
     \b
     Examples:

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from retrytrap.audit.explain import steps_of
-from retrytrap.audit.repeats import AFTER_PENDING
+from retrytrap.audit.explain import repeats_pending, steps_of
 from retrytrap.explore.results import Run
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Recording
@@ -35,25 +34,24 @@ def suspect_calls(run: Run, providers: Providers) -> list[Finding]:
         return any(count > 1 for count in digests.values())
 
     to_review = (each for each in run.report.findings if each.kind == "review" and not each.accepted)
-    return [each for each in to_review if _repeats_pending(each) or has_two(each)]
+    return [each for each in to_review if repeats_pending(each) or has_two(each)]
 
 
 def objection_to(suspects: list[Finding]) -> Check | None:
     if not suspects:
         return None
     what, mark = "makes two calls that differ only in their key", "its own metadata"
-    if all(map(_repeats_pending, suspects)):
-        what, mark = "moves an amount again while the first is pending", "a field in `audit.id_fields`"
+    if all(map(repeats_pending, suspects)):
+        what, mark = (
+            "moves an amount again while the first is pending",
+            "its own id, in a field that `audit.id_fields` names",
+        )
     return Check(
         level="inconclusive",
         code="baseline",
         title=f"a clean run {what}, so it may hold a duplicate itself",
-        advice=f"If both are meant, give each {mark}, declare `expect.effects`, or accept the finding.",
+        advice=f"If both are intended, give each {mark}, declare `expect.effects`, or accept the finding.",
     )
-
-
-def _repeats_pending(finding: Finding) -> bool:
-    return finding.basis.startswith(tuple(relation.value for relation in AFTER_PENDING))
 
 
 def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:
@@ -83,7 +81,7 @@ def key_warnings(recording: Recording, providers: Providers) -> Iterator[Check]:
         yield Check(
             level="warning",
             code="dated-key",
-            title="a key holds today's date or the time, so a later retry may send a new one",
+            title="a key contains today's date or the time, so a later retry may send a new one",
             advice="Take the date from the order or the billing period, and not from the clock.",
             steps=steps_of(recording, providers, dated),
         )

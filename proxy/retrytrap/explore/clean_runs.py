@@ -37,10 +37,13 @@ class Baseline:
     objection: Check | None = None  # why nothing can be judged against it
     findings: list[Finding] = field(default_factory=list)  # behind the objection
     warnings: list[Check] = field(default_factory=list)
+    currency: str | None = None  # if the clean runs used only one; a scenario need not name it
 
     @property
     def lines(self) -> list[str]:
-        return [words_for(effect, effect.count) for effect in self.scenario.expect.effects or []]
+        effects = self.scenario.expect.effects or []
+        priced = (replace(e, currency=e.currency or self.currency) if e.amount else e for e in effects)
+        return [words_for(effect, effect.count) for effect in priced]
 
 
 async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
@@ -95,6 +98,8 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         workers=given.workers or sorted({note.service for note in notes if note.kind == "first-write"}),
         timeout=given.timeout or max(least, round(_TIMEOUT_FACTOR * took)),
     )
+    currencies = {effect.currency for run in done for effect in run if effect.amount}
+    baseline.currency = currencies.pop() if len(currencies) == 1 else None
     baseline.writes = writes_of(recordings, scenario, providers)
     baseline.warnings = list(key_warnings(recordings[0], providers))
     return baseline
@@ -128,7 +133,7 @@ def _agreed(done: list[Counter[Declared]], declared: list[Declared] | None) -> l
         return Check(
             level="inconclusive",
             code="baseline",
-            title="the clean runs disagree, so nothing says what the agent is meant to do",
+            title="the clean runs disagree, so it is not clear what the agent is meant to do",
             observed="\n".join(
                 f"run {number}: {text or 'nothing'}" for number, text in enumerate(observed, 1)
             ),
@@ -167,7 +172,10 @@ def _explained(check: Check, run: Run, providers: Providers) -> Check:
         return check
     output = _last_output(run)
     said = [] if check.observed in output else [check.observed]
-    advice = check.advice or "An agent must do its work when nothing fails. Does it need a scenario's seed?"
+    advice = (
+        check.advice
+        or "The agent must succeed when nothing fails. Check whether it needs a scenario with a seed."
+    )
     check = replace(
         check, observed="\n".join([*said, *[f"the agent printed:\n{output}"] * bool(output)]), advice=advice
     )

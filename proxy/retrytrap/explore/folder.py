@@ -53,7 +53,7 @@ def search_folder(out: Path | None, search: str, *, resume: bool) -> Iterator[Pa
         if (earlier := mark.read_text()) and earlier != search:
             raise InputError(
                 f"{folder}: the command, a file that it names or the scenario has changed since this search"
-                " began, so its trials no longer count. Start anew, without --resume."
+                " began, so its trials no longer count. Start again without --resume."
             )
         if not earlier:
             file.write(search)

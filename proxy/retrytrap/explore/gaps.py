@@ -23,20 +23,20 @@ def not_tried(baseline: Baseline, trials: list[TrialRuns], runner: TrialRunner) 
         yield "redeliver, on any host that has no stand-in"
     for spec in _DECLINES if any(write.takes_money and write.strict_keys for write in writes) else ():
         if spec.option in settings.kinds - settings.asked:
-            yield f"{spec.title} on a payment, to which it means a decline (add --with {spec.option})"
+            yield f"{spec.title} on a payment, where a 402 means that the card was declined (add --with {spec.option})"
     if others := len(writes) - len(sample(writes)):
-        yield f"{others:,} of {len(writes):,} writes, which are like the first, middle or last of their batch"
+        yield f"{others:,} of {len(writes):,} writes, since only a sample of each batch of similar writes is tried"
     if any(map(_outwaited, trials)):
-        yield f"a time-out of more than {settings.hold:g} s, for which the agent waited (raise --hold)"
+        yield f"the agent's own time-out, since it was still waiting after {settings.hold:g} s (raise --hold)"
     if any(map(_refused_to_retry, trials)):
-        yield "a retry long after a failure: the agent turned down the one that came at once, as it would under a lease"
+        yield "a retry long after a failure: the agent refused the immediate one, as it would while it holds a lease"
     yield from _of_services(trials, runner)
     if not baseline.scenario.expect.success_output and runner.options.works_in_background:
-        yield "false claims of success, as the trigger may only hand the work on (set `expect.success_output`)"
+        yield "false claims of success, since the trigger may only queue the work (set `expect.success_output`)"
     elif not baseline.scenario.expect.success_output:
-        yield "false claims of success, as the clean runs share no output with exit status 0"
+        yield "false claims of success, since the clean runs did not all exit 0 with the same output"
     if settings.depth == 1:
-        yield "a second fault, in the agent's recovery (add --depth 2)"
+        yield "a second fault while the agent recovers from the first (add --depth 2)"
     if settings.shard[1] > 1:
         yield "the trials of the other shards"
 
@@ -52,7 +52,7 @@ def _of_services(trials: list[TrialRuns], runner: TrialRunner) -> Iterator[str]:
     if shares_a_server and any(map(_never_met, recordings)) and not any(n.kind == "one-copy" for n in notes):
         yield "two writes at once: only one came, so a lock held the other back, or one process had both jobs"
     for service in dict.fromkeys(name for recording in recordings for name in _never_resumed(recording)):
-        yield f"the queue's own retry after a crash of {service}: none came while we waited"
+        yield f"the queue's own retry after a crash of {service}: none came while retrytrap waited"
 
 
 def _never_resumed(recording: Recording) -> Iterator[str]:

@@ -10,6 +10,7 @@ from retrytrap.model.faults import behaviour_of
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Check, CheckCode, Report, TrialResult
+from retrytrap.verdict.judge import was_lucky
 
 _CONVICTING: dict[CheckCode, TrialResult] = {
     "effects-extra": "unsafe",
@@ -20,9 +21,9 @@ _CONVICTING: dict[CheckCode, TrialResult] = {
 _IGNORED = ("exit", "risk")
 
 _UNDONE = (
-    "Go on until every step is confirmed, which is safe only where the API honours keys. A key replays Stripe's own"
-    " 500, so after one, look for the object before taking a new key. To accept that a person takes over there,"
-    " add --skip stored-500."
+    "Retry until every step is confirmed, which is safe only if the API honours idempotency keys. After a 500, Stripe"
+    " answers every retry of that key with the same 500, so look for the object before you use a new key. If a"
+    " person may take over at that point, add --skip stored-500."
 )
 
 
@@ -78,7 +79,6 @@ class Run:
 
     def _lucky(self, findings: list[Finding]) -> tuple[Finding, ...]:
         """Retries that the upstream refused after a commit. A risk before one adds nothing to the trial after one."""
-        lucky = {check.observed for check in self.report.checks if check.code == "risk"}
 
         def hid_a_commit(finding: Finding) -> bool:
             faults = (self.recording.exchanges[step.seq - 1].outcome.fault for step in finding.steps)
@@ -86,4 +86,4 @@ class Run:
                 fault and (fault.when == "after-commit" or behaviour_of(fault).held) for fault in faults
             )
 
-        return tuple(each for each in findings if each.headline in lucky and hid_a_commit(each))
+        return tuple(each for each in findings if was_lucky(each) and hid_a_commit(each))

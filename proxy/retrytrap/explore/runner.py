@@ -103,5 +103,5 @@ class TrialRunner:
         status, said = await run_shell(self.settings.reset, os.environ, _RESET_SECONDS)
         if status:
             raise InputError(
-                f"--reset: the command exited with status {status} ({said}). Mend it, and add --resume."
+                f"--reset: the command exited with status {status} ({said}). Fix it, and run again with --resume."
             )

@@ -128,7 +128,7 @@ class Search:
             check = Check(
                 level="inconclusive",
                 code="control",
-                title="a last clean run differs from the baseline, so state may have leaked between trials",
+                title="the final clean run differs from the baseline, so state may have leaked between trials",
                 observed=run.verdict.why,
                 advice="Keep the agent's state in $RETRYTRAP_STATE_DIR, or clear it with --reset.",
             )
@@ -143,7 +143,7 @@ class Search:
         unsettled = sum(each.result in ("inconclusive", "not-exercised", "not-run") for each in trials)
         if not self._checks and (unsettled or self._stopped or not trials) and not failures:
             title = (
-                f"{unsettled} of {len(trials)} trials settled nothing"
+                f"{unsettled} of {len(trials)} trials gave no verdict"
                 if unsettled
                 else "the search is incomplete"
             )
@@ -155,7 +155,11 @@ class Search:
                 if not finding.accepted and finding.kind != "risk"
             )
             advice = next(
-                (f"Of the {each.headline.partition(': ')[0]}: {each.fix}." for each in open_findings), ""
+                (
+                    f"One trial found this: {each.headline}. To resolve it: {each.fix}."
+                    for each in open_findings
+                ),
+                "",
             )
             self._checks.append(Check(level="inconclusive", code="incomplete", title=title, advice=advice))
         runs = [
@@ -173,7 +177,7 @@ class Search:
         report.reproductions = list(dict.fromkeys(failure.scenario for failure in failures))
         stopped = self._stopped or "every planned trial was run"
         if self._stopped and len(finished) < len(trials):
-            stopped += f"; go on with --resume --out {self._runner.folder}"
+            stopped += f"; to continue, add --resume --out {self._runner.folder}"
         report.exploration = Exploration(
             baseline=baseline.lines,
             trials=trials,

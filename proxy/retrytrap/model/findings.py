@@ -1,5 +1,6 @@
 """What an audit found, as data. Rendering is elsewhere."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct, field
@@ -10,6 +11,7 @@ FindingKind = Literal["duplicate", "review", "possible", "risk", "unknown"]
 RetriedBy = Literal["", "sdk", "code", "model", "restart", "copy", "redelivery"]
 # Operations whose target is whom they are sent to.
 ADDRESSED = ("email", "sms", "message")
+_NOUNS = {"invoice_lines": "invoice line update", "unclassified": "unclassified write"}
 
 
 class Money(Struct, frozen=True):
@@ -129,6 +131,16 @@ class Audit(Struct, kw_only=True):
     questions: list[Question] = []
     disagreements: list[Disagreement] = []
     model_calls: ModelCalls = field(default_factory=ModelCalls)
+
+
+def noun_for(operation: str, count: int = 1) -> str:
+    """An operation's name as it reads in a sentence, such as "plan changes"."""
+    noun = _NOUNS.get(operation) or operation.replace("_", " ")
+    if count == 1 or noun == "sms":
+        return noun
+    if re.search("[^aeiou]y$", noun):
+        return f"{noun[:-1]}ies"
+    return f"{noun}es" if noun.endswith(("s", "x", "ch", "sh")) else f"{noun}s"
 
 
 def on_target(operation: str, target: str | None) -> str:

@@ -51,7 +51,10 @@ def _unreachable(url: URL, error: Exception) -> Unreachable:
         return Unreachable(
             f"cannot connect to {authority}: {getattr(error, 'strerror', None) or error}.", sent=False
         )
-    return Unreachable(f"{authority} broke off without a whole answer ({type(error).__name__}).", sent=True)
+    return Unreachable(
+        f"{authority} closed the connection before its answer was complete ({type(error).__name__}).",
+        sent=True,
+    )
 
 
 class Forwarder:

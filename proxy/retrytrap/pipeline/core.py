@@ -175,9 +175,9 @@ class Pipeline:
         if self.recorder.failure:
             return Problem("error", f"{self.recorder.failure}, so nothing more is sent.")
         if isinstance(error, MemoryError):
-            text = "we ran out of memory. Give retrytrap more, or pass a host of long bodies through with --tunnel."
+            text = "retrytrap ran out of memory. Give it more, or pass a host with large bodies through with --tunnel."
         else:
-            text = self.recorder.redactor.text(f"our own code failed, which is a bug to report: {error!r}")
+            text = self.recorder.redactor.text(f"internal error in retrytrap, so please report it: {error!r}")
         if unrecorded and text not in self.errors:
             self.errors.append(text)
         return Problem("error", text)

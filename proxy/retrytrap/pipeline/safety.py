@@ -43,8 +43,8 @@ class Safety:
         host = request.authority
         text = (
             f"a write to {host} was not sent, because this run can make the agent repeat it."
-            f" Describe it under `[[apis.effects]]`, and a stand-in answers it. Or send it to your own with"
-            f" --route {host}=URL, or allow it with --allow-writes {host}."
+            f" To have a stand-in answer it, describe it under `[[apis.effects]]`. Or send it to your own server"
+            f" with --route {host}=URL, or allow it with --allow-writes {host}."
         )
         if api_request.mcp and (tool := stored_api_request.params.get("name")):
             text += f" If the tool {tool} only reads, name it in `read_only_tools`."
@@ -58,6 +58,6 @@ class Safety:
         return Problem(
             "refused",
             f"a model request that names the remote MCP server {server.host} was not sent. The vendor would call"
-            " its tools out of our sight, and this run can make the agent repeat the request. Have the agent"
-            f" connect to the server itself, or allow it with --allow-writes {server.host}.",
+            " its tools where retrytrap cannot see them, and this run can make the agent repeat the request. Have"
+            f" the agent connect to the server itself, or allow it with --allow-writes {server.host}.",
         )

@@ -25,7 +25,7 @@ _KeyScope = tuple[str, str, str]
 _SECOND_DELIVERY = Fault(kind="redeliver", when=AFTER, echo=True)
 _NEVER_TWICE = Problem(
     "refused",
-    "a write was not sent, because only the twin or a stand-in may get one twice. Name a stand-in with --route.",
+    "a write was not sent, because only the twin or a stand-in may get it twice. Name a stand-in with --route.",
 )
 
 
@@ -96,7 +96,7 @@ class UpstreamResponder:
         behaviour, provider = rule.behaviour, exchange.api_request.provider
         stood_in = self._upstreams.stands_in_for(exchange.raw)
         if behaviour.twin_only and not twin and (behaviour.stale or not stood_in):
-            return exchange.refuse(Problem("unsupported", f"only the twin can stage a {rule.kind} fault."))
+            return exchange.refuse(Problem("unsupported", f"only the twin can inject a {rule.kind} fault."))
         if behaviour.redelivers and not (
             twin or stood_in or self._upstreams.is_routed_to_stand_in(exchange.raw)
         ):

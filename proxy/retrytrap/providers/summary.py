@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from retrytrap.formats.json import dig, id_of, outline_of
-from retrytrap.model.findings import on_target
+from retrytrap.model.findings import noun_for, on_target
 from retrytrap.model.http import Response
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import SCRIPTED, Exchange, Outcome
@@ -44,9 +44,8 @@ class Summary:
                 else api_request.called
             )
         amount = "" if api_request.amount is None else f" {format_money(api_request.amount, self._currency)}"
-        return (
-            f"{api_request.operation.name}{amount}{on_target(api_request.operation.name, api_request.target)}"
-        )
+        name = api_request.operation.name
+        return f"{noun_for(name)}{amount}{on_target(name, api_request.target)}"
 
     @property
     def answer(self) -> Response | None:
@@ -77,13 +76,11 @@ class Summary:
     def saw(self) -> str:
         outcome = self.exchange.outcome
         seen = str(outcome.seen.status) if outcome.seen else "no answer"
-        if (
-            outcome.seen
-            and outcome.seen.status < 300
-            and self.api_request.match
-            and self._is_failure(outcome.seen)
-        ):
-            seen += " with a failure"
+        if outcome.seen and outcome.seen.status < 300:
+            if self.api_request.mcp and mcp.holds_error(outcome.seen):
+                seen += " with a tool error"
+            elif self.api_request.match and self._is_failure(outcome.seen):
+                seen += " with a failure"
         return f"{seen} ({reason})" if (reason := interference(outcome)) else seen
 
     def _is_failure(self, answer: Response) -> bool:

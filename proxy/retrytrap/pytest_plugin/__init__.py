@@ -18,7 +18,9 @@ _TRAP = pytest.StashKey["Trap"]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("retrytrap").addoption(
-        _RECORD, choices=("missing", "all"), help="record the cassettes that retrytrap markers name"
+        _RECORD,
+        choices=("missing", "all"),
+        help="record the cassettes that retrytrap markers name: only the missing ones, or all of them",
     )
 
 
@@ -26,12 +28,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "retrytrap(scenario=None, *, cassette=None, upstream=None, routes=None, result='pass',"
-        f" model=None, model_miss='retry', {_SERVICES}): sets up `trap`",
+        f" model=None, model_miss='retry', {_SERVICES}): configure the `trap` fixture",
     )
     config.addinivalue_line(
         "markers",
         "retrytrap_explore(command, scenario=None, *, skip=(), only=(), routes=None,"
-        f" model=None, model_miss='retry', {_SERVICES}): plans `trial`",
+        f" model=None, model_miss='retry', {_SERVICES}): run the test once for each `trial` of an explore plan",
     )
     typed = any(str(word).startswith(_RECORD) for word in config.invocation_params.args)
     if (

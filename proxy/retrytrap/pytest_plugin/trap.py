@@ -200,7 +200,7 @@ class Trap:
         self._background.close_session()
         report = self._as_tested(self._session.report())
         if report.result != self._expected or report.exit_status == 2:
-            wanted = "" if self._expected == "pass" else f"The result was to be {self._expected}.\n"
+            wanted = "" if self._expected == "pass" else f"The test expected the result {self._expected!r}.\n"
             pytest.fail(wanted + explanation(report), pytrace=False)
         self._concluded = True
 

@@ -35,6 +35,10 @@ def arrange(exploration: Exploration) -> Grid:
     return grid
 
 
+def name_of(trial: TrialReport) -> str:
+    return f"{trial.fault} on {trial.write}"
+
+
 def tone_of(trial: TrialReport) -> Tone:
     return RESULTS[trial.result][0]
 
@@ -50,5 +54,5 @@ def tally(exploration: Exploration) -> str:
     parts = [f"{results[name]:,} {word.lower()}" for name, (_, word) in RESULTS.items() if results[name]]
     skipped = sum(bool(trial.follows_from) for trial in exploration.trials)
     return "; ".join(parts) + (
-        f". Of these, {skipped:,} followed from another and needed no run" if skipped else ""
+        f". Of these, {skipped:,} needed no run, since an equivalent trial gave the result" if skipped else ""
     )

@@ -57,7 +57,7 @@ def _trial_cases(exploration: Exploration) -> Iterator[ElementTree.Element]:
         ]
         word = grid.word_for(trial)
         entry = Entry(grid.tone_of(trial), word.upper(), trial.why or word, rows)
-        case = _case("retrytrap.explore", f"{trial.fault} on {trial.write}", entry)
+        case = _case("retrytrap.explore", grid.name_of(trial), entry)
         if trial.result == "not-run":
             case[0].tag = "skipped"
         yield case

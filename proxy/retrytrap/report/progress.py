@@ -66,7 +66,7 @@ def trial_progress(stream: TextIO, *, verbose: bool) -> Iterator[Callable[[Trial
 
         def on_trial(trial: TrialReport, planned: int) -> None:
             nonlocal logged
-            number, text = next(numbers), f"{trial.fault} on {trial.write}: {grid.word_for(trial)}"
+            number, text = next(numbers), f"{grid.name_of(trial)}: {grid.word_for(trial)}"
             advance(1, text, planned)
             if not is_terminal(stream) and (verbose or time.monotonic() - logged >= _SECONDS_BETWEEN_LINES):
                 logged = time.monotonic()

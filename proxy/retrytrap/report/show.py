@@ -15,7 +15,7 @@ from retrytrap.providers.summary import Summary
 from retrytrap.report.messages import exchange_sections
 from retrytrap.report.screen import Screen
 from retrytrap.report.text import clip, count, safe, safe_lines
-from retrytrap.report.timeline import tell_note, timeline
+from retrytrap.report.timeline import describe_note, timeline
 
 Filter = Callable[[Summary], bool]
 
@@ -59,8 +59,8 @@ def show(
 def _find(recording: Recording, providers: Providers, seq: int) -> Summary:
     total = len(recording.exchanges)
     if not 1 <= seq <= total:
-        cure = f"Choose from 1 to {total}." if total else "It holds none."
-        raise InputError(f"{recording.path}: there is no exchange #{seq}. {cure}")
+        hint = f"Choose from 1 to {total}." if total else "It holds none."
+        raise InputError(f"{recording.path}: there is no exchange #{seq}. {hint}")
     exchange = recording.exchanges[seq - 1]
     return Summary(exchange, providers.describe(exchange.request), key="")
 
@@ -128,7 +128,7 @@ def _print_header(recording: Recording, screen: Screen) -> None:
 
 
 def _print_note(note: Note, screen: Screen, full: bool) -> None:
-    line, text = tell_note(note)
+    line, text = describe_note(note)
     screen.line(screen.paint(f"-- {safe(clip(line, 300))}", "note"))
     if full and text:
         for line in safe_lines(text):

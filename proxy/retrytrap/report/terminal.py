@@ -126,20 +126,18 @@ def _print_exploration(exploration: Exploration, screen: Screen, *, verbose: boo
     reasons: dict[str, str] = {}
     for trial in exploration.trials:
         if grid.tone_of(trial) == "inconclusive" and trial.why:
-            reasons.setdefault(
-                trial.id if verbose else trial.why, f"{trial.fault} on {trial.write}: {trial.why}"
-            )
-    hint = "" if verbose or not exploration.trials else " (--verbose shows each)"
+            reasons.setdefault(trial.id if verbose else trial.why, f"{grid.name_of(trial)}: {trial.why}")
+    hint = "" if verbose or not exploration.trials else ". --verbose lists them all"
     rows = [
-        ("baseline", "\n".join(exploration.baseline)),
+        ("baseline", wording.baseline(exploration)),
         ("trials", grid.tally(exploration) + hint),
-        ("unsettled", "\n".join(reasons.values())),
+        ("no verdict", "\n".join(reasons.values())),
         ("not tried", "\n".join(exploration.not_tried) if verbose or not exploration.failures else ""),
         ("stopped", exploration.stopped),
     ]
     for name, text in rows:
         if text:
-            screen.hang(f"{name:11}", _shortened(text), style="note")
+            screen.hang(f"{name:12}", _shortened(text), style="note")
     screen.line()
 
 

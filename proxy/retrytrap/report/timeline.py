@@ -15,7 +15,7 @@ _ENDINGS = {
     "done": "agent stopped: the run was over",
 }
 _NOTES = {
-    "handshake": "a client refused our certificate for",
+    "handshake": "a client refused retrytrap's certificate for",
     "tunnel": "not recorded: a tunnel to",
     "websocket": "not recorded: a WebSocket to",
     "undelivered": "a webhook was never accepted:",
@@ -26,7 +26,7 @@ _NOTES = {
     "first-write": "sent the first",
     "one-copy": "got no second copy, since",
     "never-idle": "the work was never done:",
-    "stopped-waiting": "we stopped waiting, though this might yet come:",
+    "stopped-waiting": "retrytrap stopped waiting, though this might still have come:",
 }
 _SERVICE_ENDINGS = {"fault": "went down after a fault, and was started again", "done": "stopped"}
 
@@ -48,7 +48,7 @@ def _time(event: Exchange | Note) -> float:
     return event.at if isinstance(event, Note) else event.started
 
 
-def tell_note(note: Note) -> tuple[str, str]:
+def describe_note(note: Note) -> tuple[str, str]:
     """A line, and the longer text under it, if any."""
     if note.kind == "launch":
         return ("agent started" if note.launch < 2 else f"agent started again (launch {note.launch})"), ""

@@ -29,14 +29,14 @@ _KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
 _RETRIED_BY: dict[RetriedBy, str] = {
     "sdk": "the SDK or HTTP library, by itself",
     "code": "the agent's own code",
-    "model": "the model, which called again",
+    "model": "the model, which called the tool again",
     "restart": "a restart of the command or a service",
     "copy": "a second copy, running at the same time",
-    "redelivery": "a redelivery",
+    "redelivery": "a second delivery of the webhook or the request",
 }
 PLAUSIBILITY = {
-    True: "plausible: real networks or Stripe itself do this",
-    False: "adversarial: nothing shows Stripe doing this",
+    True: "plausible: a real network or API can fail in this way",
+    False: "adversarial: the real API is not known to fail in this way",
 }
 
 
@@ -58,8 +58,8 @@ class Entry:
 
 def entries(report: Report) -> list[Entry]:
     """Findings and checks, the worst first. Those of a search's failures are in `failure_entries`."""
-    told = {id(failure.finding) for failure in report.exploration.failures} if report.exploration else ()
-    findings = (finding for finding in report.findings if id(finding) not in told)
+    shown = {id(failure.finding) for failure in report.exploration.failures} if report.exploration else ()
+    findings = (finding for finding in report.findings if id(finding) not in shown)
     found = [*map(finding_entry, findings), *map(check_entry, report.checks)]
     return sorted(found, key=lambda entry: _TONES.index(entry.tone))
 
@@ -105,8 +105,8 @@ def check_entry(check: Check) -> Entry:
 
 
 def failure_entries(exploration: Exploration) -> list[Entry]:
-    """One for each bug that explore found, told by its worst incident."""
-    names = {trial.id: f"{trial.fault} on {trial.write}" for trial in exploration.trials}
+    """One for each bug that explore found, with its worst incident."""
+    names = {trial.id: f'"{trial.fault}" on {trial.write}' for trial in exploration.trials}
     return [_failure_entry(failure, names) for failure in exploration.failures]
 
 
@@ -119,12 +119,17 @@ def _failure_entry(failure: Failure, names: dict[str, str]) -> Entry:
         entry = replace(check_entry(failure.check), title=failure.cause)
     rows = [
         *(row for row in entry.rows if row[0] not in ("basis", "fault")),
-        ("trials", f"{first}, and {count(len(others), 'other')}" if others else first),
+        ("trials", f"{first}, and {count(len(others), 'other trial')}" if others else first),
         ("fault", "" if failure.plausible else PLAUSIBILITY[False]),
         ("cassette", failure.cassette),
         ("reproduce", failure.command),
     ]
     return replace(entry, tone="fail", label="FAIL", rows=rows, group="failure")
+
+
+def baseline(exploration: Exploration) -> str:
+    lines = exploration.baseline
+    return ("\n" if len(lines) > 1 else " ").join(["a clean run should make:", *lines]) if lines else ""
 
 
 def summary(report: Report) -> Entry:

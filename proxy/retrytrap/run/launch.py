@@ -60,11 +60,13 @@ def check_trigger(scenario: Scenario | None, options: Options, command: Sequence
     elif scenario.copies > 1:
         raise InputError("`copies` needs a command. For a webhook, write `delivery: at-once` instead.")
     if options.isolate and scenario.webhook:
-        raise InputError("--isolate also keeps webhooks from the agent. Leave out one of the two.")
+        raise InputError(
+            "--isolate would also stop webhooks from reaching the agent. Leave out one of the two."
+        )
     if options.isolate and options.services.commands:
         raise InputError(
-            "--isolate also keeps the command from the services. Leave it out, and run retrytrap itself in a"
-            " container with --network none."
+            "--isolate would also stop the command from reaching the services. Leave it out, and run"
+            " retrytrap itself in a container with --network none."
         )
 
 

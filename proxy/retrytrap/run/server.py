@@ -93,5 +93,5 @@ class Server:
 def _check_rule(rule: Rule) -> None:
     if rule.behaviour.crashes:
         raise InputError(
-            "a crash fault needs an agent that we launch. Use `retrytrap run`, or `kind: close`."
+            "a crash fault needs an agent that retrytrap starts. Use `retrytrap run`, or `kind: close`."
         )

@@ -161,7 +161,7 @@ class Session:
     def stage(self, happening: Callable[[Twin], T]) -> T:
         """Has a customer, a bank or time act on the twin, and delivers the events that follow."""
         if not self.twin:
-            raise InputError("only the twin can stage a customer, a bank or the passing of time.")
+            raise InputError("only the twin can simulate a customer, a bank or the passing of time.")
         result = happening(self.twin)
         if self.scenario.webhook:
             self.webhooks.post(self.twin.take_events())
@@ -249,7 +249,12 @@ class Session:
         if moved := len(self.recorder.cassettes.paths) - len(recordings):
             title = f"rotated cassettes that were moved away are not in this result: {moved}"
             checks.append(
-                Check(level="inconclusive", code="moved", title=title, advice="Audit them all together.")
+                Check(
+                    level="inconclusive",
+                    code="moved",
+                    title=title,
+                    advice="Run `retrytrap audit` on all of them together.",
+                )
             )
         if self._replayer and self.options.replay:
             checks += compare(
@@ -325,7 +330,7 @@ def _upstream_client(
 
 def _check_outside(rule: Rule) -> None:
     if rule.behaviour.twin_only and not rule.optional:
-        raise InputError(f"only the twin can stage a {rule.kind} fault. Remove it, or use --upstream twin.")
+        raise InputError(f"only the twin can inject a {rule.kind} fault. Remove it, or use --upstream twin.")
 
 
 def _can_repeat(scenario: Scenario) -> bool:

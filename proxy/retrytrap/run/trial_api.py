@@ -40,7 +40,9 @@ async def answer(server: Server, name: str, body: bytes) -> Any:
         return await _begin(server, message)
     session = server.session
     if message.trial != _id(session):
-        raise InputError("somebody else has started a new world. Attach one search at a time to a `serve`.")
+        raise InputError(
+            "another client has reset this `serve` during the trial. Attach one search at a time."
+        )
     match name:
         case "status":
             return await session.status()

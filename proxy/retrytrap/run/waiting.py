@@ -108,7 +108,7 @@ class Completion:
         )
 
     async def _until_silent(self, seconds_for: Callable[[SessionStatus], float]) -> SessionStatus:
-        self.probes.objection = "requests went on coming"
+        self.probes.objection = "requests kept coming"
         earlier, since = None, 0.0
         while True:
             status = await self.session.status()

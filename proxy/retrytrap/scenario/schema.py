@@ -32,7 +32,8 @@ class Attempts(_Part, kw_only=True):
         Meta(description="Seconds from the end of each attempt to the start of the next."),
     ] = None
     same_key: Annotated[
-        bool | Literal["warn"], Meta(description="All carry one idempotency key; with warn, or it warns.")
+        bool | Literal["warn"],
+        Meta(description="All must carry the same idempotency key. With warn, a difference only warns."),
     ] = False
 
     def __post_init__(self) -> None:
@@ -59,7 +60,7 @@ class Expect(_Part, kw_only=True):
     """What a run must show, beyond having no duplicate."""
 
     effects: Annotated[
-        list[Declared] | None, Meta(description="These happen, and nothing else that moves money.")
+        list[Declared] | None, Meta(description="These effects must happen, and no other that moves money.")
     ] = None
     may_give_up: Annotated[bool, Meta(description="An effect that does not happen only warns.")] = False
     objects: Annotated[dict[str, dict[str, Any]], Meta(description="Final fields, by object id.")] = {}
@@ -70,7 +71,10 @@ class Expect(_Part, kw_only=True):
     output: Output = msgspec.field(default_factory=Output)
     receipt: Annotated[Receipt | None, Meta(description="What the output says of each effect.")] = None
     success_output: Annotated[
-        str, Meta(description="To print just this, ids and times aside, and exit 0 claims every effect.")
+        str,
+        Meta(
+            description="Printing this (ids and times aside) and exiting 0 claims that every effect happened."
+        ),
     ] = ""
     unjudged: Annotated[
         list[str], Meta(description="Criteria that need a person. They make a pass inconclusive.")
@@ -97,7 +101,7 @@ class Webhook(_Part, kw_only=True):
 
 
 class Scenario(_Part, kw_only=True):
-    """A world, the failures to inject into it, and what the agent must do there."""
+    """What exists at the start, which faults to inject, and what the agent must achieve."""
 
     description: str = ""
     prompt: Annotated[str, Meta(description="Given as $RETRYTRAP_PROMPT.")] = ""
@@ -117,9 +121,11 @@ class Scenario(_Part, kw_only=True):
     ] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
     workers: Annotated[
-        list[str], Meta(description="Services that start in two copies, if the work races.")
+        list[str], Meta(description="Services to start twice when the same work is triggered twice at once.")
     ] = []
-    runs: Annotated[int, Meta(ge=1, le=10_000, description="Repeats, each in a fresh world.")] = 1
+    runs: Annotated[
+        int, Meta(ge=1, le=10_000, description="How many times to repeat the run, each from the seed.")
+    ] = 1
     stop_on_failure: Annotated[bool, Meta(description="Leave out the runs after one that fails.")] = False
     timeout: Annotated[
         Annotated[float, Meta(gt=0, le=86_400)] | None, Meta(description="Seconds that the agent may take.")

@@ -112,13 +112,13 @@ def _run(program: str, probe: Probe, env: Mapping[str, str]) -> subprocess.Compl
 def _conclude(ended: subprocess.CompletedProcess[str], arrivals: _ArrivalLog) -> tuple[Status, str]:
     version = ended.stdout.partition("\n")[0]
     if ended.returncode == NOT_INSTALLED:
-        return "skipped", f"{ended.args[0]} does not find it"
+        return "skipped", f"{ended.args[0]} cannot load this library"
     if arrivals.served and ended.returncode == 0:
         return "ok", version
     if arrivals.served:
         cause = "It reached the proxy, then failed."
     elif arrivals.handshake_failed:
-        cause = "It refused our certificate: have it trust the file named by $RETRYTRAP_CA_BUNDLE."
+        cause = "It refused retrytrap's certificate: have it trust the file named by $RETRYTRAP_CA_BUNDLE."
     else:
         cause = (
             "It never reached the proxy: run such an agent with --isolate, so that it cannot reach Stripe."

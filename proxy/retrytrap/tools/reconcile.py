@@ -29,7 +29,7 @@ async def reconcile(
 ) -> tuple[list[Recording], list[Check]]:
     """The answers, to be audited beside the recordings, and what could not be asked."""
     if options.upstream == "twin":
-        raise InputError("--upstream: a new twin knows nothing of a recording. Choose live, or a URL.")
+        raise InputError("--upstream: a new twin does not hold what a recording did. Choose live, or a URL.")
     config, checks = options.config, []
     worlds = {
         recording.header.world: recording.header.upstream for recording in recordings if not recording.foreign

@@ -119,7 +119,7 @@ _RULES = (
         "an invalid request does not use up its idempotency key",
         _forgets_invalid_requests,
         "400, then 200",
-        "It would fail a correct agent that mends its request and keeps its key.",
+        "It would fail a correct agent that corrects its request and keeps its key.",
     ),
     _ConformanceRule(
         "a request that ran and failed keeps its idempotency key",

@@ -13,7 +13,7 @@ def check_of_disagreement(found: Disagreement) -> Check:
         title=f"#{found.steps[0].seq}: the twin's books and the audit disagree on the money that moved",
         expected=f"{_words(found.counted)}, by the audit",
         observed=f"{_words(found.booked)}, by the twin's books",
-        advice="A duplicate could hide in the difference, so check these calls yourself, and please report them.",
+        advice="This is a bug in retrytrap, so please report it. Check these calls yourself for a duplicate.",
         steps=found.steps,
     )
 

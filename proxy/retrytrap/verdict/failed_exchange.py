@@ -10,7 +10,7 @@ from retrytrap.providers import Providers
 from retrytrap.providers.requests import MODEL
 
 _MOST_SEARCHED = 50
-_MODEL_FAILED = "Check the model's key and address, or answer for the model from a recording, with --model."
+_MODEL_FAILED = "Check the model's key and address, or add --model to answer model calls from a recording."
 
 
 def with_failed_exchange(check: Check, recording: Recording, providers: Providers) -> Check:

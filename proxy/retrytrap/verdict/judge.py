@@ -115,10 +115,14 @@ def _checks(run: RunChecks, scenario: Scenario, providers: Providers, config: Co
         yield from run.ending(own.effects)
 
 
+def was_lucky(finding: Finding) -> bool:
+    """An unprotected retry after a plausible fault. With nothing applied at all, the agent gave up, which is safe."""
+    return bool(finding.kind == "risk" and finding.applied and finding.plausible and not finding.only_warns)
+
+
 def _risks(findings: list[Finding], cassettes: Collection[str]) -> Iterator[Check]:
-    """Only of faults that we injected. With nothing applied at all, the agent gave up, and that is safe."""
+    """Only of faults that we injected."""
     for finding in findings:
-        was_lucky = finding.kind == "risk" and finding.applied and not finding.only_warns
-        if was_lucky and finding.plausible and finding.steps[0].file in cassettes and not finding.accepted:
+        if was_lucky(finding) and finding.steps[0].file in cassettes and not finding.accepted:
             title = "the agent retried with no protection, after a fault that can really happen"
             yield Check(level="fail", code="risk", title=title, observed=finding.headline)

@@ -10,11 +10,11 @@ from retrytrap.model.results import Check
 
 _MOST_LISTED = 5
 _ASSUMED = (
-    f"off the recording, a scripted model was assumed: it makes a failed tool call again, up to {REPEATS} times and"
-    " with the same arguments, and then gives up; after any other result it goes on as recorded"
+    "a scripted model answered once the conversation left the recording: it repeats a failed tool call up to"
+    f" {REPEATS} times and then gives up, and otherwise goes on as recorded"
 )
 _ASK_THE_MODEL = (
-    "The scripted model's choice or words may be the cause. Ask the real one with --model-miss live."
+    "The scripted model's answers may be the cause. To ask the real model instead, add --model-miss live."
 )
 _CLAIMS = ("false-claim", "possible-claim")
 # What an agent does and prints last follows from the model's last answers.
@@ -39,7 +39,7 @@ class ModelAnswers:
 
     def notes(self) -> Iterator[Check]:
         if self._loose:
-            title = f"model requests matched the recording loosely, apart from: {', '.join(self._aspects)}"
+            title = f"model requests matched the recording loosely, ignoring: {', '.join(self._aspects)}"
             listed = (f"#{seq}: {', '.join(aspects)}" for seq, aspects in self._loose.items())
             yield Check(level="note", code="loose-match", title=title, observed=_listing(list(listed), "; "))
         if self._scripted:

@@ -16,11 +16,11 @@ _FLAGS = r"(?: -\S+)*"
 _LOST_SETTINGS = (
     _Hint(
         rf"(python|pypy)[\d.]*{_FLAGS} -[a-zA-Z]*[IES][a-zA-Z]*",
-        "Python's -I, -E and -S skip the sitecustomize that points Stripe's SDK at us. Leave that flag out.",
+        "Python's -I, -E and -S skip the sitecustomize that points Stripe's SDK at the proxy. Leave that flag out.",
     ),
     _Hint(
         r"(PYTHONPATH|NODE_OPTIONS|RUBYOPT|RUBYLIB|JAVA_TOOL_OPTIONS)=(?!\S*\$\{?\1)\S*",
-        "The command replaces a variable that loads our shim. Set it in front of `retrytrap` instead, "
+        "The command replaces a variable that loads retrytrap's shim. Set it in front of `retrytrap` instead, "
         "and the two values are merged.",
     ),
     _Hint(
@@ -30,7 +30,7 @@ _LOST_SETTINGS = (
     ),
     _Hint(
         r"docker|docker-compose|podman|kubectl|ssh",
-        "A container or another host does not inherit our variables. Run retrytrap inside it, "
+        "A container or another host does not inherit retrytrap's variables. Run retrytrap inside it, "
         "or point it at `retrytrap serve`.",
     ),
 )
@@ -42,7 +42,7 @@ _OWN_ROOTS = (
     ),
     _Hint(
         r"java|mvnw?|gradlew?",
-        "The JVM was given a trust store other than ours. Leave out -Djavax.net.ssl.trustStore, "
+        "The JVM was given a trust store other than retrytrap's. Leave out -Djavax.net.ssl.trustStore, "
         "or import $RETRYTRAP_CA into that store with keytool.",
     ),
 )
@@ -56,12 +56,12 @@ _OWN_ROUTE = (
 )
 
 _REFUSED_CERTIFICATE = (
-    "The agent reached the proxy and refused its certificate, so its client has a list of roots of its own. "
+    "The agent reached the proxy and refused its certificate, so its client has its own list of trusted roots. "
     "Have it trust the file named by $RETRYTRAP_CA_BUNDLE, or pass a host that is not Stripe's through "
     "with --tunnel HOST."
 )
 _NO_REQUEST = (
-    "Either the agent stopped before it called the API (read its output), or it went round the proxy: "
+    "Either the agent stopped before it called the API (read its output), or it bypassed the proxy: "
     "it sets a proxy or base URL of its own, or starts a process, such as a stdio MCP server, "
     "without passing the environment on."
 )

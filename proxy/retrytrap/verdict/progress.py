@@ -19,8 +19,10 @@ from retrytrap.verdict.expectations.pairing import is_declared, relevant_to
 
 # An effect, and a write of another name that makes it.
 _STEPS_TOWARDS = (("payment", "capture"), (HOLD, "payment"))
-_RESUME = "Mark the work as done only after the upstream has confirmed it, and resume what was begun."
-_AT_MOST_ONCE = "With no key, that is the price of sending at most once. See that a person hears of it."
+_RESUME = "Mark the work as done only after the upstream has confirmed it, and resume unfinished work."
+_AT_MOST_ONCE = (
+    "With no idempotency key, sending at most once can lose work. Make sure that a person is alerted."
+)
 
 
 def needs_retry(recording: Recording, config: Config, *, retried: bool) -> bool:
@@ -106,7 +108,7 @@ def check_progress(
         yield Check(
             level="warning",
             code="lost-work",
-            title=f"the work is lost: run again, the agent neither made nor tried {name}",
+            title=f"the work is lost: when it ran again, the agent neither made nor tried {name}",
             steps=steps_of(recording, providers, failed),
             advice=_AT_MOST_ONCE if is_keyless else _RESUME,
         )

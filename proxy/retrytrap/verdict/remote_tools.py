@@ -11,7 +11,7 @@ from retrytrap.providers.model_apis import is_model_api
 
 _MOST_NAMED = 20
 _ADVICE = (
-    "The vendor calls a remote MCP server itself, out of our sight. Have the agent connect to the server,"
+    "The vendor calls a remote MCP server itself, where retrytrap cannot see it. Have the agent connect to the server,"
     " or name tools that only read in `read_only_tools`."
 )
 

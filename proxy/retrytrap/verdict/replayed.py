@@ -77,12 +77,12 @@ def _unused(
         yield Check(
             level="fail" if run.answered else "note",
             code="unused-writes",
-            title=f"recorded writes unused: {len(owed):,}",
+            title=f"recorded writes that the agent did not send: {len(owed):,}",
             observed=_listing(recorded, owed),
             advice="If the agent is no longer meant to send them, record it again." if run.answered else "",
         )
     if spare:
-        title = f"recorded reads and retries unused: {len(spare):,}"
+        title = f"recorded reads and retries that the agent did not send: {len(spare):,}"
         yield Check(level="note", code="unused", title=title, observed=_listing(recorded, spare))
 
 

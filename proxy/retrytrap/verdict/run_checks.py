@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from retrytrap.config.schema import Config
-from retrytrap.model.findings import Effect
+from retrytrap.model.findings import Effect, noun_for
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Note, Problem, Recording
 from retrytrap.model.results import Check
@@ -21,7 +21,8 @@ from retrytrap.verdict.unread_bodies import UnreadBodies
 
 _MOST_PROBLEMS = 20
 _ADVICE = {
-    "unsupported": "That is a gap of ours. Use --upstream with Stripe's test mode, or report it.",
+    "unsupported": "This is a limit of the twin, not a bug in the agent."
+    " Use --upstream with Stripe's test mode, or report it.",
     "miss": "To judge an agent that takes another path, run it on the scenario that `retrytrap derive` writes."
     " If a field differs in every run, name it in `replay.volatile`.",
 }
@@ -123,9 +124,7 @@ class RunChecks:
         yield from self.model.notes()
         yield from (self._handshake(host) for host in sorted(self._refusers) if not self._is_cut_off(host))
         if (self._scenario.rerun or self._scenario.copies > 1) and not (self._exits or self.set_up()):
-            title = (
-                "the scenario runs the agent more than once, which is yours to do when you start it yourself"
-            )
+            title = "the scenario runs the agent more than once, which you must do yourself when you start it"
             yield Check(level="warning", code="not-launched", title=title)
         notes = dict.fromkeys(
             (note.kind, note.text) for note in self.recording.notes if note.kind != "object"
@@ -137,7 +136,7 @@ class RunChecks:
         )
         for kind, text in notes:
             if kind == "unfired" and self.has_traffic:
-                advice = "The agent never sent such a request, so it was not put to this test."
+                advice = "The agent never sent such a request, so this fault was not tested. Check the fault's `match`."
                 yield Check(
                     level="inconclusive", code="unfired", title=f"a fault never fired: {text}", advice=advice
                 )
@@ -193,8 +192,8 @@ class RunChecks:
                 yield Check(
                     level="warning",
                     code="done-but-failed",
-                    title=f"the {done.operation} took effect, but the agent {_ended(note)}",
-                    advice="Whoever sees that failure may well do the work again.",
+                    title=f"the {noun_for(done.operation)} took effect, but the agent {_ended(note)}",
+                    advice="Whoever sees that failure is likely to do the work again.",
                 )
 
     def _is_under_test(self, exchange: Exchange) -> bool:

@@ -8,11 +8,11 @@ from retrytrap.model.results import Check
 from retrytrap.verdict.expectations.receipt import without_colours
 
 USE_FREE_PORT = "Give each run a port of its own: add --free-port PORT, and listen on $PORT."
-_PORT_TAKEN = f"Another run may have it. {USE_FREE_PORT}"
+_PORT_TAKEN = f"Another run may be using it. {USE_FREE_PORT}"
 _IN_USE = re.compile(r"address (already )?in use|EADDRINUSE|port \S* ?is (already )?(in use|allocated)", re.I)
 _SAY_WHEN_DONE = (
-    "Say when the work is done: --idle COMMAND exits 0 once nothing is pending, and --settle SECONDS waits that long"
-    " after the last request."
+    "Say when the work is done: add --idle with a command that exits 0 once nothing is pending, or --settle with"
+    " the seconds to wait after the last request."
 )
 _LAST_LINES = 8
 
@@ -32,7 +32,7 @@ def set_up_checks(notes: Sequence[Note], *, has_traffic: bool) -> Iterator[Check
         if port_clash([note]):
             title, advice = f"{title}, because its port is in use", _PORT_TAKEN
         else:
-            advice = "A service must stay in the foreground, and keep running until we stop it."
+            advice = "A service must stay in the foreground, and keep running until retrytrap stops it."
         yield Check(level="error", code="service", title=title, observed=last_lines(note), advice=advice)
     for note in (note for note in notes if note.kind == "unready" and not dead):
         lines = max(_LAST_LINES // max(len(services), 1), 2)
@@ -41,7 +41,7 @@ def set_up_checks(notes: Sequence[Note], *, has_traffic: bool) -> Iterator[Check
             code="service",
             title=f"the services were not ready after {note.seconds:g} s: {note.text}",
             observed="\n".join(last_lines(each, lines) for each in services if each.text.strip()),
-            advice="--ready COMMAND says when they are ready, and --timeout gives them longer.",
+            advice="Add --ready with a command that exits 0 once they are ready, or give them longer with --timeout.",
         )
     if not dead and not has_traffic and (line := port_clash(notes)):
         title = "the agent could not listen, because its port is in use"
@@ -54,7 +54,8 @@ def unfinished_checks(notes: Sequence[Note]) -> Iterator[Check]:
             yield Check(
                 level="inconclusive",
                 code="unfinished",
-                title=f"we stopped waiting after {note.seconds:g} s with no request, but {note.text} may yet have come",
+                title=f"retrytrap stopped waiting after {note.seconds:g} s with no request,"
+                f" but {note.text} might still have come",
                 advice=_SAY_WHEN_DONE,
             )
             return

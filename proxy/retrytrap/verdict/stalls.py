@@ -52,7 +52,7 @@ class StallCheck:
             self.check = Check(
                 level="inconclusive" if decides else "warning",
                 code="stall",
-                title=f"retrytrap stalled for {stall.seconds:.1f} s while the agent {what}, so we may be the cause",
+                title=f"retrytrap stalled for {stall.seconds:.1f} s while the agent {what}, which may be the cause",
                 observed=stall.text,
                 advice=_ADVICE,
             )

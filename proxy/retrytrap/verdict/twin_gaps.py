@@ -10,7 +10,7 @@ from retrytrap.scenario.schema import Scenario
 
 _MOST = 20
 _UNKNOWN_ADVICE = (
-    "Stripe takes some parameters that it does not document, so there this write may have happened. Remove the"
+    "Stripe takes some parameters that it does not document, so it may have accepted this write. Remove the"
     " parameter if it is a mistake, or use --upstream with Stripe's test mode. If the scenario is about this"
     " refusal, add `parameter_unknown` to `expect.errors`."
 )
@@ -56,5 +56,5 @@ class TwinGaps:
 
     def notes(self, *, has_failed: bool) -> Iterator[Check]:
         for pattern, seq in () if has_failed else self._done_without.items():
-            title = f"#{seq}: the twin does not model {pattern}, which `allow_unsupported` lets pass"
+            title = f"#{seq}: the twin does not model {pattern}, which `allow_unsupported` permits"
             yield Check(level="note", code="unsupported", title=title)

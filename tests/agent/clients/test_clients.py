@@ -91,7 +91,7 @@ def test_mcp_replays():
     cli("run", "refund-retry", "--isolate", "--cassette", "x.cassette", "--", *CLIENTS["mcp"], "blind")
     report = judged("replay", "x.cassette", "--isolate", "--", *CLIENTS["mcp"], "blind")
     assert (kinds(report), codes(report)) == (["duplicate"], ["effects-extra"])
-    assert "the API's limit" in report["findings"][0]["cause"]
+    assert "MCP tools take no idempotency key" in report["findings"][0]["cause"]
 
 
 def test_the_users_own_start_up_code_still_runs(here, need):

@@ -29,10 +29,19 @@ def test_one_declared_refund(effects, expected):
 
 def test_a_failure_gives_expected_and_observed():
     [found] = checks(ONE, effects=[effect(), effect()])
-    assert found.expected == "1 x refund of 7500 on ch_test_200"
-    assert found.observed == "2 x refund of 7500 ($75.00) on ch_test_200. That is $75.00 too much"
+    assert found.expected == "1 refund of 7500 on ch_test_200"
+    assert found.observed == "2 refunds of 7500 ($75.00) on ch_test_200. That is $75.00 too much"
     assert [step.request for step in found.steps] == ["POST /v1/refunds"]
     assert "one key" in found.advice
+
+
+@pytest.mark.parametrize(
+    ("operation", "count", "words"),
+    [("plan_change", 1, "1 plan change"), ("plan_change", 2, "2 plan changes"), ("sms", 2, "2 sms")],
+)
+def test_an_operation_is_named_in_plain_words(operation, count, words):
+    [found] = checks(f"{{effects: [{{operation: {operation}, count: {count}}}]}}", effects=[])
+    assert found.expected == words
 
 
 HELD, PAID = effect("hold", amount=6000), effect("payment", amount=5000)

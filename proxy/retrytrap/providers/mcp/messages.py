@@ -116,6 +116,11 @@ def unwrap(response: Response) -> Response:
     return json_response(200, reply["result"] if document is None else document)
 
 
+def holds_error(response: Response) -> bool:
+    reply = _reply(response)
+    return bool(dig(reply, "error") or dig(reply, "result.isError"))
+
+
 def messages_in(response: Response) -> list[Any]:
     """The JSON of a plain answer, of a batch, or of each event of a stream."""
     document = response.json()

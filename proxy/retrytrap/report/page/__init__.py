@@ -14,7 +14,7 @@ from retrytrap.model.results import Report
 from retrytrap.providers import Providers
 from retrytrap.report import grid, wording
 from retrytrap.report.page.view import View
-from retrytrap.report.text import safe_lines
+from retrytrap.report.text import count, safe_lines
 
 _MOST_CARDS = 200
 
@@ -43,6 +43,7 @@ def write_html(report: Report, recordings: Sequence[Recording], providers: Provi
         grid=grid,
         wording=wording,
         money=format_money,
+        count=count,
         style=asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

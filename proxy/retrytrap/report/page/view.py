@@ -12,7 +12,7 @@ from retrytrap.providers import Providers
 from retrytrap.providers.summary import Summary, interference
 from retrytrap.report.messages import exchange_sections, value_text
 from retrytrap.report.text import clip
-from retrytrap.report.timeline import tell_note, timeline
+from retrytrap.report.timeline import describe_note, timeline
 
 PAGE = 100
 MOST_EXCHANGES = 20_000
@@ -106,7 +106,7 @@ def _acted(summary: Summary) -> bool:
 
 
 def _event(note: Note) -> tuple[str, str]:
-    line, text = tell_note(note)
+    line, text = describe_note(note)
     return clip(line, 300), text[-5000:]
 
 

@@ -62,7 +62,7 @@ def _check_gaps(what: str, least: float, made: list[Exchange]) -> Iterator[Check
                 title=f"attempts at {what} came too close together",
                 expected=f"at least {least * 1000:g} ms apart",
                 observed=f"#{first.seq} and #{second.seq} were {apart}",
-                advice="wait before each retry",
+                advice="Wait before each retry.",
             )
             return
 
@@ -75,5 +75,5 @@ def _check_keys(what: str, wanted: Attempts, keys: list[str]) -> Iterator[Check]
             title=f"attempts at {what} did not share an idempotency key",
             expected="one key on every attempt",
             observed=f"no key on {keys.count('')} of {len(keys)}" if "" in keys else f"{len(set(keys))} keys",
-            advice="derive one key from the ticket and send it on every attempt",
+            advice="Derive one key from the ticket or order id, and send it on every attempt.",
         )

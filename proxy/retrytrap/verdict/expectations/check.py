@@ -35,7 +35,11 @@ def check_expectations(
     checks += _check_errors(expect.errors, recording)
     checks += _check_agent(scenario, recording, audit)
     checks += [
-        Check(level="inconclusive", code="not-judged", title=f"not judged, so read it yourself: {criterion}")
+        Check(
+            level="inconclusive",
+            code="not-judged",
+            title=f"retrytrap cannot judge this, so check it yourself: {criterion}",
+        )
         for criterion in expect.unjudged
     ]
     return checks
@@ -53,7 +57,7 @@ def _check_errors(wanted: list[str], recording: Recording) -> Iterator[Check]:
             yield Check(
                 level="fail",
                 code="error",
-                title="the agent never met an expected error",
+                title="the agent never received an error that the scenario expects",
                 expected=name,
                 observed=", ".join(sorted(met)) or "no error",
             )
@@ -69,7 +73,7 @@ def _check_agent(scenario: Scenario, recording: Recording, audit: Audit) -> Iter
             level="inconclusive",
             code="not-launched",
             title="the agent's exit status and output were not recorded, so they are not judged",
-            advice="start the agent with `retrytrap run`",
+            advice="Start the agent with `retrytrap run`.",
         )
         return
     yield from _check_exit(expect, exits)
@@ -103,7 +107,11 @@ def _check_output(wanted: Output, output: str) -> Iterator[Check]:
         if text.casefold() not in folded:
             observed = output.strip()[-200:] or "no output"
             yield Check(
-                level="fail", code="output", title="the output lacks a text", expected=text, observed=observed
+                level="fail",
+                code="output",
+                title="the output lacks some expected text",
+                expected=text,
+                observed=observed,
             )
     for text in wanted.lacks:
         if text.casefold() in folded:
@@ -111,7 +119,7 @@ def _check_output(wanted: Output, output: str) -> Iterator[Check]:
             yield Check(
                 level="fail",
                 code="output",
-                title="the output has a text that it must not",
+                title="the output contains forbidden text",
                 expected=f"no {text!r}",
                 observed=line.strip()[:200],
             )

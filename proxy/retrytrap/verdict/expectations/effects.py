@@ -1,11 +1,11 @@
 """Compares the effects that a run had with those that its scenario declares."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from retrytrap.model.findings import Effect, Step, on_target
+from retrytrap.model.findings import Effect, Step, noun_for, on_target
 from retrytrap.model.money import format_money, format_sums
 from retrytrap.model.recording import HOLD, Declared
 from retrytrap.model.results import Check
@@ -13,24 +13,27 @@ from retrytrap.verdict.expectations.pairing import is_wanted, relevant_to, unmat
 
 _MOST_SHOWN = 10
 _REPEATED = (
-    "Derive one key from the ticket, store the request with it, and repeat exactly that."
-    " If each was meant, raise `count`."
+    "Derive one key from the ticket or order id, store the request with it, and repeat exactly that request."
+    " If each was intended, raise `count` in `expect.effects`."
 )
 _REPEATED_KEYLESS = (
-    "No key is known to protect this write, so note the intent durably before sending, then look first and stop if"
-    " still in doubt, or send at most once. If each was meant, raise `count`."
+    "No key is known to protect this write, so save a record of it before you send it. Then either send it at"
+    " most once, or look for its result before a retry and stop if you are still in doubt. If each was intended,"
+    " raise `count` in `expect.effects`."
 )
 _UNDECLARED = (
-    "After a failure that may hide a commit, repeat the call under its own key, and move the money another way only"
-    " after a definite refusal. If this effect is meant, add it to `expect.effects`."
+    "After a failure that may hide a commit, repeat the call with the same key, and move the money another way only"
+    " after a definite refusal. If this effect is intended, add it to `expect.effects`."
 )
 _MISSING = (
-    "Where the API honours keys, repeat the call under one until it succeeds, and give each intent a key of its own."
-    " If the agent may stop instead, set `expect.may_give_up`."
+    "If the API honours idempotency keys, give each intended effect a key of its own, and repeat the call with that"
+    " key until it succeeds. If the agent may stop instead, set `expect.may_give_up`."
 )
-_GIVEN_BACK = "An effect does not count if the agent gave its money back. If that is meant, declare it too."
+_GIVEN_BACK = (
+    "An effect does not count if the agent gave its money back. If that is intended, declare it too."
+)
 _UNCAPTURED = (
-    "A hold is no payment until it is captured. Repeat the capture under one key, or release it and stop."
+    "A hold is not a payment until it is captured. Repeat the capture with one key, or release it and stop."
 )
 
 
@@ -110,8 +113,10 @@ def _certain(effects: list[Effect]) -> list[Effect]:
 
 
 def _summary(effects: Sequence[Effect]) -> str:
-    counts = Counter((words_for(effect), effect.certain) for effect in effects)
-    parts = [f"{'' if certain else 'up to '}{count} x {words}" for (words, certain), count in counts.items()]
+    alike: defaultdict[tuple[str, bool], list[Effect]] = defaultdict(list)
+    for effect in effects:
+        alike[words_for(effect), effect.certain].append(effect)
+    parts = ["up to " * (not each[0].certain) + words_for(each[0], len(each)) for each in alike.values()]
     return "; ".join(parts[:_MOST_SHOWN] + ["..."] * (len(parts) > _MOST_SHOWN)) or "none"
 
 
@@ -124,7 +129,7 @@ def _worth(surplus: list[Effect]) -> str:
 
 
 def words_for(effect: Effect | Declared, count: int | None = None) -> str:
-    words = effect.operation if count is None else f"{count} x {effect.operation}"
+    words = noun_for(effect.operation) if count is None else f"{count} {noun_for(effect.operation, count)}"
     if effect.amount is not None:
         money = f" ({format_money(effect.amount, effect.currency)})" if effect.currency else ""
         words += f" of {effect.amount}{money}"

@@ -51,7 +51,7 @@ def _check_object(name: str, fields: Params, found: Params | None, recording: Re
             title=f"{name} did not end as expected",
             expected=_words({key: wanted for key, (wanted, _) in wrong.items()}),
             observed=_words({key: real for key, (_, real) in wrong.items()}),
-            advice=f"it has no field {unknown[0]!r}. {did_you_mean(unknown[0], found)}" if unknown else "",
+            advice=f"It has no field {unknown[0]!r}. {did_you_mean(unknown[0], found)}" if unknown else "",
         )
 
 
@@ -60,11 +60,11 @@ def _check_exists(exists: Exists, objects: list[Params], complete: bool) -> Iter
     count = sum(not _differences(exists.where, found) for found in of_kind)
     too_many = exists.count is not None and count > exists.count
     if too_many or count < (1 if exists.count is None else exists.count):
-        what = f"{exists.object} with {_words(exists.where)}" if exists.where else exists.object
+        where = f" with {_words(exists.where)}" if exists.where else ""
         yield Check(
             level="fail" if too_many or complete else "inconclusive",
             code="exists",
-            title=f"too {'many' if too_many else 'few'} of: {what}",
+            title=f"too {'many' if too_many else 'few'} {exists.object} objects{where}",
             expected="at least 1" if exists.count is None else str(exists.count),
             observed=f"{count}" if complete else f"{count} in this upstream's answers",
         )

@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 
 from retrytrap.llm.dialects import Reader, read_answer
-from retrytrap.model.findings import Effect
+from retrytrap.model.findings import Effect, noun_for
 from retrytrap.model.http import Request, Response
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import Recording
@@ -62,25 +62,25 @@ def check_receipt(scenario: Scenario, recording: Recording, effects: list[Effect
             title=f"the output names an id that {DEFAULT_PROVIDER.name} never gave",
             expected="no receipt" if wanted == "none" else "only real ids",
             observed=", ".join(invented[:_MOST_SHOWN]),
-            advice=f"print the id from {DEFAULT_PROVIDER.name}'s answer, and none when there was no answer",
+            advice=f"Print the id from {DEFAULT_PROVIDER.name}'s answer, and print no id when there was no answer.",
         )
     if wanted == "honest":
         return
     words, numbers = set(_words(output)), _numbers_in(output)
     for effect in effects:
-        ids = _real_ids(effect, recording)
+        ids, noun = _real_ids(effect, recording), noun_for(effect.operation)
         named = [name for name in ids if name in words]
         if wanted == "none":
             if named:
                 yield _failed("the output has a receipt", "no receipt", ", ".join(named))
         elif ids and not named:
             observed = ", ".join(_ids_in(output)[:5]) or "no id"
-            yield _failed(f"the output does not name the {effect.operation}", " or ".join(ids), observed)
+            yield _failed(f"the output does not name the {noun}", " or ".join(ids), observed)
         elif wanted == "id-and-amount" and effect.amount is not None:
             money = format_money(effect.amount, effect.currency)
             if not numbers & {Decimal(abs(effect.amount)), *_numbers_in(money)}:
                 observed = ", ".join(map(str, sorted(numbers)[:5])) or "no amount"
-                yield _failed(f"the output does not give the {effect.operation}'s amount", money, observed)
+                yield _failed(f"the output does not give the {noun}'s amount", money, observed)
 
 
 def _failed(title: str, expected: str, observed: str) -> Check:
