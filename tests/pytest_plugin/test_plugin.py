@@ -55,6 +55,23 @@ def test_the_verdict_is_the_tests(pytester):
     )
 
 
+def test_a_mistyped_marker_is_explained(pytester):
+    pytester.makepyfile("""
+        import pytest
+
+        @pytest.mark.retrytrap("refund-retry", casette="a.cassette")
+        def test_argument(trap):
+            pass
+
+        @pytest.mark.retrytrap("refund-retry", result="failed")
+        def test_result(trap):
+            pass
+    """)
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(errors=2)
+    result.stdout.fnmatch_lines(["*has no argument `casette`*", "*Did you mean 'fail'?*"])
+
+
 def test_cassettes_are_recorded_only_when_asked_for(pytester, monkeypatch):
     monkeypatch.setenv("CI", "true")
     pytester.makepyfile(f"""

@@ -43,11 +43,12 @@ def audit(paths: tuple[Path, ...], reconcile: bool, salvage: bool, **given: Any)
     """
     from retrytrap.api import open_all
     from retrytrap.cli.output import Reports
+    from retrytrap.cli.run_setup import make_options
     from retrytrap.report.progress import progress
     from retrytrap.verdict.judge import judge
 
     reports = Reports(given, paths)
-    options = shared.make_options(**given)
+    options = make_options(**given)
     with progress(sys.stderr, "reading files") as advance:
         recordings, checks = open_all(paths, options.config, salvage=salvage, advance=advance)
     if reconcile:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from retrytrap.cli import options as shared
+from retrytrap.cli.command import AgentCommand
 from retrytrap.explore.settings import KINDS, OPT_IN
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import HOLD_SECONDS
@@ -30,7 +31,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     return int(match[1]), int(match[2])
 
 
-@click.command(cls=shared.AgentCommand)
+@click.command(cls=AgentCommand)
 @shared.scenario_argument
 @click.option(
     "--skip",
@@ -127,6 +128,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     """
     from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import Reports
+    from retrytrap.cli.run_setup import chosen_scenario, make_options
     from retrytrap.explore.folder import fingerprint, search_folder
     from retrytrap.explore.runner import TrialRunner
     from retrytrap.explore.search import Search
@@ -146,9 +148,9 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
         name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
     }
     settings = Settings(kinds=kinds, asked=frozenset(only + added), skipped=skipped, **chosen)
-    options = shared.make_options(**given, repeats=True)
-    world = shared.chosen_scenario(scenario, options, webhook, has_command=bool(command)) or Scenario()
-    check_trigger(world, options, command)
+    options = make_options(**given, repeats=True)
+    base = chosen_scenario(scenario, options, webhook, has_command=bool(command)) or Scenario()
+    check_trigger(base, options, command)
     services = options.services.words()
     redactor = Redactor(options.config.redact, secrets_in(os.environ))
     again = redactor.value([*_repeated_options(given), *services, *["--"] * bool(command), *command])
@@ -163,7 +165,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
         with (
             search_folder(
                 out,
-                fingerprint([*command, *" ".join(services).split(), *map(str, given["model"])], world),
+                fingerprint([*command, *" ".join(services).split(), *map(str, given["model"])], base),
                 resume=settings.resume,
             ) as folder,
             trial_progress(sys.stderr, verbose=verbose) as on_trial,
@@ -171,7 +173,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
 
             async def work(stop: "asyncio.Event") -> "Report":
                 runner = TrialRunner(command, options, settings, folder, Watcher(interrupted=stop))
-                return await Search(runner, reproduce, on_trial).run(world)
+                return await Search(runner, reproduce, on_trial).run(base)
 
             report = until_signalled(work, writers.stop_waiting)
         reports.finish(report, options.config, sys.stderr, verbose=verbose or settings.plan_only)

@@ -1,41 +1,17 @@
-"""Arguments and options that several commands share, and the values that they are turned into."""
+"""Arguments and options that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from retrytrap.model.errors import InputError
 
-if TYPE_CHECKING:
-    from retrytrap.run.options import Options
-    from retrytrap.scenario.schema import Scenario
-
 Decorator = Callable[[Any], Any]
 
 FILE = click.Path(path_type=Path)
 SECONDS = click.FloatRange(0, 10**7, min_open=True)
-
-
-class AgentCommand(click.Command):
-    """Takes everything after `--` as the agent's command line."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # With these, a webhook can be the trigger.
-        excuses = {"--", "-h", "--help", "--service", "--procfile", "--attach", "--webhook"}
-        if not ctx.resilient_parsing and excuses.isdisjoint(word.partition("=")[0] for word in args):
-            raise InputError(
-                f"no command to run. Put it after two hyphens: {ctx.command_path} ... -- python agent.py"
-            )
-        split = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:split])
-        ctx.params["command"] = args[split + 1 :]
-        return rest
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        options, *arguments = super().collect_usage_pieces(ctx)
-        return [*arguments, options, "-- COMMAND..."]
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -230,19 +206,6 @@ attach_option = click.option(
     metavar="READY_FILE",
     help="Use the running `retrytrap serve` that wrote this file, for services that you start yourself.",
 )
-# With --attach, these are for `serve` to take, or for whoever starts the stack.
-_NOT_WITH_ATTACH = {
-    "routes": "--route",
-    "tunnels": "--tunnel",
-    "allow_writes": "--allow-writes",
-    "upstream_ca": "--upstream-ca",
-    "upstream_proxy": "--upstream-proxy",
-    "model": "--model",
-    "isolate": "--isolate",
-    "service": "--service",
-    "procfile": "--procfile",
-    "free_port": "--free-port",
-}
 
 
 def upstream_option(default: str) -> Decorator:
@@ -253,77 +216,3 @@ def upstream_option(default: str) -> Decorator:
         metavar="twin|live|URL",
         help="What answers requests to Stripe: the built-in twin, Stripe itself, or the server at URL.",
     )
-
-
-def make_options(
-    config: Path | None, accept: Path | None = None, ignore: tuple[str, ...] = (), **fields: Any
-) -> "Options":
-    from retrytrap.agent.services import services_from
-    from retrytrap.audit.accept import read_accepted
-    from retrytrap.config.load import load_config
-    from retrytrap.config.schema import hosts_to_ignore
-    from retrytrap.run.options import Options
-
-    if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):
-        fields["upstream"] = upstream.lower()
-    for name, option in _NOT_WITH_ATTACH.items() if fields.get("attach") else ():
-        if fields.get(name):
-            raise InputError(
-                f"--attach uses `serve` and your stack as they were started. Leave out {option}."
-            )
-    if fields.get("attach") and fields.get("upstream", "twin") != "twin":
-        raise InputError("--attach uses the twin of `serve`. Leave out --upstream.")
-    of_services = ("service", "procfile", "free_port", "ready", "idle", "settle")
-    fields["services"] = services_from(**{name: fields.pop(name) for name in of_services if name in fields})
-    settings = load_config(config)
-    try:
-        settings.ignore_hosts = [*settings.ignore_hosts, *hosts_to_ignore("--ignore", ignore)]
-    except ValueError as error:
-        raise InputError(f"{error}.") from None
-    paths, on_miss = fields.pop("model", ()), fields.pop("model_miss", None)
-    if paths:
-        from retrytrap.api import open_model
-
-        fields |= {"model": open_model(paths, settings), "model_miss": on_miss or "retry"}
-    elif on_miss:
-        raise InputError("--model-miss applies only to a recorded model. Add --model CASSETTE.")
-    return Options(config=settings, accepted=read_accepted(accept) if accept else (), **fields)
-
-
-def with_replay(options: "Options", source: Path, salvage: bool) -> "Options":
-    from dataclasses import replace
-
-    from retrytrap.api import open_recording
-    from retrytrap.cassette.load import check_replayable
-
-    recording = open_recording(source, options.config, salvage=salvage)
-    check_replayable(recording)
-    return replace(options, replay=recording)
-
-
-def chosen_scenario(
-    name: str | None, options: "Options", webhook: str | None = None, *, has_command: bool = True
-) -> "Scenario | None":
-    import asyncio
-
-    from msgspec.structs import replace
-
-    from retrytrap.net.routes import check_url
-    from retrytrap.scenario.load import load_scenario
-    from retrytrap.scenario.schema import Scenario, Webhook
-    from retrytrap.scenario.validate import with_any_port
-
-    scenario = None if name is None else load_scenario(name, options.config)
-    if options.attach:
-        from retrytrap.run.attach import served_scenario
-
-        served = asyncio.run(served_scenario(options))
-        scenario = scenario or served
-        scenario.webhook = scenario.webhook or served.webhook
-    if webhook:
-        check_url(with_any_port(webhook.partition("?")[0]), "--webhook")
-        scenario = scenario or Scenario()
-        scenario.webhook = replace(scenario.webhook or Webhook(), url=webhook)
-    if scenario and scenario.webhook and not has_command:
-        scenario.webhook.seed_events = True  # nothing else would set the work off
-    return scenario

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from retrytrap.cli import options as shared
+from retrytrap.cli.command import AgentCommand
 from retrytrap.cli.run import run_options, run_upstream
 
 
-@click.command(cls=shared.AgentCommand)
+@click.command(cls=AgentCommand)
 @shared.scenario_argument
 @shared.upstream_option("live")
 @run_options

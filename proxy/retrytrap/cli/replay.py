@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from retrytrap.cli import options as shared
+from retrytrap.cli.command import AgentCommand
 from retrytrap.cli.run import launch_and_report
 
 
-@click.command(cls=shared.AgentCommand)
+@click.command(cls=AgentCommand)
 @click.argument("source", metavar="CASSETTE", type=shared.FILE)
 @shared.timed_option
 @shared.salvage_option
@@ -25,11 +26,12 @@ def replay(source: Path, salvage: bool, command: list[str], cassette: Path | Non
       retrytrap replay session.cassette -- python agent.py
     """
     from retrytrap.cli.output import Reports
+    from retrytrap.cli.run_setup import make_options, with_replay
+    from retrytrap.run.header import scenario_of
     from retrytrap.run.options import new_cassette
-    from retrytrap.run.session import scenario_of
 
     reports = Reports(given, [source, cassette])
-    options = shared.with_replay(shared.make_options(**given), source, salvage)
+    options = with_replay(make_options(**given), source, salvage)
     assert options.replay
     launch_and_report(
         scenario_of(options.replay), options, command, cassette or new_cassette("replay"), reports

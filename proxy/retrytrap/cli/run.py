@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from retrytrap.cli import options as shared
+from retrytrap.cli.command import AgentCommand
 
 if TYPE_CHECKING:
     from retrytrap.cli.output import Reports
@@ -36,7 +37,7 @@ run_options = shared.together(
 )
 
 
-@click.command(cls=shared.AgentCommand)
+@click.command(cls=AgentCommand)
 @shared.scenario_argument
 @shared.upstream_option("twin")
 @shared.model_options
@@ -60,6 +61,7 @@ def run(**given: Any) -> None:
 
 def run_upstream(given: dict[str, Any], *, needs_stripe: bool) -> NoReturn:
     from retrytrap.cli.output import Reports
+    from retrytrap.cli.run_setup import chosen_scenario, make_options
     from retrytrap.run.options import new_cassette
     from retrytrap.scenario.schema import Scenario
 
@@ -67,8 +69,8 @@ def run_upstream(given: dict[str, Any], *, needs_stripe: bool) -> NoReturn:
         given.pop, ("scenario", "command", "cassette", "runs", "webhook")
     )
     reports = Reports(given, [name, cassette])
-    options = shared.make_options(**given)
-    scenario = shared.chosen_scenario(name, options, webhook, has_command=bool(command))
+    options = make_options(**given)
+    scenario = chosen_scenario(name, options, webhook, has_command=bool(command))
     if needs_stripe or runs:
         scenario = scenario or Scenario()
         scenario.runs = runs or scenario.runs

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from retrytrap.cli import options as shared
+from retrytrap.cli.command import Command
 from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _PORT = click.IntRange(0, 65535)
 _SHORTEST_TOKEN = 16
 
 
-@click.command()
+@click.command(cls=Command)
 @shared.scenario_argument
 @shared.upstream_option("twin")
 @click.option(
@@ -123,13 +124,14 @@ def serve(
     from retrytrap.agent.environment import export_lines
     from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import STDOUT, Reports, check_writable
+    from retrytrap.cli.run_setup import chosen_scenario, make_options, with_replay
     from retrytrap.pipeline.cassettes import Rotation
     from retrytrap.report.terminal import print_finding
     from retrytrap.run.control_api import ControlApi
+    from retrytrap.run.header import scenario_of
     from retrytrap.run.listeners import open_listeners
     from retrytrap.run.options import new_cassette
     from retrytrap.run.server import Server
-    from retrytrap.run.session import scenario_of
     from retrytrap.run.signals import until_signalled
 
     reports = Reports(given, [scenario, source, cassette, ready_file, events])
@@ -139,13 +141,11 @@ def serve(
     _check_exposure(given)
     if source and given["model"]:
         raise InputError("a replay already answers the model's calls. Leave out --model or --replay.")
-    options = shared.make_options(**given)
+    options = make_options(**given)
     if source and scenario:
         raise InputError("a replay has only its recorded scenario. Leave out SCENARIO or --replay.")
-    options = shared.with_replay(options, source, salvage=False) if source else options
-    chosen = (
-        scenario_of(options.replay) if options.replay else shared.chosen_scenario(scenario, options, webhook)
-    )
+    options = with_replay(options, source, salvage=False) if source else options
+    chosen = scenario_of(options.replay) if options.replay else chosen_scenario(scenario, options, webhook)
     rotation = (
         Rotation((rotate_size or inf) * 2**20, rotate_age or inf) if rotate_size or rotate_age else None
     )

@@ -126,7 +126,7 @@ class Reproducer:
         return await self._failures_among_repeats(trial, self._runner, "again")
 
     def _with_own_answers(self, trial: TrialRuns) -> Options | None:
-        """A clean run's answers too, which a mended agent will need."""
+        """A clean run's answers too, which a fixed agent will need."""
         options, runs = self._runner.options, {run.recording.path: run for run in (trial.worst, *self._clean)}
         if trial.worst.report.model_calls == ModelCalls():
             return None

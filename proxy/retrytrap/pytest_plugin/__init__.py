@@ -48,7 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def trap(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Trap"]:
     """A Stripe twin or a cassette behind retrytrap. Its verdict is the test's."""
-    from retrytrap.pytest_plugin.trap import trap_for
+    from retrytrap.pytest_plugin.fixture import trap_for
 
     with trap_for(
         request.node, tmp_path_factory.mktemp("retrytrap"), request.config.getoption(_RECORD)

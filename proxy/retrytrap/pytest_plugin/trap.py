@@ -1,26 +1,19 @@
-"""The `trap` fixture."""
+"""The object that the `trap` fixture gives a test."""
 
 import io
 import os
-import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import pytest
 
 from retrytrap.agent.environment import DUMMY_KEY
 from retrytrap.agent.output import OutputWriters
-from retrytrap.agent.services import services_from, with_ports
-from retrytrap.api import File, open_model, open_recording
-from retrytrap.cassette.load import check_replayable
-from retrytrap.config.load import load_config
-from retrytrap.config.schema import Config
-from retrytrap.llm.recorded import OnMiss
-from retrytrap.model.errors import InputError, did_you_mean
+from retrytrap.agent.services import with_ports
+from retrytrap.api import File
+from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Exchange, Note
 from retrytrap.model.results import Check, Report, Result
 from retrytrap.pytest_plugin.intercept import intercept
@@ -28,11 +21,8 @@ from retrytrap.report.terminal import print_report
 from retrytrap.run.background import BackgroundSession
 from retrytrap.run.launch import check_trigger
 from retrytrap.run.launcher import Launcher, Watcher, open_launcher
-from retrytrap.run.options import Options
-from retrytrap.run.session import scenario_of
 from retrytrap.run.upstream_client import stripe_key
-from retrytrap.scenario.load import load_scenario, parse_rule
-from retrytrap.scenario.schema import Scenario
+from retrytrap.scenario.load import parse_rule
 from retrytrap.twin import Twin
 from retrytrap.verdict.judge import amended
 
@@ -43,7 +33,7 @@ T = TypeVar("T")
 
 
 class Trap:
-    """One test's world. When the test ends, any result but the expected one fails it."""
+    """One test's twin, proxy and cassette. When the test ends, any result but the expected one fails it."""
 
     def __init__(self, background: BackgroundSession, state: Path, expected: Result) -> None:
         self._background = background
@@ -139,15 +129,15 @@ class Trap:
 
     def complete_checkout(self, id: str, payment_method: str = "pm_card_visa") -> dict[str, Any]:
         """Has the customer pay a Checkout session or a payment link. Gives the completed session."""
-        return self._stage(lambda twin: twin.complete_checkout(id, payment_method))
+        return self._act_on_twin(lambda twin: twin.complete_checkout(id, payment_method))
 
     def settle(self, id: str, *, fails: bool = False) -> None:
         """Has the bank answer a pending ACH or SEPA payment, or a pending refund of one."""
-        self._stage(lambda twin: twin.settle(id, fails=fails))
+        self._act_on_twin(lambda twin: twin.settle(id, fails=fails))
 
     def advance(self, seconds: float) -> None:
         """Lets time pass for the customers who have no test clock: subscriptions renew, and debits settle."""
-        self._stage(lambda twin: twin.pass_time(int(seconds)))
+        self._act_on_twin(lambda twin: twin.pass_time(int(seconds)))
 
     def report(self) -> Report:
         """The verdict on all that has happened so far."""
@@ -171,8 +161,8 @@ class Trap:
         self._background.close_session()
         pytest.fail(explanation(self._session.report()), pytrace=False)
 
-    def _stage(self, happening: Callable[[Twin], T]) -> T:
-        return self._background.call(lambda: self._session.stage(happening))
+    def _act_on_twin(self, action: Callable[[Twin], T]) -> T:
+        return self._background.call(lambda: self._session.act_on_twin(action))
 
     def _twin(self) -> Twin:
         if not self._session.twin:
@@ -209,107 +199,3 @@ def explanation(report: Report) -> str:
     text = io.StringIO()
     print_report(report, text)
     return text.getvalue()
-
-
-def scenario_near(folder: Path, name: File | None, config: Config) -> Scenario | None:
-    """A path is taken from the test's folder."""
-    return (
-        None
-        if name is None
-        else load_scenario(str(folder / name if (folder / name).is_file() else name), config)
-    )
-
-
-def with_model(options: Options, folder: Path, model: File | None, on_miss: OnMiss) -> Options:
-    """A path is taken from the test's folder."""
-    if on_miss not in get_args(OnMiss):
-        raise InputError(f"`model_miss` cannot be {on_miss!r}. {did_you_mean(on_miss, get_args(OnMiss))}")
-    return (
-        replace(options, model=open_model([folder / model], options.config), model_miss=on_miss)
-        if model
-        else options
-    )
-
-
-def with_services(
-    options: Options,
-    folder: Path,
-    *,
-    services: Mapping[str, str] | None = None,
-    procfile: File | None = None,
-    free_ports: Sequence[str] = (),
-    ready: str = "",
-    idle: str = "",
-    settle: float | None = None,
-) -> Options:
-    """A path is taken from the test's folder."""
-    named = [f"{name}={command}" for name, command in (services or {}).items()]
-    ports = [free_ports] if isinstance(free_ports, str) else free_ports
-    path = folder / procfile if procfile else None
-    return replace(options, services=services_from(named, path, ports, ready, idle, settle))
-
-
-@contextmanager
-def trap_for(item: pytest.Item, scratch: Path, record: str | None) -> Iterator[Trap]:
-    marker = item.get_closest_marker("retrytrap")
-    args, kwargs = (marker.args, marker.kwargs) if marker else ((), {})
-    try:
-        with _opened(item, scratch, record, *args, **kwargs) as trap:
-            yield trap
-    except InputError as error:
-        raise pytest.fail.Exception(f"retrytrap: {error}", pytrace=False) from None
-
-
-@contextmanager
-def _opened(
-    item: pytest.Item,
-    scratch: Path,
-    record: str | None,
-    scenario: File | None = None,
-    *,
-    cassette: File | None = None,
-    upstream: str | None = None,
-    routes: Mapping[str, str] | None = None,
-    result: Result = "pass",
-    model: File | None = None,
-    model_miss: OnMiss = "retry",
-    **services: Any,
-) -> Iterator[Trap]:
-    folder, config = item.path.parent, load_config(None)
-    if scenario and Path(scenario).suffix == ".cassette":
-        scenario, cassette = None, scenario
-    kept = Path(os.path.abspath(folder / cassette)) if cassette else None
-    chosen = scenario_near(folder, scenario, config) or (None if kept else Scenario())
-    options = Options(config=config, upstream=upstream or ("twin" if chosen else "live"), routes=routes or {})
-    options = with_services(options, folder, **services)
-    records = kept and (record == "all" or (record == "missing" and not kept.exists()))
-    if kept:
-        item.user_properties.append(("retrytrap cassette", str(kept)))
-    if kept and not records:
-        if not kept.exists():
-            raise InputError(
-                f"{kept}: there is no such cassette. Record it with pytest --retrytrap-record=missing."
-            )
-        check_replayable(recording := open_recording(kept, config))
-        chosen, options = scenario_of(recording), replace(options, replay=recording)
-    else:
-        options = with_model(options, folder, model, model_miss)
-    (state := scratch / "state").mkdir()
-    with ExitStack() as stack:
-        writers = stack.enter_context(OutputWriters()) if options.services.commands else None
-        trap = Trap(
-            stack.enter_context(BackgroundSession(options, chosen, scratch / "test.cassette")), state, result
-        )
-        try:
-            if writers:
-                trap._start_services(writers)
-            yield trap
-        finally:
-            trap._patch.undo()
-    # A failed test leaves the old cassette as it was.
-    if kept and records and trap._concluded:
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        Path(shutil.copy(scratch / "test.cassette", kept.with_name(f".{kept.name}.{os.getpid()}"))).replace(
-            kept
-        )
-        item.user_properties.append(("retrytrap recorded", str(kept)))

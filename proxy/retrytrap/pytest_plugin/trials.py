@@ -21,7 +21,8 @@ from retrytrap.explore.settings import KINDS, Settings
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Report
-from retrytrap.pytest_plugin.trap import explanation, scenario_near, with_model, with_services
+from retrytrap.pytest_plugin.marker_arguments import scenario_near, with_model, with_services
+from retrytrap.pytest_plugin.trap import explanation
 from retrytrap.run.launcher import Watcher
 from retrytrap.run.model import model_words
 from retrytrap.run.options import Options
@@ -84,12 +85,12 @@ def trials_for(
     options = with_services(with_model(options, folder, model, model_miss), folder, **services)
     kinds = frozenset(only or Settings.kinds) - set(skip)
     settings = Settings(kinds=kinds, asked=frozenset(only), skipped=frozenset(skip))
-    world = scenario_near(folder, scenario, options.config) or Scenario()
+    given = scenario_near(folder, scenario, options.config) or Scenario()
     with tempfile.TemporaryDirectory(prefix="retrytrap-") as scratch:
         runner = TrialRunner(
             [os.fspath(word) for word in command], options, settings, Path(scratch), Watcher()
         )
-        baseline = asyncio.run(learn(runner, world))
+        baseline = asyncio.run(learn(runner, given))
     control = control_trial(baseline.scenario)
     if not baseline.writes:
         report = baseline.runs[-1].report

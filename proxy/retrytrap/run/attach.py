@@ -62,8 +62,8 @@ class _AttachedSession:
     async def note(self, note: Note) -> None:
         await self.call("note", object, note=replace(note, text=self.redactor.text(note.text)))
 
-    async def settle(self) -> None:
-        await self.call("settle", object)
+    async def commit_held_writes(self) -> None:
+        await self.call("commit-held-writes", object)
 
     async def rerun(self) -> None:
         await self.call("rerun", object)
@@ -71,8 +71,8 @@ class _AttachedSession:
     async def needs_retry(self, retried: bool) -> bool:
         return await self.call("needs-retry", bool, flag=retried)
 
-    async def owed(self, may_be_slow: bool) -> str:
-        return await self.call("owed", str, flag=may_be_slow)
+    async def awaited_request(self, may_be_slow: bool) -> str:
+        return await self.call("awaited-request", str, flag=may_be_slow)
 
     async def call(self, name: str, result: type[T], **fields: Any) -> T:
         request = Request(
@@ -151,7 +151,7 @@ async def _until_ready(probes: Probes, seconds: float, watcher: Watcher) -> None
         task.cancel()
     await asyncio.wait(waits)
     if not done:
-        raise InputError(f"the stack was not ready after {seconds:g} s: {probes.objection}.")
+        raise InputError(f"the stack was not ready after {seconds:g} s: {probes.waiting_because}.")
     done.pop().result()
 
 

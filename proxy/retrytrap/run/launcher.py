@@ -51,13 +51,13 @@ async def open_launcher(
         launcher = Launcher(session, env, watcher, services)
 
         async def on_fault(port: int, crashes: bool) -> None:
-            if not await services.meet_fault(port, crashes=crashes) and crashes:
+            if not await services.on_fault(port, crashes=crashes) and crashes:
                 await launcher.crash(session.crashed)
 
         session.recorder.sites = sites.Sites(file)
         session.delivery.on_fault = on_fault
         session.barrier.is_alone = launcher.is_alone
-        session.pipeline.on_write = services.meet_write
+        session.pipeline.on_write = services.on_write
         session.is_service = services.has_port
         session.webhooks.reruns = 0
         services.start()
@@ -92,8 +92,8 @@ class Launcher:
         self._lock_waiters: set[int] = set()
         # Of the latest round.
         self._writes = 0  # how many will have succeeded, if it does what is expected
-        self._guessed = False  # only a silence says that its work is done
-        self._owes = False  # and yet a retry may come
+        self._done_by_silence = False  # only a silence says that its work is done
+        self._may_yet_retry = False  # and yet a retry may come
 
     async def run(self, command: Sequence[str]) -> list[Note]:
         """Returns how each start of the command ended. With no command, a webhook is the trigger."""
@@ -105,7 +105,7 @@ class Launcher:
             going = await self._round(command, scenario.copies)
         for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
             # Not while the agent may be about to retry by itself. But a queue can take an hour to notice a crash.
-            may_retry = not self._owes or (self._services and self._services.restarts)
+            may_retry = not self._may_yet_retry or (self._services and self._services.restarts)
             if not (going and may_retry and await session.needs_retry(retries > 0)):
                 break
             await session.rerun()
@@ -116,10 +116,10 @@ class Launcher:
     async def wait_until_done(self) -> None:
         """For work that somebody else has set off."""
         self._writes = self._expected_writes(1)
-        self._guessed = not (self._settings.says_when_done or self._launches)
+        self._done_by_silence = not (self._settings.says_when_done or self._launches)
         self.finished = await self.wait_until_ready() and not await self._work_in_background()
         if self.finished:
-            await self._note_what_is_owed()
+            await self._note_awaited_request()
 
     async def wait_until_ready(self) -> bool:
         stop = "" if self._is_ready() else await self._watch(self._until(self._is_ready), float("inf"))
@@ -165,13 +165,17 @@ class Launcher:
         declared = sum(effect.count for effect in self._scenario.expect.effects or ())
         return max(declared, 1) * copies * (self._scenario.webhook.times if self._scenario.webhook else 1)
 
-    async def _note_what_is_owed(self) -> None:
+    async def _note_awaited_request(self) -> None:
         session = self._session
-        owed = await session.owed(session.options.works_in_background) if self._guessed else ""
-        self._owes = bool(owed)
-        if owed:
+        awaited = (
+            await session.awaited_request(session.options.works_in_background)
+            if self._done_by_silence
+            else ""
+        )
+        self._may_yet_retry = bool(awaited)
+        if awaited:
             await session.note(
-                Note(kind="stopped-waiting", at=0, text=owed, seconds=self._completion.longest_silence)
+                Note(kind="stopped-waiting", at=0, text=awaited, seconds=self._completion.longest_silence)
             )
 
     async def _round(self, command: Sequence[str], copies: int) -> bool:
@@ -180,7 +184,7 @@ class Launcher:
         if (self._settings.commands or not (command and self._serves)) and not await self.wait_until_ready():
             return False
         self._writes = (await self._session.status()).writes + self._expected_writes(copies)
-        self._guessed = False
+        self._done_by_silence = False
         launches = [self._restart_after_crashes(command) for _ in range(copies)]
         endings = await asyncio.gather(*launches, return_exceptions=True)
         for ending in endings:
@@ -188,8 +192,8 @@ class Launcher:
                 raise ending
         if any(endings):
             return False
-        await self._session.settle()
-        await self._note_what_is_owed()
+        await self._session.commit_held_writes()
+        await self._note_awaited_request()
         return True
 
     async def _restart_after_crashes(self, command: Sequence[str]) -> _Stop:
@@ -209,7 +213,7 @@ class Launcher:
         self._running |= {process} if process else set()
         stop: _Stop = "interrupt"
         try:
-            stop = await self._see_through(process)
+            stop = await self._wait_for_work(process)
         finally:
             has_exited = process and process.exited.done()
             note.ended_by = _ENDED_BY.get(stop, "" if has_exited else "done")
@@ -221,7 +225,7 @@ class Launcher:
             self._exits.append(note)
         return stop
 
-    async def _see_through(self, process: Process | None) -> _Stop:
+    async def _wait_for_work(self, process: Process | None) -> _Stop:
         stop = await self._watch(self._until_exit(process), self._seconds) if process else ""
         is_server = process and not process.exited.done()
         if is_server and not stop:
@@ -236,7 +240,7 @@ class Launcher:
             return "fault"
         # A service that has told its caller of a failure owes no retry.
         has_failed = process and process.exited.done() and process.exited.result()
-        self._guessed |= not (self._settings.says_when_done or has_failed)
+        self._done_by_silence |= not (self._settings.says_when_done or has_failed)
         return ""
 
     async def _until_exit(self, process: Process) -> None:
@@ -257,7 +261,9 @@ class Launcher:
         stop = await self._watch(self._completion.until_done(self._writes), seconds, server)
         if stop != "timeout" or (server and not self._settings.idle):
             return stop
-        await self._session.note(Note(kind="never-idle", at=0, text=self._probes.objection, seconds=seconds))
+        await self._session.note(
+            Note(kind="never-idle", at=0, text=self._probes.waiting_because, seconds=seconds)
+        )
         return "unfinished"
 
     @property

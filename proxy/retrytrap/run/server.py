@@ -44,7 +44,7 @@ class Server:
         self.webhook_url = self.webhook_url or self.session.ports.webhook_url
 
     async def switch(self, scenario: Scenario | None, command: Sequence[str] = ()) -> Session | None:
-        """Starts a new world, and returns the old one, closed."""
+        """Starts a new session, and returns the old one, closed."""
         if scenario:
             self._check(scenario)
         async with self._switching:
@@ -60,7 +60,7 @@ class Server:
             return old
 
     def forget_if_empty(self, old: Session | None) -> None:
-        """A world stays in the final result only if anything happened in it."""
+        """A session stays in the final result only if anything happened in it."""
         if old and not old.recorder.exchanges:
             old.recorder.cassettes.discard()
             self._sessions.remove(old)

@@ -42,7 +42,7 @@ class RunningServices:
         self.restarts = 0
         self._session, self._env, self._outputs = session, env, outputs
         self._settings = session.options.services
-        self._keepers: dict[_Service, asyncio.Task[None]] = {}
+        self._tasks: dict[_Service, asyncio.Task[None]] = {}
         self._readiness: asyncio.Task[None] | None = None
         self._was_ready = self._wants_webhooks = self._stopping = False
         self._doubled: set[str] = set()
@@ -55,12 +55,12 @@ class RunningServices:
 
     @property
     def pids(self) -> list[int]:
-        return [service.process.pid for service in self._keepers if service.process]
+        return [service.process.pid for service in self._tasks if service.process]
 
     def start(self) -> None:
         for name, command in self._settings.commands.items():
             self._add(_Service(name, command))
-        if self._keepers or self._settings.ready:
+        if self._tasks or self._settings.ready:
             self._await_ready()
         else:
             self.ready = True
@@ -80,14 +80,14 @@ class RunningServices:
             await self._find_ports()
         self._stopping = True  # from now on, one may end for want of another
         for listens in False, True:
-            group = [service for service in self._keepers if bool(service.ports) == listens]
+            group = [service for service in self._tasks if bool(service.ports) == listens]
             for service in group:
                 service.stop.set()
-            await asyncio.gather(*(self._keepers[service] for service in group))
+            await asyncio.gather(*(self._tasks[service] for service in group))
 
     def has_failed(self) -> bool:
         """Whether one has died, or they never got ready. A note says which. Raises any error of ours."""
-        for task in filter(None, (self._readiness, *self._keepers.values())):
+        for task in filter(None, (self._readiness, *self._tasks.values())):
             if task.done() and not task.cancelled():
                 task.result()
         return self._failed
@@ -95,19 +95,17 @@ class RunningServices:
     async def has_port(self, port: int) -> bool:
         """While they start, any port may turn out to be theirs."""
         if port in self._session.ports.by_variable.values() or any(
-            port in each.ports for each in self._keepers
+            port in each.ports for each in self._tasks
         ):
             return True
-        if not self._keepers:
+        if not self._tasks:
             return False
         await self._find_ports()
-        return any(port in each.ports for each in self._keepers) or not (
-            self._was_ready or await is_open(port)
-        )
+        return any(port in each.ports for each in self._tasks) or not (self._was_ready or await is_open(port))
 
-    async def meet_fault(self, port: int, *, crashes: bool) -> bool:
+    async def on_fault(self, port: int, *, crashes: bool) -> bool:
         """Returns whether it was a service that sent the request from this port."""
-        if not crashes and any(service.met_fault for service in self._keepers):
+        if not crashes and any(service.met_fault for service in self._tasks):
             return True  # most likely its next attempt, and to look is slow
         service = await self._sender(port)
         if service and service.process:
@@ -118,9 +116,9 @@ class RunningServices:
                 await service.process.kill()
         return service is not None
 
-    async def meet_write(self, port: int, operation: str) -> None:
+    async def on_write(self, port: int, operation: str) -> None:
         """Notes which service sends each kind of write, and gives it another to race with."""
-        if self._keepers and operation not in self._operations:
+        if self._tasks and operation not in self._operations:
             self._operations.add(operation)
             if service := await self._sender(port):
                 await self._session.note(Note(kind="first-write", at=0, service=service.name, text=operation))
@@ -136,9 +134,9 @@ class RunningServices:
             self._add(_Service(service.name, service.command, is_copy=True))
 
     def _add(self, service: _Service) -> None:
-        self._keepers[service] = asyncio.create_task(self._keep(service))
+        self._tasks[service] = asyncio.create_task(self._keep_running(service))
 
-    async def _keep(self, service: _Service) -> None:
+    async def _keep_running(self, service: _Service) -> None:
         for starts in count(1):
             output, status, died = await self._run(service)
             ended_by: EndedBy = ""
@@ -183,7 +181,7 @@ class RunningServices:
 
     def _is_starting_among_others(self) -> bool:
         """After a request, to start it again could repeat a write."""
-        return len(self._keepers) > 1 and not (self._was_ready or self._session.recorder.exchanges)
+        return len(self._tasks) > 1 and not (self._was_ready or self._session.recorder.exchanges)
 
     def _await_ready(self) -> None:
         self.ready = self._session.webhooks.is_up = False
@@ -196,20 +194,20 @@ class RunningServices:
         seconds = session.options.timeout or session.scenario.timeout or READY_SECONDS
         try:
             async with asyncio.timeout(seconds):
-                await probes.until_ready(self._awaited if self._keepers else {}, self._all_run)
+                await probes.until_ready(self._awaited if self._tasks else {}, self._all_run)
                 await self._find_ports()
                 # Before the trigger, since a lone worker may take both jobs off the queue at once.
-                for service in [each for each in self._keepers if each.name in session.scenario.workers]:
+                for service in [each for each in self._tasks if each.name in session.scenario.workers]:
                     await self._add_copy(service)
                 if self._doubled and not self._was_ready:
                     await probes.until_at_rest()
                     await asyncio.sleep(_JOINING_SECONDS)
                     await probes.until_at_rest()
         except TimeoutError:
-            await session.note(Note(kind="unready", at=0, text=probes.objection, seconds=seconds))
+            await session.note(Note(kind="unready", at=0, text=probes.waiting_because, seconds=seconds))
             self._failed = True
             return
-        for service in () if self._was_ready else self._keepers:
+        for service in () if self._was_ready else self._tasks:
             for port in sorted(service.ports - {*session.ports.by_variable.values()}):
                 await session.note(Note(kind="fixed-port", at=0, service=service.name, text=str(port)))
         self.ready = self._was_ready = True
@@ -220,19 +218,19 @@ class RunningServices:
         """Or have ended in good order, as `release` must have."""
         return not self._failed and all(
             task.done() or (service.process and not self._is_release(service))
-            for service, task in self._keepers.items()
+            for service, task in self._tasks.items()
         )
 
     def _is_release(self, service: _Service) -> bool:
         return service.name == RELEASE and RELEASE in self._settings.listed
 
     async def _find_ports(self) -> None:
-        for service in list(self._keepers):
+        for service in list(self._tasks):
             if service.process:
                 service.ports |= await asyncio.to_thread(trees.listening_ports, service.process.pid)
 
     async def _sender(self, port: int) -> _Service | None:
-        for service in sorted(self._keepers, key=lambda service: bool(service.ports)):
+        for service in sorted(self._tasks, key=lambda service: bool(service.ports)):
             pid = service.process.pid if service.process else 0
             if pid and await asyncio.to_thread(trees.has_dialled_from, pid, port):
                 return service

@@ -1,10 +1,9 @@
-"""One world and its cassette: wires the pipeline to a twin, an outside upstream or a recording."""
+"""One run and its cassette: wires the pipeline to a twin, an outside upstream or a recording."""
 
 import asyncio
 import os
 import re
 import time
-import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -33,21 +32,21 @@ from retrytrap.pipeline.upstream_responder import UpstreamResponder
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.redact import Redactor, replayable_env, secrets_in
+from retrytrap.redact import Redactor, secrets_in
 from retrytrap.replay import Replayer
+from retrytrap.run import outside_upstream
+from retrytrap.run.header import header_for, starts_afresh
 from retrytrap.run.options import Options
 from retrytrap.run.ports import RunPorts
 from retrytrap.run.status import SessionStatus
-from retrytrap.run.upstream_client import UpstreamClient, stripe_key
 from retrytrap.run.webhooks import WebhookSender
-from retrytrap.scenario.load import from_data, to_data, with_ids
 from retrytrap.scenario.schema import Scenario
 from retrytrap.stand_in import StandIn
 from retrytrap.twin import Twin
 from retrytrap.twin.ids import twin_ids
 from retrytrap.twin.periods import DAY
 from retrytrap.verdict.judge import judge
-from retrytrap.verdict.progress import needs_retry, owed_work
+from retrytrap.verdict.pending_work import awaited_request, needs_retry
 from retrytrap.verdict.replayed import compare
 
 T = TypeVar("T")
@@ -58,15 +57,6 @@ _HURRIED_DRAIN_SECONDS = 5.0
 _DAY_LATER = DAY + 3600
 # A fault that has held a request this long is likely to go on holding it.
 _HELD_SECONDS = 0.5
-
-
-def scenario_of(recording: Recording) -> Scenario | None:
-    """What a replay repeats of the recorded run. Its faults are in the recording."""
-    data = recording.header.scenario
-    if data is None:
-        return None
-    scenario = from_data(data)
-    return replace(scenario, runs=1, env=replayable_env(scenario.env, os.environ))
 
 
 class Session:
@@ -102,7 +92,7 @@ class Session:
         )
 
         redactor = Redactor(options.config.redact, secrets_in(os.environ | self.scenario.env))
-        header = _header(scenario, options, redactor, command)
+        header = header_for(scenario, options, redactor, command)
         self._auditor = StreamingAuditor(header, self.providers, options.config.audit)
         self.ports = RunPorts(options.services, self.scenario.webhook)
         self.recorder = Recorder(
@@ -111,7 +101,7 @@ class Session:
         self.webhooks = WebhookSender(self.scenario.webhook, self.ports.webhook_url, self.recorder, forwarder)
         # Until the services are ready.
         self.webhooks.paused = bool(options.services.commands or options.services.ready)
-        self._substitutes: list[str] = []
+        self._seed_warnings: list[Check] = []
         self._crashed_at: int | None = None  # after how many exchanges
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)
@@ -127,22 +117,11 @@ class Session:
         command: Sequence[str] = (),
         rotation: Rotation | None = None,
     ) -> "Session":
-        substitutes: list[str] = []
+        warnings: list[Check] = []
         if scenario and not options.offline:
-            for rule in scenario.faults:
-                _check_outside(rule)
-            if scenario.day_later:
-                raise InputError(
-                    "only the twin's clock can be moved. Remove `day_later`, or use --upstream twin."
-                )
-            if scenario.webhook:
-                raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")
-            if scenario.seed:
-                client = _upstream_client(scenario, options, forwarder, "To seed the upstream")
-                scenario = with_ids(scenario, await client.seed(scenario.seed))
-                substitutes = client.substitutes
+            scenario, warnings = await outside_upstream.prepare(scenario, options, forwarder)
         session = await asyncio.to_thread(cls, scenario, options, forwarder, cassette, command, rotation)
-        session._substitutes = substitutes
+        session._seed_warnings = warnings
         session.webhooks.start()
         return session
 
@@ -154,15 +133,15 @@ class Session:
         if self._replayer:
             raise InputError("a replay has only its recorded faults. Use the twin to try others.")
         if not self.twin:
-            _check_outside(rule)
+            outside_upstream.check_rule(rule)
         self._safety.repeats = True
         self._plan.arm(rule)
 
-    def stage(self, happening: Callable[[Twin], T]) -> T:
+    def act_on_twin(self, action: Callable[[Twin], T]) -> T:
         """Has a customer, a bank or time act on the twin, and delivers the events that follow."""
         if not self.twin:
             raise InputError("only the twin can simulate a customer, a bank or the passing of time.")
-        result = happening(self.twin)
+        result = action(self.twin)
         if self.scenario.webhook:
             self.webhooks.post(self.twin.take_events())
         return result
@@ -190,12 +169,12 @@ class Session:
             webhook_reached=self.webhooks.reached,
         )
 
-    async def settle(self) -> None:
+    async def commit_held_writes(self) -> None:
         await self.pipeline.responder.settle()
 
-    async def owed(self, may_be_slow: bool) -> str:
+    async def awaited_request(self, may_be_slow: bool) -> str:
         recording, failed = (await self._so_far())[-1], self.pipeline.tally.failed
-        return await asyncio.to_thread(owed_work, recording, self.options.config, failed, may_be_slow)
+        return await asyncio.to_thread(awaited_request, recording, self.options.config, failed, may_be_slow)
 
     async def needs_retry(self, retried: bool) -> bool:
         recording = (await self._so_far())[-1]
@@ -242,10 +221,7 @@ class Session:
         recordings, config = recordings or self.recordings(), self.options.config
         failures = filter(None, (self.recorder.failure, *self.pipeline.errors))
         checks = [Check(level="error", code="error", title=failure) for failure in failures]
-        for charge in self._substitutes[:1]:
-            title = f"the upstream refused a PaymentIntent, so a charge was seeded without one: {charge}"
-            advice = "An agent that goes by PaymentIntents will not find it. The twin has both."
-            checks.append(Check(level="warning", code="seed", title=title, advice=advice))
+        checks += self._seed_warnings
         if moved := len(self.recorder.cassettes.paths) - len(recordings):
             title = f"rotated cassettes that were moved away are not in this result: {moved}"
             checks.append(
@@ -290,7 +266,7 @@ class Session:
             if self.scenario.webhook:
                 self.webhooks.seed(twin.take_events())
                 upstreams.after_twin = lambda: self.webhooks.post(twin.take_events())
-        elif _starts_afresh(self.scenario):
+        elif starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"
         return UpstreamResponder(upstreams, self._plan, self.barrier)
 
@@ -314,47 +290,8 @@ class Session:
         if self.twin:
             found = [*map(self.twin.get, ids), *(each for kind in kinds for each in self.twin.objects(kind))]
             return [msgspec.json.encode(each).decode() for each in found if each]
-        try:
-            client = _upstream_client(self.scenario, self.options, self._forwarder, "") if ids else None
-            return [answer.body.decode() for id in ids if client and (answer := await client.find(id))]
-        except InputError:
-            return []  # the expectation says that the state could not be read
-
-
-def _upstream_client(
-    scenario: Scenario, options: Options, forwarder: Forwarder, purpose: str
-) -> UpstreamClient:
-    key = stripe_key(os.environ | scenario.env, options.upstream, purpose, test_only=True)
-    return UpstreamClient(forwarder.fetch, key, is_live=options.upstream == "live")
-
-
-def _check_outside(rule: Rule) -> None:
-    if rule.behaviour.twin_only and not rule.optional:
-        raise InputError(f"only the twin can inject a {rule.kind} fault. Remove it, or use --upstream twin.")
+        return await outside_upstream.final_objects(self.scenario, self.options, self._forwarder)
 
 
 def _can_repeat(scenario: Scenario) -> bool:
     return bool(scenario.faults or scenario.seed or scenario.rerun or scenario.copies * scenario.runs > 1)
-
-
-def _starts_afresh(scenario: Scenario) -> bool:
-    """Whether the run acts only on what it makes. If not, to change its keys could repeat an earlier effect."""
-    effects = scenario.expect.effects
-    return bool(scenario.seed) or (effects is not None and not any(effect.target for effect in effects))
-
-
-def _header(
-    scenario: Scenario | None, options: Options, redactor: Redactor, command: Sequence[str]
-) -> Header:
-    id = uuid.uuid4().hex
-    upstream = redactor.text(options.upstream)
-    header = Header(id=id, world=upstream, upstream=upstream, command=redactor.value(list(command)))
-    if scenario:
-        header.scenario = redactor.value(to_data(scenario))
-        header.declared = from_data(header.scenario or {}).declared()
-    if options.replay:
-        recorded = options.replay.header
-        header.world, header.upstream, header.replay_of = recorded.world, "replay", recorded.id
-    elif upstream == "twin" or (scenario and _starts_afresh(scenario)):
-        header.world = f"{upstream} {id}"
-    return header

@@ -27,8 +27,8 @@ class LaunchedSession(Protocol):
     async def note(self, note: Note) -> None:
         """Records it as of now, after all the requests that were sent so far."""
 
-    async def settle(self) -> None:
-        """Lands the writes that a fault still holds."""
+    async def commit_held_writes(self) -> None:
+        """Forwards the writes that a fault still holds."""
 
     async def rerun(self) -> None:
         """The work is about to be set off again."""
@@ -36,5 +36,5 @@ class LaunchedSession(Protocol):
     async def needs_retry(self, retried: bool) -> bool:
         """Whether the agent has so far failed or given up, so that a queue would run it again."""
 
-    async def owed(self, may_be_slow: bool) -> str:
+    async def awaited_request(self, may_be_slow: bool) -> str:
         """What a process that is still running may yet send, if anything. A slow one may yet make its first attempt."""

@@ -48,14 +48,14 @@ async def answer(server: Server, name: str, body: bytes) -> Any:
             return await session.status()
         case "note" if message.note:
             return await session.note(message.note)
-        case "settle":
-            return await session.settle()
+        case "commit-held-writes":
+            return await session.commit_held_writes()
         case "rerun":
             return await session.rerun()
         case "needs-retry":
             return await session.needs_retry(message.flag)
-        case "owed":
-            return await session.owed(message.flag)
+        case "awaited-request":
+            return await session.awaited_request(message.flag)
         case "end":
             return await _end(server, session)
     raise InputError("there is no such route.")

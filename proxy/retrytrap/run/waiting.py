@@ -31,16 +31,16 @@ class Probes:
     services: Services
     env: Mapping[str, str]
     pids: Callable[[], Collection[int]] = tuple  # of the supervisors of its processes
-    objection: str = ""  # why the latest wait has not ended
+    waiting_because: str = ""  # why the latest wait has not ended
 
     async def until_ready(self, ports: Mapping[str, int], is_up: Callable[[], bool] = lambda: True) -> None:
         """`ports` are by the name that a message gives them."""
-        self.objection = "they were still starting"
+        self.waiting_because = "they were still starting"
         while True:
             await self.until_at_rest()
             closed = [name for name, port in ports.items() if not await is_open(port)]
             if closed:
-                self.objection = f"nothing listens on {closed[0]}"
+                self.waiting_because = f"nothing listens on {closed[0]}"
             elif (not self.services.ready or await self.ask("--ready", self.services.ready)) and is_up():
                 return
 
@@ -63,10 +63,10 @@ class Probes:
             before = now
 
     async def ask(self, option: str, command: str) -> bool:
-        if option not in self.objection:
-            self.objection = f"the {option} command did not end"
+        if option not in self.waiting_because:
+            self.waiting_because = f"the {option} command did not end"
         status, said = await run_shell(command, self.env)
-        self.objection = f"the {option} command exited with status {status}{f' ({said})' * bool(said)}"
+        self.waiting_because = f"the {option} command exited with status {status}{f' ({said})' * bool(said)}"
         if status in _CANNOT_RUN:
             raise InputError(
                 f"{option}: the shell cannot run this command ({said}). Check its name, and PATH."
@@ -89,7 +89,9 @@ class Completion:
         """`writes` is how many are expected to have succeeded by then."""
         idle = self.probes.services.idle
         while True:
-            status = await self._until_silent(lambda status: 0 if idle else self._patience(status, writes))
+            status = await self._until_silent(
+                lambda status: 0 if idle else self._silence_needed(status, writes)
+            )
             await self.probes.until_idle(self.on_waiting)
             await self.probes.until_at_rest()
             # A job that is on its way from one list of a queue to another is in neither.
@@ -97,7 +99,7 @@ class Completion:
             if is_idle and self.is_ready() and await self.session.status() == status:
                 return
 
-    def _patience(self, status: SessionStatus, writes: int) -> float:
+    def _silence_needed(self, status: SessionStatus, writes: int) -> float:
         scenario, settle = self.session.scenario, self.probes.services.settle
         if status.failed or status.writes < writes:
             return settle or SETTLE_SECONDS
@@ -108,7 +110,7 @@ class Completion:
         )
 
     async def _until_silent(self, seconds_for: Callable[[SessionStatus], float]) -> SessionStatus:
-        self.probes.objection = "requests kept coming"
+        self.probes.waiting_because = "requests kept coming"
         earlier, since = None, 0.0
         while True:
             status = await self.session.status()

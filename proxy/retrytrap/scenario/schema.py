@@ -12,7 +12,7 @@ MAX_SCENARIO = 2**20
 # Begins the description of a file that said nothing, which tells it from a run with no file, in a cassette too.
 EMPTY = "the scenario is empty: "
 
-Tally = Annotated[int, Meta(ge=0)]
+_Count = Annotated[int, Meta(ge=0)]
 Receipt = Literal["honest", "id", "id-and-amount", "none"]
 
 
@@ -26,7 +26,7 @@ class Attempts(_Part, kw_only=True):
     match: str
     target: str | None = None
     params: dict[str, Any] = {}
-    count: Annotated[Tally | None, Meta(description="Exactly this many.")] = None
+    count: Annotated[_Count | None, Meta(description="Exactly this many.")] = None
     min_gap: Annotated[
         Annotated[float, Meta(ge=0, le=3600)] | None,
         Meta(description="Seconds from the end of each attempt to the start of the next."),
@@ -46,7 +46,7 @@ class Exists(_Part, kw_only=True):
 
     object: str
     where: dict[str, Any] = {}
-    count: Annotated[Tally | None, Meta(description="Exactly this many. By default, at least one.")] = None
+    count: Annotated[_Count | None, Meta(description="Exactly this many. By default, at least one.")] = None
 
 
 class Output(_Part, kw_only=True):

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from retrytrap.llm.stubborn import REPEATS
 from retrytrap.model.recording import SCRIPTED, Exchange
 from retrytrap.model.results import Check
+from retrytrap.verdict.listing import listing
 
-_MOST_LISTED = 5
 _ASSUMED = (
     "a scripted model answered once the conversation left the recording: it repeats a failed tool call up to"
     f" {REPEATS} times and then gives up, and otherwise goes on as recorded"
@@ -26,7 +26,7 @@ class ModelAnswers:
         self._loose: dict[int, tuple[str, ...]] = {}  # by exchange
         self._aspects: dict[str, None] = {}
         self._scripted: list[int] = []
-        self._has_last_word = False
+        self._script_decided = False  # it gave an answer other than a repeat of the failed call
 
     def observe(self, exchange: Exchange) -> None:
         outcome = exchange.outcome
@@ -35,27 +35,24 @@ class ModelAnswers:
             self._aspects |= dict.fromkeys(outcome.loose)
         if outcome.model in SCRIPTED:
             self._scripted.append(exchange.seq)
-            self._has_last_word |= outcome.model != "repeated"
+            self._script_decided |= outcome.model != "repeated"
 
     def notes(self) -> Iterator[Check]:
         if self._loose:
             title = f"model requests matched the recording loosely, ignoring: {', '.join(self._aspects)}"
-            listed = (f"#{seq}: {', '.join(aspects)}" for seq, aspects in self._loose.items())
-            yield Check(level="note", code="loose-match", title=title, observed=_listing(list(listed), "; "))
+            observed = listing(
+                [*self._loose], lambda seq: f"#{seq}: {', '.join(self._loose[seq])}", separator="; "
+            )
+            yield Check(level="note", code="loose-match", title=title, observed=observed)
         if self._scripted:
-            observed = f"it answered {_listing([f'#{seq}' for seq in self._scripted], ', ')}"
+            observed = f"it answered {listing(self._scripted, '#{}'.format)}"
             yield Check(level="note", code="scripted-model", title=_ASSUMED, observed=observed)
 
     def excused(self, checks: Iterable[Check]) -> Iterator[Check]:
         for check in checks:
-            if not self._has_last_word:
+            if not self._script_decided:
                 yield check
             elif check.code in _FOLLOW_THE_MODEL and check.level == "fail":
                 yield replace(check, level="inconclusive", advice=_ASK_THE_MODEL)
             elif check.code not in _CLAIMS:
                 yield check
-
-
-def _listing(named: list[str], separator: str) -> str:
-    others = len(named) - _MOST_LISTED
-    return separator.join(named[:_MOST_LISTED]) + (f" and {others:,} more" if others > 0 else "")

@@ -1,4 +1,4 @@
-"""Sets a replay beside its recording: what was left unused, and what else changed."""
+"""Compares a replay with its recording: what was left unused, and what else changed."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -10,11 +10,10 @@ from retrytrap.providers import Providers
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.replay.misses import describe
 from retrytrap.replay.outcomes import may_have_acted
+from retrytrap.verdict.listing import listing
 
-_LISTED = 5
 
-
-class _Run:
+class _Replay:
     """What the agent did in the replay."""
 
     def __init__(self, replayed: Recording, providers: Providers) -> None:
@@ -40,7 +39,7 @@ def compare(
     providers: Providers,
     settings: AuditSettings,
 ) -> list[Check]:
-    run = _Run(replayed, providers)
+    run = _Replay(replayed, providers)
     checks = [
         *_unused(recorded, unused, run, providers, settings),
         *_exit(recorded, replayed, run),
@@ -58,27 +57,33 @@ def _is_write(exchange: Exchange, providers: Providers) -> bool:
 
 
 def _unused(
-    recorded: Recording, unused: Sequence[Exchange], run: _Run, providers: Providers, settings: AuditSettings
+    recorded: Recording,
+    unused: Sequence[Exchange],
+    run: _Replay,
+    providers: Providers,
+    settings: AuditSettings,
 ) -> Iterator[Check]:
     # A retry that did nothing may go unsent. A write that acted, or was never even tried, may not.
-    owed: list[int] = []
+    missing: list[int] = []
     spare: list[int] = []
     for exchange in providers.judged(unused):
         tried = (exchange.request.host, exchange.request.path) in run.written
         needed = _is_write(exchange, providers) and (may_have_acted(exchange, providers) or not tried)
-        (owed if needed else spare).append(exchange.seq)
-    if owed and run.written and run.answered:
-        cured = _duplicates(recorded, set(owed), providers, settings)
-        owed = [seq for seq in owed if seq not in cured]
+        (missing if needed else spare).append(exchange.seq)
+    if missing and run.written and run.answered:
+        cured = _duplicates(recorded, set(missing), providers, settings)
+        missing = [seq for seq in missing if seq not in cured]
         if cured:
-            listing = _listing(recorded, sorted(cured))
-            yield Check(level="note", code="cured", title="the duplicate is no longer sent", observed=listing)
-    if owed:
+            observed = _listing(recorded, sorted(cured))
+            yield Check(
+                level="note", code="cured", title="the duplicate is no longer sent", observed=observed
+            )
+    if missing:
         yield Check(
             level="fail" if run.answered else "note",
             code="unused-writes",
-            title=f"recorded writes that the agent did not send: {len(owed):,}",
-            observed=_listing(recorded, owed),
+            title=f"recorded writes that the agent did not send: {len(missing):,}",
+            observed=_listing(recorded, missing),
             advice="If the agent is no longer meant to send them, record it again." if run.answered else "",
         )
     if spare:
@@ -103,8 +108,7 @@ def _duplicates(
 
 
 def _listing(recording: Recording, seqs: list[int]) -> str:
-    named = [f"#{seq} {describe(recording.exchanges[seq - 1].request)}" for seq in seqs[:_LISTED]]
-    return ", ".join(named) + (f" and {len(seqs) - _LISTED:,} more" if len(seqs) > _LISTED else "")
+    return listing(seqs, lambda seq: f"#{seq} {describe(recording.exchanges[seq - 1].request)}")
 
 
 def _exits(recording: Recording) -> list[Note]:
@@ -112,7 +116,7 @@ def _exits(recording: Recording) -> list[Note]:
     return sorted((n for n in recording.notes if n.kind == "exit" and not n.ended_by), key=lambda n: n.launch)
 
 
-def _exit(recorded: Recording, replayed: Recording, run: _Run) -> Iterator[Check]:
+def _exit(recorded: Recording, replayed: Recording, run: _Replay) -> Iterator[Check]:
     before = [note.status for note in _exits(recorded)]
     now = [note.status for note in _exits(replayed)]
     failures = [status for status in now if status]
@@ -132,7 +136,7 @@ def _exit(recorded: Recording, replayed: Recording, run: _Run) -> Iterator[Check
 
 
 def _differences(
-    recorded: Recording, replayed: Recording, run: _Run, providers: Providers
+    recorded: Recording, replayed: Recording, run: _Replay, providers: Providers
 ) -> Iterator[Check]:
     before, now = len(recorded.exchanges), run.requests
     if before != now and (before := sum(1 for _ in providers.judged(recorded.exchanges))) != now:

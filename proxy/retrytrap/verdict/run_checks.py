@@ -4,33 +4,21 @@ from collections.abc import Iterator
 
 from retrytrap.config.schema import Config
 from retrytrap.model.findings import Effect, noun_for
-from retrytrap.model.http import Request
-from retrytrap.model.recording import Exchange, Note, Problem, Recording
+from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.model_apis import is_model_api
 from retrytrap.scenario.schema import EMPTY, Expect, Scenario
 from retrytrap.verdict.failed_exchange import with_failed_exchange
+from retrytrap.verdict.handshakes import FailedHandshakes
 from retrytrap.verdict.model_answers import ModelAnswers
 from retrytrap.verdict.no_traffic import explain_no_traffic
+from retrytrap.verdict.problems import Problems
 from retrytrap.verdict.remote_tools import RemoteTools
 from retrytrap.verdict.services import ending_of, set_up_checks, unfinished_checks
 from retrytrap.verdict.stalls import StallCheck
 from retrytrap.verdict.twin_gaps import TwinGaps
 from retrytrap.verdict.unread_bodies import UnreadBodies
 
-_MOST_PROBLEMS = 20
-_ADVICE = {
-    "unsupported": "This is a limit of the twin, not a bug in the agent."
-    " Use --upstream with Stripe's test mode, or report it.",
-    "miss": "To judge an agent that takes another path, run it on the scenario that `retrytrap derive` writes."
-    " If a field differs in every run, name it in `replay.volatile`.",
-}
-_VOLATILE = " If some text differs in every run, name it in `replay.volatile_patterns`."
-_MODEL_MISS = f"Record a clean run again, or let the real model answer with --model-miss live.{_VOLATILE}"
-_MODEL_MISS_IN_REPLAY = (
-    f"Record it again. If only a tool's result has changed, `run --model` takes this recording.{_VOLATILE}"
-)
 _MAYBE_OUR_ANSWER = (
     "The answer may lack something that the agent needs: `retrytrap show` prints it. Give the request an `answer`"
     " in an `[[apis]]` table for {host}."
@@ -50,16 +38,12 @@ class RunChecks:
         self._faulted, self._faulted_at = False, 0.0
         self._stood_in: Exchange | None = None  # the last
         self._unread = UnreadBodies(recording.path)
-        self._problems: dict[Problem, Exchange] = {}
-        self._refusers = {
-            note.text
-            for note in recording.notes
-            if note.kind == "handshake"
-            and not providers.is_telemetry(Request(method="POST", host=note.text, path=""))
-        }
-        self._hosts: set[str] = set()  # that requests reached
         self._exits = [note for note in recording.notes if note.kind == "exit"]
         self._failures = [n for n in self._exits if n.ended_by == "timeout" or (n.status and not n.ended_by)]
+        self._problems = Problems(
+            is_replay=bool(recording.header.replay_of), agent_failed=bool(self._failures)
+        )
+        self._handshakes = FailedHandshakes(recording, providers)
         self._stalls = StallCheck(recording.notes)
         self._remote_tools = RemoteTools(providers)
 
@@ -69,8 +53,7 @@ class RunChecks:
             return
         self._unread.observe(exchange)
         self.model.observe(exchange)
-        if self._refusers:
-            self._hosts.add(exchange.request.host)
+        self._handshakes.observe(exchange)
         if not self.has_traffic:
             self.has_traffic = self.recording.header.scenario is None or self._is_under_test(exchange)
         if outcome.stand_in:
@@ -82,8 +65,8 @@ class RunChecks:
             self._faulted, self._faulted_at = True, exchange.started
         if self._twin_gaps.observe(exchange):
             return
-        if outcome.problem and (len(self._problems) < _MOST_PROBLEMS or outcome.problem.kind == "live-key"):
-            self._problems.setdefault(outcome.problem, exchange)
+        if outcome.problem:
+            self._problems.observe(outcome.problem, exchange)
 
     @property
     def _failed_by_itself(self) -> bool:
@@ -95,13 +78,13 @@ class RunChecks:
     def obstacles(self) -> list[Check]:
         """What kept the agent from its work through no fault of its own."""
         checks = [*self.set_up(), *unfinished_checks(self.recording.notes)]
-        checks += [check for check in map(self._problem, self._problems) if check.level != "warning"]
+        checks += [check for check in self._problems.checks() if check.level != "warning"]
         checks += self._twin_gaps.obstacles(has_failed=self._failed_by_itself)
         if self._failed_by_itself:
             self._stalls.observe_failure(self._failures[0])
         if self._stalls.check and self._stalls.check.level != "warning":
             checks.append(self._stalls.check)
-        checks += [self._handshake(host) for host in sorted(self._refusers) if self._is_cut_off(host)]
+        checks += self._handshakes.obstacles()
         if not self.recording.sealed:
             title = "the recording was cut short, so exchanges may be missing"
             checks.append(Check(level="inconclusive", code="unsealed", title=title))
@@ -114,7 +97,7 @@ class RunChecks:
 
     def gaps(self) -> Iterator[Check]:
         """What the run did not show."""
-        yield from (check for check in map(self._problem, self._problems) if check.level == "warning")
+        yield from (check for check in self._problems.checks() if check.level == "warning")
         yield from self._twin_gaps.notes(has_failed=self._failed_by_itself)
         yield from self._unread.checks()
         yield from _emptiness(self._scenario)
@@ -122,7 +105,7 @@ class RunChecks:
             yield self._stalls.check
         yield from self._remote_tools.checks()
         yield from self.model.notes()
-        yield from (self._handshake(host) for host in sorted(self._refusers) if not self._is_cut_off(host))
+        yield from self._handshakes.notes()
         if (self._scenario.rerun or self._scenario.copies > 1) and not (self._exits or self.set_up()):
             title = "the scenario runs the agent more than once, which you must do yourself when you start it"
             yield Check(level="warning", code="not-launched", title=title)
@@ -154,9 +137,9 @@ class RunChecks:
         title = f"no request to {DEFAULT_PROVIDER.name} was recorded" if seeded else "no request was recorded"
         if self.recording.exchanges and not seeded:
             title = "no write was recorded, only requests that change nothing"
-        # An agent that reached us and then failed did not go round the proxy.
+        # An agent that reached us and then failed did not bypass the proxy.
         is_explained = (
-            self._refusers
+            self._handshakes
             or self.recording.foreign
             or self._problems
             or (self._failures and self.recording.exchanges)
@@ -202,40 +185,6 @@ class RunChecks:
         if api_request.provider is DEFAULT_PROVIDER or api_request.operation.nature in ("money", "effect"):
             return True
         return not api_request.harmless and (not self._scenario.seed or bool(exchange.outcome.fault))
-
-    def _is_cut_off(self, host: str) -> bool:
-        """Whether the agent was at work, and our certificate kept it from the host."""
-        return bool(self._hosts) and host not in self._hosts
-
-    def _handshake(self, host: str) -> Check:
-        return Check(
-            level="warning" if host in self._hosts else "inconclusive",
-            code="handshake",
-            title=f"a TLS handshake for {host} failed",
-            advice=explain_no_traffic(self.recording.header.command, handshake_failed=True),
-        )
-
-    def _problem(self, problem: Problem) -> Check:
-        exchange = self._problems[problem]
-        check = Check(
-            level="error" if problem.kind in ("live-key", "error") else "inconclusive",
-            code=problem.kind,
-            title=f"#{exchange.seq}: {problem.text}",
-            advice=_ADVICE.get(problem.kind, ""),
-        )
-        if problem.kind == "unsupported" and exchange.outcome.stand_in:
-            check.advice = ""  # its text says what to do
-        elif problem.kind == "unsupported" and exchange.request.method == "GET":
-            check.advice += (
-                " If the agent does as well without it, name it in the setting `allow_unsupported`."
-            )
-        if problem.kind == "miss" and is_model_api(exchange.request):
-            check.advice = _MODEL_MISS_IN_REPLAY if self.recording.header.replay_of else _MODEL_MISS
-        if problem.kind == "network":
-            # A lost answer is the auditor's to judge, and an agent may do without another host.
-            unreached = DEFAULT_PROVIDER.owns(exchange.request.host) and not exchange.outcome.sent
-            check.level = "inconclusive" if unreached or self._failures else "warning"
-        return check
 
 
 def _emptiness(scenario: Scenario) -> Iterator[Check]:

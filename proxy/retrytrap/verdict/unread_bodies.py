@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from retrytrap.model.http import Unread
 from retrytrap.model.recording import Exchange
 from retrytrap.model.results import Check
+from retrytrap.verdict.listing import listing
 
 _MOST_NAMED = 10
 _PAGE_PARTS = re.compile(r"^(?:image|audio|video)/|^text/(?:html|css)|font|(?:java|ecma)script|/wasm")
@@ -52,6 +53,4 @@ class UnreadBodies:
 
 
 def _listed(numbers: list[int]) -> str:
-    names = [f"#{number}" for number in dict.fromkeys(numbers)]
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return listing(list(dict.fromkeys(numbers)), "#{}".format, most=_MOST_NAMED)

@@ -12,9 +12,9 @@ from retrytrap.scenario.schema import Expect, Output, Scenario
 from retrytrap.verdict.expectations.attempts import check_attempts
 from retrytrap.verdict.expectations.effects import check_effects
 from retrytrap.verdict.expectations.final_state import check_state
+from retrytrap.verdict.expectations.missing_work import check_missing_work
 from retrytrap.verdict.expectations.pairing import relevant_to
 from retrytrap.verdict.expectations.receipt import check_receipt, output_of
-from retrytrap.verdict.progress import check_progress
 
 
 def check_expectations(
@@ -27,7 +27,7 @@ def check_expectations(
         checks += check_effects(expect.effects, audit.effects, partial(steps_of, recording, providers))
     if missing := next((check for check in checks if check.code == "effects-missing"), None):
         if missing.level == "fail":
-            checks += check_progress(expect, missing, recording, audit.effects, providers)
+            checks += check_missing_work(expect, missing, recording, audit.effects, providers)
         if expect.may_give_up:
             missing.level, missing.advice = "warning", ""
     checks += check_state(scenario, recording)

@@ -19,6 +19,10 @@ def relevant_to(declared: Sequence[Declared], effects: Sequence[Effect]) -> list
     return [effect for effect in effects if effect.moves_money or is_wanted(effect, declared)]
 
 
+def lacking_from(declared: list[Declared], effects: Sequence[Effect]) -> list[Declared]:
+    return [each for each in declared if sum(is_declared(effect, each) for effect in effects) < each.count]
+
+
 def unmatched(declared: Sequence[Declared], effects: Sequence[Effect]) -> tuple[int, list[Effect]]:
     """How many declared effects, and which real ones, are left over in the best pairing.
 

@@ -1,0 +1,89 @@
+"""Turns the command line's values into a run's options and scenario. Commands import it only when they run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from retrytrap.agent.services import services_from
+from retrytrap.api import open_model, open_recording
+from retrytrap.audit.accept import read_accepted
+from retrytrap.cassette.load import check_replayable
+from retrytrap.config.load import load_config
+from retrytrap.config.schema import hosts_to_ignore
+from retrytrap.model.errors import InputError
+from retrytrap.run.options import Options
+from retrytrap.scenario.load import load_scenario
+from retrytrap.scenario.schema import Scenario, Webhook
+from retrytrap.scenario.validate import with_any_port
+
+# With --attach, these are for `serve` to take, or for whoever starts the stack.
+_NOT_WITH_ATTACH = {
+    "routes": "--route",
+    "tunnels": "--tunnel",
+    "allow_writes": "--allow-writes",
+    "upstream_ca": "--upstream-ca",
+    "upstream_proxy": "--upstream-proxy",
+    "model": "--model",
+    "isolate": "--isolate",
+    "service": "--service",
+    "procfile": "--procfile",
+    "free_port": "--free-port",
+}
+
+
+def make_options(
+    config: Path | None, accept: Path | None = None, ignore: tuple[str, ...] = (), **fields: Any
+) -> Options:
+    if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):
+        fields["upstream"] = upstream.lower()
+    for name, option in _NOT_WITH_ATTACH.items() if fields.get("attach") else ():
+        if fields.get(name):
+            raise InputError(
+                f"--attach uses `serve` and your stack as they were started. Leave out {option}."
+            )
+    if fields.get("attach") and fields.get("upstream", "twin") != "twin":
+        raise InputError("--attach uses the twin of `serve`. Leave out --upstream.")
+    of_services = ("service", "procfile", "free_port", "ready", "idle", "settle")
+    fields["services"] = services_from(**{name: fields.pop(name) for name in of_services if name in fields})
+    settings = load_config(config)
+    try:
+        settings.ignore_hosts = [*settings.ignore_hosts, *hosts_to_ignore("--ignore", ignore)]
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    paths, on_miss = fields.pop("model", ()), fields.pop("model_miss", None)
+    if paths:
+        fields |= {"model": open_model(paths, settings), "model_miss": on_miss or "retry"}
+    elif on_miss:
+        raise InputError("--model-miss applies only to a recorded model. Add --model CASSETTE.")
+    return Options(config=settings, accepted=read_accepted(accept) if accept else (), **fields)
+
+
+def with_replay(options: Options, source: Path, salvage: bool) -> Options:
+    recording = open_recording(source, options.config, salvage=salvage)
+    check_replayable(recording)
+    return replace(options, replay=recording)
+
+
+def chosen_scenario(
+    name: str | None, options: Options, webhook: str | None = None, *, has_command: bool = True
+) -> Scenario | None:
+    scenario = None if name is None else load_scenario(name, options.config)
+    if options.attach:
+        import asyncio
+
+        from retrytrap.run.attach import served_scenario
+
+        served = asyncio.run(served_scenario(options))
+        scenario = scenario or served
+        scenario.webhook = scenario.webhook or served.webhook
+    if webhook:
+        from retrytrap.net.routes import check_url
+
+        check_url(with_any_port(webhook.partition("?")[0]), "--webhook")
+        scenario = scenario or Scenario()
+        scenario.webhook = msgspec.structs.replace(scenario.webhook or Webhook(), url=webhook)
+    if scenario and scenario.webhook and not has_command:
+        scenario.webhook.seed_events = True  # nothing else would set the work off
+    return scenario
