@@ -49,7 +49,9 @@ def send(number: int, processes: "list[Process]") -> None:
 
 
 class _SupervisedAgent:
-    def __init__(self, replies: "BinaryIO", command: list[bytes], env: dict[bytes, bytes], group: int) -> None:
+    def __init__(
+        self, replies: "BinaryIO", command: list[bytes], env: dict[bytes, bytes], group: int
+    ) -> None:
         """`group` is the process group to join, or 0 for one of its own."""
         self._marker, self._shares_group = env[MARKER.encode()].decode(), bool(group)
         if _prctl:

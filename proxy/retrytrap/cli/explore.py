@@ -79,7 +79,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     "--jobs",
     type=click.IntRange(1, 256),
     metavar="N",
-    help="How many trials to run at once. By default, two for each core.",
+    help="How many trials to run at once. By default, up to six for each core.",
 )
 @click.option(
     "--shard",

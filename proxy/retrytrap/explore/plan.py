@@ -24,6 +24,7 @@ _SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
 _RERUN, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 22, 30, 55, 75
 # A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
 _LATER = 200
+_USUAL_ATTEMPTS = 3
 _SMALLEST_BATCH = 6
 _OUTSIZED = 5  # times the median
 _MOST_READ_SELECTORS = 4
@@ -50,6 +51,12 @@ class Planned:
     @property
     def plausible(self) -> bool:
         return all(rule.fault().plausible for rule in self.scenario.faults)
+
+    @property
+    def wait(self) -> float:
+        """For about how many seconds its faults keep a patient agent waiting."""
+        slow = (rule for rule in self.scenario.faults if rule.behaviour.pause != "at-barrier")
+        return sum((rule.fault().seconds or 0) * (_USUAL_ATTEMPTS if rule.call else 1) for rule in slow)
 
     @property
     def loses_every_answer(self) -> bool:

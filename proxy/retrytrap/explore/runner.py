@@ -26,6 +26,8 @@ from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import judge
 from retrytrap.verdict.services import port_clash
 
+CORES = os.cpu_count() or 1
+_MOST_JOBS = 16
 _RESET_SECONDS = 600
 
 
@@ -47,7 +49,9 @@ class TrialRunner:
         """With a reset command, or a stack or endpoint of the user's own, trials share something and take turns."""
         url = scenario.webhook and scenario.webhook.url
         shares = self.settings.reset or self.options.attach or (url and ":$" not in url)
-        return 1 if shares else self.settings.jobs
+        # Most of a trial is spent waiting out the agent's backoff. But services take memory, and a model has a quota.
+        is_costly = self.options.services.commands or any(calls.live for calls in self.model_calls)
+        return 1 if shares else self.settings.jobs or min((2 if is_costly else 6) * CORES, _MOST_JOBS)
 
     def has_stand_in(self, request: Request) -> bool:
         return routes_of(self.options, set()).has_stand_in(request)

@@ -1,17 +1,22 @@
-"""Runs trials side by side, the most revealing first, within the search's limits."""
+"""Runs trials side by side, within the search's limits.
+
+A trial starts when a core is free, and frees that core when its agent first sleeps. So the cores stay busy while
+agents wait, and agents that compute do not slow each other into time-outs.
+"""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
-from retrytrap.explore.runner import Interrupted, TrialRunner
+from retrytrap.explore.runner import CORES, Interrupted, TrialRunner
 from retrytrap.explore.skips import follows
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.run.launcher import Watcher
 
-# A trial that only waits takes no job's place, but its agent still takes memory.
-_MOST_TRIALS_FOR_A_JOB = 4
+# A trial whose request is held takes no job's place, but its agent still takes memory.
+_MOST_HELD = 12
 FAILED_FAST = "--fail-fast: a trial failed"
 
 
@@ -29,38 +34,37 @@ class Scheduler:
 
     async def run(self, trials: list[TrialRuns], *, may_skip: bool) -> None:
         jobs = self._runner.jobs(trials[0].planned.scenario) if trials else 1
-        places = asyncio.Semaphore(jobs)
+        places, cores = asyncio.Semaphore(jobs), asyncio.Semaphore(CORES)
         # With one job, trials may share something that only one can have.
-        room = asyncio.Semaphore(jobs * _MOST_TRIALS_FOR_A_JOB if jobs > 1 else 1)
+        room = asyncio.Semaphore(jobs + _MOST_HELD if jobs > 1 else 1)
 
         async def take_turn(trial: TrialRuns) -> None:
-            async with room:
-                await places.acquire()
-                taken = [places]
-
-                def give_place() -> None:
-                    if taken:
-                        taken.pop().release()
-
+            async with room, _taken(places) as give_place, _taken(cores) as give_core:
+                watcher = Watcher(interrupted=self._halt, on_held=give_place, on_asleep=give_core)
                 try:
-                    await self._settle(trial, Watcher(interrupted=self._halt, on_held=give_place), may_skip)
+                    await self._settle(trial, watcher, may_skip)
                 except Interrupted:
                     pass
                 except BaseException:
                     self._halt.set()
                     raise
-                finally:
-                    give_place()
 
         interrupted = self._runner.watcher.interrupted
         relay = asyncio.create_task(self._halt_on(interrupted))
-        turns = map(take_turn, sorted(trials, key=lambda trial: trial.planned.rank))
+        turns = map(take_turn, sorted(trials, key=self._order))
         endings = await asyncio.gather(*turns, return_exceptions=True)
         relay.cancel()
         for ending in filter(None, endings):
             raise ending
         if interrupted.is_set():
             raise Interrupted
+
+    def _order(self, trial: TrialRuns) -> tuple[float, ...]:
+        """If all will run, long waits start first, and last come the trials that may follow from another."""
+        planned, faults = trial.planned, trial.planned.scenario.faults
+        if self._settings.may_stop_early:
+            return (planned.rank,)
+        return -planned.wait, len(faults) > 1, planned.rank
 
     async def _halt_on(self, event: asyncio.Event) -> None:
         await event.wait()
@@ -110,3 +114,12 @@ class Scheduler:
             self.stopped = "--max-seconds was reached"
         self._started += 1
         return not self.stopped
+
+
+@contextlib.asynccontextmanager
+async def _taken(semaphore: asyncio.Semaphore) -> AsyncIterator[Callable[[], None]]:
+    """Gives a function that releases it early."""
+    await semaphore.acquire()
+    with contextlib.ExitStack() as stack:
+        stack.callback(semaphore.release)
+        yield stack.close

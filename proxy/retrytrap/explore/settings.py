@@ -1,7 +1,6 @@
 """What a search covers, and what it may spend."""
 
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from retrytrap.model.faults import FAULTS, HOLD_SECONDS
 from retrytrap.model.results import CONVICTIONS, TrialResult
@@ -29,13 +28,16 @@ class Settings:
     repeats: int = 1
     require_progress: bool = False
     reset: str = ""  # a shell command, run before each start
-    # Most of a trial is spent waiting out the agent's backoff.
-    jobs: int = field(default_factory=lambda: min(2 * (os.cpu_count() or 1), 16))
+    jobs: int | None = None  # None: as many as suit the agent and the machine
     shard: tuple[int, int] = (1, 1)
     max_trials: int | None = None
     max_seconds: float | None = None
     plan_only: bool = False
     resume: bool = False
+
+    @property
+    def may_stop_early(self) -> bool:
+        return self.fail_fast or self.max_trials is not None or self.max_seconds is not None
 
     @property
     def failing(self) -> tuple[TrialResult, ...]:

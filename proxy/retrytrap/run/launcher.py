@@ -38,6 +38,7 @@ class Watcher:
     on_duplicate: Callable[[Finding], None] | None = None
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     on_held: Callable[[], None] = lambda: None  # the run only waits, as while a fault holds a request
+    on_asleep: Callable[[], None] | None = None  # for the first time, none of its processes is running
 
 
 @contextlib.asynccontextmanager
@@ -85,6 +86,7 @@ class Launcher:
         self._settings, self._scenario = session.options.services, session.scenario
         self._probes = Probes(self._settings, env, self._pids)
         self._completion = Completion(session, self._probes, self._is_ready, watcher.on_held)
+        self._on_asleep = watcher.on_asleep
         self._exits: list[Note] = []
         self._launches = 0
         self._running: set[Process] = set()
@@ -270,6 +272,13 @@ class Launcher:
     def _seconds(self) -> float:
         return self._session.options.timeout or self._scenario.timeout or DEFAULT_TIMEOUT
 
+    async def _notice_sleep(self) -> None:
+        if (on_asleep := self._on_asleep) and not (
+            await asyncio.to_thread(trees.usage, self._pids())
+        ).running:
+            self._on_asleep = None
+            on_asleep()
+
     async def _until(self, is_so: Callable[[], bool]) -> None:
         while not is_so():
             await asyncio.sleep(_POLL_SECONDS)
@@ -293,6 +302,7 @@ class Launcher:
                 if (await self._session.status()).held:
                     deadline += time.monotonic() - before
                     self._watcher.on_held()
+                await self._notice_sleep()
                 if time.monotonic() > deadline:
                     return "timeout"
         finally:
