@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 from retrytrap.llm.conversation import Conversation, Item, ToolCall
 from retrytrap.llm.matching import call_template
@@ -19,7 +20,12 @@ _SEARCHED = 2000  # an error is named early
 
 
 def looks_failed(call: ToolCall) -> bool:
-    return call.is_error or _ERROR_WORDS.search(call.result or "", 0, _SEARCHED) is not None
+    return call.is_error or _names_an_error((call.result or "")[:_SEARCHED])
+
+
+@lru_cache(maxsize=2048)  # each request repeats all the results of the one before
+def _names_an_error(text: str) -> bool:
+    return _ERROR_WORDS.search(text) is not None
 
 
 def call_key(call: ToolCall) -> str:

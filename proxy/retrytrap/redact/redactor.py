@@ -24,6 +24,7 @@ from retrytrap.redact.rules.heuristics import is_distinctive
 from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
+from retrytrap.redact.speed.conversations import Conversations
 from retrytrap.redact.speed.prefilter import Prefilter
 from retrytrap.redact.syntax import aws_event_stream, binary
 from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, multipart_leaves
@@ -55,6 +56,7 @@ class Redactor:
         """`secrets` are removed wherever they stand."""
         self.settings, self.known = settings or RedactSettings(), known or KnownSecrets()
         self.scanner = Scanner(self.settings, secrets, self.known)
+        self.conversations = Conversations()
         self._prefilter = Prefilter(self.scanner)
         # Most headers come again with every request. A newly learned secret may change any of them.
         self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
@@ -174,7 +176,7 @@ class Redactor:
             return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
         is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
-            return [] if self._prefilter.passes_json(text) else self.scanner.text(text)
+            return [] if self._prefilter.passes_json(text) else self.conversations.edits(text, self.scanner)
         if is_form:
             return [] if self._prefilter.passes_form(text) else self.scanner.form(text)
         return binary.edits_amid_noise(text, self.scanner.text)

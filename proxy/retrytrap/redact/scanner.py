@@ -71,7 +71,7 @@ class Scanner:
         self._names_in_text = NamesInText(self.names, values)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
         self.has_patterns = bool(self._patterns)
-        # Digests of fields that needed no edit. A conversation sends its whole history again with every turn.
+        # Digests of fields that needed no edit. Most names, and many values, come again.
         self._clean: set[int] = set()
         for secret in secrets:
             self.known.add_permanent(secret, hashed(secret))
@@ -93,7 +93,7 @@ class Scanner:
 
     def field(self, path: FieldPath, value: str, depth: int = 0) -> list[Edit]:
         digest = hash((path, value, depth, self.known.additions))
-        if digest in self._clean:
+        if digest in self._clean and self.known.searched is None:
             return []
         kind = self.names.kind(path)
         if kind in (FieldKind.IDENTIFIER, FieldKind.AMOUNT) and value.replace("-", "").isdigit():
@@ -115,6 +115,7 @@ class Scanner:
 
     def _identifier(self, digits: str) -> list[Edit]:
         """An id that looks like a card stays, here and in later paths, unless it has been masked before."""
+        self.known.note_searched(digits)
         edits = list(self.known.numbers.edits(digits))
         if not edits and card_edits(digits):
             self.known.numbers.note_stored(digits)
@@ -163,6 +164,7 @@ class Scanner:
         if path[-1:] == ("number",) and card_edits(raw):
             self.known.learn_number(raw, masked(raw))
             return as_number(masked(raw))
+        self.known.note_searched(raw)
         mask = self.known.numbers.mask_of(raw)
         return mask and as_number(mask)
 

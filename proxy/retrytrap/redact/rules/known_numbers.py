@@ -76,6 +76,9 @@ class KnownNumbers:
             del self._masks[next(iter(self._masks))]
         return True
 
+    def values(self) -> set[str]:
+        return set().union(*self._masks.values())
+
     def mask_of(self, digits: str) -> str | None:
         return self._masks.get(digits, {}).get(digits)
 

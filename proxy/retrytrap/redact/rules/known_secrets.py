@@ -6,6 +6,7 @@ back as `t=`, is recorded as the same placeholder both times.
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from retrytrap.redact.edits import Edit
@@ -33,6 +34,7 @@ class KnownSecrets:
         self.additions = 0  # a cache of "nothing to redact" holds only until this changes
         self.numbers = KnownNumbers()
         self.discoveries: list[Discovery] | None = None  # kept only by a worker's copy
+        self.searched: list[str] | None = None  # kept only while `watching`
         self._permanent: dict[str, str] = {}
         # By their first characters, least recently met first.
         self._learned: dict[str, dict[str, str]] = {}
@@ -70,7 +72,25 @@ class KnownSecrets:
         if self.discoveries is not None and len(self.discoveries) < MOST_LEARNED:
             self.discoveries.append(discovery)
 
+    def values(self) -> set[str]:
+        """All that has been learned, and not yet forgotten."""
+        return self.numbers.values().union(*self._learned.values())
+
+    @contextmanager
+    def watching(self) -> Iterator[list[str]]:
+        """Gives a list of the texts in which known values are looked for meanwhile."""
+        self.searched = []
+        try:
+            yield self.searched
+        finally:
+            self.searched = None
+
+    def note_searched(self, text: str) -> None:
+        if self.searched is not None:
+            self.searched.append(text)
+
     def edits(self, text: str) -> Iterator[Edit]:
+        self.note_searched(text)
         if self.numbers:
             yield from self.numbers.edits(text)
         for secret, placeholder in self._permanent.items():

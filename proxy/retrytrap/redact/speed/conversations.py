@@ -1,0 +1,88 @@
+"""Scans each message of a conversation once, though every request to a model repeats all the earlier ones.
+
+A message's edits depend on its text, and on which secrets are known. So they are kept with all the text, decoded,
+in which known secrets were looked for. They hold until a value that is in that text is learned or forgotten.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from retrytrap.redact.edits import Edit, shifted
+from retrytrap.redact.scanner import Scanner
+
+_LISTS = ("messages", "input", "contents")
+_SHORTEST = 2000
+_MOST_CHARACTERS = 2**23
+# Past this many, to scan again is quicker than to look for each.
+_MOST_CHANGES = 64
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class _Scan(NamedTuple):
+    edits: list[Edit]
+    searched: str
+
+
+class Conversations:
+    """For one set of settings. It may be given a new scanner each time."""
+
+    def __init__(self) -> None:
+        self._scans: dict[str, _Scan] = {}
+        self._characters = 0
+        self._known: set[str] = set()
+
+    def edits(self, text: str, scanner: Scanner) -> list[Edit]:
+        """The same as `scanner.text(text)`, for valid JSON."""
+        if not (found := _messages_in(text)):
+            return scanner.text(text)
+        name, start, end, messages = found
+        self._forget_outdated(scanner.known.values())
+        opening = f'{{"{name}":['
+        edits, at = [], start
+        for message in messages:
+            at = text.index(message, at)
+            if own := self._scan(f"{opening}{message}]}}", scanner):
+                edits += shifted(own, at - len(opening))
+            at += len(message)
+        for edit in self._scan(text[:start] + text[end:], scanner):
+            edits += [edit] if edit.start < start else shifted([edit], end - start)
+        return edits
+
+    def _scan(self, text: str, scanner: Scanner) -> list[Edit]:
+        if not (scan := self._scans.get(text)):
+            with scanner.known.watching() as searched:
+                scan = _Scan(scanner.text(text), "\0".join([text, *searched]))
+            self._scans[text] = scan
+            self._characters += len(scan.searched)
+            if self._characters > _MOST_CHARACTERS:
+                self._scans, self._characters = {}, 0
+        return scan.edits
+
+    def _forget_outdated(self, known: set[str]) -> None:
+        changes, self._known = known ^ self._known, known
+        if len(changes) > _MOST_CHANGES:
+            self._scans, self._characters = {}, 0
+            return
+        for value in changes:
+            for text in [text for text, scan in self._scans.items() if value in scan.searched]:
+                self._characters -= len(self._scans.pop(text).searched)
+
+
+def _messages_in(text: str) -> tuple[str, int, int, list[str]] | None:
+    """The name of their list, where its inside starts and ends, and each one's text."""
+    if not _SHORTEST <= len(text) <= _MOST_CHARACTERS // 4:
+        return None
+    try:
+        members = _members(text)
+        name = next(name for name in _LISTS if name in members)
+        whole, messages = str(members[name], "utf-8"), [str(raw, "utf-8") for raw in _items(members[name])]
+    except (ValueError, StopIteration):
+        return None
+    # The words of a list are read together, as a command's are. And an equal list may stand under another name.
+    if not all(message.startswith("{") for message in messages) or text.count(whole) != 1:
+        return None
+    start = text.index(whole)
+    return name, start + 1, start + len(whole) - 1, messages
