@@ -1,5 +1,6 @@
 """A tool loop with two habits of agent frameworks: resuming from a checkpoint, and restarting a run."""
 
+import inspect
 import json
 import os
 import sys
@@ -34,7 +35,10 @@ def converse(url, refund):
             checkpoint.write_text(json.dumps(messages))
         elif "tool_calls" in last:
             for tool_call in last["tool_calls"]:
-                result = refund(**json.loads(tool_call["function"]["arguments"]))
+                arguments = json.loads(tool_call["function"]["arguments"])
+                if "tool_call_id" in inspect.signature(refund).parameters:
+                    arguments["tool_call_id"] = tool_call["id"]
+                result = refund(**arguments)
                 messages.append({"role": "tool", "tool_call_id": tool_call["id"], "content": result})
         else:
             return last["content"]

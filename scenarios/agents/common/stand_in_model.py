@@ -1,4 +1,4 @@
-"""Stands in for a chat model, on loopback: it asks for the refund in the prompt, then reports the result."""
+"""Stands in for a chat model, on loopback: it asks for the refund until that works, then reports the result."""
 
 import json
 import re
@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 def reply(messages):
     last = messages[-1]
-    if last["role"] == "tool":
+    if last["role"] == "tool" and not last["content"].startswith("Error"):
         return {"role": "assistant", "content": f"Your refund is on its way: {last['content']}"}
-    dollars, charge = re.search(r"\$(\d+) of charge (\w+)", last["content"]).groups()
+    dollars, charge = re.search(r"\$(\d+) of charge (\w+)", messages[0]["content"]).groups()
     function = {"name": "refund", "arguments": json.dumps({"charge": charge, "amount": int(dollars) * 100})}
     tool_call = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [tool_call]}
