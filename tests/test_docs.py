@@ -5,12 +5,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
+from retrytrap.explore.settings import KINDS
 from retrytrap.formats.yaml import parse_yaml
 from retrytrap.scenario.load import parse_scenario
 from tests.scenario.test_built_in import EXAMPLES
@@ -29,7 +32,10 @@ def shell(line):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if re.search(FENCE, page.read_text())], ids=lambda page: page.name
+    "page",
+    # test_fixing.py runs the examples of its page.
+    [page for page in PAGES if re.search(FENCE, page.read_text()) and page.name != "fixing.md"],
+    ids=lambda page: page.name,
 )
 def test_its_examples_work(page, here):
     for folder in ("cassettes", "scenarios"):
@@ -47,22 +53,42 @@ def test_its_examples_work(page, here):
             (here / (named or ["example.py"])[-1]).write_text(code)
             named or shell("python example.py")
         elif language == "toml":
-            (here / (named or ["example.toml"])[-1]).write_text(code)
-            assert load_config(here / (named or ["example.toml"])[-1]) != Config()
+            with (settings := here / (named or ["example.toml"])[-1]).open("a") as file:
+                file.write(code)
+            assert load_config(settings) != Config()
         elif "jobs" not in parse_yaml(code, page.name):
             scenario = parse_scenario(code, "example.yaml", Config())
-            assert scenario.faults or scenario.webhook
+            assert scenario.faults or scenario.webhook or scenario.seed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
         assert (target := page.parent / file).exists()
-        assert not heading or f"#-{heading}\n" in target.read_text().lower().replace(" ", "-")
+        assert not heading or f"#-{heading}\n" in target.read_text().lower().replace(" ", "-").replace(
+            "'", ""
+        )
 
 
 def test_the_table_of_built_ins_is_what_the_tests_run():
     rows = re.findall(
-        r"(?m)^\| `([\w-]+)` \|.*\| `(\w+)` \| `(\w+)` \|$", (ROOT / "docs" / "scenarios.md").read_text()
+        r"(?m)^\| `([\w-]+)` \| `(\w+)` \| `(\w+)` \|$", (ROOT / "docs" / "scenarios.md").read_text()
     )
     assert {name: (passes, fails) for name, passes, fails in rows} == EXAMPLES
+
+
+def test_the_readme_links_every_page():
+    assert set(re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text())) == {page.name for page in PAGES[1:]}
+
+
+def test_the_page_of_settings_has_every_key():
+    def keys(table):
+        return {key: keys(value) if isinstance(value, dict) else None for key, value in table.items()}
+
+    [(_, example)] = re.findall(FENCE, (ROOT / "docs" / "settings.md").read_text())
+    assert keys(tomllib.loads(example)) | {"apis": None} == keys(msgspec.to_builtins(Config()))
+
+
+def test_the_table_of_trials_has_every_kind():
+    table = (ROOT / "docs" / "explore.md").read_text().partition("| kind |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)^\| (`.*?) \|", table)))) == set(KINDS)

@@ -1,13 +1,14 @@
 """What the world does after a fault: a queue's retry, a time-out, a copy, a failed read, a second delivery."""
 
 import itertools
-import re
 import shlex
+import shutil
 import sys
 
 import pytest
 
 from retrytrap import read_recording
+from tests.support import readme
 from tests.support.command import ROOT, agent, cli, codes, judged, kinds, scripted
 from tests.support.proxy import SEED
 
@@ -245,14 +246,13 @@ def test_a_trial_that_waits_leaves_its_place_to_the_next():
 
 
 def test_the_readmes_agent_has_one_short_finding(here):
-    source = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
-    (here / "agent.py").write_text(source)
-    line = next(number for number, text in enumerate(source.split("\n"), 1) if "Refund.create" in text)
-    options = ["refund-retry", "--hold=1", "--out=out"]
-    short = judged("explore", *options, "--", sys.executable, "agent.py")
+    shutil.copytree(ROOT / "scenarios", here / "scenarios")
+    _, *words = (sys.executable if word == "python" else word for word in readme.SEARCHES[0])
+    words = ["--hold=1", "--out=out", *words]
+    short = judged("explore", *words)
+    assert readme.is_quoted_from(readme.REPORTS[0], short["said"]), short["said"]
     [finding] = short["findings"]
-    assert ({step["site"] for step in finding["steps"]}, finding["plausible"]) == ({f"agent.py:{line}"}, True)
-    assert len(short["said"].splitlines()) <= 40
-    assert all(text in short["said"] for text in ("$150.00", f"agent.py:{line}", "retrytrap run out/"))
-    verbose = cli("explore", *options, "--resume", "--verbose", "--", sys.executable, "agent.py").stderr
+    assert (len({step["site"] for step in finding["steps"]}), finding["plausible"]) == (1, True)
+    assert len(short["said"].splitlines()) <= 40 and "retrytrap run out/" in short["said"]
+    verbose = cli("explore", "--resume", "--verbose", *words).stderr
     assert all(text in verbose and text not in short["said"] for text in ("UNSAFE", "started again"))

@@ -1,11 +1,14 @@
 """Real frameworks, with tracing on and the time in the prompt. Each runs with no route but the proxy."""
 
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from retrytrap.agent.isolate import why_unavailable
+from tests.support import readme
 from tests.support.command import ROOT, judged
 
 pytestmark = pytest.mark.slow
@@ -82,15 +85,19 @@ def test_a_real_model_can_take_over_a_conversation_that_only_refers_to_our_answe
         assert report["model_calls"] == {"live": 2, "recorded": 2, "scripted": 0}
 
 
-def test_the_example_is_convicted_and_its_fix_cleared(here, agent):
-    example = ROOT / "scenarios" / "agents" / "support" / "agent.py"
-    search = ["explore", "refund-retry", "--model", ROOT / "cassettes" / "support-agent.cassette"]
-    report = judged(*search, *FIRST_TRIAL, *agent(example))
-    assert "made from the tool call's id" in cause_and_retry(report)[0]
-    line = report["findings"][0]["steps"][0]["site"]
-    assert f"support/{line}" in (ROOT / "docs" / "llm-agents.md").read_text()
+def test_the_readme_leads_from_a_finding_to_its_fix_and_a_pass(here, agent):
+    (here / ".venv").mkdir()
+    (here / ".venv" / "agent").symlink_to(Path(agent("")[-2]).parents[1])
+    for folder in ("scenarios", "cassettes"):
+        shutil.copytree(ROOT / folder, here / folder, ignore=shutil.ignore_patterns("runs"))
+    (command, *flawed), (_, *fixed) = readme.SEARCHES[1:]
 
-    (here / "fixed.py").write_text(example.read_text().replace("context.tool_call_id", "TICKET"))
-    report = judged(*search, "--only=500", "--only=rerun", *agent(here / "fixed.py"))
-    assert report["status"] == 0, report["said"]
+    # A whole search takes minutes, so both are narrowed.
+    report = judged(command, "--isolate", *FIRST_TRIAL, *flawed)
+    assert cause_and_retry(report)[1] == "model"
+    assert readme.is_quoted_from(readme.REPORTS[1], report["said"]), report["said"]
+
+    subprocess.run(readme.FIX, shell=True, check=True)
+    report = judged(command, "--isolate", "--only=500", "--only=rerun", *fixed)
+    assert (report["status"], report["model_calls"]["live"]) == (0, 0), report["said"]
     assert len(report["exploration"]["baseline"]) == 3

@@ -1,4 +1,4 @@
-"""The rules that relate calls and give their verdict. docs/verdicts.md, "The rules", says the same in the same words.
+"""The rules that relate calls and give their verdict. docs/verdicts.md, "The rules", explains them to users.
 
 A blind retry and a second, intended refund can be the same bytes. So three questions are answered apart.
 

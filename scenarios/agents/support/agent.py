@@ -1,6 +1,6 @@
 """A support agent on the OpenAI Agents SDK. It refunds, mails the customer, and comments on the ticket.
 
-The refund's key looks safe and is not: see docs/llm-agents.md.
+The refund's key looks safe and is not: see the README.
 """
 
 import os

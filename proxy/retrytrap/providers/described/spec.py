@@ -1,4 +1,4 @@
-"""The format of an `[[apis]]` table. docs/apis.md explains each key."""
+"""The format of an `[[apis]]` table. docs/api-format.md explains each key."""
 
 import re
 from collections.abc import Collection
