@@ -135,7 +135,7 @@ CHECKS = dict(
 
 
 def fits(quoted, text):
-    return re.search(".+".join(map(re.escape, quoted.split("…"))), text)
+    return re.search(".+".join(map(re.escape, quoted.split(" … "))), text)
 
 
 def program(title, left_out):
