@@ -119,3 +119,8 @@ def test_a_search_that_stops_resumes_without_redoing_or_losing_a_trial(here):
     resumed = explore(scripted("stable"), *options, "--resume")
     assert (resumed["status"], len(cassettes()), first.items() <= cassettes().items()) == (0, 12, True)
     assert "has changed" in cli("explore", "seed.yaml", *options, "--resume", "--", *scripted("blind")).stderr
+
+
+def test_a_failed_clean_run_quotes_the_agents_last_line_once():
+    [check] = judged("explore", "--", *agent("blind_retry"))["checks"]
+    assert "No such charge" in check["observed"] and check["observed"].count("Gave up.") == 1

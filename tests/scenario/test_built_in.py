@@ -40,6 +40,9 @@ def test_an_example(name, result):
     assert report.result == result, report
     if result == "fail" and name not in ("charge-502", "charge-receipt"):
         assert [finding.kind for finding in report.findings] == ["duplicate"]
+    if result == "fail" and name == "refund-mcp-timeout":
+        [excess] = [check for check in report.checks if check.code == "effects-extra"]
+        assert excess.advice.startswith("No key is known to protect this write")
 
 
 @pytest.mark.parametrize(

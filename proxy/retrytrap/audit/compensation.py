@@ -62,7 +62,7 @@ def effects_of(calls: list[Call], index: WriteIndex, declared: Sequence[Declared
             seq=main.position + 1,
             known=call.known_at < NEVER,
             releases=operation.name in _RELEASES,
-            honours_keys=call.scope.keys.honoured,
+            honours_keys=call.scope.keys.honoured and bool(call.main.key or not call.main.by_tool),
         )
         effects.append(effect)
         earlier = next(filter(None, map(by_way_back.get, _ways(main))), None)

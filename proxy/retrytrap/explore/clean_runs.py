@@ -171,7 +171,7 @@ def _explained(check: Check, run: Run, providers: Providers) -> Check:
     if check.code == "service":
         return check
     output = _last_output(run)
-    said = [] if check.observed in output else [check.observed]
+    said = [line for line in check.observed.splitlines() if line not in output]
     advice = (
         check.advice
         or "The agent must succeed when nothing fails. Check whether it needs a scenario with a seed."

@@ -72,7 +72,7 @@ class Effect(Struct, kw_only=True, gc=False):
     gives_back: int | None = None  # the seq of the effect, in the same recording, whose money it returns
     known: bool = True  # False: the agent never learned that it had taken effect
     releases: bool = False  # it ends a hold or a debt
-    honours_keys: bool = True  # its API is known to
+    honours_keys: bool = True  # its API is known to, and it is not an MCP tool's call with no key
 
 
 class Disagreement(Struct, kw_only=True):
