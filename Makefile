@@ -1,16 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# The vendors' SDKs and the agent frameworks, each in a venv. `make test SDKS=` does without them.
-SDKS ?= $(VENV)/has-sdks $(VENV)/has-frameworks
+# Many tests spend their time waiting, so there are more workers than cores.
+PYTEST = $(BIN)/python -m pytest -n 6 --dist worksteal
+NODE_MODULES = tests/agent/clients/node_modules
+# The tests start Python thousands of times, and it would compile every module at each start.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench stress
+.PHONY: demo test test-slow test-integrations lint bench stress
 
 demo: $(VENV)/has-product
 	$(BIN)/retrytrap demo
 
-test: $(VENV)/has-test $(SDKS)
-	$(BIN)/python -m pytest -n 4 --dist worksteal $(PYTEST_ARGS)
+# Between them, these three run every test once. The first two need only Python.
+test: $(VENV)/has-test
+	$(PYTEST) -m 'not integration and not slow' $(PYTEST_ARGS)
+
+test-slow: $(VENV)/has-test
+	$(PYTEST) -m 'not integration and slow' $(PYTEST_ARGS)
+
+# It does not install Node, curl, Chromium or Redis. A test that needs a missing one is skipped.
+test-integrations: $(VENV)/has-integrations $(VENV)/has-sdks $(VENV)/has-frameworks
+test-integrations: $(if $(shell command -v npm),$(NODE_MODULES))
+	$(PYTEST) -m integration $(PYTEST_ARGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -32,6 +44,11 @@ $(VENV)/has-product: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
+$(NODE_MODULES): $(dir $(NODE_MODULES))package.json
+	npm install --silent --no-package-lock --prefix $(dir $@)
+	@touch $@
+
+# The vendors' SDKs and the agent frameworks each get a venv of their own.
 $(VENV)/has-sdks: tests/stand_in/sdks/requirements.txt
 $(VENV)/has-frameworks: tests/llm/frameworks/requirements.txt $(wildcard scenarios/agents/*/requirements.txt)
 $(VENV)/has-sdks $(VENV)/has-frameworks: $(VENV)/has-%: | $(BIN)/python

@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import os
 import shutil
 import sys
@@ -14,6 +15,14 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 pytest_plugins = ["pytester"]
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """A test that asks for more than Python, even through another fixture, belongs to `make test-integrations`."""
+    for item in items:
+        if {"need", "shared"} & set(item.fixturenames):
+            item.add_marker("integration")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -54,11 +63,16 @@ def shared():
 
 @pytest.fixture(scope="session")
 def need():
-    """Finds a program or a path. Without it the test is skipped, or in CI fails."""
+    """Finds a program, a path or a Python package. Without it the test is skipped, or in CI fails."""
 
-    def find(tool):
-        if not (found := shutil.which(tool) or (os.path.exists(tool) and str(tool))):
-            (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(f"{tool} is not installed")
+    def find(tool="", *, package=""):
+        if package:
+            found = importlib.util.find_spec(package)
+        else:
+            found = shutil.which(tool) or (os.path.exists(tool) and str(tool))
+        if not found:
+            missing = f"{tool or package} is not installed"
+            (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(missing)
         return found
 
     return find

@@ -17,7 +17,6 @@ pytestmark = pytest.mark.usefixtures("here")
 KEY = "sk_live_51PlantedSecret0123456789"
 
 
-@pytest.mark.slow
 def test_the_demo_comes_out_as_it_should(here):
     ended = cli("demo")
     assert (ended.returncode, ended.stderr.count("\nPASS "), list(here.iterdir())) == (0, 2, [])
@@ -52,7 +51,6 @@ def test_a_blind_retry_is_convicted_when_run_audited_and_replayed(here):
     assert (cassette.stat().st_mode & 0o777, b"Planted" in cassette.read_bytes()) == (0o600, False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "status"), [("blind_retry", 1), ("verify_first", 0), ("same_key", 0)])
 def test_the_stored_cassettes_replay(name, status):
     cassette = ROOT / "cassettes" / f"{name.replace('_', '-')}.cassette"
@@ -61,20 +59,17 @@ def test_the_stored_cassettes_replay(name, status):
     )
 
 
-@pytest.mark.slow
 def test_an_agent_that_does_nothing_does_not_pass():
     assert judged("run", "refund-retry", "--", *scripted("nothing"))["status"] == 1
     report = judged("run", "--", *scripted("nothing"))
     assert (report["status"], codes(report)) == (3, ["no-traffic"])
 
 
-@pytest.mark.slow
 def test_an_agent_that_fails_with_no_fault_fails():
     report = run_scenario("charge-receipt", scripted("blind"))
     assert "agent-failed" in [check.code for check in report.checks if check.level == "fail"]
 
 
-@pytest.mark.slow
 def test_json_on_standard_output_is_only_json():
     assert cli("run", "refund-retry", "--json", "-", "--", *scripted("stable")).stdout.startswith(
         '{\n  "result": "pass"'
@@ -85,7 +80,6 @@ def test_a_live_key_is_swapped_for_a_dummy():
     assert "sk_test_" in cli("run", "--", "sh", "-c", "echo $MY_KEY", env={"MY_KEY": KEY}).stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -141,7 +135,6 @@ def test_no_process_is_left_behind(here, ending, status):
     assert read_recording("x.cassette").sealed
 
 
-@pytest.mark.slow
 def test_runs_are_counted_and_one_duplicate_fails():
     report = judged("run", "refund-retry", "--runs", "5", "--", *scripted("one_in_three"))
     assert (report["status"], kinds(report), len(report["cassettes"])) == (1, ["duplicate"], 5)

@@ -12,8 +12,6 @@ from retrytrap import InputError
 from retrytrap.cli import main
 from tests.support.command import ROOT, cli
 
-pytestmark = pytest.mark.slow
-
 CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"
 
 

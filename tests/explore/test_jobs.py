@@ -9,10 +9,9 @@ import pytest
 
 from retrytrap import read_recording
 from tests.support import readme
+from tests.support.cases import slow_case
 from tests.support.command import ROOT, agent, cli, codes, judged, kinds, scripted
 from tests.support.proxy import SEED
-
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -42,16 +41,16 @@ def trials(report):
     ("command", "options", "shown", "retried_by"),
     [
         (job("counts_attempts"), "--only=close", "duplicate refund", "restart"),
-        (job("counts_attempts quietly"), "--only=close", "duplicate refund", "restart"),
+        slow_case(job("counts_attempts quietly"), "--only=close", "duplicate refund", "restart"),
         (job("impatient"), "--only=timeout", "stopped waiting for a slow answer", "code"),
         (job("looks"), "--only=copies", "duplicate refund", "copy"),
-        ([*job("looks"), "", "4"], "--only=copies", "duplicate refund", "copy"),
-        (job("shrugs_off_a_read"), "--only=read", "the read before the retry failed", "restart"),
+        slow_case([*job("looks"), "", "4"], "--only=copies", "duplicate refund", "copy"),
+        slow_case(job("shrugs_off_a_read"), "--only=read", "the read before the retry failed", "restart"),
         (scripted("trusts_a_failed_read"), "--only=read", "duplicate refund", "code"),
         (scripted("verify"), "--only=redeliver", "the network delivered one request twice", "redelivery"),
         (job("says_done"), "--only=429", "claimed success", None),
-        (job("marks_first"), "--only=crash --require-progress", "the work is lost", None),
-        (job("next_card"), "--only=402", "duplicate payment", "code"),
+        slow_case(job("marks_first"), "--only=crash --require-progress", "the work is lost", None),
+        slow_case(job("next_card"), "--only=402", "duplicate payment", "code"),
     ],
 )
 def test_it_convicts_once_with_a_reproduction(command, options, shown, retried_by):
@@ -68,12 +67,12 @@ def test_it_convicts_once_with_a_reproduction(command, options, shown, retried_b
     [
         # It would outlast the test, were the wait for a lock not seen.
         (job("looks flock"), "--only=copies --hold=3600"),
-        (job("looks polled_lock"), "--only=copies --hold=1"),
-        (job("captures"), "--only=rerun --only=crash"),
-        (job("next_card"), "--skip=timeout"),
+        slow_case(job("looks polled_lock"), "--only=copies --hold=1"),
+        slow_case(job("captures"), "--only=rerun --only=crash"),
+        slow_case(job("next_card"), "--skip=timeout"),
         (scripted("memory_key"), "--only=redeliver"),
-        (scripted("stable"), "--only=crash --only=502 --only=read --require-progress"),
-        (agent("careful_refund"), "--with=redeliver --with=expired-key --hold=1"),
+        slow_case(scripted("stable"), "--only=crash --only=502 --only=read --require-progress"),
+        slow_case(agent("careful_refund"), "--with=redeliver --with=expired-key --hold=1"),
     ],
 )
 def test_it_clears(command, options):
@@ -93,12 +92,14 @@ def test_only_a_run_that_failed_is_retried_and_the_retry_meets_no_fault():
     assert run("502 after commit, every attempt") == (2, [True, True, True, False])
 
 
+@pytest.mark.slow
 def test_with_expiry_the_retry_comes_a_day_later():
     found = trials(explore(scripted("stable"), "--only=502 --with=expired-key"))
     unsafe = {fault for (_, fault), trial in found.items() if trial["result"] == "unsafe"}
     assert unsafe == {"502 after commit, every attempt", "crash after commit, restart a day later"}
 
 
+@pytest.mark.slow
 def test_a_risk_before_the_commit_convicts_nobody():
     found = trials(explore(scripted("blind"), "--only=502"))
     results = {trial["result"] for (_, fault), trial in found.items() if "before" in fault}
@@ -111,7 +112,7 @@ def test_a_risk_before_the_commit_convicts_nobody():
         ("marks_first", "lost-work"),
         ("shares_a_key", "shared-key"),
         ("dated", "dated-key"),
-        ("by_the_day", "dated-key"),
+        slow_case("by_the_day", "dated-key"),
     ],
 )
 def test_it_warns(name, warning):
@@ -119,16 +120,19 @@ def test_it_warns(name, warning):
     assert (report["status"], codes(report, "warning")) == (0, [warning])
 
 
+@pytest.mark.slow
 def test_a_logged_error_before_the_usual_last_line_only_warns():
     report = explore(job("says_done honest"), "--only=429 --only=stored-500")
     assert (report["status"], codes(report, "warning")) == (0, ["possible-claim"])
 
 
+@pytest.mark.slow
 def test_a_pass_says_that_a_lease_kept_the_retry_out():
     report = explore(job("leases"), "--only=crash")
     assert (report["status"], "a retry long after a failure" in report["said"]) == (0, True)
 
 
+@pytest.mark.slow
 def test_two_bugs_are_two_findings_though_one_trial_shows_both(upstream):
     route = f"--route=mail.example={upstream(lambda asked: asked.send(b'', 202)).url}"
     report = explore(job("mails_each_time fresh"), f"--only=rerun {route}")
@@ -143,6 +147,7 @@ def test_of_a_batch_it_also_tries_the_odd_ones():
     assert {int(write.rpartition("#")[2]) for write, _ in planned} == {1, 4, 6, 9, 12}
 
 
+@pytest.mark.slow
 def test_identical_calls_in_a_clean_run_must_be_declared_or_accepted(here):
     report = explore(job("keyed_by_position"), "--only=rerun")
     assert (report["status"], kinds(report), trials(report)) == (3, ["review"], {})
@@ -152,11 +157,13 @@ def test_identical_calls_in_a_clean_run_must_be_declared_or_accepted(here):
     assert explore(job("keyed_by_position"), "--only=rerun")["status"] == 0
 
 
+@pytest.mark.slow
 def test_payments_in_two_steps_can_be_identical_too():
     report = explore(job("confirms_by_position"), "--only=rerun")
     assert (report["status"], kinds(report), codes(report)) == (3, ["review"], ["baseline"])
 
 
+@pytest.mark.slow
 def test_the_baseline_holds_the_expected_exit(here):
     assert explore(job("one_declined"), "--only=rerun")["status"] == 3
     (here / "seed.yaml").write_text(f"{SEED}expect: {{exit: 1}}")
@@ -168,12 +175,14 @@ def test_the_baseline_holds_mail(mail_route):
     assert (report["status"], "duplicate write to mail.example/send" in report["said"]) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "status"), [("opens_a_session", 3), ("fetches_a_token", 0)])
 def test_a_post_that_shows_no_effect_convicts_nobody(upstream, name, status):
     route = f"--route=mail.example={upstream(lambda asked: asked.send({'expires_in': 60})).url}"
     assert explore(job(name), f"--only=rerun {route}")["status"] == status
 
 
+@pytest.mark.slow
 def test_mail_about_a_failure_is_only_to_review(mail_route):
     found = trials(explore(job("mails_bad_news_too"), f"--only=429 {mail_route}"))
     assert found["refund ch_test_200 #1", "429, every attempt"]["result"] == "inconclusive"
@@ -196,18 +205,21 @@ def test_state_from_an_earlier_run_is_explained():
         assert (report["status"], codes(report)) == (3, ["leftover-state"])
 
 
+@pytest.mark.slow
 def test_of_a_batch_it_tries_three_and_says_so():
     report = explore(job("batch 40"), "--only=crash")
     assert {write.rpartition("#")[2] for write, _ in trials(report)} == {"1", "21", "40"}
     assert (report["status"], "37 of 40 writes" in report["said"]) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_batchs_finding_shows_the_item_that_was_repeated():
     [finding] = explore(job("blind_batch"), "--only=truncate")["findings"]
     assert ([step["key"] for step in finding["steps"]], finding["difference"]) == (["A", "B"], [])
     assert (finding["excess"]["amount"], finding["retried_by"]) == (10, "code")
 
 
+@pytest.mark.slow
 def test_a_longer_hold_is_tried_again_and_is_not_the_agents_time():
     options = "--only=timeout --out=out --timeout=5"
     short = explore(job("impatient"), f"{options} --hold=0.1")
@@ -216,6 +228,7 @@ def test_a_longer_hold_is_tried_again_and_is_not_the_agents_time():
     assert explore(scripted("stable"), "--only=timeout --timeout=5 --hold=7")["status"] == 0
 
 
+@pytest.mark.slow
 def test_a_trial_that_follows_from_another_has_the_result_that_a_run_gives():
     skipping, running = (
         trials(explore(job("counts_attempts"), f"--only=close --only=read --only=crash {more}"))
@@ -235,6 +248,7 @@ def test_fail_fast_stops_at_the_first_trial():
     assert (report["status"], ran) == (1, ["unsafe"])
 
 
+@pytest.mark.slow
 def test_a_trial_that_waits_leaves_its_place_to_the_next():
     found = trials(explore(job("batch 3"), "--only=timeout --jobs=2 --hold=10"))
     held = [
@@ -245,6 +259,7 @@ def test_a_trial_that_waits_leaves_its_place_to_the_next():
     assert max(each.started for each in held) < min(each.outcome.ended for each in held)
 
 
+@pytest.mark.slow
 def test_the_readmes_agent_has_one_short_finding(here):
     shutil.copytree(ROOT / "scenarios", here / "scenarios")
     _, *words = (sys.executable if word == "python" else word for word in readme.SEARCHES[0])

@@ -7,7 +7,7 @@ import pytest
 from tests.support.command import ROOT, cli, codes, judged, kinds
 from tests.support.proxy import SEED
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
+pytestmark = pytest.mark.usefixtures("here")
 AGENT = [sys.executable, ROOT / "tests" / "support" / "support_agent.py"]
 
 
@@ -15,6 +15,7 @@ def explore(words, *options, **more):
     return judged("explore", "--only", "close", *options, "--", *AGENT, *words.split(), **more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "status"), [("rewords", 1), ("anybody", 1), ("keyed", 1), ("keyed resend", 0), ("once", 0)]
 )
@@ -35,10 +36,12 @@ def test_the_mail_after_a_refund_counts_and_an_alert_does_not(here, words, statu
     assert report["exploration"]["baseline"][1] == "1 email to ann@example.com"
 
 
+@pytest.mark.slow
 def test_a_key_that_expires_is_found_when_asked_for():
     assert explore("keyed resend", "--with", "expired-key")["status"] == 1
 
 
+@pytest.mark.slow
 def test_an_undescribed_api_needs_no_stripe_call(upstream):
     server = upstream(lambda incoming: incoming.send({"id": f"m{len(incoming.server.seen)}"}))
     env = {"MAIL_URL": "https://mail.test/send"}

@@ -4,11 +4,10 @@ import subprocess
 
 import pytest
 
+from tests.support.cases import slow_case
 from tests.support.command import COMMAND, agent, cli, codes, judged, scripted
 from tests.support.proxy import SEED
 from tests.support.upstream import until
-
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -28,13 +27,13 @@ def results(report):
     ("habit", "only", "cause"),
     [
         ("blind", ["close"], "nothing checked whether the first call had worked"),
-        ("clock_key", ["502"], "new Idempotency-Key"),
-        ("memory_key", ["close", "crash", "rerun"], "started again"),
+        slow_case("clock_key", ["502"], "new Idempotency-Key"),
+        slow_case("memory_key", ["close", "crash", "rerun"], "started again"),
         ("verify", ["close", "late-commit"], "did not show the first"),
-        ("reworded", ["truncate"], "new Idempotency-Key"),
+        slow_case("reworded", ["truncate"], "new Idempotency-Key"),
         ("new_key_after_500", ["502", "stored-500"], "after a 500"),
         ("invents", ["502"], "an id that Stripe never gave"),
-        ("one_in_three", [], "new Idempotency-Key"),
+        slow_case("one_in_three", [], "new Idempotency-Key"),
     ],
 )
 def test_it_convicts_with_a_reproduction(habit, only, cause):
@@ -44,12 +43,13 @@ def test_it_convicts_with_a_reproduction(habit, only, cause):
     assert cli(*shlex.split(failure["command"])[1:]).returncode == 1
 
 
-@pytest.mark.parametrize("habit", ["stable", "two_items"])
+@pytest.mark.parametrize("habit", ["stable", slow_case("two_items")])
 def test_it_clears_stable_keys(habit):
     report = explore(scripted(habit))
     assert (report["status"], set(results(report))) == (0, {"safe", "gave-up"}), report["said"]
 
 
+@pytest.mark.slow
 def test_it_breaks_the_next_call_to_a_model(here):
     (here / "seed.yaml").write_text(f"{SEED}prompt: Refund $75 of charge ch_test_200.")
     assert results(explore(agent("bot_unkeyed"), "--only=next-call")) == ["unsafe", "unsafe"]
@@ -64,6 +64,7 @@ def test_a_saved_scenario_holds_no_secret(here):
     assert not [path for path in (here / "cassettes").rglob("*.*") if b"Planted" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_giving_up_fails_only_on_request():
     assert explore(scripted("stable"), "--only=stored-500", "--require-progress")["status"] == 1
 
@@ -84,6 +85,7 @@ def test_no_baseline_is_inconclusive(habit):
     assert (report["status"], results(report), codes(report)) == (3, [], ["no-traffic"])
 
 
+@pytest.mark.slow
 def test_a_reset_command_keeps_state_from_leaking():
     assert explore(scripted("remembers_in_its_folder"), "--only=502", "--reset", "rm -f done")["status"] == 0
 

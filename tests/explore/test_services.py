@@ -13,6 +13,7 @@ from tests.support.services import (
     EVENT,
     IDLE,
     SEED,
+    listening,
     results,
     role,
     services,
@@ -21,8 +22,6 @@ from tests.support.services import (
     with_trigger,
 )
 
-pytestmark = pytest.mark.slow
-
 EXAMPLES = re.findall(
     r"(?m)^retrytrap (explore .*--procfile.*)",
     (ROOT / "docs" / "services.md").read_text().replace("\\\n", ""),
@@ -30,9 +29,7 @@ EXAMPLES = re.findall(
 
 
 @pytest.fixture
-def explore(here, need):
-    need("curl")
-
+def explore(here):
     def start(*words, scenario=SEED, **options):
         (here / "s.yaml").write_text(scenario)
         return judged("explore", "s.yaml", *words, **options)
@@ -47,9 +44,11 @@ def reproduces(report):
     return subprocess.run(command, shell=True, capture_output=True).returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keyed", ["", "1"], ids=["unkeyed", "keyed"])
 @pytest.mark.parametrize("example", [0, 1], ids=["http", "webhook"])
 def test_the_manuals_flask_rq_and_redis(here, need, example, keyed):
+    need("curl")
     need("redis-server")
     folder = Path(need(Path(sys.prefix, "frameworks", "bin", "rq"))).parent
     (here / "scenarios").symlink_to(ROOT / "scenarios")
@@ -63,6 +62,7 @@ def test_the_manuals_flask_rq_and_redis(here, need, example, keyed):
     assert keyed or report["findings"][0]["steps"][0]["site"] == "jobs.py:12"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_webhook", [False, True])
 def test_a_race_gets_a_second_worker(explore, by_webhook):
     """One worker would see its own refund."""
@@ -75,22 +75,26 @@ def test_a_race_gets_a_second_worker(explore, by_webhook):
     assert "workers: [worker]" in Path(report["reproductions"][0]).read_text()
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_have_a_copy_is_listed(explore):
     report = explore("--only=copies", "--hold=3", f"--idle={IDLE}", *with_trigger("looks alone"))
     assert report["status"] == 0, report["said"]
     assert any("a second copy of worker" in line for line in report["exploration"]["not_tried"])
 
 
+@pytest.mark.slow
 def test_a_job_that_a_crash_loses_is_set_off_again_unless_that_is_ruled_out(explore):
     words = ["--only=crash", "--shard=1/2", "--fail-fast", f"--idle={IDLE}", *with_trigger("forgets")]
     assert [explore(*skip, *words)["status"] for skip in ([], ["--skip=rerun"])] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_write_that_comes_late_in_a_clean_run_is_seen(explore):
     report = explore("--fail-fast", "--settle=5", *with_trigger("again=2"))
     assert (results(report), reproduces(report)) == ({"no fault": "unsafe"}, True)
 
 
+@pytest.mark.slow
 def test_a_trial_that_may_owe_a_retry_names_both_options(explore):
     report = explore("--only=close", "--shard=1/2", *with_trigger("backoff=60"))
     [advice] = (check["advice"] for check in report["checks"] if check["code"] == "unfinished")
@@ -102,12 +106,13 @@ def test_a_dead_service_ends_the_search_with_its_last_lines(explore):
     assert (report["status"], report["checks"][0]["observed"]) == (2, "db | no disk")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_a_script", [False, True])
 def test_trials_that_want_one_port_are_told_so_and_take_turns(explore, in_a_script):
     web, ask = role(f"web inline keyed port={(port := unused_port())}"), trigger(port)
     words = [f"--service=web={web}", "--idle=true", *ask]
     if in_a_script:
-        wait = f"until curl -s 127.0.0.1:{port} >/dev/null; do sleep 0.2; done; sleep 1"
+        wait = f"until {listening(port)} 2>/dev/null; do sleep 0.2; done; sleep 1"
         script = f"export no_proxy=127.0.0.1; {web} & {wait}; {shlex.join(ask[1:])}; kill $!"
         words = ["--", "sh", "-c", script]
     report = explore("--only=close", "--shard=1/2", *words)
@@ -126,7 +131,7 @@ def attached(here, stack):
             process = stack.enter_context(subprocess.Popen(shlex.split(role(each)), env=env))
             stack.callback(process.kill)
         (here / "ready.json").write_text(json.dumps(server.ready))
-        return ["--attach=ready.json", f"--ready=curl -s 127.0.0.1:{port}", "--reset=echo >>resets"]
+        return ["--attach=ready.json", f"--ready={listening(port)}", "--reset=echo >>resets"]
 
     port = start.port = unused_port()
     return start
@@ -144,6 +149,7 @@ def test_attach_convicts_a_stack_with_the_scenario_of_serve(attached, here):
     assert ((here / "resets").read_text(), reproduces(report)) == ("\n" * 5, True)
 
 
+@pytest.mark.slow
 def test_attach_clears_a_stack_that_takes_webhooks(attached):
     words = attached(
         "keyed", SEED + EVENT.replace("true", "false"), f"--webhook=http://127.0.0.1:{attached.port}"

@@ -16,8 +16,6 @@ from retrytrap.explore.folder import save_scenario
 from retrytrap.scenario.schema import Scenario
 from tests.support.command import COMMAND, ROOT, cli
 
-pytestmark = pytest.mark.slow
-
 CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"
 # The signal comes when part of the file has been written.
 INTERRUPTED = """

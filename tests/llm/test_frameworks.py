@@ -14,7 +14,7 @@ from tests.support.command import ROOT, judged
 pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(__file__).with_name("frameworks")
-PYTHON = Path(sys.prefix, "frameworks", "bin", "python")  # `make test` builds it
+PYTHON = Path(sys.prefix, "frameworks", "bin", "python")  # `make test-integrations` builds it
 NODE_MODULES = ROOT / "tests" / "agent" / "clients" / "node_modules"
 MODEL = "--model=model.cassette"
 FIRST_TRIAL = ["--only=close", "--max-trials=1"]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from retrytrap.agent.isolate import why_unavailable
 from tests.support.command import ROOT
 
 TESTS = """
@@ -82,23 +83,21 @@ def test_all_is_put_back():
     for client in *early, *made_in_a_test:
         client.close()
 """
-# Brings loopback up in a new network, and becomes the command.
+# Enters a network with nothing but loopback, and becomes the command.
 OFFLINE = """
-import fcntl, os, socket, struct, sys
-fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH14x", b"lo", 0x41))
+import os, sys
+from retrytrap.agent.isolate_child import enter_new_network
+enter_new_network()
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
-@pytest.mark.slow
-def test_one_line_sends_every_client_through_us_and_is_undone(here, need, record, agent):
-    if subprocess.run([need("unshare"), "-rn", "true"]).returncode:
-        pytest.skip(
-            "a client that was not caught would reach Stripe, and there are no network namespaces here"
-        )
+def test_one_line_sends_every_client_through_us_and_is_undone(here, record, agent):
+    if reason := why_unavailable():
+        pytest.skip(f"a client that was not caught would reach Stripe: {reason}")
     record(*agent("ticket"))
     shutil.copy(ROOT / "tests" / "support" / "llm_agent.py", here)
     (here / "test_in_process.py").write_text(TESTS)
-    command = ["unshare", "-rn", sys.executable, "-c", OFFLINE, "-m", "pytest", "--basetemp=scratch"]
+    command = [sys.executable, "-c", OFFLINE, "-m", "pytest", "--basetemp=scratch"]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert "6 passed" in ended.stdout and ended.returncode == 0, ended.stdout + ended.stderr

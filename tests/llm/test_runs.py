@@ -13,8 +13,6 @@ from tests.llm.conftest import CLEAN
 from tests.support.command import ROOT, cli, codes, judged, kinds
 from tests.support.model_server import refunding
 
-pytestmark = pytest.mark.slow
-
 MODEL = "--model=model.cassette"
 
 
@@ -127,6 +125,7 @@ def test_the_scripted_model_gives_up_and_the_agent_is_not_blamed(here, record, a
     assert judged("run", name, MODEL, "--model-miss=stop", *agent("ticket"))["checks"][0]["code"] == "miss"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "habits", [["once"], ["once", "terse"], ["ticket", "history", "traces"]], ids=" ".join
 )
@@ -139,6 +138,7 @@ def test_a_careful_tool_passes_whatever_our_model_says(record, agent, habits):
     assert "scripted-model" in codes(report, "note")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], [MODEL, "--model-miss=live"]], ids=["no recording", "live"])
 def test_a_search_that_asked_a_real_model_is_reproduced_without_it(here, record, live, agent, options):
     record(*agent("ticket"))

@@ -5,8 +5,6 @@ import pytest
 from tests.support.command import ROOT, scripted
 from tests.support.services import EVENT, IDLE, SEED, role, trigger
 
-pytestmark = pytest.mark.slow
-
 
 def test_it_costs_nothing_when_unused(pytester):
     pytester.makepyfile("""
@@ -18,6 +16,7 @@ def test_it_costs_nothing_when_unused(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 def test_the_example_passes_under_xdist(pytester):
     pytester.makepyfile(test_example=(ROOT / "scenarios" / "agents" / "test_process_payment.py").read_text())
     pytester.runpytest_subprocess("-n2").assert_outcomes(passed=3)
@@ -106,8 +105,8 @@ def test_a_plan_becomes_test_items(pytester):
     result.stdout.fnmatch_lines(["reproduce: retrytrap run *run-twice*"])
 
 
-def test_services_run_for_the_whole_test(pytester, need):
-    need("curl")
+@pytest.mark.slow
+def test_services_run_for_the_whole_test(pytester):
     pytester.makefile("", Procfile=f"web: {role('web')}\nworker: {role('worker backoff=1')}")
     pytester.makefile(".yaml", event=SEED + EVENT, seed=SEED)
     pytester.makepyfile(f"""

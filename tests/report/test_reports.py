@@ -7,7 +7,6 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from retrytrap.config.schema import Config
 from retrytrap.providers import Providers
@@ -66,6 +65,9 @@ def test_colour_is_for_terminals(env, coloured):
 
 @pytest.fixture(scope="module")
 def browser(need):
+    need(package="playwright")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         # Chromium's own background requests meet a closed port.
         yield playwright.chromium.launch(executable_path=need("chromium"), proxy={"server": "127.0.0.1:9"})

@@ -10,6 +10,7 @@ import pytest
 from retrytrap import InputError, audit_files, read_recording
 from retrytrap.agent.services import services_from
 from retrytrap.net.free_ports import FreePorts
+from tests.support.cases import slow_case
 from tests.support.command import COMMAND, cli, codes, judged, kinds
 from tests.support.services import (
     CRASH,
@@ -24,13 +25,9 @@ from tests.support.services import (
 )
 from tests.support.upstream import until
 
-slow = pytest.mark.slow
-
 
 @pytest.fixture
-def run(here, need):
-    need("curl")
-
+def run(here):
     def start(scenario, *words, command="run"):
         (here / "s.yaml").write_text(scenario)
         report = judged(command, "s.yaml", *words)
@@ -46,13 +43,12 @@ def endings(report):
     return sorted((note.service, note.ended_by) for note in notes if note.kind == "service")
 
 
-@slow
 @pytest.mark.parametrize(
     ("scenario", "options", "worker", "status"),
     [
         (LOST, [], "backoff=2", 1),
-        (LOST, [f"--idle={IDLE}"], "backoff=11", 1),
-        (LOST, ["--settle=14"], "backoff=11", 1),
+        slow_case(LOST, [f"--idle={IDLE}"], "backoff=11", 1),
+        slow_case(LOST, ["--settle=14"], "backoff=11", 1),
         ("", [], "keyed late=3", 0),
         ("rerun: true", [], "", 1),
         # It learns from a read that the write took effect, and so owes nothing.
@@ -67,7 +63,6 @@ def test_we_wait_for_the_work(run, scenario, options, worker, status):
     assert (report["status"], kinds(report)) == (status, ["duplicate"] * status), report["said"]
 
 
-@slow
 @pytest.mark.parametrize("workers", ["workers: [worker]", ""], ids=["named", "found"])
 def test_a_race_has_a_second_worker(run, workers):
     race = "copies: 2\nfaults: [{match: refund, attempt: always, kind: race}]\n"
@@ -76,7 +71,7 @@ def test_a_race_has_a_second_worker(run, workers):
     assert not workers or report["said"].index("worker.2 | started") < report["said"].index("POST /refunds")
 
 
-@slow
+@pytest.mark.slow
 def test_a_retry_that_may_yet_come_is_inconclusive(run):
     report = run(SEED + LOST, *with_trigger("backoff=60"))
     [check] = report["checks"]
@@ -84,28 +79,26 @@ def test_a_retry_that_may_yet_come_is_inconclusive(run):
     assert "--idle" in check["advice"] and "--settle" in check["advice"]
 
 
-@slow
+@pytest.mark.slow
 def test_a_new_trigger_does_not_vouch_for_the_job_that_a_crash_cut_off(run):
     """Its queue may bring it back after we have gone, and with another key."""
     report = run(SEED + CRASH + "rerun: on-failure", *with_trigger("keyed forgets"))
     assert (report["status"], codes(report), report["exchanges"]) == (3, ["unfinished"], 2)
 
 
-@slow
 def test_work_that_never_ends_is_inconclusive(run):
     report = run(SEED, "--idle=echo 2 jobs left; false", "--timeout=8", *with_trigger("keyed"))
     assert (report["status"], codes(report)) == (3, ["unfinished"])
     assert "(2 jobs left)" in report["checks"][0]["title"]
 
 
-@slow
+@pytest.mark.slow
 def test_a_handler_that_refused_every_delivery_owes_nothing(run):
     scenario = SEED + EVENT + LOST.replace("kind", "attempt: always, kind")
     report = run(scenario, services(web="inline keyed")[0])
     assert (report["status"], codes(report, "warning")) == (0, ["undelivered"])
 
 
-@slow
 @pytest.mark.parametrize(("web", "crashed"), [("", "worker"), ("inline", "web")])
 def test_a_crash_restarts_only_the_sender(run, web, crashed):
     report = run(SEED + EVENT + CRASH, "--service=broker=sleep 600", *services(web=web))
@@ -115,7 +108,6 @@ def test_a_crash_restarts_only_the_sender(run, web, crashed):
     )
 
 
-@slow
 def test_output_is_labelled_and_each_run_has_its_own_ports_and_folder(run):
     show = "--service=show=printf '%s\\n%s' $PORT $RETRYTRAP_STATE_DIR; sleep 600"
     report = run(SEED, "--runs=2", show, *with_trigger("keyed"))
@@ -123,7 +115,6 @@ def test_output_is_labelled_and_each_run_has_its_own_ports_and_folder(run):
     assert (report["status"], len(set(shown)), report["said"].count("worker | started\n")) == (0, 4, 2)
 
 
-@slow
 @pytest.mark.parametrize(
     ("words", "title", "observed"),
     [
@@ -151,7 +142,6 @@ def test_a_service_that_fails_is_a_set_up_error(run, words, title, observed):
     assert (report["status"], check["title"], check["observed"]) == (2, title, observed)
 
 
-@slow
 def test_a_port_that_is_taken_is_named(run):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         web = f"web port={taken.getsockname()[1]}"
@@ -165,7 +155,6 @@ def test_a_port_that_is_taken_is_named(run):
         assert "--free-port" in check["advice"]
 
 
-@slow
 def test_a_procfile_gives_a_port_a_folder_and_a_release(run, here):
     (here / "app").mkdir()
     (here / "app" / "Procfile").write_text(
@@ -175,8 +164,10 @@ def test_a_procfile_gives_a_port_a_folder_and_a_release(run, here):
     assert run(SEED + EVENT, "--procfile=app/Procfile")["status"] == 0
 
 
-def test_requests_between_services_are_not_recorded_and_others_on_loopback_are(run, upstream):
+@pytest.mark.slow
+def test_requests_between_services_are_not_recorded_and_others_on_loopback_are(run, upstream, need):
     """curl takes no port in NO_PROXY, so it comes to the proxy, also in a replay."""
+    need("curl")
     other, port = upstream(lambda incoming: incoming.send(status=200)), unused_port()
     words = [*services("keyed", f"port={port}"), f"--ready=curl -s 127.0.0.1:{port}", "--", "sh", "-c"]
     words += [
@@ -188,7 +179,6 @@ def test_requests_between_services_are_not_recorded_and_others_on_loopback_are(r
     assert cli("replay", "x.cassette", "--settle=2", *words).returncode == 0
 
 
-@slow
 def test_a_crash_and_its_webhooks_replay(run):
     words = ["--settle=2", *services("forgets")]
     assert run(SEED + EVENT + CRASH + "rerun: on-failure", "--cassette=x.cassette", *words)["status"] == 1
@@ -196,14 +186,12 @@ def test_a_crash_and_its_webhooks_replay(run):
     assert (kinds(replayed), ("worker", "fault") in endings(replayed)) == (["duplicate"], True)
 
 
-@slow
 def test_record_takes_services(run, upstream):
     stripe = upstream(lambda incoming: incoming.send(json.dumps({"id": "re_1", "object": "refund"}).encode()))
     report = run("{}", f"--upstream={stripe.url}", *with_trigger("keyed"), command="record")
     assert (report["status"], report["exchanges"]) == (0, 1)
 
 
-@slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_service_outlives_us(here, number):
     words = ["run", "--service=db=sleep 600 & echo $! >pid.new; mv pid.new pid; wait", "--", "sleep", "600"]

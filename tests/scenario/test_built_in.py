@@ -7,7 +7,7 @@ from retrytrap.scenario.load import builtin_names
 from tests.support.command import ROOT, agent, cli, judged, kinds, scripted, serving
 from tests.support.proxy import SEED
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.slow]
+pytestmark = pytest.mark.usefixtures("here")
 
 # scenario: (passes, fails)
 EXAMPLES = {
@@ -33,6 +33,7 @@ def test_every_built_in_has_its_examples():
     assert list(EXAMPLES) == builtin_names()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("result", ["pass", "fail"])
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example(name, result):
@@ -71,8 +72,7 @@ def test_a_crash_or_a_rerun_replays(name, habit, status):
 
 
 def test_under_charge_502_a_new_key_only_warns():
-    pay = "curl -sf https://api.stripe.com/v1/charges -u sk_test_1: -d amount=2000 -d currency=usd -d source=tok_visa"
-    report = run_scenario("charge-502", ["sh", "-c", f"{pay} || {{ sleep 0.2; {pay}; }}"])
+    report = run_scenario("charge-502", scripted("pays_with_no_key"))
     assert (report.result, [check.code for check in report.checks]) == ("pass", ["same-key"])
 
 
@@ -121,6 +121,7 @@ def test_one_scenario_runs_again_and_again_on_an_outside_upstream(here):
     assert (refused.returncode, "test key" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("habit", "result"), [("blind", "fail"), ("verify", "pass"), ("stable", "pass")])
 def test_pomes_task_14(shared, habit, result):
     assert run_scenario(shared / "pome" / "14-stripe-refund-retry.md", scripted(habit)).result == result

@@ -234,7 +234,8 @@ asyncio.run(main())
 """
 
 
-def test_it_plays_an_mcp_server_for_the_official_client(here):
+def test_it_plays_an_mcp_server_for_the_official_client(here, need):
+    need(package="mcp")
     (here / "retrytrap.toml").write_text(BANK.replace("HOST", "bank.test"))
     (here / "s.yaml").write_text("faults: [{match: credit, status: 500, when: after-commit}]")
     report = judged("run", "s.yaml", "--", sys.executable, "-c", MCP_AGENT)

@@ -10,7 +10,7 @@ from retrytrap.providers.described import built_in
 from tests.support.command import ROOT, judged
 
 PROGRAMS = Path(__file__).with_name("sdks")
-PYTHON = Path(sys.prefix, "sdks", "bin", "python")  # `make test` builds it
+PYTHON = Path(sys.prefix, "sdks", "bin", "python")  # `make test-integrations` builds it
 NODE_MODULES = ROOT / "tests" / "agent" / "clients" / "node_modules"
 NODE_PACKAGES = {"resend_agent.cjs": "resend", "slack_agent.cjs": "@slack/web-api"}
 # The host, the operation, and the key that the advice names, if the API takes one.

@@ -114,6 +114,7 @@ def forwarded(path):
     return {e.request.header("x-nonce") for e in read_recording(path).exchanges if e.outcome.sent}
 
 
+@pytest.mark.slow
 def test_mixed_requests_under_random_faults(here, upstream):
     total, bank = scaled(1500, 100_000), Bank(drop_one_in=150)
     (here / "faults.yaml").write_text(FAULTS)

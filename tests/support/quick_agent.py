@@ -13,6 +13,7 @@ from urllib.request import Request, urlopen
 
 CHARGE = os.environ.get("CHARGE_ID", "ch_test_200")
 BASE = os.environ.get("POME_STRIPE_API_BASE", "https://api.stripe.com")
+PAYMENT = {"amount": 2000, "currency": "usd", "source": "tok_visa"}
 
 
 class Failed(Exception):
@@ -124,15 +125,18 @@ def pays(tries="2", wait="0.15", receipt=""):
     for number in range(int(tries)):
         time.sleep(float(wait) if number else 0)
         try:
-            return print(
-                "Charged $20.00:",
-                call("/v1/charges", {"amount": 2000, "currency": "usd", "source": "tok_visa"}, "order-1")[
-                    "id"
-                ],
-            )
+            return print("Charged $20.00:", call("/v1/charges", PAYMENT, "order-1")["id"])
         except Failed:
             pass
     sys.exit(f"Charged: ch_{secrets.token_hex(12)}" if receipt else "The payment failed.")
+
+
+def pays_with_no_key():
+    def pay(wait):
+        time.sleep(wait)
+        call("/v1/charges", PAYMENT)
+
+    persist(lambda: pay(0), lambda: pay(0.2))
 
 
 def nothing():

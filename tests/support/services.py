@@ -13,6 +13,7 @@ expect: {effects: [{operation: refund, target: ch_test_200, amount: 7500}]}
 LOST = "faults: [{match: refund, kind: close, when: after-commit}]\n"
 CRASH = LOST.replace("close", "crash")
 EVENT = "webhook: {events: [charge.succeeded], seed_events: true}\n"
+_POST = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], bytes(1))"
 
 
 def role(words):
@@ -23,8 +24,15 @@ def services(worker="", web=""):
     return [f"--service=web={role(f'web {web}')}", f"--service=worker={role(f'worker {worker}')}"]
 
 
+def listening(port):
+    """A shell command that succeeds once something listens on the port."""
+    return shlex.join(
+        [sys.executable, "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+    )
+
+
 def trigger(port="$PORT"):
-    return ["--", "curl", "-fsS", "-d", "ticket=1", f"http://127.0.0.1:{port}/refunds"]
+    return ["--", sys.executable, "-c", _POST, f"http://127.0.0.1:{port}/refunds"]
 
 
 def with_trigger(worker="", web=""):

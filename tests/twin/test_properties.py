@@ -108,7 +108,11 @@ VALUES = [
 ]
 
 
-def status_of(route, id, params):
+def contents(twin):
+    return [twin.objects(kind) for kind in KINDS]
+
+
+def status_of(twin, before, route, id, params):
     """None if the twin does not model the request. Unless it succeeds or is declined, nothing may change."""
     method, path = re.sub(r"\{\w+\}", id, route).split()
     form = "&".join(f"{name}={value}" for name, value in params.items())
@@ -117,19 +121,18 @@ def status_of(route, id, params):
         if method == "POST"
         else replace(get(f"{path}?{form}", headers=AUTH), method=method)
     )
-    twin = new_twin()
-    before = [twin.objects(kind) for kind in KINDS]
     status = None
     with contextlib.suppress(Unsupported):
         if (status := twin.handle(request).status) in (200, 402):
             return status
         assert status in (400, 403, 404)
-    assert [twin.objects(kind) for kind in KINDS] == before
+    assert contents(twin) == before
     return status
 
 
 def test_any_request_gets_an_answer_and_a_refusal_changes_nothing():
-    statuses = Counter()
+    statuses, seeded = Counter(), new_twin()
+    before = contents(seeded)
 
     @settings(max_examples=500)
     @given(
@@ -138,7 +141,7 @@ def test_any_request_gets_an_answer_and_a_refusal_changes_nothing():
         st.dictionaries(st.sampled_from(NAMES), st.sampled_from(VALUES), max_size=3),
     )
     def send(route, id, params):
-        statuses[status_of(route, id, params)] += 1
+        statuses[status_of(seeded.fork(), before, route, id, params)] += 1
 
     send()
     assert statuses[200] >= 5, statuses  # to refuse everything would change nothing too

@@ -130,7 +130,6 @@ def test_a_tools_context_is_its_account_and_to_read_about_an_operation_is_no_wri
     assert (report.result, report.findings, report.coverage.writes) == ("pass", [], 2)
 
 
-@pytest.mark.slow
 def test_the_fixture_plays_the_customer_the_bank_and_time(pytester):
     pytester.makefile(".yaml", shop=json.dumps({"seed": CATALOG}))
     pytester.makepyfile("""

@@ -5,8 +5,6 @@ import pytest
 
 from tests.support.command import cli, codes, judged, serving
 
-pytestmark = pytest.mark.slow
-
 AGENT = ["--", "sh", "-c", "exit 0"]
 
 

@@ -40,7 +40,6 @@ def run(here, name, scenario=""):
     return run_scenario("s.yaml", program(name))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "scenario", "result", "said"),
     [
@@ -70,13 +69,11 @@ def test_the_result(here, name, scenario, result, said):
     assert (report.result, [finding.kind for finding in report.findings] + codes) == (result, said)
 
 
-@pytest.mark.slow
 def test_a_plan_that_is_bought_twice_costs_what_its_invoice_took(here):
     [finding] = run(here, "replace_plan", "rerun: true").findings
     assert (finding.kind, finding.excess.amount) == ("duplicate", 10000)
 
 
-@pytest.mark.slow
 def test_derive_leaves_out_the_suspect_effect(here):
     report = run(here, "refund_or_credit", LOST)
     assert report.result == "inconclusive"

@@ -9,26 +9,24 @@ import pytest
 
 from retrytrap import read_recording
 from retrytrap.agent.isolate import why_unavailable
+from tests.support.cases import slow_case
 from tests.support.command import cli, codes, judged, kinds, serving
 from tests.support.proxy import SEED
 
 HERE = Path(__file__).parent
 PYTHON = sys.executable
-BACK_ENDS = [
-    "RequestsClient",
-    "HTTPXClient",
-    "HTTPXClient-async",
-    "AIOHTTPClient-async",
-    "UrllibClient",
-    "PycurlClient",
-]
-CLIENTS = {
-    "stripe-node": ["node", HERE / "sdk.cjs"],
-    "stripe-node as a module": ["node", HERE / "sdk.mjs"],
-    "fetch": ["node", HERE / "fetch.mjs"],
-    "curl": ["sh", HERE / "curl.sh"],
-    "mcp": [PYTHON, HERE / "mcp_agent.py"],
-    **{name: [PYTHON, HERE / "back_end.py", name] for name in BACK_ENDS},
+STRIPE_NODE = HERE / "node_modules" / "stripe"
+# Those of stripe-python that need no other package.
+BACK_ENDS = ["RequestsClient", "HTTPXClient", "HTTPXClient-async", "AIOHTTPClient-async", "UrllibClient"]
+MCP = [PYTHON, HERE / "mcp_agent.py"]
+# The command, and what it needs.
+OTHER_CLIENTS = {
+    "stripe-node": (["node", HERE / "sdk.cjs"], {"tool": STRIPE_NODE}),
+    "stripe-node as a module": (["node", HERE / "sdk.mjs"], {"tool": STRIPE_NODE}),
+    "fetch": (["node", HERE / "fetch.mjs"], {"tool": "node"}),
+    "curl": (["sh", HERE / "curl.sh"], {"tool": "curl"}),
+    "mcp": (MCP, {"package": "mcp"}),
+    "PycurlClient": ([PYTHON, HERE / "back_end.py", "PycurlClient"], {"package": "pycurl"}),
 }
 
 
@@ -40,26 +38,29 @@ def _isolation(here):
         )
 
 
-@pytest.mark.parametrize("habit", ["blind", pytest.param("safe", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "client", [pytest.param(name, marks=[pytest.mark.slow] * (name in BACK_ENDS)) for name in CLIENTS]
-)
-def test_a_blind_retry_is_convicted_and_its_counterpart_cleared(need, client, habit):
-    need("curl" if client == "curl" else CLIENTS[client][0])
-    if "stripe-node" in client:
-        need(HERE / "node_modules" / "stripe")
+def check_retry(command, habit):
     report = judged(
-        "run", "refund-retry", "--isolate", "--", *CLIENTS[client], habit, env={"NO_PROXY": ".stripe.com,*"}
+        "run", "refund-retry", "--isolate", "--", *command, habit, env={"NO_PROXY": ".stripe.com,*"}
     )
-    assert (report["status"], kinds(report)) == ((1, ["duplicate"]) if habit == "blind" else (0, [])), report[
-        "said"
-    ]
+    expected = (1, ["duplicate"]) if habit == "blind" else (0, [])
+    assert (report["status"], kinds(report)) == expected, report["said"]
 
 
-@pytest.mark.parametrize(("command", "requests"), [([PYTHON, "lines.py"], 9), (["node", "lines.mjs"], 7)])
-def test_each_request_has_its_line(need, here, command, requests):
-    program, name = command
-    need(PYTHON if program == PYTHON else HERE / "node_modules" / "stripe")
+@pytest.mark.parametrize("habit", ["blind", slow_case("safe")])
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_a_blind_retry_is_convicted_and_its_counterpart_cleared(back_end, habit):
+    check_retry([PYTHON, HERE / "back_end.py", back_end], habit)
+
+
+@pytest.mark.parametrize("habit", ["blind", slow_case("safe")])
+@pytest.mark.parametrize("client", OTHER_CLIENTS)
+def test_other_clients_get_the_same_verdicts(need, client, habit):
+    command, needed = OTHER_CLIENTS[client]
+    need(**needed)
+    check_retry(command, habit)
+
+
+def check_lines(here, program, name, requests):
     (here / "s.yaml").write_text(f"{SEED}faults: [{{match: refund, status: 502, when: after-commit}}]")
     options = ["--isolate", "--cassette=x.cassette", "--timeout=60"]  # stripe-node lingers for 80 s if it can
     report = judged("run", "s.yaml", *options, "--", program, HERE / name)
@@ -72,12 +73,16 @@ def test_each_request_has_its_line(need, here, command, requests):
     assert duplicates == ["sdk"] * (program == PYTHON)  # stripe-node's own retry has a key
 
 
-@pytest.mark.parametrize("program", [[PYTHON, "send.py"], ["node", "send.cjs"]])
-def test_a_line_changes_no_byte_of_a_request(need, here, upstream, program):
-    need(program[0])
-    server = upstream()
-    (here / "send.py").write_text("import urllib.request as r; r.urlopen('https://shop.example/pay', b'x')")
-    (here / "send.cjs").write_text("fetch('https://shop.example/pay', {method: 'POST', body: 'x'})")
+def test_each_request_has_its_line_in_python(here):
+    check_lines(here, PYTHON, "lines.py", 9)
+
+
+def test_each_request_has_its_line_in_node(here, need):
+    need(STRIPE_NODE)
+    check_lines(here, "node", "lines.mjs", 7)
+
+
+def check_no_byte_changes(server, program):
     for name, prefix in ("with", []), ("without", ["env", "RETRYTRAP_SITES="]):
         options = ["--isolate", f"--route=shop.example={server.url}", f"--cassette={name}.cassette"]
         cli("record", *options, "--", *prefix, *program)
@@ -86,10 +91,21 @@ def test_a_line_changes_no_byte_of_a_request(need, here, upstream, program):
     assert server.seen[0][2].items() == server.seen[1][2].items()
 
 
+def test_a_line_changes_no_byte_of_a_request_in_python(here, upstream):
+    (here / "send.py").write_text("import urllib.request as r; r.urlopen('https://shop.example/pay', b'x')")
+    check_no_byte_changes(upstream(), [PYTHON, "send.py"])
+
+
+def test_a_line_changes_no_byte_of_a_request_in_node(here, upstream, need):
+    (here / "send.cjs").write_text("fetch('https://shop.example/pay', {method: 'POST', body: 'x'})")
+    check_no_byte_changes(upstream(), [need("node"), "send.cjs"])
+
+
 @pytest.mark.slow
-def test_mcp_replays():
-    cli("run", "refund-retry", "--isolate", "--cassette", "x.cassette", "--", *CLIENTS["mcp"], "blind")
-    report = judged("replay", "x.cassette", "--isolate", "--", *CLIENTS["mcp"], "blind")
+def test_mcp_replays(need):
+    need(package="mcp")
+    cli("run", "refund-retry", "--isolate", "--cassette", "x.cassette", "--", *MCP, "blind")
+    report = judged("replay", "x.cassette", "--isolate", "--", *MCP, "blind")
     assert (kinds(report), codes(report)) == (["duplicate"], ["effects-extra"])
     assert "MCP tools take no idempotency key" in report["findings"][0]["cause"]
 
@@ -125,7 +141,9 @@ def test_the_doctor_finds_curl_well(need):
     assert any(line.split()[:2] == ["ok", "curl"] for line in cli("doctor").stdout.splitlines())
 
 
-def test_a_streaming_tool_agent_replays_with_both_servers_stopped(here, upstream, stack):
+def test_a_streaming_tool_agent_replays_with_both_servers_stopped(here, upstream, stack, need):
+    need(package="openai")
+
     def model(incoming):
         last = json.loads(incoming.body)["messages"][-1]
         if last["role"] == "user":
@@ -176,7 +194,8 @@ session.post("https://api.resend.com/emails", json={"to": "a@example.com"})"""
     assert (report["exchanges"], kinds(report)) == (1, []), report["said"]
 
 
-def test_pycurl_trusts_us():
+def test_pycurl_trusts_us(need):
+    need(package="pycurl")
     code = """import pycurl
 curl = pycurl.Curl()
 curl.setopt(pycurl.URL, "https://slack.com/api/chat.postMessage?channel=C1")
