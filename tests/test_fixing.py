@@ -179,7 +179,9 @@ def test_the_flawed_code_gets_the_cause_and_the_working_code_passes(run, title, 
         said = [finding["cause"] for finding in flawed["findings"]]
     assert flawed["status"] in (1, 3) and any(fits(quoted, each) for each in said), flawed["said"]
     assert (working["status"], working["findings"], codes(working)) == (0, [], []), working["said"]
-    assert "NameError" not in working["said"] and working["exchanges"]
+    # To stop after a fault is a pass, so a mistake in the example could pass too.
+    assert not re.search(r"\b(Name|Type|Attribute|Key|Value)Error\b", working["said"]), working["said"]
+    assert working["coverage"]["writes"]
 
 
 def test_every_cause_is_quoted_in_words_that_fit_no_other():
