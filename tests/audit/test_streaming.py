@@ -1,5 +1,7 @@
 """The auditor that warns while a run is still going."""
 
+import pytest
+
 from retrytrap.audit import AuditSettings
 from retrytrap.audit.streaming import StreamingAuditor
 from retrytrap.model.recording import Header
@@ -19,3 +21,22 @@ def test_it_warns_once_at_the_duplicate():
         for exchange in cassette(A_LOST, *others, B, C).exchanges
     ]
     assert (said[-2], sum(said)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [(refund("k", "charge=ch_1&amount=1"), ok(made("re_2", "ch_1")))],
+        [(refund("k", "charge=ch_1&amount=1"), ok(made("re_1", "ch_1")))],
+        [A_LOST, B],
+    ],
+)
+def test_to_put_off_plain_writes_changes_no_warning(later, monkeypatch):
+    def warnings():
+        auditor = StreamingAuditor(Header(id="x", world="live"), Providers(), AuditSettings())
+        return [auditor.add(each, Providers().describe(each.request)) for each in exchanges]
+
+    exchanges = cassette((refund("k", "charge=ch_1&amount=1"), ok(made("re_1", "ch_1"))), *later).exchanges
+    putting_off = warnings()
+    monkeypatch.setattr(StreamingAuditor, "_can_wait", lambda *arguments: False)
+    assert putting_off == warnings()

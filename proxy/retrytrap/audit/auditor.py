@@ -138,7 +138,7 @@ class _Auditor:
             for position, exchange in enumerate(recording.exchanges):
                 if position % _PROGRESS_STEP == _PROGRESS_STEP - 1:
                     advance(_PROGRESS_STEP)
-                if not knows_tools and b'"tools/call"' in exchange.request.body:
+                if not knows_tools and exchange.request.body.find(b'"tools/call"') >= 0:
                     self._providers.learn_tools(recording.exchanges)
                     knows_tools = True
                 observe(source, exchange)

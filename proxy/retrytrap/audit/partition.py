@@ -34,9 +34,10 @@ class Partition:
         self._half_named: set[int] = set()  # amounts, by scope
 
     def add(self, attempt: Attempt) -> None:
-        if not attempt.is_plain or attempt.in_progress:
+        is_plain = attempt.is_plain
+        if not is_plain or attempt.in_progress:
             self._doubts.append(len(self._ends) - 1)
-        if not attempt.is_plain:
+        if not is_plain:
             self._doubted.update(_shared_with_retries(attempt))
         if attempt.half_named:
             self._half_named.add(hash((attempt.scope, attempt.amount)))
@@ -46,13 +47,15 @@ class Partition:
         return map(self._unpack, range(len(self._ends) - 1))
 
     def groups(self, whole_worlds: Collection[str]) -> Iterator[list[Attempt]]:
-        """Each of `whole_worlds` is one group."""
+        """Each of `whole_worlds` is one group. A plain write that is alone, and has no books, is in none."""
         related = DisjointSets()
         resembled = _Resembled(self._scopes, map(self._unpack, self._doubts), self._half_named)
-        homes = array("q")
+        homes, matters_alone = array("q"), bytearray()
         for attempt in self:
             scope = self._scopes[attempt.scope]
-            homes.append(home := hash(scope.world) if scope.world in whole_worlds else _home(attempt, scope))
+            is_whole = scope.world in whole_worlds
+            homes.append(home := hash(scope.world) if is_whole else _home(attempt, scope))
+            matters_alone.append(is_whole or attempt.books is not None or not attempt.is_plain)
             if attempt.declared_id:
                 related.join(home, hash((scope.world, attempt.declared_id)))
             if attempt.key and not scope.keys.honoured:
@@ -69,6 +72,8 @@ class Partition:
             earlier.append(latest.get(home, -1))
             latest[home] = index
         for index in latest.values():
+            if earlier[index] < 0 and not matters_alone[index]:
+                continue
             group = []
             while index >= 0:
                 group.append(self._unpack(index))

@@ -11,6 +11,7 @@ from retrytrap.audit.settings import AuditSettings
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.providers import Providers
+from retrytrap.providers.answers import CommitState
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.providers.summary import true_answer
 
@@ -18,6 +19,7 @@ from retrytrap.providers.summary import true_answer
 _MOST_HISTORIES = 2000
 _MOST_DOUBTS = 2000
 _MOST_EXCHANGES = 12
+_MOST_WAITING = 600
 
 
 @dataclass
@@ -42,6 +44,7 @@ class StreamingAuditor:
         self._settings = settings
         self._histories: OrderedDict[Hashable, _History] = OrderedDict()
         self._doubts: OrderedDict[Hashable, _History] = OrderedDict()
+        self._waiting: OrderedDict[Hashable, tuple[Exchange, ApiRequest]] = OrderedDict()  # by key
 
     def add(self, exchange: Exchange, api_request: ApiRequest) -> list[Finding]:
         """The duplicates that this finished exchange completes."""
@@ -49,6 +52,27 @@ class StreamingAuditor:
             if self._doubts and not api_request.write:
                 self._add_read(exchange)
             return []
+        if self._can_wait(exchange, api_request):
+            self._waiting[api_request.key or id(exchange)] = exchange, api_request
+            if len(self._waiting) > _MOST_WAITING:
+                self._waiting.popitem(last=False)
+            return []
+        while self._waiting:
+            self._add_write(*self._waiting.popitem(last=False)[1])
+        return self._add_write(exchange, api_request)
+
+    def _can_wait(self, exchange: Exchange, api_request: ApiRequest) -> bool:
+        """A plain success that proves nothing matters only to a later write, and most often none comes."""
+        outcome, key = exchange.outcome, api_request.key
+        if self._doubts or self._counts_declared or self._settings.id_fields or api_request.mcp:
+            return False
+        if key and (key in self._waiting or (api_request.operation.name, key) in self._histories):
+            return False
+        if not (outcome.delivered and outcome.sent) or outcome.fault or outcome.shown or not outcome.answer:
+            return False
+        return api_request.provider.commit_state(outcome.answer) is CommitState.APPLIED
+
+    def _add_write(self, exchange: Exchange, api_request: ApiRequest) -> list[Finding]:
         answer = true_answer(exchange, api_request)
         attempt = attempt_of(exchange, api_request, answer, answer and answer.json(), {})
         related: list[Exchange] = []

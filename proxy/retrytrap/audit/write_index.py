@@ -40,11 +40,12 @@ class WriteIndex:
             return api_request
         answer = true_answer(exchange, api_request)
         document, memory = outline_of(answer), self._memories[world, api_request.api]
+        linked = None
         for names in provider.aliases(api_request, document, memory):
             if isinstance(names, Owned):
                 self.owners.add(world, names)
             else:
-                self.aliases.link(world, names)
+                self.aliases.link(world, linked := names)
         if harmless:
             return api_request
         attempt = attempt_of(exchange, api_request, answer, document, memory, source, position)
@@ -57,9 +58,10 @@ class WriteIndex:
         attempt.scope = self._numbers.setdefault(scope, len(self.scopes))
         if attempt.scope == len(self.scopes):
             self.scopes.append(Scope(*scope, provider))
-        self.aliases.link(world, attempt.names)
-        if attempt.movement:
-            self.flows.add(attempt.movement.flow)
+        if attempt.names != linked:
+            self.aliases.link(world, attempt.names)
+        if attempt.movements:
+            self.flows.add(attempt.movements[0].flow)
         self.partition.add(attempt)
         return api_request
 
@@ -74,7 +76,7 @@ class WriteIndex:
         if attempt.party:
             attempt.party_id = hash((world, attempt.party))
         elif attempt.names:
-            owner = self.owners.of(attempt.target_id, *(hash((world, name)) for name in attempt.names))
+            owner = self.owners.of(attempt.target_id, *[hash((world, name)) for name in attempt.names])
             attempt.party_id = owner or (
                 0 if moved and moved.flow.endswith("customer") else attempt.target_id
             )

@@ -177,7 +177,7 @@ class _StoredExchanges(Sequence[Exchange]):
     @overload
     def __getitem__(self, index: slice) -> list[Exchange]: ...
     def __getitem__(self, index: int | slice) -> Exchange | list[Exchange]:
-        numbers = range(len(self))
+        numbers = range(len(self.offsets) // 4)
         if isinstance(index, slice):
             return [self._read(self._fd, number) for number in numbers[index]]
         return self._read(self._fd, numbers[index])
@@ -189,11 +189,14 @@ class _StoredExchanges(Sequence[Exchange]):
             for number in range(len(self)):
                 yield self._read(fd, number)
 
-    def _read(self, fd: int, number: int) -> Exchange:
+    def request_at(self, number: int) -> Request:
+        return self._read(self._fd, number, with_outcome=False).request
+
+    def _read(self, fd: int, number: int, with_outcome: bool = True) -> Exchange:
         request_at, request_size, outcome_at, outcome_size = self.offsets[4 * number : 4 * number + 4]
         try:
             exchange = _decode_request(os.pread(fd, request_size, request_at))
-            if outcome_size:
+            if outcome_size and with_outcome:
                 outcome = exchange.outcome = _decode_outcome(
                     payload := os.pread(fd, outcome_size, outcome_at)
                 )

@@ -126,8 +126,9 @@ class _ConcatenatedStreams:
 
 
 def _codings(message: Message) -> list[str]:
-    listed = ",".join(value for name, value in message.headers if name.lower() == "content-encoding")
-    return [coding for coding in listed.lower().replace(",", " ").split() if coding != "identity"]
+    if not (listed := [value for name, value in message.headers if name.lower() == "content-encoding"]):
+        return []
+    return [coding for coding in " ".join(listed).lower().replace(",", " ").split() if coding != "identity"]
 
 
 def _split(body: bytes, sizes: list[int]) -> list[bytes]:

@@ -43,11 +43,13 @@ def nest(pairs: list[tuple[str, Any]]) -> Params:
     root: Params = {}
     may_hold_lists = False
     for name, value in pairs:
-        if "[" in name and (keys := _keys(name)):
+        if "[" not in name or not (keys := _keys(name)):
+            root[name] = value
+        elif len(keys) == 2 and keys[1].isidentifier() and type(node := root.setdefault(keys[0], {})) is dict:
+            node[keys[1]] = value  # as nearly all are
+        else:
             _assign(root, keys, value)
             may_hold_lists = may_hold_lists or "" in keys or any(map(str.isdigit, keys))
-        else:
-            root[name] = value
     return {key: _with_lists(key, value) for key, value in root.items()} if may_hold_lists else root
 
 

@@ -57,9 +57,9 @@ def dig(document: Any, dotted: str) -> Any:
 
 def id_of(value: Any) -> str | None:
     """An id, given as text, as a number, or as the expanded object."""
-    if type(value) is dict:
-        value = value.get("id")
     if type(value) is str:
+        return value or None
+    if type(value) is dict and type(value := value.get("id")) is str:
         return value or None
     return str(value) if type(value) is int else None
 

@@ -44,6 +44,11 @@ class Conversation:
     items: list[Item] = field(default_factory=list)
     result_order: list[str] = field(default_factory=list)  # of the tools, by name
 
+    def __post_init__(self) -> None:
+        # So that a result need not search all of a long conversation for its call.
+        self._waiting: list[ToolCall] = []
+        self._looked_at = 0
+
     @property
     def calls(self) -> list[ToolCall]:
         return [item for item in self.items if isinstance(item, ToolCall)]
@@ -61,7 +66,9 @@ class Conversation:
 
     def add_result(self, id: str, name: str, result: str, *, is_error: bool = False) -> None:
         """Gemini's calls need have no id, and are then answered by name, in order."""
-        waiting = [call for call in self.calls if call.result is None]
+        self._waiting += [item for item in self.items[self._looked_at :] if isinstance(item, ToolCall)]
+        self._looked_at = len(self.items)
+        waiting = self._waiting = [call for call in self._waiting if call.result is None]
         found = [call for call in waiting if id and call.id == id] or [
             call for call in waiting if call.name == name or not (id or name)
         ]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from retrytrap.formats.differences import difference
@@ -28,7 +28,7 @@ class Pattern:
         ids = (numbers.setdefault(token.text, len(numbers)) for token in self.tokens if token.kind == "id")
         self.key = hash((*((name, part.text) for name, part in self.parts.items()), *ids))
 
-    @property
+    @cached_property
     def tokens(self) -> list[Token]:
         return [token for part in self.parts.values() for token in part.tokens]
 
@@ -43,7 +43,11 @@ class Pattern:
     def renaming(self, recorded: "Pattern") -> dict[str, str]:
         """From the recorded tokens to ours. A date stays, or a replay's next request would not be the recorded one."""
         found: dict[str, str] = {}
-        shared = [(recorded.parts[name], part) for name, part in self.parts.items() if name in recorded.parts]
+        shared = [
+            (recorded.parts[name], part)
+            for name, part in self.parts.items()
+            if part.tokens and name in recorded.parts
+        ]
         for old, new in sorted(shared, key=lambda pair: pair[0].text != pair[1].text):
             ours: defaultdict[str, list[str]] = defaultdict(list)
             for token in reversed(new.tokens):
@@ -89,9 +93,13 @@ def call_template(call: ToolCall) -> Template:
 
 
 def result_template(call: ToolCall) -> Template:
-    text = call.result or ""
+    return _result_template(call.result or "", call.is_error)
+
+
+@lru_cache(maxsize=2048)
+def _result_template(text: str, is_error: bool) -> Template:
     document = parsed(text) if text.startswith(("{", "[")) else None
-    return _template("(an error) " * call.is_error + (text if document is None else json_text(document)))
+    return template_of("(an error) " * is_error + (text if document is None else json_text(document)))
 
 
 def _parts(conversation: Conversation) -> Iterator[tuple[str, Template]]:

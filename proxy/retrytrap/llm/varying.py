@@ -38,6 +38,7 @@ _ROOTS = "tmp|var|private|home|Users|root|mnt|opt|srv|app|work|workspaces?|build
 _FOLDER = rf"(?<![\w/:.])/(?:{_ROOTS})(?:/[\w.@+-]*[\w@+-])+"
 
 _TOKEN = rf"{_AMOUNT}|{WORD_START}(?:(?P<date>{_MOMENT})|(?P<time>{_UNIX_TIME})|(?P<id>{_ID})){WORD_END}"
+_PREFIX = re.compile(r"[a-z]+_")
 _IN_TEXT = re.compile(_TOKEN)
 _IN_INSTRUCTIONS = re.compile(rf"(?P<folder>{_FOLDER})|{_TOKEN}")
 
@@ -49,7 +50,7 @@ class Token(NamedTuple):
     @property
     def family(self) -> str:
         """A refund's id can stand only for another refund's."""
-        prefix = re.match(r"[a-z]+_", self.text) if self.kind == "id" else None
+        prefix = _PREFIX.match(self.text) if self.kind == "id" else None
         return f"<{prefix[0] if prefix else ''}{self.kind}>"
 
 

@@ -145,7 +145,7 @@ async def _serve(
         agent.listener.serve_direct if agent.listener.is_direct(request) else agent.listener.pipeline().handle
     )
     try:
-        with agent.connection.serving():
+        with agent.connection:
             await serve(request, client, problem)
     finally:
         client.finish()

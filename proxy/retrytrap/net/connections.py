@@ -12,7 +12,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, cast
 
 # About three times as many as a new TLS connection takes.
@@ -55,13 +55,12 @@ class Connection(asyncio.Protocol):
         self._paused = False
         self._notifier: asyncio.Task[None] | None = None
 
-    @contextlib.contextmanager
-    def serving(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """Around the serving of one request."""
         self._count(1)
-        try:
-            yield
-        finally:
-            self._count(-1)
+
+    def __exit__(self, *error: object) -> None:
+        self._count(-1)
 
     def _count(self, requests: int = 0) -> None:
         for activity in self._activities:

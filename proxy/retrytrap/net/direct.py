@@ -82,7 +82,7 @@ async def serve_direct(sock: socket.socket, listener: Listener) -> AsyncIterator
             method=incoming.method, host="", path=path, query=query, headers=headers, body=body or b""
         )
         client = _DirectClient(incoming, connection)
-        with connection.serving():
+        with connection:
             await listener.serve_direct(request, client, TOO_LARGE if body is None else None)
         return web.Response(status=500) if client.reply is None else client.reply
 

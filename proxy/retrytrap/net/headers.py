@@ -1,6 +1,7 @@
 """Headers between the wire and the model."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from retrytrap.model.http import Headers, Response
@@ -52,25 +53,29 @@ def to_wire(header: tuple[str, str]) -> tuple[bytes, bytes]:
 
 def end_to_end(headers: Headers) -> Headers:
     """Without those that are about one connection: the usual ones, and any that Connection names."""
+    kept = [header for header in headers if header[0].lower() not in _HOP_BY_HOP]
+    if len(kept) == len(headers):
+        return kept
     named = ",".join([value for name, value in headers if name.lower() == "connection"])
-    dropped = _HOP_BY_HOP.union(named.lower().replace(",", " ").split()) if named else _HOP_BY_HOP
-    return [header for header in headers if header[0].lower() not in dropped]
+    dropped = named.lower().replace(",", " ").split()
+    return [header for header in kept if header[0].lower() not in dropped]
 
 
 def for_agent(response: Response, method: str, *, whole: bool) -> Headers:
     """The headers to send with a response. Recorded text cannot misstate the length."""
     # The length of a body that is not there, or that we are only relaying, is the upstream's to state.
     keeps_length = method == "HEAD" or response.status == 304 or (not whole and not response.body)
-    headers = []
-    for header in end_to_end(response.headers):
-        name = header[0]
-        if not keeps_length and name.lower() == "content-length":
-            continue
-        if name.isascii() and name.isprintable() and name and ":" not in name and " " not in name:
-            headers.append(header)
+    headers = [header for header in end_to_end(response.headers) if _may_send(header[0], keeps_length)]
     if whole and not keeps_length and response.status != 204:
         headers.append(("Content-Length", str(len(response.body))))
     return headers
+
+
+@lru_cache(maxsize=256)
+def _may_send(name: str, keeps_length: bool) -> bool:
+    if name.lower() == "content-length":
+        return keeps_length
+    return bool(name) and name.isascii() and name.isprintable() and ":" not in name and " " not in name
 
 
 def body_for_agent(response: Response, method: str) -> bytes:

@@ -85,7 +85,7 @@ class _Stream(http_layer.HttpStream):
 _FAILURE_RESPONSE = http.Response.make(500, b"retrytrap failed, and sent nothing.\n", dict(NO_RETRY))
 
 
-def start_master(addon: object, ca_folder: Path) -> Accept:
+def start_master(addon: Any, ca_folder: Path) -> Accept:
     """Starts the process's one Master (two would share a global context), and returns how to hand it a client.
 
     The listeners are ours, so the Master belongs to no event loop, and serves runs in any of them.
@@ -95,13 +95,14 @@ def start_master(addon: object, ca_folder: Path) -> Accept:
 
 
 @functools.cache
-def _start_master(addon: object, ca_folder: Path) -> Accept:
+def _start_master(addon: Any, ca_folder: Path) -> Accept:
     # Its log lines can quote raw requests.
     logger = logging.getLogger("mitmproxy")
     logger.addHandler(logging.NullHandler())
     logger.propagate = False
     # A debugging aid that checks each field's type, at a sixth of all that a request costs.
     http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
+    http.Headers.get_all = _header_values  # type: ignore[assignment]
     http_layer.HttpStream = _Stream  # type: ignore[misc]
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
@@ -112,16 +113,32 @@ def _start_master(addon: object, ca_folder: Path) -> Accept:
         connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
     )
     tls.configure({"confdir"})
+    # Each reading of an option would make a deep copy of it, and none changes from here on.
+    vars(embedded.options).update({name: option.current() for name, option in embedded.options.items()})
+    to_all_addons = embedded.addons.handle_lifecycle
+
+    def dispatch(hook: Any) -> Awaitable[None]:
+        """Only our addon has this hook, and to ask each of the others costs as much as to parse the request."""
+        return addon.request(hook.flow) if type(hook) is http_layer.HttpRequestHook else to_all_addons(hook)
+
+    embedded.addons.handle_lifecycle = dispatch  # type: ignore[assignment]
     instance: Any = mode_servers.ServerInstance.make("regular", servers)
     accept: Accept = getattr(instance, "handle_stream", None) or instance.handle_tcp_connection
     return accept
+
+
+def _header_values(headers: http.Headers, name: str | bytes) -> list[str]:
+    """As mitmproxy's own, which makes a call for every header, a dozen times a request."""
+    wanted = (name.encode(errors="surrogateescape") if isinstance(name, str) else name).lower()
+    return [value.decode(errors="surrogateescape") for key, value in headers.fields if key.lower() == wanted]
 
 
 def has_hung_up(flow: http.HTTPFlow) -> bool:
     """Whether the agent has closed the connection, or reset this HTTP/2 stream, while a hook runs."""
     if flow.client_conn.state is not connection.ConnectionState.OPEN:
         return True
-    return any(isinstance(event, http_layer.RequestProtocolError) for event in flow.metadata.get(_STREAM, ()))
+    events = flow.metadata.get(_STREAM)
+    return bool(events and any(isinstance(event, http_layer.RequestProtocolError) for event in events))
 
 
 def stream_from(flow: http.HTTPFlow, source: Callable[[], Awaitable[bytes | None]]) -> None:

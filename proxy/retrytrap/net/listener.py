@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -40,8 +41,8 @@ class Listener:
 
     def is_direct(self, request: Request) -> bool:
         """Whether a request to the proxy is for the direct URL."""
-        ours = is_loopback(request.host) or request.host == self.advertised
-        return ours and request.effective_port == self.direct_port
+        is_port = request.effective_port == self.direct_port
+        return is_port and (is_loopback(request.host) or request.host == self.advertised)
 
     async def serve_direct(self, request: Request, client: Client, problem: Problem | None) -> None:
         path = _without_token(request.path, self.token)
@@ -77,6 +78,7 @@ def _without_token(path: str, token: str) -> str | None:
     return f"/{rest}" if hmac.compare_digest(offered.encode(errors="replace"), token.encode()) else None
 
 
+@lru_cache(maxsize=64)
 def _host_of(url: str) -> str:
     try:
         return normalise_host(urlsplit(url).hostname or "")
@@ -84,6 +86,7 @@ def _host_of(url: str) -> str:
         return url
 
 
+@lru_cache(maxsize=64)
 def _anyone_can_own(host: str) -> bool:
     """False of an address, and of names such as `trap` and host.docker.internal."""
     try:

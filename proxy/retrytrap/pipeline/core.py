@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import LONG_BODY, Request, Response
@@ -21,6 +21,8 @@ from retrytrap.providers.requests import ApiRequest
 
 class Responder(Protocol):
     """Where answers come from: an upstream, or a recording."""
+
+    forwards: ClassVar[bool]  # whether a request can leave this process
 
     async def answer(self, exchange: OpenExchange) -> None:
         """Fills in the outcome, all but its delivery."""
@@ -61,6 +63,8 @@ class Pipeline:
         """Serves one request. One that comes with a problem is journalled and refused."""
         task, wait = asyncio.current_task(), Wait(self.recorder.stalls, client.listening)
         self._tasks.add(task)
+        if self.responder.forwards:
+            wait.watch()
         try:
             exchange = await self._begin(raw, client, wait)
         except Exception as error:
@@ -121,6 +125,8 @@ class Pipeline:
         self, raw: Request, stored: Request, api_request: ApiRequest
     ) -> Callable[[Response], None]:
         """Learns under both paths of an MCP server, if one holds a secret."""
+        if not api_request.mcp and raw.method != "GET":
+            return _ignore
         requests = {request.path: request for request in (stored, raw)}
         readers = [self._providers.tool_lists.reader(request, api_request) for request in requests.values()]
 
@@ -181,6 +187,10 @@ class Pipeline:
         if unrecorded and text not in self.errors:
             self.errors.append(text)
         return Problem("error", text)
+
+
+def _ignore(response: Response) -> None:
+    pass
 
 
 class _Closing(Exception):

@@ -33,11 +33,9 @@ class LongAnswers:
         self._waiting = 0
         self._finishing: set[asyncio.Task[None]] = set()
 
-    def shortened(
-        self, entry: CassetteEntry, response: Response | None, *, redacted: bool
-    ) -> Response | None:
+    def shortened(self, entry: CassetteEntry, response: Response, *, redacted: bool) -> Response:
         """The response or, if it is long, its head. Then its redaction begins."""
-        if response is None or not is_long(response):
+        if not is_long(response):
             return response
         if not entry.long_answer(response):
             showable = asyncio.Event()

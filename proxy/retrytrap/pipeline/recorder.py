@@ -108,10 +108,9 @@ class Recorder:
         This never raises: to withhold an answer that we cannot store would provoke a real retry.
         """
         try:
-            answer, shown = (
-                self._long_answers.shortened(entry, each, redacted=redacted)
-                for each in (outcome.answer, outcome.shown)
-            )
+            shortened = self._long_answers.shortened
+            answer = outcome.answer and shortened(entry, outcome.answer, redacted=redacted)
+            shown = outcome.shown and shortened(entry, outcome.shown, redacted=redacted)
             stored = replace(outcome, answer=answer, shown=shown)
             if stored.problem or not redacted:
                 stored = self.redactor.outcome(stored)

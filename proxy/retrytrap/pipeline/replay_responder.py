@@ -3,6 +3,7 @@
 import asyncio
 import math
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ _SLICE_SECONDS = 0.003
 
 @dataclass
 class ReplayResponder:
+    forwards: ClassVar[bool] = False
     replayer: Replayer
     recorder: Recorder
     races: FaultPlan  # the scenario's, since a recording cannot bring two copies together
@@ -33,7 +35,8 @@ class ReplayResponder:
             await self.barrier.wait(exchange, race.fault().seconds or 0)
         while not (played := self.replayer.try_to_play(request, exchange.stored_api_request, _SLICE_SECONDS)):
             await asyncio.sleep(0)
-        self._land(played.started)
+        if self._held:
+            self._land(played.started)
         exchange.replay(played.outcome)
         if not played.outcome.delivered:
             self._fail_again(exchange)
@@ -42,7 +45,8 @@ class ReplayResponder:
             exchange.hold()
         elif played.outcome.answer:
             exchange.note_answered()
-        await self.recorder.clock.wait(self._pause(exchange, played.latency), exchange.client.listening)
+        if pause := self._pause(exchange, played.latency):
+            await self.recorder.clock.wait(pause, exchange.client.listening)
 
     async def settle(self) -> None:
         self._land(math.inf)

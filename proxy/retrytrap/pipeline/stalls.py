@@ -66,7 +66,14 @@ class Wait:
         lag = stalls.recent_lag
         self._began = self._loop.time() - lag
         self._was_waiting = lag >= _BLINDING_LAG_SECONDS
-        self.end = self._loop.call_later(_LEAST_TIMEOUT_SECONDS, self._look).cancel
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self) -> None:
+        self._timer = self._loop.call_later(_LEAST_TIMEOUT_SECONDS, self._look)
+
+    def end(self) -> None:
+        if self._timer:
+            self._timer.cancel()
 
     def timed_out(self) -> bool:
         """Whether the agent has hung up, as far as we can tell, because we took too long."""

@@ -5,6 +5,7 @@ failures, such as a stored 500, are staged here, in front of it, and so work the
 """
 
 import asyncio
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -30,6 +31,8 @@ _NEVER_TWICE = Problem(
 
 
 class UpstreamResponder:
+    forwards: ClassVar[bool] = True
+
     def __init__(self, upstreams: Upstreams, plan: FaultPlan, barrier: Barrier) -> None:
         self._upstreams = upstreams
         self._clock = upstreams.recorder.clock

@@ -53,11 +53,11 @@ class Providers:
 
     def at(self, request: Request) -> Provider:
         """By the address alone. This says who will really answer, so safety and replay go by it."""
-        return self._at(request.host, request.authority)
+        return self._at(request.host, request.port)
 
     def is_telemetry(self, request: Request) -> bool:
         """By the user's word, or else by what we know of a host that nothing describes."""
-        if (provider := self.at(request)) is DEFAULT_PROVIDER:
+        if (provider := self._at(request.host, request.port)) is DEFAULT_PROVIDER:
             return False
         if self._ignored and names_host(self._ignored, request):
             return True
@@ -69,9 +69,10 @@ class Providers:
 
     def describe(self, request: Request) -> ApiRequest:
         """By the dialect, which a mock at another address may share."""
-        if self.is_telemetry(request):
+        at = self._at(request.host, request.port)
+        if at is not DEFAULT_PROVIDER and self.is_telemetry(request):
             return ApiRequest(
-                provider=self.at(request),
+                provider=at,
                 operation=TELEMETRY,
                 api=request.host,
                 method=request.method,
@@ -80,9 +81,9 @@ class Providers:
             )
         headers = {name.lower(): value for name, value in request.headers}
         for provider in BUILT_IN:
-            if provider.serves(request, headers):
+            if provider is at or provider.serves(request, headers):
                 return provider.describe(request, headers, self.tool_lists)
-        return self.at(request).describe(request, headers, self.tool_lists)
+        return at.describe(request, headers, self.tool_lists)
 
     def read(self, exchange: Exchange) -> ApiRequest:
         """Describes a recording's next request, and learns from its answer what MCP tools do."""
@@ -107,10 +108,11 @@ class Providers:
         key = self.at(request).quick_key(request)
         return self.describe(request).key if key is None else key
 
-    def _find(self, host: str, authority: str) -> Provider:
+    def _find(self, host: str, port: int | None) -> Provider:
         for provider in BUILT_IN:
             if provider.owns(host):
                 return provider
+        authority = Request(method="", host=host, port=port, path="").authority
         own = [api for api in self._apis if api.serves(host) or api.serves(authority)]
         ours = built_in.built_in_for(host)
         return Described(Description(ours, own)) if ours or own else PlainHttp()

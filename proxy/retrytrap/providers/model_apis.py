@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from retrytrap.model.http import Request
 
@@ -51,6 +52,11 @@ def is_model_api(request: Request) -> bool:
         return True
     if path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body:
         return True
+    return _has_model_name(host)
+
+
+@lru_cache(maxsize=256)
+def _has_model_name(host: str) -> bool:
     return any(fnmatchcase(host, pattern) for pattern in _MODEL_HOST_PATTERNS)
 
 

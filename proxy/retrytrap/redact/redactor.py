@@ -96,10 +96,11 @@ class Redactor:
         return subject if known == self.scanner.known.additions else redact(subject)
 
     def _request(self, request: Request) -> Request:
-        edits = self.scanner.text(request.path)
+        edits = self.scanner.field((), request.path)
         if request.host.endswith(url_tokens.HOSTS):
             edits += shifted(url_tokens.url_token_edits(request.host + request.path), -len(request.host))
-        request.path = apply(request.path, edits)
+        if edits:
+            request.path = apply(request.path, edits)
         if request.path.endswith("/tax_ids"):
             self.scanner.named(FieldKind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
         if request.query:
@@ -161,9 +162,9 @@ class Redactor:
         if aws_event_stream.is_event_stream(body):
             return aws_event_stream.redacted(body, self.scanner.text)
         text, encoding = _text_of(body, content_type)
-        edits = disjoint(self._body_edits(text, content_type))
-        if not edits:
+        if not (edits := self._body_edits(text, content_type)):
             return body, []
+        edits = disjoint(edits)
         if binary.is_binary(text, content_type):
             edits = binary.keeping_length(text, edits)
         clean = apply(text, edits).encode(encoding, "surrogateescape")

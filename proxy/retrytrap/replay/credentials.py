@@ -16,7 +16,7 @@ _MARK_BYTES = MARK.encode()
 
 
 def were_redacted(request: Request) -> bool:
-    return MARK in request.query or _MARK_BYTES in request.body
+    return MARK in request.query or request.body.find(_MARK_BYTES) >= 0
 
 
 def without_keys(text: str, instead: str = MARK) -> str:

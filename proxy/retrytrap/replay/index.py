@@ -66,6 +66,10 @@ class Index:
         self.is_retry = bytearray()
         self.may_write = bytearray()
         self.groups, self.calls, self.routes = (Chains(self._grow) for _ in range(3))
+        # Exchanges that are on disk can give a request without reading its answer.
+        self._request_at: Callable[[int], Request] = getattr(
+            exchanges, "request_at", lambda position: exchanges[position].request
+        )
         self._matcher = matcher
         self._key_of = key_of
         self._passed: dict[int, int] = {}
@@ -84,7 +88,7 @@ class Index:
         position = len(self.is_retry)
         if position == len(self.used):
             return False
-        request = self.exchanges[position].request
+        request = self._request_at(position)
         fingerprint = self._matcher.fingerprint(request)
         self.groups.add(fingerprint)
         self.routes.add(hash((request.host, request.path)))

@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from retrytrap.formats.forms import flatten, form_pairs, nest
 from retrytrap.formats.json import dig
@@ -48,7 +50,9 @@ class Matcher:
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
         self._providers = providers
-        self._latest: tuple[Request | None, bool, int] = None, False, 0  # a write is asked about twice
+        self._read_headers = {*self._headers, "content-type"}
+        # A request is asked about several times, and most often it is spelled as its recorded one is.
+        self._latest: deque[tuple[object, bool, int]] = deque(maxlen=2)
 
     def route(self, request: Request) -> Route:
         path = credentials.without_keys(unquote(request.path))
@@ -59,10 +63,17 @@ class Matcher:
 
         With `dummies`, any value under a credential's name stands for one that was redacted.
         """
-        if self._latest[:2] != (request, dummies):
-            fields = self.fields(request, dummies=dummies, whole_json=True)
-            self._latest = request, dummies, hash((self.route(request), *fields))
-        return self._latest[2]
+        headers = request.headers
+        if request.body.find(b"mutation") < 0:  # or a key in any header may matter
+            headers = [header for header in headers if header[0].lower() in self._read_headers]
+        asked = request.body, request.query, request.path, request.host, request.port, request.method, headers
+        for known, known_dummies, fingerprint in self._latest:
+            if known == asked and known_dummies == dummies:
+                return fingerprint
+        request = replace(request, headers=headers)
+        fingerprint = hash((self.route(request), *self.fields(request, dummies=dummies, whole_json=True)))
+        self._latest.appendleft((asked, dummies, fingerprint))
+        return fingerprint
 
     def fields(self, request: Request, *, dummies: bool = False, whole_json: bool = False) -> Fields:
         """All that is matched beside the route, in order of name.
@@ -109,7 +120,7 @@ class Matcher:
                 fields.append((f"header {name}", value))
         if body := request.body:
             # GraphQL has its key under whatever name the query gives it.
-            if b"mutation" in body and (api_request := self._providers.describe(request)).graphql:
+            if body.find(b"mutation") >= 0 and (api_request := self._providers.describe(request)).graphql:
                 key = re.escape(api_request.key.encode(errors="replace"))
                 body = re.sub(rb'(?<=")%s(?=\\?")' % key, b"", body)
             fields += _body_fields(body, content_type, keys, whole_json, as_text)
@@ -119,7 +130,8 @@ class Matcher:
         if self._volatile or self._patterns:
             fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
         for param in self._providers.at(request).unordered_params:
-            fields = _as_set(fields, param)
+            if param in "".join(map(_name, fields)):
+                fields = _as_set(fields, param)
         fields.sort(key=_name)  # stable: the values of a repeated name keep their order
         return fields
 
@@ -176,10 +188,10 @@ def _form_fields(text: str, keys: Sequence[str]) -> Fields:
     pairs = form_pairs(text, "backslashreplace")  # bytes that are not UTF-8 stay distinct
     if keys:
         pairs = [pair for pair in pairs if pair[0].replace("[", ".").replace("]", "") not in keys]
-    fields = [pair for pair in pairs if "[]" not in pair[0]]
-    if len(fields) < len(pairs):  # `a[]=x` is `a[0]=x`
-        fields += flatten(nest([pair for pair in pairs if "[]" in pair[0]]))
-    return fields
+    if "[]" not in "".join(map(_name, pairs)):
+        return pairs
+    unnumbered = nest([pair for pair in pairs if "[]" in pair[0]])  # `a[]=x` is `a[0]=x`
+    return [*(pair for pair in pairs if "[]" not in pair[0]), *flatten(unnumbered)]
 
 
 def _as_set(fields: Fields, param: str) -> Fields:

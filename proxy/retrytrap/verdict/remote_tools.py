@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from retrytrap.formats.forms import params_of
 from retrytrap.model.recording import Exchange
 from retrytrap.model.results import Check
-from retrytrap.providers import Providers
+from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.mcp.remote_tools import calls_in, reports_every_call, servers_in
 from retrytrap.providers.model_apis import is_model_api
 
@@ -23,6 +23,8 @@ class RemoteTools:
 
     def observe(self, exchange: Exchange) -> None:
         request, answer = exchange.request, exchange.outcome.answer
+        if DEFAULT_PROVIDER.owns(request.host):  # it is no model, and most traffic is its
+            return
         hinted = (
             b"mcp" in request.body or b"connector" in request.body or (answer and b'"mcp_' in answer.body)
         )

@@ -98,7 +98,7 @@ class KnownSecrets:
             while start >= 0:
                 yield Edit(start, start + len(secret), placeholder)
                 start = text.find(secret, start + len(secret))
-        if len(self._learned) <= _FEW and not any(head in text for head in self._learned):
+        if len(self._learned) <= _FEW and not any(map(text.__contains__, self._learned)):
             return
         for word in _WORD_START.finditer(text):
             for secret, placeholder in self._learned.get(word[1], {}).items():

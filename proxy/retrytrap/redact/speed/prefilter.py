@@ -4,9 +4,10 @@ Most of an answer is names and words that have been met before. The rest, mostly
 """
 
 import re
+from collections.abc import Iterable
+from itertools import compress
 from urllib.parse import unquote_plus
 
-from retrytrap.formats.forms import raw_form_fields
 from retrytrap.redact.rules import tax_ids
 from retrytrap.redact.rules.command_options import OPTION
 from retrytrap.redact.rules.field_names import path_of
@@ -34,19 +35,16 @@ class Prefilter:
         if "value" in between_quotes and tax_ids.may_hold(text):
             return False
         unseen = self._unseen(between_quotes[1::2])
-        names = [
-            string
-            for string, after in zip(between_quotes[1::2], between_quotes[2::2], strict=False)
-            if string in unseen and ":" in after and _FILLED.match(after)
-        ]
+        pairs = zip(between_quotes[1::2], between_quotes[2::2], strict=False)
+        with_unseen = compress(pairs, map(unseen.__contains__, between_quotes[1::2]))
+        names = [string for string, after in with_unseen if ":" in after and _FILLED.match(after)]
         return self._passes(names, unseen)
 
     def passes_form(self, text: str) -> bool:
         if tax_ids.may_hold(text):
             return False
-        fields = raw_form_fields(text)
-        names = self._unseen([name for _, name, _, _ in fields])
-        values = self._unseen([value for _, _, _, value in fields])
+        all_names, _, all_values = zip(*[field.partition("=") for field in text.split("&")], strict=True)
+        names, values = self._unseen(all_names), self._unseen(all_values)
         if "%" not in text and "+" not in text:
             return self._passes(list(names), names | values)
         # Kept as they were spelled, for the next look-up.
@@ -54,7 +52,7 @@ class Prefilter:
             [*names, *map(unquote_plus, names)], {*names, *values, *map(unquote_plus, names | values)}
         )
 
-    def _unseen(self, words: list[str]) -> set[str]:
+    def _unseen(self, words: Iterable[str]) -> set[str]:
         if self._learned != self._scanner.known.additions or len(self._words) > _MOST_WORDS:
             self._learned, self._words = self._scanner.known.additions, set()
         return set(words) - self._words
