@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 # Many tests spend their time waiting, so there are more workers than cores.
-PYTEST = $(BIN)/python -m pytest -n 6 --dist worksteal
+PYTEST = $(BIN)/python -m pytest -n 4 --dist worksteal
 NODE_MODULES = tests/agent/clients/node_modules
 # The tests start Python thousands of times, and it would compile every module at each start.
 unexport PYTHONDONTWRITEBYTECODE

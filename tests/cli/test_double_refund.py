@@ -117,9 +117,7 @@ def is_running(pid):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    ("ending", "status"), [(signal.SIGINT, 3), (signal.SIGTERM, 3), ("--timeout=1.5", 1)]
-)
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 3), (signal.SIGTERM, 3), ("--timeout=4", 1)])
 def test_no_process_is_left_behind(here, ending, status):
     script = "trap '' INT TERM; setsid sleep 100 & echo $! $$ > draft; mv draft pids; exec sleep 100"
     options = [ending] if isinstance(ending, str) else []

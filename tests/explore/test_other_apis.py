@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.cases import slow_case
 from tests.support.command import ROOT, cli, codes, judged, kinds
 from tests.support.proxy import SEED
 
@@ -27,7 +28,7 @@ def test_a_program_that_only_mails(words, status):
 
 
 @pytest.mark.parametrize(
-    ("words", "status"), [("refund", 1), ("refund once", 0), ("refund once apologises", 3)]
+    ("words", "status"), [("refund", 1), ("refund once", 0), slow_case("refund once apologises", 3)]
 )
 def test_the_mail_after_a_refund_counts_and_an_alert_does_not(here, words, status):
     (here / "seed.yaml").write_text(SEED)
