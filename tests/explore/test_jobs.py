@@ -265,7 +265,8 @@ def test_the_readmes_agent_has_one_short_finding(here):
     _, *words = (sys.executable if word == "python" else word for word in readme.SEARCHES[0])
     words = ["--hold=1", "--out=cassettes/runs/out", *words]
     short = judged("explore", *words)
-    assert readme.is_quoted_from(readme.REPORTS[0], short["said"]), short["said"]
+    said = short["said"].replace(sys.executable, "python")
+    assert readme.is_quoted_from(readme.REPORTS[0], said), said
     [finding] = short["findings"]
     assert (len({step["site"] for step in finding["steps"]}), finding["plausible"]) == (1, True)
     assert len(short["said"].splitlines()) <= 40
