@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retrytrap.cassette import frames
-from retrytrap.cassette.journal import Journal, read_cassette
+from retrytrap.cassette.journal import Journal
+from retrytrap.cassette.reader import read_cassette
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Header, Note, Outcome

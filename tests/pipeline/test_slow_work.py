@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from retrytrap.cassette import frames, long_bodies
-from retrytrap.cassette.journal import read_cassette
+from retrytrap.cassette.reader import read_cassette
 from retrytrap.model.http import LONG_BODY
 from retrytrap.pipeline import long_answers
 from retrytrap.redact import Redactor

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from retrytrap.model.http import Request
 from retrytrap.redact import Redactor, RedactSettings
 from retrytrap.redact.scanner import Scanner
-from retrytrap.redact.speed import conversations
+from retrytrap.redact.speed import message_cache
 from tests.redact.messages import CARD, KEY, b64
 
 TOKEN, ACCOUNT = "t0ken/Zoë+value9", "00012345678"
@@ -53,7 +53,7 @@ def test_each_turn_comes_out_as_from_a_whole_scan(history, after):
 
     remembering = turns()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(conversations, "_messages_in", lambda text: None)
+        patch.setattr(message_cache, "_messages_in", lambda text: None)
         assert remembering == turns()
 
 

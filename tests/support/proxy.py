@@ -5,7 +5,7 @@ import ssl
 
 import httpx
 
-from retrytrap.cassette.journal import read_cassette
+from retrytrap.cassette.reader import read_cassette
 from retrytrap.config.schema import Config
 from retrytrap.run.background import BackgroundSession
 from retrytrap.run.options import Options

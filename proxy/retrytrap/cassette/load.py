@@ -6,7 +6,7 @@ from pathlib import Path
 
 from retrytrap.cassette.foreign import pome, read_foreign, read_zip
 from retrytrap.cassette.foreign.attachments import is_zip
-from retrytrap.cassette.journal import is_cassette, read_cassette
+from retrytrap.cassette.reader import is_cassette, read_cassette
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Recording
 from retrytrap.redact import Redactor

@@ -63,7 +63,7 @@ def demo(**given: Any) -> None:
 async def _run_all(folder: "Path", writer: "OutputWriter", stop: "asyncio.Event") -> "list[Report]":
     from msgspec.structs import replace
 
-    from retrytrap.cassette.journal import read_cassette
+    from retrytrap.cassette.reader import read_cassette
     from retrytrap.config.schema import Config
     from retrytrap.report.screen import Screen
     from retrytrap.report.terminal import print_finding, print_report

@@ -113,7 +113,7 @@ def _write_junit(report: Report, out: TextIO) -> None:
 
 
 def _write_html(report: Report, config: Config, recordings: Sequence[Recording] | None, out: TextIO) -> None:
-    from retrytrap.cassette.journal import read_cassette
+    from retrytrap.cassette.reader import read_cassette
     from retrytrap.report.page import write_html
 
     if recordings is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from retrytrap.explore.plan import Planned
+from retrytrap.explore.plan import PlannedTrial
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import selector_for
 from retrytrap.model.recording import Recording
@@ -13,7 +13,9 @@ from retrytrap.providers import Providers
 from retrytrap.providers.requests import MODEL
 
 
-def deepen(parent: Planned, run: Recording, clean: Recording, providers: Providers) -> Iterator[Planned]:
+def deepen(
+    parent: PlannedTrial, run: Recording, clean: Recording, providers: Providers
+) -> Iterator[PlannedTrial]:
     """Trials that also break the calls by which the agent recovered from the parent's fault."""
 
     def requests(recording: Recording) -> Iterator[tuple[str, bool, bool]]:
@@ -44,5 +46,5 @@ def deepen(parent: Planned, run: Recording, clean: Recording, providers: Provide
             else:
                 name, rule = f"{selector} fails", Rule(match=selector, attempt=attempts, status=503)
             scenario = replace(parent.scenario, faults=[*parent.scenario.faults, rule])
-            yield Planned(parent.write, f"{parent.fault}, then {name}", scenario)
+            yield PlannedTrial(parent.write, f"{parent.fault}, then {name}", scenario)
         faulted = faulted or has_fault

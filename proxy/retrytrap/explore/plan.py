@@ -31,7 +31,7 @@ _MOST_READ_SELECTORS = 4
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedTrial:
     write: Write | None  # None: the fault is of the whole run
     fault: str
     scenario: Scenario
@@ -65,8 +65,8 @@ class Planned:
         return len(faults) == 1 and bool(faults[0].call) and faults[0].when == AFTER
 
 
-def control_trial(base: Scenario) -> Planned:
-    return Planned(None, "no fault", base, is_control=True)
+def control_trial(base: Scenario) -> PlannedTrial:
+    return PlannedTrial(None, "no fault", base, is_control=True)
 
 
 def sample(writes: Sequence[Write]) -> list[Write]:
@@ -85,7 +85,7 @@ def sample(writes: Sequence[Write]) -> list[Write]:
     return [write for write in writes if write in chosen]
 
 
-def plan(base: Scenario, writes: Sequence[Write], runner: TrialRunner) -> list[Planned]:
+def plan(base: Scenario, writes: Sequence[Write], runner: TrialRunner) -> list[PlannedTrial]:
     """By write, and within that by rank."""
     trials, races = [], set()
     settings, in_background, webhook = runner.settings, runner.options.works_in_background, base.webhook
@@ -107,7 +107,7 @@ def plan(base: Scenario, writes: Sequence[Write], runner: TrialRunner) -> list[P
                 title, at_once = "webhooks delivered twice at once", replace(webhook, delivery="at-once")
                 faults.append(_Faults("copies", title, _RACE, racing, webhook=at_once))
         trials += [
-            Planned(write, each.title, _scenario(of_trials, each, write, settings), each.rank)
+            PlannedTrial(write, each.title, _scenario(of_trials, each, write, settings), each.rank)
             for each in sorted(faults, key=lambda each: each.rank)
             if each.option in settings.kinds
             and not (runner.options.attach and each.rules[0].behaviour.crashes)
@@ -115,10 +115,10 @@ def plan(base: Scenario, writes: Sequence[Write], runner: TrialRunner) -> list[P
     if "rerun" in settings.kinds:
         # A failing status must be excused, but the second run may have another.
         again = replace(base, expect=replace(base.expect, exit=None)) if _exits_well(base) else base
-        trials.append(Planned(None, "run twice", replace(again, rerun=True), _RERUN))
+        trials.append(PlannedTrial(None, "run twice", replace(again, rerun=True), _RERUN))
         if base.webhook:
             twice = replace(again, webhook=replace(base.webhook, delivery="twice"))
-            trials.append(Planned(None, "webhooks delivered twice", twice, _RERUN))
+            trials.append(PlannedTrial(None, "webhooks delivered twice", twice, _RERUN))
     return trials
 
 

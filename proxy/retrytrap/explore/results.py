@@ -27,7 +27,7 @@ _UNDONE = (
 )
 
 
-class Verdict(NamedTuple):
+class TrialVerdict(NamedTuple):
     result: TrialResult
     why: str = ""
     evidence: tuple[Finding | Check, ...] = ()  # of a conviction, or of giving up
@@ -47,7 +47,7 @@ class Run:
         return next((check.title for check in stalls), "")
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> TrialVerdict:
         findings = [finding for finding in self.report.findings if not finding.accepted]
         checks = {
             check.code: check
@@ -55,27 +55,27 @@ class Run:
             if check.level != "note" and check.code not in _IGNORED
         }
         if duplicates := tuple(each for each in findings if each.kind == "duplicate"):
-            return Verdict("unsafe", duplicates[0].headline, duplicates)
+            return TrialVerdict("unsafe", duplicates[0].headline, duplicates)
         for code, result in _CONVICTING.items():
             if (check := checks.get(code)) and check.level == "fail":
                 observed = check.observed.partition("\n")[0]
-                return Verdict(result, f"{check.title}: {observed}", (check,))
+                return TrialVerdict(result, f"{check.title}: {observed}", (check,))
         if risks := self._lucky(findings):
-            return Verdict("unsafe", risks[0].headline, risks)
+            return TrialVerdict("unsafe", risks[0].headline, risks)
         unsettled = [
             check.title for code, check in checks.items() if check.level != "warning" and code != "unfired"
         ]
         unsettled += [finding.headline for finding in findings if finding.kind != "risk"]
         if unsettled:
-            return Verdict("inconclusive", unsettled[0])
+            return TrialVerdict("inconclusive", unsettled[0])
         if check := checks.get("unfired"):
-            return Verdict("not-exercised", check.title)
+            return TrialVerdict("not-exercised", check.title)
         if check := checks.get("lost-work"):
-            return Verdict("gave-up", check.title, (check,))
+            return TrialVerdict("gave-up", check.title, (check,))
         if check := checks.get("effects-missing"):
             undone = replace(check, title="the agent left its work undone", advice=_UNDONE)
-            return Verdict("gave-up", f"expected {check.expected}; observed {check.observed}", (undone,))
-        return Verdict("safe")
+            return TrialVerdict("gave-up", f"expected {check.expected}; observed {check.observed}", (undone,))
+        return TrialVerdict("safe")
 
     def _lucky(self, findings: list[Finding]) -> tuple[Finding, ...]:
         """Retries that the upstream refused after a commit. A risk before one adds nothing to the trial after one."""

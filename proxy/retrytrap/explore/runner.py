@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from retrytrap.agent.process import run_shell
-from retrytrap.cassette.journal import read_cassette
+from retrytrap.cassette.reader import read_cassette
 from retrytrap.explore.notices import without_notices
 from retrytrap.explore.results import Run
 from retrytrap.explore.settings import Settings
@@ -26,7 +26,8 @@ from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import judge
 from retrytrap.verdict.services import port_clash
 
-CORES = os.cpu_count() or 1
+# Those that we may use, which in a container may be few of the machine's. macOS cannot say.
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MOST_JOBS = 16
 _RESET_SECONDS = 600
 

@@ -15,32 +15,35 @@ from retrytrap.explore.skips import follows
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.run.launcher import Watcher
 
-# A trial whose request is held takes no job's place, but its agent still takes memory.
+# A trial whose request is held counts as no job, but its agent still takes memory.
 _MOST_HELD = 12
-FAILED_FAST = "--fail-fast: a trial failed"
 
 
 class Scheduler:
-    def __init__(self, runner: TrialRunner, on_finished: Callable[[TrialRuns], None]) -> None:
+    def __init__(self, runner: TrialRunner, on_finished: Callable[[TrialRuns], None], began: float) -> None:
+        """`began` is when the trials began, on the monotonic clock."""
         self.stopped = ""  # why no more trials start
+        self.failed_fast = False
         self._runner = runner
         self._settings = runner.settings
         self._on_finished = on_finished
-        self._began = time.monotonic()
+        self._began = began
         self._started = 0
         self._finished: list[TrialRuns] = []
         self._halt = asyncio.Event()  # ends the trials that are under way
-        self._in_order = asyncio.Lock()  # or a limit's last place would go to the quickest to ask
+        self._in_order = (
+            asyncio.Lock()
+        )  # or the last trial that a limit allows would go to the quickest to ask
 
     async def run(self, trials: list[TrialRuns], *, may_skip: bool) -> None:
         jobs = self._runner.jobs(trials[0].planned.scenario) if trials else 1
-        places, cores = asyncio.Semaphore(jobs), asyncio.Semaphore(CORES)
+        job_slots, cores = asyncio.Semaphore(jobs), asyncio.Semaphore(CORES)
         # With one job, trials may share something that only one can have.
-        room = asyncio.Semaphore(jobs + _MOST_HELD if jobs > 1 else 1)
+        memory_slots = asyncio.Semaphore(jobs + _MOST_HELD if jobs > 1 else 1)
 
-        async def take_turn(trial: TrialRuns) -> None:
-            async with room, _taken(places) as give_place, _taken(cores) as give_core:
-                watcher = Watcher(interrupted=self._halt, on_held=give_place, on_asleep=give_core)
+        async def run_one(trial: TrialRuns) -> None:
+            async with memory_slots, _taken(job_slots) as release_job, _taken(cores) as release_core:
+                watcher = Watcher(interrupted=self._halt, on_held=release_job, on_asleep=release_core)
                 try:
                     await self._settle(trial, watcher, may_skip)
                 except Interrupted:
@@ -51,8 +54,8 @@ class Scheduler:
 
         interrupted = self._runner.watcher.interrupted
         relay = asyncio.create_task(self._halt_on(interrupted))
-        turns = map(take_turn, sorted(trials, key=self._order))
-        endings = await asyncio.gather(*turns, return_exceptions=True)
+        runs = map(run_one, sorted(trials, key=self._order))
+        endings = await asyncio.gather(*runs, return_exceptions=True)
         relay.cancel()
         for ending in filter(None, endings):
             raise ending
@@ -92,7 +95,7 @@ class Scheduler:
         trial.finished = True
         self._on_finished(trial)
         if self._settings.fail_fast and trial.worst.verdict.result in self._settings.failing:
-            self.stopped = FAILED_FAST
+            self.stopped, self.failed_fast = "--fail-fast: a trial failed", True
             self._halt.set()
 
     def _same_as(self, trial: TrialRuns, finished: list[TrialRuns]) -> TrialRuns | None:

@@ -1,12 +1,13 @@
 """The search: baseline, trials, a control, and a reproduction for each bug."""
 
 import dataclasses
-from collections import Counter
+import time
 from collections.abc import Callable
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from retrytrap.audit.auditor import totals
+from retrytrap.explore import summary
 from retrytrap.explore.baseline_checks import fixed_ports
 from retrytrap.explore.clean_runs import Baseline, learn
 from retrytrap.explore.deepen import deepen
@@ -15,11 +16,11 @@ from retrytrap.explore.plan import control_trial, plan
 from retrytrap.explore.reproduce import CommandFor, Reproducer
 from retrytrap.explore.results import Run
 from retrytrap.explore.runner import Interrupted, TrialRunner
-from retrytrap.explore.scheduler import FAILED_FAST, Scheduler
-from retrytrap.explore.skips import is_steady
+from retrytrap.explore.scheduler import Scheduler
+from retrytrap.explore.skips import is_repeatable
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.model.findings import ModelCalls
-from retrytrap.model.results import CONVICTIONS, Check, Exploration, Failure, Report, TrialReport
+from retrytrap.model.results import CONVICTIONS, Check, Exploration, Report, TrialReport
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import combine, report_of
 from retrytrap.verdict.services import USE_FREE_PORT
@@ -35,12 +36,12 @@ class Search:
         self._providers = runner.options.config.providers()
         self._reproducer = Reproducer(runner, reproduce)
         self._on_trial = on_trial
-        self._scheduler = Scheduler(runner, self._on_finished)
         self._port_warnings: list[Check] = []
         self._trials: list[TrialRuns] = []
         self._checks: list[Check] = []
         self._extra_runs: list[Run] = []
         self._stopped = ""
+        self._failed_fast = False
 
     async def run(self, scenario: Scenario) -> Report:
         baseline = Baseline(Scenario(), [])
@@ -69,27 +70,29 @@ class Search:
             self._stopped = "only the plan was asked for"
             return
         options = self._runner.options
-        may_skip = settings.repeats == 1 and is_steady(
+        may_skip = settings.repeats == 1 and is_repeatable(
             [run.recording for run in baseline.runs],
             self._providers,
             model_varies=not options.model or options.model_miss == "live",
         )
         if fixed := fixed_ports([run.recording for run in baseline.runs]):
             self._take_turns(fixed)
-        await self._scheduler.run(self._trials, may_skip=may_skip)
+        began = time.monotonic()
+        scheduler = Scheduler(self._runner, self._on_finished, began)
+        await scheduler.run(self._trials, may_skip=may_skip)
         if self._runner.clashes and self._runner.jobs(baseline.scenario) > 1:
             # One trial's requests may have gone to another's server, so none of them counts.
             self._take_turns(f"trials clashed on a fixed port ({self._runner.clashes[0]})")
             self._runner.settings = dataclasses.replace(self._runner.settings, resume=False)
             self._trials = [TrialRuns(trial.planned) for trial in self._trials]
-            self._scheduler = Scheduler(self._runner, self._on_finished)
-            await self._scheduler.run(self._trials, may_skip=may_skip)
-        if settings.depth > 1 and not self._scheduler.stopped:
+            scheduler = Scheduler(self._runner, self._on_finished, began)
+            await scheduler.run(self._trials, may_skip=may_skip)
+        if settings.depth > 1 and not scheduler.stopped:
             deeper = self._deeper(baseline)
             self._trials += deeper
-            await self._scheduler.run(deeper, may_skip=may_skip)
-        self._stopped = self._scheduler.stopped
-        if self._stopped != FAILED_FAST:
+            await scheduler.run(deeper, may_skip=may_skip)
+        self._stopped, self._failed_fast = scheduler.stopped, scheduler.failed_fast
+        if not self._failed_fast:
             await self._control(baseline)
 
     def _on_finished(self, trial: TrialRuns) -> None:
@@ -137,38 +140,23 @@ class Search:
     async def _report(self, baseline: Baseline) -> Report:
         finished = [trial for trial in self._trials if trial.finished]
         failures, others = await self._reproducer.failures(
-            finished, baseline.runs, may_run=self._stopped in ("", FAILED_FAST)
+            finished, baseline.runs, may_run=self._failed_fast or not self._stopped
         )
         trials = [trial.report() for trial in self._trials]
         unsettled = sum(each.result in ("inconclusive", "not-exercised", "not-run") for each in trials)
         if not self._checks and (unsettled or self._stopped or not trials) and not failures:
-            title = (
-                f"{unsettled} of {len(trials)} trials gave no verdict"
-                if unsettled
-                else "the search is incomplete"
-            )
-            open_findings = (
-                finding
-                for trial in finished
-                if trial.worst.verdict.result == "inconclusive"
-                for finding in trial.worst.report.findings
-                if not finding.accepted and finding.kind != "risk"
-            )
-            advice = next(
-                (
-                    f"One trial found this: {each.headline}. To resolve it: {each.fix}."
-                    for each in open_findings
-                ),
-                "",
-            )
-            self._checks.append(Check(level="inconclusive", code="incomplete", title=title, advice=advice))
+            self._checks.append(summary.incomplete(trials, unsettled, finished))
         runs = [
             *self._extra_runs,
             *(run for each in self._trials if not each.follows_from for run in each.runs),
         ]
         findings = [failure.finding for failure in failures if failure.finding]
-        checks = [*self._checks, *_unfinished(finished, failed=bool(failures)), *self._port_warnings]
-        checks += [*baseline.warnings, *self._warnings(finished), *_model_notes(runs)]
+        checks = [*self._checks, *summary.unfinished(finished, failed=bool(failures)), *self._port_warnings]
+        checks += [
+            *baseline.warnings,
+            *summary.warnings_of(finished, self._settings.failing),
+            *summary.model_notes(runs),
+        ]
         coverage = combine([run.report for run in runs]).coverage
         report = report_of([*findings, *baseline.findings], checks, coverage)
         report.model_calls = sum(self._runner.model_calls, ModelCalls())
@@ -189,52 +177,5 @@ class Search:
                 (sum(astuple(run.report.model_calls)) for run in baseline.runs), default=0
             ),
         )
-        report.headline = _headline(trials, failures, baseline.lines)
+        report.headline = summary.headline(trials, failures, baseline.lines)
         return report
-
-    def _warnings(self, trials: list[TrialRuns]) -> list[Check]:
-        """The first of each kind, from trials that did not fail."""
-        found: dict[str, Check] = {}
-        for trial in sorted(trials, key=lambda trial: trial.planned.rank):
-            planned, run = trial.planned, trial.worst
-            for check in () if run.verdict.result in self._settings.failing else run.report.checks:
-                if check.code in ("lost-work", "possible-claim"):
-                    title = f"after {planned.fault} on {planned.subject}, {check.title}"
-                    found.setdefault(check.code, replace(check, title=title))
-        return list(found.values())
-
-
-def _unfinished(trials: list[TrialRuns], *, failed: bool) -> list[Check]:
-    """The first trial of each kind whose services let it down. Beside a conviction, they only warn."""
-    found: dict[str, Check] = {}
-    for trial in sorted(trials, key=lambda trial: trial.planned.rank):
-        for check in trial.worst.report.checks if trial.worst.verdict.result == "inconclusive" else ():
-            if check.code in ("service", "unfinished"):
-                title = f"after {trial.planned.fault} on {trial.planned.subject}, {check.title}"
-                found.setdefault(
-                    check.code, replace(check, title=title, level="warning" if failed else check.level)
-                )
-    return list(found.values())
-
-
-def _model_notes(runs: list[Run]) -> list[Check]:
-    """The first of each kind. That of loose matches is a clean run's, if it has one."""
-    notes = (
-        check
-        for run in runs
-        for check in run.report.checks
-        if check.code in ("loose-match", "scripted-model")
-    )
-    return list({check.code: replace(check, observed="") for check in reversed(list(notes))}.values())
-
-
-def _headline(trials: list[TrialReport], failures: list[Failure], baseline: list[str]) -> str:
-    results = Counter(each.result for each in trials)
-    ran = len(trials) - results["not-run"]
-    if failures:
-        failed = len({trial for failure in failures for trial in failure.trials})
-        return f"{len(failures)} bug{'s' * (len(failures) > 1)}, shown by {failed} of {ran} trials"
-    if not ran:
-        return f"no trial was run, of {len(trials)} planned" if baseline else "no trial could be planned"
-    gave_up = f"; in {results['gave-up']} of them the agent gave up" if results["gave-up"] else ""
-    return f"{results['safe'] + results['gave-up']} of {len(trials)} trials were safe{gave_up}"

@@ -13,7 +13,7 @@ from retrytrap.providers.requests import MODEL
 from retrytrap.scenario.schema import Scenario
 
 
-def is_steady(clean_runs: Sequence[Recording], providers: Providers, *, model_varies: bool) -> bool:
+def is_repeatable(clean_runs: Sequence[Recording], providers: Providers, *, model_varies: bool) -> bool:
     """Whether they made the same requests in the same order, and asked no model that may answer otherwise."""
     runs = {
         tuple(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from retrytrap.explore.plan import Planned
+from retrytrap.explore.plan import PlannedTrial
 from retrytrap.explore.results import Run
 from retrytrap.model.results import CONVICTIONS, TrialReport, TrialResult
 
@@ -18,10 +18,10 @@ _WORST_FIRST: tuple[TrialResult, ...] = (
 
 @dataclass(eq=False)
 class TrialRuns:
-    planned: Planned
+    planned: PlannedTrial
     runs: list[Run] = field(default_factory=list)
     finished: bool = False
-    follows_from: Planned | None = None  # then the runs are that trial's
+    follows_from: PlannedTrial | None = None  # then the runs are that trial's
 
     @property
     def worst(self) -> Run:

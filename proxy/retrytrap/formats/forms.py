@@ -11,7 +11,13 @@ from retrytrap.model.http import MAX_DEPTH, Request
 
 Params = dict[str, Any]
 
+FORM_TYPE = "application/x-www-form-urlencoded"
+
 _NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
+
+
+def is_form_type(content_type: str) -> bool:
+    return "x-www-form-urlencoded" in content_type.lower()
 
 
 def form_pairs(text: str, errors: str = "replace") -> list[tuple[str, str]]:
@@ -127,7 +133,7 @@ def params_of(request: Request) -> Params:
     kind = content_type.lower()
     if body[:64].lstrip().startswith(b"{") and isinstance(document := request.json(), dict):
         params.update(document)
-    elif not kind or "x-www-form-urlencoded" in kind:
+    elif not kind or is_form_type(kind):
         params.update(parse_form(body.decode(errors="replace")))
     elif kind.startswith("multipart/"):
         params.update(nest(multipart_pairs(body, content_type)))

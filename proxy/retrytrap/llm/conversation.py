@@ -8,7 +8,7 @@ _KEY_NAME = re.compile(r"idempoten|dedup|nonce|request_?id", re.I)
 
 
 @dataclass
-class Said:
+class TextItem:
     role: Literal["system", "user", "assistant", "other"]
     text: str
 
@@ -30,7 +30,7 @@ class ToolCall:
         return {name: value for name, value in given if isinstance(value, str) and _KEY_NAME.search(name)}
 
 
-Item = Said | ToolCall
+Item = TextItem | ToolCall
 
 
 @dataclass
@@ -56,13 +56,13 @@ class Conversation:
     def say(self, role: object, text: str) -> None:
         match role if text.strip() else None:
             case "system" | "developer":
-                self.items.append(Said("system", text.strip()))
+                self.items.append(TextItem("system", text.strip()))
             case "assistant" | "model":
-                self.items.append(Said("assistant", text.strip()))
+                self.items.append(TextItem("assistant", text.strip()))
             case "user" | "":
-                self.items.append(Said("user", text.strip()))
+                self.items.append(TextItem("user", text.strip()))
             case str():
-                self.items.append(Said("other", text.strip()))
+                self.items.append(TextItem("other", text.strip()))
 
     def add_result(self, id: str, name: str, result: str, *, is_error: bool = False) -> None:
         """Gemini's calls need have no id, and are then answered by name, in order."""

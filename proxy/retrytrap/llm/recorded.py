@@ -15,7 +15,7 @@ from retrytrap.llm.dialects.interface import string_at
 from retrytrap.llm.dialects.responses import Responses, response_in
 from retrytrap.llm.library import Library, RecordedAnswer
 from retrytrap.llm.matching import Pattern
-from retrytrap.llm.stubborn import Rejoined, StubbornModel, given_text
+from retrytrap.llm.scripted import Rejoined, ScriptedModel, given_text
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import ModelSource
 
@@ -33,14 +33,14 @@ class RecordedModel:
         self.on_miss = on_miss
         self._library = library
         self._reader = Reader(library.steady)
-        self._stubborn = StubbornModel(library)
+        self._scripted = ScriptedModel(library)
         self._uses: Counter[RecordedAnswer] = Counter()
         self._renamed: dict[str, str] = {}  # for an id that a later result leaves out
         self._our_ids: set[str] = set()  # of responses and their items, which the vendor has never heard of
         self._lock = threading.Lock()
 
     def note_failed_request(self) -> None:
-        self._stubborn.failed_requests += 1
+        self._scripted.failed_requests += 1
 
     def answer(self, request: Request, *, disturbed: bool) -> ModelAnswer | str:
         """Or why there is none. `disturbed`: a fault has fired, or the agent was started again. Call it on a thread."""
@@ -49,7 +49,7 @@ class RecordedModel:
             found = self._find(Pattern(asked), request, disturbed)
             if isinstance(found, ModelAnswer):
                 self._reader.learn(request, found.response)
-                self._stubborn.note_calls(read_answer(asked.dialect, found.response))
+                self._scripted.note_calls(read_answer(asked.dialect, found.response))
                 if asked.dialect == Responses.name:
                     response = response_in(documents_in(found.response))
                     self._our_ids.update(filter(None, map(id_of, [response, *response["output"]])))
@@ -81,7 +81,7 @@ class RecordedModel:
         # Behind `serve`, only this shows that the work is being done again.
         disturbed |= any(uses > 1 for uses in self._uses.values())
         is_scripted = self.on_miss == "retry" and disturbed and now.conversation.dialect
-        reply = self._stubborn.reply(now.conversation) if is_scripted else None
+        reply = self._scripted.reply(now.conversation) if is_scripted else None
         if isinstance(reply, Rejoined):
             found = self._recorded(reply, request)
             return found._replace(loose=() if reply.assumed else (*found.loose, "calls that failed"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Exchange
-from retrytrap.pipeline.cassettes import Cassette
+from retrytrap.pipeline.cassettes import OpenCassette
 
 
 class LongAnswer(NamedTuple):
@@ -22,7 +22,7 @@ class CassetteEntry:
     """An exchange's place in a cassette."""
 
     exchange: Exchange  # as journalled so far
-    cassette: Cassette
+    cassette: OpenCassette
     long_answers: list[LongAnswer] = field(default_factory=list)
 
     def long_answer(self, response: Response | None) -> LongAnswer | None:

@@ -29,7 +29,7 @@ def numbered(path: Path, number: int) -> Path:
     return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
 
 
-class Cassette:
+class OpenCassette:
     """The event loop's view of one file, which is ahead of the disk's."""
 
     def __init__(self, header: Header) -> None:
@@ -47,7 +47,7 @@ class Cassettes:
     def __init__(
         self, path: Path, header: Header, clock: Clock, force: bool, rotation: Rotation | None
     ) -> None:
-        self.current = Cassette(replace(header, created=clock.now()))
+        self.current = OpenCassette(replace(header, created=clock.now()))
         self.current.journal = Journal(path, self.current.header, force=force)
         self.paths = [path]
         self.failure: Exception | None = None  # the first. From then on, no cassette is sealed
@@ -64,12 +64,12 @@ class Cassettes:
         if not limit or not old.exchanges or not old.journal or self.failure:
             return
         if old.journal.size >= limit.size or self._clock.now() - old.header.created >= limit.seconds:
-            self.current = Cassette(replace(old.header, id=uuid.uuid4().hex, created=self._clock.now()))
+            self.current = OpenCassette(replace(old.header, id=uuid.uuid4().hex, created=self._clock.now()))
             self._open.add(self.current)
             self.disk.write(partial(self._create, self.current))
             self._close_if_over(old)
 
-    def release(self, cassette: Cassette) -> None:
+    def release(self, cassette: OpenCassette) -> None:
         cassette.unfinished -= 1
         self._close_if_over(cassette)
 
@@ -84,18 +84,18 @@ class Cassettes:
         with contextlib.suppress(OSError):
             self.paths[-1].unlink()
 
-    def _create(self, cassette: Cassette) -> None:
+    def _create(self, cassette: OpenCassette) -> None:
         number = len(self.paths) + 1
         while (path := numbered(self.paths[0], number)).exists():
             number += 1
         cassette.journal = Journal(path, cassette.header)
         self.paths.append(path)
 
-    def _close_if_over(self, cassette: Cassette) -> None:
+    def _close_if_over(self, cassette: OpenCassette) -> None:
         if cassette is not self.current and not cassette.unfinished and cassette in self._open:
             self._close(cassette)
 
-    def _close(self, cassette: Cassette) -> asyncio.Future[None]:
+    def _close(self, cassette: OpenCassette) -> asyncio.Future[None]:
         self._open.remove(cassette)
         return self.disk.sync(cassette.job(self._seal))
 

@@ -10,7 +10,7 @@ from retrytrap.model.http import LONG_BODY, Request, Response
 from retrytrap.model.recording import Note, NoteKind, Problem
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.interfaces import Client, Nobody
+from retrytrap.pipeline.interfaces import Client, NoClient
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.refusals import refusal
 from retrytrap.pipeline.stalls import Wait
@@ -144,7 +144,7 @@ class Pipeline:
             else:
                 await self._answer(exchange)
             if (fault := exchange.outcome.fault) and behaviour_of(fault).redelivers and not fault.echo:
-                await asyncio.create_task(self.handle(exchange.raw, Nobody()))
+                await asyncio.create_task(self.handle(exchange.raw, NoClient()))
             await self.delivery.deliver(exchange)
         except BaseException as error:
             # Cancelled by a shutdown that could wait no longer, or a fault of ours. What is known is kept.

@@ -32,7 +32,7 @@ class Client(Protocol):
         """Hangs up, politely or with a TCP reset."""
 
 
-class Nobody:
+class NoClient:
     """The client of a request that the network delivered a second time."""
 
     port = 0

@@ -15,7 +15,7 @@ from retrytrap.formats.compression import is_long
 from retrytrap.model.http import LONG_BODY, Request
 from retrytrap.model.recording import Exchange, Header, Note, Outcome
 from retrytrap.pipeline.cassette_entry import CassetteEntry
-from retrytrap.pipeline.cassettes import Cassette, Cassettes, Rotation
+from retrytrap.pipeline.cassettes import Cassettes, OpenCassette, Rotation
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import finish
 from retrytrap.pipeline.long_answers import LongAnswers
@@ -91,7 +91,7 @@ class Recorder:
             Exchange(seq=cassette.exchanges, started=started, request=request, site=site), cassette
         )
 
-    async def synced(self, cassette: Cassette) -> None:
+    async def synced(self, cassette: OpenCassette) -> None:
         """Returns once all that was journalled so far is on disk. Raises if it is not."""
         with self.stalls.waiting(_SLOW_DISK):
             await self._disk.sync(cassette.job(Journal.sync))

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from retrytrap.pipeline.interfaces import Nobody
+from retrytrap.pipeline.interfaces import NoClient
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.providers.requests import TELEMETRY
 
@@ -29,7 +29,7 @@ class Tally:
 
     def add(self, exchange: OpenExchange) -> None:
         api_request, outcome = exchange.api_request, exchange.outcome
-        if api_request.operation is TELEMETRY or isinstance(exchange.client, Nobody):
+        if api_request.operation is TELEMETRY or isinstance(exchange.client, NoClient):
             return
         self.requests += 1
         asked = api_request.operation.name, api_request.target, api_request.amount, exchange.raw.host

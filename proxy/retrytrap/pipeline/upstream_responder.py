@@ -16,7 +16,7 @@ from retrytrap.model.faults import AFTER, Fault
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Problem
 from retrytrap.pipeline.barrier import Barrier
-from retrytrap.pipeline.interfaces import Nobody, TwinUpstream
+from retrytrap.pipeline.interfaces import NoClient, TwinUpstream
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.streams import gather_body
 from retrytrap.pipeline.upstreams import Upstreams
@@ -66,7 +66,7 @@ class UpstreamResponder:
         is_local = twin or self._upstreams.stands_in_for(exchange.raw)
         if not is_local and (problem := self._upstreams.safety.objection(exchange)):
             return exchange.refuse(problem)
-        if isinstance(exchange.client, Nobody):
+        if isinstance(exchange.client, NoClient):
             exchange.set_fault(_SECOND_DELIVERY)
             return await self._ask(exchange, twin)
         if self._echoes and exchange.api_request.write and (echo := self._echoes.get(_key_scope(exchange))):

@@ -15,7 +15,7 @@ from retrytrap.api import File
 from retrytrap.config.load import load_config
 from retrytrap.explore.clean_runs import learn
 from retrytrap.explore.folder import save_scenario
-from retrytrap.explore.plan import Planned, control_trial, plan
+from retrytrap.explore.plan import PlannedTrial, control_trial, plan
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import KINDS, Settings
 from retrytrap.llm.recorded import OnMiss
@@ -35,7 +35,7 @@ class Trial:
     """One fault on one write."""
 
     _runner: TrialRunner
-    _planned: Planned
+    _planned: PlannedTrial
     _objection: Report | None = None
 
     @property

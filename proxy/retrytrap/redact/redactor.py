@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from retrytrap.formats.compression import GZIP_MAGIC, AnyMessage, Undecodable, decode, decompress
-from retrytrap.formats.forms import params_of
+from retrytrap.formats.forms import is_form_type, params_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
@@ -24,7 +24,7 @@ from retrytrap.redact.rules.heuristics import is_distinctive
 from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.speed.conversations import Conversations
+from retrytrap.redact.speed.message_cache import MessageCache
 from retrytrap.redact.speed.prefilter import Prefilter
 from retrytrap.redact.syntax import aws_event_stream, binary
 from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, multipart_leaves
@@ -56,7 +56,7 @@ class Redactor:
         """`secrets` are removed wherever they stand."""
         self.settings, self.known = settings or RedactSettings(), known or KnownSecrets()
         self.scanner = Scanner(self.settings, secrets, self.known)
-        self.conversations = Conversations()
+        self.message_cache = MessageCache()
         self._prefilter = Prefilter(self.scanner)
         # Most headers come again with every request. A newly learned secret may change any of them.
         self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
@@ -175,9 +175,9 @@ class Redactor:
         if kind.startswith("multipart/"):
             leaves = multipart_leaves(text, content_type)
             return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
-        is_form = "x-www-form-urlencoded" in kind if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
+        is_form = is_form_type(kind) if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
-            return [] if self._prefilter.passes_json(text) else self.conversations.edits(text, self.scanner)
+            return [] if self._prefilter.passes_json(text) else self.message_cache.edits(text, self.scanner)
         if is_form:
             return [] if self._prefilter.passes_form(text) else self.scanner.form(text)
         return binary.edits_amid_noise(text, self.scanner.text)

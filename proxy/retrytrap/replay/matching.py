@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec.structs import replace
 
-from retrytrap.formats.forms import flatten, form_pairs, nest
+from retrytrap.formats.forms import flatten, form_pairs, is_form_type, nest
 from retrytrap.formats.json import dig
 from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import Request
@@ -167,7 +167,7 @@ def _body_fields(
             return [("body", _encode(document).decode())]
         return [(name, _encode(value).decode()) for name, value in flatten(document)]
     kind = content_type.lower()
-    if not kind or "x-www-form-urlencoded" in kind:
+    if not kind or is_form_type(kind):
         return _form_fields(body.decode(errors="backslashreplace"), keys)
     if kind.startswith("multipart/") and (parts := multipart_pairs(body, content_type)):
         return [(name, as_text(value)) for name, value in parts if name not in keys]

@@ -13,7 +13,7 @@ from retrytrap.providers.errors import our_error
 from retrytrap.redact.placeholders import PLACEHOLDER
 from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
-from retrytrap.replay.reads import Misfit
+from retrytrap.replay.reads import OutdatedRead
 
 _CANDIDATES = 12  # of each sort, so that a miss costs the same in any recording
 _REDACTED = (
@@ -32,7 +32,7 @@ def miss(request: Request, why: str) -> Outcome:
     return Outcome(sent=False, shown=shown, delivered=True, problem=Problem("miss", text))
 
 
-def outdated(index: Index, misfit: Misfit) -> str:
+def outdated(index: Index, misfit: OutdatedRead) -> str:
     write = f"#{misfit.write} {describe(index.exchanges[misfit.write - 1].request)}"
     if misfit.made:
         return f"the equal read #{misfit.read} was recorded before {write}, which this run has made."

@@ -26,7 +26,7 @@ from retrytrap.replay.outcomes import finished, may_have_acted
 Moment = tuple[float, int]  # a time and a position
 
 
-class Misfit(NamedTuple):
+class OutdatedRead(NamedTuple):
     """Why a recorded read is not true now."""
 
     read: int  # seq
@@ -49,7 +49,9 @@ class Reads:
         self._made_unseen[position] = self._index.used[position]
         self._unmade_unseen[position] = False
 
-    def play(self, request: Request, api_request: ApiRequest, fingerprint: int) -> Exchange | Misfit | None:
+    def play(
+        self, request: Request, api_request: ApiRequest, fingerprint: int
+    ) -> Exchange | OutdatedRead | None:
         """The recorded exchange to act out, or why an equal one will not do, or None if there is none."""
         index = self._index
         subjects = self._read_subjects(request, api_request)
@@ -72,7 +74,7 @@ class Reads:
         outdated = self._misfit(read, subjects)
         return (misfit or outdated) if outdated else _without_fault(read)
 
-    def _misfit(self, read: Exchange, subjects: list[int]) -> Misfit | None:
+    def _misfit(self, read: Exchange, subjects: list[int]) -> OutdatedRead | None:
         if not subjects:
             return None
         position = read.seq - 1
@@ -80,13 +82,13 @@ class Reads:
         for subject in subjects:
             made = self._latest_made.get(subject)
             if made and made > (finished(read), position):
-                return Misfit(read.seq, made[1] + 1, made=True)
+                return OutdatedRead(read.seq, made[1] + 1, made=True)
         for subject in subjects:
             unmade = self._unmade.get(subject)
             while unmade and self._index.used[unmade[0][1]]:
                 heapq.heappop(unmade)
             if unmade and unmade[0] < (read.started, position):
-                return Misfit(read.seq, unmade[0][1] + 1, made=False)
+                return OutdatedRead(read.seq, unmade[0][1] + 1, made=False)
         return None
 
     def _look_around(self, position: int) -> None:

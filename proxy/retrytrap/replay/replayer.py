@@ -20,7 +20,7 @@ from retrytrap.replay.conversations import Conversations
 from retrytrap.replay.index import END, Index, OutOfTime, Selection
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
-from retrytrap.replay.reads import Misfit, Reads
+from retrytrap.replay.reads import OutdatedRead, Reads
 from retrytrap.replay.redacted_matching import RedactedMatcher
 from retrytrap.replay.settings import ReplaySettings
 from retrytrap.replay.writes import Writes
@@ -102,7 +102,7 @@ class Replayer:
             outcome.shown = tool_error(request, f"retrytrap: {outcome.problem.text}")
         return Played(outcome)
 
-    def _find(self, request: Request, api_request: ApiRequest) -> tuple[int, Exchange | Misfit | None]:
+    def _find(self, request: Request, api_request: ApiRequest) -> tuple[int, Exchange | OutdatedRead | None]:
         """A value that became known as a secret midway is plain in some equal requests, and redacted in others."""
         fingerprint = self._fingerprint(request, api_request)
         if not api_request.write and self._index.cursor(fingerprint) == END:
@@ -131,7 +131,7 @@ class Replayer:
         key = self._providers.key_of(request)
         return "" if is_filtered_key(key) else key
 
-    def _why_missed(self, request: Request, fingerprint: int, found: Exchange | Misfit | None) -> str:
+    def _why_missed(self, request: Request, fingerprint: int, found: Exchange | OutdatedRead | None) -> str:
         if isinstance(found, Exchange):
             if unread := found.request.unread or (found.outcome.seen and found.outcome.seen.unread):
                 return f"a body of #{found.seq} {unread.cause}."

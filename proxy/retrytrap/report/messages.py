@@ -6,7 +6,7 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
-from retrytrap.formats.forms import raw_form_fields
+from retrytrap.formats.forms import is_form_type, raw_form_fields
 from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import MAX_DEPTH, Message, Response
 from retrytrap.model.recording import Exchange, Outcome
@@ -71,7 +71,7 @@ def _body(message: Message) -> str:
         text = message.body.decode()
     except UnicodeDecodeError:
         return value_text(message.body)
-    if "x-www-form-urlencoded" in content_type.lower():
+    if is_form_type(content_type):
         fields = (name + equals + value for _, name, equals, value in raw_form_fields(text))
         return "\n".join(safe(unquote_plus(field)) for field in fields)
     return _indented(text) if text.lstrip().startswith(("{", "[")) else text

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from retrytrap.agent.environment import exempt_hosts
-from retrytrap.cassette.journal import read_cassette
+from retrytrap.cassette.reader import read_cassette
 from retrytrap.formats.atomic_write import atomic_write
 from retrytrap.formats.json import dig
 from retrytrap.formats.text_files import read_text

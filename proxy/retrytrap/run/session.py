@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from retrytrap.audit.streaming import StreamingAuditor
-from retrytrap.cassette.journal import read_cassette
+from retrytrap.cassette.reader import read_cassette
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.rules import Rule
 from retrytrap.llm.recorded import RecordedModel

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from retrytrap.agent.environment import DUMMY_KEY, KEY_VARIABLES
-from retrytrap.formats.forms import Params, encode_form
+from retrytrap.formats.forms import FORM_TYPE, Params, encode_form
 from retrytrap.formats.json import dig, id_of
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
@@ -25,7 +25,7 @@ Fetch = Callable[[Request], Awaitable[Response]]
 
 # Unless one is named, Stripe takes the account's own, and later versions refuse some of what a seed sends.
 VERSION = ("Stripe-Version", "2025-02-24.acacia")
-FORM = ("Content-Type", "application/x-www-form-urlencoded")
+FORM = ("Content-Type", FORM_TYPE)
 
 
 def stripe_key(env: Mapping[str, str], upstream: str, purpose: str, *, test_only: bool) -> str:

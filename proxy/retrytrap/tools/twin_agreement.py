@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from retrytrap.formats.forms import form_pairs
+from retrytrap.formats.forms import FORM_TYPE, form_pairs
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
@@ -56,7 +56,7 @@ def _resent(exchange: Exchange, ids: dict[str, str], key_prefix: str) -> Request
     def form(text: str) -> str:
         return urlencode([(name, _usable(name, renamed(value), years)) for name, value in form_pairs(text)])
 
-    headers = [("Content-Type", "application/x-www-form-urlencoded")]
+    headers = [("Content-Type", FORM_TYPE)]
     # A request that names no version got its account's, which the answer names.
     version = request.header("stripe-version") or (exchange.outcome.answer or request).header(
         "stripe-version"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from retrytrap.llm.stubborn import REPEATS
+from retrytrap.llm.scripted import REPEATS
 from retrytrap.model.recording import SCRIPTED, Exchange
 from retrytrap.model.results import Check
 from retrytrap.verdict.listing import listing

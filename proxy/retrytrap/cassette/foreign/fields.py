@@ -13,7 +13,7 @@ from retrytrap.cassette.foreign.foreign_file import (
 from retrytrap.cassette.foreign.unread_bodies import DAMAGED, UnreadableBody
 from retrytrap.formats.compression import GZIP_MAGIC
 from retrytrap.formats.dates import parse_date
-from retrytrap.formats.forms import encode_form, form_text
+from retrytrap.formats.forms import encode_form, form_text, is_form_type
 from retrytrap.model.http import Headers, Message, Request, Response, normalise_host
 from retrytrap.model.recording import Exchange, Outcome
 
@@ -67,7 +67,7 @@ def body_of(value: Any, content_type: str = "") -> bytes:
     """From bytes, text, or the data that the recorder parsed them into."""
     if value is None or isinstance(value, bytes):
         return value or b""
-    if isinstance(value, dict) and "x-www-form-urlencoded" in content_type.lower():
+    if isinstance(value, dict) and is_form_type(content_type):
         return encode_form(json.loads(body_of(value))).encode()
     if not isinstance(value, str):
         value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=text)

@@ -22,11 +22,10 @@ from retrytrap.cassette.foreign.fields import (
 )
 from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording, numbered
 from retrytrap.cassette.foreign.har_bodies import fill
+from retrytrap.formats.forms import FORM_TYPE
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Message, Omitted, Request, Response, Unread
 from retrytrap.model.recording import Exchange, Header
-
-_FORM = "application/x-www-form-urlencoded"
 
 
 def recognise(document: Any, attachments: Attachments) -> ForeignFile | None:
@@ -70,9 +69,9 @@ def _request(recorded: dict[str, Any], attachments: Attachments) -> Request:
     _fill(request, recorded, posted, attachments)
     if not request.body and (form := _form(posted.get("params"))):
         # Of a multipart body only the fields are left, so it becomes a plain form.
-        if _FORM not in request.header("content-type"):
+        if FORM_TYPE not in request.header("content-type"):
             others = [pair for pair in request.headers if pair[0].lower() != "content-type"]
-            request.headers = [*others, ("Content-Type", _FORM)]
+            request.headers = [*others, ("Content-Type", FORM_TYPE)]
         request.body, request.unread = form.encode(), None
     return request
 

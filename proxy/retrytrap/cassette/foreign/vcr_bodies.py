@@ -16,10 +16,9 @@ from retrytrap.cassette.foreign.unread_bodies import (
     stated_length,
 )
 from retrytrap.formats.compression import GZIP_MAGIC, Undecodable, decompress
-from retrytrap.formats.forms import flatten
+from retrytrap.formats.forms import FORM_TYPE, flatten
 from retrytrap.model.http import Message, Request, Response, Unread
 
-_FORM = "application/x-www-form-urlencoded"
 # What Erlang's term_to_binary puts before a binary: a version, a tag, and then four bytes of length.
 _ERLANG_BINARY = b"\x83m"
 _WRAPPED = {"string", "base64_string"}
@@ -38,7 +37,7 @@ def fill_request(request: Request, recorded: dict[str, Any]) -> None:
             _parsed(request, recorded.get("parsed_body"))
             or _body(request, recorded.get("body"), kind)
             or _body(request, recorded.get("request_body") or None, kind)
-            or _body(request, recorded.get("post_fields") or None, _FORM)
+            or _body(request, recorded.get("post_fields") or None, FORM_TYPE)
             or _flat_form(recorded.get("form"))
             or _body(request, recorded.get("content"), kind)
         )
@@ -81,7 +80,7 @@ def _parsed(message: Message, value: Any) -> bytes:
     kind = message.header("content-type").lower()
     if isinstance(value, str) and "json" in kind:
         value = json.dumps(value, ensure_ascii=False)
-    elif _FORM in kind and isinstance(value, dict) and all(map(_is_flat_list, value.values())):
+    elif FORM_TYPE in kind and isinstance(value, dict) and all(map(_is_flat_list, value.values())):
         return _flat_form(value)  # as parse_qs gives it
     return body_of(value, kind)
 

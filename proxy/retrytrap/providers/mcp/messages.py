@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, parsed
+from retrytrap.formats.mcp_replies import reply, tool_result
 from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.providers.errors import APPROVAL_REQUIRED, UNSURE, error_response
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from retrytrap.providers.interface import Provider
 
 # The protocol's own talk, beside its notifications.
-_TALK = frozenset(
+_HANDSHAKE = frozenset(
     """initialize ping server/discover tools/list prompts/list prompts/get resources/list resources/read
     resources/templates/list resources/subscribe resources/unsubscribe subscriptions/listen logging/setLevel
     completion/complete tasks/get tasks/list tasks/result tasks/cancel""".split()  # noqa: SIM905
@@ -27,13 +28,13 @@ def is_mcp(request: Request, headers: Mapping[str, str], params: Params) -> bool
     if "jsonrpc" in params:
         method = params.get("method")
         in_session = "mcp-session-id" in headers or "mcp-protocol-version" in headers
-        return in_session if method is None else method == "tools/call" or _is_talk(method)
+        return in_session if method is None else method == "tools/call" or _is_handshake(method)
     return request.method == "DELETE" and "mcp-session-id" in headers  # ends the session
 
 
-def _is_talk(method: Any) -> bool:
+def _is_handshake(method: Any) -> bool:
     """A message with no method answers a question of the server's."""
-    return method is None or str(method) in _TALK or str(method).startswith("notifications/")
+    return method is None or str(method) in _HANDSHAKE or str(method).startswith("notifications/")
 
 
 def message_of(request: Request) -> Params:
@@ -63,7 +64,7 @@ def describe(
             return replace(rest, mcp=True, called=f"tool {name}")
         api_request = ApiRequest(
             provider=provider,
-            operation=READ if _is_talk(method) else UNCLASSIFIED,
+            operation=READ if _is_handshake(method) else UNCLASSIFIED,
             api=provider.name or request.host,
             method=request.method,
             path=request.path,
@@ -88,8 +89,7 @@ def describe(
 
 def tool_error(request: Request, message: str) -> Response:
     """The answer by which an MCP server says that the tool failed."""
-    result = {"content": [{"type": "text", "text": message}], "isError": True}
-    return json_response(200, {"jsonrpc": "2.0", "id": message_of(request).get("id"), "result": result})
+    return reply(message_of(request).get("id"), result=tool_result(message, failed=True))
 
 
 def unwrap(response: Response) -> Response:

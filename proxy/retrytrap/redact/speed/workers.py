@@ -20,7 +20,7 @@ from typing import IO, Any, TypeVar
 from retrytrap.model.http import Request, Response
 from retrytrap.redact.redactor import Redactor
 from retrytrap.redact.rules.known_secrets import Discovery
-from retrytrap.redact.speed.conversations import Conversations
+from retrytrap.redact.speed.message_cache import MessageCache
 from retrytrap.redact.speed.worker_redactor import WorkerRedactor
 
 T = TypeVar("T", Request, Response, str)
@@ -102,10 +102,10 @@ def _receive(pipe: IO[bytes]) -> Any:
 def serve() -> None:
     """A worker's life. It ends with its pipes, or with its parent."""
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    conversations = Conversations()
+    message_cache = MessageCache()
     try:
         while True:
-            _work(sys.stdin.buffer, sys.stdout.buffer, conversations)
+            _work(sys.stdin.buffer, sys.stdout.buffer, message_cache)
     except EOFError:
         pass
     except Exception as error:
@@ -118,10 +118,10 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def _work(jobs: IO[bytes], results: IO[bytes], conversations: Conversations) -> None:
+def _work(jobs: IO[bytes], results: IO[bytes], message_cache: MessageCache) -> None:
     state, subject = pickle.load(jobs)
     redactor = WorkerRedactor(*pickle.loads(state))
-    redactor.conversations = conversations
+    redactor.message_cache = message_cache
     if isinstance(subject, Response):
         subject = redactor.response(subject)
     else:

@@ -26,7 +26,7 @@ class _Scan(NamedTuple):
     searched: str
 
 
-class Conversations:
+class MessageCache:
     """For one set of settings. It may be given a new scanner each time."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 from retrytrap.formats.json import parsed
 from retrytrap.llm.answers import made_up_uuids
-from retrytrap.llm.conversation import Conversation, Said, ToolCall
+from retrytrap.llm.conversation import Conversation, TextItem, ToolCall
 from retrytrap.llm.dialects.interface import json_text
 from retrytrap.llm.failures import call_key, looks_failed, without_repeats
 from retrytrap.llm.library import Library, RecordedAnswer
@@ -35,7 +35,7 @@ class Rejoined:
     assumed: bool  # the recorded model never saw these results
 
 
-class StubbornModel:
+class ScriptedModel:
     def __init__(self, library: Library) -> None:
         self.failed_requests = 0
         self._library = library
@@ -54,7 +54,7 @@ class StubbornModel:
         if any(call_key(call) not in self._library.results for call, _ in failed):
             return None
         if spent := [call.name for call, tries in failed if tries > REPEATS]:
-            return Conversation(items=[Said("assistant", GIVES_UP.format(spent[0]))])
+            return Conversation(items=[TextItem("assistant", GIVES_UP.format(spent[0]))])
         given = given_text(asked)
         return Conversation(items=[_again(call, given) for call, _ in failed])
 
@@ -87,7 +87,9 @@ class StubbornModel:
 
 def given_text(conversation: Conversation) -> str:
     """All that the model did not write itself. A failure may only quote its call."""
-    said = [item.text for item in conversation.items if isinstance(item, Said) and item.role != "assistant"]
+    said = [
+        item.text for item in conversation.items if isinstance(item, TextItem) and item.role != "assistant"
+    ]
     results = [call.result or "" for call in conversation.calls if not looks_failed(call)]
     return "\n".join([json_text(conversation.settings), *said, *results])
 
@@ -106,12 +108,12 @@ def _again(call: ToolCall, given: str) -> ToolCall:
 
 
 def _since_last_start(conversation: Conversation) -> Conversation:
-    """A framework that keeps its history adds the task to it again, and a stubborn model then starts over."""
+    """A framework that keeps its history adds the task to it again, and the scripted model then starts over."""
     items = conversation.items
     asks = [
         (at, template_of(item.text).text)
         for at, item in enumerate(items)
-        if isinstance(item, Said) and item.role == "user"
+        if isinstance(item, TextItem) and item.role == "user"
     ]
     starts = [at for at, text in asks if text == asks[0][1]]
     return (
