@@ -128,3 +128,20 @@ def test_any_well_framed_nonsense_gives_a_result_or_a_clear_error(tmp_path_facto
     path.write_bytes(frames.PREAMBLE + b"".join(frames.frame(*record) for record in records))
     with contextlib.suppress(InputError):
         assert len(list(read_cassette(path, salvage).exchanges)) <= len(records)
+
+
+def test_gathered_records_give_the_same_file(tmp_path):
+    def written(name, gather):
+        journal = Journal(tmp_path / name, HEADER)
+        for size in (10, 2**18, 10, 10):
+            gather(journal)
+            seq = journal.request(
+                Request(method="POST", host="a.example", path="/", body=b"x" * size), 1.0
+            ).seq
+            journal.part(seq, Outcome(), b"part") if seq == 3 else journal.outcome(
+                seq, Outcome(delivered=True)
+            )
+        journal.close()
+        return (tmp_path / name).read_bytes()
+
+    assert written("gathered", Journal.gather) == written("plain", lambda journal: None)

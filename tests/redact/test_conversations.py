@@ -6,6 +6,7 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from retrytrap.model.http import Request
 from retrytrap.redact import Redactor, RedactSettings
@@ -63,6 +64,15 @@ def test_a_secret_that_is_learned_later_is_found_in_an_earlier_message(spell):
     assert redactor.request(asking([first])).json()["messages"] == [first]
     later = redactor.request(asking([first, {"access_token": TOKEN}])).json()["messages"]
     assert later[0] != first
+
+
+def test_a_list_that_only_looks_like_the_messages_keeps_its_own_name():
+    history = [{"phone": "5550100"}]
+    body = json.dumps({"shipping": history, "system": "Be kind. " * 250, "messages": history}).encode()
+    stored = (
+        Redactor(RedactSettings(fields=("shipping.phone",))).request(replace(asking([]), body=body)).json()
+    )
+    assert (stored["shipping"] != history, stored["messages"]) == (True, history)
 
 
 def test_an_earlier_message_is_not_scanned_again(monkeypatch):

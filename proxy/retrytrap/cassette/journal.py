@@ -27,6 +27,7 @@ class Journal:
         self.failure: OSError | None = None
         self._frames = 0
         self._synced_size = 0
+        self._gathered: list[bytes] | None = None
         self._fd = _create(path, force)
         try:
             self._write(frames.PREAMBLE)
@@ -52,6 +53,7 @@ class Journal:
 
     def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
         """Stores a part of a long body, and returns its offset."""
+        self.flush()
         offset = self.size
         self._append(FrameKind.OUTCOME, seq, long_bodies.part_record(meanwhile, part))
         return offset
@@ -59,8 +61,17 @@ class Journal:
     def note(self, note: Note) -> None:
         self._append(FrameKind.NOTE, 0, note)
 
+    def gather(self) -> None:
+        """Keeps short records until `flush`, since each write is a switch of threads. `size` does not count them."""
+        self._gathered = self._gathered or []
+
+    def flush(self) -> None:
+        gathered, self._gathered = self._gathered, None
+        if gathered:
+            self._write(b"".join(gathered))
+
     def sync(self) -> None:
-        """Makes all that was appended so far survive a power cut. Another thread may go on appending."""
+        """Makes all that was written so far survive a power cut. Another thread may go on appending."""
         if (size := self.size) == self._synced_size:
             return
         try:
@@ -75,6 +86,7 @@ class Journal:
         if self._fd < 0:
             return
         with contextlib.suppress(OSError):  # kept in self.failure
+            self.flush()
             if seal:
                 self._append(FrameKind.SEAL, self.exchanges, {"frames": self._frames})
             self.sync()
@@ -90,10 +102,13 @@ class Journal:
                 msgspec.to_builtins(record, builtin_types=(bytes,)), unicode_errors="replace"
             )
         if len(payload) > LONG_BODY:  # spares a copy
+            self.flush()
             self._write(frames.head_of(kind, seq, payload))
             self._write(payload)
-        else:
+        elif self._gathered is None:
             self._write(frames.frame(kind, seq, payload))
+        else:
+            self._gathered.append(frames.frame(kind, seq, payload))
         self._frames += 1
 
     def _write(self, data: bytes | bytearray) -> None:

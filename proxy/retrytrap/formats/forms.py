@@ -105,8 +105,8 @@ def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     pending = [(name, value)]
     while pending:
         name, value = pending.pop()
-        if value and isinstance(value, Mapping | list):
-            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        if value and type(value) is not str and isinstance(value, (dict, list, Mapping)):
+            items = enumerate(value) if isinstance(value, list) else value.items()
             pending += reversed([(f"{name}[{key}]" if name else str(key), item) for key, item in items])
         elif name:
             yield name, value

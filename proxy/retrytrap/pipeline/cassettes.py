@@ -40,7 +40,23 @@ class OpenCassette:
 
     def job(self, work: Callable[[Journal], object]) -> Job:
         """If the file could not be made, that failure is known already."""
-        return lambda: self.journal and work(self.journal)
+
+        def job() -> None:
+            if self.journal:
+                work(self.journal)
+
+        return job
+
+    def append(self, work: Callable[[Journal], object]) -> Job:
+        """As `job`, for a record that may share one write with the others in the disk's queue."""
+
+        def job() -> Job | None:
+            if self.journal:
+                self.journal.gather()
+                work(self.journal)
+            return self.journal.flush if self.journal else None
+
+        return job
 
 
 class Cassettes:

@@ -11,7 +11,8 @@ from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
-Job = Callable[[], object]
+# A write may return a job that completes it. That is run once for all the writes in the queue that return it.
+Job = Callable[[], "Job | None"]
 _Waiters = dict[asyncio.Future[None], Job | None]
 
 _UNAWAITED_SECONDS = 0.02
@@ -55,16 +56,18 @@ class Disk:
 
     def _work(self, syncs: list[Job]) -> None:
         with self._writing:
-            for _ in range(len(self._writes)):
-                self._run(self._writes.popleft())
+            endings = [self._run(self._writes.popleft()) for _ in range(len(self._writes))]
+            for job in dict.fromkeys(filter(None, endings)):
+                self._run(job)
         for job in syncs:
             self._run(job)
 
-    def _run(self, job: Job) -> None:
+    def _run(self, job: Job) -> Job | None:
         try:
-            job()
+            return job()
         except Exception as error:
             self._on_error(error)
+            return None
 
 
 class _Thread:

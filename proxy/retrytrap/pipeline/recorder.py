@@ -83,7 +83,7 @@ class Recorder:
         self._check()
         self.cassettes.rotate_if_due()
         cassette, started = self.cassettes.current, self.clock.now()
-        self._disk.write(cassette.job(lambda journal: journal.request(request, started, site)))
+        self._disk.write(cassette.append(lambda journal: journal.request(request, started, site)))
         cassette.exchanges += 1
         cassette.unfinished += 1
         self.exchanges += 1
@@ -115,7 +115,9 @@ class Recorder:
             if stored.problem or not redacted:
                 stored = self.redactor.outcome(stored)
             entry.exchange.outcome = stored
-            self._disk.write(entry.cassette.job(lambda journal: journal.outcome(entry.exchange.seq, stored)))
+            self._disk.write(
+                entry.cassette.append(lambda journal: journal.outcome(entry.exchange.seq, stored))
+            )
         except Exception as error:
             self.cassettes.fail(error)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -27,4 +28,5 @@ def until_signalled(
                     asyncio.get_running_loop().add_signal_handler(number, signalled)
         return await work(stop)
 
+    gc.freeze()  # all that has been imported, which each full collection would otherwise walk
     return asyncio.run(main())

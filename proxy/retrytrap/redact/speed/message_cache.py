@@ -13,6 +13,7 @@ from retrytrap.redact.scanner import Scanner
 
 _LISTS = ("messages", "input", "contents")
 _SHORTEST = 2000
+_BEGINNING = 200  # bytes, by which a list is found in the text
 _MOST_CHARACTERS = 2**23
 # Past this many, to scan again is quicker than to look for each.
 _MOST_CHANGES = 64
@@ -38,17 +39,17 @@ class MessageCache:
         """The same as `scanner.text(text)`, for valid JSON."""
         if not (found := _messages_in(text)):
             return scanner.text(text)
-        name, start, end, messages = found
+        name, start, messages = found
         self._forget_outdated(scanner.known.values())
         opening = f'{{"{name}":['
         edits, at = [], start
         for message in messages:
-            at = text.index(message, at)
+            at = text.index("{", at)
             if own := self._scan(f"{opening}{message}]}}", scanner):
                 edits += shifted(own, at - len(opening))
             at += len(message)
-        for edit in self._scan(text[:start] + text[end:], scanner):
-            edits += [edit] if edit.start < start else shifted([edit], end - start)
+        for edit in self._scan(text[:start] + text[at:], scanner):
+            edits += [edit] if edit.start < start else shifted([edit], at - start)
         return edits
 
     def _scan(self, text: str, scanner: Scanner) -> list[Edit]:
@@ -71,18 +72,19 @@ class MessageCache:
                 self._characters -= len(self._scans.pop(text).searched)
 
 
-def _messages_in(text: str) -> tuple[str, int, int, list[str]] | None:
-    """The name of their list, where its inside starts and ends, and each one's text."""
+def _messages_in(text: str) -> tuple[str, int, list[str]] | None:
+    """The name of their list, where its inside starts, and each one's text."""
     if not _SHORTEST <= len(text) <= _MOST_CHARACTERS // 4:
         return None
     try:
         members = _members(text)
         name = next(name for name in _LISTS if name in members)
-        whole, messages = str(members[name], "utf-8"), [str(raw, "utf-8") for raw in _items(members[name])]
+        messages = [str(raw, "utf-8") for raw in _items(members[name])]
     except (ValueError, StopIteration):
         return None
-    # The words of a list are read together, as a command's are. And an equal list may stand under another name.
-    if not all(message.startswith("{") for message in messages) or text.count(whole) != 1:
+    beginning = str(memoryview(members[name])[:_BEGINNING], "utf-8", "ignore")
+    # The words of a list are read together, as a command's are. And a like list may stand under another name.
+    if not all(message.startswith("{") for message in messages):
         return None
-    start = text.index(whole)
-    return name, start + 1, start + len(whole) - 1, messages
+    start = text.index(beginning)
+    return None if text.find(beginning, start + 1) >= 0 else (name, start + 1, messages)
