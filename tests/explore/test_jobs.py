@@ -1,16 +1,20 @@
 """What the world does after a fault: a queue's retry, a time-out, a copy, a failed read, a second delivery."""
 
 import itertools
+import json
+import os
 import shlex
 import shutil
+import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from retrytrap import read_recording
 from tests.support import readme
 from tests.support.cases import slow_case
-from tests.support.command import ROOT, agent, cli, codes, judged, kinds, scripted
+from tests.support.command import COMMAND, ROOT, agent, cli, codes, judged, kinds, scripted
 from tests.support.proxy import SEED
 
 
@@ -257,6 +261,46 @@ def test_a_trial_that_waits_leaves_its_place_to_the_next():
     ]
     assert len(held) == 3
     assert max(each.started for each in held) < min(each.outcome.ended for each in held)
+
+
+def starts_and_first_requests(report):
+    recordings = (read_recording(trial["cassette"]) for trial in trials(report).values() if trial["cassette"])
+    return [(recording.notes[0].at, recording.exchanges[0].started) for recording in recordings]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux can pin a process to a core")
+@pytest.mark.parametrize(
+    ("before", "at_once"),
+    [("while time.process_time() < 0.3: pass", {1, 2}), ("time.sleep(1.5)", {4, 5, 6})],
+    ids=["computes", "sleeps"],
+)
+def test_on_one_core_only_agents_that_sleep_start_together(before, at_once, here):
+    (here / "agent.py").write_text(f"import os, sys, time\n{before}\nos.execv(sys.argv[1], sys.argv[1:])")
+    on_one_core = partial(os.sched_setaffinity, 0, [min(os.sched_getaffinity(0))])
+    words = [
+        "explore",
+        "seed.yaml",
+        "--only=close",
+        "--only=reset",
+        "--json=-",
+        "--",
+        sys.executable,
+        "agent.py",
+    ]
+    ended = subprocess.run(
+        [*COMMAND, *words, *scripted("stable")], preexec_fn=on_one_core, capture_output=True, check=True
+    )
+    spans = starts_and_first_requests(json.loads(ended.stdout))
+    assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) in at_once
+
+
+@pytest.mark.parametrize(("option", "first"), [("", "hang"), ("--max-trials=9", "crash after")])
+def test_long_waits_start_first_unless_the_search_may_stop_early(option, first):
+    report = explore(scripted("stable"), f"--only=crash --only=hang --jobs=1 {option}")
+    ran = [trial for trial in trials(report).values() if trial["cassette"]]
+    assert min(ran, key=lambda trial: read_recording(trial["cassette"]).header.created)["fault"].startswith(
+        first
+    )
 
 
 @pytest.mark.slow
