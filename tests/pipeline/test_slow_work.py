@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import select
 import random
 import threading
 import time
@@ -17,6 +18,7 @@ from retrytrap.cassette.reader import read_cassette
 from retrytrap.model.http import LONG_BODY
 from retrytrap.pipeline import long_answers
 from retrytrap.redact import Redactor
+from retrytrap.redact.speed import workers
 from retrytrap.redact.speed.workers import Workers
 from retrytrap.replay.matching import Matcher
 from tests.support.proxy import SEED, TRANSPORTS, refund
@@ -173,6 +175,29 @@ def test_an_agent_that_timed_out_on_a_long_answer_did_not_see_it(proxy, upstream
     freed.set()
     assert session.recording().exchanges[0].outcome.seen is None
     assert [(check.level, check.code) for check in session.report().checks] == [("inconclusive", "stall")]
+
+
+def test_a_worker_that_is_paused_in_the_middle_of_its_answer_still_gives_all_of_it(
+    proxy, upstream, monkeypatch
+):
+    def receive(pipe, real=workers._receive):
+        select.select([pipe], [], [])
+        time.sleep(0.2)  # until the pipe is full
+        [worker] = [child for child in psutil.Process().children() if "redact" in " ".join(child.cmdline())]
+        worker.suspend()
+        until(lambda: worker.status() == psutil.STATUS_STOPPED)
+        worker.resume()
+        (instead_of_a_hang := threading.Timer(20, worker.kill)).start()
+        try:
+            return real(pipe)
+        finally:
+            instead_of_a_hang.cancel()
+
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    monkeypatch.setattr(workers, "_receive", receive)
+    session = proxy(upstream=upstream(lambda incoming: incoming.send({})).url)
+    assert session.client().post("/v1/files", json=LONG, timeout=60).status_code == 200
+    assert session.recording().exchanges[0].request.json()["data"] == LONG["data"]
 
 
 def test_a_redaction_that_dies_still_delivers_and_stores_no_secret(proxy, upstream):

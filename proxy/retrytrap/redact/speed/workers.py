@@ -103,13 +103,15 @@ def serve() -> None:
     """A worker's life. It ends with its pipes, or with its parent."""
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     message_cache = MessageCache()
-    try:
-        while True:
-            _work(sys.stdin.buffer, sys.stdout.buffer, message_cache)
-    except EOFError:
-        pass
-    except Exception as error:
-        _send(error, sys.stdout.buffer)
+    # Under PYTHONUNBUFFERED, sys.stdout.buffer drops the rest of a write that a pause has cut short.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as results:
+        try:
+            while True:
+                _work(sys.stdin.buffer, results, message_cache)
+        except EOFError:
+            pass
+        except Exception as error:
+            _send(error, results)
 
 
 def _end_with(parent: int) -> None:
