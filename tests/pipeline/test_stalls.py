@@ -95,11 +95,12 @@ def test_a_report_that_cannot_be_written_is_an_error():
     assert (ended.returncode, b"No space left" in ended.stderr) == (2, True)
 
 
+@pytest.mark.parametrize("blocking", [True, False])
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_an_export_to_a_non_blocking_pipe_is_whole(unbuffered):
+def test_an_export_that_is_suspended_on_a_full_pipe_is_whole(unbuffered, blocking):
     cli("record", "--cassette", "x.cassette", "--", "seq", "50000")
     reading, writing = os.pipe()
-    os.set_blocking(writing, False)
+    os.set_blocking(writing, blocking)
     env = os.environ | {"PYTHONUNBUFFERED": unbuffered}
     with (
         open(reading, "rb") as reader,
@@ -108,6 +109,9 @@ def test_an_export_to_a_non_blocking_pipe_is_whole(unbuffered):
         os.close(writing)
         reader.peek()
         time.sleep(0.3)
+        run.send_signal(signal.SIGSTOP)
+        os.waitpid(run.pid, os.WUNTRACED)
+        run.send_signal(signal.SIGCONT)
         assert (json.load(reader)["sealed"], run.wait(60)) == (True, 0)
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class _BlockingFile(io.FileIO):
-    """Python's own streams drop what a non-blocking descriptor does not take at once."""
+    """Python's own streams, if non-blocking or unbuffered, drop what the descriptor does not take at once."""
 
     def write(self, data: "ReadableBuffer") -> int:
         write_all(self.fileno(), data := bytes(data))
@@ -25,7 +25,7 @@ def prepare_std_streams() -> None:
         if stream is None:
             # Left closed, its number would go to a socket or a cassette, and our output with it.
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        elif stream is not getattr(sys, name) or os.get_blocking(descriptor):
+        elif stream is not getattr(sys, name) or (os.get_blocking(descriptor) and not stream.write_through):
             continue
         raw, encoding = _BlockingFile(descriptor, "w", closefd=False), stream and stream.encoding
         setattr(sys, name, io.TextIOWrapper(raw, encoding, "backslashreplace", line_buffering=True))
