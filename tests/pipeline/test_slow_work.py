@@ -3,8 +3,8 @@
 import gzip
 import json
 import os
-import select
 import random
+import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
