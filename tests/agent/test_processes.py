@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from retrytrap import read_recording, run_scenario
-from retrytrap.agent.isolate import why_unavailable
+from retrytrap.agent.seccomp import why_unavailable
 from tests.support.command import COMMAND, ROOT, cli, judged
 from tests.support.upstream import until
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from retrytrap.agent.isolate import why_unavailable
+from retrytrap.agent.seccomp import why_unavailable
 from tests.support import readme
 from tests.support.command import ROOT, judged
 

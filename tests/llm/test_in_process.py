@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from retrytrap.agent.isolate import why_unavailable
 from tests.support.command import ROOT
+from tests.support.network import why_no_network
 
 TESTS = """
 import asyncio, http.client, os, socket, ssl, sys
@@ -86,18 +86,19 @@ def test_all_is_put_back():
 # Enters a network with nothing but loopback, and becomes the command.
 OFFLINE = """
 import os, sys
-from retrytrap.agent.isolate_child import enter_new_network
+sys.path.insert(0, sys.argv.pop(1))
+from tests.support.network import enter_new_network
 enter_new_network()
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
 def test_one_line_sends_every_client_through_us_and_is_undone(here, record, agent):
-    if reason := why_unavailable():
+    if reason := why_no_network():
         pytest.skip(f"a client that was not caught would reach Stripe: {reason}")
     record(*agent("ticket"))
     shutil.copy(ROOT / "tests" / "support" / "llm_agent.py", here)
     (here / "test_in_process.py").write_text(TESTS)
-    command = [sys.executable, "-c", OFFLINE, "-m", "pytest", "--basetemp=scratch"]
+    command = [sys.executable, "-c", OFFLINE, ROOT, "-m", "pytest", "--basetemp=scratch"]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert "6 passed" in ended.stdout and ended.returncode == 0, ended.stdout + ended.stderr

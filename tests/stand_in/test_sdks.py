@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from retrytrap.agent.isolate import why_unavailable
+from retrytrap.agent.seccomp import why_unavailable
 from retrytrap.providers.described import built_in
 from tests.support.command import ROOT, judged
 

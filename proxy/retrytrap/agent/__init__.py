@@ -1,1 +1,1 @@
-"""The agent's process: its start and end, its environment, its output and its isolation."""
+"""The agent's process: its start and end, its environment, its output and its guard."""

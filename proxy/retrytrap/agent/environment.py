@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from retrytrap.agent import shims
+from retrytrap.agent.programs import SHIMS
 from retrytrap.agent.shims.trust import BUNDLE_VARIABLES, EXTRA_VARIABLES
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import normalise_host
@@ -79,6 +80,7 @@ def _shim_variables(base: Mapping[str, str], folder: Path) -> dict[str, str]:
 
     preload = re.sub(r'["\\]', r"\\\g<0>", str(folder / "preload.cjs"))
     return {
+        SHIMS: str(folder),
         "RETRYTRAP_CA": str(folder / shims.CA),
         "RETRYTRAP_CA_BUNDLE": str(folder / shims.BUNDLE),
         "PYTHONPATH": ours_first("PYTHONPATH", str(folder), os.pathsep),

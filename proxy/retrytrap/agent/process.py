@@ -30,6 +30,7 @@ import psutil
 
 from retrytrap.agent import supervisor
 from retrytrap.agent.output import OutputWriter
+from retrytrap.agent.programs import keeping_shim
 from retrytrap.model.errors import InputError
 
 MAX_OUTPUT = 2**20
@@ -89,7 +90,7 @@ class Process:
             )
         env = {"PYTHONUNBUFFERED": "1", **env, supervisor.MARKER: self._marker}
         spec = (
-            list(map(os.fsencode, command)),
+            list(map(os.fsencode, keeping_shim(command, env))),
             {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             os.getpgrp() if self._shares_group else 0,
             str(Path(psutil.__file__).parents[1]),  # since the supervisor starts without site-packages
@@ -186,8 +187,8 @@ class Process:
 
 
 async def run_shell(command: str, env: Mapping[str, str], seconds: float | None = None) -> tuple[int, str]:
-    """A quiet command's exit status and the last line of its output."""
-    process = Process(["sh", "-c", command], env, None)
+    """A quiet command's exit status and the last line of its output. It is no part of the agent, so has no guard."""
+    process = Process(["sh", "-c", command], {**env, "RETRYTRAP_GUARD": ""}, None)
     try:
         await asyncio.wait([process.exited], timeout=seconds)
     finally:

@@ -3,7 +3,7 @@
 It is run as a script, with that socket's descriptor. process.py describes the messages.
 
 On Linux it is a subreaper: it adopts every orphan, so no descendant can escape. Elsewhere an orphan is known
-by its process group, or by a marker in its environment.
+by its process group, or by a marker in its environment. It also runs the kernel's guard, in seccomp.py.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ import time
 
 TYPE_CHECKING = False  # every start of the agent would wait for `typing` to load
 if TYPE_CHECKING:
-    from typing import BinaryIO
+    from typing import Any, BinaryIO
 
     from psutil import Process
 
@@ -114,6 +114,15 @@ def _reply(replies: "BinaryIO", result: object) -> None:
         replies.write(f"{result}\n".encode())
 
 
+def _start_guard(env: dict[bytes, bytes]) -> "Any":
+    if env.get(b"RETRYTRAP_GUARD") != b"kernel":
+        return None
+    here = os.path.dirname(__file__)
+    sys.path += [here, os.path.join(here, "shims", "files")]
+    variables = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+    return __import__("seccomp").Guard(__import__("retrytrap_guard").Proxy(variables))
+
+
 def main(descriptor: int) -> None:
     with open(descriptor, "rb", closefd=False) as commands, open(descriptor, "wb", buffering=0) as replies:
         command, env, group, library = marshal.load(commands)
@@ -121,6 +130,7 @@ def main(descriptor: int) -> None:
         if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
             signal.signal(signal.SIGTERM, lambda *_: None)  # retrytrap decides when the agent stops
         try:
+            guard = _start_guard(env)
             agent = _SupervisedAgent(replies, command, env, group)
         except (OSError, ValueError) as error:
             return _reply(replies, getattr(error, "strerror", error))
@@ -130,6 +140,8 @@ def main(descriptor: int) -> None:
                 agent.signal(byte[0])
         finally:
             agent.end()
+            if guard:
+                guard.close()
             os._exit(0)
 
 

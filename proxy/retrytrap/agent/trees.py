@@ -34,6 +34,22 @@ def listening_ports(ancestor: int) -> set[int]:
     return {each.laddr.port for each in _sockets(ancestor) if each.status == psutil.CONN_LISTEN}
 
 
+def bound_addresses(ancestors: Collection[int], kind: str) -> set[Any]:
+    """Where these processes and their descendants take "tcp", "udp" or "unix" traffic: hosts and ports, or paths."""
+    found: set[Any] = set()
+    for pid in {*ancestors, *(each.pid for ancestor in ancestors for each in _descendants(ancestor))}:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            for each in process.net_connections(kind):
+                if isinstance(path := each.laddr, str):
+                    found.add(
+                        path if path[:1] in "@" else os.path.realpath(os.path.join(process.cwd(), path))
+                    )
+                elif each.status == psutil.CONN_LISTEN or kind == "udp":
+                    found.add(each.laddr)
+    return found
+
+
 def has_dialled_from(ancestor: int, port: int) -> bool:
     return any(each.raddr and each.laddr.port == port for each in _sockets(ancestor))
 

@@ -10,7 +10,15 @@ from retrytrap.model.errors import InputError
 _SECTIONS = {
     "Language model options": ("model", "model_miss"),
     "Service options": ("service", "procfile", "free_port", "ready", "idle", "settle", "webhook", "attach"),
-    "Network options": ("routes", "tunnels", "allow_writes", "upstream_ca", "upstream_proxy", "isolate"),
+    "Network options": (
+        "routes",
+        "tunnels",
+        "allow_writes",
+        "allow_connect",
+        "upstream_ca",
+        "upstream_proxy",
+        "isolate",
+    ),
     "Report options": ("json", "junit", "html", "accept", "ignore"),
 }
 # click adds a number's bounds, such as [0<x<=10000000]. Its error for a wrong number gives them too.

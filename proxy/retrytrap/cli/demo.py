@@ -35,20 +35,16 @@ def demo(**given: Any) -> None:
     Example:
       retrytrap demo --html report.html
     """
-    import tempfile
-    from pathlib import Path
-
     from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import Reports
     from retrytrap.config.schema import Config
+    from retrytrap.formats.scratch import scratch_folder
     from retrytrap.run.signals import until_signalled
 
     reports = Reports(given)
-    with tempfile.TemporaryDirectory(prefix="retrytrap-demo-") as folder:
+    with scratch_folder() as folder:
         with OutputWriters() as writers, writers.as_std_streams():
-            results = until_signalled(
-                lambda stop: _run_all(Path(folder), writers.err, stop), writers.stop_waiting
-            )
+            results = until_signalled(lambda stop: _run_all(folder, writers.err, stop), writers.stop_waiting)
         reports.write(results[0], Config())
     if [report.result for report in results] != [result for _, _, result in _RUNS]:
         click.echo("The demo did not give the expected results. `retrytrap doctor` may say why.", err=True)

@@ -148,7 +148,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
         name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
     }
     settings = Settings(kinds=kinds, asked=frozenset(only + added), skipped=skipped, **chosen)
-    options = make_options(**given, repeats=True)
+    options = make_options(**given, repeats=True, has_state=bool(settings.reset))
     base = chosen_scenario(scenario, options, webhook, has_command=bool(command)) or Scenario()
     check_trigger(base, options, command)
     services = options.services.words()
@@ -157,8 +157,8 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     # A stack that goes on running keeps its state.
     reset = ["sh", "-c", redactor.text(settings.reset)] if options.attach and settings.reset else []
 
-    def reproduce(path: str, model: list[str]) -> str:
-        lines = reset, ["retrytrap", "run", path, *model, *again]
+    def reproduce(path: str, words: list[str]) -> str:
+        lines = reset, ["retrytrap", "run", path, *words, *again]
         return " && ".join(map(shlex.join, filter(None, lines)))
 
     with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
@@ -184,6 +184,7 @@ def _repeated_options(given: dict[str, Any]) -> list[str]:
     pairs = [("--route", f"{host}={url}") for host, url in given["routes"].items()]
     pairs += [("--tunnel", host) for host in given["tunnels"]]
     pairs += [("--allow-writes", host) for host in given["allow_writes"]]
+    pairs += [("--allow-connect", place) for place in given["allow_connect"]]
     pairs += [("--ignore", host) for host in given["ignore"]]
     pairs += [
         (f"--{name.replace('_', '-')}", str(given[name]))

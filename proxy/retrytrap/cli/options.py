@@ -102,7 +102,14 @@ trust_options = together(
         help="Reach upstreams through this proxy. By default, $HTTPS_PROXY.",
     ),
 )
+connect_option = click.option(
+    "--allow-connect",
+    multiple=True,
+    metavar="HOST:PORT",
+    help="Let the agent connect here unseen, even in a run that may repeat what it sends. Repeatable.",
+)
 network_options = together(
+    connect_option,
     click.option(
         "--route",
         "routes",
@@ -161,7 +168,9 @@ agent_options = together(
         "--timeout", type=SECONDS, metavar="SECONDS", help="Stop the agent if it runs for longer than this."
     ),
     click.option(
-        "--isolate", is_flag=True, help="Cut the agent off from any network but the proxy (Linux only)."
+        "--isolate",
+        is_flag=True,
+        help="Refuse whatever would go round the proxy, in any kind of run (Linux only).",
     ),
 )
 service_options = together(

@@ -14,6 +14,7 @@ from retrytrap.cli.run import launch_and_report
 @click.argument("source", metavar="CASSETTE", type=shared.FILE)
 @shared.timed_option
 @shared.salvage_option
+@shared.connect_option
 @shared.cassette_options
 @shared.agent_options
 @shared.service_options

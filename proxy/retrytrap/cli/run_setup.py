@@ -11,7 +11,7 @@ from retrytrap.api import open_model, open_recording
 from retrytrap.audit.accept import read_accepted
 from retrytrap.cassette.load import check_replayable
 from retrytrap.config.load import load_config
-from retrytrap.config.schema import hosts_to_ignore
+from retrytrap.config.schema import hosts_to_ignore, places_to_allow
 from retrytrap.model.errors import InputError
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import load_scenario
@@ -34,7 +34,11 @@ _NOT_WITH_ATTACH = {
 
 
 def make_options(
-    config: Path | None, accept: Path | None = None, ignore: tuple[str, ...] = (), **fields: Any
+    config: Path | None,
+    accept: Path | None = None,
+    ignore: tuple[str, ...] = (),
+    allow_connect: tuple[str, ...] = (),
+    **fields: Any,
 ) -> Options:
     if (upstream := fields.get("upstream", "")).lower() in ("twin", "live"):
         fields["upstream"] = upstream.lower()
@@ -50,6 +54,7 @@ def make_options(
     settings = load_config(config)
     try:
         settings.ignore_hosts = [*settings.ignore_hosts, *hosts_to_ignore("--ignore", ignore)]
+        settings.allow_connect = [*settings.allow_connect, *places_to_allow("--allow-connect", allow_connect)]
     except ValueError as error:
         raise InputError(f"{error}.") from None
     paths, on_miss = fields.pop("model", ()), fields.pop("model_miss", None)

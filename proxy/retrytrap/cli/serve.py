@@ -141,7 +141,7 @@ def serve(
     _check_exposure(given)
     if source and given["model"]:
         raise InputError("a replay already answers the model's calls. Leave out --model or --replay.")
-    options = make_options(**given)
+    options = make_options(**given, has_stack=True)
     if source and scenario:
         raise InputError("a replay has only its recorded scenario. Leave out SCENARIO or --replay.")
     options = with_replay(options, source, salvage=False) if source else options

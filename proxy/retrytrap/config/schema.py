@@ -17,6 +17,8 @@ from retrytrap.providers.described.spec import as_list
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.replay.settings import ReplaySettings
 
+EVERYWHERE = "*:*"  # in `allow_connect`, it turns the guard off
+
 
 class Config(Struct, kw_only=True, forbid_unknown_fields=True):
     redact: RedactSettings = msgspec.field(default_factory=RedactSettings)
@@ -24,11 +26,14 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
     audit: AuditSettings = msgspec.field(default_factory=AuditSettings)
     apis: list[ApiSpec] = []
     allow_writes: list[str] = []  # hosts whose writes may be repeated
+    allow_connect: list[str] = []  # where the agent may connect unseen
+    allow_programs: list[str] = []  # what it may start, though no guard covers it
     allow_unsupported: list[str] = []  # reads that the twin may refuse without spoiling the run
     ignore_hosts: list[str] = []  # whose traffic is telemetry
 
     def __post_init__(self) -> None:
         self.allow_writes = _hosts("`allow_writes`", self.allow_writes)
+        self.allow_connect = places_to_allow("`allow_connect`", self.allow_connect)
         self.ignore_hosts = hosts_to_ignore("`ignore_hosts`", self.ignore_hosts)
         self.allow_unsupported = [_read(pattern) for pattern in self.allow_unsupported]
         _check_lists(self.apis)
@@ -51,6 +56,23 @@ def hosts_to_ignore(setting: str, patterns: Sequence[str]) -> list[str]:
                 f"{setting} has {host!r}, which covers {DEFAULT_PROVIDER.name}. Name other hosts only"
             )
     return hosts
+
+
+def places_to_allow(setting: str, places: Sequence[str]) -> list[str]:
+    allowed = []
+    for place in map(str.strip, places):
+        if not place.startswith(("/", "@")):
+            found = re.fullmatch(r"([\w.*-]+?|\[[\w:.]+\])\.?:(\*|[0-9]{1,5})", place)
+            if not found or (found[2] != "*" and not 0 < int(found[2]) < 2**16):
+                raise ValueError(
+                    f"{setting} takes HOST:PORT, such as db.example.com:5432, or the full path of a Unix socket,"
+                    f" not {place!r}"
+                )
+            place = f"{found[1].lower()}:{found[2]}"
+            if place != EVERYWHERE:
+                hosts_to_ignore(setting, [place] if found[2] not in ("443", "*") else [found[1]])
+        allowed.append(place)
+    return allowed
 
 
 def _hosts(setting: str, patterns: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import Settings
 from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
 from retrytrap.faults.rules import Rule
-from retrytrap.model.faults import AFTER, BEFORE, FAULTS, TrialSpec
+from retrytrap.model.faults import AFTER, BEFORE, FAULTS, Behaviour, TrialSpec
 from retrytrap.model.http import Request
 from retrytrap.scenario.schema import Scenario, Webhook
 
@@ -159,7 +159,7 @@ def _single_faults(
 ) -> Iterator[_Faults]:
     for kind, spec in _SPECS:
         behaviour = FAULTS[kind]
-        if not _applies(spec, write, settings) or (
+        if not _applies(spec, behaviour, write, settings) or (
             behaviour.redelivers and not (write.in_process or has_stand_in(write.request))
         ):
             continue
@@ -185,9 +185,12 @@ def _single_faults(
             yield _Faults(spec.option, spec.title, spec.rank + _LATER, [once])
 
 
-def _applies(spec: TrialSpec, write: Write, settings: Settings) -> bool:
+def _applies(spec: TrialSpec, behaviour: Behaviour, write: Write, settings: Settings) -> bool:
+    # A mail server's reply is one line, and never an error for a message that it has taken.
+    shows_answer = spec.status or behaviour.status or behaviour.damage
     return (
-        (write.keyed or not spec.needs_key)
+        (not shows_answer or spec.of_mail == (write.request.scheme == "smtp"))
+        and (write.keyed or not spec.needs_key)
         and (write.strict_keys or not spec.needs_strict_keys)
         and (spec.status in write.own_errors or not spec.needs_own_error)
         and (spec.option in settings.asked or not (spec.declines and write.takes_money))

@@ -15,6 +15,7 @@ from retrytrap.explore.runner import Interrupted, TrialRunner
 from retrytrap.explore.trials import TrialRuns
 from retrytrap.model.findings import Finding, ModelCalls
 from retrytrap.model.results import Check, Failure
+from retrytrap.run.guard import state_words
 from retrytrap.run.model import library_of, model_words
 from retrytrap.run.options import Options
 
@@ -23,7 +24,7 @@ _MOST_CANDIDATES = 3
 # An agent that is wrong one time in three gets through this many runs once in 25,000.
 _RUNS_IF_IT_VARIES = 25
 
-# Gives the command line that runs a saved scenario, with these options for the model.
+# Gives the command line that runs a saved scenario, with these further options.
 CommandFor = Callable[[str, list[str]], str]
 
 
@@ -157,13 +158,14 @@ class Reproducer:
         if varies or group[0].by_luck:
             scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
         path = str(save_scenario(self._runner.folder, planned.id, scenario, self._runner.options.config))
+        options = self._offline.get(trial, self._runner.options)
         return Failure(
             cause=cause,
             plausible=planned.plausible,
             trials=list(dict.fromkeys(incident.trial.planned.id for incident in group)),
             scenario=path,
             cassette=run.recording.path,
-            command=self._command_for(path, model_words(self._offline.get(trial, self._runner.options))),
+            command=self._command_for(path, [*model_words(options), *state_words(run.recording, options)]),
             finding=evidence if isinstance(evidence, Finding) else None,
             check=evidence if isinstance(evidence, Check) else None,
         )

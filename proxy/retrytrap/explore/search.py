@@ -156,6 +156,7 @@ class Search:
             *baseline.warnings,
             *summary.warnings_of(finished, self._settings.failing),
             *summary.model_notes(runs),
+            *summary.unseen(runs),
         ]
         coverage = combine([run.report for run in runs]).coverage
         report = report_of([*findings, *baseline.findings], checks, coverage)

@@ -31,6 +31,7 @@ class TrialSpec:
     needs_strict_keys: bool = False  # it imitates an API whose key rules we know
     needs_own_error: bool = False  # the API's description gives its body for this status
     declines: bool = False  # to a payment it means a decline, after which a new key is right
+    of_mail: bool = False  # its status is SMTP's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +131,7 @@ FAULTS: dict[str, Behaviour] = {
             TrialSpec(120, "502", "502 before commit", BEFORE, 502),
             TrialSpec(54, "500", "500 after commit", AFTER, 500, needs_own_error=True),
             TrialSpec(52, "500", "error inside a 200 after commit", AFTER, 200, needs_own_error=True),
+            TrialSpec(120, "451", "451 before commit", BEFORE, 451, of_mail=True),
             TrialSpec(160, "429", "429", BEFORE, 429),
             TrialSpec(170, "402", "402 after commit", AFTER, 402, needs_strict_keys=True, declines=True),
         ),

@@ -91,8 +91,12 @@ if TYPE_CHECKING:
         "launch",
         "exit",  # its text is the agent's output
         "handshake",  # a client refused our certificate
-        "tunnel",  # traffic that is not recorded
+        "untrusted",  # likewise, and the run is contained, so it cannot pass
+        "blocked",  # a connection or a program that we refused
+        "tunnel",  # a connection that is not recorded
         "websocket",  # likewise
+        "weak-guard",  # only the shims guarded the agent; its text says why
+        "unguarded",  # nothing did
         "webhook",  # one delivery
         "undelivered",  # an event that was never accepted
         "unfired",  # a fault that never fired
@@ -122,6 +126,8 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     status: int | None = None  # an exit status, or the answer to a webhook
     ended_by: EndedBy = ""
     seconds: float = 0.0  # how long a stall lasted, or we waited
+    protocol: str = ""  # of a connection, if we know it
+    line: str = ""  # of the user's code that made it
 
 
 def restarts_service(note: Note) -> bool:

@@ -9,12 +9,12 @@ _ADDONS = "mitmproxy.addons"
 
 
 def _import_mitmproxy() -> None:
-    """Its package of addons imports them all, with Flask and LDAP, which takes a third of our start. We need four."""
+    """Its package of addons imports them all, with Flask and LDAP, which takes a third of our start. We need three."""
     spec = None if _ADDONS in sys.modules else importlib.util.find_spec(_ADDONS)
     if spec:
         sys.modules[_ADDONS] = importlib.util.module_from_spec(spec)
     try:
-        for name in ("core", "next_layer", "proxyserver", "tlsconfig"):
+        for name in ("core", "proxyserver", "tlsconfig"):
             importlib.import_module(f"{_ADDONS}.{name}")
         importlib.import_module("mitmproxy.master")
     finally:

@@ -8,17 +8,26 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
 from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, server_hooks
+from msgspec.structs import replace
 from OpenSSL import crypto
 
 from retrytrap.model.http import Request, normalise_host
 from retrytrap.model.recording import Problem
-from retrytrap.net import internals
+from retrytrap.net import internals, sockets
 from retrytrap.net.connections import Connection
 from retrytrap.net.flows import FlowClient, request_of
+from retrytrap.net.gate import GATE_HOST, Dial
 from retrytrap.net.listener import TOO_LARGE, Listener
+from retrytrap.net.tunnels import Tunnel
 from retrytrap.providers.stripe.hosts import is_stripe
+
+_NO_WEBSOCKET = (
+    "a WebSocket to {place} was refused, because its messages cannot be judged and this run can make the agent repeat"
+    " them. If that does no harm, add --allow-connect {place}."
+)
 
 
 @dataclass
@@ -31,6 +40,8 @@ class AgentConnection:
     may_dial: set[tuple[str, int]] = field(default_factory=set)
     proxy_credential: str = ""
     to_service: bool = False  # where its CONNECT, or its latest request, goes
+    tunnel: Tunnel | None = None  # from its CONNECT on
+    mail_server: asyncio.Server | None = None
 
 
 class Addon:
@@ -40,19 +51,24 @@ class Addon:
 
     async def http_connect(self, flow: http.HTTPFlow) -> None:
         if self._admit(flow):
-            await _find_service(self._agent(flow.client_conn), flow)
+            agent = self._agent(flow.client_conn)
+            gate = agent.listener.gate()
+            agent.tunnel = Tunnel(gate, gate.dial_to(flow.request.host, flow.request.port))
+            await _find_service(agent, flow)
 
-    def next_layer(self, data: layer.NextLayer) -> None:
-        agent, server = self._agent(data.context.client), data.context.server
-        if agent.to_service and server.address in agent.may_dial:
+    async def next_layer(self, data: layer.NextLayer) -> None:
+        agent, client = self._agent(data.context.client), data.context.client
+        if not (agent.tunnel and isinstance(data, internals.Opening)):
+            return internals.serve_http(data, as_proxy=True)
+        if agent.to_service:
             return internals.tunnel(data)
-        if not server.address or not agent.listener.routes or data.context.client.tls:
-            return
-        host, port = normalise_host(server.address[0]), server.address[1]
-        if agent.listener.routes.tunnelled(host, port):
-            agent.listener.pipeline().note("tunnel", f"{host}:{port}")
-            _let_dial(agent, server, "https", *server.address)
-            internals.tunnel(data)
+        if client.alpn:
+            return internals.serve_http(data, as_proxy=False)
+        try:
+            await _open(agent, agent.tunnel, data)
+        except Exception as error:
+            agent.listener.pipeline().our_fault(error, unrecorded=True)
+            agent.connection.close()
 
     async def request(self, flow: http.HTTPFlow) -> None:
         try:
@@ -63,16 +79,23 @@ class Addon:
             self._agent(flow.client_conn).listener.pipeline().our_fault(error, unrecorded=True)
 
     async def _take(self, flow: http.HTTPFlow) -> None:
-        agent, request = self._agent(flow.client_conn), request_of(flow)
-        problem = None
-        if (not is_stripe(request.host) and await _find_service(agent, flow)) or _passes_through(
-            agent, flow, request
+        agent = self._agent(flow.client_conn)
+        request, gate, problem = _request_of(agent, flow), agent.listener.gate(), None
+        if request.host == GATE_HOST:
+            answer = await gate.answer(msgspec.json.decode(request.body, type=Dial))
+            flow.response = http.Response.make(200, answer.encode(errors="replace"))
+            return
+        if not is_stripe(request.host) and (
+            (not agent.tunnel and await _find_service(agent, flow)) or _passes_through(agent, flow, request)
         ):
             flow.response = None
             return
         if _is_websocket(request):
             text = f"a WebSocket to {request.authority} cannot be answered offline."
-            problem = Problem("unsupported" if agent.listener.routes else "miss", text)
+            if agent.listener.routes and not is_stripe(request.host):
+                place = f"{request.host}:{request.effective_port}"
+                text = _NO_WEBSOCKET.format(place=place)
+            problem = Problem("refused" if agent.listener.routes else "miss", text)
         client = FlowClient(flow, agent.connection)
         # A task of its own, so that a streamed body can go on after this hook has returned.
         task = asyncio.create_task(_serve(agent, request, client, problem))
@@ -92,7 +115,7 @@ class Addon:
             and "Request body exceeds" in flow.error.msg
             and (agent.admitted or not agent.listener.token)
         ):
-            await _serve(agent, request_of(flow), FlowClient(flow, agent.connection), TOO_LARGE)
+            await _serve(agent, _request_of(agent, flow), FlowClient(flow, agent.connection), TOO_LARGE)
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         data.server.error = "retrytrap does not let mitmproxy dial this host."
@@ -111,13 +134,21 @@ class Addon:
     def tls_start_server(self, data: tls.TlsData) -> None:
         """Has a WebSocket's upstream verified against the same roots as any other."""
         routes = self._agent(data.context.client).listener.routes
+        internals.tls_config().tls_start_server(data)  # whose turn would come after ours
         if routes and data.ssl_conn and (store := data.ssl_conn.get_context().get_cert_store()):
             for root in routes.tls.get_ca_certs(binary_form=True):
                 store.add_cert(crypto.load_certificate(crypto.FILETYPE_ASN1, root))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        host = data.conn.sni or (data.context.server.address or ("",))[0]
-        self._agent(data.context.client).listener.pipeline().note("handshake", normalise_host(host))
+        agent, host = (
+            self._agent(data.context.client),
+            data.conn.sni or (data.context.server.address or ("",))[0],
+        )
+        # A client that only hangs up may have been killed.
+        if agent.tunnel and agent.tunnel.gate.is_contained() and "not trust" in (data.conn.error or "")[:60]:
+            agent.tunnel.gate.distrusted(replace(agent.tunnel.dial, name=normalise_host(host)))
+            agent.tunnel.gate.explained(agent.tunnel.dial)
+        agent.listener.pipeline().note("handshake", normalise_host(host))
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         if flow.websocket:
@@ -151,10 +182,48 @@ async def _serve(
         client.finish()
 
 
+async def _open(agent: AgentConnection, tunnel: Tunnel, opening: internals.Opening) -> None:
+    """Gives the tunnel its layer, unless more must be heard first."""
+    context = opening.context
+    way = await tunnel.way_of(opening.said, opening.heard, in_tls=context.client.tls)
+    gate, dial = tunnel.gate, tunnel.dial
+    if way in ("http", "proxy"):
+        internals.serve_http(opening, as_proxy=way == "proxy")
+        if way == "proxy":
+            gate.explained(dial)
+            agent.tunnel = None
+    elif way == "tls":
+        internals.serve_tls(opening)
+    elif way == "relay":
+        assert context.server.address
+        gate.let_pass(dial, tunnel.protocol)
+        _let_dial(agent, context.server, "https", *context.server.address, routed=bool(dial.guard))
+        internals.tunnel(opening)
+    elif way == "mail":
+        from retrytrap.net.mail import serve_mail  # most agents send none
+
+        agent.mail_server = await serve_mail(
+            gate, dial, agent.connection, agent.listener.pipeline, in_tls=context.client.tls
+        )
+        agent.may_dial.add(address := agent.mail_server.sockets[0].getsockname())
+        context.server = connection.Server(address=address)
+        internals.tunnel(opening)
+    elif way == "refuse":
+        gate.refuse(dial, tunnel.protocol)
+        sockets.reset(agent.connection)
+
+
+def _request_of(agent: AgentConnection, flow: http.HTTPFlow) -> Request:
+    if agent.tunnel:
+        agent.tunnel.gate.explained(agent.tunnel.dial)
+    return request_of(flow, is_diverted=bool(agent.tunnel and agent.tunnel.dial.guard))
+
+
 async def _find_service(agent: AgentConnection, flow: http.HTTPFlow) -> bool:
     """Lets mitmproxy dial one of the run's own services, if that is where the request goes."""
     host, port = flow.request.host, flow.request.port
-    agent.to_service = await agent.listener.is_to_service(normalise_host(host), port)
+    dial = Dial(name=normalise_host(host), port=port)
+    agent.to_service = port != agent.listener.direct_port and await agent.listener.gate().has_listener(dial)
     if agent.to_service:
         agent.may_dial.add((host, port))
     return agent.to_service
@@ -174,15 +243,19 @@ def _is_websocket(request: Request) -> bool:
 
 def _passes_through(agent: AgentConnection, flow: http.HTTPFlow, request: Request) -> bool:
     """Prepares mitmproxy to forward the request itself, if it is one of the few that we do not record."""
-    listener, routes = agent.listener, agent.listener.routes
-    if not routes or is_stripe(request.host) or routes.is_ours(request.host, request.port):
+    listener, routes, gate = agent.listener, agent.listener.routes, agent.listener.gate()
+    if not (gate.passed or _is_websocket(request)) or listener.is_direct(request):
         return False
-    base = ""
-    if routes.tunnelled(request.host, request.effective_port):
-        listener.pipeline().note("tunnel", f"{request.host}:{request.effective_port}")
-    elif _is_websocket(request):
+    dial, base = (
+        Dial(name=request.host, port=request.effective_port),
+        routes.base_for(request) if routes else "",
+    )
+    if gate.passes(dial) and not (routes and routes.is_ours(request.host, request.port)):
+        gate.let_pass(dial)
+        base = ""
+    elif _is_websocket(request) and routes and (base or not gate.is_contained() or gate.takes_writes(dial)):
         listener.pipeline().note("websocket", request.url)
-        if base := routes.base_for(request):
+        if base:
             flow.request.url = base + request.target
     else:
         return False

@@ -1,13 +1,12 @@
 """The certificate authority that agents are told to trust. No system trust store is touched."""
 
 import os
-import shutil
-import tempfile
 from pathlib import Path
 
 from mitmproxy.certs import CertStore
 from mitmproxy.options import CONF_BASENAME
 
+from retrytrap.formats.scratch import scratch_folder
 from retrytrap.model.errors import InputError
 
 
@@ -31,9 +30,6 @@ def ensure_ca() -> Path:
 
 def _create(folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent))
-    try:
+    with scratch_folder(folder.parent) as draft:
         CertStore.create_store(draft, CONF_BASENAME, 2048, organization="retrytrap", cn="retrytrap")
         draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

@@ -53,7 +53,7 @@ class _DirectClient:
                 await self.reply.write(piece)
             await asyncio.sleep(0)  # a quick reader never makes `write` wait
 
-    def abort(self, *, reset: bool = False) -> None:
+    def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
         sockets.reset(self._connection) if reset else self._connection.close()
 
 

@@ -1,6 +1,7 @@
 """A mitmproxy flow as the pipeline sees it: a request, and a client to answer."""
 
 import asyncio
+import re
 
 from mitmproxy import http
 
@@ -14,7 +15,8 @@ _MOST_QUEUED_PIECES = 8
 _MOST_BUFFERED_BYTES = 2**20
 
 
-def request_of(flow: http.HTTPFlow) -> Request:
+def request_of(flow: http.HTTPFlow, *, is_diverted: bool) -> Request:
+    """A connection that a guard has diverted was made to an address, and only its requests name the host."""
     data = flow.request.data
     path, _, query = text(data.path).partition("?")
     scheme = text(data.scheme)
@@ -30,9 +32,11 @@ def request_of(flow: http.HTTPFlow) -> Request:
     )
     if not is_stripe(request.host):
         # A client that resolves names itself connects to an address, and must not reach Stripe that way.
-        named = normalise_host((text(data.authority) or request.header("host")).partition(":")[0])
+        named = normalise_host(re.sub(r":\d*$", "", text(data.authority) or request.header("host")))
         if is_stripe(named):
             request.host, request.port = named, None
+        elif is_diverted and named:
+            request.host = named
     if data.http_version == b"HTTP/2.0":
         _join_cookies(request)
     return request
@@ -46,6 +50,18 @@ def _join_cookies(request: Request) -> None:
             *(field for field in request.headers if field[0] != "cookie"),
             ("cookie", "; ".join(cookies)),
         ]
+
+
+def _may_be_urllib3(request: http.Request) -> bool:
+    """Many SDKs give it a name of their own, but few change the encodings that it accepts."""
+    client, accepted = request.headers.get("user-agent", ""), request.headers.get("accept-encoding", "")
+    if (
+        not request.is_http11
+        or not client
+        or re.search(r"(?i)node|mozilla|wget|httpx|aiohttp|python-urllib/", client)
+    ):
+        return False
+    return bool(re.search(r"(?i)python|boto", client) or re.match("identity|gzip, ?deflate", accepted))
 
 
 class FlowClient:
@@ -75,8 +91,12 @@ class FlowClient:
             while self._is_backed_up(self._pieces.qsize()) and self.listening():
                 await asyncio.sleep(0.002)
 
-    def abort(self, *, reset: bool = False) -> None:
-        if reset:
+    def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
+        # Behind a proxy, urllib3 2 takes a dropped answer for a failure to connect, and so sends even a POST again.
+        # The start of a status line makes it raise what it would with no proxy.
+        if not has_shim and not self._pieces and _may_be_urllib3(self._flow.request):
+            internals.send_before_kill(self._flow, b"HTTP/")
+        elif reset:
             sockets.reset(self._connection)
         if self._flow.killable:
             self._flow.kill()

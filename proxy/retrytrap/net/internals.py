@@ -2,7 +2,10 @@
 
 import asyncio
 import functools
+import ipaddress
 import logging
+import ssl
+import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
@@ -10,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import http_writer
-from mitmproxy import connection, http, master, options
+from cryptography import x509
+from mitmproxy import connection, ctx, http, master, options
 from mitmproxy.addons.core import Core
-from mitmproxy.addons.next_layer import NextLayer
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.addons.tlsconfig import TlsConfig
-from mitmproxy.proxy import commands, layer, layers, mode_servers
+from mitmproxy.proxy import commands, events, layer, layers, mode_servers
 from mitmproxy.proxy.layers import http as http_layer
 from mitmproxy.proxy.layers.http import _upstream_proxy
 from multidict import CIMultiDict
@@ -26,7 +29,7 @@ from retrytrap.net.headers import to_wire
 Commands = Generator[commands.Command, Any, Any]
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
-_STREAM, _PIECES = "retrytrap.stream", "retrytrap.pieces"
+_STREAM, _PIECES, _LAST_WORDS = "retrytrap.stream", "retrytrap.pieces", "retrytrap.last"
 # Each hook costs a task and a trip through the event loop, and the addon has none of these.
 _UNUSED_HOOKS = (
     http_layer.HttpRequestHeadersHook,
@@ -49,6 +52,23 @@ class NextPieceHook(commands.StartHook):
     piece: Piece
 
 
+class Opening(layer.NextLayer):
+    """The start of a tunnel. mitmproxy would ask what it carries only once the client has spoken."""
+
+    def __init__(self, context: Any) -> None:
+        super().__init__(context, ask_on_start=context.server.address[1] != 443)
+        self.heard = asyncio.Event()  # the client has spoken or left
+
+    @property
+    def said(self) -> bytes:
+        return b"".join(event.data for event in self.events if isinstance(event, events.DataReceived))
+
+    def handle_event(self, event: events.Event) -> Commands:
+        if isinstance(event, events.DataReceived | events.ConnectionClosed):
+            self.heard.set()
+        yield from super().handle_event(event)
+
+
 class _Stream(http_layer.HttpStream):
     """mitmproxy ignores `.stream` on a response that an addon makes. This sends one piece by piece."""
 
@@ -65,6 +85,15 @@ class _Stream(http_layer.HttpStream):
                 self.flow.response = _FAILURE_RESPONSE
                 self.flow.metadata[_STREAM] = self._paused_event_queue
             reply = None if type(command) in _UNUSED_HOOKS else (yield command)
+
+    def handle_connect_finish(self) -> Commands:
+        self.child_layer = Opening(self.context)
+        yield from super().handle_connect_finish()  # type: ignore[no-untyped-call]
+
+    def check_killed(self, emit_error_hook: bool) -> Commands:
+        if words := self.flow.metadata.pop(_LAST_WORDS, None):
+            yield commands.SendData(self.context.client, words)
+        return (yield from super().check_killed(emit_error_hook))
 
     def send_response(self, already_streamed: bool = False) -> Commands:
         source = self.flow.metadata.get(_PIECES)
@@ -108,7 +137,7 @@ def _start_master(addon: Any, ca_folder: Path) -> Accept:
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
     embedded._legacy_log_events.uninstall()
     servers, tls = Proxyserver(), TlsConfig()
-    embedded.addons.add(Core(), servers, addon, NextLayer(), tls)
+    embedded.addons.add(Core(), servers, addon, tls)
     embedded.options.update(
         connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
     )
@@ -144,6 +173,40 @@ def has_hung_up(flow: http.HTTPFlow) -> bool:
 def stream_from(flow: http.HTTPFlow, source: Callable[[], Awaitable[bytes | None]]) -> None:
     """Has the flow's response send what `source` returns, until it returns None."""
     flow.metadata[_PIECES] = source
+
+
+def send_before_kill(flow: http.HTTPFlow, words: bytes) -> None:
+    flow.metadata[_LAST_WORDS] = words
+
+
+def serve_http(data: layer.NextLayer, *, as_proxy: bool) -> None:
+    mode = http_layer.HTTPMode.regular if as_proxy else http_layer.HTTPMode.transparent
+    data.layer = layers.HttpLayer(data.context, mode)
+
+
+def serve_tls(data: layer.NextLayer) -> None:
+    data.layer = layers.ServerTLSLayer(data.context)
+    data.layer.child_layer = layers.ClientTLSLayer(data.context)
+    data.layer.child_layer.child_layer = Opening(data.context)
+
+
+def tls_config() -> Any:
+    return ctx.master.addons.get("tlsconfig")
+
+
+@functools.lru_cache(maxsize=64)
+def server_tls(host: str) -> ssl.SSLContext:
+    """With a certificate from our authority, for a server that is not mitmproxy."""
+    try:
+        name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        name = x509.DNSName(host.encode("idna").decode())
+    certificate = tls_config().certstore.get_cert(host, [name]).cert
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(certificate.to_pem())
+        context.load_cert_chain(file.name, Path(ctx.options.confdir, f"{options.CONF_BASENAME}-ca.pem"))
+    return context
 
 
 def tunnel(data: layer.NextLayer) -> None:

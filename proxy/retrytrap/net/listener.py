@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from retrytrap.model.http import MAX_BODY, Request, Response, normalise_host
 from retrytrap.model.recording import Problem
 from retrytrap.net.connections import Activity
+from retrytrap.net.gate import Gate
 from retrytrap.net.routes import Routes, is_loopback
 from retrytrap.pipeline.interfaces import Client, RequestHandler
 from retrytrap.pipeline.refusals import refusal
@@ -32,12 +33,7 @@ class Listener:
     advertised: str = ""
     control: Control | None = None
     activity: Activity = field(default_factory=Activity)
-    # Whether one of the run's own services has this port. What is sent there is the agent's own affair.
-    is_service: Callable[[int], Awaitable[bool]] | None = None
-
-    async def is_to_service(self, host: str, port: int) -> bool:
-        is_local = is_loopback(host) or host == "0.0.0.0"
-        return bool(self.is_service and is_local and port != self.direct_port and await self.is_service(port))
+    gate: Callable[[], Gate] = Gate
 
     def is_direct(self, request: Request) -> bool:
         """Whether a request to the proxy is for the direct URL."""

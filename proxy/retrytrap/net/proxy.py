@@ -30,6 +30,8 @@ async def serve_proxy(sock: socket.socket, listener: Listener) -> AsyncIterator[
             await accept(reader, writer)
         finally:
             del connections[asyncio.current_task()]
+            if ours.mail_server:
+                ours.mail_server.close()
             if _ADDON.connections.get(addresses) is ours:
                 del _ADDON.connections[addresses]
 

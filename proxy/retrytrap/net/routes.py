@@ -1,6 +1,5 @@
 """Where an outgoing request really goes: routes, a corporate proxy, and whom to trust there."""
 
-import fnmatch
 import ipaddress
 import os
 import ssl
@@ -43,7 +42,6 @@ def check_url(url: str, option: str) -> str:
 class Routes:
     stripe: str = ""  # the base URL that answers for Stripe's hosts, if they do not themselves
     hosts: Mapping[str, str] = field(default_factory=dict)
-    tunnels: tuple[str, ...] = ()
     proxy: str = ""  # otherwise from the environment
     ca: Path | None = None
     own_ports: set[int] = field(default_factory=set)  # our listeners: sending there would loop
@@ -62,10 +60,6 @@ class Routes:
         """A route to Stripe, or to the remote host itself, leads to no stand-in."""
         host = urlsplit(self.base_for(request)).hostname or ""
         return bool(host) and not is_stripe(host) and (host != request.host or is_loopback(host))
-
-    def tunnelled(self, host: str, port: int) -> bool:
-        spellings = (host, f"{host}:{port}")
-        return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.tunnels for name in spellings)
 
     def is_ours(self, host: str, port: int | None) -> bool:
         return port in self.own_ports and (is_loopback(host) or host == "0.0.0.0")

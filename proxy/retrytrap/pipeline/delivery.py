@@ -39,7 +39,7 @@ class Delivery:
         if fault and self.on_fault:
             await self.on_fault(client.port, response is None and behaviour.crashes)
         if response is None:
-            client.abort(reset=behaviour.unanswered == "reset")
+            client.abort(reset=behaviour.unanswered == "reset", has_shim=bool(exchange.entry.exchange.site))
         elif exchange.pieces:
             await self._relay(exchange, response)
         elif behaviour.pause == "within-body":

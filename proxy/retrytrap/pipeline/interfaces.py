@@ -28,8 +28,8 @@ class Client(Protocol):
 
     async def write(self, piece: bytes) -> None: ...
 
-    def abort(self, *, reset: bool = False) -> None:
-        """Hangs up, politely or with a TCP reset."""
+    def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
+        """Hangs up, politely or with a TCP reset. Without our shim, some clients would misread that."""
 
 
 class NoClient:
@@ -46,7 +46,7 @@ class NoClient:
 
     async def write(self, piece: bytes) -> None: ...
 
-    def abort(self, *, reset: bool = False) -> None: ...
+    def abort(self, *, reset: bool = False, has_shim: bool = True) -> None: ...
 
 
 class Unreachable(Exception):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.model.faults import behaviour_of
 from retrytrap.pipeline.barrier import Barrier
+from retrytrap.pipeline.interfaces import StandInUpstream
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.replay import Replayer
@@ -26,10 +27,16 @@ class ReplayResponder:
     races: FaultPlan  # the scenario's, since a recording cannot bring two copies together
     barrier: Barrier
     timed: bool = False
+    mail: StandInUpstream | None = None  # takes the mail, if the recorded run sent that unseen
     # With the recorded time at which each landed.
     _held: dict[OpenExchange, float] = field(default_factory=dict, init=False)
 
     async def answer(self, exchange: OpenExchange) -> None:
+        if self.mail and exchange.raw.scheme == "smtp":
+            exchange.note_stand_in()
+            exchange.receive(self.mail.handle(exchange.raw))
+            exchange.note_answered()
+            return
         request = exchange.entry.exchange.request
         if race := self.races.pick(exchange.raw, exchange.api_request):
             await self.barrier.wait(exchange, race.fault().seconds or 0)

@@ -9,7 +9,7 @@ from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.providers import Providers
 from retrytrap.providers.mcp.remote_tools import RemoteServer, servers_in
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.requests import SIGN_IN
+from retrytrap.providers.requests import READ, SIGN_IN
 from retrytrap.redact import credential_of
 
 
@@ -22,6 +22,19 @@ class Safety:
 
     def allows(self, request: Request) -> bool:
         return names_host(self.routed, request) or names_host(self.allowed, request)
+
+    def goes_out_once(self, exchange: OpenExchange) -> bool:
+        """A connection to an MCP server, or to a stream of events, cannot be played again."""
+        request, api_request = exchange.raw, exchange.api_request
+        is_stream = request.method == "GET" and request.header("accept").startswith("text/event-stream")
+        if (
+            is_stream
+            or api_request.is_handshake
+            or exchange.host_provider.has_test_mode
+            or self.allows(request)
+        ):
+            return False
+        return api_request.operation in (READ, SIGN_IN)
 
     def objection(self, exchange: OpenExchange) -> Problem | None:
         if not self.repeats:

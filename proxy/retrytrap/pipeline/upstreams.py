@@ -16,6 +16,7 @@ from retrytrap.pipeline.interfaces import Forward, StandInUpstream, TwinUpstream
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.safety import Safety
+from retrytrap.pipeline.sent_once import SentOnce, Unanswerable
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.requests import MODEL, READ
@@ -27,6 +28,10 @@ _TIMED_OUT = Problem(
     "refused",
     "this write was not sent, because the agent hung up while retrytrap was holding it."
     " Sent late, it could have duplicated the agent's retry.",
+)
+_SENT_BEFORE = (
+    "a read of {host} was not sent, because a read may have an effect too, and {why}. Send the host to your own server"
+    " with --route {host}=URL, or allow it with --allow-writes {host}."
 )
 
 
@@ -42,6 +47,7 @@ class Upstreams:
     is_routed_to_stand_in: Callable[[Request], bool] = lambda request: False
     model: RecordedModel | None = None
     is_disturbed: Callable[[], bool] = lambda: False  # by a fault, or by a second start of the agent
+    sent_once: SentOnce | None = None  # if the agent will be started again
 
     def twin_for(self, request: Request) -> TwinUpstream | None:
         routed = self.safety.routed
@@ -49,6 +55,8 @@ class Upstreams:
         return self.twin if on_twin else None
 
     def stands_in_for(self, request: Request) -> bool:
+        if request.scheme == "smtp":
+            return True  # the gate has decided
         return self.safety.repeats and self.stand_in.serves(request) and not self.safety.allows(request)
 
     def advance(self, seconds: float) -> None:
@@ -71,6 +79,9 @@ class Upstreams:
                 await self._ask_outside(exchange, exchange.raw)
         except Unsupported as error:
             exchange.refuse(Problem("unsupported", self.recorder.redactor.text(str(error))))
+        except Unanswerable as error:
+            exchange.set_sent(False)
+            exchange.refuse(Problem("refused", _SENT_BEFORE.format(why=error, host=exchange.raw.authority)))
         except Unreachable as error:
             exchange.set_sent(error.sent)
             exchange.fail(Problem("network", str(error)))
@@ -116,7 +127,10 @@ class Upstreams:
         if key:
             request = replace(request, headers=_with_key(request, self._prefixed(key)))
         exchange.set_sent(True)
-        answer = await self.forward(request)
+        if self.sent_once and self.safety.goes_out_once(exchange):
+            answer = await self.sent_once.forward(request, exchange.api_request, self.forward)
+        else:
+            answer = await self.forward(request)
         if key:
             answer.response.headers = _with_key(answer.response, key)
         exchange.receive(answer.response, answer.pieces)

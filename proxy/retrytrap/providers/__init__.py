@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
+from retrytrap.formats.mail import MAIL_HOST
 from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.model.recording import HOLD, Exchange
 from retrytrap.providers.described import ApiSpec, built_in
 from retrytrap.providers.described.description import Description
-from retrytrap.providers.described.provider import Described
+from retrytrap.providers.described.provider import Described, Mail
 from retrytrap.providers.described.spec import as_list
 from retrytrap.providers.interface import Provider
 from retrytrap.providers.mcp.tool_lists import ToolLists
@@ -115,4 +116,6 @@ class Providers:
         authority = Request(method="", host=host, port=port, path="").authority
         own = [api for api in self._apis if api.serves(host) or api.serves(authority)]
         ours = built_in.built_in_for(host)
-        return Described(Description(ours, own)) if ours or own else PlainHttp()
+        return (
+            (Mail if host == MAIL_HOST else Described)(Description(ours, own)) if ours or own else PlainHttp()
+        )

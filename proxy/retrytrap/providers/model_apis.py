@@ -1,4 +1,4 @@
-"""Tells requests to a language model, which are harmless to repeat."""
+"""Tells requests to a language model, which are harmless to repeat. Its host's files, stores and agents are not."""
 
 import re
 from fnmatch import fnmatchcase
@@ -23,7 +23,6 @@ _MODEL_HOST_PATTERNS = (
 _MODEL_PATHS = (
     "/chat/completions",
     "/v1/completions",
-    "/embeddings",
     ":generateContent",
     ":streamGenerateContent",
     ":rawPredict",
@@ -33,6 +32,7 @@ _MODEL_PATHS = (
 )
 # Other services send real messages at paths like these, so the body must name a model too.
 _SHARED_PATHS = (
+    "/embeddings",
     "/v1/messages",
     "/v1/messages/count_tokens",
     "/responses",
@@ -40,19 +40,26 @@ _SHARED_PATHS = (
     "/api/generate",
     "/api/embed",
 )
-# These start work that is paid for each time, though they are on a model's host.
-_JOBS = re.compile(r"(?:/batches|/(?:batch|fine_tuning)/jobs|/tunedModels|[a-z]Jobs|:batchGenerateContent)$")
+# On a model's host, these only compute too.
+_INFERENCE = re.compile(
+    r"(?:(?<!/agents)/completions|/responses(?:/input_tokens|/compact)?|/v1/messages(?:/count_tokens)?|/v\d/(?:chat|generate)"
+    r"|/(?:multimodal|contextualized)?embed(?:dings)?|/rerank|/classify|/moderations|/(?:de)?tokenize|/ocr"
+    r"|/audio/(?:speech|transcriptions|translations)|/images/(?:generations|edits|variations)|/vector_stores/[^/]+/search"
+    r"|:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)"
+    r"|/(?:converse|converse-stream|invoke|invoke-with-response-stream|count-tokens)|^/hf-inference/models/.+)$"
+)
 
 
 def is_model_api(request: Request) -> bool:
+    """Whether it asks for inference, or reads from a model's host."""
     host, path = request.host, request.path.rstrip("/")
-    if request.method == "POST" and _JOBS.search(path):
-        return False
-    if host in _MODEL_HOSTS or path.endswith(_MODEL_PATHS):
+    if path.endswith(_MODEL_PATHS):
         return True
-    if path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body:
-        return True
-    return _has_model_name(host)
+    if host in _MODEL_HOSTS or _has_model_name(host):
+        return request.method in ("GET", "HEAD", "OPTIONS") or (
+            request.method == "POST" and bool(_INFERENCE.search(path[-200:]))
+        )
+    return path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body
 
 
 @lru_cache(maxsize=256)

@@ -18,6 +18,7 @@ _ADDRESSES = (
     r"[^/]*\.posthog\.com/(?:batch|capture|e|i/v\d/.*)",
     r"logfire-[^/]*\.pydantic\.dev/v1/(?:info|traces|metrics|logs)",
     r"(?:telemetry\.crewai\.com|otlp\.agentops\.ai|[^/]*intake[^/]*\.datadoghq\.(?:com|eu))(?:/.*)?",
+    r".*/v0\.\d/(?:traces|stats)",  # Datadog's agent
     r"app\.crewai\.com/crewai_plus/api/v1/tracing/.*",
 )
 _KNOWN = re.compile("|".join(f"(?:{address})" for address in _ADDRESSES))

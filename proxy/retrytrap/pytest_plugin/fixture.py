@@ -58,7 +58,9 @@ def _opened(
         scenario, cassette = None, scenario
     kept = Path(os.path.abspath(folder / cassette)) if cassette else None
     chosen = scenario_near(folder, scenario, config) or (None if kept else Scenario())
-    options = Options(config=config, upstream=upstream or ("twin" if chosen else "live"), routes=routes or {})
+    options = Options(
+        config=config, upstream=upstream or ("twin" if chosen else "live"), routes=routes or {}, in_test=True
+    )
     options = with_services(options, folder, **services)
     records = kept and (record == "all" or (record == "missing" and not kept.exists()))
     if kept:

@@ -38,9 +38,9 @@ def intercept(env: Mapping[str, str], patch: pytest.MonkeyPatch) -> None:
             patch.setenv(name, value)
 
     # The shim patches in place, so what it will replace is first handed to `patch`.
-    shim = _load_shim()
+    shim = _load_shim("sitecustomize")
     direct: set[str] = set()  # hosts that were dialled for another protocol, such as a database's
-    _divert_sockets(shim, (ours.hostname, ours.port), direct, patch)
+    _divert_sockets(env, direct, patch)
     _trust_our_authority(env["RETRYTRAP_CA_BUNDLE"], direct, patch)
     if aiohttp := _module("aiohttp"):
         patch.setitem(aiohttp.ClientSession.__init__.__kwdefaults__, "trust_env", True)
@@ -51,32 +51,23 @@ def intercept(env: Mapping[str, str], patch: pytest.MonkeyPatch) -> None:
         patch.setattr(stripe, "ca_bundle_path", env["RETRYTRAP_CA_BUNDLE"], raising=False)
 
 
-def _divert_sockets(
-    shim: Any, proxy: tuple[object, object], direct: set[str], patch: pytest.MonkeyPatch
-) -> None:
-    resolve, connect = socket.getaddrinfo, socket.socket.connect
+def _divert_sockets(env: Mapping[str, str], direct: set[str], patch: pytest.MonkeyPatch) -> None:
+    guard = _load_shim("retrytrap_guard")
+    proxy = guard.Proxy(env)
+    ask = proxy.ask
 
-    def web_host(host: object, port: object) -> str:
-        name = (
-            (host.decode("latin-1") if isinstance(host, bytes) else str(host or "localhost"))
-            .rstrip(".")
-            .lower()
-        )
-        if _is_the_proxy_itself() or is_loopback(name):
-            return ""
-        if str(port) not in _WEB_PORTS:
-            direct.add(name)
-            return ""
-        return name
+    def ask_and_remember(**question: Any) -> str:
+        if (way := ask(**question)) == "direct":
+            direct.add(question.get("name", ""))
+        return str(way)
 
     def to_our_proxy(address: Any) -> Any:
         is_kept = isinstance(address, tuple) and address[:2] in _KEPT_PROXIES
-        return proxy if is_kept and not _is_the_proxy_itself() else address
+        return (proxy.host, proxy.port) if is_kept and not _is_the_proxy_itself() else address
 
-    patch.setattr(socket, "getaddrinfo", resolve)
-    patch.setattr(socket.socket, "connect", connect)
-    shim.api_name = web_host
-    shim.patch_socket(socket)
+    proxy.ask = ask_and_remember
+    proxy.answers_for = lambda name, port: str(port) in _WEB_PORTS and not is_loopback(name)
+    guard.patch_socket(socket, proxy, patch.setattr, _is_the_proxy_itself)
     resolve, connect = socket.getaddrinfo, socket.socket.connect
 
     def getaddrinfo(host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
@@ -113,9 +104,9 @@ def _is_the_proxy_itself() -> bool:
     return threading.current_thread().name.startswith(THREAD_NAME)
 
 
-def _load_shim() -> Any:
+def _load_shim(name: str) -> Any:
     """A copy of its own, which reads the variables as they are now."""
-    path = Path(shims.__file__).with_name("files") / "sitecustomize.py"
+    path = Path(shims.__file__).with_name("files") / f"{name}.py"
     spec = importlib.util.spec_from_file_location("retrytrap_shim", path)
     assert spec and spec.loader
     spec.loader.exec_module(shim := importlib.util.module_from_spec(spec))

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,11 +17,13 @@ from retrytrap.explore.folder import save_scenario
 from retrytrap.explore.plan import PlannedTrial, control_trial, plan
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import KINDS, Settings
+from retrytrap.formats.scratch import scratch_folder
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Report
 from retrytrap.pytest_plugin.marker_arguments import scenario_near, with_model, with_services
 from retrytrap.pytest_plugin.trap import explanation
+from retrytrap.run.guard import state_words
 from retrytrap.run.launcher import Watcher
 from retrytrap.run.model import model_words
 from retrytrap.run.options import Options
@@ -57,6 +58,7 @@ class Trial:
                 str(save_scenario(folder, planned.id, planned.scenario, runner.options.config)),
                 *routes,
                 *model_words(runner.options),
+                *state_words(run.recording, runner.options),
                 *runner.options.services.words(),
             ]
             pytest.fail(
@@ -81,15 +83,13 @@ def trials_for(
     """Makes the clean runs. Each worker makes its own, and comes to the same plan."""
     for kind in {*skip, *only} - {*KINDS}:
         raise InputError(f"retrytrap_explore: there is no kind {kind!r}. {did_you_mean(kind, KINDS)}")
-    options = Options(config=load_config(None), routes=routes or {}, repeats=True)
+    options = Options(config=load_config(None), routes=routes or {}, repeats=True, in_test=True)
     options = with_services(with_model(options, folder, model, model_miss), folder, **services)
     kinds = frozenset(only or Settings.kinds) - set(skip)
     settings = Settings(kinds=kinds, asked=frozenset(only), skipped=frozenset(skip))
     given = scenario_near(folder, scenario, options.config) or Scenario()
-    with tempfile.TemporaryDirectory(prefix="retrytrap-") as scratch:
-        runner = TrialRunner(
-            [os.fspath(word) for word in command], options, settings, Path(scratch), Watcher()
-        )
+    with scratch_folder() as scratch:
+        runner = TrialRunner([os.fspath(word) for word in command], options, settings, scratch, Watcher())
         baseline = asyncio.run(learn(runner, given))
     control = control_trial(baseline.scenario)
     if not baseline.writes:

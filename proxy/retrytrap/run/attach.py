@@ -23,6 +23,7 @@ from retrytrap.model.results import Report
 from retrytrap.net.forwarder import Forwarder, Unreachable
 from retrytrap.net.routes import check_url
 from retrytrap.redact import Redactor, secrets_in
+from retrytrap.run.guard import guarded
 from retrytrap.run.launcher import Launcher, Watcher
 from retrytrap.run.options import Options
 from retrytrap.run.status import SessionStatus
@@ -114,7 +115,9 @@ async def run_attached(
         env = _environment(env, session.ready_file, scenario)
         await _until_ready(Probes(options.services, env), options.timeout or READY_SECONDS, watcher)
         async with _trial(session, command, cassette):
-            await Launcher(session, env, watcher, None).run(command)
+            await Launcher(session, await guarded(env, session, is_contained=True), watcher, None).run(
+                command
+            )
     recording = await asyncio.to_thread(read_cassette, cassette)
     report = await asyncio.to_thread(judge, [recording], options.config, accepted=options.accepted)
     report.cassettes = [recording.path]
@@ -124,7 +127,13 @@ async def run_attached(
 @contextlib.asynccontextmanager
 async def _trial(session: _AttachedSession, command: Sequence[str], cassette: Path) -> AsyncIterator[None]:
     words = session.redactor.value(list(command))
-    session.trial = await session.call("begin", str, scenario=to_data(session.scenario), command=words)
+    session.trial = await session.call(
+        "begin",
+        str,
+        scenario=to_data(session.scenario),
+        command=words,
+        allow_connect=session.options.config.allow_connect,
+    )
     try:
         yield
     finally:

@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from retrytrap.agent.isolate import Isolation
 from retrytrap.agent.process import check_command
 from retrytrap.agent.services import with_ports
 from retrytrap.cassette.journal import check_target
+from retrytrap.formats.scratch import scratch_folder
 from retrytrap.model.errors import InputError
 from retrytrap.model.results import Check, Report
 from retrytrap.pipeline.cassettes import numbered
@@ -21,8 +20,6 @@ from retrytrap.run.listeners import open_listeners
 from retrytrap.run.options import Options
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import amended, combine
-
-_RELAY_SECONDS = 10
 
 
 async def run_agent(
@@ -59,15 +56,6 @@ def check_trigger(scenario: Scenario | None, options: Options, command: Sequence
         check_command(command, scenario.env)
     elif scenario.copies > 1:
         raise InputError("`copies` needs a command. For a webhook, write `delivery: at-once` instead.")
-    if options.isolate and scenario.webhook:
-        raise InputError(
-            "--isolate would also stop webhooks from reaching the agent. Leave out one of the two."
-        )
-    if options.isolate and options.services.commands:
-        raise InputError(
-            "--isolate would also stop the command from reaching the services. Leave it out, and run"
-            " retrytrap itself in a container with --network none."
-        )
 
 
 async def run_once(
@@ -76,24 +64,20 @@ async def run_once(
     check_trigger(scenario, options, command)
     async with contextlib.AsyncExitStack() as stack:
         # Other runs may share the loop, so what touches the disk is done on a thread.
-        state = tempfile.TemporaryDirectory(prefix="retrytrap-", ignore_cleanup_errors=True)
-        stack.push_async_callback(asyncio.to_thread, state.cleanup)
-        env = os.environ | {"RETRYTRAP_STATE_DIR": state.name}
+        on_disk = contextlib.ExitStack()
+        stack.push_async_callback(asyncio.to_thread, on_disk.close)
+        state = await asyncio.to_thread(on_disk.enter_context, scratch_folder())
+        env = os.environ | {"RETRYTRAP_STATE_DIR": str(state)}
         if options.attach:
             return await run_attached(scenario or Scenario(), options, command, env, cassette, watcher)
         listeners = await stack.enter_async_context(open_listeners(options))
-        isolation = None
-        if options.isolate:
-            isolation = stack.enter_context(await asyncio.to_thread(Isolation, listeners.ports))
         session = await listeners.begin(scenario, cassette, command)
         session.on_duplicate = watcher.on_duplicate
         try:
             env |= await asyncio.to_thread(listeners.environment)
             words = [with_ports(word, session.ports.by_variable) for word in command]
             async with open_launcher(session, env, watcher, has_command=bool(command)) as launcher:
-                await launcher.run([*isolation.prefix, *words] if isolation else words)
-            if isolation:
-                await session.recorder.clock.wait(_RELAY_SECONDS, isolation.is_relaying)
+                await launcher.run(words)
         except InputError:
             if not session.recorder.exchanges:
                 session.recorder.cassettes.discard()

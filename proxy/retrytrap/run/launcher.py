@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import signal
-import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +10,11 @@ from typing import Any, Literal
 
 from retrytrap.agent import trees
 from retrytrap.agent.process import Outputs, Process
+from retrytrap.formats.scratch import scratch_folder
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import EndedBy, Note
 from retrytrap.pipeline import sites
+from retrytrap.run.guard import check_programs, guarded
 from retrytrap.run.options import DEFAULT_TIMEOUT
 from retrytrap.run.services import RunningServices
 from retrytrap.run.session import Session
@@ -46,7 +47,14 @@ async def open_launcher(
     session: Session, env: dict[str, str], watcher: Watcher, *, has_command: bool
 ) -> AsyncIterator["Launcher"]:
     """The services run for as long as this is open."""
-    with await asyncio.to_thread(tempfile.NamedTemporaryFile, "rb", 0, prefix="retrytrap-") as file:
+    env = await guarded(env, session, is_contained=session.gate.is_contained())
+    check_programs(
+        (["sh", "-c", each] for each in session.options.services.commands.values()), env, session.options
+    )
+    with contextlib.ExitStack() as stack:
+        folder = await asyncio.to_thread(stack.enter_context, scratch_folder())
+        (folder / "sites").touch()
+        file = stack.enter_context((folder / "sites").open("rb", 0))
         env = env | {sites.VARIABLE: file.name}
         services = RunningServices(session, env, watcher.outputs, takes_webhook=not has_command)
         launcher = Launcher(session, env, watcher, services)
@@ -59,7 +67,7 @@ async def open_launcher(
         session.delivery.on_fault = on_fault
         session.barrier.is_alone = launcher.is_alone
         session.pipeline.on_write = services.on_write
-        session.is_service = services.has_port
+        session.gate.is_service, session.gate.pids = services.has_port, launcher.pids
         session.webhooks.reruns = 0
         services.start()
         try:
@@ -84,7 +92,7 @@ class Launcher:
         self.finished = False  # with no time-out, interrupt or failed service
         self._session, self._env, self._watcher, self._services = session, env, watcher, services
         self._settings, self._scenario = session.options.services, session.scenario
-        self._probes = Probes(self._settings, env, self._pids)
+        self._probes = Probes(self._settings, env, self.pids)
         self._completion = Completion(session, self._probes, self._is_ready, watcher.on_held)
         self._on_asleep = watcher.on_asleep
         self._exits: list[Note] = []
@@ -100,6 +108,7 @@ class Launcher:
     async def run(self, command: Sequence[str]) -> list[Note]:
         """Returns how each start of the command ended. With no command, a webhook is the trigger."""
         session, scenario = self._session, self._scenario
+        check_programs([command], self._env, session.options)
         self._exits = []
         going = await self._round(command, scenario.copies)
         if going and scenario.rerun is True:
@@ -148,7 +157,7 @@ class Launcher:
         ):
             return True
         before = self._lock_waiters
-        self._lock_waiters = await asyncio.to_thread(trees.lock_waiters, self._pids())
+        self._lock_waiters = await asyncio.to_thread(trees.lock_waiters, self.pids())
         return bool(before & self._lock_waiters)
 
     @property
@@ -157,7 +166,7 @@ class Launcher:
         webhook = self._scenario.webhook
         return bool(webhook and (webhook.seed_events or not webhook.url))
 
-    def _pids(self) -> list[int]:
+    def pids(self) -> list[int]:
         return [process.pid for process in self._running] + (self._services.pids if self._services else [])
 
     def _is_ready(self) -> bool:
@@ -273,9 +282,7 @@ class Launcher:
         return self._session.options.timeout or self._scenario.timeout or DEFAULT_TIMEOUT
 
     async def _notice_sleep(self) -> None:
-        if (on_asleep := self._on_asleep) and not (
-            await asyncio.to_thread(trees.usage, self._pids())
-        ).running:
+        if (on_asleep := self._on_asleep) and not (await asyncio.to_thread(trees.usage, self.pids())).running:
             self._on_asleep = None
             on_asleep()
 

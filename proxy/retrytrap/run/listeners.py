@@ -12,7 +12,7 @@ from retrytrap.agent.services import with_ports
 from retrytrap.cassette.journal import check_target
 from retrytrap.llm.keys import DUMMY, key_variables
 from retrytrap.model.errors import InputError
-from retrytrap.model.http import normalise_host
+from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.net.certificates import ensure_ca
 from retrytrap.net.direct import serve_direct
 from retrytrap.net.forwarder import Forwarder
@@ -23,6 +23,7 @@ from retrytrap.net.sockets import listen
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST
+from retrytrap.run.guard import GUARD
 from retrytrap.run.options import Options
 from retrytrap.run.session import Session
 from retrytrap.scenario.schema import Scenario
@@ -52,7 +53,7 @@ class Listeners:
             self.ports[1],
             normalise_host(options.advertised or options.address),
             control,
-            is_service=self._is_service,
+            gate=lambda: self.session.gate,
         )
 
         host, token = options.advertised or options.address, options.token
@@ -93,7 +94,7 @@ class Listeners:
         env = {name: with_ports(value, ports) for name, value in scenario.env.items()}
         env |= {name: str(port) for name, port in ports.items()}
         env |= dict.fromkeys(scenario.direct_env, self.direct_url)
-        env |= {"RETRYTRAP_DIRECT": self.direct_url, **self.session.webhooks.environment()}
+        env |= {"RETRYTRAP_DIRECT": self.direct_url, GUARD: "watch", **self.session.webhooks.environment()}
         if scenario.prompt:
             env["RETRYTRAP_PROMPT"] = scenario.prompt
         env |= {name: DUMMY for name in _model_keys(options) if not (os.environ.get(name) or env.get(name))}
@@ -109,9 +110,6 @@ class Listeners:
             else (),
         )
 
-    async def _is_service(self, port: int) -> bool:
-        return bool(self.session.is_service and await self.session.is_service(port))
-
 
 @asynccontextmanager
 async def open_listeners(options: Options, control: Control | None = None) -> AsyncIterator[Listeners]:
@@ -126,12 +124,12 @@ def routes_of(options: Options, own_ports: set[int]) -> Routes:
     routes = Routes(
         stripe="" if named else check_url(options.upstream, "--upstream (which is twin, live or a URL)"),
         hosts={host: check_url(url, f"--route {host}") for host, url in options.routes.items()},
-        tunnels=options.tunnels,
         proxy=options.upstream_proxy,
         ca=options.upstream_ca,
         own_ports=own_ports,
     )
-    if any(routes.tunnelled(host, 443) for host in (STRIPE_API_HOST, STRIPE_MCP_HOST)):
+    stripe = (Request(method="POST", host=host, path="") for host in (STRIPE_API_HOST, STRIPE_MCP_HOST))
+    if any(names_host(options.tunnels, request) for request in stripe):
         raise InputError("--tunnel: this would let Stripe's own traffic pass unseen. Name other hosts only.")
     if options.upstream_ca:
         routes.tls.cert_store_stats()  # loads the file, so that a bad one is reported now

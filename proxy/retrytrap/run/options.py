@@ -12,6 +12,7 @@ from retrytrap.config.schema import Config
 from retrytrap.llm.library import Library
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.recording import Recording
+from retrytrap.pipeline.sent_once import Answers
 
 RUNS_FOLDER = Path("cassettes", "runs")
 DEFAULT_TIMEOUT = 600.0
@@ -34,9 +35,13 @@ class Options:
     accepted: Collection[str] = ()  # ids of findings
     repeats: bool = False  # the command will be run more than once
     fault_seed: int = 0
+    answers: Answers = field(default_factory=Answers, compare=False)  # of real hosts, shared by the runs
     # The agent.
     timeout: float | None = None
     isolate: bool = False
+    has_state: bool = False  # the user resets what it keeps on this machine
+    has_stack: bool = False  # the user starts it, and its services
+    in_test: bool = False  # under a test's own fixtures
     services: Services = field(default_factory=Services)
     attach: Path | None = None  # the ready file of a `serve` that stands in for our own listeners
     # The listeners.

@@ -1,6 +1,7 @@
 """One run and its cassette: wires the pipeline to a twin, an outside upstream or a recording."""
 
 import asyncio
+import functools
 import os
 import re
 import time
@@ -13,14 +14,17 @@ from msgspec.structs import replace
 
 from retrytrap.audit.streaming import StreamingAuditor
 from retrytrap.cassette.reader import read_cassette
+from retrytrap.config.schema import EVERYWHERE
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.rules import Rule
 from retrytrap.llm.recorded import RecordedModel
 from retrytrap.model.errors import InputError
 from retrytrap.model.findings import Finding
+from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.model.results import Check, Report
 from retrytrap.net.forwarder import Forwarder
+from retrytrap.net.gate import Gate
 from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline, Responder
@@ -28,9 +32,11 @@ from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.replay_responder import ReplayResponder
 from retrytrap.pipeline.safety import Safety
+from retrytrap.pipeline.sent_once import Answers, SentOnce
 from retrytrap.pipeline.upstream_responder import UpstreamResponder
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.replay import Replayer
@@ -76,8 +82,6 @@ class Session:
         self.on_duplicate: Callable[[Finding], None] | None = None
         # Waits until the listeners have handed over all that agents have sent.
         self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
-        # Whether one of the run's own services has this port.
-        self.is_service: Callable[[int], Awaitable[bool]] | None = None
         self.providers = options.config.providers()
         self.twin: Twin | None = None
         self._replayer = options.replay and Replayer(options.replay, self.providers, options.config.replay)
@@ -106,6 +110,7 @@ class Session:
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)
         self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers)
+        self.gate = self._gate()
 
     @classmethod
     async def open(
@@ -194,6 +199,7 @@ class Session:
         try:
             await self.webhooks.stop()
             await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS, self.catch_up)
+            self.gate.close()
             for note in await self._closing_notes():
                 self.recorder.note(note)
         finally:
@@ -253,12 +259,21 @@ class Session:
         options = self.options
         if self._replayer and options.replay:
             self.webhooks.repeat(options.replay)
-            return ReplayResponder(self._replayer, self.recorder, self._plan, self.barrier, options.timed)
+            mailed = any(note.kind == "tunnel" and "smtp" in note.protocol for note in options.replay.notes)
+            mail = StandIn(self.providers) if mailed else None
+            return ReplayResponder(
+                self._replayer, self.recorder, self._plan, self.barrier, options.timed, mail
+            )
         upstreams = Upstreams(self.recorder, self._forwarder.forward, self._safety, StandIn(self.providers))
         upstreams.is_routed_to_stand_in = self._forwarder.routes.has_stand_in
+        upstreams.is_disturbed = lambda: self._plan.has_fired or self._plan.round > 1
+        if (is_shared := options.repeats or self.scenario.runs > 1) or _starts_again(self.scenario):
+            answers, has_copies = options.answers if is_shared else Answers(), self.scenario.copies > 1
+            upstreams.sent_once = SentOnce(
+                answers, lambda: self._plan.round, upstreams.is_disturbed, has_copies
+            )
         if options.model:
             upstreams.model = RecordedModel(options.model, options.model_miss)
-            upstreams.is_disturbed = lambda: self._plan.has_fired or self._plan.round > 1
         if options.upstream == "twin":
             # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
             now = self.scenario.clock or (time.time() // DAY + 1) * DAY - 1
@@ -269,6 +284,42 @@ class Session:
         elif starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"
         return UpstreamResponder(upstreams, self._plan, self.barrier)
+
+    def _gate(self) -> Gate:
+        options, config, routes = self.options, self.options.config, self._forwarder.routes
+        is_guarded = EVERYWHERE not in config.allow_connect
+
+        def repeats() -> bool:
+            return is_guarded and (self._safety.repeats or options.replay is not None)
+
+        def write_note(note: Note) -> None:
+            line = self.recorder.redactor.text(note.line)
+            self.recorder.note(replace(note, at=self.recorder.clock.now(), line=line))
+
+        @functools.cache
+        def recorded() -> set[tuple[str, int]]:
+            requests = (exchange.request for exchange in options.replay.exchanges) if options.replay else ()
+            return {(request.host, request.effective_port) for request in requests}
+
+        def answers_for(request: Request) -> bool:
+            is_known = type(self.providers.at(request)) is not PlainHttp or routes.base_for(request)
+            return bool(is_known) or (request.host, request.effective_port) in recorded()
+
+        return Gate(
+            write_note=write_note,
+            is_contained=lambda: repeats() or (is_guarded and options.isolate),
+            takes_mail=repeats,
+            answers_for=answers_for,
+            is_telemetry=self.providers.is_telemetry,
+            passed=[*options.tunnels, *(place for place in config.allow_connect if place != EVERYWHERE)],
+            writable=() if options.replay else self._safety.allowed,
+            programs=config.allow_programs,
+            isolated=options.isolate,
+            has_state=options.has_state or options.in_test,
+            has_stack=options.has_stack,
+            in_test=options.in_test,
+            ports=[*routes.own_ports, *self.ports.by_variable.values()],
+        )
 
     def _audit(self, exchange: Exchange, api_request: ApiRequest) -> None:
         if not self.on_duplicate:
@@ -291,6 +342,12 @@ class Session:
             found = [*map(self.twin.get, ids), *(each for kind in kinds for each in self.twin.objects(kind))]
             return [msgspec.json.encode(each).decode() for each in found if each]
         return await outside_upstream.final_objects(self.scenario, self.options, self._forwarder)
+
+
+def _starts_again(scenario: Scenario) -> bool:
+    return (
+        bool(scenario.rerun) or scenario.copies > 1 or any(rule.behaviour.crashes for rule in scenario.faults)
+    )
 
 
 def _can_repeat(scenario: Scenario) -> bool:

@@ -22,6 +22,7 @@ class TrialMessage(Struct, kw_only=True):
     trial: str = ""  # its id
     scenario: dict[str, Any] = {}
     command: list[str] = []
+    allow_connect: list[str] = []
     note: Note | None = None
     flag: bool = False
 
@@ -76,7 +77,9 @@ async def _begin(server: Server, message: TrialMessage) -> Any:
             raise InputError("nothing says where the stack takes webhooks. Add --webhook URL.")
         scenario.webhook = replace(scenario.webhook, url=server.webhook_url)
     # From now on, even between trials: the stack may be retrying what a trial broke.
-    server.listeners.options = with_fields(server.listeners.options, repeats=True)
+    options = server.listeners.options
+    config = replace(options.config, allow_connect=[*{*options.config.allow_connect, *message.allow_connect}])
+    server.listeners.options = with_fields(options, repeats=True, config=config)
     server.forget_if_empty(await server.switch(scenario, message.command))
     return _id(server.session)
 

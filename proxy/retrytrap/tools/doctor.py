@@ -9,13 +9,13 @@ import os
 import shutil
 import socket
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from retrytrap.agent.environment import agent_environment
-from retrytrap.agent.isolate import why_unavailable
+from retrytrap.agent.seccomp import why_unavailable
+from retrytrap.formats.scratch import scratch_folder
 from retrytrap.model.http import Request, json_response
 from retrytrap.model.recording import NoteKind, Problem
 from retrytrap.net.certificates import ensure_ca
@@ -47,7 +47,7 @@ def doctor() -> list[Diagnosis]:
     return [
         Diagnosis("certificate authority", "ok", str(ca)),
         *clients,
-        Diagnosis("--isolate", "skipped" if obstacle else "ok", obstacle or "can be used here"),
+        Diagnosis("the kernel's guard", "skipped" if obstacle else "ok", obstacle or "can be used here"),
     ]
 
 
@@ -94,7 +94,7 @@ async def _examine(probe: Probe, port: int, ca: Path) -> Diagnosis:
 
 
 def _run(program: str, probe: Probe, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         source = probe.source
         if probe.file_name:
             source = os.path.join(folder, probe.file_name)

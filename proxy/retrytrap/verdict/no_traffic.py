@@ -75,5 +75,4 @@ def explain_no_traffic(command: Sequence[str], handshake_failed: bool) -> str:
         cause.explanation for cause in causes if re.search(rf"(?<![^\s/;&|(])(?:{cause.pattern})(?!\S)", line)
     )
     likely = next(found, _REFUSED_CERTIFICATE if handshake_failed else _NO_REQUEST)
-    more = "" if handshake_failed else ", and --isolate makes a bypass impossible"
-    return f"{likely} `retrytrap doctor` tries each installed runtime{more}."
+    return f"{likely} `retrytrap doctor` tries each installed runtime."

@@ -8,6 +8,7 @@ from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.scenario.schema import EMPTY, Expect, Scenario
+from retrytrap.verdict.containment import refusals, unseen
 from retrytrap.verdict.failed_exchange import with_failed_exchange
 from retrytrap.verdict.handshakes import FailedHandshakes
 from retrytrap.verdict.model_answers import ModelAnswers
@@ -77,7 +78,7 @@ class RunChecks:
 
     def obstacles(self) -> list[Check]:
         """What kept the agent from its work through no fault of its own."""
-        checks = [*self.set_up(), *unfinished_checks(self.recording.notes)]
+        checks = [*self.set_up(), *refusals(self.recording.notes), *unfinished_checks(self.recording.notes)]
         checks += [check for check in self._problems.checks() if check.level != "warning"]
         checks += self._twin_gaps.obstacles(has_failed=self._failed_by_itself)
         if self._failed_by_itself:
@@ -106,6 +107,7 @@ class RunChecks:
         yield from self._remote_tools.checks()
         yield from self.model.notes()
         yield from self._handshakes.notes()
+        yield from unseen(self.recording.notes)
         if (self._scenario.rerun or self._scenario.copies > 1) and not (self._exits or self.set_up()):
             title = "the scenario runs the agent more than once, which you must do yourself when you start it"
             yield Check(level="warning", code="not-launched", title=title)
@@ -129,8 +131,6 @@ class RunChecks:
                     code="undelivered",
                     title=f"a webhook was never accepted: {text}",
                 )
-            elif kind in ("tunnel", "websocket"):
-                yield Check(level="note", code="unrecorded", title=f"not recorded: a {kind} to {text}")
 
     def no_traffic(self) -> Check:
         header, seeded = self.recording.header, bool(self._scenario.seed)
@@ -140,6 +140,7 @@ class RunChecks:
         # An agent that reached us and then failed did not bypass the proxy.
         is_explained = (
             self._handshakes
+            or any(refusals(self.recording.notes))
             or self.recording.foreign
             or self._problems
             or (self._failures and self.recording.exchanges)

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from retrytrap import read_recording
-from retrytrap.agent.isolate import why_unavailable
+from retrytrap.agent.seccomp import why_unavailable
 from tests.support.cases import slow_case
 from tests.support.command import cli, codes, judged, kinds, serving
 from tests.support.proxy import SEED

@@ -10,12 +10,12 @@ The folder holds no secret, so it can be mounted into a container or copied to a
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from retrytrap.agent.shims import trust
+from retrytrap.formats.scratch import scratch_folder
 from retrytrap.model.errors import InputError
 
 CA = "ca.pem"  # ours alone
@@ -69,7 +69,7 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     if not missing:
         return
     folder.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
+    with scratch_folder(folder.parent) as drafts:
         for name in missing:
             draft = Path(drafts, name)
             draft.write_bytes(files[name])

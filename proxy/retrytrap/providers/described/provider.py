@@ -9,6 +9,7 @@ import msgspec
 from retrytrap.formats.expressions import ExpressionError, evaluate, holds
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, outline_of
+from retrytrap.formats.mail import is_reply_code
 from retrytrap.model.findings import ADDRESSED
 from retrytrap.model.http import STATUS_PHRASES, Request, Response, json_response
 from retrytrap.model.movements import Flow, Movement
@@ -147,6 +148,17 @@ class Described(PlainHttp):
         if match and isinstance(read := match.route, ReadSpec) and (effect := self._effects.get(read.lists)):
             values = _values_of(api_request, answer, outline_of(answer))
             yield from listed(read, match, effect, values, f"{api_request.api} {read.lists}")
+
+
+class Mail(Described):
+    """SMTP has no gateways: a server that replies with an error has not taken the message."""
+
+    def commit_state(self, answer: Response) -> CommitState:
+        return CommitState.APPLIED if answer.status < 300 else CommitState.NOT_APPLIED
+
+    def error(self, status: int, headers: Mapping[str, str]) -> Response:
+        is_passing = status >= 500 or status == 429
+        return Response(status=status if is_reply_code(status) else 451 if is_passing else 554)
 
 
 def _operation(effect: EffectSpec, keys: KeyRules, *, built_in: bool) -> Operation:

@@ -2,22 +2,18 @@
 //
 // It works beneath every HTTP client, at the socket, so the agent's own agents and dispatchers keep
 // their settings. A socket must exist before its tunnel does, so a relay on loopback joins the two.
+// Of any other connection, guard.cjs asks retrytrap.
 "use strict";
 
 const diagnostics = require("diagnostics_channel");
 const net = require("net");
+const { connectDirectly, guardConnection, normalise, proxy, requestTo } = require("./guard.cjs");
 
-const connectDirectly = net.Socket.prototype.connect;
-const proxy = process.env.RETRYTRAP_PROXY && new URL(process.env.RETRYTRAP_PROXY);
 const exempt = (process.env.no_proxy || "").toLowerCase().split(/[\s,]+/).filter(Boolean);
 
 // undici, which is behind fetch, announces each connection just before it dials.
 const undiciDials = diagnostics.channel("undici:client:beforeConnect");
 let announced = null;
-
-function normalise(host) {
-  return String(host || "localhost").toLowerCase().replace(/^\[|\]$|\.$/g, "");
-}
 
 function isExempt(host, port) {
   return exempt.some((entry) => {
@@ -32,18 +28,10 @@ function isExempt(host, port) {
   });
 }
 
-// Databases and other protocols are left alone: the proxy speaks only HTTP.
-function needsTunnel(options, host, port) {
+function needsTunnel(isHttp, host, port) {
   if (`.${host}`.endsWith(".stripe.com")) return true;
-  const fromHttpAgent = "_agentKey" in options;
   const isProxy = host === normalise(proxy.hostname) && port === Number(proxy.port || 80);
-  return (fromHttpAgent || announced === host) && !isProxy && !isExempt(host, port);
-}
-
-function connectRequest(target) {
-  const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`)).toString("base64");
-  const authorization = proxy.password ? `Proxy-Authorization: Basic ${login}\r\n` : "";
-  return `CONNECT ${target} HTTP/1.1\r\nHost: ${target}\r\n${authorization}\r\n`;
+  return isHttp && !isProxy && !isExempt(host, port);
 }
 
 function openTunnel(target, onOpen, onError) {
@@ -59,7 +47,7 @@ function openTunnel(target, onOpen, onError) {
     onOpen();
   });
   connectDirectly.call(tunnel, { host: normalise(proxy.hostname), port: proxy.port || 80 });
-  tunnel.write(connectRequest(target));
+  tunnel.write(requestTo(`CONNECT ${target} HTTP/1.1\r\nHost: ${target}`));
   return tunnel;
 }
 
@@ -95,15 +83,25 @@ function connectThroughProxy(socket, target, onConnect) {
   return socket.once("close", abandon);
 }
 
+// net.connect passes its arguments as an array, and others may pass a port and a host, or a path.
+function optionsOf(args) {
+  if (Array.isArray(args[0])) return args[0];
+  const onConnect = args.find((each) => typeof each === "function");
+  if (typeof args[0] === "object") return [args[0], onConnect];
+  const host = typeof args[1] === "string" ? args[1] : undefined;
+  return [Number(args[0]) >= 0 ? { port: args[0], host } : { path: args[0] }, onConnect];
+}
+
 function connect(...args) {
-  const [options, onConnect] = Array.isArray(args[0]) ? args[0] : args; // net.connect passes an array
-  if (options && options.port && !options.path) {
-    const [host, port] = [normalise(options.host), Number(options.port)];
-    const tunnelled = needsTunnel(options, host, port);
-    announced = null;
-    if (tunnelled) return connectThroughProxy(this, `${net.isIPv6(host) ? `[${host}]` : host}:${port}`, onConnect);
-  }
-  return connectDirectly.apply(this, args);
+  const [options, onConnect] = optionsOf(args);
+  const direct = () => connectDirectly.apply(this, args);
+  if (!options || !(options.path || options.port)) return direct();
+  const [host, port] = [normalise(options.host), Number(options.port)];
+  const tunnel = () => connectThroughProxy(this, `${net.isIPv6(host) ? `[${host}]` : host}:${port}`, onConnect);
+  const isHttp = "_agentKey" in options || announced === host;
+  announced = null;
+  if (!options.path && needsTunnel(isHttp, host, port)) return tunnel();
+  return guardConnection(this, options, isHttp, { direct, tunnel });
 }
 
 if (proxy) {

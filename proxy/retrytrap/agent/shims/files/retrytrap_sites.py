@@ -146,6 +146,10 @@ def patch_aiohttp(module: Any) -> None:
     report_before(module.ClientRequest, "send", describe)
 
 
+def patch_smtplib(smtplib: Any) -> None:
+    report_before(smtplib.SMTP, "data", lambda *args, **kwargs: ("POST", "/mail", ""))
+
+
 def patch_event_loop(module: Any) -> None:
     """A task may run a library's coroutine alone, as in `gather(client.post(...))`."""
     create_task = module.BaseEventLoop.create_task
@@ -178,6 +182,7 @@ PATCHES = {
     "httpx": patch_httpx,
     "httpx2": patch_httpx,
     "aiohttp.client_reqrep": patch_aiohttp,
+    "smtplib": patch_smtplib,
     "asyncio.base_events": patch_event_loop,
     "concurrent.futures.thread": patch_thread_pool,
 }

@@ -13,10 +13,9 @@ TYPE_CHECKING = False  # importing typing would cost more than all the rest
 if TYPE_CHECKING:
     from typing import Any
 
-PROXY = os.environ.get("RETRYTRAP_PROXY", "")
+HERE = os.path.dirname(os.path.abspath(__file__))
 CA = os.environ.get("RETRYTRAP_CA", "")
 BUNDLE = os.environ.get("RETRYTRAP_CA_BUNDLE", "")
-HOSTS = os.environ.get("RETRYTRAP_HOSTS", "").split()
 
 
 def patch_stripe(stripe: Any) -> None:
@@ -72,70 +71,24 @@ def patch_urllib3(connection: Any) -> None:
 
 
 def patch_socket(socket: Any) -> None:
-    """Catches clients that dial an API themselves: http.client, bare urllib3, httpx with its own transport.
-
-    Its names resolve to placeholder loopback addresses, and connecting to one opens a tunnel.
-    """
-    resolve, connect_directly = socket.getaddrinfo, socket.socket.connect
-    placeholders: dict[str, str] = {}
-
-    def getaddrinfo(host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
-        name = api_name(host, port)
-        if not name:
-            return resolve(host, port, *args, **kwargs)
-        address = placeholders.setdefault(name, f"127.83.84.{len(placeholders) + 1}")
-        return resolve(address, port, socket.AF_INET, socket.SOCK_STREAM)
-
-    def connect(self: Any, address: Any) -> None:
-        host, port = address[:2] if isinstance(address, tuple) and len(address) > 1 else (None, None)
-        name = next((name for name, ip in list(placeholders.items()) if ip == host), api_name(host, port))
-        if name:
-            open_tunnel(self, connect_directly, f"{name}:{port}")
-        else:
-            connect_directly(self, address)
-
-    socket.getaddrinfo, socket.socket.connect = getaddrinfo, connect
+    GUARD.patch_socket(socket, PROXY)
 
 
-def api_name(host: object, port: object) -> str:
-    """The host's name if it is Stripe's or a described API's, else ""."""
-    text = host.decode("latin-1") if isinstance(host, bytes) else str(host)
-    name = text.rstrip(".").lower()
-    if str(port) in ("80", "443", "http", "https"):
-        from fnmatch import fnmatchcase
+def patch_subprocess(subprocess: Any) -> None:
+    """A child keeps this shim, though its parent gives it another PYTHONPATH."""
+    from functools import wraps
 
-        if any(fnmatchcase(name, pattern) for pattern in HOSTS):
-            return name
-    return name if f".{name}".endswith(".stripe.com") else ""
+    start = subprocess.Popen.__init__
 
+    @wraps(start)
+    def start_with_shim(self: Any, *args: Any, **kwargs: Any) -> None:
+        env = os.environ if kwargs.get("env") is None else kwargs["env"]
+        path = os.fsdecode(env.get("PYTHONPATH", ""))
+        if env.get("RETRYTRAP_PROXY") and HERE not in path and not args[10:]:
+            kwargs["env"] = {**env, "PYTHONPATH": os.pathsep.join(filter(None, (HERE, path)))}
+        start(self, *args, **kwargs)
 
-def open_tunnel(sock: Any, connect: Any, target: str) -> None:
-    """Blocks, even under asyncio: the proxy answers without dialling anyone."""
-    import base64
-    import socket
-    from urllib.parse import unquote, urlsplit
-
-    proxy = urlsplit(PROXY)
-    head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
-    if proxy.password:
-        login = base64.b64encode(unquote(f"{proxy.username}:{proxy.password}").encode()).decode()
-        head += f"Proxy-Authorization: Basic {login}\r\n"
-    timeout = sock.gettimeout()
-    sock.settimeout(30)
-    try:
-        connect(sock, (proxy.hostname, proxy.port))
-        # Through the base class, since a TLS socket has not shaken hands yet.
-        socket.socket.sendall(sock, f"{head}\r\n".encode())
-        answer = b""
-        while not answer.endswith(b"\r\n\r\n"):
-            byte = socket.socket.recv(sock, 1)
-            if not byte:
-                break
-            answer += byte
-    finally:
-        sock.settimeout(timeout)
-    if answer.split()[1:2] != [b"200"]:
-        raise ConnectionRefusedError(f"retrytrap's proxy refused a tunnel to {target}: {answer[:40]!r}")
+    subprocess.Popen.__init__ = start_with_shim
 
 
 PATCHES = {
@@ -144,6 +97,7 @@ PATCHES = {
     "socket": patch_socket,
     "ssl": patch_ssl,
     "stripe": patch_stripe,
+    "subprocess": patch_subprocess,
     "urllib3.connection": patch_urllib3,
 }
 
@@ -184,8 +138,7 @@ class PatchingFinder:
 
 
 def load_hidden_sitecustomize() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
@@ -194,11 +147,15 @@ def load_hidden_sitecustomize() -> None:
             raise
     finally:
         sys.modules.setdefault("sitecustomize", this)
-        sys.path.insert(0, here)  # some programs build their children's PYTHONPATH from sys.path
+        sys.path.insert(0, HERE)  # some programs build their children's PYTHONPATH from sys.path
 
 
 if __name__ == "sitecustomize":
-    if PROXY:
+    if os.environ.get("RETRYTRAP_PROXY"):
+        GUARD = __import__("retrytrap_guard")
+        PROXY = GUARD.Proxy(os.environ)
+        if PROXY.guard == "shims":
+            GUARD.guard_programs(PROXY)
         if os.environ.get("RETRYTRAP_SITES"):
             try:  # noqa: SIM105
                 PATCHES.update(__import__("retrytrap_sites").PATCHES)

@@ -106,4 +106,5 @@ const undiciRequests = diagnostics.channel("undici:request:create");
 undiciRequests.subscribe(reportUndici);
 hooks.createHook({ init: (id, type, trigger, resource) => remember(resource) }).enable();
 
-module.exports = { undiciRequests }; // a channel that nothing holds is collected, with its subscribers
+// A channel that nothing holds is collected, with its subscribers.
+module.exports = { currentSite, report: safely(report), undiciRequests };

@@ -1,0 +1,76 @@
+"""A mail as a request, so that it is recorded, redacted, replayed and judged like any other write."""
+
+import email
+import email.policy
+import hashlib
+import re
+from collections.abc import Sequence
+from email.message import Message
+
+import msgspec
+
+from retrytrap.formats.json import dig
+from retrytrap.model.http import Request, Response
+
+# One name for every mail server: its address may differ from run to run, and a second server sends the same mail.
+MAIL_HOST = "smtp"
+
+_TEXTS = {"text/plain": "text", "text/html": "html"}
+_REPLIES = {421: "Closing the connection", 451: "Try again later", 554: "The message was refused"}
+
+
+def mail_request(server: str, sender: str, recipients: Sequence[str], content: bytes) -> Request:
+    """Its body is JSON, and holds the text decoded, since no secret could be found in base64."""
+    message = email.message_from_bytes(content, policy=email.policy.default)
+    fields: dict[str, object] = {
+        "from": sender,
+        "to": recipients,
+        "subject": _clean(message["subject"] or ""),
+    }
+    attachments = []
+    for part in (part for part in message.walk() if not part.is_multipart()):
+        name, payload = _TEXTS.get(part.get_content_type()), part.get_payload(decode=True)
+        assert isinstance(payload, bytes)
+        if name and name not in fields and not part.get_filename():
+            fields[name] = _text_of(part, payload)
+        else:
+            digest = hashlib.sha256(payload).hexdigest()
+            attachments.append({"filename": _clean(part.get_filename() or ""), "sha256": digest})
+    headers = [
+        (name, " ".join(_clean(value).split()))
+        for name, value in message.raw_items()
+        if not name.lower().startswith(("content-", "subject"))
+    ]
+    return Request(
+        method="POST",
+        scheme="smtp",
+        host=MAIL_HOST,
+        path="/mail",
+        headers=[("Host", server), ("Content-Type", "application/json"), *headers],
+        body=msgspec.json.encode(fields | ({"attachments": attachments} if attachments else {})),
+    )
+
+
+def reply_to(response: Response) -> str:
+    """The line that answers the final dot. A status that SMTP lacks is our own refusal."""
+    if response.status < 300:
+        return f"250 OK: queued as {dig(response.json(), 'id') or 1}"
+    status = response.status if is_reply_code(response.status) else 554
+    said = dig(response.json(), "error.message") or _REPLIES.get(status, "Error")
+    return f"{status} {re.sub(r'[^ -~]+', ' ', str(said))[:400]}"
+
+
+def is_reply_code(status: int) -> bool:
+    return status in (421, *range(450, 456), *range(550, 556))
+
+
+def _text_of(part: Message, payload: bytes) -> str:
+    try:
+        return payload.decode(part.get_content_charset("utf-8"), "replace").replace("\r\n", "\n")
+    except LookupError:
+        return payload.decode("latin-1")
+
+
+def _clean(text: object) -> str:
+    """The parser keeps bytes that it cannot read as surrogates, which JSON cannot hold."""
+    return str(text).encode(errors="surrogateescape").decode(errors="replace")

@@ -1,0 +1,132 @@
+"""A mail server for one connection of the agent's. It lets anyone in, and hands each message to the pipeline."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Callable
+from typing import Any
+
+from aiosmtpd import smtp
+from msgspec.structs import replace
+
+from retrytrap.formats.mail import mail_request, reply_to
+from retrytrap.model.http import MAX_BODY, Response
+from retrytrap.net import internals, sockets
+from retrytrap.net.connections import Connection
+from retrytrap.net.gate import Dial, Gate
+from retrytrap.pipeline.interfaces import RequestHandler
+
+_IDLE_SECONDS = 3600
+
+# Its log lines can quote passwords.
+logging.getLogger("mail.log").addHandler(logging.NullHandler())
+logging.getLogger("mail.log").propagate = False
+
+
+class _MailClient:
+    """The reply goes out once the pipeline is done, since it has no parts."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.port = connection.port
+        self.response: Response | None = None
+        self._connection = connection
+
+    def listening(self) -> bool:
+        return not self._connection.hung_up and not self._connection.is_closing()
+
+    def respond(self, response: Response, *, close: bool = False) -> None:
+        self.response = response
+
+    async def start(self, head: Response) -> None:
+        self.response = head
+
+    async def write(self, piece: bytes) -> None: ...
+
+    def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
+        self.response = None
+        sockets.reset(self._connection) if reset else self._connection.close()
+
+
+class _Server(smtp.SMTP):
+    line_length_limit = MAX_BODY  # real servers take longer lines than the standard allows
+
+    def __init__(
+        self,
+        gate: Gate,
+        dial: Dial,
+        connection: Connection,
+        pipeline: Callable[[], RequestHandler],
+        *,
+        in_tls: bool,
+    ) -> None:
+        self._gate, self._dial, self._connection, self._pipeline = gate, dial, connection, pipeline
+        super().__init__(
+            self,
+            hostname="retrytrap",
+            data_size_limit=MAX_BODY,
+            enable_SMTPUTF8=True,
+            timeout=_IDLE_SECONDS,
+            tls_context=None if in_tls else _tls_for(dial.host),
+            auth_require_tls=False,
+            authenticator=lambda *_: smtp.AuthResult(success=True),
+            loop=asyncio.get_running_loop(),
+        )
+
+    async def push(self, status: Any) -> None:
+        """Whoever has been told 250 speaks SMTP, and trusts us if it has started TLS."""
+        if status[:3] == "250":
+            self._gate.explained(self._dial)
+        elif status == "220 Ready to start TLS":
+            self._gate.expect(replace(self._dial, protocol="tls"), again=True)
+        await super().push(status)
+
+    async def auth_CRAM__MD5(self, server: smtp.SMTP, args: list[str]) -> smtp.AuthResult:
+        await self.challenge_auth("<1@retrytrap>")
+        return smtp.AuthResult(success=True)
+
+    async def auth_XOAUTH2(self, server: smtp.SMTP, args: list[str]) -> smtp.AuthResult:
+        if len(args) < 2:
+            await self.challenge_auth("")
+        return smtp.AuthResult(success=True)
+
+    auth_OAUTHBEARER = auth_XOAUTH2
+
+    async def handle_DATA(self, server: smtp.SMTP, session: smtp.Session, envelope: smtp.Envelope) -> str:
+        # aiosmtpd cancels this when the agent hangs up, but a real server would still send the mail.
+        response = await asyncio.shield(self._deliver(envelope))
+        if response is None:
+            await asyncio.Future()  # until the hang-up reaches aiosmtpd
+        assert response
+        return reply_to(response)
+
+    async def _deliver(self, envelope: smtp.Envelope) -> Response | None:
+        client, content = _MailClient(self._connection), envelope.original_content or b""
+        with self._connection:
+            try:
+                request = await asyncio.to_thread(
+                    mail_request, self._dial.place, envelope.mail_from or "", envelope.rcpt_tos, content
+                )
+                await self._pipeline().handle(request, client)
+            except Exception as error:
+                self._pipeline().our_fault(error, unrecorded=True)
+                client.abort()
+        return client.response
+
+
+def _tls_for(host: str) -> ssl.SSLContext:
+    def choose(connection: ssl.SSLObject, name: str | None, _: ssl.SSLContext) -> None:
+        if name:
+            connection.context = internals.server_tls(name)
+
+    context = internals.server_tls(host)
+    context.sni_callback = choose
+    return context
+
+
+async def serve_mail(
+    gate: Gate, dial: Dial, connection: Connection, pipeline: Callable[[], RequestHandler], *, in_tls: bool
+) -> asyncio.Server:
+    """For mitmproxy to relay the agent's connection to. The caller closes it."""
+    return await asyncio.get_running_loop().create_server(
+        lambda: _Server(gate, dial, connection, pipeline, in_tls=in_tls), "127.0.0.1", 0
+    )
