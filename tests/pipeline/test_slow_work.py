@@ -139,17 +139,6 @@ def test_a_long_answer_is_redacted_elsewhere_and_its_secrets_are_known_at_once(
     assert (agent(replay.client(transport))["data"], replay.report().result) == (LONG["data"], "pass")
 
 
-@pytest.mark.usefixtures("no_long_work_here")
-@pytest.mark.parametrize("transport", TRANSPORTS)
-def test_a_long_request_is_on_disk_before_it_is_forwarded(proxy, upstream, transport):
-    server = upstream(
-        lambda incoming: incoming.send({"on disk": b"ch_29999" in session.cassette.read_bytes()})
-    )
-    session = proxy(upstream=server.url)
-    assert session.client(transport).post("/v1/files", json=LONG).json() == {"on disk": True}
-    assert (json.loads(server.seen[0][3]), b"Value7" in session.cassette.read_bytes()) == (LONG, False)
-
-
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_a_long_answer_does_not_wait_for_a_worker(proxy, upstream, monkeypatch, stack, framing):
     real, freed = Workers._ask, threading.Event()

@@ -26,7 +26,7 @@ class FrameKind(IntEnum):
     HEADER = 1
     REQUEST = 2
     OUTCOME = 3  # a later one replaces an earlier one of the same seq
-    NOTE = 4
+    NOTE = 4  # one with a seq replaces that exchange's request
     SEAL = 5
 
 

@@ -53,10 +53,14 @@ class Journal:
 
     def part(self, seq: int, meanwhile: Outcome, part: bytes) -> int:
         """Stores a part of a long body, and returns its offset."""
-        self.flush()
-        offset = self.size
-        self._append(FrameKind.OUTCOME, seq, long_bodies.part_record(meanwhile, part))
-        return offset
+        return self._part(FrameKind.OUTCOME, seq, long_bodies.part_record(meanwhile, part))
+
+    def request_part(self, outline: Exchange, part: bytes) -> int:
+        return self._part(FrameKind.NOTE, outline.seq, long_bodies.request_note(outline) | {"part": part})
+
+    def whole_request(self, outline: Exchange, request: Request, offsets: list[int]) -> None:
+        """With `offsets`, its body has been stored in parts."""
+        self._append(FrameKind.NOTE, outline.seq, long_bodies.last_request_note(outline, request, offsets))
 
     def note(self, note: Note) -> None:
         self._append(FrameKind.NOTE, 0, note)
@@ -92,6 +96,12 @@ class Journal:
             self.sync()
         os.close(self._fd)
         self._fd = -1
+
+    def _part(self, kind: FrameKind, seq: int, record: object) -> int:
+        self.flush()
+        offset = self.size
+        self._append(kind, seq, record)
+        return offset
 
     def _append(self, kind: FrameKind, seq: int, record: object) -> None:
         try:

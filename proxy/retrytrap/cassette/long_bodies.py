@@ -2,6 +2,9 @@
 
 Each part is an outcome of its own, with one more field. The last outcome marks the body as omitted, and adds where
 its parts are. A reader that knows neither field takes the body for one that was too large to store.
+
+A request that was first stored in outline is completed in the same way, but by notes, since a reader of the first
+release refuses a second request frame. That reader keeps the outline, which is inconclusive.
 """
 
 import io
@@ -11,18 +14,19 @@ import msgspec
 from msgspec.structs import replace
 
 from retrytrap.cassette import frames
-from retrytrap.model.http import Omitted
-from retrytrap.model.recording import Outcome
+from retrytrap.model.http import Omitted, Request
+from retrytrap.model.recording import Exchange, Outcome
 
 PART = 2**21
 
-# For `answer` and `shown`: where the frame of each part begins.
+# For `request`, `answer` and `shown`: where the frame of each part begins.
 PartOffsets = dict[str, list[int]]
 
 
 class _PartFields(msgspec.Struct):
     part: bytes = b""
     parts: PartOffsets = {}
+    length: int = 0  # of a request's body
 
 
 _decode = msgspec.msgpack.Decoder(_PartFields).decode
@@ -45,19 +49,46 @@ def last_record(outcome: Outcome, offsets: PartOffsets) -> dict[str, Any]:
     return _fields(replace(outcome, **heads)) | {"parts": offsets}
 
 
+def request_note(exchange: Exchange) -> dict[str, Any]:
+    return _fields(exchange) | {"kind": "request", "at": exchange.started}
+
+
+def last_request_note(outline: Exchange, request: Request, offsets: list[int]) -> dict[str, Any]:
+    if not offsets:
+        return request_note(replace(outline, request=request))
+    head = replace(request, body=outline.request.body, unread=outline.request.unread)
+    return request_note(replace(outline, request=head)) | {
+        "parts": {"request": offsets},
+        "length": len(request.body),
+    }
+
+
 def join(outcome: Outcome, payload: bytes, fd: int) -> None:
     """Puts the bodies back. One that has lost a part to damage stays omitted."""
     offsets = _decode(payload).parts
     for name, response in ("answer", outcome.answer), ("shown", outcome.shown):
-        if response and response.omitted and name in offsets:
-            body = io.BytesIO()
-            for offset in offsets[name]:
-                if body.tell() < response.omitted.length and (found := frames.payload_at(fd, offset)):
-                    body.write(_decode(found).part)
-            if body.tell() == response.omitted.length:
-                response.body, response.omitted = body.getvalue(), None
+        if (
+            response
+            and response.omitted
+            and (body := _joined(offsets.get(name, []), response.omitted.length, fd))
+        ):
+            response.body, response.omitted = body, None
 
 
-def _fields(outcome: Outcome) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.to_builtins(outcome, builtin_types=(bytes,))
+def join_request(request: Request, payload: bytes, fd: int) -> None:
+    fields = _decode(payload)
+    if body := _joined(fields.parts.get("request", []), fields.length, fd):
+        request.body, request.unread = body, None
+
+
+def _joined(offsets: list[int], length: int, fd: int) -> bytes | None:
+    body = io.BytesIO()
+    for offset in offsets:
+        if body.tell() < length and (found := frames.payload_at(fd, offset)):
+            body.write(_decode(found).part)
+    return body.getvalue() if body.tell() == length else None
+
+
+def _fields(record: Outcome | Exchange) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(record, builtin_types=(bytes,))
     return fields

@@ -65,7 +65,9 @@ class _StoredExchanges(Sequence[Exchange]):
     def _read(self, fd: int, number: int, with_outcome: bool = True) -> Exchange:
         request_at, request_size, outcome_at, outcome_size = self.offsets[4 * number : 4 * number + 4]
         try:
-            exchange = _decode_request(os.pread(fd, request_size, request_at))
+            exchange = _decode_request(payload := os.pread(fd, request_size, request_at))
+            if exchange.request.unread:
+                long_bodies.join_request(exchange.request, payload, fd)
             if outcome_size and with_outcome:
                 outcome = exchange.outcome = _decode_outcome(
                     payload := os.pread(fd, outcome_size, outcome_at)
@@ -104,12 +106,12 @@ class _FrameIndex:
                     raise DamagedFrame(start - frames.HEAD_SIZE, f"exchange #{seq} is out of order")
                 self.last_seq = seq
                 offsets.extend((start, len(payload), 0, 0))
-            elif kind == outcome_kind:
+            elif kind == outcome_kind or (kind == FrameKind.NOTE and seq):
                 number = seq - 1 if numbers is None else numbers.get(seq, -1)
                 if not 0 <= 4 * number < len(offsets):
-                    raise DamagedFrame(start - frames.HEAD_SIZE, f"an answer to #{seq} has no request")
-                offsets[4 * number + 2] = start
-                offsets[4 * number + 3] = len(payload)
+                    raise DamagedFrame(start - frames.HEAD_SIZE, f"a record of #{seq} has no request")
+                at = 4 * number + 2 * (kind == outcome_kind)
+                offsets[at], offsets[at + 1] = start, len(payload)
             else:
                 self._read_rare(kind, payload, start, size)
             self._frames += 1

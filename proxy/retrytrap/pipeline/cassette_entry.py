@@ -25,5 +25,10 @@ class CassetteEntry:
     cassette: OpenCassette
     long_answers: list[LongAnswer] = field(default_factory=list)
 
+    @property
+    def is_outline(self) -> bool:
+        """Whether the request is still in the backlog."""
+        return self.exchange.request.unread is not None
+
     def long_answer(self, response: Response | None) -> LongAnswer | None:
         return next((long for long in self.long_answers if long.raw is response), None)

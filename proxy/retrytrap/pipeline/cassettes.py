@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from retrytrap.cassette import long_bodies
 from retrytrap.cassette.journal import Journal
 from retrytrap.model.recording import Header
 from retrytrap.pipeline.clock import Clock
@@ -84,6 +85,21 @@ class Cassettes:
             self._open.add(self.current)
             self.disk.write(partial(self._create, self.current))
             self._close_if_over(old)
+
+    async def write_parts(
+        self, cassette: OpenCassette, body: bytes, write: Callable[[Journal, bytes], int]
+    ) -> list[int]:
+        """Syncs each, so that a write which comes meanwhile has at most one part to wait for. A short body has none."""
+        offsets: list[int] = []
+
+        def write_next(journal: Journal) -> None:
+            start = len(offsets) * long_bodies.PART
+            offsets.append(write(journal, body[start : start + long_bodies.PART]))
+
+        for _ in range(0, len(body), long_bodies.PART) if len(body) > long_bodies.PART else ():
+            self.disk.write(cassette.job(write_next))
+            await self.disk.sync(cassette.job(Journal.sync))
+        return offsets
 
     def release(self, cassette: OpenCassette) -> None:
         cassette.unfinished -= 1

@@ -5,6 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import ClassVar, Protocol
 
+from msgspec.structs import replace
+
+from retrytrap.formats.compression import decode
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import LONG_BODY, Request, Response
 from retrytrap.model.recording import Note, NoteKind, Problem
@@ -13,6 +16,7 @@ from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.interfaces import Client, NoClient
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.refusals import refusal
+from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.stalls import Wait
 from retrytrap.pipeline.tally import Tally
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
@@ -35,7 +39,9 @@ class Responder(Protocol):
 
 
 class Pipeline:
-    def __init__(self, responder: Responder, delivery: Delivery, providers: Providers) -> None:
+    def __init__(
+        self, responder: Responder, delivery: Delivery, providers: Providers, safety: Safety
+    ) -> None:
         self.responder = responder
         self.delivery = delivery
         self.recorder = delivery.recorder
@@ -44,6 +50,7 @@ class Pipeline:
         # Is told the port from which a write came and its operation, before it is answered.
         self.on_write: Callable[[int, str], Awaitable[None]] | None = None
         self._providers = providers
+        self._safety = safety
         self._tasks: set[asyncio.Task[object] | None] = set()
         self._serving: set[OpenExchange] = set()
         self._described: set[tuple[str, bool]] = set()
@@ -97,25 +104,52 @@ class Pipeline:
         # One that was written to us by an agent that has gone still counts, since nobody can be told otherwise.
         if self.recorder.closed or (self.recorder.clock.closing and client.listening()):
             raise _Closing
-        api_request = await self._describe(raw)
+        # Only faults, the safety rules and a replay look into a write, and a long one takes seconds to parse.
+        looks_inside = self._safety.repeats or not self.responder.forwards
+        skims = len(raw.body) > LONG_BODY and not looks_inside
+        api_request = await self._describe(replace(raw, body=b"") if skims else raw)
+        if skims and not api_request.write:
+            api_request = await self._describe(raw)
         if api_request.write:
             self._notice_hang_ups()
         entry = await self.recorder.begin(raw)
-        stored = entry.exchange.request
-        same = (stored.body, stored.query, stored.path) == (raw.body, raw.query, raw.path)
-        same = same and len(raw.body) <= LONG_BODY and self._providers.key_of(stored) == api_request.key
-        stored_api_request = api_request if same else await self._describe(stored)
+        stored = entry.exchange.request if self.responder.forwards else await self.recorder.redacted(entry)
+        if outline := entry.is_outline:
+            is_packed = looks_inside and raw.header("content-encoding")
+            stored = await asyncio.to_thread(decode, raw) if is_packed else raw
+        stored_api_request = (
+            api_request if self._is_same(stored, raw, api_request) else await self._describe(stored)
+        )
+        describe_stored = self._providers.describe if outline else lambda _: stored_api_request
         provider, on_shown = self._providers.at(raw), self._tool_list_reader(raw, stored, api_request)
         return OpenExchange(
-            raw, api_request, stored_api_request, provider, client, wait, entry, self.recorder, on_shown
+            raw,
+            api_request,
+            stored_api_request,
+            describe_stored,
+            provider,
+            client,
+            wait,
+            entry,
+            self.recorder,
+            on_shown,
         )
+
+    def _is_same(self, stored: Request, raw: Request, api_request: ApiRequest) -> bool:
+        same = len(raw.body) <= LONG_BODY and (stored.body, stored.query, stored.path) == (
+            raw.body,
+            raw.query,
+            raw.path,
+        )
+        return stored is raw or (same and self._providers.key_of(stored) == api_request.key)
 
     async def _describe(self, request: Request) -> ApiRequest:
         """The first request of a kind may have a description or a parser to load, which is slow."""
+        if len(request.body) > LONG_BODY:
+            with self.recorder.stalls.waiting("a long body had to be parsed"):
+                return await asyncio.to_thread(self._providers.describe, request)
         kind = request.authority, b"query" in request.body
-        if len(request.body) <= LONG_BODY and (
-            kind in self._described or DEFAULT_PROVIDER.owns(request.host)
-        ):
+        if kind in self._described or DEFAULT_PROVIDER.owns(request.host):
             return self._providers.describe(request)
         api_request = await asyncio.to_thread(self._providers.describe, request)
         self._described.add(kind)

@@ -9,7 +9,6 @@ import asyncio
 from msgspec.structs import replace
 
 from retrytrap.cassette import long_bodies
-from retrytrap.cassette.journal import Journal
 from retrytrap.formats.compression import decode, is_long
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Outcome
@@ -83,24 +82,10 @@ class LongAnswers:
         seq, heads, cassette = entry.exchange.seq, entry.exchange.outcome, entry.cassette
         outcome = replace(heads, answer=answer or heads.answer, shown=shown or heads.shown)
         offsets = {
-            name: await self._write_parts(entry, body)
+            name: await self._cassettes.write_parts(
+                cassette, body, lambda journal, part: journal.part(seq, heads, part)
+            )
             for name, body in long_bodies.long_bodies(outcome).items()
         }
         self._cassettes.disk.write(cassette.job(lambda journal: journal.outcome(seq, outcome, offsets)))
         self._cassettes.release(cassette)
-
-    async def _write_parts(self, entry: CassetteEntry, body: bytes) -> list[int]:
-        """Syncs each, so that a write which comes meanwhile has at most one part to wait for."""
-        exchange, cassette, disk = entry.exchange, entry.cassette, self._cassettes.disk
-        offsets: list[int] = []
-
-        def write_next(journal: Journal) -> None:
-            start = len(offsets) * long_bodies.PART
-            offsets.append(
-                journal.part(exchange.seq, exchange.outcome, body[start : start + long_bodies.PART])
-            )
-
-        for _ in range(0, len(body), long_bodies.PART):
-            disk.write(cassette.job(write_next))
-            await disk.sync(cassette.job(Journal.sync))
-        return offsets

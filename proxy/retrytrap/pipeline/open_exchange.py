@@ -26,7 +26,9 @@ from retrytrap.providers.requests import ApiRequest
 class OpenExchange:
     raw: Request  # as the agent sent it: to be forwarded, never stored
     api_request: ApiRequest
-    stored_api_request: ApiRequest  # what the journalled request means: the same, unless redaction changed it
+    # What the request means once decompressed and redacted. Only a replay waits for the backlog to redact it.
+    stored_api_request: ApiRequest
+    describe_stored: Callable[[Request], ApiRequest]  # the same, once it is certainly redacted
     host_provider: Provider  # of the address, whatever the dialect
     client: Client
     wait: Wait
@@ -118,5 +120,5 @@ class OpenExchange:
 
     def _finish_if_over(self) -> None:
         if self._served and not self._held:
-            self.recorder.finish(self.entry, self.outcome, self.stored_api_request)
+            self.recorder.finish(self.entry, self.outcome, self.describe_stored)
             self.outcome = self.entry.exchange.outcome  # frees any long body

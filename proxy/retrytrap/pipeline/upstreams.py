@@ -100,7 +100,7 @@ class Upstreams:
         return operation is MODEL or (operation is READ and is_model_api(exchange.raw))
 
     async def _ask_model(self, exchange: OpenExchange, model: RecordedModel) -> None:
-        stored = exchange.entry.exchange.request  # redacted, as the recordings are
+        stored = await self.recorder.redacted(exchange.entry)  # as the recordings are
         found = await asyncio.to_thread(model.answer, stored, disturbed=self.is_disturbed())
         if not isinstance(found, str):
             exchange.note_model(found.source, found.loose)

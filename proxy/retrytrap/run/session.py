@@ -109,7 +109,7 @@ class Session:
         self._crashed_at: int | None = None  # after how many exchanges
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)
-        self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers)
+        self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers, self._safety)
         self.gate = self._gate()
 
     @classmethod
