@@ -113,13 +113,11 @@ def test_a_newer_format_says_so(cassette):
         read_cassette(cassette)
 
 
-def test_an_existing_file_is_replaced_only_by_force(cassette):
+def test_an_existing_file_is_never_replaced(cassette):
     before = cassette.read_bytes()
     with pytest.raises(InputError, match="--force"):
         Journal(cassette, HEADER)
     assert cassette.read_bytes() == before
-    Journal(cassette, HEADER, force=True).close()
-    assert not read_cassette(cassette).exchanges
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 3), st.binary(max_size=20))), st.booleans())

@@ -19,7 +19,7 @@ _encode_into = msgspec.msgpack.Encoder().encode_into  # `encode` crashes the pro
 class Journal:
     """Appends to a new cassette. After one failed write every later one fails, so there is never a hole."""
 
-    def __init__(self, path: Path, header: Header, *, force: bool = False) -> None:
+    def __init__(self, path: Path, header: Header) -> None:
         self.path = path
         self.header = header
         self.exchanges = 0
@@ -28,11 +28,11 @@ class Journal:
         self._frames = 0
         self._synced_size = 0
         self._gathered: list[bytes] | None = None
-        self._fd = _create(path, force)
+        self._fd = _create(path)
         try:
             self._write(frames.PREAMBLE)
             self._append(FrameKind.HEADER, 0, header)
-            _sync_folder(path.parent)
+            sync_folder(path.parent)
         except OSError as error:
             os.close(self._fd)
             path.unlink()
@@ -143,12 +143,10 @@ def check_target(path: Path, force: bool) -> None:
             raise InputError(f"{path}: this file exists. Choose another name, or add --force to replace it.")
 
 
-def _create(path: Path, force: bool) -> int:
-    check_target(path, force)
+def _create(path: Path) -> int:
+    check_target(path, force=False)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if force:
-            path.unlink(missing_ok=True)
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
     except OSError as error:
         raise _unwritable(path, error) from None
@@ -159,7 +157,7 @@ def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"{path}: cannot write the cassette ({reason}). Choose another place for it.")
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     with contextlib.suppress(OSError):  # some file systems cannot
         fd = os.open(folder, os.O_RDONLY)
         try:

@@ -131,6 +131,7 @@ def serve(
     from retrytrap.run.header import scenario_of
     from retrytrap.run.listeners import open_listeners
     from retrytrap.run.options import new_cassette
+    from retrytrap.run.replacement import Replacement, has_succeeded
     from retrytrap.run.server import Server
     from retrytrap.run.signals import until_signalled
 
@@ -149,6 +150,7 @@ def serve(
     rotation = (
         Rotation((rotate_size or inf) * 2**20, rotate_age or inf) if rotate_size or rotate_age else None
     )
+    replacement = Replacement([cassette or new_cassette(scenario or "serve")], options)
 
     def on_duplicate(finding: "Finding") -> None:
         print_finding(finding, sys.stderr)
@@ -158,16 +160,15 @@ def serve(
     async def work(stop: asyncio.Event) -> "Report":
         control = ControlApi()
         async with open_listeners(options, control) as listeners:
-            server = control.server = Server(
-                listeners, cassette or new_cassette(scenario or "serve"), rotation, on_duplicate
-            )
+            server = control.server = Server(listeners, replacement.paths[0], rotation, on_duplicate)
             try:
                 await server.load(chosen)
                 await asyncio.to_thread(announce_ready, listeners, control.token)
                 await server.serve_until(stop)
             finally:
                 await server.close()
-        return server.report()
+        report = server.report()
+        return replacement.settle(report, succeeded=has_succeeded(report))
 
     def announce_ready(listeners: "Listeners", token: str) -> None:
         env = listeners.environment()
@@ -179,7 +180,7 @@ def serve(
             _write_ready_file(ready_file, listeners, env, token)
 
     with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
-        with ThreadPoolExecutor(1) as events_thread:
+        with ThreadPoolExecutor(1) as events_thread, replacement.named_in_errors():
             report = until_signalled(work, writers.stop_waiting)
         reports.finish(report, options.config, sys.stderr)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from retrytrap.model.recording import Header
 from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.disk import Disk, Job
 
+_DRAFT_MARK = re.compile(r"\.new-[0-9a-f]{8}$")
+
 
 @dataclass(frozen=True)
 class Rotation:
@@ -25,9 +28,14 @@ class Rotation:
     seconds: float = float("inf")
 
 
+def new_draft(path: Path) -> Path:
+    """Where to record what is to replace this cassette."""
+    return path.with_name(f"{path.stem}.new-{uuid.uuid4().hex[:8]}{path.suffix or '.cassette'}")
+
+
 def numbered(path: Path, number: int) -> Path:
-    """`name.cassette` for the first of a series, then `name-2.cassette` and so on."""
-    return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+    """`name.cassette` for the first of a series, then `name-2.cassette` and so on, even after a draft."""
+    return path if number == 1 else path.with_stem(f"{_DRAFT_MARK.sub('', path.stem)}-{number}")
 
 
 class OpenCassette:
@@ -61,11 +69,9 @@ class OpenCassette:
 
 
 class Cassettes:
-    def __init__(
-        self, path: Path, header: Header, clock: Clock, force: bool, rotation: Rotation | None
-    ) -> None:
+    def __init__(self, path: Path, header: Header, clock: Clock, rotation: Rotation | None) -> None:
         self.current = OpenCassette(replace(header, created=clock.now()))
-        self.current.journal = Journal(path, self.current.header, force=force)
+        self.current.journal = Journal(path, self.current.header)
         self.paths = [path]
         self.failure: Exception | None = None  # the first. From then on, no cassette is sealed
         self.disk = Disk(self.fail)

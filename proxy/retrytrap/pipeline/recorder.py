@@ -42,7 +42,6 @@ class Recorder:
         header: Header,
         redactor: Redactor,
         *,
-        force: bool = False,
         rotation: Rotation | None = None,
         on_finished: Callable[[Exchange, ApiRequest], None] = lambda exchange, api_request: None,
     ) -> None:
@@ -50,7 +49,7 @@ class Recorder:
         self.clock = Clock()
         self.stalls = Stalls(self.clock, self.note)
         self.redactor = redactor
-        self.cassettes = Cassettes(path, header, self.clock, force, rotation)
+        self.cassettes = Cassettes(path, header, self.clock, rotation)
         self.exchanges = 0
         self.closed = False
         self.sites: Sites | None = None

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from retrytrap.agent.process import check_command
 from retrytrap.agent.services import with_ports
-from retrytrap.cassette.journal import check_target
 from retrytrap.formats.scratch import scratch_folder
 from retrytrap.model.errors import InputError
 from retrytrap.model.results import Check, Report
@@ -18,6 +17,7 @@ from retrytrap.run.attach import run_attached
 from retrytrap.run.launcher import Watcher, open_launcher
 from retrytrap.run.listeners import open_listeners
 from retrytrap.run.options import Options
+from retrytrap.run.replacement import Replacement, has_succeeded
 from retrytrap.scenario.schema import Scenario
 from retrytrap.verdict.judge import amended, combine
 
@@ -27,16 +27,12 @@ async def run_agent(
 ) -> Report:
     """Each of the scenario's runs has a world, a state folder and a cassette of its own."""
     runs = scenario.runs if scenario else 1
-    cassettes = [numbered(cassette, number + 1) for number in range(runs)]
-    for path in cassettes:
-        check_target(path, options.force)
+    replacement = Replacement([numbered(cassette, number + 1) for number in range(runs)], options)
     reports: list[Report] = []
-    for number, path in enumerate(cassettes):
-        reports.append(
-            await run_once(
-                scenario, replace(options, fault_seed=options.fault_seed + number), command, path, watcher
-            )
-        )
+    for number, path in enumerate(replacement.paths):
+        seeded = replace(options, fault_seed=options.fault_seed + number)
+        with replacement.named_in_errors():
+            reports.append(await run_once(scenario, seeded, command, path, watcher))
         stops = scenario and scenario.stop_on_failure and reports[-1].result == "fail"
         if stops or watcher.interrupted.is_set() or reports[-1].exit_status == 2:
             break
@@ -45,7 +41,8 @@ async def run_agent(
         reports[-1] = amended(reports[-1], [*reports[-1].checks, cut])
     report = combine(reports)
     report.runs = [each.result for each in reports] if runs > 1 else []
-    return report
+    succeeded = all(map(has_succeeded, reports)) and not watcher.interrupted.is_set()
+    return replacement.settle(report, succeeded=succeeded)
 
 
 def check_trigger(scenario: Scenario | None, options: Options, command: Sequence[str]) -> None:

@@ -99,9 +99,7 @@ class Session:
         header = header_for(scenario, options, redactor, command)
         self._auditor = StreamingAuditor(header, self.providers, options.config.audit)
         self.ports = RunPorts(options.services, self.scenario.webhook)
-        self.recorder = Recorder(
-            cassette, header, redactor, force=options.force, rotation=rotation, on_finished=self._audit
-        )
+        self.recorder = Recorder(cassette, header, redactor, rotation=rotation, on_finished=self._audit)
         self.webhooks = WebhookSender(self.scenario.webhook, self.ports.webhook_url, self.recorder, forwarder)
         # Until the services are ready.
         self.webhooks.paused = bool(options.services.commands or options.services.ready)
