@@ -11,8 +11,10 @@ import httpx
 import pytest
 
 from retrytrap import audit_files
+from retrytrap.api import open_model
 from retrytrap.cassette import frames, long_bodies
 from retrytrap.cassette.reader import read_cassette
+from retrytrap.config.schema import Config
 from retrytrap.model.http import LONG_BODY
 from retrytrap.pipeline import backlog
 from retrytrap.providers import Providers
@@ -112,6 +114,17 @@ def test_a_cassette_that_ends_meanwhile_shows_the_writes_and_is_inconclusive(hel
     assert {"unread-body", "unsealed"} <= {check.code for check in report.checks}
     shown = cli("show", "cut.cassette", 2).stdout
     assert all(words in shown for words in ("/v1/refunds", "omitted_length=", "200", "still to be redacted"))
+
+
+def test_a_recorded_model_is_asked_with_the_redacted_body(proxy, upstream):
+    def ask(session):
+        question = {"model": "m", "messages": [{"role": "user", "content": json.dumps(FIELDS)}]}
+        return session.client().post("https://api.openai.com/v1/chat/completions", json=question).json()
+
+    said = {"choices": [{"message": {"role": "assistant", "content": "Done."}}]}
+    live = proxy(routes={"api.openai.com": upstream(lambda incoming: incoming.send(said)).url})
+    assert (ask(live), live.recording().sealed) == (said, True)
+    assert ask(proxy(model=open_model([live.cassette], Config()))) == said
 
 
 def test_a_duplicate_made_meanwhile_is_announced_and_convicted(held):

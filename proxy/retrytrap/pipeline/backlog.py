@@ -61,7 +61,8 @@ class Backlog:
             self._working = asyncio.create_task(self._work())
 
     async def room_for(self, size: int) -> None:
-        while self._turns and self._size + size > _MOST_WAITING:
+        """A request leaves as much room as it takes, so that long ones never crowd out short ones."""
+        while self._turns and self._size + 2 * size > _MOST_WAITING:
             await self._turns[0].over.wait()
 
     async def caught_up(self) -> None:
