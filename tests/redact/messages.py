@@ -1,9 +1,16 @@
 """Made-up secrets, and ways to redact a message."""
 
 import base64
+import json
+import os
+from contextlib import contextmanager
+
+import pytest
 
 from retrytrap.model.http import Request, json_response
 from retrytrap.redact import Redactor
+from retrytrap.redact.placeholders import untagged
+from retrytrap.redact.tag_key import tag_key
 
 CORE = "Planted9Secret8Value7abcdef012345"
 KEY = "sk_" + f"live_{CORE}"
@@ -18,8 +25,24 @@ def redacted(message, redactor=None):
     return redactor.request(message) if isinstance(message, Request) else redactor.response(message)
 
 
+def shown(value):
+    """JSON's kind of data, less the tags that differ between machines."""
+    return json.loads(untagged(json.dumps(value)))
+
+
 def stored(document, redactor=None):
-    return redacted(json_response(200, document), redactor).json()
+    return shown(redacted(json_response(200, document), redactor).json())
+
+
+@contextmanager
+def another_machine():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RETRYTRAP_HOME", os.path.join(os.environ["RETRYTRAP_HOME"], "elsewhere"))
+        tag_key.cache_clear()
+        try:
+            yield
+        finally:
+            tag_key.cache_clear()
 
 
 def b64(text):

@@ -8,8 +8,9 @@ import zlib
 import pytest
 
 from retrytrap.model.http import Response
+from retrytrap.redact import Redactor
 from retrytrap.redact.placeholders import hashed
-from tests.redact.messages import CORE, KEY, b64, redacted
+from tests.redact.messages import CORE, KEY, b64, redacted, shown
 from tests.support.recordings import post
 
 HEADERS = b"\x0b:event-type\x07\x00\x05chunk"
@@ -75,7 +76,7 @@ FORMS = {
 def test_an_event_stream_is_redacted_into_sound_frames(form, size):
     write, read = FORMS[form]
     clean = redacted(stream([frame(write(TEXT[at : at + size])) for at in range(0, len(TEXT), size)]))
-    assert "".join(map(read, payloads(clean))) == CLEAN
+    assert shown("".join(map(read, payloads(clean)))) == CLEAN
     assert redacted(clean) == clean
 
 
@@ -89,7 +90,8 @@ def test_an_event_stream_with_no_secret_is_untouched():
 def test_a_frame_that_was_cut_short_is_still_redacted():
     cut = frame(TEXT)[:-6]
     body = redacted(stream([frame(TEXT), cut])).body
-    assert (body.startswith(frame(CLEAN)), len(body)) == (True, len(frame(CLEAN)) + len(cut))
+    whole = frame(Redactor().text(TEXT))
+    assert (body.startswith(whole), len(body)) == (True, len(whole) + len(cut))
     assert (CORE.encode() in body, b"4242 4242" in body) == (False, False)
 
 

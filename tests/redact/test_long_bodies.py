@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from retrytrap.model.http import Response
 from retrytrap.redact import Redactor, RedactSettings
+from retrytrap.redact.placeholders import untagged
 from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.speed import windows
 from retrytrap.redact.speed.prescan import prescan
@@ -86,5 +87,5 @@ def test_a_secret_amid_noise_is_found_and_nothing_else_changes(place, secret):
         return noise[:place] + b"\0" + text.encode() + b"\0" + noise[place:]
 
     assert Redactor().response(Response(status=200, body=around(secret))).body == around(
-        Redactor().text(secret)
+        untagged(Redactor().text(secret))
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from retrytrap.redact import Redactor
-from tests.redact.messages import CORE, REFERENCE, SLUG, redacted, stored
+from tests.redact.messages import CORE, REFERENCE, SLUG, redacted, shown, stored
 from tests.support.recordings import get, post
 
 
@@ -76,7 +76,7 @@ def test_a_line_stays(text):
 def test_a_reference_that_was_masked_is_masked_in_the_next_path():
     redactor = Redactor()
     assert stored({"label": REFERENCE}, redactor) == {"label": "XXXXXXXXXXXX9017"}
-    assert redacted(get(f"/orders/{REFERENCE}"), redactor).path == "/orders/XXXXXXXXXXXX9017"
+    assert shown(redacted(get(f"/orders/{REFERENCE}"), redactor).path) == "/orders/XXXXXXXXXXXX9017"
 
 
 def test_an_id_that_stayed_stays_in_the_next_path():

@@ -138,11 +138,42 @@ def test_the_users_own_fields_and_patterns():
 
 
 names = st.sampled_from(
-    ["a", "id", "token", "password", "number", "card", "cvc", "client_secret", "url", "content"]
+    [
+        "a",
+        "id",
+        "token",
+        "password",
+        "number",
+        "card",
+        "cvc",
+        "client_secret",
+        "url",
+        "content",
+        "name",
+        "value",
+        "key",
+        "auth",
+    ]
 )
 texts = st.lists(
     st.sampled_from(
-        [*SHAPED, CORE, "4242424242424242", "Bearer ", "?token=", "%20", '"', "\\", " ", "\n", "é", "=", "1"]
+        [
+            *SHAPED,
+            CORE,
+            "4242424242424242",
+            "Bearer ",
+            "?token=",
+            "%20",
+            '"',
+            "\\",
+            " ",
+            "\n",
+            "é",
+            "=",
+            "1",
+            "password",
+            " is ",
+        ]
     ),
     max_size=4,
 ).map("".join)

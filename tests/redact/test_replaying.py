@@ -1,6 +1,7 @@
 """Whatever is redacted, an agent that passes values on replays its own recording, and only that."""
 
 import json
+from contextlib import nullcontext
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -11,7 +12,7 @@ from retrytrap.model.http import json_response
 from retrytrap.model.recording import Outcome
 from retrytrap.redact import Redactor, RedactSettings
 from retrytrap.redact.placeholders import hashed
-from tests.redact.messages import CARD, CORE, IBAN, KEY, REFERENCE, SLUG, b64, redacted
+from tests.redact.messages import CARD, CORE, IBAN, KEY, REFERENCE, SLUG, another_machine, b64, redacted
 from tests.support.recordings import get, ok, post, replayer_of, told, why
 
 HOST = "shop.test"
@@ -19,6 +20,7 @@ SETTINGS = RedactSettings(fields=("email",))
 MASK = "XXXXXXXXXXXX9017"
 
 NAMES = "label ref id token api_key password pwd cvc card_number account_number ssn iban email has_password"
+NAMES += " pin pass user_key"
 VALUES = [CARD, "4242 4242 4242 4242", REFERENCE, int(REFERENCE), IBAN, KEY, CORE, SLUG, "npm_" + CORE]
 VALUES += ["000123456789", 123456789, "123-45-6789", "6789", "987", 987, 1, 0.2345678, "hunter", "hunter22"]
 VALUES += ["/home/app1", "zoe@example.com", "ab?c/d=9+é", "correct horse battery"]
@@ -28,6 +30,8 @@ WAYS = {
     "form": lambda name, value: post("/things", urlencode({name: value, "amount": 5}), host=HOST),
     "json": lambda name, value: post("/things", {"thing": {name: value}}, host=HOST),
     "sentence": lambda name, value: post("/things", {"text": f"It is {value}, I think."}, host=HOST),
+    "pair": lambda name, value: post("/things", {"name": name, "value": value}, host=HOST),
+    "xml": lambda name, value: post("/things", f"<{name}>{value}</{name}>", host=HOST, kind="text/xml"),
     "json in json": lambda name, value: post("/things", {"text": json.dumps({name: value})}, host=HOST),
 }
 names = st.sampled_from(NAMES.split())
@@ -35,8 +39,14 @@ uses = st.tuples(st.sampled_from(sorted(WAYS)), names, st.booleans())
 
 
 @settings(max_examples=600)
-@given(names, st.sampled_from(VALUES), st.lists(uses, max_size=1), st.lists(uses, min_size=1, max_size=3))
-def test_an_agent_that_passes_values_on_replays(name, value, before, after):
+@given(
+    names,
+    st.sampled_from(VALUES),
+    st.lists(uses, max_size=1),
+    st.lists(uses, min_size=1, max_size=3),
+    st.booleans(),
+)
+def test_an_agent_that_passes_values_on_replays(name, value, before, after, elsewhere):
     def agent(send):
         """It holds the value itself, and is told it too."""
         for way, under, _ in before:
@@ -63,7 +73,8 @@ def test_an_agent_that_passes_values_on_replays(name, value, before, after):
         assert not outcome.problem
         return outcome.seen.json()
 
-    agent(replay)
+    with another_machine() if elsewhere else nullcontext():
+        agent(replay)
     assert not played.unused()
 
 

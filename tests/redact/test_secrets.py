@@ -11,7 +11,7 @@ from retrytrap.config.schema import Config
 from retrytrap.providers import ApiSpec
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.redact.placeholders import hashed
-from tests.redact.messages import CARD, CORE, IBAN, KEY, b64, redacted, stored
+from tests.redact.messages import CARD, CORE, IBAN, KEY, b64, redacted, shown, stored
 from tests.support.recordings import get, post
 
 CLEAN_KEY = KEY.replace(CORE, hashed(CORE))
@@ -33,7 +33,7 @@ SID = "AC" + "0123abcd" * 4
 )
 def test_colours_hide_nothing(text, clean, escape):
     text, clean = (each.replace("<", f"{escape}[") for each in (text, clean))
-    assert Redactor().text(text) == clean
+    assert shown(Redactor().text(text)) == clean
     assert stored({"log": text}) == {"log": clean}
     assert Redactor().text(clean) == clean
 
@@ -67,12 +67,12 @@ def test_a_token_in_a_path_at_any_host(path):
     raw, clean = path.format(CORE), path.format(hashed(CORE))
     assert redacted(post(raw, host="127.0.0.1")).path == clean
     assert stored({"url": f"https://a.test{raw}"}) == {"url": f"https://a.test{clean}"}
-    assert Redactor().value(["curl", f"http://a.test{raw}"]) == ["curl", f"http://a.test{clean}"]
-    assert Redactor().text(f"posting to {clean} now") == f"posting to {clean} now"
+    assert shown(Redactor().value(["curl", f"http://a.test{raw}"])) == ["curl", f"http://a.test{clean}"]
+    assert shown(Redactor().text(f"posting to {clean} now")) == f"posting to {clean} now"
 
 
 def test_a_card_in_a_path():
-    assert redacted(get(f"/cards/{CARD}/limits")).path == "/cards/XXXXXXXXXXXX4242/limits"
+    assert shown(redacted(get(f"/cards/{CARD}/limits")).path) == "/cards/XXXXXXXXXXXX4242/limits"
 
 
 def test_a_path_that_is_all_token():
@@ -103,12 +103,15 @@ def test_a_path_that_is_all_token():
 )
 def test_bank_and_tax_numbers_are_masked(name, value, mask):
     clean = redacted(post("/v1/accounts", f"{name}={value}"))
-    assert clean.body.decode() == f"{name}={mask}"
+    assert shown(clean.body.decode()) == f"{name}={mask}"
     assert redacted(clean) == clean
 
 
 def test_a_tax_id_is_known_by_its_route_or_its_object():
-    assert redacted(post("/v1/customers/cus_1/tax_ids", "value=DE123456789")).body == b"value=XXXXXXX6789"
+    assert (
+        shown(redacted(post("/v1/customers/cus_1/tax_ids", "value=DE123456789")).body.decode())
+        == "value=XXXXXXX6789"
+    )
 
     def event(value):
         tax_id = {"value": value, "id": "txi_1A2345", "object": "tax_id", "owner": {"value": "12345678"}}
@@ -122,10 +125,10 @@ def test_a_tax_id_is_known_by_its_route_or_its_object():
 
 def test_a_masked_number_is_masked_in_later_paths_messages_and_numbers():
     redactor = Redactor()
-    assert stored({"account_number": 9876543210}, redactor) == {"account_number": 733228333210}
-    assert redacted(get("/accounts/9876543210"), redactor).path == "/accounts/XXXXXX3210"
-    assert redactor.text("9876543210 is closed") == "XXXXXX3210 is closed"
-    assert stored({"to": 9876543210}, redactor) == {"to": 733228333210}
+    assert stored({"account_number": 9876543210}, redactor) == {"account_number": 7332283310}
+    assert shown(redacted(get("/accounts/9876543210"), redactor).path) == "/accounts/XXXXXX3210"
+    assert shown(redactor.text("9876543210 is closed")) == "XXXXXX3210 is closed"
+    assert stored({"to": 9876543210}, redactor) == {"to": 7332283310}
     kept = {"amount": 9876543210, "charge": "ch_9876543210", "rate": "0.9876543210", "n": "19876543210"}
     assert stored(kept, redactor) == kept
 
@@ -143,9 +146,9 @@ def test_a_masked_number_is_masked_in_later_paths_messages_and_numbers():
 )
 def test_basic_authentication(login, clean):
     header = redacted(get("/", headers=[("Authorization", f"Basic {b64(login)}")])).header("authorization")
-    assert base64.b64decode(header.removeprefix("Basic ")).decode() == clean
-    assert Redactor().text(f"https://{login}@a.test/") == f"https://{clean}@a.test/"
-    assert Redactor().value(["curl", "-u", login]) == ["curl", "-u", clean]
+    assert shown(base64.b64decode(header.removeprefix("Basic ")).decode()) == clean
+    assert shown(Redactor().text(f"https://{login}@a.test/")) == f"https://{clean}@a.test/"
+    assert shown(Redactor().value(["curl", "-u", login])) == ["curl", "-u", clean]
 
 
 @pytest.mark.parametrize(
@@ -173,8 +176,8 @@ def test_keys_that_open_nothing_stay(name):
 
 
 def test_an_id_in_a_key_header_is_not_changed_in_the_body():
-    clean = redacted(post("/", "order=ord_1234567", headers=[("X-Job-Key", "ord_1234567")]))
-    assert (clean.header("x-job-key"), clean.body) == (hashed("ord_1234567"), b"order=ord_1234567")
+    clean = redacted(post("/", "order=ord_123456789", headers=[("X-Job-Key", "ord_123456789")]))
+    assert (clean.header("x-job-key"), clean.body) == (hashed("ord_123456789"), b"order=ord_123456789")
 
 
 @pytest.mark.parametrize(
@@ -198,20 +201,20 @@ def test_an_id_in_a_key_header_is_not_changed_in_the_body():
 )
 def test_a_password_in_a_command(command):
     raw, clean = command.format("swordfish"), command.format("REDACTED")
-    assert Redactor().value(raw.split()) == clean.split()
-    assert Redactor().value(["sh", "-c", raw]) == ["sh", "-c", clean]
-    assert Redactor().text(f"+ {raw}\n") == f"+ {clean}\n"
+    assert shown(Redactor().value(raw.split())) == clean.split()
+    assert shown(Redactor().value(["sh", "-c", raw])) == ["sh", "-c", clean]
+    assert shown(Redactor().text(f"+ {raw}\n")) == f"+ {clean}\n"
     assert stored({"argv": raw.split()}) == {"argv": clean.split()}
 
 
 @pytest.mark.parametrize("text", ["curl -u 'bob:{}' x", 'curl -u "bob:{}"', "ran ['curl', '-u', 'bob:{}']"])
 def test_a_quoted_password_in_a_command(text):
-    assert Redactor().text(text.format("sword fish")) == text.format("REDACTED")
+    assert shown(Redactor().text(text.format("sword fish"))) == text.format("REDACTED")
 
 
 @pytest.mark.parametrize("name", ["DB_PASS", "WAREHOUSE_PASS", "ADMIN_PW", "smtp_pass", "PGPASS", "PASS"])
 def test_a_password_in_a_variable(name):
-    assert Redactor().value({"env": {name: "hunter2"}}) == {"env": {name: "REDACTED"}}
+    assert shown(Redactor().value({"env": {name: "hunter2"}})) == {"env": {name: "REDACTED"}}
     assert secrets_in({name: CORE, "PWD": "/home/app12345"}) == [CORE]
 
 
@@ -264,6 +267,17 @@ def test_a_vendors_prefix(prefix, rest):
             "/hooks/",
             "://a:",
         ),
+        *(
+            "<a>",
+            "<a ",
+            "<![CDATA[",
+            "<a><![CDATA[]",
+            "key <b ",
+            "password for a ",
+            "pin ",
+            "key",
+            "value=a name=",
+        ),
         *("npm_", "glrt-", "EAAA", "fm2_", "dp.st.", "sk-a-", "DE89 ", "4242 ", "XXXX", "pwd=/a", '"type":"'),
     ],
 )
@@ -280,7 +294,7 @@ def test_time_is_linear(unit):
 def test_a_passphrase_is_found_when_it_is_passed_on():
     redactor = Redactor()
     redactor.value({"password": "correct horse battery"})
-    assert redactor.text("Your login is correct horse battery.") == "Your login is REDACTED."
+    assert shown(redactor.text("Your login is correct horse battery.")) == "Your login is REDACTED."
 
 
 @pytest.mark.parametrize("name", ["X-Vercel-Protection-Bypass", "Cf-Access-Jwt-Assertion"])

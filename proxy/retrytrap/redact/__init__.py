@@ -10,13 +10,14 @@ may hold JSON that holds a URL) and asks of each value, in this order:
 
 A secret that was found by its name becomes known, and is then found under any name for the rest of the run.
 
-What replaces it. A placeholder: a hash for a key, a mask for a number, the bare mark for a password (see
+What replaces it. A placeholder: a hash for a key, a mask for a number, a mark for a password (see
 `placeholders`). Each is an `Edit`, carried back through the layers of escapes, so every other byte stays.
 
-Why replay still works. A placeholder depends on the secret alone and is never redacted again. The agent's requests
+Why replay still works. A placeholder is the same in every run and is never redacted again. The agent's requests
 are redacted before they are matched, so the secret, or the placeholder that a replayed answer gave for it, matches
-the recorded request. Where only one of the two runs knew a value for a secret, `replay.placeholders` checks the
-value against the placeholder. The audit rests on the same fact: a write and its retry are redacted alike.
+the recorded request. Where only one of the two runs knew a value for a secret, or their tags come from two machines,
+`replay.placeholders` compares what both show. The audit rests on the same fact: a write and its retry are redacted
+alike, and two different values are not.
 
 `rules/` says what is secret, `syntax/` where values lie, and `speed/` how to do it all faster.
 """

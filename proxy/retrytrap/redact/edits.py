@@ -105,7 +105,7 @@ _HEX = "[0-9a-fA-F]"
 _TAIL = f"(?:%[89abAB]{_HEX})"
 _PERCENT = f"%(?:[0-7]{_HEX}|[cdCD]{_HEX}{_TAIL}|[eE]{_HEX}{_TAIL}{{2}}|[fF][0-4]{_TAIL}{{3}})"
 _BACKSLASH = rf'\\(?:["\\/bfnrt]|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}})'
-_ENTITY = rf"&(?:quot|apos|amp|#[0-9]{{1,6}}|#[xX]{_HEX}{{1,5}});"
+_ENTITY = rf"&(?:quot|apos|amp|lt|gt|#[0-9]{{1,6}}|#[xX]{_HEX}{{1,5}});"
 
 JSON_STRING = Escaping(re.compile(_BACKSLASH), lambda raw: json.loads(f'"{raw}"') if "\\" in raw else raw)
 FORM_VALUE = _by_character(rf"{_PERCENT}|\+", lambda text: quote(text, safe=""))

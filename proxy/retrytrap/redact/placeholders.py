@@ -1,25 +1,39 @@
 """What replaces a secret.
 
-| placeholder | for                       | example                                         |
-| hash        | a key or token            | REDACTEDxlvpntka                                |
-| mask        | a card or account number  | XXXXXXXX6789, or 733228336789 as a JSON number  |
-| bare mark   | a password or CVC         | REDACTED, XXX                                   |
+| placeholder | for                         | example                   |
+| hash        | a key or token              | REDACTEDxlvpntka          |
+| mask        | a card or account number    | XXXXXXXX6789_kqzvhtwbnrea |
+| mark        | a password or a short token | REDACTED_kqzvpmcuyald     |
+| number      | any of them, as JSON number | 7332280418265389          |
 
-A hash depends on the secret alone, so it is the same in every run and field. It holds only letters, so it needs no
-escaping. A number or a password could be guessed from its hash, which is why those get none. Every placeholder is
-recognisable, so redacting twice changes nothing.
+A hash depends on the secret alone, so it is the same in every run and field. A number or a password could be guessed
+from its hash, so it gets a *tag* instead: a hash under this machine's key, which still tells two values apart. No
+placeholder needs escaping, and each is recognisable, so redacting twice changes nothing.
 """
 
 import hashlib
+import hmac
 import re
+
+from retrytrap.redact.tag_key import tag_key
 
 MARK = "REDACTED"
 NUMBER_MARK = "73322833"  # the same word on a telephone's keys. Unlike 0, it is not also an ordinary value
 NO_CVC = "XXX"
+NO_DIGITS = "XXXX"  # a mask, since a replay takes any mark for any other, as it must a dummy password
 SHORTEST_HASH = 8
+_SHORTEST_UNGUESSABLE = 12
 
-MARKED = re.compile(rf"{MARK}[a-z]*(?:@redacted\.invalid)?")
-PLACEHOLDER = re.compile(rf"{MARKED.pattern}|XXXX++[A-Za-z0-9]{{0,4}}|{NO_CVC}|{NUMBER_MARK}[0-9]{{0,4}}")
+# Four letters name the key, and eight the value. Earlier releases wrote no tags.
+_TAG = "_[a-z]{12}"
+_TAGGED_NUMBER = rf"{NUMBER_MARK[:6]}[0-9]{{8}}"
+_MASK = rf"XXXX++[A-Za-z0-9]{{0,4}}|{NO_CVC}"
+MARKED = re.compile(rf"{MARK}(?:{_TAG}|[a-z]*(?:@redacted\.invalid)?)")
+# Those that no secret holds by chance.
+UNMISTAKABLE = re.compile(rf"{MARKED.pattern}|(?<!X)(?:{_MASK}){_TAG}")
+PLACEHOLDER = re.compile(
+    rf"{MARKED.pattern}|(?:{_MASK})(?:{_TAG})?|{_TAGGED_NUMBER}[0-9]{{0,2}}|{NUMBER_MARK}[0-9]{{0,4}}"
+)
 
 _LETTERS = bytes(ord("a") + byte % 26 for byte in range(256))
 _GROUPING = re.compile(r"[\W_]")
@@ -34,8 +48,36 @@ def hashed(secret: str) -> str:
     return MARK + digest.digest(max(SHORTEST_HASH, len(secret) - len(MARK))).translate(_LETTERS).decode()
 
 
+def tagged(placeholder: str, secret: str) -> str:
+    key = tag_key()
+    digest = hmac.digest(key, secret.encode(errors="surrogatepass"), "sha256")
+    return f"{placeholder}_{(hashlib.sha256(key).digest()[:4] + digest[:8]).translate(_LETTERS).decode()}"
+
+
+def hidden(secret: str, mark: str = MARK) -> str:
+    """The hash of a secret, unless all values like it could be tried."""
+    is_guessable = len(secret) < _SHORTEST_UNGUESSABLE or secret.lower() == secret.upper()
+    return tagged(mark, secret) if is_guessable and not _EMAIL.fullmatch(secret) else hashed(secret)
+
+
+def untagged(text: str) -> str:
+    """The text with only what its placeholders show on every machine."""
+
+    def without_tag(found: re.Match[str]) -> str:
+        number = re.match(_TAGGED_NUMBER, found[0])
+        return NUMBER_MARK + found[0][number.end() :] if number else found[0].partition("_")[0]
+
+    return PLACEHOLDER.sub(without_tag, text)
+
+
+def tags_differ(one: str, other: str) -> bool:
+    """Whether masks in the same places of two texts were made under one key, and of different values."""
+    old, new = (re.findall(rf"XXXX[A-Za-z0-9]{{0,4}}({_TAG})", text) for text in (one, other))
+    return len(old) == len(new) and any(a != b and a[:5] == b[:5] for a, b in zip(old, new, strict=True))
+
+
 def is_marked(text: str) -> bool:
-    """Whether it is a hash, or the bare mark."""
+    """Whether it is a hash or a mark."""
     return MARKED.fullmatch(text) is not None
 
 
@@ -47,18 +89,19 @@ def bare(number: str) -> str:
 def masked(number: str, shown: int = 4) -> str:
     """Hides all but the end of a number, whose hash could be reversed by trial. At least four digits are hidden."""
     number = bare(number)
-    hidden = max(len(number) - shown, 4)
-    return "X" * hidden + number[hidden:]
+    crosses = max(len(number) - shown, 4)
+    return tagged("X" * crosses + number[crosses:], number.upper())
 
 
 def shown_by(placeholder: str) -> str:
     """The end of the number that a mask hides. Other placeholders show nothing."""
-    return "" if placeholder.startswith(MARK) else placeholder.removeprefix(NUMBER_MARK).lstrip("X")
+    return "" if placeholder.startswith(MARK) else untagged(placeholder).removeprefix(NUMBER_MARK).lstrip("X")
 
 
 def as_number(placeholder: str) -> str:
-    """The placeholder for a JSON number, which must stay a number."""
-    return NUMBER_MARK + shown_by(placeholder)
+    """The placeholder for a JSON number, which must stay a number, and one that JavaScript holds exactly."""
+    tag = int.from_bytes(hashlib.sha256(placeholder.encode()).digest()) % 10**8
+    return f"{NUMBER_MARK[:6]}{tag:08}{shown_by(placeholder)[-2:]}"
 
 
 def is_placeholder(text: str) -> bool:

@@ -17,7 +17,7 @@ from retrytrap.formats.forms import is_form_type, params_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
-from retrytrap.redact.placeholders import MARK, hashed, is_marked
+from retrytrap.redact.placeholders import MARK, hidden, is_marked
 from retrytrap.redact.rules import url_tokens
 from retrytrap.redact.rules.field_names import FieldKind, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive
@@ -150,7 +150,7 @@ class Redactor:
             if _SESSION_COOKIE.search(name):
                 edits += shifted(self.scanner.named(FieldKind.SECRET, cookie[2]), cookie.start(2))
             elif value and not is_marked(value):
-                edits.append(Edit(*cookie.span(2), hashed(value)))
+                edits.append(Edit(*cookie.span(2), hidden(value)))
             if only_first:
                 return edits + shifted(self.scanner.text(header[cookie.end() :]), cookie.end())
         return edits

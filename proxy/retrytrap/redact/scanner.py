@@ -20,8 +20,8 @@ from retrytrap.redact.edits import (
     shifted,
     to_base64,
 )
-from retrytrap.redact.placeholders import MARKED, NUMBER_MARK, as_number, hashed, masked
-from retrytrap.redact.rules import tax_ids, vendor_keys
+from retrytrap.redact.placeholders import NO_DIGITS, UNMISTAKABLE, as_number, hidden, is_placeholder, masked
+from retrytrap.redact.rules import vendor_keys
 from retrytrap.redact.rules.command_options import CONTEXT, OPTION, CommandOptions
 from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, FieldNames, FieldPath
 from retrytrap.redact.rules.heuristics import is_uuid
@@ -29,6 +29,7 @@ from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.rules.named_values import NamedValues
 from retrytrap.redact.rules.names_in_text import NamesInText
 from retrytrap.redact.rules.numbers import card_edits, number_edits
+from retrytrap.redact.rules.pairs import secret_name, with_pairs_named
 from retrytrap.redact.rules.url_tokens import url_token_edits
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.syntax import colours
@@ -66,7 +67,7 @@ class Scanner:
         self.known = known
         self.names = FieldNames(settings)
         values = NamedValues(self.known)
-        self.named = values.named
+        self.named, self._following = values.named, values.following
         self.options = CommandOptions(self.names, values)
         self._names_in_text = NamesInText(self.names, values)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
@@ -74,7 +75,7 @@ class Scanner:
         # Digests of fields that needed no edit. Most names, and many values, come again.
         self._clean: set[int] = set()
         for secret in secrets:
-            self.known.add_permanent(secret, hashed(secret))
+            self.known.add_permanent(secret, hidden(secret))
 
     def text(self, text: str, depth: int = 0) -> list[Edit]:
         """The edits for text of any syntax."""
@@ -83,13 +84,13 @@ class Scanner:
         if len(text) == 36 and is_uuid(text):  # nearly every write has a new one
             return [*self.known.edits(text), *self._by_pattern(text)]
         if is_json(text):
-            return self._leaves(tax_ids.with_tax_ids_named(json_leaves(text), text), JSON_STRING, depth)
+            return self._leaves(with_pairs_named(json_leaves(text), text, self.names), JSON_STRING, depth)
         if colours.ESCAPE in text and colours.REAL.search(text):
             return self._coloured(text, colours.REAL, depth)
         return self._lines(text, depth) if "\n" in text else self._prose(text, depth)
 
     def form(self, text: str) -> list[Edit]:
-        return self._leaves(tax_ids.with_tax_ids_named(form_leaves(text), text), FORM_VALUE, depth=0)
+        return self._leaves(with_pairs_named(form_leaves(text), text, self.names), FORM_VALUE, depth=0)
 
     def field(self, path: FieldPath, value: str, depth: int = 0) -> list[Edit]:
         digest = hash((path, value, depth, self.known.additions))
@@ -144,7 +145,7 @@ class Scanner:
         return edits
 
     def _list_item(self, earlier: list[str], path: FieldPath, word: str, depth: int) -> list[Edit]:
-        """An item of a list, which may be a command: then its option and its program say what it is."""
+        """An item of a list, which the item before may name. In a command, that is an option."""
         if OPTION.match(word) and len(word) < CONTEXT and self.names.kind(path) in UNNAMED:
             before = " ".join([*earlier[-20:], ""])[-CONTEXT:]
             edits = shifted(self.text(before + word, depth), -len(before))
@@ -152,6 +153,8 @@ class Scanner:
         edits = self.field(path, word, depth)
         if OPTION.fullmatch(earlier[-1]):
             return self.options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
+        if name := secret_name(self.names, earlier[-1]):
+            return self._following(self.names.kind(name), word, is_linked=len(earlier) == 1) + edits
         return edits
 
     def _number(self, path: FieldPath, raw: str) -> str | None:
@@ -159,7 +162,7 @@ class Scanner:
         kind = self.names.kind(path)
         if kind is FieldKind.AMOUNT or raw == "0" or not (raw.isdigit() or kind is FieldKind.PRIVATE):
             return None
-        if kind not in UNNAMED and not raw.startswith(NUMBER_MARK) and (edits := self.named(kind, raw)):
+        if kind not in UNNAMED and not is_placeholder(raw) and (edits := self.named(kind, raw)):
             return as_number(edits[0].text)
         if path[-1:] == ("number",) and card_edits(raw):
             self.known.learn_number(raw, masked(raw))
@@ -189,7 +192,7 @@ class Scanner:
                 continue
             edits += shifted(self._prose(text[done : line.start(1)], depth), done)
             done = line.end()
-            found = tax_ids.with_tax_ids_named(json_leaves(line[1]), line[1])
+            found = with_pairs_named(json_leaves(line[1]), line[1], self.names)
             leaves = [leaf._replace(start=leaf.start + line.start(1)) for leaf in found]
             block = tuple(leaf.raw for leaf in leaves if leaf.path and leaf.path[-1].endswith("index"))
             whole = []
@@ -246,8 +249,7 @@ class Scanner:
         edits = self.unmistakable(text) + number_edits(text)
         if "-" in text:
             edits += self.options.in_text(text)
-        if "Bearer " in text:
-            edits += self._names_in_text.bearer_edits(text)
+        edits += self._names_in_text.sentence_edits(text)
         for match in BASE64.finditer(text):
             if (inner := from_base64(match[0])) and (found := self.text(inner, depth + 1)):
                 edits.append(Edit(*match.span(), to_base64(apply(inner, found))))
@@ -257,10 +259,10 @@ class Scanner:
         edits = []
         for pattern in self._patterns:
             group = min(pattern.groups, 1)
-            # Only what lies between hashes is searched, so redacting again changes nothing.
-            spans = [0, *(edge for match in MARKED.finditer(text) for edge in match.span()), len(text)]
+            # Only what lies between placeholders is searched, so redacting again changes nothing.
+            spans = [0, *(edge for match in UNMISTAKABLE.finditer(text) for edge in match.span()), len(text)]
             for start, end in zip(spans[::2], spans[1::2], strict=True):
                 for match in pattern.finditer(text, start, end):
                     if match[group]:
-                        edits.append(Edit(*match.span(group), hashed(match[group])))
+                        edits.append(Edit(*match.span(group), hidden(match[group], NO_DIGITS)))
         return edits

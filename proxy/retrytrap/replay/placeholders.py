@@ -3,7 +3,7 @@
 Two cursors walk the texts in step. Between placeholders the texts must be equal. At a placeholder, the other text
 must hold its value: a hash is checked by hashing, and a mask by its last characters. A placeholder that shows
 nothing cannot be checked. It is believed only for another reason, such as a secret's name before it, or that
-the agent was given it.
+the agent was given it. Tags are set aside, since the recording may come from another machine.
 """
 
 import re
@@ -11,7 +11,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from retrytrap.redact.edits import ANY_ESCAPES, BASE64, from_base64
-from retrytrap.redact.placeholders import MARK, NO_CVC, NUMBER_MARK, PLACEHOLDER, bare, hashed, shown_by
+from retrytrap.redact.placeholders import (
+    MARK,
+    NO_CVC,
+    NO_DIGITS,
+    NUMBER_MARK,
+    PLACEHOLDER,
+    bare,
+    hashed,
+    shown_by,
+    tags_differ,
+    untagged,
+)
 from retrytrap.redact.rules import heuristics
 from retrytrap.redact.rules.field_names import PASSWORDS, UNNAMED, FieldKind, FieldPath, kind_at, path_of
 from retrytrap.redact.rules.vendor_keys import is_key
@@ -42,7 +53,10 @@ class FieldComparison:
     slashes: bool = True  # whether a dropped value may have held any
 
     def matches(self, recorded: str, now: str) -> bool:
-        return recorded == now or any(self._aligns(*pair) for pair in _spellings(recorded, now))
+        return recorded == now or (
+            not tags_differ(recorded, now)
+            and any(self._aligns(untagged(old), untagged(new)) for old, new in _spellings(recorded, now))
+        )
 
     def _aligns(self, recorded: str, now: str) -> bool:
         old, new = _Cursor(recorded, _RECORDED), _Cursor(now, PLACEHOLDER)
@@ -112,11 +126,11 @@ class FieldComparison:
         after = redacted.text[end : end + 16]
         ends = (ahead.find(after[:size], 1) for size in (16, 4, 1)) if after else [len(ahead)]
         value = ahead[: next((end for end in ends if end > 0), 0)]
-        if placeholder.startswith("X"):
+        if placeholder not in (MARK, NO_DIGITS):
             return value if len(placeholder) in (len(value), len(bare(value))) else ""
         is_quoted = redacted.text.endswith(('"', "'"), 0, redacted.at) and '"' not in value
         is_one = _WORD_OR_PASSPHRASE.fullmatch(value) and (self.slashes or "/" not in value)
-        return value if placeholder == MARK and (is_whole or is_quoted or is_one) else ""
+        return value if is_whole or is_quoted or is_one else ""
 
     def _is_likely(self, redacted: "_Cursor", value: str, is_now: bool) -> bool:
         placeholder, path = redacted.here(), self._path(redacted)
@@ -167,7 +181,7 @@ def _spellings(recorded: str, now: str) -> Iterator[tuple[str, str]]:
     if MARK in recorded and MARK in now:
         yield without_keys(recorded, "(key)"), without_keys(now, "(key)")
     old, new = decoded(recorded), decoded(now)
-    if (old, new) != (recorded, now) and old != new:
+    if (old, new) != (recorded, now) and old != new and not tags_differ(old, new):
         yield old, new
 
 
@@ -190,7 +204,7 @@ def _may_be_one_value(one: str, other: str, *, padded: bool) -> bool:
     if one.startswith(MARK) or other.startswith(MARK):
         return not (one.startswith(MARK) and other.startswith(MARK))
     shorter, longer = sorted((shown_by(one), shown_by(other)), key=len)
-    return longer.endswith(shorter) and (padded or one[0] != other[0] or len(one) == len(other))
+    return longer.endswith(shorter) and (padded or not one[0] == other[0] == "X" or len(one) == len(other))
 
 
 def _hash_lengths(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Header
 from retrytrap.redact import Redactor
-from retrytrap.redact.placeholders import MARK, PLACEHOLDER
+from retrytrap.redact.placeholders import MARK, PLACEHOLDER, untagged
 from retrytrap.replay.credentials import names_credential
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
@@ -156,7 +156,7 @@ class RedactedMatcher:
 
 
 def _uncheckable_in(text: str) -> Iterator[str]:
-    return filter(shows_nothing, PLACEHOLDER.findall(text))
+    return filter(shows_nothing, map(untagged, PLACEHOLDER.findall(text)))
 
 
 def _unused(used: bytearray, start: int, stop: int) -> Iterator[int]:

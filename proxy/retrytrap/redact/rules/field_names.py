@@ -1,6 +1,7 @@
 """What a field's name says about its value."""
 
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from retrytrap.redact.settings import RedactSettings
 # The words of the names that lead to a value, outermost first: ("card", "exp_month").
 FieldPath = tuple[str, ...]
 LONGEST_PATH = 12
+_MOST_QUALIFIERS = 3
 
 
 class FieldKind(Enum):
@@ -18,8 +20,10 @@ class FieldKind(Enum):
     SECRET = auto()
     MAYBE_SECRET = auto()  # secret if its value looks it: `token` also names card tokens and words
     MAYBE_KEY = auto()  # a header that is named like a key, and may only hold an id
+    DOUBTFUL = auto()  # as often an id, so it is secret only if its value is opaque, and is never learned
     PASSWORD = auto()  # could be guessed from a hash, so it is dropped
-    MAYBE_PASSWORD = auto()  # `pwd` also names a folder
+    MAYBE_PASSWORD = auto()  # `pwd` also names a folder, and `pass` a count
+    PIN = auto()  # or a one-time code
     CARD = auto()
     ACCOUNT = auto()  # a bank account's number, or a tax id
     PERSONAL = auto()  # a person's number, of which even the last four digits are secret
@@ -30,12 +34,15 @@ class FieldKind(Enum):
 # Kinds whose name does not make the value a secret.
 UNNAMED = (FieldKind.ORDINARY, FieldKind.AMOUNT, FieldKind.IDENTIFIER)
 NUMBERS = (FieldKind.CARD, FieldKind.ACCOUNT, FieldKind.PERSONAL, FieldKind.CVC)
-PASSWORDS = (FieldKind.PASSWORD, FieldKind.MAYBE_PASSWORD)
+PASSWORDS = (FieldKind.PASSWORD, FieldKind.MAYBE_PASSWORD, FieldKind.PIN)
+# As a header, such a name may still be a key's.
+_OPEN = (FieldKind.ORDINARY, FieldKind.DOUBTFUL)
 
 # What makes `pass` a password, as in `db_pass`, and not a ticket or a result.
 _LOGINS = (
     r"db|database|pg|postgres|mysql|sql|mongo|redis|rabbitmq|amqp|smtp|imap|mail|email|ftp|sftp|ssh|ldap|proxy"
-    r"|admin|root|user|login|auth|basic|http|api|key|store"
+    r"|admin|root|user|login|auth|basic|http|api|key|store|new|old|current|confirm|wifi"
+    r"|account|client|app|service|keystore"
 )
 _TOKENS = "access|refresh|id|auth|api|session|bearer|security|private|csrf|xsrf"
 _PASS_VARIABLE = re.compile(r"(?<!BOARDING)(?<!FIRST)(?<!SECOND)(?<!SINGLE)(?<!MULTI)_PASS$")
@@ -48,14 +55,26 @@ _NUMBER_LISTS = {
     "customer_tax_ids": FieldKind.ACCOUNT,
     "id_numbers": FieldKind.PERSONAL,
 }
+# Words that say which copy or spelling of a value it is, as in `password2` and `api_key_prod`.
+_COPIES = "values?|new|old|current|first|second|confirm|confirmation|again|repeat|plain|plaintext"
+_QUALIFIER = re.compile(
+    rf"(?:_?(?:{_COPIES})|_?(?<![0-9])[0-9]+|_for_\w+|_(?:verify|retype|string|str|text|raw|data|binary|material"
+    r"|hash|digest|encrypted|enc|base|b|hex|pem|json|sha|live|test|prod|production|staging|sandbox|dev|v)[0-9]*)$"
+)
 _KEY_HEADER = re.compile(
-    r"(?:key|token|secret|auth|authentication|assertion|bypass|_pass|honeycomb_team)(?:_?v?[0-9])?$"
+    r"(?:key|token|secret|auth|authentication|assertion|bypass|_pass|honeycomb_team|session(?:_?id)?"
+    r"|sig|signature|hmac|license|(?<!account_)sid)$"
 )
 # Keys that tell requests or data apart, and open nothing.
 _PLAIN_KEY = re.compile(
-    r"(?:idempoten(?:cy|ce|t)|dedup[a-z]*|retry|unique|request|operation|transaction|correlation|trace|order"
+    r"(?:idempoten(?:cy|ce|t)|dedup[a-z]*|retry|unique|request|operation|x_transaction|correlation|trace|order"
     r"|cache|surrogate|partition|shard|sort|row|range|object|lookup|web_?socket|public|publishable)_?key$"
+    r"|mcp_session_id$"
 )
+# These carry credentials at the top of a request, and are ordinary words within anything else.
+_OUTERMOST = ("key", "code", "sig", "signature", "sid", "appid", "assertion", "bearer")
+# Whatever stands within one of these may be a secret.
+_VAULT = re.compile(r"(?:^|_)(?:secrets|credentials?|creds|auth|authentication|api_keys|passwords)$")
 
 # The first whose words end a name decides.
 _ENDINGS = (
@@ -69,30 +88,48 @@ _ENDINGS = (
     (
         FieldKind.PERSONAL,
         r"id_number(?:_secondary)?|ssn(?:_last_?(?:4|four))?|cpf|national_id"
-        r"|(?:social_security|passport|(?:driver|tax|taxpayer|personal)_identification)_number",
+        r"|(?:social_security|passport|(?:driver|tax|taxpayer|personal)_identification)_number"
+        r"|(?:drivers?|access)_licen[cs]e(?:_number)?",
     ),
     (
         FieldKind.PASSWORD,
-        rf"pass_?(?:word|phrase|code)(?:_confirmation)?|passwd|pgpassword|pw|(?:{_LOGINS})_?(?:pass|pw)",
+        rf"[a-z0-9]*(?:pass_?(?:wor[dt]|phrase|code)|passwd)|passwords|pw|pswd?|pword|psk|(?:{_LOGINS})_?(?:pass|pw)"
+        r"|(?:security|secret)_answer|mnemonic|(?:seed|recovery)_phrase",
     ),
-    (FieldKind.MAYBE_PASSWORD, r"pwd"),
+    (FieldKind.MAYBE_PASSWORD, r"[a-z]*pwd|(?<=^_)pass"),
+    (
+        FieldKind.PIN,
+        r"pin|[th]?otp|(?:[th]?otp|mfa|2fa|factor|verification|one_time|login|sms|access|reset)_?code",
+    ),
+    (FieldKind.DOUBTFUL, r"session(?:_id)?"),
     (
         FieldKind.IDENTIFIER,
         r"ids?|idempotency_?(?:key|token)|order|ref|reference"
         r"|(?:tracking|order|invoice|booking|reference|confirmation|receipt|ticket)_(?:number|no|code)"
-        r"|(?:page|next|pagination|continuation|sync|progress|client|request)_?token",
+        r"|(?:[a-z]*page|next|forward|backward|skip|delta|cursor|paging|pagination|continuation|sync|progress"
+        r"|client|request|idempotency)_?token",
     ),
     (
         FieldKind.SECRET,
-        r"(?:client|app|api|webhook)?secrets?|(?:api|secret|private|access|signing|subscription)_?keys?"
-        rf"|(?:{_TOKENS})_?token"
-        r"|client_assertion|code_verifier|secret_string|jwt|cryptogram|gift_?card_?code",
+        r"[a-z0-9]*(?:secrets?|(?:api|secret|private|access|signing|subscription)_?keys?)"
+        rf"|(?:{_TOKENS})_?token|(?:recovery|backup)_codes?"
+        r"|secure_string|[th]otp_seed|client_assertion|code_verifier|jwt|cryptogram|gift_?card_?code",
     ),
     (
         FieldKind.MAYBE_SECRET,
-        rf"token|(?:{_TOKENS})_?tokens|authorization|auth|credentials?|cookie|amz_signature|goog_signature",
+        rf"[a-z0-9]*token|(?:{_TOKENS})_?tokens|authorization|auth|credentials?|creds|cookie|pat"
+        r"|(?:amz|goog|oauth|api)_signature|saml_?(?:response|assertion)|[a-z]*sess(?:ion)?id"
+        r"|(?:app|application|consumer|client|server|developer|merchant|integration|licen[cs]e|master|admin|write"
+        r"|deploy|(?:en|de)cryption|aes|hmac|signature|shared|priv|ssh|webhook|security|auth|authentication"
+        r"|authorization|tran|transaction)_?key",
     ),
+    (
+        FieldKind.ORDINARY,
+        r"(?:s3|blob|file|foreign|parent|item|record|message|thread|event|group|issue|start|next|pub|site)_?key",
+    ),
+    (FieldKind.DOUBTFUL, r"[a-z0-9]+_?key|(?:auth|authorization|device)_code|api_hash"),
 )
+_SEARCHES = [(kind, re.compile(f"_(?:{ending})$").search) for kind, ending in _ENDINGS]
 
 
 @lru_cache(maxsize=4096)
@@ -106,12 +143,26 @@ def path_of(name: str) -> FieldPath:
 
 @lru_cache(maxsize=4096)
 def kind_of(name: str) -> FieldKind:
-    for kind, ending in _ENDINGS:
-        if re.search(f"(?:^|_)(?:{ending})$", name):
+    """A name is words. Its last one decides, or failing that the last that is no qualifier."""
+    for stem in _stems(name):
+        kind = next((kind for kind, search in _SEARCHES if search(f"_{stem}")), None)
+        if kind in (None, *_OPEN) and name.startswith("x_") and _is_key_header(name):
+            return FieldKind.MAYBE_KEY
+        if kind is FieldKind.IDENTIFIER and stem == name:
             return kind
-    if name.startswith("x_") and _is_key_header(name):
-        return FieldKind.MAYBE_KEY
+        if kind in UNNAMED or _PLAIN_KEY.search(stem):
+            break
+        if kind:
+            return kind
     return FieldKind.AMOUNT if _AMOUNT.search(name) else FieldKind.ORDINARY
+
+
+def _stems(name: str) -> Iterator[str]:
+    yield name
+    for _ in range(_MOST_QUALIFIERS):
+        if not (qualifier := _QUALIFIER.search(name)):
+            return
+        yield (name := name[: qualifier.start()])
 
 
 def kind_at(path: FieldPath) -> FieldKind:
@@ -120,15 +171,18 @@ def kind_at(path: FieldPath) -> FieldKind:
     parent = next((step for step in reversed(outer) if step != "data"), "")
     if name == "number" and parent.endswith(("card", "source", "external_account")):
         return FieldKind.CARD
-    if name == "pass" and re.fullmatch(f"env|{_LOGINS}", parent):
-        return FieldKind.PASSWORD
-    if name == "value":
-        return _NUMBER_LISTS.get(parent, FieldKind.AMOUNT if _AMOUNT.search(parent) else FieldKind.ORDINARY)
-    return kind_of(name)
+    if name in _OUTERMOST and (not parent or kind_of(f"{parent}_{name}") is FieldKind.SECRET):
+        return FieldKind.DOUBTFUL
+    if name == "value" and (parent in _NUMBER_LISTS or _AMOUNT.search(parent)):
+        return _NUMBER_LISTS.get(parent, FieldKind.AMOUNT)
+    if re.fullmatch(_COPIES, name) and kind_of(parent) not in UNNAMED:
+        return kind_of(parent)
+    kind = kind_of(name)
+    return FieldKind.DOUBTFUL if kind is FieldKind.ORDINARY and _VAULT.search(parent) else kind
 
 
 def _is_key_header(name: str) -> bool:
-    return _KEY_HEADER.search(name) is not None and not _PLAIN_KEY.search(name)
+    return any(map(_KEY_HEADER.search, _stems(name))) and not _PLAIN_KEY.search(name)
 
 
 class FieldNames:
@@ -142,7 +196,9 @@ class FieldNames:
 
     def is_ordinary(self, steps: FieldPath) -> bool:
         """Whether no value is secret for having this name, whatever the name stands within."""
-        if steps and (steps[-1] in ("number", "pass") or kind_of(steps[-1]) not in UNNAMED):
+        if steps and (
+            steps[-1] in ("number", *_OUTERMOST) or kind_at(steps) not in UNNAMED or _VAULT.search(steps[-1])
+        ):
             return False
         if not _NUMBER_LISTS.keys().isdisjoint(steps):
             return False
@@ -151,7 +207,8 @@ class FieldNames:
     def _header_kind(self, path: FieldPath) -> FieldKind:
         """Each vendor has its own name for the header that carries its key."""
         kind = self.kind(path)
-        if kind is FieldKind.ORDINARY and path and _is_key_header(path[-1]) and not _within(path, self._kept):
+        is_open = kind in _OPEN and not _within(path, self._kept)
+        if is_open and path and _is_key_header(path[-1]):
             return FieldKind.MAYBE_KEY
         return kind
 
@@ -160,7 +217,7 @@ class FieldNames:
         if not path or "logprobs" in path or _within(path, self._kept):
             return FieldKind.ORDINARY
         kind = kind_at(path)
-        if kind in (FieldKind.CARD, FieldKind.CVC, *PASSWORDS) or not _within(path, self._private):
+        if kind in (FieldKind.CARD, FieldKind.CVC, FieldKind.PASSWORD) or not _within(path, self._private):
             return kind
         return kind if "properties" in path[:-2] else FieldKind.PRIVATE
 

@@ -12,6 +12,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE
 _WORD = re.compile(r"[A-Z]?[a-z]{0,15}|[A-Z]{1,8}|[0-9]{1,8}|[A-Za-z]{0,7}[0-9]{1,4}(?:[A-Za-z]{1,2}[0-9]?)?")
 _FLAG = re.compile(r"true|false|null|none|yes|no|on|off|-?[0-9]{1,2}", re.IGNORECASE)
 _QUANTITY = re.compile(r"-?(?:[0-9]{1,4}|[0-9]{1,12}(?:\.[0-9]{1,20}|(?:\.[0-9]{1,20})?[eE][+-][0-9]{1,3}))")
+_OPAQUE = re.compile(r"[\w+/=.~!-]+")
+_ID_PART = re.compile(
+    rf"^[a-z]{{2,}}[-_/.]|\.[a-z0-9]{{2,4}}$|(?i:{_UUID.pattern})|^[A-Z]{{2}}[0-9a-f]{{32}}$"
+)
+_NO_VALUE = re.compile(r"^(?:[-/~.%@{\[(]|\$[{(A-Z_]+\b)|\s|://|:$|=\w|\w[(\[]|@[\w-]+\.[a-z]")
 _FILE_PATH = re.compile(r"(?:~|\.\.?|[A-Za-z]:|/[A-Z]?[a-z]{2,12})(?:[/\\][\w .@+~-]*+)++")
 
 
@@ -38,6 +43,25 @@ def is_random(value: str) -> bool:
     if len(value) < 16 or is_object_id(value) or is_slug(value) or re.search(r"[\s@]", value):
         return False
     return is_distinctive(value)
+
+
+def is_opaque(value: str) -> bool:
+    """Random, and with nothing that an id would have: a UUID, a file's extension, or a prefix such as `cs_`."""
+    if not _OPAQUE.fullmatch(value) or _ID_PART.search(value) or not is_random(value):
+        return False
+    return sum(map(str.isdigit, value)) > 1 and (len(value) >= 24 or not value.isupper())
+
+
+def is_one_value(word: str) -> bool:
+    """Whether it is no path, address, id, variable or piece of code."""
+    return not _NO_VALUE.search(word) and not is_object_id(word)
+
+
+def is_made_up(word: str) -> bool:
+    """Whether it could be a password, and could not be a word or the name of something."""
+    if len(word) < 6 or word.lower() == word.upper() or (word.islower() and is_slug(word)):
+        return False
+    return re.search(r"[0-9]|[!@#$%^&*].", word) is not None
 
 
 def is_slug(value: str) -> bool:

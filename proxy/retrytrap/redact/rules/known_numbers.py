@@ -60,7 +60,7 @@ class KnownNumbers:
         """Returns whether anything was new."""
         while self._unread:
             self._read(self._unread.pop())
-        spellings = {number.strip(), bare(number)} if len(mask) >= SHORTEST else set()
+        spellings = {number.strip(), bare(number)} if len(bare(number)) >= SHORTEST else set()
         return sum(self._learn(spelling, mask) for spelling in spellings) > 0
 
     def _learn(self, number: str, mask: str) -> bool:

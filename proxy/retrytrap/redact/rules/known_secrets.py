@@ -45,7 +45,7 @@ class KnownSecrets:
             self._permanent[secret] = placeholder
 
     def learn(self, secret: str, placeholder: str) -> None:
-        is_recognisable = is_distinctive_password if placeholder == MARK else is_distinctive
+        is_recognisable = is_distinctive_password if placeholder.startswith(f"{MARK}_") else is_distinctive
         if not is_recognisable(secret) or not _is_usable(secret):
             return
         alike = self._learned.pop(secret[:SHORTEST], {})

@@ -6,12 +6,14 @@ from retrytrap.redact.edits import Edit, apply, from_base64, shifted, to_base64
 from retrytrap.redact.placeholders import (
     MARK,
     NO_CVC,
-    NUMBER_MARK,
+    NO_DIGITS,
+    UNMISTAKABLE,
     bare,
-    hashed,
+    hidden,
     is_marked,
     is_placeholder,
     masked,
+    tagged,
 )
 from retrytrap.redact.rules import heuristics, vendor_keys
 from retrytrap.redact.rules.field_names import NUMBERS, PASSWORDS, UNNAMED, FieldKind
@@ -20,10 +22,11 @@ from retrytrap.redact.rules.numbers import PERSONAL_SHOWN
 
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
 _CVC = re.compile(r"\s*\d{2,5}\s*")
+_CODE = re.compile(r"[A-Z]{0,4}[0-9][A-Z0-9 -]*")
 _CARD = re.compile(r"[\s.+-]*(?:\d[\s.+-]*){8,}")
 # With no underscore, so that the id of an object, such as txi_1A, stays.
 _OFFICIAL_NUMBER = re.compile(r"(?=(?:\D*+\d){3})[A-Za-z0-9\s./&*+-]{4,48}")
-_FOLDER = re.compile(r"/[a-z0-9_./ -]*|~")
+_FOLDER_OR_COUNT = re.compile(r"/[a-z0-9_./ -]*|~|[0-9]{1,3}|[0-9]+\.[0-9]+")
 # What vendors ask for as the password when the user is the key.
 _DUMMY_PASSWORD = re.compile(r".?|x+|api(?:_?token|_?key)?|x-oauth-basic|none|unused|dummy", re.IGNORECASE)
 # Twilio's user names the account, and is in every path too.
@@ -45,7 +48,7 @@ class NamedValues:
 
     def named(self, kind: FieldKind, value: str) -> list[Edit]:
         """The edits that a value needs for the sake of its field's name."""
-        if kind in UNNAMED or not value.strip() or is_marked(value):
+        if kind in UNNAMED or not value.strip() or UNMISTAKABLE.fullmatch(value):
             return []
         if kind in PASSWORDS:
             return self._password(kind, value)
@@ -53,8 +56,12 @@ class NamedValues:
             return []
         if kind in NUMBERS:
             return self._number(kind, value)
-        if kind is FieldKind.PRIVATE or vendor_keys.is_key(value):
+        if kind is FieldKind.PRIVATE:
+            return self._secret(value, mark=NO_DIGITS)
+        if vendor_keys.is_key(value):
             return self._secret(value)
+        if kind is FieldKind.DOUBTFUL:
+            return self._secret(value, learn=False) if heuristics.is_opaque(value) else []
         if scheme := _SCHEME.match(value):
             return shifted(self._credential(scheme[1].lower(), value[scheme.end() :]), scheme.end())
         if heuristics.is_flag(value) or heuristics.is_quantity(value):
@@ -73,6 +80,22 @@ class NamedValues:
         )
         return self._secret(value, learn=is_sure)
 
+    def following(self, kind: FieldKind, word: str, *, is_linked: bool) -> list[Edit]:
+        """As `named`, for a word that only comes after a name, and so must look the part.
+
+        Less is asked of one that `is_linked` to the name, as by "is" or a colon.
+        """
+        value = _SCHEME.sub("", word, 1)
+        if kind is FieldKind.PIN or kind in NUMBERS:
+            fits = _CODE.fullmatch(value) is not None
+        elif not heuristics.is_one_value(value):
+            fits = False
+        elif (is_linked or value != word) and heuristics.is_distinctive(value):
+            fits = True
+        else:
+            fits = heuristics.is_made_up(value) and (kind in PASSWORDS or len(value) >= 12)
+        return self.named(kind, word) if fits and MARK not in word else []
+
     def login(self, text: str) -> list[Edit]:
         """The edits for `user:password`. A user that is only a name stays, and is not learned."""
         user, _, password = text.partition(":")
@@ -81,7 +104,7 @@ class NamedValues:
 
     def _number(self, kind: FieldKind, value: str) -> list[Edit]:
         if kind is FieldKind.CVC:
-            return [Edit(0, len(value), NO_CVC)] if _CVC.fullmatch(value) else []
+            return [Edit(0, len(value), tagged(NO_CVC, value.strip()))] if _CVC.fullmatch(value) else []
         if not (_CARD if kind is FieldKind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or heuristics.is_uuid(
             value
         ):
@@ -93,25 +116,34 @@ class NamedValues:
         return [Edit(0, len(value), mask)]
 
     def _password(self, kind: FieldKind, value: str) -> list[Edit]:
-        is_folder = kind is FieldKind.MAYBE_PASSWORD and (
-            heuristics.is_file_path(value) or _FOLDER.fullmatch(value)
+        has_digits = len(value) >= 4 and sum(map(str.isdigit, value)) >= 3
+        if kind is FieldKind.PIN and not has_digits and not heuristics.is_random(value):
+            return []
+        if kind is FieldKind.MAYBE_PASSWORD and (
+            heuristics.is_file_path(value) or _FOLDER_OR_COUNT.fullmatch(value)
+        ):
+            return []
+        return (
+            []
+            if heuristics.is_flag(value) or (value.isdigit() and is_placeholder(value))
+            else self._drop(value)
         )
-        return [] if is_folder or heuristics.is_flag(value) or value == NUMBER_MARK else self._drop(value)
 
     def _drop(self, password: str) -> list[Edit]:
         if not password.strip() or is_marked(password):
             return []
         if vendor_keys.is_key(password):
             return vendor_keys.key_edits(password)
-        self._known.learn(password, MARK)
-        return [Edit(0, len(password), MARK)]
+        mark = tagged(MARK, password)
+        self._known.learn(password, mark)
+        return [Edit(0, len(password), mark)]
 
-    def _secret(self, value: str, *, learn: bool = True) -> list[Edit]:
+    def _secret(self, value: str, *, learn: bool = True, mark: str = MARK) -> list[Edit]:
         if vendor_keys.is_key(value):
             return vendor_keys.key_edits(value)
         if not value or is_marked(value):
             return []
-        placeholder = hashed(value)
+        placeholder = hidden(value, mark)
         if learn:
             self._known.learn(value, placeholder)
         return [Edit(0, len(value), placeholder)]

@@ -4,17 +4,39 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import FORM_VALUE, Edit, shifted
-from retrytrap.redact.rules.field_names import NUMBERS, UNNAMED, FieldKind, FieldNames, path_of
+from retrytrap.redact.rules.field_names import NUMBERS, UNNAMED, FieldKind, FieldNames, FieldPath, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive, is_random
 from retrytrap.redact.rules.named_values import NamedValues
+from retrytrap.redact.rules.pairs import LABEL, secret_name
+from retrytrap.redact.syntax.leaves import VALUE
 
-_BEARER = re.compile(r"\bBearer +[\w.~+/-]{16,}+=*+")
+_REACH = 200  # how far after a label its value may stand
+_TEXT = ("text",)  # what a name in prose stands within
+
 _URL_LOGIN = re.compile(r"://(([^\s/:@\"?#]*+)(?::([^\s/@\"]*+))?)@")
-_NAME = re.compile(r"(?<![\w.\[\]-])([\w.\[\]-]{2,100}+)([\"']? {0,2}(?:=>|[:=>]) {0,2})")
+_NAME = re.compile(r"(?<![\w.\[\]-])([\w.\[\]-]{2,100}+)([\"']? {0,20}+(?:=>|[:=]) {0,20}+(?:b(?=[\"']))?)")
 _VALUE = re.compile(
     r"\"([^\"\\\r\n]*+)(?!\\)|'([^'\\\r\n]*+)(?!\\)"
     r"|((?i:bearer |basic )?[^\s\x00-\x1f\"'\\&,;<>()\[\]{}]*+)(?!\\[^\"nr])"
 )
+# A tag, and the text after it.
+_NODE = re.compile(
+    r"<(?P<closing>/?)(?:[\w.-]{1,50}+:)?(?P<tag>[\w.-]{1,100}+)(?P<attributes>[^<>]{0,2000}+)>\s*+"
+    r"(?:<!\[CDATA\[(?P<data>(?:[^\]]|\](?!\]>))*+)|(?P<text>[^<]*+))"
+)
+_BOUNDARY = re.compile(r"[<{}]|\n *+[-\n]")
+_LABEL_ATTRIBUTE = re.compile(r"\s(?i:name|key)=[\"']([^\"']*+)")
+_CAPTIONS = ("a", "button", "label")  # their text is not their value
+_NOUNS = ("password", "passcode", "passphrase", "pin", "otp", "code", "key", "token", "secret", "bearer")
+# Each spelling is listed, since a search that ignores case cannot skip ahead.
+_SENTENCE = re.compile(
+    f"(?P<noun>{'|'.join(spelled(noun) for noun in _NOUNS for spelled in (str.lower, str.title, str.upper))})"
+    r"(?: \([\w ]{1,30}+\)| for(?: [^\s\":]{1,60}+){1,3}?(?= is| has|:))?"
+    r"(?P<link>:| -|(?: has been| was| is)? (?:set|reset|changed) to| is(?: now)?| was|[\"'],(?= ?b?[\"']))?"
+    r"(?:b(?=[\"'])|[:\s*`]|&nbsp;|</?[a-z][^<>\"]{0,200}+(?:\"[^<>\"]{1,500}+\"[^<>\"]{0,50}+){0,5}+>){1,60}+[\"']?"
+    r"(?=(?P<word>[^\s\x00-\x1f\"'`<>\\]{4,500}+(?![^\s\x00-\x1f\"'`<>])))"
+)
+_TWO_WORDS = re.compile(r"(?:[\w-]+ )?[\w-]+$")
 
 
 def logins_in(text: str) -> Iterator[re.Match[str]]:
@@ -27,38 +49,106 @@ class NamesInText:
         self._names = names
         self._values = values
 
-    def bearer_edits(self, text: str) -> Iterator[Edit]:
-        for match in _BEARER.finditer(text):
-            if is_distinctive(match[0].split()[-1]):
-                yield from shifted(self._values.named(FieldKind.SECRET, match[0]), match.start())
+    def sentence_edits(self, text: str) -> Iterator[Edit]:
+        """Such as "your API key is x", "Bearer x" and `Password: <b>x</b>`."""
+        for match in _SENTENCE.finditer(text):
+            word, end = match["word"].rstrip(".,;)*"), match.end("noun")
+            if (word.isalpha() and not is_distinctive(word)) or not (
+                name := _TWO_WORDS.search(text, max(end - 40, 0), end)
+            ):
+                continue
+            is_scheme = match["noun"] == "Bearer"
+            kind = FieldKind.SECRET if is_scheme else self._names.kind(_TEXT + path_of(name[0]))
+            if kind is not FieldKind.DOUBTFUL:
+                is_linked = bool(match["link"]) or (is_scheme and len(word) >= 16)
+                yield from shifted(self._values.following(kind, word, is_linked=is_linked), match.end())
 
     def url_edits(self, text: str) -> Iterator[Edit]:
         for login in logins_in(text):
             yield from shifted(self._values.login(login[1]), login.start(1))
 
     def edits(self, text: str) -> Iterator[Edit]:
-        """Such as `?token=x`, `API_KEY=x`, `"cvc": "x"`, `Vendor-Key: x`, `<Password>x`."""
+        """Such as `?token=x`, `API_KEY=x`, `"cvc": "x"`, `Vendor-Key: x`, `key="pin" value="x"` and XML."""
+        if "<" in text:
+            yield from self._element_edits(text)
+        has_pairs = "val" in text.lower()
+        label: FieldPath = ()
+        # The latest label and the latest value, while each waits for the other.
+        label_at = value_at = None
         position = 0
         while name := _NAME.search(text, position):
-            position = name.end()
-            is_header = "-" in name[1] and ":" in name[2] and name[1][0].isupper()
-            kind = (self._names.header_kind if is_header else self._names.kind)(path_of(name[1]))
-            if kind in UNNAMED or not (value := _VALUE.match(text, position)):
+            position, path = name.end(), path_of(name[1])
+            step = path[-1] if has_pairs and path else ""
+            if VALUE.fullmatch(step):
+                path, value_at = (path + label, None) if _are_together(label_at, name) else (path, name)
+                label_at = None
+            elif LABEL.fullmatch(step) and (value := _VALUE.match(text, position)):
+                found = secret_name(self._names, value[value.lastindex or 0])
+                if value_at and _are_together(value_at, name):
+                    yield from self._value_edits(value_at, found)[0]
+                elif found or step != "type":
+                    label, label_at = found, name
+            edits, position = self._value_edits(name, path)
+            yield from edits
+
+    def _value_edits(self, name: re.Match[str], path: FieldPath) -> tuple[list[Edit], int]:
+        """The edits for what follows a name, and where the next name may start."""
+        text = name.string
+        is_header = "-" in name[1] and ":" in name[2] and name[1][0].isupper()
+        in_query = name[2] == "=" and text[name.start() - 1 : name.start()] in ("?", "&", "#")
+        kind = (self._names.header_kind if is_header else self._names.kind)(
+            path if in_query else _TEXT + path
+        )
+        if kind in UNNAMED or not (value := _VALUE.match(text, name.end())):
+            return [], name.end()
+        start, raw = value.start(value.lastindex or 0), value[value.lastindex or 0]
+        edits = []
+        if in_query:
+            edits = FORM_VALUE.restore(raw, self._values.named(kind, FORM_VALUE.decode(raw)))
+        elif value[3] is None or _is_value(kind, name, raw, text[value.end() : value.end() + 2]):
+            edits = self._values.named(kind, raw)
+        return shifted(edits, start), value.end()
+
+    def _element_edits(self, text: str) -> Iterator[Edit]:
+        """An element is named by its tag, by an attribute, or by an element such as `<Name>` before it."""
+        opened: list[str] = []
+        label: FieldPath = ()
+        reach = 0
+        for node in _NODE.finditer(text):
+            tag, start = "_".join(path_of(node["tag"])), node.start(node.lastgroup or 0)
+            if node["closing"] and opened[-1:] == [tag]:
+                opened.pop()
+            if node["closing"] or node["attributes"].endswith("/"):
                 continue
-            position = value.end()
-            start, raw = value.start(value.lastindex or 0), value[value.lastindex or 0]
-            if name[2] == "=" and text[name.start() - 1 : name.start()] in ("?", "&", "#"):
-                found = self._values.named(kind, FORM_VALUE.decode(raw))
-                yield from shifted(FORM_VALUE.restore(raw, found), start)
-            elif value[3] is None or _is_value(kind, name, raw, text[position : position + 2]):
-                yield from shifted(self._values.named(kind, raw), start)
+            opened.append(tag)
+            content = node[node.lastgroup or 0].rstrip()
+            if node["data"] is None and not text.startswith("</", node.end()):  # SGML, or a word in brackets
+                content = content.partition("\n")[0].rstrip()
+                content *= is_distinctive(content) and " " not in content
+            path = (*_TEXT, *opened[-2:])
+            if tag not in _CAPTIONS and (attribute := _LABEL_ATTRIBUTE.search(node["attributes"])):
+                label, reach = secret_name(self._names, attribute[1]), node.end() + _REACH
+                path += label
+            elif LABEL.fullmatch(tag) and ((found := secret_name(self._names, content)) or tag != "type"):
+                label, reach = found, node.end() + _REACH
+            elif content and (VALUE.fullmatch(tag) or tag == "string") and start < reach:
+                path, label = path + label, ()
+            yield from shifted(self._values.named(self._names.kind(path), content), start)
+
+
+def _are_together(first: re.Match[str] | None, second: re.Match[str]) -> bool:
+    """Whether two names are in one tag, object or item of a list."""
+    if first is None or second.start() - first.end() > _REACH:
+        return False
+    return not _BOUNDARY.search(first.string, first.end(), second.start())
 
 
 def _is_value(kind: FieldKind, name: re.Match[str], word: str, after: str) -> bool:
-    """A bare word may be a sentence or a line of code: "Password: required", `api_key=os.environ`."""
-    if kind in NUMBERS:
+    """A bare word may be a sentence, a line of code or a test's name: "Password: required", "PASS: Test2"."""
+    if kind in NUMBERS or kind is FieldKind.PIN:
         return not re.fullmatch(r" [0-9]", after) or kind is FieldKind.CVC  # not just the first group of one
-    if is_distinctive(word) or (name[2] == ">" and after == "</"):
-        return True
-    is_variable = name[2] == "=" and name[1].isupper() and kind is FieldKind.PASSWORD
-    return is_variable and not word.startswith(("$", "%")) and not after.startswith(("(", "["))
+    if is_distinctive(word) and not ("." in word and after.startswith("(")):
+        return name[1] != "PASS" or name[2] == "="
+    is_variable = (name[2] == "=" and name[1].isupper()) or name[1].lower().endswith("value")
+    is_code = word.startswith(("$", "%", "!")) or after.startswith(("(", "["))
+    return is_variable and kind is FieldKind.PASSWORD and not is_code

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from retrytrap.redact.edits import Edit
-from retrytrap.redact.placeholders import NO_CVC, bare, masked
+from retrytrap.redact.placeholders import NO_CVC, bare, masked, tagged
 
 # Each starts with a plain character and only then looks behind, which lets the search skip ahead.
 _DIGITS = re.compile(
@@ -41,7 +41,8 @@ def number_edits(text: str) -> list[Edit]:
     if " " in text:
         for match in _NAMED.finditer(text):
             name = str(match.lastgroup)
-            mask = NO_CVC if name == "cvc" else masked(match[name], PERSONAL_SHOWN if name == "ssn" else 4)
+            number, shown = match[name], PERSONAL_SHOWN if name == "ssn" else 4
+            mask = tagged(NO_CVC, number) if name == "cvc" else masked(number, shown)
             edits.append(Edit(*match.span(name), mask))
     return edits
 

@@ -31,6 +31,7 @@ _ADDRESSES = (
 _DOUBTFUL = (
     r"webhooks/[0-9]{1,14}/([\w-]{16,})",
     r"(?:hooks?|webhook|incoming|token|access[_-]token|(?:api[_-]?)?key|secret)/([\w-]{20,})(?:/([\w-]{32,}))?",
+    r"(?:reset[_-]?password|password[_/-]?reset|(?:verify|confirm)[_-]email|magic[_-]?link)/([\w-]{20,})",
     "(?:" + "|".join(rf"(?<={re.escape(host)}/)" for host in HOSTS) + r")(?:v[0-9]/)?([\w-]{20,})",
 )
 

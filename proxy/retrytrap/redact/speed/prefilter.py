@@ -5,15 +5,17 @@ Most of an answer is names and words that have been met before. The rest, mostly
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import compress
 from urllib.parse import unquote_plus
 
-from retrytrap.redact.rules import tax_ids
 from retrytrap.redact.rules.command_options import OPTION
 from retrytrap.redact.rules.field_names import path_of
+from retrytrap.redact.rules.pairs import LABEL, secret_name
 from retrytrap.redact.scanner import STRUCTURE, Scanner
 
 _MOST_WORDS = 10_000
+_BETWEEN = '""'  # one quote could open a value that the text before it names
 
 # After a name: it has a value that could hold a secret.
 _FILLED = re.compile(r"\s*+:(?!\s*+(?:null|true|false|\[\s*+\]))")
@@ -32,19 +34,23 @@ class Prefilter:
         if "\\" in text or (numbers and any(numbers.edits(text))):
             return False
         between_quotes = text.split('"')
-        if "value" in between_quotes and tax_ids.may_hold(text):
-            return False
-        unseen = self._unseen(between_quotes[1::2])
-        pairs = zip(between_quotes[1::2], between_quotes[2::2], strict=False)
-        with_unseen = compress(pairs, map(unseen.__contains__, between_quotes[1::2]))
-        names = [string for string, after in with_unseen if ":" in after and _FILLED.match(after)]
+        strings, names = between_quotes[1::2], []
+        unseen = self._unseen(strings)
+        for at in compress(range(1, len(between_quotes), 2), map(unseen.__contains__, strings)):
+            before, string, after = between_quotes[at - 1 : at + 2]
+            if ":" in after:
+                names += [string] * bool(_FILLED.match(after))
+            elif (
+                ":" not in before or "[" in before or _is_label(between_quotes[at - 2])
+            ) and self._names_secret(string):
+                return False
         return self._passes(names, unseen)
 
     def passes_form(self, text: str) -> bool:
-        if tax_ids.may_hold(text):
-            return False
         all_names, _, all_values = zip(*[field.partition("=") for field in text.split("&")], strict=True)
         names, values = self._unseen(all_names), self._unseen(all_values)
+        if any(self._names_secret(unquote_plus(value)) for value in values):
+            return False
         if "%" not in text and "+" not in text:
             return self._passes(list(names), names | values)
         # Kept as they were spelled, for the next look-up.
@@ -61,13 +67,13 @@ class Prefilter:
         scanner = self._scanner
         if not all(map(self._is_ordinary, set(names))):
             return False
-        joined = '"'.join(texts)
+        joined = _BETWEEN.join(texts)
         if "-" in joined and any(map(scanner.options.may_name_secret, _OPTION.findall(f'"{joined}"'))):
             return False
         apart: set[str] = set()
         if STRUCTURE.search(joined):
             apart = set(filter(STRUCTURE.search, texts))
-            joined = '"'.join(texts - apart)
+            joined = _BETWEEN.join(texts - apart)
         apart = texts if scanner.has_patterns else apart
         # `plain` goes first: an id that looks like a card must not be learned as one, for want of its name.
         if scanner.plain(joined) or any(scanner.field((), text, depth=1) for text in apart):
@@ -76,7 +82,15 @@ class Prefilter:
         return True
 
     def _is_ordinary(self, name: str) -> bool:
-        return self._scanner.names.is_ordinary(path_of(name))
+        return self._scanner.names.is_ordinary(path_of(name)) and not self._names_secret(name)
+
+    def _names_secret(self, text: str) -> bool:
+        return bool(secret_name(self._scanner.names, text))
+
+
+@lru_cache(maxsize=4096)
+def _is_label(name: str) -> bool:
+    return any(map(LABEL.fullmatch, path_of(name)[-1:]))
 
 
 def _is_wordy(text: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import accumulate
 
 from retrytrap.redact.edits import Edit, disjoint
+from retrytrap.redact.placeholders import untagged
 
 _TEXT_TYPES = re.compile(r"^text/|json|xml|form|yaml|javascript", re.IGNORECASE)
 _BINARY_TYPES = re.compile(r"proto|grpc|msgpack|cbor|thrift|avro|pdf", re.IGNORECASE)
@@ -45,6 +46,7 @@ def keeping_length(text: str, edits: list[Edit]) -> list[Edit]:
     fits = []
     for start, end, placeholder in disjoint(edits):
         size = len(text[start:end].encode(errors="surrogateescape"))
+        placeholder = untagged(placeholder)
         if not placeholder.isascii() or len(placeholder) != size:
             is_mask = placeholder.startswith("X") and placeholder.isascii() and len(placeholder) < size
             placeholder = (placeholder if is_mask else "").rjust(size, "X")

@@ -14,6 +14,8 @@ from retrytrap.redact.rules.field_names import LONGEST_PATH, FieldPath, path_of
 
 _JSON_LEXEME = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
 
+VALUE = re.compile(r"(?:.*_)?val(?:ues?)?")
+
 
 class Leaf(NamedTuple):
     """A name or a plain value, as the text spells it."""
@@ -22,7 +24,7 @@ class Leaf(NamedTuple):
     start: int
     raw: str
     is_number: bool = False
-    container: int = 0  # where the object or list that holds it starts
+    container: int = 0  # equal for the members of one object or list, and for all within its `value`
 
 
 def is_json(text: str) -> bool:
@@ -50,8 +52,9 @@ def json_leaves(text: str) -> Iterator[Leaf]:
         elif number:
             yield Leaf(path, lexeme.start(), number, True, starts[-1])
         elif opening:
+            is_wrapper = path and path != paths[-1] and VALUE.fullmatch(path[-1])
             paths.append(path)
-            starts.append(lexeme.start())
+            starts.append(starts[-1] if is_wrapper else lexeme.start())
         elif string is None:
             path = paths.pop()
             starts.pop()
@@ -62,7 +65,9 @@ def form_leaves(text: str) -> Iterator[Leaf]:
         if name:
             yield Leaf((), start, name)
         if value:
-            yield Leaf(path_of(unquote_plus(name)), start + len(name) + 1, value)
+            plain = unquote_plus(name)
+            outer = plain[: max(plain.rfind("."), plain.rfind("["), 0)]
+            yield Leaf(path_of(plain), start + len(name) + 1, value, False, hash(outer))
 
 
 def multipart_leaves(text: str, content_type: str) -> Iterator[Leaf]:
