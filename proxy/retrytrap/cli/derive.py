@@ -22,10 +22,12 @@ def derive(file: Path, output: Path, force: bool, salvage: bool, config: Path | 
     from retrytrap.cli.output import check_output, opened
     from retrytrap.config.load import load_config
     from retrytrap.scenario.load import dump_scenario
+    from retrytrap.scenario.shareable import shareable
     from retrytrap.tools.derive import derive
 
     check_output(output, file, force)
     settings = load_config(config)
-    text = dump_scenario(derive(open_recording(file, settings, salvage=salvage), settings))
+    scenario = derive(open_recording(file, settings, salvage=salvage), settings)
+    text = dump_scenario(shareable(scenario, settings))
     with opened(output) as out:
         out.write(text)

@@ -7,16 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from retrytrap.config.schema import Config
 from retrytrap.formats.atomic_write import atomic_write
 from retrytrap.model.errors import InputError
-from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.redact import Redactor, secrets_in
 from retrytrap.run.options import RUNS_FOLDER, new_name
 from retrytrap.scenario.load import dump_scenario
 from retrytrap.scenario.schema import Scenario
+from retrytrap.scenario.shareable import shareable
 
 _MARK = "search.id"
 
@@ -62,18 +59,9 @@ def search_folder(out: Path | None, search: str, *, resume: bool) -> Iterator[Pa
 
 
 def save_scenario(folder: Path, name: str, scenario: Scenario, config: Config) -> Path:
-    """It gets shared, so a secret in `env` is left for the environment to supply. On the twin any key will do."""
-    redactor = Redactor(config.redact, secrets_in(os.environ | scenario.env))
-    clean = redactor.value(scenario.env)
-    env = {
-        name: value
-        for name, value in clean.items()
-        if value == scenario.env[name] or DEFAULT_PROVIDER.is_credential(value)
-    }
-    scenario = replace(scenario, env=env, prompt=redactor.text(scenario.prompt))
     path = folder / f"{name}.yaml"
     with atomic_write(path) as out:
-        out.write(dump_scenario(scenario))
+        out.write(dump_scenario(shareable(scenario, config)))
     return path
 
 
