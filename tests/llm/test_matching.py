@@ -18,6 +18,7 @@ from retrytrap.llm.recorded import RecordedModel
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Outcome
 from retrytrap.run.model import library_of
+from tests.redact.messages import CARD, another_machine, redacted
 from tests.support.recordings import ok, post, recording, replayer_of, why
 
 A, B = "re_3Qiw2nEz5PJ8KzUUYEU3ZOzs", "re_UGoNE06vqVQGDvv0npxesHkC"
@@ -113,6 +114,14 @@ def test_ids_match_exactly_when_one_renaming_fits(first, second, seed):
 )
 def test_these_differ(one, other):
     assert key(one) != key(other)
+
+
+def test_the_tags_of_placeholders_do_not_count():
+    asked = system(f"Pay by {CARD}, with password=hunter22")
+    here = key(redacted(asked))
+    with another_machine():
+        assert key(redacted(asked)) == here
+    assert key(system("Pay by XXXXXXXXXXXX4242, with password=REDACTED")) == here
 
 
 def test_the_four_formats_are_one_form():

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from retrytrap.redact.placeholders import MARK
+from retrytrap.redact.placeholders import PLACEHOLDER
 
 # Text may be JSON, in which a word can follow an escaped line break.
 WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
@@ -28,7 +28,7 @@ _MOMENT = (
 # Letters and digits that no person would choose.
 _RANDOM = r"(?=[A-Za-z]{0,64}\d|(?:[a-z]{0,64}[A-Z]){4})(?=\d{0,64}[A-Za-z])(?=[A-Z]{0,64}[a-z\d])[A-Za-z0-9]"
 _ID = (
-    rf"{UUID}|{MARK}[a-z]{{8,}}|(?:call|toolu)_[a-z]{{0,8}}\d[A-Za-z0-9]*"
+    rf"{UUID}|{PLACEHOLDER.pattern}|(?:call|toolu)_[a-z]{{0,8}}\d[A-Za-z0-9]*"
     rf"|[a-z]{{2,10}}_(?:test_)?{_RANDOM}{{12,}}+|(?=[A-Za-z]{{0,64}}\d){_RANDOM}{{16,}}+|\d{{8,}}+(?!\.\d)"
 )
 # A long number is an id, unless it is an amount.
