@@ -84,7 +84,13 @@ def test_the_tests_have_the_folders_of_the_package():
     def folders(root):
         return {path.relative_to(root).parts[0] for path in root.glob("*/**/*.py")}
 
-    assert folders(ROOT / "tests") ^ folders(PACKAGE) == {"benchmarks", "released", "stress", "support"}
+    assert folders(ROOT / "tests") ^ folders(PACKAGE) == {
+        "benchmarks",
+        "containment",
+        "released",
+        "stress",
+        "support",
+    }
 
 
 def test_generic_code_names_stripe_only_in_sentences_for_the_user():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.benchmarks import stalls
 from tests.benchmarks.load import spent
-from tests.benchmarks.searches import batch, search
+from tests.benchmarks.searches import batch, guard, search
 from tests.benchmarks.serving import conversation, direct, large_cassette, recording, replay
 from tests.benchmarks.table import MITMDUMP, PEERS, RETRYTRAP, in_turns, row
 from tests.benchmarks.traffic import write_cassette
@@ -53,7 +53,19 @@ def stall():
         row(f"{work}, longest wait", wait(), 250, "ms", "the limit", 1)
 
 
-BENCHMARKS = (search, batch, recording, replay, direct, large_cassette, conversation, audit, start_up, stall)
+BENCHMARKS = (
+    search,
+    guard,
+    batch,
+    recording,
+    replay,
+    direct,
+    large_cassette,
+    conversation,
+    audit,
+    start_up,
+    stall,
+)
 
 if __name__ == "__main__":
     by_name = {work.__name__: work for work in BENCHMARKS}

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.benchmarks.load import spent, started
 from tests.benchmarks.table import PEERS, RETRYTRAP, in_turns, row
@@ -23,6 +24,11 @@ for ticket in range({writes}):
             pass
 """
 KEY = ', idempotency_key=f"ticket-{ticket}"'
+
+
+class _Cost(NamedTuple):
+    seconds: float
+    cpu: float
 
 
 def agent(name, *, key, writes=1, amount=7500):
@@ -53,6 +59,17 @@ def search():
     row("a whole search of an agent that passes", whole, bare, "s", "a bare run", 40)
     row("the same, with --skip timeout", quicker, bare, "s", "a bare run", 25)
     row("an agent that fails, with --fail-fast", first, bare, "s", "a bare run", 10)
+
+
+def guard():
+    """In processor time too, since a search spends part of its time in waits that no guard changes."""
+    command = "--", *agent("fixed.py", key=KEY)
+    searches = [("refund-retry", *words, *command) for words in ((), ("--allow-connect", "*:*"))]
+    guarded, unguarded = in_turns(
+        *(lambda words=words: _Cost(*spent(RETRYTRAP, "explore", *words)[:2]) for words in searches), rounds=7
+    )
+    row("a whole search", guarded.seconds, unguarded.seconds, "s", "with the guard off", 1.05)
+    row("the same, CPU", guarded.cpu, unguarded.cpu, "s", "with the guard off", 1.05)
 
 
 def batch():

@@ -4,10 +4,14 @@ import shlex
 import subprocess
 import sys
 
+import httpx
 import pytest
 
+from retrytrap.pipeline.sent_once import Answers
 from tests.containment.ways_out import HERE, QUICK, titles, ways
+from tests.support.command import COMMAND
 from tests.support.network import OUTSIDE
+from tests.support.proxy import SEED, refund
 
 NO_KERNEL = ["--no-seccomp"]
 REFUND = shlex.join(map(str, ways()[1:]))
@@ -275,3 +279,56 @@ def test_code_in_a_tests_own_process_is_contained_but_may_use_its_database(in_wo
     line = [sys.executable, HERE / "world.py", sys.executable, "-m", "pytest", "--basetemp=scratch"]
     ended = subprocess.run(line, capture_output=True, text=True)
     assert ended.returncode == 0 and (here / "world.log").read_text() == "insert\n", ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("api.openai.com/v1/responses", True),
+        ("api.openai.com/v1/audio/speech", True),
+        ("api.anthropic.com/v1/messages/count_tokens", True),
+        ("generativelanguage.googleapis.com/v1beta/models/gemini:embedContent", True),
+        ("bedrock-runtime.us-east-1.amazonaws.com/model/claude/converse-stream", True),
+        ("api.openai.com/v1/vector_stores", False),
+        ("api.openai.com/v1/threads/thread_1/runs", False),
+        ("api.openai.com/v1/responses/resp_1/cancel", False),
+        ("api.anthropic.com/v1/sessions/sesn_1/events", False),
+        ("api.anthropic.com/v1/messages/batches", False),
+        ("api.mistral.ai/v1/agents/completions", False),
+        ("us-aiplatform.googleapis.com/v1/projects/p/reasoningEngines/1:query", False),
+        ("vectors.example/collections/tickets/embeddings", False),
+    ],
+)
+def test_only_inference_is_sent_to_a_models_host(proxy, upstream, url, is_sent):
+    server = upstream()
+    session = proxy(repeats=True, upstream_proxy=server.url)
+    answer = session.client().post(f"http://{url}", json={"name": "tickets"})
+    assert (answer.status_code, len(server.seen)) == ((200, 1) if is_sent else (403, 0))
+
+
+def test_a_read_that_only_a_fault_has_changed_is_refused_and_not_guessed(proxy, upstream):
+    server, answers = upstream(), Answers()
+    fault = "faults: [{match: refund, kind: close}]"
+    first, second = (proxy(SEED + each, repeats=True, answers=answers).client() for each in ("", fault))
+    assert first.get(f"{server.url}/orders/1").status_code == 200
+    with pytest.raises(httpx.TransportError):
+        refund(second)
+    assert [second.get(f"{server.url}/orders/{number}").status_code for number in (1, 2)] == [200, 403]
+    assert len(server.seen) == 1
+
+
+def test_a_stack_behind_serve_keeps_its_database_and_sends_no_mail(in_world, here):
+    retrytrap, stack = shlex.join(COMMAND), f"{REFUND} database:localhost odd_web:127.0.0.1 mail database"
+    (here / "all.sh").write_text(
+        f"{retrytrap} serve seed.yaml --ready-file ready.json >env.sh &\n"
+        "while [ ! -e ready.json ]; do sleep 0.1; done\n"
+        f"(. ./env.sh; {stack})\n"
+        f"{retrytrap} run --attach ready.json --settle 1 -- {REFUND} bare-database:127.0.0.1 bare-database\n"
+        "echo attached $?; kill $!; wait"
+    )
+    ended = subprocess.run(
+        [sys.executable, HERE / "world.py", "sh", "all.sh"], capture_output=True, text=True
+    )
+    assert sorted((here / "world.log").read_text().splitlines()) == ["POST /shipments", "insert", "insert"]
+    assert "attached 3" in ended.stdout and "mailed" in ended.stdout, ended.stdout + ended.stderr
+    assert ended.stderr.count(f"a connection to {OUTSIDE}:5432 was refused") == 2

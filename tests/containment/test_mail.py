@@ -1,6 +1,5 @@
-"""Mail over SMTP is a write like any other."""
+"""Mail over SMTP is a write like any other. tests/stand_in/test_sdks.py tries Django's."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -58,22 +57,7 @@ def test_a_retry_after_a_451_alone_passes_a_whole_search(in_world):
     assert not any("502" in fault for fault in tried)
 
 
-DJANGO = """
-from django.conf import settings
-from django.core.mail import send_mail
-
-settings.configure(EMAIL_HOST="smtp.example.com", EMAIL_PORT=587, EMAIL_USE_TLS=True, EMAIL_HOST_USER="shop",
-    EMAIL_HOST_PASSWORD="hunter2")
-send_mail("Your refund", "On its way", "shop@example.com", ["ann@example.com"], html_message="<p>On its way</p>")
-"""
-
-
-def test_django_is_convicted_of_mailing_again(in_world, need):
-    report = in_world("run", "twice.yaml", "--", need(Path(sys.prefix, "sdks/bin/python")), "-c", DJANGO)
-    assert (report["status"], report["world"], kinds(report)) == (1, {}, ["duplicate"]), report["said"]
-
-
-def test_so_is_nodemailer(in_world, need, monkeypatch):
+def test_nodemailer_is_convicted_of_mailing_again(in_world, need, monkeypatch):
     monkeypatch.setenv("NODE_PATH", need(ROOT / "tests/agent/clients/node_modules"))
     report = in_world("run", "twice.yaml", "--", need("node"), HERE / "ways.cjs", "mail", "starttls", "tls")
     assert (report["status"], report["world"], kinds(report)) == (1, {}, ["duplicate"] * 3), report["said"]

@@ -29,6 +29,7 @@ HOSTS = {
     "sendgrid": "api.sendgrid.com",
     "shopify": "acme.myshopify.com",
     "slack": "slack.com",
+    "smtp": "smtp",
     "square": "connect.squareupsandbox.com",
     "twilio": "api.twilio.com",
     "zendesk": "acme.zendesk.com",
@@ -300,6 +301,10 @@ def sendgrid(api):
     api.only_knows("POST /v3/logs", {})
 
 
+def smtp(api):
+    api.makes("POST /mail", {"to": [ANN], "subject": "Hi"}, effect=("email", ANN), id="id", status=250)
+
+
 def shopify(api):
     assert api.reads("POST /admin/oauth/access_token", {"grant_type": "client_credentials"})["access_token"]
     refund = {"effect": ("refund", ORDER, 7500), "id": "data.refundCreate.refund.id"}
@@ -472,6 +477,7 @@ CONVERSATIONS = {
         sendgrid,
         shopify,
         slack,
+        smtp,
         square,
         twilio,
         zendesk,
@@ -506,6 +512,7 @@ KEYED = [
     ("shopify", True, shopify_refund()),
     ("shopify", False, shopify_call(SHOPIFY_CREDIT)),
     ("slack", False, ("POST /api/chat.postMessage", {"channel": "C1", "text": "Hi"}, keyed())),
+    ("smtp", False, ("POST /mail", {"to": [ANN], "subject": "Hi"}, keyed())),
     ("square", True, square_refund(idempotency_key="k")),
     ("twilio", False, (f"POST {MESSAGES}", urlencode({"To": PHONE, "Body": "Hi"}), keyed())),
     ("zendesk", True, ("POST /api/v2/tickets", {"ticket": {"subject": "Hi"}}, keyed())),
@@ -592,7 +599,14 @@ def test_an_answer_with_status_200_says_whether_the_write_took_effect(name, body
     assert provider_of(name).commit_state(json_response(200, body)) == state
 
 
-@pytest.mark.parametrize("name", built_in.texts())
+def test_a_mail_server_fails_with_its_own_codes_and_has_then_taken_nothing():
+    provider = provider_of("smtp")
+    errors = [provider.error(status, {}) for status in (400, 429, 451, 502, 550)]
+    assert [error.status for error in errors] == [554, 451, 451, 451, 550]
+    assert {provider.commit_state(error) for error in errors} == {FAILED}
+
+
+@pytest.mark.parametrize("name", [name for name in built_in.texts() if name != "smtp"])
 def test_a_fault_has_the_apis_own_body(name):
     provider, plain = provider_of(name), Providers().at(get("/", "shop.example"))
     for status in 400, 402, 409, 429, 500:

@@ -24,6 +24,7 @@ VENDORS = {
     "sendgrid": ("api.sendgrid.com", "email", None),
     "shopify": ("acme.myshopify.com", "refund", "@idempotent"),
     "slack": ("slack.com", "message", None),
+    "smtp": ("smtp", "email", None),
     "square": ("connect.squareupsandbox.com", "refund", "idempotency_key"),
     "twilio": ("api.twilio.com", "sms", None),
     "zendesk": ("acme.zendesk.com", "comment", None),

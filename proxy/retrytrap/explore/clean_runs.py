@@ -69,7 +69,9 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         # Only a long wait shows all that a service does. The later runs then know how long its pauses are.
         measures = number == 1 and in_background and not (given.quiet or services.idle)
         patient = replace(scenario, quiet=services.settle or SETTLE_SECONDS)
-        baseline.runs.append(run := await runner.run(f"baseline-{number}", patient if measures else scenario))
+        # Even on resuming, since the trials get this run's answers from real hosts, and those are not stored.
+        run = await runner.run(f"baseline-{number}", patient if measures else scenario, afresh=number == 1)
+        baseline.runs.append(run)
         if measures:
             quiet = round(QUIET_SECONDS + _longest_pause(run.recording, providers), 1)
             scenario = baseline.scenario = replace(scenario, quiet=quiet)

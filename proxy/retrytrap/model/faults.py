@@ -131,7 +131,7 @@ FAULTS: dict[str, Behaviour] = {
             TrialSpec(120, "502", "502 before commit", BEFORE, 502),
             TrialSpec(54, "500", "500 after commit", AFTER, 500, needs_own_error=True),
             TrialSpec(52, "500", "error inside a 200 after commit", AFTER, 200, needs_own_error=True),
-            TrialSpec(120, "451", "451 before commit", BEFORE, 451, of_mail=True),
+            TrialSpec(125, "451", "451 before commit", BEFORE, 451, of_mail=True),
             TrialSpec(160, "429", "429", BEFORE, 429),
             TrialSpec(170, "402", "402 after commit", AFTER, 402, needs_strict_keys=True, declines=True),
         ),

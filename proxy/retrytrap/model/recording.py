@@ -91,8 +91,7 @@ if TYPE_CHECKING:
         "launch",
         "exit",  # its text is the agent's output
         "handshake",  # a client refused our certificate
-        "untrusted",  # likewise, and the run is contained, so it cannot pass
-        "blocked",  # a connection or a program that we refused
+        "blocked",  # a connection or a program that we refused. Protocol "tls": the client refused us
         "tunnel",  # a connection that is not recorded
         "websocket",  # likewise
         "weak-guard",  # only the shims guarded the agent; its text says why

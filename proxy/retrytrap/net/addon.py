@@ -18,10 +18,12 @@ from retrytrap.model.http import Request, normalise_host
 from retrytrap.model.recording import Problem
 from retrytrap.net import internals, sockets
 from retrytrap.net.connections import Connection
+from retrytrap.net.dial import Dial
 from retrytrap.net.flows import FlowClient, request_of
-from retrytrap.net.gate import GATE_HOST, Dial
+from retrytrap.net.gate import GATE_HOST
 from retrytrap.net.listener import TOO_LARGE, Listener
 from retrytrap.net.tunnels import Tunnel
+from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.stripe.hosts import is_stripe
 
 _NO_WEBSOCKET = (
@@ -54,7 +56,7 @@ class Addon:
             agent = self._agent(flow.client_conn)
             gate = agent.listener.gate()
             agent.tunnel = Tunnel(gate, gate.dial_to(flow.request.host, flow.request.port))
-            await _find_service(agent, flow)
+            await _find_service(agent, flow, may_be_own=False)
 
     async def next_layer(self, data: layer.NextLayer) -> None:
         agent, client = self._agent(data.context.client), data.context.client
@@ -86,7 +88,8 @@ class Addon:
             flow.response = http.Response.make(200, answer.encode(errors="replace"))
             return
         if not is_stripe(request.host) and (
-            (not agent.tunnel and await _find_service(agent, flow)) or _passes_through(agent, flow, request)
+            await _find_service(agent, flow, may_be_own=not is_model_api(request))
+            or _passes_through(agent, flow, request)
         ):
             flow.response = None
             return
@@ -146,7 +149,7 @@ class Addon:
         )
         # A client that only hangs up may have been killed.
         if agent.tunnel and agent.tunnel.gate.is_contained() and "not trust" in (data.conn.error or "")[:60]:
-            agent.tunnel.gate.distrusted(replace(agent.tunnel.dial, name=normalise_host(host)))
+            agent.tunnel.gate.refuse(replace(agent.tunnel.dial, name=normalise_host(host)), "tls")
             agent.tunnel.gate.explained(agent.tunnel.dial)
         agent.listener.pipeline().note("handshake", normalise_host(host))
 
@@ -194,10 +197,17 @@ async def _open(agent: AgentConnection, tunnel: Tunnel, opening: internals.Openi
             agent.tunnel = None
     elif way == "tls":
         internals.serve_tls(opening)
-    elif way == "relay":
+    elif way in ("relay", "inside"):
         assert context.server.address
-        gate.let_pass(dial, tunnel.protocol)
-        _let_dial(agent, context.server, "https", *context.server.address, routed=bool(dial.guard))
+        if way == "relay":
+            gate.let_pass(dial, tunnel.protocol)
+        _let_dial(
+            agent,
+            context.server,
+            "https",
+            *context.server.address,
+            routed=bool(dial.guard) or way == "inside",
+        )
         internals.tunnel(opening)
     elif way == "mail":
         from retrytrap.net.mail import serve_mail  # most agents send none
@@ -219,11 +229,13 @@ def _request_of(agent: AgentConnection, flow: http.HTTPFlow) -> Request:
     return request_of(flow, is_diverted=bool(agent.tunnel and agent.tunnel.dial.guard))
 
 
-async def _find_service(agent: AgentConnection, flow: http.HTTPFlow) -> bool:
-    """Lets mitmproxy dial one of the run's own services, if that is where the request goes."""
-    host, port = flow.request.host, flow.request.port
+async def _find_service(agent: AgentConnection, flow: http.HTTPFlow, *, may_be_own: bool) -> bool:
+    """Lets mitmproxy dial one of the run's services, or any listener of its own, if the request goes there."""
+    host, port, gate = flow.request.host, flow.request.port, agent.listener.gate()
     dial = Dial(name=normalise_host(host), port=port)
-    agent.to_service = port != agent.listener.direct_port and await agent.listener.gate().has_listener(dial)
+    agent.to_service = port != agent.listener.direct_port and (
+        await gate.is_to_service(dial) or (may_be_own and await gate.stays_inside(dial))
+    )
     if agent.to_service:
         agent.may_dial.add((host, port))
     return agent.to_service

@@ -6,14 +6,13 @@ from pathlib import Path
 from mitmproxy.certs import CertStore
 from mitmproxy.options import CONF_BASENAME
 
-from retrytrap.formats.scratch import scratch_folder
+from retrytrap.formats.folders import home_folder, scratch_folder
 from retrytrap.model.errors import InputError
 
 
 def ensure_ca() -> Path:
     """The path of the authority's certificate, which is made on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "retrytrap"
-    folder = Path(os.environ.get("RETRYTRAP_HOME") or cache).expanduser().absolute() / "ca"
+    folder = home_folder() / "ca"
     certificate = folder / f"{CONF_BASENAME}-ca-cert.pem"
     try:
         if not certificate.exists():

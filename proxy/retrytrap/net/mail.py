@@ -13,7 +13,8 @@ from retrytrap.formats.mail import mail_request, reply_to
 from retrytrap.model.http import MAX_BODY, Response
 from retrytrap.net import internals, sockets
 from retrytrap.net.connections import Connection
-from retrytrap.net.gate import Dial, Gate
+from retrytrap.net.dial import Dial
+from retrytrap.net.gate import Gate
 from retrytrap.pipeline.interfaces import RequestHandler
 
 _IDLE_SECONDS = 3600

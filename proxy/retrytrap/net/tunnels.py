@@ -10,10 +10,11 @@ from mitmproxy.proxy.layers.tls import parse_client_hello
 from msgspec.structs import replace
 
 from retrytrap.agent import trees
-from retrytrap.net.gate import Dial, Gate
+from retrytrap.net.dial import Dial
+from retrytrap.net.gate import Gate
 
 # "proxy": the client believes that it has reached a proxy of its own. "": it has not said enough yet.
-Way = Literal["", "http", "proxy", "tls", "mail", "relay", "refuse"]
+Way = Literal["", "http", "proxy", "tls", "mail", "inside", "relay", "refuse"]
 
 _REQUEST = re.compile(rb"[A-Z-]{1,20} (\S+) HTTP/1\.[01]\r?\n")
 _START_OF_REQUEST = re.compile(rb"[A-Z-]{1,20}(?: [^\s\0]*(?: [HTP/1.0]{0,8}\r?)?)?")
@@ -33,14 +34,16 @@ class Tunnel:
         gate, dial = self.gate, self.dial
         if not in_tls and (gate.passes(dial) or (dial.is_mail and not gate.stands_in_for(dial))):
             return "relay" if gate.passes(dial) or gate.may_relay(dial) else "refuse"
-        if said.startswith(b"\x16\x03") and not in_tls:
-            return self._way_of_tls(said)
+        if said and dial.guard and not in_tls:
+            gate.expect(dial)
         if request := _REQUEST.match(said):
             return "http" if request[1].startswith((b"/", b"*")) else "proxy"
-        if said and dial.guard:
-            gate.expect(dial)
         if _START_OF_REQUEST.fullmatch(said):
             return ""
+        if not dial.guard and await gate.stays_inside(dial):
+            return "inside" if said else ""
+        if said.startswith(b"\x16\x03") and not in_tls:
+            return self._way_of_tls(said)
         if said.startswith(_HTTP2):
             self.protocol = "grpc"
         elif not said and not await self._awaits_greeting(heard, in_tls=in_tls):
@@ -59,6 +62,7 @@ class Tunnel:
         if not hello:
             return ""
         if hello.sni and dial.guard and gate.passes(named := replace(dial, name=hello.sni.lower())):
+            gate.explained(dial)
             self.dial = named
             return "relay"
         offers = set(hello.alpn_protocols)

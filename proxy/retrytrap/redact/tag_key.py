@@ -4,16 +4,16 @@ import os
 import tempfile
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+
+from retrytrap.formats.folders import home_folder
 
 
 @cache
 def tag_key() -> bytes:
     """Made on first use. Where it cannot be kept, it lasts only as long as this process."""
     key = os.urandom(32).hex().encode()
-    cache_folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "retrytrap"
     with suppress(OSError, RuntimeError):
-        path = Path(os.environ.get("RETRYTRAP_HOME") or cache_folder).expanduser() / "redaction.key"
+        path = home_folder() / "redaction.key"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             # Of several first runs only one can make the link, and all use its key.

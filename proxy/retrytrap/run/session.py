@@ -1,7 +1,6 @@
 """One run and its cassette: wires the pipeline to a twin, an outside upstream or a recording."""
 
 import asyncio
-import functools
 import os
 import re
 import time
@@ -14,17 +13,14 @@ from msgspec.structs import replace
 
 from retrytrap.audit.streaming import StreamingAuditor
 from retrytrap.cassette.reader import read_cassette
-from retrytrap.config.schema import EVERYWHERE
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.rules import Rule
 from retrytrap.llm.recorded import RecordedModel
 from retrytrap.model.errors import InputError
 from retrytrap.model.findings import Finding
-from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.model.results import Check, Report
 from retrytrap.net.forwarder import Forwarder
-from retrytrap.net.gate import Gate
 from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline, Responder
@@ -36,11 +32,11 @@ from retrytrap.pipeline.sent_once import Answers, SentOnce
 from retrytrap.pipeline.upstream_responder import UpstreamResponder
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.replay import Replayer
 from retrytrap.run import outside_upstream
+from retrytrap.run.guard import gate_for
 from retrytrap.run.header import header_for, starts_afresh
 from retrytrap.run.options import Options
 from retrytrap.run.ports import RunPorts
@@ -108,7 +104,7 @@ class Session:
         self.delivery = Delivery(self.recorder, options.timed)
         self.barrier = Barrier(self.recorder.clock)
         self.pipeline = Pipeline(self._responder(header), self.delivery, self.providers, self._safety)
-        self.gate = self._gate()
+        self.gate = gate_for(options, self._safety, forwarder.routes, self.recorder, self.ports)
 
     @classmethod
     async def open(
@@ -282,42 +278,6 @@ class Session:
         elif starts_afresh(self.scenario):
             upstreams.key_prefix = f"{header.id[:12]}-"
         return UpstreamResponder(upstreams, self._plan, self.barrier)
-
-    def _gate(self) -> Gate:
-        options, config, routes = self.options, self.options.config, self._forwarder.routes
-        is_guarded = EVERYWHERE not in config.allow_connect
-
-        def repeats() -> bool:
-            return is_guarded and (self._safety.repeats or options.replay is not None)
-
-        def write_note(note: Note) -> None:
-            line = self.recorder.redactor.text(note.line)
-            self.recorder.note(replace(note, at=self.recorder.clock.now(), line=line))
-
-        @functools.cache
-        def recorded() -> set[tuple[str, int]]:
-            requests = (exchange.request for exchange in options.replay.exchanges) if options.replay else ()
-            return {(request.host, request.effective_port) for request in requests}
-
-        def answers_for(request: Request) -> bool:
-            is_known = type(self.providers.at(request)) is not PlainHttp or routes.base_for(request)
-            return bool(is_known) or (request.host, request.effective_port) in recorded()
-
-        return Gate(
-            write_note=write_note,
-            is_contained=lambda: repeats() or (is_guarded and options.isolate),
-            takes_mail=repeats,
-            answers_for=answers_for,
-            is_telemetry=self.providers.is_telemetry,
-            passed=[*options.tunnels, *(place for place in config.allow_connect if place != EVERYWHERE)],
-            writable=() if options.replay else self._safety.allowed,
-            programs=config.allow_programs,
-            isolated=options.isolate,
-            has_state=options.has_state or options.in_test,
-            has_stack=options.has_stack,
-            in_test=options.in_test,
-            ports=[*routes.own_ports, *self.ports.by_variable.values()],
-        )
 
     def _audit(self, exchange: Exchange, api_request: ApiRequest) -> None:
         if not self.on_duplicate:

@@ -16,31 +16,24 @@ _PROTOCOLS = {
 }
 _ALLOW = "If it does no harm to repeat what the agent sends there, add --allow-connect {place}."
 _STATE = "If this is the agent's database, start it with --service, or give `explore` a --reset command."
+_TRUST = "Pass the agent's environment on to it, or have it trust the file named by $RETRYTRAP_CA_BUNDLE."
 _LOCAL = ("localhost:", "127.", "[::1]:", "0.0.0.0:", "/", "@")
 
 
 def refusals(notes: Sequence[Note]) -> Iterator[Check]:
     for note in _of_kind(notes, "blocked"):
-        allow = _ALLOW.format(place=shlex.quote(note.text))
+        title = f"{_what(note)} was refused, since retrytrap cannot see what it does"
+        advice = _ALLOW.format(place=shlex.quote(note.text))
         if note.protocol == "program":
             title = f"the program {note.text} was stopped, since retrytrap cannot see what it sends"
             advice = (
                 f'If it does no harm to repeat that, add allow_programs = ["{note.text}"] to retrytrap.toml.'
             )
-        else:
-            title = f"{_what(note)} was refused, since retrytrap cannot see what it does"
-            advice = allow
-            if is_local(note):
-                advice = f"{_STATE} {allow}"
+        elif note.protocol == "tls":
+            title, advice = f"a client refused retrytrap's certificate for {note.text}", f"{_TRUST} {advice}"
+        elif is_local(note):
+            advice = f"{_STATE} {advice}"
         yield Check(level="inconclusive", code="refused", title=title + _where(note), advice=advice)
-    for note in _of_kind(notes, "untrusted"):
-        yield Check(
-            level="inconclusive",
-            code="handshake",
-            title=f"a client refused retrytrap's certificate for {note.text}{_where(note)}",
-            advice="Pass the agent's environment on to it, or have it trust the file named by $RETRYTRAP_CA_BUNDLE. "
-            + _ALLOW.format(place=shlex.quote(note.text)),
-        )
 
 
 def unseen(notes: Sequence[Note]) -> Iterator[Check]:

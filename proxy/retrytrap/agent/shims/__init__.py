@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from retrytrap.agent.shims import trust
-from retrytrap.formats.scratch import scratch_folder
+from retrytrap.formats.folders import scratch_folder
 from retrytrap.model.errors import InputError
 
 CA = "ca.pem"  # ours alone

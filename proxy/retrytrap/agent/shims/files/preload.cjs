@@ -40,10 +40,12 @@ function openTunnel(target, onOpen, onError) {
   let answer = "";
   tunnel.on("error", onError).on("end", onEnd);
   tunnel.on("data", function onData(data) {
-    answer += data;
+    answer += data.toString("latin1");
     if (!answer.includes("\r\n\r\n")) return;
     if (answer.split(" ")[1] !== "200") return onEnd();
     tunnel.pause().off("data", onData).off("end", onEnd).off("error", onError);
+    // A server that speaks first, as a mail server does, may have begun.
+    tunnel.unshift(Buffer.from(answer.slice(answer.indexOf("\r\n\r\n") + 4), "latin1"));
     onOpen();
   });
   connectDirectly.call(tunnel, { host: normalise(proxy.hostname), port: proxy.port || 80 });

@@ -1,4 +1,4 @@
-"""Temporary folders that do not outlive a `kill -9` for long: the next one to be made removes them."""
+"""The folders that are our own: one that lasts, and temporary ones."""
 
 import contextlib
 import fcntl
@@ -13,9 +13,14 @@ _PREFIX = "retrytrap-scratch-"
 _LOCK = "in-use"
 
 
+def home_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "retrytrap"
+    return Path(os.environ.get("RETRYTRAP_HOME") or cache).expanduser().absolute()
+
+
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """An empty folder that only this user can read."""
+    """An empty folder that only this user can read. Those that a `kill -9` has left beside it are removed."""
     _remove_abandoned(parent or Path(tempfile.gettempdir()))
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as outer,
