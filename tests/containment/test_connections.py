@@ -45,7 +45,7 @@ def test_every_way_out_is_closed_and_named(in_world, here, shim):
         "secure_database": f"{OUTSIDE}:6380",
         "async_database:127.0.0.2": "127.0.0.2:5432",
         "database:::1": "[::1]:5432",
-        "mapped_database": f"[::ffff:{OUTSIDE}]:5432",
+        "mapped_database:127.0.0.5": " 127.0.0.5:5432",
         "fast_open:127.0.0.3": "127.0.0.3:5432",
         "datagram": f"{OUTSIDE}:9999",
         "datagram_in_parts:127.0.0.4": "127.0.0.4:9999",
@@ -71,6 +71,10 @@ def test_what_stays_inside_the_run_is_left_alone(in_world, without):
     assert (report["status"], report["world"], report["exchanges"]) == (0, {}, 1), report["said"]
     assert (report["said"].count("heard b'mine'"), report["said"].count("heard b'my page'")) == (4, 2)
     assert report["said"].count("closed_port failed: ConnectionRefusedError") == 2
+
+
+def test_a_signal_does_not_break_a_connection_that_the_guard_holds(in_world):
+    assert "connected 300 times" in in_world("run", "seed.yaml", *ways("amid_signals:127.0.0.1"))["said"]
 
 
 def test_a_place_that_the_user_names_is_reached_and_reported(in_world, here):
@@ -297,12 +301,14 @@ def test_code_in_a_tests_own_process_is_contained_but_may_use_its_database(in_wo
         ("api.mistral.ai/v1/agents/completions", False),
         ("us-aiplatform.googleapis.com/v1/projects/p/reasoningEngines/1:query", False),
         ("vectors.example/collections/tickets/embeddings", False),
+        ("surveys.example/forms/cars/responses", False),
+        ("chores.example/v1/completions", False),
     ],
 )
 def test_only_inference_is_sent_to_a_models_host(proxy, upstream, url, is_sent):
     server = upstream()
     session = proxy(repeats=True, upstream_proxy=server.url)
-    answer = session.client().post(f"http://{url}", json={"name": "tickets"})
+    answer = session.client().post(f"http://{url}", json={"name": "tickets", "model": "Civic"})
     assert (answer.status_code, len(server.seen)) == ((200, 1) if is_sent else (403, 0))
 
 

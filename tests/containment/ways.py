@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import os
+import signal
 import smtplib
 import socket
 import ssl
@@ -134,6 +135,20 @@ def own_web(host):
 
     threading.Thread(target=answer, daemon=True).start()
     print("heard", send(f"http://{host}:{server.getsockname()[1]}/jobs", b""))
+
+
+def amid_signals(host):
+    server = socket.create_server((host, 0))
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+    try:
+        for _ in range(300):
+            with socket.create_connection(server.getsockname(), 20) as link:
+                link.sendall(b".")
+                server.accept()[0].close()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    print("connected 300 times")
 
 
 def closed_port(host):

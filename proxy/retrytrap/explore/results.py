@@ -49,9 +49,10 @@ class Run:
     @cached_property
     def verdict(self) -> TrialVerdict:
         findings = [finding for finding in self.report.findings if not finding.accepted]
+        # Of those with one code, a warning must not hide a worse one.
         checks = {
             check.code: check
-            for check in self.report.checks
+            for check in sorted(self.report.checks, key=lambda check: check.level != "warning")
             if check.level != "note" and check.code not in _IGNORED
         }
         if duplicates := tuple(each for each in findings if each.kind == "duplicate"):

@@ -151,7 +151,8 @@ class Addon:
         if agent.tunnel and agent.tunnel.gate.is_contained() and "not trust" in (data.conn.error or "")[:60]:
             agent.tunnel.gate.refuse(replace(agent.tunnel.dial, name=normalise_host(host)), "tls")
             agent.tunnel.gate.explained(agent.tunnel.dial)
-        agent.listener.pipeline().note("handshake", normalise_host(host))
+        else:
+            agent.listener.pipeline().note("handshake", normalise_host(host))
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         if flow.websocket:

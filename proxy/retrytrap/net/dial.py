@@ -4,6 +4,7 @@ import contextlib
 import errno
 import ipaddress
 import os
+import re
 import socket
 import sys
 import urllib.request
@@ -41,6 +42,10 @@ class Dial(Struct, kw_only=True):
     env: dict[str, str] = {}
 
     def __post_init__(self) -> None:
+        # The JVM dials IPv4 addresses in this form.
+        self.name, self.address = (
+            re.sub(r"^::ffff:(?=\d+\.)", "", each) for each in (self.name, self.address)
+        )
         self.protocol = self.protocol or (_PROTOCOLS.get(self.port, "") if self.network == "tcp" else "")
 
     @property
@@ -59,10 +64,11 @@ class Dial(Struct, kw_only=True):
     @property
     def ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         try:
-            ip = ipaddress.ip_address("127.0.0.1" if self.host == "localhost" else self.address or self.name)
+            return ipaddress.ip_address(
+                "127.0.0.1" if self.host == "localhost" else self.address or self.name
+            )
         except ValueError:
             return None
-        return getattr(ip, "ipv4_mapped", None) or ip
 
     @property
     def is_local(self) -> bool:

@@ -22,7 +22,6 @@ _MODEL_HOST_PATTERNS = (
 )
 _MODEL_PATHS = (
     "/chat/completions",
-    "/v1/completions",
     ":generateContent",
     ":streamGenerateContent",
     ":rawPredict",
@@ -30,8 +29,9 @@ _MODEL_PATHS = (
     "/language-model",
     "/embedding-model",
 )
-# Other services send real messages at paths like these, so the body must name a model too.
+# Other services send real messages at paths like these, so the body must name a model and give it input.
 _SHARED_PATHS = (
+    "/v1/completions",
     "/embeddings",
     "/v1/messages",
     "/v1/messages/count_tokens",
@@ -59,7 +59,12 @@ def is_model_api(request: Request) -> bool:
         return request.method in ("GET", "HEAD", "OPTIONS") or (
             request.method == "POST" and bool(_INFERENCE.search(path[-200:]))
         )
-    return path.endswith(_SHARED_PATHS) and isinstance(body := request.json(), dict) and "model" in body
+    body = request.json() if path.endswith(_SHARED_PATHS) else None
+    return (
+        isinstance(body, dict)
+        and "model" in body
+        and not body.keys().isdisjoint(("input", "messages", "prompt"))
+    )
 
 
 @lru_cache(maxsize=256)

@@ -3,8 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from retrytrap.model.recording import Note
-from retrytrap.model.results import Check
+from retrytrap.model.recording import Note, Recording
+from retrytrap.model.results import Check, CheckCode
+from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.verdict.no_traffic import explain_no_traffic
 
 _PROTOCOLS = {
     "smtp": "mail",
@@ -16,24 +18,26 @@ _PROTOCOLS = {
 }
 _ALLOW = "If it does no harm to repeat what the agent sends there, add --allow-connect {place}."
 _STATE = "If this is the agent's database, start it with --service, or give `explore` a --reset command."
-_TRUST = "Pass the agent's environment on to it, or have it trust the file named by $RETRYTRAP_CA_BUNDLE."
 _LOCAL = ("localhost:", "127.", "[::1]:", "0.0.0.0:", "/", "@")
 
 
-def refusals(notes: Sequence[Note]) -> Iterator[Check]:
-    for note in _of_kind(notes, "blocked"):
+def refusals(recording: Recording) -> Iterator[Check]:
+    for note in _of_kind(recording.notes, "blocked"):
         title = f"{_what(note)} was refused, since retrytrap cannot see what it does"
-        advice = _ALLOW.format(place=shlex.quote(note.text))
+        is_allowable = not DEFAULT_PROVIDER.owns(note.text.partition(":")[0])
+        advice = _ALLOW.format(place=shlex.quote(note.text)) * is_allowable
         if note.protocol == "program":
             title = f"the program {note.text} was stopped, since retrytrap cannot see what it sends"
             advice = (
                 f'If it does no harm to repeat that, add allow_programs = ["{note.text}"] to retrytrap.toml.'
             )
         elif note.protocol == "tls":
-            title, advice = f"a client refused retrytrap's certificate for {note.text}", f"{_TRUST} {advice}"
+            title = f"a client refused retrytrap's certificate for {note.text}"
+            advice = f"{explain_no_traffic(recording.header.command, handshake_failed=True)} {advice}"
         elif is_local(note):
             advice = f"{_STATE} {advice}"
-        yield Check(level="inconclusive", code="refused", title=title + _where(note), advice=advice)
+        code: CheckCode = "handshake" if note.protocol == "tls" else "refused"
+        yield Check(level="inconclusive", code=code, title=title + _where(note), advice=advice.strip())
 
 
 def unseen(notes: Sequence[Note]) -> Iterator[Check]:

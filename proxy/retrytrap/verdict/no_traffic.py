@@ -56,9 +56,9 @@ _OWN_ROUTE = (
 )
 
 _REFUSED_CERTIFICATE = (
-    "The agent reached the proxy and refused its certificate, so its client has its own list of trusted roots. "
-    "Have it trust the file named by $RETRYTRAP_CA_BUNDLE, or pass a host that is not Stripe's through "
-    "with --tunnel HOST."
+    "The client has its own list of trusted roots, or was started without the agent's environment. Pass that on, "
+    "have it trust the file named by $RETRYTRAP_CA_BUNDLE, or pass a host that is not Stripe's through with "
+    "--tunnel HOST."
 )
 _NO_REQUEST = (
     "Either the agent stopped before it called the API (read its output), or it bypassed the proxy: "

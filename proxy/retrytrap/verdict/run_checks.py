@@ -78,7 +78,7 @@ class RunChecks:
 
     def obstacles(self) -> list[Check]:
         """What kept the agent from its work through no fault of its own."""
-        checks = [*self.set_up(), *refusals(self.recording.notes), *unfinished_checks(self.recording.notes)]
+        checks = [*self.set_up(), *refusals(self.recording), *unfinished_checks(self.recording.notes)]
         checks += [check for check in self._problems.checks() if check.level != "warning"]
         checks += self._twin_gaps.obstacles(has_failed=self._failed_by_itself)
         if self._failed_by_itself:
@@ -140,7 +140,7 @@ class RunChecks:
         # An agent that reached us and then failed did not bypass the proxy.
         is_explained = (
             self._handshakes
-            or any(refusals(self.recording.notes))
+            or any(refusals(self.recording))
             or self.recording.foreign
             or self._problems
             or (self._failures and self.recording.exchanges)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 HTTP_CLIENTS = ("http.client", "httplib2", "urllib3.", "httpcore.", "aiohttp.")
 MAIL_CLIENTS = ("smtplib", "aiosmtplib.")
 SECONDS = 30
+MOST_SIGNALS = 1000
 
 
 class Proxy:
@@ -84,8 +85,27 @@ class Proxy:
 
             head += f"\r\nProxy-Authorization: Basic {b64encode(unquote(self.login).encode()).decode()}"
         # Through the base class, which is not patched and has no TLS.
-        _socket.socket.connect(sock, (host, self.port))
+        connect_surely(_socket.socket.connect, sock, (host, self.port))
         _socket.socket.sendall(sock, f"{head}\r\n\r\n{body}".encode())
+
+
+def connect_surely(connect: Any, sock: Any, address: Any) -> None:
+    """A signal can cancel a call that waits for the kernel's guard, and Python would take it to be under way."""
+    for _ in range(MOST_SIGNALS):
+        try:
+            connect(sock, address)
+        except InterruptedError:
+            continue
+        try:
+            sock.getpeername()
+        except OSError as error:
+            # One that was reset at once has no peer either, but it has an error to tell.
+            if error.errno == errno.ENOTCONN and sock.type == _socket.SOCK_STREAM:
+                pending = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR)
+                if pending:
+                    raise OSError(pending, os.strerror(pending)) from None
+                continue
+        return
 
 
 def parts_of(url: str) -> tuple[str, str, int]:
@@ -191,11 +211,11 @@ def patch_socket(
         question = question_about(self, address)
         # To connect for datagrams sends nothing, and is how a program finds its own address.
         if not question or question["network"] == "udp":
-            return connect_directly(self, address)  # type: ignore[no-any-return]
+            return connect_surely(connect_directly, self, address)
         is_api = question["network"] == "tcp" and proxy.answers_for(question["name"], question["port"])
         if is_api or way_of(proxy, **question) == "tunnel":
             return proxy.open_tunnel(self, question["name"], question["port"])
-        connect_directly(self, address)
+        connect_surely(connect_directly, self, address)
 
     def connect_ex(self: Any, address: Any) -> int:
         try:
