@@ -224,13 +224,16 @@ def test_curl_a_shell_and_a_static_binary_are_contained(in_world, need, here, wi
 @pytest.mark.parametrize("without", [[], NO_KERNEL])
 def test_node_is_contained(in_world, need, monkeypatch, without):
     need("curl")
-    node = shlex.join([need("node"), str(HERE / "ways.cjs"), "database", "local_database", "unix", "child"])
+    node = shlex.join(
+        [need("node"), str(HERE / "ways.cjs"), "database", "local_database", "unix", "child", "own_roots"]
+    )
     report = in_world(
         "explore", "seed.yaml", "--out=out", "--", "sh", "-c", f"{REFUND}; {node}", without=without
     )
     assert (report["status"], report["world"]) == (3, {})
     assert "(ways.cjs:7)" in report["checks"][0]["title"]
-    assert len(titles(in_world("audit", "out/trials"), "refused")) == 4
+    audited = in_world("audit", "out/trials")
+    assert (len(titles(audited, "refused")), len(titles(audited, "handshake"))) == (4, 1)
 
 
 RETRYING = f"""

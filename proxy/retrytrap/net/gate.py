@@ -184,9 +184,11 @@ class Gate:
         self._explained.add(dial.place)
         self._unexplained.pop(dial.place, None)
 
-    def close(self) -> None:
+    def close(self, *, was_restarted: bool) -> None:
+        """A client that knew of the proxy is more likely to have been killed on its way than to have refused us."""
         for dial in list(self._unexplained.values()):
-            self.refuse(dial)
+            if dial.guard or not was_restarted:
+                self.refuse(dial)
 
     def _answer_for_program(self, dial: Dial) -> str:
         names = without_shim(dial.command, dial.env) if dial.command else [os.path.basename(dial.address)]

@@ -193,7 +193,7 @@ class Session:
         try:
             await self.webhooks.stop()
             await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS, self.catch_up)
-            self.gate.close()
+            self.gate.close(was_restarted=self._plan.round > 1)
             for note in await self._closing_notes():
                 self.recorder.note(note)
         finally:
