@@ -247,7 +247,7 @@ def test_a_client_that_refuses_our_certificate_is_explained(proxy):
     session = proxy(SEED)
     with pytest.raises(httpx.ConnectError):
         httpx.get("https://api.stripe.com/v1/balance", proxy=session.listeners.proxy_url, trust_env=False)
-    until(lambda: b"handshake" in session.cassette.read_bytes())
+    until(lambda: b"api.stripe.com:443" in session.cassette.read_bytes())
     report = session.report()
     assert (report.result, report.checks[0].code) == ("inconclusive", "handshake")
 

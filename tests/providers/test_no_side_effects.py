@@ -18,7 +18,7 @@ def operation(url, body="", **options):
         ("model", "aiplatform.us.rep.googleapis.com/v1/models/claude:streamRawPredict", {"messages": []}),
         ("model", "llm.stripe.com/chat/completions", {"model": "m"}),
         ("model", "eu.api.openai.com/v1/moderations", {"input": ""}),
-        ("model", "localhost/api/embed", {"model": "m"}),
+        ("model", "localhost/api/embed", {"model": "m", "input": "a"}),
         ("telemetry", "eu.api.smith.langchain.com/api/v1/runs/multipart", ""),
         ("telemetry", "api.openai.com/v1/traces/ingest", {"data": []}),
         ("telemetry", "langfuse.acme.example/api/public/ingestion", {"batch": []}),

@@ -2,12 +2,13 @@
 
 import base64
 import json
+import random
 import struct
 import zlib
 
 import pytest
 
-from retrytrap.model.http import Response
+from retrytrap.model.http import Request, Response
 from retrytrap.redact import Redactor
 from retrytrap.redact.placeholders import hashed
 from tests.redact.messages import CORE, KEY, b64, redacted, shown
@@ -16,6 +17,14 @@ from tests.support.recordings import post
 HEADERS = b"\x0b:event-type\x07\x00\x05chunk"
 TEXT = f"Use {KEY} and card 4242 4242 4242 4242, é."
 CLEAN = f"Use {KEY.replace(CORE, hashed(CORE))} and card XXXXXXXXXXXX4242, é."
+
+
+@pytest.mark.parametrize("chance", [b"\xd0PW=A\n7\\\xeb", b"\xf8-pH7GUvoh\x19", b"\x85-p|8\xd3\xaesA+,\x15"])
+def test_noise_that_spells_a_name_by_chance_is_kept_and_a_secret_amid_it_is_not(chance):
+    noise = random.Random(0).randbytes(2000)
+    body = noise + chance + noise + b"\0password=hunter2\0"
+    stored = Redactor().request(Request(method="PUT", host="files.example", path="/a", body=body))
+    assert stored.body == body.replace(b"hunter2", b"XXXXXXX")
 
 
 def frame(payload):

@@ -75,7 +75,9 @@ class CommandOptions:
             return []
         if (programs := _PASSWORD_PROGRAMS.get(option)) and programs.search(before):
             return self._values.named(FieldKind.PASSWORD, value)
-        if option == "-p" and not _OTHER_PROGRAMS_P.search(before) and not re.search("[:/]", value):
+        starts_word = not is_joined or before.endswith((" ", '"', "'"))
+        follows_program = starts_word and not _OTHER_PROGRAMS_P.search(before)
+        if option == "-p" and follows_program and not re.search("[:/]", value):
             return self._values.following(FieldKind.PASSWORD, value, is_linked=is_joined)
         if _LOGIN_OPTION.fullmatch(option) and _is_login(before, value):
             return self._values.login(value)

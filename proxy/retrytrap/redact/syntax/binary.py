@@ -14,6 +14,7 @@ _BINARY_TYPES = re.compile(r"proto|grpc|msgpack|cbor|thrift|avro|pdf", re.IGNORE
 _NOISE = "\x00-\x06\x0e-\x1a\x1c-\x1f\udc80-\udcff"
 _NOT_TEXT = re.compile(f"[{_NOISE}]")
 _RUN = re.compile(f"[^{_NOISE}]{{7,}}")  # as long as `cvc=123`
+_CLEAN_VALUE, _LONG_VALUE = re.compile(r"[0-9]{3}|[ -~]{4,}"), 16
 _SAMPLES = 1000
 
 
@@ -35,9 +36,12 @@ def edits_amid_noise(text: str, scan: Callable[[str], list[Edit]]) -> list[Edit]
         index = min(bisect_right(starts, position), len(runs)) - 1
         return runs[index].start() + position - starts[index]
 
+    # Noise spells a short name now and then, but seldom a clean value after it.
+    joined = "\n".join(run[0] for run in runs)
     return [
         Edit(original(start), original(end), new)
-        for start, end, new in scan("\n".join(run[0] for run in runs))
+        for start, end, new in scan(joined)
+        if end - start >= _LONG_VALUE or _CLEAN_VALUE.fullmatch(joined, start, end)
     ]
 
 
