@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from retrytrap.redact.edits import FORM_VALUE, Edit, shifted
 from retrytrap.redact.rules.field_names import NUMBERS, UNNAMED, FieldKind, FieldNames, FieldPath, path_of
-from retrytrap.redact.rules.heuristics import is_distinctive, is_random
+from retrytrap.redact.rules.heuristics import is_distinctive, is_made_up, is_random
 from retrytrap.redact.rules.named_values import NamedValues
 from retrytrap.redact.rules.pairs import LABEL, secret_name
 from retrytrap.redact.syntax.leaves import VALUE
@@ -149,6 +149,8 @@ def _is_value(kind: FieldKind, name: re.Match[str], word: str, after: str) -> bo
         return not re.fullmatch(r" [0-9]", after) or kind is FieldKind.CVC  # not just the first group of one
     if is_distinctive(word) and not ("." in word and after.startswith("(")):
         return name[1] != "PASS" or name[2] == "="
-    is_variable = (name[2] == "=" and name[1].isupper()) or name[1].lower().endswith("value")
+    is_variable = (name[2] == "=" and (name[1].isupper() or is_made_up(word))) or name[1].lower().endswith(
+        "value"
+    )
     is_code = word.startswith(("$", "%", "!")) or after.startswith(("(", "["))
     return is_variable and kind is FieldKind.PASSWORD and not is_code
