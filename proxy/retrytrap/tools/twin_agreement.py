@@ -13,6 +13,7 @@ from retrytrap.formats.forms import FORM_TYPE, form_pairs
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.redact.placeholders import untagged
 from retrytrap.twin.cards import CARDS
 
 Send = Callable[[Request], Awaitable[Response]]
@@ -54,7 +55,9 @@ def _resent(exchange: Exchange, ids: dict[str, str], key_prefix: str) -> Request
         return _ID.sub(lambda id: ids.get(id[0], id[0]), text)
 
     def form(text: str) -> str:
-        return urlencode([(name, _usable(name, renamed(value), years)) for name, value in form_pairs(text)])
+        return urlencode(
+            [(name, _usable(name, untagged(renamed(value)), years)) for name, value in form_pairs(text)]
+        )
 
     headers = [("Content-Type", FORM_TYPE)]
     # A request that names no version got its account's, which the answer names.

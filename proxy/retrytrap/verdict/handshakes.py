@@ -10,10 +10,12 @@ from retrytrap.verdict.no_traffic import explain_no_traffic
 class FailedHandshakes:
     def __init__(self, recording: Recording, providers: Providers) -> None:
         self._command = recording.header.command
+        refused = {note.text.rpartition(":")[0] for note in recording.notes if note.protocol == "tls"}
         self._hosts = {
             note.text
             for note in recording.notes
             if note.kind == "handshake"
+            and note.text not in refused
             and not providers.is_telemetry(Request(method="POST", host=note.text, path=""))
         }
         self._reached: set[str] = set()
