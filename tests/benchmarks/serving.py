@@ -135,7 +135,10 @@ def conversation():
 
     def talk(*options):
         with serve(*options, host=OPENAI) as server:
-            return server.send(model_requests(), connections=1)
+            figures = server.send(model_requests(), connections=1)
+            server.process.terminate()  # a kill would leave the last long requests unredacted, and so unstored
+            server.process.wait()
+            return figures
 
     with started(*PEERS, "server", "PORT") as upstream:
         live = ["--route", f"api.openai.com=http://127.0.0.1:{upstream.port}", "--cassette", "model.cassette"]

@@ -6,7 +6,7 @@ import pytest
 
 from retrytrap.cassette.reader import read_cassette
 from tests.containment.ways_out import HERE, ways
-from tests.support.command import ROOT, kinds
+from tests.support.command import ROOT, cli, judged, kinds
 
 KEY = "shop-" + "k3y" * 8
 
@@ -46,6 +46,8 @@ def test_a_retry_after_the_250_was_lost_is_convicted_at_its_line(in_world):
     report = in_world("explore", "--only=close", *ways("mail_until_sure"))
     assert (report["status"], report["world"], kinds(report)) == (1, {}, ["duplicate"]), report["said"]
     assert "duplicate email to ann@example.com" in report["said"] and "line       ways.py:" in report["said"]
+    cli("export", report["exploration"]["failures"][0]["cassette"], "-o", "mail.har")
+    assert kinds(judged("audit", "mail.har")) == ["duplicate"]
 
 
 @pytest.mark.slow

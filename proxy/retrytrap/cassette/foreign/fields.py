@@ -17,8 +17,8 @@ from retrytrap.formats.forms import encode_form, form_text, is_form_type
 from retrytrap.model.http import Headers, Message, Request, Response, normalise_host
 from retrytrap.model.recording import Exchange, Outcome
 
-_SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+_SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https", "smtp": "smtp"}
+_DEFAULT_PORTS = {"http": 80, "https": 443, "smtp": 25}
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PRINTABLE = bytes(range(0x21, 0x7F))
 
