@@ -23,8 +23,8 @@ def mail_request(server: str, sender: str, recipients: Sequence[str], content: b
     """Its body is JSON, and holds the text decoded, since no secret could be found in base64."""
     message = email.message_from_bytes(content, policy=email.policy.default)
     fields: dict[str, object] = {
-        "from": sender,
-        "to": recipients,
+        "from": _clean(sender),
+        "to": list(map(_clean, recipients)),
         "subject": _clean(message["subject"] or ""),
     }
     attachments = []
@@ -37,7 +37,7 @@ def mail_request(server: str, sender: str, recipients: Sequence[str], content: b
             digest = hashlib.sha256(payload).hexdigest()
             attachments.append({"filename": _clean(part.get_filename() or ""), "sha256": digest})
     headers = [
-        (name, " ".join(_clean(value).split()))
+        (_clean(name), " ".join(_clean(value).split()))
         for name, value in message.raw_items()
         if not name.lower().startswith(("content-", "subject"))
     ]
