@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 SHIMS = "RETRYTRAP_SHIMS"
 
@@ -65,6 +66,11 @@ def without_shim(command: Sequence[str], env: Mapping[str, str]) -> Iterator[str
             yield name
     elif not (interpreter := _interpreter_of(words[0], env)) or any(without_shim(interpreter, env)):
         yield "env" if name.startswith("-") else name
+
+
+def first_forbidden(names: Iterable[str], allowed: Collection[str]) -> str:
+    """The first program that no pattern of `allow_programs` names, or ""."""
+    return next((name for name in names if not any(fnmatchcase(name, each) for each in allowed)), "")
 
 
 def _commands_in(script: str) -> list[list[str]]:

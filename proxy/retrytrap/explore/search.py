@@ -150,16 +150,16 @@ class Search:
             *self._extra_runs,
             *(run for each in self._trials if not each.follows_from for run in each.runs),
         ]
+        combined = combine([run.report for run in runs])
         findings = [failure.finding for failure in failures if failure.finding]
         checks = [*self._checks, *summary.unfinished(finished, failed=bool(failures)), *self._port_warnings]
         checks += [
             *baseline.warnings,
             *summary.warnings_of(finished, self._settings.failing),
             *summary.model_notes(runs),
-            *summary.unseen(runs),
+            *(check for check in combined.checks if check.code == "unrecorded"),
         ]
-        coverage = combine([run.report for run in runs]).coverage
-        report = report_of([*findings, *baseline.findings], checks, coverage)
+        report = report_of([*findings, *baseline.findings], checks, combined.coverage)
         report.model_calls = sum(self._runner.model_calls, ModelCalls())
         report.result = "fail" if failures else report.result
         report.totals = totals(findings[:1])  # each trial is a world of its own, so they do not add up

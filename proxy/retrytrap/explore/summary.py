@@ -64,14 +64,6 @@ def model_notes(runs: list[Run]) -> list[Check]:
     return list({check.code: replace(check, observed="") for check in reversed(list(notes))}.values())
 
 
-def unseen(runs: list[Run]) -> list[Check]:
-    return list(
-        {
-            check.title: check for run in runs for check in run.report.checks if check.code == "unrecorded"
-        }.values()
-    )
-
-
 def headline(trials: list[TrialReport], failures: list[Failure], baseline: list[str]) -> str:
     results = Counter(each.result for each in trials)
     ran = len(trials) - results["not-run"]

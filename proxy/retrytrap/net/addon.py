@@ -189,7 +189,8 @@ async def _serve(
 async def _open(agent: AgentConnection, tunnel: Tunnel, opening: internals.Opening) -> None:
     """Gives the tunnel its layer, unless more must be heard first."""
     context = opening.context
-    way = await tunnel.way_of(opening.said, opening.heard, in_tls=context.client.tls)
+    said = opening.data_client()  # type: ignore[no-untyped-call]
+    way = await tunnel.way_of(said, opening.heard, in_tls=context.client.tls)
     gate, dial = tunnel.gate, tunnel.dial
     if way in ("http", "proxy"):
         internals.serve_http(opening, as_proxy=way == "proxy")

@@ -21,7 +21,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from retrytrap.agent.programs import without_shim
+from retrytrap.agent.programs import first_forbidden, without_shim
 from retrytrap.model.http import Request, normalise_host
 from retrytrap.model.recording import Note, NoteKind
 from retrytrap.net.dial import Dial
@@ -192,7 +192,7 @@ class Gate:
 
     def _answer_for_program(self, dial: Dial) -> str:
         names = without_shim(dial.command, dial.env) if dial.command else [os.path.basename(dial.address)]
-        if name := next((name for name in names if not _fits(self.programs, name)), ""):
+        if name := first_forbidden(names, self.programs):
             return self.refuse(Dial(network="program", address=name, line=dial.line))
         return DIRECT
 

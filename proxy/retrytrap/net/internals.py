@@ -59,10 +59,6 @@ class Opening(layer.NextLayer):
         super().__init__(context, ask_on_start=context.server.address[1] != 443)
         self.heard = asyncio.Event()  # the client has spoken or left
 
-    @property
-    def said(self) -> bytes:
-        return b"".join(event.data for event in self.events if isinstance(event, events.DataReceived))
-
     def handle_event(self, event: events.Event) -> Commands:
         if isinstance(event, events.DataReceived | events.ConnectionClosed):
             self.heard.set()

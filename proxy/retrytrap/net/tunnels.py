@@ -72,9 +72,8 @@ class Tunnel:
             return "relay" if gate.may_relay(dial) else "refuse"
         if dial.guard and not dial.protocol and not offers & {b"h2", b"http/1.1"} and gate.may_relay(dial):
             return "relay"  # such as Redis over TLS
-        gate.expect(
-            replace(dial, protocol="tls")
-        )  # Node refuses a certificate by hanging up after the handshake
+        # Node refuses a certificate by hanging up after the handshake.
+        gate.expect(replace(dial, protocol="tls"))
         return "tls"
 
     async def _awaits_greeting(self, heard: asyncio.Event, *, in_tls: bool) -> bool:

@@ -7,11 +7,10 @@ watch    the shims alone, in a run that is not contained, or a process that we d
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from retrytrap.agent.programs import keeping_shim, without_shim
+from retrytrap.agent.programs import first_forbidden, keeping_shim, without_shim
 from retrytrap.agent.seccomp import why_unavailable
 from retrytrap.config.schema import EVERYWHERE
 from retrytrap.model.errors import InputError
@@ -89,13 +88,14 @@ async def guarded(env: dict[str, str], session: LaunchedSession, *, is_contained
 def check_programs(commands: Iterable[Sequence[str]], env: Mapping[str, str], options: Options) -> None:
     """Raises if a search would start a program that no guard covers."""
     for command in commands if env.get(GUARD) == "shims" else ():
-        for name in without_shim(keeping_shim(command, env), env):
-            if not any(fnmatchcase(name, pattern) for pattern in options.config.allow_programs):
-                raise InputError(
-                    f"{name} was not started, because a search would repeat whatever it sends round the proxy. Only"
-                    f" Python and Node are guarded here, since the kernel's guard cannot be used: {why_unavailable()}."
-                    f' If that is safe, add allow_programs = ["{name}"] to retrytrap.toml.'
-                )
+        if name := first_forbidden(
+            without_shim(keeping_shim(command, env), env), options.config.allow_programs
+        ):
+            raise InputError(
+                f"{name} was not started, because a search would repeat whatever it sends round the proxy. Only"
+                f" Python and Node are guarded here, since the kernel's guard cannot be used: {why_unavailable()}."
+                f' If that is safe, add allow_programs = ["{name}"] to retrytrap.toml.'
+            )
 
 
 def state_words(recording: Recording, options: Options) -> list[str]:
