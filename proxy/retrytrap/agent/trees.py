@@ -60,11 +60,19 @@ def usage(ancestors: Collection[int]) -> Usage:
         with contextlib.suppress(psutil.Error), process.oneshot():
             seconds += sum(process.cpu_times()[:4])  # with that of its children that have ended
             running |= process.status() in _RUNNING
-    # A supervisor that is still starting has nothing below it yet.
-    for ancestor in ancestors:
+    # A supervisor that is still starting has nothing below it yet, and its guard works for a process that waits.
+    for thread in (thread for ancestor in ancestors for thread in _threads(ancestor)):
         with contextlib.suppress(psutil.Error):
-            running |= psutil.Process(ancestor).status() in _RUNNING
+            running |= psutil.Process(thread).status() in _RUNNING
     return Usage(seconds, running)
+
+
+def _threads(pid: int) -> list[int]:
+    """On Linux each has an id like a process's. Elsewhere the process stands for them all."""
+    try:
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return [pid]
 
 
 def _descendants(ancestor: int) -> list[psutil.Process]:
