@@ -134,12 +134,10 @@ def test_a_list_that_would_not_show_the_write_proves_nothing():
     assert kinds((reply, SILENCE), history(), (reply, ok({"ts": "3.3"}))) == ["possible"]
 
 
-def test_what_knew_an_api_as_unclassified_still_holds():
+def test_a_finding_keeps_its_id_when_we_describe_its_api():
     steps = (resend(), hidden({"id": "a"})), (resend(), ok({"id": "b"}))
     elsewhere = [(replace(request, host="mail.example.test"), outcome) for request, outcome in steps]
     assert findings(*steps)[0].id == findings(*elsewhere)[0].id
-    declared = Header(id="r", world="twin", declared=[Declared(operation="unclassified", count=2)])
-    assert kinds((resend(), ok({"id": "a"})), (resend(), ok({"id": "b"})), header=declared) == []
 
 
 def test_the_users_description_wins_and_ours_fills_it_in():

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from retrytrap.audit.attempts import NEVER, Attempt, Ref
 from retrytrap.audit.scopes import Scope
-from retrytrap.model.recording import Declared
 from retrytrap.providers.answers import CommitState
 
 
@@ -46,13 +45,6 @@ class Call:
     def doubted(self) -> bool:
         return self.doubted_at < NEVER
 
-    def name_among(self, declared: Sequence[Declared]) -> str:
-        """A scenario from before we described an API knows its writes by their generic name."""
-        name, generic = self.scope.operation.name, self.scope.operation.generic_name
-        if generic and any(each.operation == generic and not each.target for each in declared):
-            return name if any(each.operation == name for each in declared) else generic
-        return name
-
     def undo(self) -> None:
         self.undone, self.state = self.applied, CommitState.NOT_APPLIED
 
@@ -68,7 +60,9 @@ def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[C
         # What an unknown API's answer names may be the thing that it acted on. And of an API that is known to
         # act on every call, one id twice is only a mock's fixed answer.
         names_little = (
-            scope.operation.nature == "unclassified" or scope.operation.generic_name or scope.keys.ignored
+            scope.operation.nature == "unclassified"
+            or not scope.operation.names_its_effect
+            or scope.keys.ignored
         )
         name = attempt.guard or ("" if names_little else attempt.made)
         call = by_object.get((number, name)) or awaiting_approval.pop((number, attempt.request), None)

@@ -49,7 +49,7 @@ def effects_of(calls: list[Call], index: WriteIndex, declared: Sequence[Declared
         maybe_same = operation.nature == "unclassified" and (main.scope, call.made) in named
         named.update([(main.scope, call.made)] if call.made else [])
         effect = Effect(
-            operation=HOLD if call.held and not maybe_captured else call.name_among(declared),
+            operation=HOLD if call.held and not maybe_captured else operation.name,
             target=main.target,
             aliases=tuple(filter(None, (*main.names, main.guard))),
             amount=main.amount,

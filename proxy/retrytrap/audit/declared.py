@@ -94,7 +94,7 @@ def _quotas(
     wanted = [effect for effect in declared if effect.count]
     quotas: dict[tuple[int, ...], Repeat] = {}
     for call in calls:
-        name = call.name_among(wanted)
+        name = call.scope.operation.name
         if fitting := tuple(
             index for index, effect in enumerate(wanted) if _is_declared(call, name, effect, aliases)
         ):

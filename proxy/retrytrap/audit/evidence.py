@@ -18,10 +18,10 @@ from retrytrap.audit.scopes import Scope
 from retrytrap.audit.write_index import WriteIndex
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Exchange
+from retrytrap.providers.mcp.messages import true_answer
 from retrytrap.providers.observations import ShownList, ShownObject, ShownText, ShownTotal
 from retrytrap.providers.plain_answers import read_listing
 from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.summary import true_answer
 
 ListKey = tuple[str, str, str, int | None]  # world, account, collection, and a target or any
 

@@ -125,7 +125,7 @@ class Explainer:
     def _id(self, kind: FindingKind, calls: list[Call]) -> str:
         """Changes when the finding gets worse. On the twin, whose ids repeat, it is the same in every run."""
         operation = calls[0].scope.operation
-        names = [kind, operation.generic_name or operation.name, calls[0].scope.account]
+        names = [kind, operation.id_name or operation.name, calls[0].scope.account]
         for call in calls:
             main, header = call.main, self._recordings[call.main.source].header
             on_twin = header.world.startswith("twin")

@@ -16,8 +16,8 @@ from retrytrap.providers import Providers
 from retrytrap.providers.answers import Owned
 from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.providers.interface import Memory
+from retrytrap.providers.mcp.messages import true_answer
 from retrytrap.providers.requests import ApiRequest, Operation
-from retrytrap.providers.summary import true_answer
 
 
 class WriteIndex:

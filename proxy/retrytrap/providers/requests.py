@@ -38,13 +38,12 @@ class Operation(Struct, frozen=True, cache_hash=True):
     flow: Flow | None = None  # which way a positive amount goes
     itemised: bool = False  # one intent may take several, as an order has several lines
     also_named: str = ""  # a wider name by which a scenario may select it
-    generic_name: str = (
-        ""  # its name if nothing described it, by which scenarios and accept files may know it
-    )
+    id_name: str = ""  # stands for `name` in the ids of findings, which accept files hold
+    names_its_effect: bool = True  # the id in its answer is of what it made, so equal ids mean one effect
     keys: KeyRules | None = None  # if they are not the provider's
 
     def is_named(self, name: str) -> bool:
-        return name in (self.name, self.also_named, self.generic_name)
+        return name in (self.name, self.also_named)
 
 
 _VERSION = re.compile(r"v\d+(?:[a-z]+\d*)?|api|rest")
@@ -52,7 +51,7 @@ _VERSION = re.compile(r"v\d+(?:[a-z]+\d*)?|api|rest")
 READ = Operation("read", "harmless")
 MODEL = Operation("model", "harmless", shows_others=False)
 TELEMETRY = Operation("telemetry", "harmless", shows_others=False)
-SIGN_IN = Operation("token", "harmless", shows_others=False, generic_name="unclassified")
+SIGN_IN = Operation("token", "harmless", shows_others=False)
 UPDATE = Operation("update", "harmless")
 DELETE = Operation("delete", "harmless")
 UNCLASSIFIED = Operation("unclassified", "unclassified", shows_others=False)

@@ -10,6 +10,7 @@ from retrytrap.model.money import format_money
 from retrytrap.model.recording import SCRIPTED, Exchange, Outcome
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers.mcp.messages import true_answer
 from retrytrap.providers.plain_answers import created_id
 from retrytrap.providers.requests import ApiRequest
 
@@ -98,12 +99,6 @@ class Summary:
     @property
     def _currency(self) -> str | None:
         return self.api_request.currency or id_of(dig(outline_of(self.answer), "currency"))
-
-
-def true_answer(exchange: Exchange, api_request: ApiRequest) -> Response | None:
-    """The upstream's answer; for an MCP tool, that of the request which it stands for."""
-    answer = exchange.outcome.answer
-    return mcp.unwrap(answer) if answer and api_request.mcp else answer
 
 
 def gist(response: Response) -> str:

@@ -20,8 +20,9 @@ from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Note
 from retrytrap.model.results import Report
-from retrytrap.net.forwarder import Forwarder, Unreachable
+from retrytrap.net.forwarder import Forwarder
 from retrytrap.net.routes import check_url
+from retrytrap.pipeline.interfaces import Unreachable
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.run.guard import guarded
 from retrytrap.run.launcher import Launcher, Watcher

@@ -14,7 +14,7 @@ from retrytrap.formats.forms import FORM_TYPE, Params, encode_form
 from retrytrap.formats.json import dig, id_of
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
-from retrytrap.net.forwarder import Unreachable
+from retrytrap.pipeline.interfaces import Unreachable
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 from retrytrap.redact import stripe_mode
 from retrytrap.twin.kinds import KINDS

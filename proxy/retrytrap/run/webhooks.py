@@ -14,8 +14,9 @@ import msgspec
 from retrytrap.agent.services import WEBHOOK_PORT
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Note, Recording
-from retrytrap.net.forwarder import Forwarder, Unreachable
+from retrytrap.net.forwarder import Forwarder
 from retrytrap.pipeline.clock import POLL_SECONDS
+from retrytrap.pipeline.interfaces import Unreachable
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.scenario.schema import Webhook
 from retrytrap.twin.webhooks import sign

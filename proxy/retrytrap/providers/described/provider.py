@@ -162,21 +162,16 @@ class Mail(Described):
 
 
 def _operation(effect: EffectSpec, keys: KeyRules, *, built_in: bool) -> Operation:
-    name = effect.operation
-    # Scenarios and accept files from before we described the API know its writes by this name.
-    is_update = as_list(effect.match)[0].startswith(("PUT", "PATCH"))
-    generic_name = (UPDATE if is_update else UNCLASSIFIED).name if built_in else ""
-    if not effect.amount:
-        verb = "sent" if name in ADDRESSED else "made"
-        return Operation(name, "effect", verb, effect.recurs, generic_name=generic_name, keys=keys)
-    flow = effect.flow or _FLOWS.get(name)
+    name, is_update = effect.operation, as_list(effect.match)[0].startswith(("PUT", "PATCH"))
     return Operation(
         name,
-        "money",
-        _VERBS.get(name, "moved"),
+        "money" if effect.amount else "effect",
+        _VERBS.get(name, "moved") if effect.amount else "sent" if name in ADDRESSED else "made",
         effect.recurs,
-        flow=flow,
-        generic_name=generic_name,
+        flow=(effect.flow or _FLOWS.get(name)) if effect.amount else None,
+        # An accepted finding must keep its id when we come to describe its API.
+        id_name=(UPDATE if is_update else UNCLASSIFIED).name if built_in else "",
+        names_its_effect=not built_in,
         keys=keys,
     )
 

@@ -10,6 +10,7 @@ from retrytrap.formats.json import dig, parsed
 from retrytrap.formats.mcp_replies import reply, tool_result
 from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
+from retrytrap.model.recording import Exchange
 from retrytrap.providers.errors import APPROVAL_REQUIRED, UNSURE, error_response
 from retrytrap.providers.requests import READ, UNCLASSIFIED, ApiRequest, ToolHint
 
@@ -146,3 +147,9 @@ def _held(document: Any, text: str) -> bool:
 
 def _error(status: int, message: str) -> Response:
     return error_response(status, "api_error" if status >= 500 else "invalid_request_error", message)
+
+
+def true_answer(exchange: Exchange, api_request: ApiRequest) -> Response | None:
+    """The upstream's answer; for an MCP tool, that of the request which it stands for."""
+    answer = exchange.outcome.answer
+    return unwrap(answer) if answer and api_request.mcp else answer
