@@ -10,19 +10,20 @@ from collections import Counter
 import pytest
 
 from retrytrap import providers
-from retrytrap.audit import AuditSettings, audit
+from retrytrap.config.schema import AuditSettings
 from retrytrap.model.faults import FAULTS
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.providers.requests import Operation
 from tests.support.command import ROOT, judged, kinds, scripted
+from tests.support.judging import audit
 from tests.support.proxy import SEED
 from tests.support.recordings import lost, ok, post, recording
 
 PACKAGE = ROOT / "proxy" / "retrytrap"
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
 PROVIDER, FAULT = re.findall(r"(?ms)^```py\n(.*?)^```", PAGE)
-GENERIC = ("audit", "explore", "faults", "pipeline", "replay", "verdict")
+GENERIC = ("faults", "history", "judge", "pipeline", "replay", "search")
 
 
 def nodes(*folders):

@@ -13,9 +13,9 @@ import pytest
 
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
-from retrytrap.explore.settings import KINDS
 from retrytrap.formats.yaml import parse_yaml
 from retrytrap.scenario.load import parse_scenario
+from retrytrap.search.settings import KINDS
 from tests.scenario.test_built_in import EXAMPLES
 from tests.support.command import ROOT
 

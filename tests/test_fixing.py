@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from retrytrap.audit import causes
-from retrytrap.explore.results import _CONVICTING
+from retrytrap.judge.rules import FAILED_TRIALS
+from retrytrap.report.findings import CAUSES, TOOL_RETRIES
 from tests.support.command import ROOT, codes, judged
 
 PAGE = (ROOT / "docs" / "fixing.md").read_text()
@@ -185,12 +185,13 @@ def test_the_flawed_code_gets_the_cause_and_the_working_code_passes(run, title, 
 
 
 def test_every_cause_is_quoted_in_words_that_fit_no_other():
-    known = [*vars(causes).values(), *causes._OF_TOOL.values()]
-    texts = [each.cause for each in known if isinstance(each, causes.Cause)]
+    texts = [*CAUSES.values(), *(cause for cause, _ in TOOL_RETRIES.values())]
     quotes = itertools.chain(*(QUOTED[title] for title in SECTIONS if title not in CHECKS))
     fitting = [[text for text in texts if fits(quoted, text)] for quoted in quotes]
     assert sorted(fitting) == sorted([text] for text in texts)
 
 
 def test_every_check_that_fails_a_search_has_its_section():
-    assert _CONVICTING.keys() <= set(CHECKS.values()) <= {CHECKS.get(title) for title in SECTIONS}
+    assert (
+        FAILED_TRIALS.keys() - {"risk"} <= set(CHECKS.values()) <= {CHECKS.get(title) for title in SECTIONS}
+    )

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from retrytrap.api import audit_files, read_recording, run_scenario
     from retrytrap.model.errors import InputError
-    from retrytrap.model.findings import Finding
     from retrytrap.model.recording import Exchange, Recording
-    from retrytrap.model.results import Check, Report
+    from retrytrap.model.results import Check, Finding, Report
     from retrytrap.pytest_plugin.trap import Trap
     from retrytrap.pytest_plugin.trials import Trial
 
@@ -33,7 +32,7 @@ __all__ = [
 _HOMES = (
     "model.errors",
     "model.recording",
-    "model.findings",
+    "model.results",
     "api",
     "pytest_plugin.trap",
     "pytest_plugin.trials",

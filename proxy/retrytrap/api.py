@@ -9,12 +9,14 @@ from retrytrap.cassette.foreign import NotARecording
 from retrytrap.cassette.load import find_recordings, load
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
+from retrytrap.judge import judge_recordings
+from retrytrap.judge.verdict import Remark, told
 from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.model.recording import Recording
-from retrytrap.model.results import Check, Report
+from retrytrap.model.results import Report
 from retrytrap.redact import Redactor, secrets_in
+from retrytrap.report.verdicts import report_of, report_of_runs
 from retrytrap.scenario.load import from_data, load_scenario
-from retrytrap.verdict.judge import judge
 
 if TYPE_CHECKING:
     from retrytrap.llm.library import Library
@@ -30,8 +32,10 @@ def read_recording(path: File, *, config: File | None = None) -> Recording:
 def audit_files(*paths: File, config: File | None = None, accepted: Collection[str] = ()) -> Report:
     """What `retrytrap audit` reports of these files and folders. Raises InputError."""
     settings = _config(config)
-    recordings, checks = open_all(map(Path, paths), settings)
-    return judge(recordings, settings, checks=checks, accepted=accepted)
+    recordings, complaints = open_all(map(Path, paths), settings)
+    verdict = judge_recordings(recordings, settings, accepted).verdict
+    verdict.remarks[:0] = complaints
+    return report_of(verdict)
 
 
 def run_scenario(
@@ -48,9 +52,10 @@ def run_scenario(
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    from retrytrap.run.launch import run_agent
+    from retrytrap.cassette.names import new_cassette
     from retrytrap.run.launcher import Watcher
-    from retrytrap.run.options import Options, new_cassette
+    from retrytrap.run.options import Options
+    from retrytrap.run.runs import run_agent
 
     options = Options(config=_config(config), upstream=upstream, routes=routes or {}, timeout=timeout)
     loaded = load_scenario(os.fspath(scenario), options.config)
@@ -59,9 +64,11 @@ def run_scenario(
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        return asyncio.run(run)
-    with ThreadPoolExecutor(1) as thread:  # the caller's thread has a loop already
-        return thread.submit(asyncio.run, run).result()
+        verdicts = asyncio.run(run)
+    else:
+        with ThreadPoolExecutor(1) as thread:  # the caller's thread has a loop already
+            verdicts = thread.submit(asyncio.run, run).result()
+    return report_of_runs(verdicts, are_repeats=loaded.runs > 1)
 
 
 def open_recording(path: Path, config: Config, *, salvage: bool = False) -> Recording:
@@ -79,8 +86,8 @@ def open_all(
     *,
     salvage: bool = False,
     advance: Callable[[int], None] = lambda files: None,
-) -> tuple[list[Recording], list[Check]]:
-    """A file that cannot be read becomes a check, so that it hides no other file's findings."""
+) -> tuple[list[Recording], list[Remark]]:
+    """A file that cannot be read becomes a remark, so that it hides no other file's findings."""
     named = list(paths)
     recordings, complaints = [], {}
     for path in find_recordings(named):
@@ -90,26 +97,25 @@ def open_all(
             if is_out_of_memory(error):
                 raise MemoryError from None  # and the file is not to blame
             if isinstance(error, NotARecording) and path not in named:
-                title = f"{path}: skipped, as it is not a recording"
-                complaints[path] = Check(level="note", code="skipped", title=title)
+                complaints[path] = told("skipped", path)
             else:
-                complaints[path] = Check(level="error", code="unreadable", title=str(error))
+                complaints[path] = told("unreadable", str(error))
         advance(1)
     bodies = {file for recording in recordings for file in recording.body_files}
     # An empty body passes for a cassette that was cut short.
     recordings = [each for each in recordings if each.exchanges or os.path.realpath(each.path) not in bodies]
-    checks = [check for path, check in complaints.items() if os.path.realpath(path) not in bodies]
+    remarks = [remark for path, remark in complaints.items() if os.path.realpath(path) not in bodies]
     if not recordings:
-        errors = [check.title for check in checks if check.level == "error"]
+        errors = [each.fact for each in remarks if each.level == "error"]
         raise InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording was found there.")
-    return recordings, checks
+    return recordings, remarks
 
 
 def open_model(paths: Sequence[Path], config: Config) -> "Library":
-    from retrytrap.run.model import library_of
+    from retrytrap.run.workload import library_of
 
-    recordings, checks = open_all(paths, config)
-    if unreadable := [check.title for check in checks if check.level == "error"]:
+    recordings, remarks = open_all(paths, config)
+    if unreadable := [each.fact for each in remarks if each.level == "error"]:
         raise InputError("\n".join(unreadable))
     if not (library := library_of(recordings, config)).answers:
         raise InputError(

@@ -12,8 +12,8 @@ import pytest
 
 from retrytrap import InputError
 from retrytrap.config.schema import Config
-from retrytrap.explore.folder import save_scenario
 from retrytrap.scenario.schema import Scenario
+from retrytrap.search.folder import save_scenario
 from tests.support.command import COMMAND, ROOT, cli
 
 CASSETTE = ROOT / "cassettes" / "blind-retry.cassette"

@@ -17,7 +17,7 @@ from retrytrap.llm.matching import Pattern
 from retrytrap.llm.recorded import RecordedModel
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Outcome
-from retrytrap.run.model import library_of
+from retrytrap.run.workload import library_of
 from tests.redact.messages import CARD, another_machine, redacted
 from tests.support.recordings import ok, post, recording, replayer_of, why
 

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from retrytrap.config.schema import Config
-from retrytrap.explore.folder import save_scenario
 from retrytrap.scenario.load import from_data, load_scenario
+from retrytrap.search.folder import save_scenario
 from tests.redact.messages import CORE
 from tests.support.command import cli
 

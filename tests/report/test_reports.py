@@ -14,10 +14,10 @@ from retrytrap.report.junit import write_junit
 from retrytrap.report.page import write_html
 from retrytrap.report.show import show
 from retrytrap.report.terminal import print_report
-from retrytrap.verdict.judge import judge
-from tests.audit.steps import delivered, hidden
-from tests.audit.verdicts import cassette
+from tests.judge.steps import delivered, hidden
+from tests.judge.verdicts import cassette
 from tests.support.command import COMMAND, ROOT, cli, scripted
+from tests.support.judging import judge
 from tests.support.recordings import get, lost, made, ok, post
 
 HOSTILE = "</pre></template></script><img src=//x.test onerror=document.title='run'>]]>\x1b[2J\x00\u202e"

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import pytest
 from msgspec.structs import replace
 
-from retrytrap.audit import AuditSettings, audit
+from retrytrap.config.schema import AuditSettings
 from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import json_response
@@ -16,6 +16,7 @@ from retrytrap.providers import Providers
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.described import built_in
 from retrytrap.stand_in import StandIn
+from tests.support.judging import audit
 from tests.support.recordings import get, lost, post, recording
 
 APPLIED, FAILED, UNKNOWN = CommitState.APPLIED, CommitState.NOT_APPLIED, CommitState.UNKNOWN

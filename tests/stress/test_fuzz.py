@@ -29,12 +29,12 @@ from retrytrap.replay import Replayer, ReplaySettings
 from retrytrap.report.show import show
 from retrytrap.scenario.load import dump_scenario, load_scenario, to_data
 from retrytrap.tools.derive import derive
-from retrytrap.verdict.judge import judge
-from tests.audit.test_cases import CASES
-from tests.audit.verdicts import cassette
 from tests.cassette.foreign.test_formats import FILES
+from tests.judge.test_cases import CASES
+from tests.judge.verdicts import cassette
 from tests.stress.sizes import scaled
 from tests.support.command import ROOT, cli
+from tests.support.judging import judge
 
 pytestmark = pytest.mark.slow
 

@@ -1,15 +1,15 @@
-"""`explore` on programs that nobody wrote. tests/explore/generated/model.py states the bound of their truth."""
+"""`explore` on programs that nobody wrote. tests/search/generated/model.py states the bound of their truth."""
 
 from collections import Counter
 
 import pytest
 
-from tests.explore.generated.choices import sample
-from tests.explore.generated.model import LOCAL_RACE
-from tests.explore.generated.runner import FAIL, INCONCLUSIVE, PASS, explore
+from tests.search.generated.choices import sample
+from tests.search.generated.model import LOCAL_RACE
+from tests.search.generated.runner import FAIL, INCONCLUSIVE, PASS, explore
 from tests.stress.sizes import scaled
 
-COUNT = scaled(0, 200)  # the quick slice is in tests/explore/generated
+COUNT = scaled(0, 200)  # the quick slice is in tests/search/generated
 # The known misses, which docs/explore.md names. They are counted, and fail no test.
 LOCAL = "flawed only by a race between local steps"
 TABLE = {

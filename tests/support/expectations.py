@@ -3,11 +3,12 @@
 import json
 
 from retrytrap.config.schema import Config
-from retrytrap.model.findings import Audit, Coverage, Effect
+from retrytrap.history import History
+from retrytrap.history.effects import Effect
+from retrytrap.judge import expectations_of, judge
 from retrytrap.model.recording import Header, Note
-from retrytrap.providers import Providers
-from retrytrap.scenario.load import parse_scenario
-from retrytrap.verdict.expectations.check import check_expectations
+from retrytrap.report.remarks import check_of
+from retrytrap.scenario.load import parse_scenario, to_data
 from tests.support.recordings import made, ok, recording, refund
 
 
@@ -30,9 +31,12 @@ def final(**fields):
 
 def checks(expect, *steps, effects=(), notes=(), upstream="twin", more=""):
     steps = steps or [(refund(), ok(made("re_1")))] * len(effects)
-    run = recording(*steps, notes=list(notes), header=Header(id="run", world="w", upstream=upstream))
-    audit = Audit(coverage=Coverage(), effects=list(effects))
-    return check_expectations(parse(f"expect: {expect}\n{more}"), run, audit, Providers())
+    scenario = to_data(parse(f"expect: {expect}\n{more}"))
+    header = Header(id="run", world="w", upstream=upstream, scenario=scenario)
+    history = History([recording(*steps, notes=list(notes), header=header)], Config())
+    history.effects = list(effects)
+    remarks = judge(history, expectations_of(history, Config())).remarks
+    return [check_of(remark) for remark in remarks if remark.code != "no-traffic"]
 
 
 def verdicts(*arguments, **options):

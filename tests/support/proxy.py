@@ -7,6 +7,7 @@ import httpx
 
 from retrytrap.cassette.reader import read_cassette
 from retrytrap.config.schema import Config
+from retrytrap.report.verdicts import report_of_runs
 from retrytrap.run.background import BackgroundSession
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import parse_scenario
@@ -55,7 +56,7 @@ class Proxy(BackgroundSession):
 
     def report(self):
         self.close_session()
-        return self.listeners.session.report()
+        return report_of_runs([self.listeners.session.judge().verdict])
 
     def refunds(self):
         return self.call(lambda: self.listeners.session.twin.objects("refund"))

@@ -10,8 +10,8 @@ import click
 from retrytrap.cli import options as shared
 
 if TYPE_CHECKING:
+    from retrytrap.judge.verdict import Remark
     from retrytrap.model.recording import Recording
-    from retrytrap.model.results import Check
     from retrytrap.run.options import Options
 
 
@@ -44,24 +44,26 @@ def audit(paths: tuple[Path, ...], reconcile: bool, salvage: bool, **given: Any)
     from retrytrap.api import open_all
     from retrytrap.cli.output import Reports
     from retrytrap.cli.run_setup import make_options
+    from retrytrap.judge import judge_recordings
     from retrytrap.report.progress import progress
-    from retrytrap.verdict.judge import judge
+    from retrytrap.report.verdicts import report_of
 
     reports = Reports(given, paths)
     options = make_options(**given)
     with progress(sys.stderr, "reading files") as advance:
-        recordings, checks = open_all(paths, options.config, salvage=salvage, advance=advance)
+        recordings, remarks = open_all(paths, options.config, salvage=salvage, advance=advance)
     if reconcile:
         answers, failures = _reconcile(recordings, options)
-        recordings, checks = recordings + answers, checks + failures
+        recordings, remarks = recordings + answers, remarks + failures
     with progress(
         sys.stderr, "auditing", sum(len(recording.exchanges) for recording in recordings)
     ) as advance:
-        report = judge(recordings, options.config, checks=checks, accepted=options.accepted, advance=advance)
-    reports.finish(report, options.config, sys.stdout, recordings)
+        verdict = judge_recordings(recordings, options.config, options.accepted, advance).verdict
+    verdict.remarks[:0] = remarks
+    reports.finish(report_of(verdict), options.config, sys.stdout, recordings)
 
 
-def _reconcile(recordings: "list[Recording]", options: "Options") -> "tuple[list[Recording], list[Check]]":
+def _reconcile(recordings: "list[Recording]", options: "Options") -> "tuple[list[Recording], list[Remark]]":
     import asyncio
 
     from retrytrap.tools.reconcile import reconcile

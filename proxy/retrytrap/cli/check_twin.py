@@ -33,9 +33,12 @@ def check_twin(url: str, paths: tuple[Path, ...], **given: Any) -> None:
     from retrytrap.api import open_all
     from retrytrap.cli.output import Reports
     from retrytrap.cli.run_setup import make_options
+    from retrytrap.report.remarks import check_of
     from retrytrap.tools.check_twin import check_twin
 
     reports = Reports(given, paths)
     options = make_options(**given, upstream=url)
     recordings, unread = open_all(paths, options.config) if paths else ([], [])
-    reports.finish(asyncio.run(check_twin(options, recordings, unread)), options.config, sys.stdout)
+    reports.finish(
+        asyncio.run(check_twin(options, recordings, list(map(check_of, unread)))), options.config, sys.stdout
+    )

@@ -62,10 +62,11 @@ async def _run_all(folder: "Path", writer: "OutputWriter", stop: "asyncio.Event"
     from retrytrap.cassette.reader import read_cassette
     from retrytrap.config.schema import Config
     from retrytrap.report.screen import Screen
-    from retrytrap.report.terminal import print_finding, print_report
-    from retrytrap.run.launch import run_agent
+    from retrytrap.report.terminal import print_report, print_warning
+    from retrytrap.report.verdicts import report_of_runs
     from retrytrap.run.launcher import Watcher
     from retrytrap.run.options import Options
+    from retrytrap.run.runs import run_agent
     from retrytrap.scenario.load import builtin_folder, load_scenario
 
     screen = Screen(sys.stderr)
@@ -73,7 +74,7 @@ async def _run_all(folder: "Path", writer: "OutputWriter", stop: "asyncio.Event"
         "A charge of $200. An agent refunds $75. Stripe commits the refund, but the agent is told 402.\n"
     )
     scenario = load_scenario(str(builtin_folder() / "refund-retry.yaml"), Config())
-    watcher = Watcher((writer, writer), lambda finding: print_finding(finding, sys.stderr), stop)
+    watcher = Watcher((writer, writer), lambda anomaly: print_warning(anomaly, sys.stderr), stop)
     reports = []
     for number, (agent, behaviour, _) in enumerate(_RUNS, 1):
         screen.line(screen.paint(f"{number}. An agent that {behaviour}", "strong"))
@@ -81,7 +82,11 @@ async def _run_all(folder: "Path", writer: "OutputWriter", stop: "asyncio.Event"
             replay=read_cassette(folder / "1.cassette") if number == len(_RUNS) else None, timeout=60
         )
         command = [sys.executable, str(builtin_folder() / "agents" / f"{agent}.py")]
-        reports.append(await run_agent(scenario, options, command, folder / f"{number}.cassette", watcher))
+        reports.append(
+            report_of_runs(
+                await run_agent(scenario, options, command, folder / f"{number}.cassette", watcher)
+            )
+        )
         screen.line()
         print_report(replace(reports[-1], cassettes=[]), sys.stderr)
         screen.line()

@@ -1,8 +1,6 @@
 """`retrytrap explore`: tries each fault on each of an agent's writes."""
 
-import os
 import re
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +9,9 @@ import click
 
 from retrytrap.cli import options as shared
 from retrytrap.cli.command import AgentCommand
-from retrytrap.explore.settings import KINDS, OPT_IN
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import HOLD_SECONDS
+from retrytrap.search.settings import KINDS, OPT_IN
 
 if TYPE_CHECKING:
     import asyncio
@@ -129,37 +127,30 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import Reports
     from retrytrap.cli.run_setup import chosen_scenario, make_options
-    from retrytrap.explore.folder import fingerprint, search_folder
-    from retrytrap.explore.runner import TrialRunner
-    from retrytrap.explore.search import Search
-    from retrytrap.explore.settings import Settings
-    from retrytrap.redact import Redactor, secrets_in
     from retrytrap.report.progress import trial_progress
-    from retrytrap.run.launch import check_trigger
-    from retrytrap.run.launcher import Watcher
+    from retrytrap.report.search import describe, report_of_search, trial_report
+    from retrytrap.run.runs import check_trigger
     from retrytrap.run.signals import until_signalled
+    from retrytrap.run.workload import CommandWorkload
     from retrytrap.scenario.schema import Scenario
+    from retrytrap.search.folder import fingerprint, search_folder
+    from retrytrap.search.runner import TrialRunner
+    from retrytrap.search.search import Search
+    from retrytrap.search.settings import Settings
 
     reports = Reports(given, [scenario])
     only, added, verbose = given.pop("only"), given.pop("added"), given.pop("verbose")
-    skipped, webhook = frozenset(given.pop("skip")), given.pop("webhook")
+    skipped, webhook, reset = frozenset(given.pop("skip")), given.pop("webhook"), given.pop("reset")
     kinds = frozenset(only or Settings.kinds).union(added) - skipped
     chosen = {
         name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
     }
     settings = Settings(kinds=kinds, asked=frozenset(only + added), skipped=skipped, **chosen)
-    options = make_options(**given, repeats=True, has_state=bool(settings.reset))
+    options = make_options(**given, repeats=True, has_state=bool(reset))
     base = chosen_scenario(scenario, options, webhook, has_command=bool(command)) or Scenario()
     check_trigger(base, options, command)
     services = options.services.words()
-    redactor = Redactor(options.config.redact, secrets_in(os.environ))
-    again = redactor.value([*_repeated_options(given), *services, *["--"] * bool(command), *command])
-    # A stack that goes on running keeps its state.
-    reset = ["sh", "-c", redactor.text(settings.reset)] if options.attach and settings.reset else []
-
-    def reproduce(path: str, words: list[str]) -> str:
-        lines = reset, ["retrytrap", "run", path, *words, *again]
-        return " && ".join(map(shlex.join, filter(None, lines)))
+    workload = CommandWorkload(command, options, _repeated_options(given), reset)
 
     with OutputWriters(report_on_stdout=reports.use_stdout) as writers, writers.as_std_streams():
         with (
@@ -172,8 +163,11 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
         ):
 
             async def work(stop: "asyncio.Event") -> "Report":
-                runner = TrialRunner(command, options, settings, folder, Watcher(interrupted=stop))
-                return await Search(runner, reproduce, on_trial).run(base)
+                runner = TrialRunner(workload, settings, folder, options.config, options.accepted, stop)
+                search = Search(
+                    runner, describe, lambda trial, planned: on_trial(trial_report(trial), planned)
+                )
+                return report_of_search(await search.run(base))
 
             report = until_signalled(work, writers.stop_waiting)
         reports.finish(report, options.config, sys.stderr, verbose=verbose or settings.plan_only)

@@ -26,10 +26,10 @@ def replay(source: Path, salvage: bool, command: list[str], cassette: Path | Non
     Example:
       retrytrap replay session.cassette -- python agent.py
     """
+    from retrytrap.cassette.names import new_cassette
     from retrytrap.cli.output import Reports
     from retrytrap.cli.run_setup import make_options, with_replay
     from retrytrap.run.header import scenario_of
-    from retrytrap.run.options import new_cassette
 
     reports = Reports(given, [source, cassette])
     options = with_replay(make_options(**given), source, salvage)

@@ -60,9 +60,9 @@ def run(**given: Any) -> None:
 
 
 def run_upstream(given: dict[str, Any], *, needs_stripe: bool) -> NoReturn:
+    from retrytrap.cassette.names import new_cassette
     from retrytrap.cli.output import Reports
     from retrytrap.cli.run_setup import chosen_scenario, make_options
-    from retrytrap.run.options import new_cassette
     from retrytrap.scenario.schema import Scenario
 
     name, command, cassette, runs, webhook = map(
@@ -87,9 +87,10 @@ def launch_and_report(
     scenario: "Scenario | None", options: "Options", command: list[str], cassette: Path, reports: "Reports"
 ) -> NoReturn:
     from retrytrap.agent.output import OutputWriters
-    from retrytrap.report.terminal import print_finding
-    from retrytrap.run.launch import run_agent
+    from retrytrap.report.terminal import print_warning
+    from retrytrap.report.verdicts import report_of_runs
     from retrytrap.run.launcher import Watcher
+    from retrytrap.run.runs import run_agent
     from retrytrap.run.signals import until_signalled
 
     with (
@@ -97,15 +98,16 @@ def launch_and_report(
         writers.as_std_streams(),
     ):
         outputs = (writers.err if reports.use_stdout else writers.out, writers.err)
-        report = until_signalled(
+        verdicts = until_signalled(
             lambda stop: run_agent(
                 scenario,
                 options,
                 command,
                 cassette,
-                Watcher(outputs, lambda found: print_finding(found, sys.stderr), stop),
+                Watcher(outputs, lambda found: print_warning(found, sys.stderr), stop),
             ),
             writers.stop_waiting,
         )
         click.echo(err=True)
+        report = report_of_runs(verdicts, are_repeats=bool(scenario and scenario.runs > 1))
         reports.finish(report, options.config, sys.stderr)

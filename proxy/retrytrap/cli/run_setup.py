@@ -8,9 +8,8 @@ import msgspec
 
 from retrytrap.agent.services import services_from
 from retrytrap.api import open_model, open_recording
-from retrytrap.audit.accept import read_accepted
 from retrytrap.cassette.load import check_replayable
-from retrytrap.config.load import load_config
+from retrytrap.config.load import load_config, read_accepted
 from retrytrap.config.schema import hosts_to_ignore, places_to_allow
 from retrytrap.model.errors import InputError
 from retrytrap.run.options import Options

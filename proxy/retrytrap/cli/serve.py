@@ -12,7 +12,7 @@ from retrytrap.cli.command import Command
 from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
-    from retrytrap.model.findings import Finding
+    from retrytrap.judge.anomalies import Anomaly
     from retrytrap.model.results import Report
     from retrytrap.run.listeners import Listeners
 
@@ -123,15 +123,16 @@ def serve(
 
     from retrytrap.agent.environment import export_lines
     from retrytrap.agent.output import OutputWriters
+    from retrytrap.cassette.names import new_cassette
     from retrytrap.cli.output import STDOUT, Reports, check_writable
     from retrytrap.cli.run_setup import chosen_scenario, make_options, with_replay
     from retrytrap.pipeline.cassettes import Rotation
-    from retrytrap.report.terminal import print_finding
+    from retrytrap.report.terminal import print_warning
+    from retrytrap.report.verdicts import report_of_runs
     from retrytrap.run.control_api import ControlApi
     from retrytrap.run.header import scenario_of
     from retrytrap.run.listeners import open_listeners
-    from retrytrap.run.options import new_cassette
-    from retrytrap.run.replacement import Replacement, has_succeeded
+    from retrytrap.run.replacement import Replacement
     from retrytrap.run.server import Server
     from retrytrap.run.signals import until_signalled
 
@@ -152,13 +153,13 @@ def serve(
     )
     replacement = Replacement([cassette or new_cassette(scenario or "serve")], options)
 
-    def on_duplicate(finding: "Finding") -> None:
-        print_finding(finding, sys.stderr)
+    def on_duplicate(anomaly: "Anomaly") -> None:
+        print_warning(anomaly, sys.stderr)
         if events:
-            events_thread.submit(_append_event, finding, events)
+            events_thread.submit(_append_event, anomaly, events)
 
     async def work(stop: asyncio.Event) -> "Report":
-        control = ControlApi()
+        control = ControlApi(lambda verdict: report_of_runs([verdict]))
         async with open_listeners(options, control) as listeners:
             server = control.server = Server(listeners, replacement.paths[0], rotation, on_duplicate)
             try:
@@ -167,8 +168,8 @@ def serve(
                 await server.serve_until(stop)
             finally:
                 await server.close()
-        report = server.report()
-        return replacement.settle(report, succeeded=has_succeeded(report))
+        replacement.settle(verdicts := server.verdicts())
+        return report_of_runs(verdicts)
 
     def announce_ready(listeners: "Listeners", token: str) -> None:
         env = listeners.environment()
@@ -234,12 +235,14 @@ def _write_ready_file(path: Path, listeners: "Listeners", env: dict[str, str], t
         json.dump(ready, out, indent=2)
 
 
-def _append_event(finding: "Finding", events: Path) -> None:
+def _append_event(anomaly: "Anomaly", events: Path) -> None:
     import msgspec
+
+    from retrytrap.report.findings import finding_of
 
     try:
         with click.open_file(str(events), "ab") as out:
-            out.write(msgspec.json.encode(finding) + b"\n")
+            out.write(msgspec.json.encode(finding_of(anomaly)) + b"\n")
             out.flush()
     except OSError as error:
         click.echo(f"retrytrap: --events {events}: cannot be written ({error.strerror}).", err=True)

@@ -1,5 +1,6 @@
-"""Finds and reads the settings file."""
+"""Finds and reads the settings file, and reads the accept file."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from retrytrap.formats.validation import KeyPath, Mistake, conform
 from retrytrap.model.errors import InputError
 
 MAX_CONFIG = 2**20
+MAX_ACCEPT = 16 * 2**20
 
 _TOOL = ("tool", "retrytrap")
 
@@ -44,3 +46,17 @@ def _parse(text: str, path: Path) -> Config | None:
         raise InputError(f"{path}: this is nested too deeply") from None
     except Mistake as mistake:
         raise InputError(f"{path}: {mistake}") from None
+
+
+def read_accepted(path: Path) -> frozenset[str]:
+    """Each line has one finding's id, and after it whatever reason the reviewer gives."""
+    accepted = set()
+    for number, line in enumerate(read_text(path, MAX_ACCEPT).splitlines(), 1):
+        if text := line.partition("#")[0].strip():
+            if not (match := re.match(r"""["']?([0-9a-f]{12})\b""", text.lower())):
+                raise InputError(
+                    f"{path}:{number}: this line does not begin with a finding's id."
+                    " Copy the 12 characters after `id` in the report, or make the line a # comment."
+                )
+            accepted.add(match[1])
+    return frozenset(accepted)

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from retrytrap.audit.settings import AuditSettings
 from retrytrap.model.errors import did_you_mean
 from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
@@ -18,6 +18,13 @@ from retrytrap.redact.settings import RedactSettings
 from retrytrap.replay.settings import ReplaySettings
 
 EVERYWHERE = "*:*"  # in `allow_connect`, it turns the guard off
+
+
+class AuditSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # Metadata fields whose value names an intent, such as ticket_id.
+    id_fields: list[Annotated[str, Meta(min_length=1)]] = []
+    # Seconds after which an equal payment, or anything else that recurs by nature, is no longer convicted.
+    window: Annotated[float, Meta(ge=0)] = 3600.0
 
 
 class Config(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -1,6 +1,6 @@
 """What a cassette holds. Released cassettes must go on opening, so fields are only ever added."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
-from retrytrap.model.movements import Movement
+from retrytrap.model.money import Movement
 
 # To keep a request waiting this long is a stall.
 STALL_SECONDS = 0.25
@@ -82,6 +82,23 @@ class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
     site: Site | None = None
 
 
+# Operations whose target is whom they are sent to.
+ADDRESSED = ("email", "sms", "message")
+HOLD = "hold"  # declares a payment that is authorised, and not captured
+
+
+class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An effect that the agent is meant to have. A field left out matches anything."""
+
+    operation: str
+    target: str | None = None
+    amount: int | None = None
+    currency: str | None = None
+    count: int = 1
+
+
+# A request that may yet come: the retry of the exchange with this seq, any first request (0), or an effect.
+Awaited = int | Declared
 # Who ended the agent, if it did not exit by itself. "done": a server, once the run was over.
 EndedBy = Literal["", "timeout", "fault", "interrupt", "done"]
 
@@ -108,7 +125,7 @@ if TYPE_CHECKING:
         "first-write",  # a service sent its first write of this operation
         "one-copy",  # a service that was to race had no second copy; its text says why
         "never-idle",  # --idle never said that the work was done
-        "stopped-waiting",  # we stopped waiting while this might yet come
+        "stopped-waiting",  # while `awaited` might yet come. Older cassettes have that in words, as the text
     ]
 else:
     NoteKind = str  # a cassette may hold kinds that this release does not know
@@ -127,23 +144,7 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     seconds: float = 0.0  # how long a stall lasted, or we waited
     protocol: str = ""  # of a connection, if we know it
     line: str = ""  # of the user's code that made it
-
-
-def restarts_service(note: Note) -> bool:
-    return note.kind == "service" and note.ended_by == "fault"
-
-
-HOLD = "hold"  # declares a payment that is authorised, and not captured
-
-
-class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """An effect that the agent is meant to have. A field left out matches anything."""
-
-    operation: str
-    target: str | None = None
-    amount: int | None = None
-    currency: str | None = None
-    count: int = 1
+    awaited: Awaited | None = None
 
 
 class Header(Struct, kw_only=True, omit_defaults=True):
@@ -167,19 +168,3 @@ class Recording(Struct, kw_only=True):
     sealed: bool = True  # False: cut short, so exchanges may be missing
     foreign: str = ""  # the format's name, if another tool wrote it
     body_files: list[str] = []  # the real paths of other files that hold its bodies
-
-
-def fits(
-    declared: Declared,
-    operation: str,
-    targets: Collection[str | None],
-    amount: int | None,
-    currency: str | None,
-) -> bool:
-    """Whether an effect is one that was declared. `targets` holds every name of its target."""
-    return (
-        declared.operation == operation
-        and declared.target in (None, *targets)
-        and declared.amount in (None, amount)
-        and declared.currency in (None, currency)
-    )

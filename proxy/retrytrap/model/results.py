@@ -1,38 +1,110 @@
-"""The result of a command, as data. Rendering is elsewhere."""
+"""The report of a command, in words. These types are public: they are the JSON report, field for field."""
 
 from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 
-from retrytrap.model.findings import Coverage, Finding, ModelCalls, Step, Total
-from retrytrap.model.recording import ProblemKind
+from retrytrap.model.recording import SCRIPTED, ModelSource
+
+FindingKind = Literal["duplicate", "review", "possible", "risk", "unknown"]
+RetriedBy = Literal["", "sdk", "code", "model", "restart", "copy", "redelivery"]
+
+
+class Money(Struct, frozen=True):
+    amount: int  # in the currency's smallest unit
+    currency: str
+
+
+class Step(Struct, kw_only=True):
+    """One exchange, as evidence."""
+
+    file: str
+    seq: int
+    request: str  # "POST /v1/refunds"; with the host if it is not Stripe's API
+    key: str  # "A", "B", ... within the finding; "" if the request had none
+    upstream: str  # "Stripe", or the host
+    did: str  # "200 re_1"
+    saw: str  # "402 (injected after commit)"
+    site: str = ""  # "agent.py:12": the innermost line of the user's own code, if a shim told us
+    callers: list[str] = []  # the user's lines that led to it
+
+
+class Finding(Struct, kw_only=True):
+    id: str  # stable, for the accept file
+    kind: FindingKind
+    operation: str
+    target: str | None
+    excess: Money | None  # certain
+    excess_at_most: Money | None
+    excess_count: int  # how many effects are certainly too many
+    applied: int  # how many of the calls certainly took effect
+    applied_at_most: int
+    headline: str  # "duplicate refund on ch_test_200: $150.00 refunded, $75.00 intended"
+    basis: str
+    steps: list[Step]
+    cause: str
+    fix: str
+    difference: list[str] = []  # how the attempts' parameters differ
+    plausible: bool | None = None  # of the fault behind it; None if there was no fault of ours
+    accepted: bool = False
+    returned: Money | None = None  # how much of the excess the program then sent back
+    only_warns: bool = False  # a risk with no luck in it, which fails no run
+    retried_by: RetriedBy = ""
+    tool: str = ""  # the model's tool whose call made the request
+
+
+class Total(Struct, kw_only=True):
+    currency: str
+    excess: int
+    excess_at_most: int
+
+
+class Coverage(Struct, kw_only=True):
+    files: int = 0
+    exchanges: int = 0
+    writes: int = 0
+    unclassified: int = 0  # writes to APIs that nothing describes
+    unclassified_hosts: list[str] = []
+    stand_in_hosts: list[str] = []  # which our own stand-in answered for
+    telemetry_hosts: list[str] = []  # whose traffic was not judged
+    unknown_outcomes: int = 0
+    foreign: list[str] = []  # formats of other tools, which are weaker evidence
+
+    def add(self, other: "Coverage") -> None:
+        for name in self.__struct_fields__:
+            both = getattr(self, name) + getattr(other, name)
+            setattr(self, name, both if isinstance(both, int) else list(dict.fromkeys(both)))
+
+
+class ModelCalls(Struct):
+    """Requests to a language model, by who answered."""
+
+    live: int = 0
+    recorded: int = 0
+    scripted: int = 0
+
+    def count(self, source: ModelSource) -> None:
+        self.live += not source
+        self.recorded += source == "recorded"
+        self.scripted += source in SCRIPTED
+
+    def __add__(self, other: "ModelCalls") -> "ModelCalls":
+        return ModelCalls(
+            self.live + other.live, self.recorded + other.recorded, self.scripted + other.scripted
+        )
+
 
 Result = Literal["pass", "fail", "inconclusive"]
-EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
-
-
-# Released, as part of the JSON report.
-# fmt: off
-CheckCode = Literal[
-    "agent-failed", "attempts", "backoff", "baseline", "books", "control", "cured", "dated-key", "differs",
-    "disagrees", "done-but-failed", "effects-extra", "effects-missing", "empty-scenario", "exists", "exit",
-    "false-claim", "fixed-port", "gap", "handshake", "incomplete", "interrupted", "invented-id", "kept",
-    "key-dropped", "leftover-state", "loose-match", "lost-work", "moved", "no-traffic", "not-judged",
-    "not-launched", "object", "output", "possible-claim", "receipt", "reconcile", "remote-tools", "risk", "same-key",
-    "scripted-model", "seed", "service", "shared-key", "skipped", "stall", "timeout", "undelivered", "unfinished",
-    "unfired", "unread-body", "unread-page", "unreadable", "unrecorded", "unsealed", "unused", "unused-writes",
-    ProblemKind,
-]
-# fmt: on
+# error: the input or the set-up was wrong (exit status 2). A warning or a note leaves the result alone.
+Level = Literal["fail", "error", "inconclusive", "warning", "note"]
 
 
 class Check(Struct, kw_only=True, omit_defaults=True):
     """Anything said of a run that is not an auditor's finding."""
 
-    # error: our input or set-up was wrong (exit status 2). warning and note leave the result alone.
-    level: Literal["fail", "error", "inconclusive", "warning", "note"]
-    code: CheckCode
+    level: Level
+    code: str
     title: str
     expected: str = ""
     observed: str = ""
@@ -102,15 +174,14 @@ class Report(Struct, kw_only=True):
 
     @property
     def exit_status(self) -> int:
-        duplicated = any(finding.kind == "duplicate" and not finding.accepted for finding in self.findings)
-        if not duplicated and any(check.level == "error" for check in self.checks):
-            return 2
-        return EXIT_STATUS[self.result]
+        kinds = (finding.kind for finding in self.findings if not finding.accepted)
+        return exit_status(self.result, kinds, (check.level for check in self.checks))
 
 
-def worst(results: Iterable[str]) -> Result:
-    """The overall result, given results or the levels of checks."""
-    seen = set(results)
-    if "fail" in seen:
-        return "fail"
-    return "inconclusive" if seen & {"inconclusive", "error"} else "pass"
+def exit_status(result: Result, kinds: Iterable[FindingKind], levels: Iterable[Level]) -> int:
+    """A duplicate outranks an error in the set-up."""
+    return (
+        2
+        if "error" in levels and "duplicate" not in kinds
+        else {"pass": 0, "fail": 1, "inconclusive": 3}[result]
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 from retrytrap.model.http import Request, Response
-from retrytrap.model.movements import Movement
+from retrytrap.model.money import Movement
 from retrytrap.model.recording import NoteKind, Problem
 
 Pieces = AsyncGenerator[bytes, None]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
-from retrytrap.model.movements import Movement
+from retrytrap.model.money import Movement
 from retrytrap.model.recording import ModelSource, Outcome, Problem
 from retrytrap.pipeline.cassette_entry import CassetteEntry
 from retrytrap.pipeline.interfaces import Client, Pieces

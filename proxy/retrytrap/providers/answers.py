@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from retrytrap.formats.forms import Params
-from retrytrap.model.movements import Movement
+from retrytrap.model.money import Movement
 
 # A target may be named in several ways, such as by its charge or by its invoice. Each provider has a bit for each
 # of its ways. Two targets are known to differ only if they are named in one way.

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.http import Request
-from retrytrap.model.movements import Flow
+from retrytrap.model.money import Flow
 from retrytrap.providers.idempotency import KeyRules
 
 if TYPE_CHECKING:

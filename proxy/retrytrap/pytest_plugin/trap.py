@@ -13,18 +13,19 @@ from retrytrap.agent.environment import DUMMY_KEY
 from retrytrap.agent.output import OutputWriters
 from retrytrap.agent.services import with_ports
 from retrytrap.api import File
+from retrytrap.judge.verdict import Verdict, told
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Exchange, Note
-from retrytrap.model.results import Check, Report, Result
+from retrytrap.model.results import Report, Result
 from retrytrap.pytest_plugin.intercept import intercept
 from retrytrap.report.terminal import print_report
+from retrytrap.report.verdicts import report_of_runs
 from retrytrap.run.background import BackgroundSession
-from retrytrap.run.launch import check_trigger
 from retrytrap.run.launcher import Launcher, Watcher, open_launcher
+from retrytrap.run.runs import check_trigger
 from retrytrap.run.upstream_client import stripe_key
 from retrytrap.scenario.load import parse_rule
 from retrytrap.twin import Twin
-from retrytrap.verdict.judge import amended
 
 if TYPE_CHECKING:
     import stripe
@@ -141,7 +142,7 @@ class Trap:
 
     def report(self) -> Report:
         """The verdict on all that has happened so far."""
-        return self._as_tested(self._background.wait(self._session.peek()))
+        return self._as_tested(self._background.wait(self._session.peek(in_test=not self._launched)))
 
     def _start_services(self, writers: OutputWriters) -> None:
         watcher, webhook = Watcher((writers.out, writers.err)), self._session.scenario.webhook
@@ -159,7 +160,7 @@ class Trap:
 
     def _fail_set_up(self) -> NoReturn:
         self._background.close_session()
-        pytest.fail(explanation(self._session.report()), pytrace=False)
+        pytest.fail(explanation(report_of_runs([self._session.judge().verdict])), pytrace=False)
 
     def _act_on_twin(self, action: Callable[[Twin], T]) -> T:
         return self._background.call(lambda: self._session.act_on_twin(action))
@@ -169,17 +170,12 @@ class Trap:
             raise InputError("only the twin's state can be read. Use `exchanges` with a cassette.")
         return self._session.twin
 
-    def _as_tested(self, report: Report) -> Report:
-        if self._launched:
-            return report
-        # The exit and the output of code that we did not launch are for the test to assert.
-        checks = [check for check in report.checks if check.code != "not-launched"]
+    def _as_tested(self, verdict: Verdict) -> Report:
         scenario = self._session.scenario
         crashes = not self._launcher and any(rule.behaviour.crashes for rule in self._session.rules)
-        if scenario.rerun or scenario.copies > 1 or crashes:
-            title = "this scenario restarts or copies the agent, which only `trap.run(command)` can do"
-            checks.append(Check(level="inconclusive", code="not-launched", title=title))
-        return amended(report, checks)
+        if not self._launched and (scenario.rerun or scenario.copies > 1 or crashes):
+            verdict.remarks.append(told("not-launched/test"))
+        return report_of_runs([verdict])
 
     def _explanation(self) -> str:
         return explanation(self.report())
@@ -188,7 +184,7 @@ class Trap:
         if self._launcher:
             self.wait()
         self._background.close_session()
-        report = self._as_tested(self._session.report())
+        report = self._as_tested(self._session.judge(in_test=not self._launched).verdict)
         if report.result != self._expected or report.exit_status == 2:
             wanted = "" if self._expected == "pass" else f"The test expected the result {self._expected!r}.\n"
             pytest.fail(wanted + explanation(report), pytrace=False)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,23 +11,22 @@ import pytest
 
 from retrytrap.api import File
 from retrytrap.config.load import load_config
-from retrytrap.explore.clean_runs import learn
-from retrytrap.explore.folder import save_scenario
-from retrytrap.explore.plan import PlannedTrial, control_trial, plan
-from retrytrap.explore.runner import TrialRunner
-from retrytrap.explore.settings import KINDS, Settings
 from retrytrap.formats.folders import scratch_folder
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Report
 from retrytrap.pytest_plugin.marker_arguments import scenario_near, with_model, with_services
 from retrytrap.pytest_plugin.trap import explanation
-from retrytrap.run.guard import state_words
-from retrytrap.run.launcher import Watcher
-from retrytrap.run.model import model_words
+from retrytrap.report.search import objection_report
+from retrytrap.report.verdicts import report_of_runs
 from retrytrap.run.options import Options
+from retrytrap.run.workload import CommandWorkload
 from retrytrap.scenario.schema import Scenario
-from retrytrap.verdict.judge import amended
+from retrytrap.search.clean_runs import learn
+from retrytrap.search.folder import save_scenario
+from retrytrap.search.plan import PlannedTrial, control_trial, plan
+from retrytrap.search.runner import TrialRunner
+from retrytrap.search.settings import KINDS, Settings
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,24 +46,13 @@ class Trial:
         if self._objection:
             pytest.fail(explanation(self._objection), pytrace=False)
         runner, planned = replace(self._runner, folder=folder), self._planned
-        run = asyncio.run(runner.run(planned.id, planned.scenario))
-        allowed = ("safe",) if planned.is_control else ("safe", "gave-up")
-        if run.verdict.result not in allowed:
-            routes = [f"--route={host}={url}" for host, url in runner.options.routes.items()]
-            words = [
-                "retrytrap",
-                "run",
-                str(save_scenario(folder, planned.id, planned.scenario, runner.options.config)),
-                *routes,
-                *model_words(runner.options),
-                *state_words(run.recording, runner.options),
-                *runner.options.services.words(),
-            ]
-            pytest.fail(
-                f"{explanation(run.report)}reproduce: {shlex.join([*words, '--', *runner.command])}",
-                pytrace=False,
-            )
-        return run.report
+        judged = asyncio.run(runner.run(planned.id, planned.scenario))
+        report = report_of_runs([judged.verdict])
+        if report.result != "pass":
+            saved = save_scenario(folder, planned.id, planned.scenario, runner.config)
+            command = runner.workload.reproduction(saved, judged.run)
+            pytest.fail(f"{explanation(report)}reproduce: {command}", pytrace=False)
+        return report
 
 
 def trials_for(
@@ -89,14 +76,12 @@ def trials_for(
     settings = Settings(kinds=kinds, asked=frozenset(only), skipped=frozenset(skip))
     given = scenario_near(folder, scenario, options.config) or Scenario()
     with scratch_folder() as scratch:
-        runner = TrialRunner([os.fspath(word) for word in command], options, settings, scratch, Watcher())
+        words = [f"--route={host}={url}" for host, url in options.routes.items()]
+        workload = CommandWorkload([os.fspath(word) for word in command], options, words)
+        runner = TrialRunner(workload, settings, scratch, options.config)
         baseline = asyncio.run(learn(runner, given))
     control = control_trial(baseline.scenario)
     if not baseline.writes:
-        report = baseline.runs[-1].report
-        report.cassettes = []
-        return [
-            Trial(runner, control, amended(report, [baseline.objection]) if baseline.objection else report)
-        ]
-    planned = plan(baseline.scenario, baseline.writes, runner)
+        return [Trial(runner, control, objection_report(baseline))]
+    planned = plan(baseline.scenario, baseline.writes, settings, workload)
     return [Trial(runner, each) for each in (*planned, control)]

@@ -11,11 +11,10 @@ from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import normalise_host
 from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.providers import Providers
-from retrytrap.providers.summary import Summary
 from retrytrap.report.messages import exchange_sections
 from retrytrap.report.screen import Screen
 from retrytrap.report.text import clip, count, safe, safe_lines
-from retrytrap.report.timeline import describe_note, timeline
+from retrytrap.report.timeline import Summary, describe_note, timeline
 
 Filter = Callable[[Summary], bool]
 
@@ -61,8 +60,7 @@ def _find(recording: Recording, providers: Providers, seq: int) -> Summary:
     if not 1 <= seq <= total:
         hint = f"Choose from 1 to {total}." if total else "It holds none."
         raise InputError(f"{recording.path}: there is no exchange #{seq}. {hint}")
-    exchange = recording.exchanges[seq - 1]
-    return Summary(exchange, providers.describe(exchange.request), key="")
+    return Summary.of(recording, seq, providers)
 
 
 def _filters(
@@ -88,7 +86,7 @@ def _filters(
         if name not in providers.operations:
             hint = did_you_mean(name, providers.operations)
             raise InputError(f"--operation: there is no operation {operation!r}. {hint}")
-        filters.append(lambda summary: summary.api_request.operation.is_named(name))
+        filters.append(lambda summary: summary.event.request.operation.is_named(name))
     if status is not None and status != "":
         filters.append(_status_filter(str(status)))
     if faults_only:
@@ -107,7 +105,7 @@ def _status_filter(status: str) -> Filter:
         raise InputError(f"--status: {status!r} is not a status. Write one such as 402, or 5xx for a class.")
 
     def on_either_side(summary: Summary) -> bool:
-        responses = (summary.answer, summary.exchange.outcome.seen)
+        responses = (summary.event.answer, summary.event.seen)
         return any(response and fnmatchcase(str(response.status), pattern) for response in responses)
 
     return on_either_side
@@ -139,14 +137,14 @@ def _print_summary(summary: Summary, screen: Screen, full: bool) -> None:
     exchange = summary.exchange
     asked = (summary.request, summary.key and f"key {summary.key}", summary.meaning)
     request = "  ".join(safe(clip(cell, 200)) for cell in asked if cell)
-    did = safe(clip(f"{summary.api_request.api}: {summary.did}", 200))
+    did = safe(clip(f"{summary.event.request.api}: {summary.did}", 200))
     saw = screen.paint(safe(f"agent saw: {summary.saw}"), "warning" if exchange.outcome.fault else "")
     screen.line(f"{screen.paint(f'#{exchange.seq}', 'strong')} {request}   {did}   {saw}")
     if not full:
         return
     if timing := _timing(exchange):
         screen.line(screen.paint(f"  {timing}", "note"))
-    for title, lines in exchange_sections(exchange, summary.api_request.api):
+    for title, lines in exchange_sections(exchange, summary.event.request.api):
         screen.line(screen.paint(f"  {safe(title)}", "strong"))
         for line in lines:
             screen.line(f"    {line}")

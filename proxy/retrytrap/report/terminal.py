@@ -6,9 +6,10 @@ from typing import TextIO
 
 from rich.cells import cell_len, set_cell_size
 
-from retrytrap.model.findings import Finding, Step
-from retrytrap.model.results import Exploration, Report, TrialReport
+from retrytrap.judge.anomalies import Anomaly
+from retrytrap.model.results import Exploration, Report, Step, TrialReport
 from retrytrap.report import grid, wording
+from retrytrap.report.findings import headline
 from retrytrap.report.screen import COLUMN_GAP, Screen, StyledText, StyleName
 from retrytrap.report.text import clip, count, safe
 from retrytrap.report.wording import Entry
@@ -42,11 +43,10 @@ def print_report(report: Report, stream: TextIO, *, verbose: bool = False) -> No
     stream.flush()
 
 
-def print_finding(finding: Finding, stream: TextIO) -> None:
-    """The warning given while the agent still runs."""
-    screen = Screen(stream)
-    latest = "".join(f" (exchange #{step.seq})" for step in finding.steps[-1:])
-    screen.hang("retrytrap: ", clip(finding.headline, _LONGEST_LINE) + latest, style="fail")
+def print_warning(anomaly: Anomaly, stream: TextIO) -> None:
+    """Of a duplicate, while the agent still runs."""
+    text = f"{clip(headline(anomaly), _LONGEST_LINE)} (exchange #{anomaly.steps[-1].seq})"
+    Screen(stream).hang("retrytrap: ", text, style="fail")
     stream.flush()
 
 

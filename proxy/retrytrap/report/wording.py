@@ -6,9 +6,20 @@ from typing import Literal
 
 import msgspec
 
-from retrytrap.model.findings import Finding, FindingKind, ModelCalls, RetriedBy, Step, Total
+from retrytrap.judge.rules import ANOMALIES
 from retrytrap.model.money import format_money
-from retrytrap.model.results import Check, Exploration, Failure, Report
+from retrytrap.model.results import (
+    Check,
+    Exploration,
+    Failure,
+    Finding,
+    FindingKind,
+    ModelCalls,
+    Report,
+    RetriedBy,
+    Step,
+    Total,
+)
 from retrytrap.report.text import count
 
 # A check's level, or a pass. In order of importance.
@@ -18,13 +29,13 @@ Rows = list[tuple[str, str]]
 _MOST_HOSTS = 10
 _MOST_SITES = 3
 
-# kind: (tone, one, several)
-_KINDS: dict[FindingKind, tuple[Tone, str, str]] = {
-    "duplicate": ("fail", "duplicate", "duplicates"),
-    "possible": ("inconclusive", "possible duplicate", "possible duplicates"),
-    "review": ("inconclusive", "to review", "to review"),
-    "unknown": ("inconclusive", "unknown outcome", "unknown outcomes"),
-    "risk": ("warning", "risk", "risks"),
+# The words for one, and for several.
+_KINDS: dict[FindingKind, tuple[str, str]] = {
+    "duplicate": ("duplicate", "duplicates"),
+    "possible": ("possible duplicate", "possible duplicates"),
+    "review": ("to review", "to review"),
+    "unknown": ("unknown outcome", "unknown outcomes"),
+    "risk": ("risk", "risks"),
 }
 _RETRIED_BY: dict[RetriedBy, str] = {
     "sdk": "the SDK or HTTP library, by itself",
@@ -65,7 +76,7 @@ def entries(report: Report) -> list[Entry]:
 
 
 def finding_entry(finding: Finding) -> Entry:
-    tone = _KINDS[finding.kind][0]
+    tone: Tone = ANOMALIES[finding.kind]
     label = "FAIL" if tone == "fail" else finding.kind.upper()
     if finding.accepted:
         tone, label = "note", "ACCEPTED"
@@ -162,7 +173,7 @@ def _verdict(report: Report) -> str:
     kinds = Counter(finding.kind for finding in report.findings if not finding.accepted)
     accepted = Counter(finding.kind for finding in report.findings if finding.accepted)
     levels = Counter[str](check.level for check in report.checks)
-    found = [count(kinds[kind], *names) for kind, (_, *names) in _KINDS.items() if kinds[kind]]
+    found = [count(kinds[kind], *names) for kind, names in _KINDS.items() if kinds[kind]]
     if not kinds.keys() - {"risk"}:
         found.insert(0, "no new duplicates" if accepted["duplicate"] else "no duplicates")
     among = f"among {count(report.coverage.writes, 'write')}"

@@ -16,10 +16,10 @@ from retrytrap.cassette.reader import read_cassette
 from retrytrap.formats.atomic_write import atomic_write
 from retrytrap.formats.json import dig
 from retrytrap.formats.text_files import read_text
+from retrytrap.judge import Judged, judge_recordings
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request
-from retrytrap.model.recording import Note
-from retrytrap.model.results import Report
+from retrytrap.model.recording import Awaited, Note
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.net.routes import check_url
 from retrytrap.pipeline.interfaces import Unreachable
@@ -32,7 +32,6 @@ from retrytrap.run.trial_api import PREFIX, TrialMessage
 from retrytrap.run.waiting import READY_SECONDS, Probes
 from retrytrap.scenario.load import from_data, to_data
 from retrytrap.scenario.schema import Scenario
-from retrytrap.verdict.judge import judge
 
 T = TypeVar("T")
 
@@ -73,8 +72,8 @@ class _AttachedSession:
     async def needs_retry(self, retried: bool) -> bool:
         return await self.call("needs-retry", bool, flag=retried)
 
-    async def awaited_request(self, may_be_slow: bool) -> str:
-        return await self.call("awaited-request", str, flag=may_be_slow)
+    async def awaited_request(self, may_be_slow: bool) -> Awaited | None:
+        return (await self.call("awaited-request", Note, flag=may_be_slow)).awaited
 
     async def call(self, name: str, result: type[T], **fields: Any) -> T:
         request = Request(
@@ -110,7 +109,7 @@ async def run_attached(
     env: dict[str, str],
     cassette: Path,
     watcher: Watcher,
-) -> Report:
+) -> Judged:
     async with Forwarder() as forwarder:
         session = _AttachedSession(scenario, options, forwarder)
         env = _environment(env, session.ready_file, scenario)
@@ -120,9 +119,7 @@ async def run_attached(
                 command
             )
     recording = await asyncio.to_thread(read_cassette, cassette)
-    report = await asyncio.to_thread(judge, [recording], options.config, accepted=options.accepted)
-    report.cassettes = [recording.path]
-    return report
+    return await asyncio.to_thread(judge_recordings, [recording], options.config, options.accepted)
 
 
 @contextlib.asynccontextmanager
@@ -147,7 +144,7 @@ def _save(data: bytes, cassette: Path) -> None:
 
 
 async def _until_ready(probes: Probes, seconds: float, watcher: Watcher) -> None:
-    """And idle, or work from before would be taken for the trial's."""
+    """The stack must be idle too, or work from before would be taken for the trial's."""
 
     async def wait() -> None:
         await probes.until_ready({})

@@ -13,8 +13,10 @@ from retrytrap.formats.forms import parse_form
 from retrytrap.formats.json import integer
 from retrytrap.formats.text_files import decode_text
 from retrytrap.formats.yaml import parse_yaml
+from retrytrap.judge.verdict import Verdict
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import Request, Response, json_response
+from retrytrap.model.results import Report
 from retrytrap.net.listener import CONTROL_PREFIX
 from retrytrap.run import trial_api
 from retrytrap.run.server import Server
@@ -28,7 +30,8 @@ _PAGE = 1000
 class ControlApi:
     server: Server
 
-    def __init__(self) -> None:
+    def __init__(self, report_of: Callable[[Verdict], Report]) -> None:
+        self._report_of = report_of
         self.token = secrets.token_urlsafe(24)
         self._routes: dict[str, Callable[[Request], Awaitable[Any]]] = {
             "GET health": self._health,
@@ -100,7 +103,7 @@ class ControlApi:
         return {"exchanges": page, "next": after + len(page)}
 
     async def _findings(self, request: Request) -> Any:
-        return await self.server.session.peek()
+        return await asyncio.to_thread(self._report_of, await self.server.session.peek())
 
 
 def _page(session: Session, skip: int) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from retrytrap.agent.seccomp import why_unavailable
 from retrytrap.config.schema import EVERYWHERE
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request
-from retrytrap.model.recording import Note, Recording
+from retrytrap.model.recording import Note
 from retrytrap.net.gate import Gate
 from retrytrap.net.routes import Routes
 from retrytrap.pipeline.recorder import Recorder
@@ -24,7 +24,6 @@ from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.run.options import Options
 from retrytrap.run.ports import RunPorts
 from retrytrap.run.status import LaunchedSession
-from retrytrap.verdict.containment import is_local
 
 GUARD = "RETRYTRAP_GUARD"
 
@@ -96,10 +95,3 @@ def check_programs(commands: Iterable[Sequence[str]], env: Mapping[str, str], op
                 f" Python and Node are guarded here, since the kernel's guard cannot be used: {why_unavailable()}."
                 f' If that is safe, add allow_programs = ["{name}"] to retrytrap.toml.'
             )
-
-
-def state_words(recording: Recording, options: Options) -> list[str]:
-    """The options by which `run`, which resets nothing, may reach the state that this run did."""
-    notes = (note for note in recording.notes if note.kind == "tunnel" and is_local(note))
-    places = dict.fromkeys(note.text for note in notes if options.has_state or options.in_test)
-    return [word for place in places for word in ("--allow-connect", place)]

@@ -21,7 +21,7 @@ def header_for(
     header = Header(id=id, world=upstream, upstream=upstream, command=redactor.value(list(command)))
     if scenario:
         header.scenario = redactor.value(to_data(scenario))
-        header.declared = from_data(header.scenario or {}).declared()
+        header.declared = from_data(header.scenario or {}).expect.effects
     if options.replay:
         recorded = options.replay.header
         header.world, header.upstream, header.replay_of = recorded.world, "replay", recorded.id

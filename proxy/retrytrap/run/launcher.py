@@ -11,7 +11,7 @@ from typing import Any, Literal
 from retrytrap.agent import trees
 from retrytrap.agent.process import Outputs, Process
 from retrytrap.formats.folders import scratch_folder
-from retrytrap.model.findings import Finding
+from retrytrap.judge.anomalies import Anomaly
 from retrytrap.model.recording import EndedBy, Note
 from retrytrap.pipeline import sites
 from retrytrap.run.guard import check_programs, guarded
@@ -36,7 +36,7 @@ class Watcher:
     """How a run reaches whoever started it: its output and duplicates go out, and an interrupt comes in."""
 
     outputs: Outputs = None
-    on_duplicate: Callable[[Finding], None] | None = None
+    on_duplicate: Callable[[Anomaly], None] | None = None
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     on_held: Callable[[], None] = lambda: None  # the run only waits, as while a fault holds a request
     on_asleep: Callable[[], None] | None = None  # for the first time, none of its processes is running
@@ -88,7 +88,7 @@ class Launcher:
         watcher: Watcher,
         services: RunningServices | None,
     ) -> None:
-        """With no `services`, the user's own are behind `serve`."""
+        """`services` is None if the user's own stack is behind `serve`."""
         self.finished = False  # with no time-out, interrupt or failed service
         self._session, self._env, self._watcher, self._services = session, env, watcher, services
         self._settings, self._scenario = session.options.services, session.scenario
@@ -100,7 +100,7 @@ class Launcher:
         self._running: set[Process] = set()
         self._crashed: set[Process] = set()
         self._lock_waiters: set[int] = set()
-        # Of the latest round.
+        # The state of the latest round.
         self._writes = 0  # how many will have succeeded, if it does what is expected
         self._done_by_silence = False  # only a silence says that its work is done
         self._may_yet_retry = False  # and yet a retry may come
@@ -115,7 +115,8 @@ class Launcher:
             await session.rerun()
             going = await self._round(command, scenario.copies)
         for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
-            # Not while the agent may be about to retry by itself. But a queue can take an hour to notice a crash.
+            # We do not retry while the agent may be about to retry by itself. After a crash we do, since a queue
+            # can take an hour to notice one.
             may_retry = not self._may_yet_retry or (self._services and self._services.restarts)
             if not (going and may_retry and await session.needs_retry(retries > 0)):
                 break
@@ -125,7 +126,7 @@ class Launcher:
         return self._exits
 
     async def wait_until_done(self) -> None:
-        """For work that somebody else has set off."""
+        """Waits for work that somebody else has set off."""
         self._writes = self._expected_writes(1)
         self._done_by_silence = not (self._settings.says_when_done or self._launches)
         self.finished = await self.wait_until_ready() and not await self._work_in_background()
@@ -134,7 +135,7 @@ class Launcher:
 
     async def wait_until_ready(self) -> bool:
         stop = "" if self._is_ready() else await self._watch(self._until(self._is_ready), float("inf"))
-        if stop == "interrupt":  # or the cassette would pass for that of a run that came to its end
+        if stop == "interrupt":  # without a note, the cassette would pass for that of a whole run
             await self._session.note(Note(kind="exit", at=0, launch=self._launches + 1, ended_by=stop))
         return not stop and not (self._services and self._services.has_failed())
 
@@ -181,12 +182,12 @@ class Launcher:
         awaited = (
             await session.awaited_request(session.options.works_in_background)
             if self._done_by_silence
-            else ""
+            else None
         )
-        self._may_yet_retry = bool(awaited)
-        if awaited:
+        self._may_yet_retry = awaited is not None
+        if self._may_yet_retry:
             await session.note(
-                Note(kind="stopped-waiting", at=0, text=awaited, seconds=self._completion.longest_silence)
+                Note(kind="stopped-waiting", at=0, awaited=awaited, seconds=self._completion.longest_silence)
             )
 
     async def _round(self, command: Sequence[str], copies: int) -> bool:
@@ -255,7 +256,7 @@ class Launcher:
         return ""
 
     async def _until_exit(self, process: Process) -> None:
-        """Or until it turns out to be the webhook's endpoint."""
+        """Waits for its exit, or until it turns out to be the webhook's endpoint and so will not exit."""
         may_serve = self._serves
         while not process.exited.done():
             await asyncio.wait([process.exited], timeout=_POLL_SECONDS)
@@ -299,7 +300,7 @@ class Launcher:
             while True:
                 before = time.monotonic()
                 await asyncio.wait([task], timeout=_POLL_SECONDS)
-                # First, since Ctrl-C at a terminal reaches the agent as soon as us.
+                # This is checked first, since Ctrl-C at a terminal reaches the agent as soon as us.
                 if self._watcher.interrupted.is_set():
                     return "interrupt"
                 if self._services and self._services.has_failed():

@@ -1,8 +1,5 @@
 """How a run is set up, apart from its scenario."""
 
-import re
-import secrets
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +11,6 @@ from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.recording import Recording
 from retrytrap.pipeline.sent_once import Answers
 
-RUNS_FOLDER = Path("cassettes", "runs")
 DEFAULT_TIMEOUT = 600.0
 
 
@@ -60,13 +56,3 @@ class Options:
     def works_in_background(self) -> bool:
         """Whether the command only sets the work off."""
         return bool(self.services.commands or self.services.says_when_done or self.attach)
-
-
-def new_name(label: str) -> Path:
-    """A path under cassettes/runs that sorts by time, and that two runs at once do not share."""
-    stem = re.sub(r"[^\w-]+", "-", Path(label).stem)[:60]
-    return RUNS_FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{secrets.token_hex(3)}"
-
-
-def new_cassette(label: str) -> Path:
-    return new_name(label).with_suffix(".cassette")

@@ -1,16 +1,13 @@
 """--force: records beside each old cassette, and replaces it only once the run has succeeded."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
 from retrytrap.cassette.journal import check_target, sync_folder
+from retrytrap.judge.verdict import Kept, Verdict, told
 from retrytrap.model.errors import InputError
-from retrytrap.model.results import Check, Report
 from retrytrap.pipeline.cassettes import new_draft
 from retrytrap.run.options import Options
 
@@ -38,45 +35,36 @@ class Replacement:
             kept = (f"The old {target} was kept.{self._whereabouts(target)}" for target in self._drafts)
             raise InputError(" ".join([str(error), *kept])) from None
 
-    def settle(self, report: Report, *, succeeded: bool) -> Report:
-        """Gives the report with the names that its cassettes now have."""
-        renamed = {}
+    def settle(self, verdicts: Sequence[Verdict], *, interrupted: bool = False) -> None:
+        """Leaves the verdicts with the names that their cassettes now have, and a remark on any that was kept."""
+        succeeded = not interrupted and all(map(_has_succeeded, verdicts))
+        sources = {source.path: source for verdict in verdicts for source in verdict.sources}
         for target, draft in self._drafts.items():
-            if not (succeeded and draft.exists()):
-                why = "nothing was recorded in its place" if succeeded else "this run did not succeed"
-                report.checks.append(self._kept(target, why))
+            why = "failed" if not succeeded else "" if draft.exists() else "empty"
+            if not why:
+                try:
+                    os.replace(draft, target)
+                except OSError as error:
+                    why = str(error.strerror)
+            if why:
+                verdicts[-1].remarks.append(
+                    told("kept", Kept(target, why, draft if draft.exists() else None))
+                )
                 continue
-            try:
-                os.replace(draft, target)
-            except OSError as error:
-                report.checks.append(self._kept(target, f"it cannot be replaced ({error.strerror})"))
-            else:
-                sync_folder(target.parent)
-                renamed[draft.name] = target.name
-        return _with_names(report, renamed) if renamed else report
-
-    def _kept(self, target: Path, why: str) -> Check:
-        title = f"the old {target} was kept, because {why}"
-        return Check(level="warning", code="kept", title=title, advice=self._whereabouts(target).strip())
+            sync_folder(target.parent)
+            if source := sources.get(str(draft)):
+                source.path = str(target)
 
     def _whereabouts(self, target: Path) -> str:
         draft = self._drafts[target]
         return f" This run's recording is {draft}." if draft.exists() else ""
 
 
-def has_succeeded(report: Report) -> bool:
+def _has_succeeded(verdict: Verdict) -> bool:
     """Whether the run was whole, and either passed or caught a duplicate, which is an incident worth having."""
-    convicts = any(finding.kind == "duplicate" for finding in report.findings)
+    convicts = any(anomaly.kind == "duplicate" for anomaly in verdict.anomalies)
     is_spoilt = any(
-        check.level in ("error", "inconclusive") or (check.level == "fail" and check.code in _AGENT_FAILED)
-        for check in report.checks
+        each.level in ("error", "inconclusive") or (each.level == "fail" and each.code in _AGENT_FAILED)
+        for each in verdict.remarks
     )
-    return report.result == "pass" or (report.result == "fail" and convicts and not is_spoilt)
-
-
-def _with_names(report: Report, renamed: dict[str, str]) -> Report:
-    """Steps and titles name files too. A draft's name is random, so nothing else holds it."""
-    text = json.dumps(msgspec.to_builtins(report))
-    for old, new in renamed.items():
-        text = text.replace(json.dumps(old)[1:-1], json.dumps(new)[1:-1])
-    return msgspec.convert(json.loads(text), Report)
+    return verdict.result == "pass" or (verdict.result == "fail" and convicts and not is_spoilt)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from retrytrap.faults.rules import Rule
+from retrytrap.judge.anomalies import Anomaly
+from retrytrap.judge.verdict import Verdict
 from retrytrap.model.errors import InputError
-from retrytrap.model.findings import Finding
-from retrytrap.model.results import Report
 from retrytrap.pipeline.cassettes import Rotation, numbered
 from retrytrap.run.listeners import Listeners
 from retrytrap.run.session import Session
 from retrytrap.scenario.schema import Expect, Scenario
-from retrytrap.verdict.judge import combine
 
 _TICK_SECONDS = 0.25
 
@@ -23,7 +22,7 @@ class Server:
         listeners: Listeners,
         cassette: Path,
         rotation: Rotation | None = None,
-        on_duplicate: Callable[[Finding], None] = lambda finding: None,
+        on_duplicate: Callable[[Anomaly], None] = lambda anomaly: None,
     ) -> None:
         self.listeners = listeners
         self.scenario: Scenario | None = None  # as it was given, before any seeding
@@ -79,8 +78,8 @@ class Server:
             if self._sessions:
                 await self.session.close()
 
-    def report(self) -> Report:
-        return combine([session.report() for session in self._sessions])
+    def verdicts(self) -> list[Verdict]:
+        return [session.judge().verdict for session in self._sessions]
 
     def _check(self, scenario: Scenario) -> None:
         if self.rotation and (scenario.expect != Expect() or self.listeners.options.replay):

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from retrytrap.model.recording import Note
+from retrytrap.model.recording import Awaited, Note
 from retrytrap.run.options import Options
 from retrytrap.scenario.schema import Scenario
 
@@ -36,5 +36,5 @@ class LaunchedSession(Protocol):
     async def needs_retry(self, retried: bool) -> bool:
         """Whether the agent has so far failed or given up, so that a queue would run it again."""
 
-    async def awaited_request(self, may_be_slow: bool) -> str:
+    async def awaited_request(self, may_be_slow: bool) -> Awaited | None:
         """What a process that is still running may yet send, if anything. A slow one may yet make its first attempt."""

@@ -56,7 +56,7 @@ async def answer(server: Server, name: str, body: bytes) -> Any:
         case "needs-retry":
             return await session.needs_retry(message.flag)
         case "awaited-request":
-            return await session.awaited_request(message.flag)
+            return Note(kind="stopped-waiting", at=0, awaited=await session.awaited_request(message.flag))
         case "end":
             return await _end(server, session)
     raise InputError("there is no such route.")

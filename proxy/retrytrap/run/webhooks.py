@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from bisect import bisect_right
 from collections import deque
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from retrytrap.agent.services import WEBHOOK_PORT
+from retrytrap.history.lifecycle import Lifecycle
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Note, Recording
 from retrytrap.net.forwarder import Forwarder
@@ -70,16 +72,12 @@ class WebhookSender:
         self.is_up = False
         self.post(self._seed_events)
 
-    def repeat(self, recording: Recording) -> None:
+    def repeat(self, recording: Recording, life: Lifecycle) -> None:
         """Queues what was accepted when recorded, each after as many requests as then."""
-        reruns, has_ended = 0, False
-        for note in sorted(recording.notes, key=lambda note: note.at):
-            if note.kind in ("launch", "exit"):
-                reruns += has_ended and note.kind == "launch"
-                has_ended = note.kind == "exit" and note.ended_by != "fault"
-            elif note.kind == "webhook" and _accepted(note.status):
-                earlier = sum(exchange.started < note.at for exchange in recording.exchanges)
-                self._queue.append(_Delivery(note.text.encode(), earlier, reruns))
+        for at, payload, status in life.deliveries:
+            if _accepted(status):
+                earlier = sum(exchange.started < at for exchange in recording.exchanges)
+                self._queue.append(_Delivery(payload.encode(), earlier, bisect_right(life.reruns, at)))
 
     def start(self) -> None:
         if not (self.idle or self.paused) and (not self._task or self._task.done()):

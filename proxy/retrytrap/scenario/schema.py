@@ -63,6 +63,10 @@ class Expect(_Part, kw_only=True):
         list[Declared] | None, Meta(description="These effects must happen, and no other that moves money.")
     ] = None
     may_give_up: Annotated[bool, Meta(description="An effect that does not happen only warns.")] = False
+    learned: Annotated[
+        bool,
+        Meta(description="These come from the clean runs of a search, so only harm that was shown fails."),
+    ] = False
     objects: Annotated[dict[str, dict[str, Any]], Meta(description="Final fields, by object id.")] = {}
     exists: list[Exists] = []
     attempts: list[Attempts] = []
@@ -143,14 +147,3 @@ class Scenario(_Part, kw_only=True):
     def races(self) -> bool:
         """Whether the same work is set off twice at once."""
         return self.copies > 1 or bool(self.webhook and self.webhook.delivery == "at-once")
-
-    def declared(self) -> list[Declared] | None:
-        return self.expect.effects
-
-    def watched_objects(self) -> list[str]:
-        """The ids whose final state the cassette must hold."""
-        return list(self.expect.objects)
-
-    def watched_kinds(self) -> list[str]:
-        """The kinds whose every object the cassette must hold."""
-        return sorted({exists.object for exists in self.expect.exists})

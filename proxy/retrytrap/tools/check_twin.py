@@ -4,11 +4,11 @@ import os
 import time
 from collections.abc import Sequence
 
+from retrytrap.judge.verdict import worst
 from retrytrap.model.errors import InputError, Unsupported
-from retrytrap.model.findings import Coverage
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.recording import Recording
-from retrytrap.model.results import Check, Report
+from retrytrap.model.results import Check, Coverage, Report
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
@@ -16,7 +16,6 @@ from retrytrap.run.upstream_client import Fetch, UpstreamClient, stripe_key
 from retrytrap.tools.twin_agreement import Comparison, compare_exchanges
 from retrytrap.tools.twin_conformance import check_rules
 from retrytrap.twin import Twin
-from retrytrap.verdict.judge import report_of
 
 _MOST_PARTIAL = 20
 
@@ -65,9 +64,9 @@ async def check_twin(options: Options, recordings: Sequence[Recording], unread: 
         answers = sum(found.lacking is not None for _, found in comparisons)
         whole = answers - len(partial)
         headline += f"; {whole:,} of {answers:,} successful answers are whole ({whole / max(answers, 1):.1%})"
-    report = report_of([], [*unread, *checks], Coverage(exchanges=sent))
-    report.headline = headline
-    return report
+    checks, coverage = [*unread, *checks], Coverage(exchanges=sent)
+    result = worst(check.level for check in checks)
+    return Report(result=result, exchanges=sent, checks=checks, coverage=coverage, headline=headline)
 
 
 def _title(path: str, found: Comparison, what: str) -> str:

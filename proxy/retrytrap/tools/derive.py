@@ -9,20 +9,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retrytrap.audit import audit
 from retrytrap.config.schema import Config
 from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.formats.json import id_of, integer
+from retrytrap.judge import Judged, judge_recordings
 from retrytrap.model.errors import InputError
-from retrytrap.model.findings import Audit
 from retrytrap.model.recording import Declared, Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.providers.stripe.objects import Object, intents_by_charge
-from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin.cards import predefined
 
@@ -49,8 +47,8 @@ def derive(recording: Recording, config: Config) -> Scenario:
         raise InputError(
             f"{recording.path}: this holds no write to Stripe or to a described API, so there is no incident."
         )
-    recorded = from_data(recording.header.scenario or {})
-    found = audit([recording], providers, config.audit, effects=True)
+    found = judge_recordings([recording], config)
+    recorded = found.run.scenario
     seed = recorded.seed or _seed(requests)
     seeded = {str(value) for _, value in flatten(seed)}
     effects = recorded.expect.effects
@@ -66,13 +64,13 @@ def derive(recording: Recording, config: Config) -> Scenario:
     )
 
 
-def _intended(found: Audit, seeded: set[str], described: set[int]) -> list[Declared]:
-    """The effects, less every one that a finding suspects of repeating another."""
-    effects = {effect.seq: effect for effect in found.effects}
-    for finding in found.findings:
-        if finding.kind in ("duplicate", "possible", "review"):
-            meant = max(finding.applied - finding.excess_count, 1) if finding.kind == "duplicate" else 1
-            for seq in [step.seq for step in finding.steps if step.seq in effects][meant:]:
+def _intended(found: Judged, seeded: set[str], described: set[int]) -> list[Declared]:
+    """The effects, less every one that an anomaly suspects of repeating another."""
+    effects = {effect.seq: effect for effect in found.history.effects}
+    for anomaly in found.verdict.anomalies:
+        if anomaly.kind in ("duplicate", "possible", "review"):
+            meant = max(anomaly.applied - anomaly.excess_count, 1) if anomaly.kind == "duplicate" else 1
+            for seq in [step.seq for step in anomaly.steps if step.seq in effects][meant:]:
                 del effects[seq]
     counts = Counter(
         (effect.operation, effect.target if effect.target in seeded else None, effect.amount)
@@ -85,9 +83,9 @@ def _intended(found: Audit, seeded: set[str], described: set[int]) -> list[Decla
     ]
 
 
-def _faults(requests: Requests, found: Audit) -> list[Rule]:
+def _faults(requests: Requests, found: Judged) -> list[Rule]:
     """Only the first must fire, since a fix may never come to the others."""
-    applied = {effect.seq for effect in found.effects}
+    applied = {effect.seq for effect in found.history.effects}
     by_selector: defaultdict[str, Requests] = defaultdict(list)
     for exchange, api_request in requests:
         by_selector[selector_for(exchange.request, api_request)].append((exchange, api_request))

@@ -3,16 +3,17 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from retrytrap.audit import audit
-from retrytrap.audit.auditor import RECONCILE
 from retrytrap.formats.json import dig
+from retrytrap.history import History
+from retrytrap.history.events import RECONCILE
+from retrytrap.judge.audit import audit
+from retrytrap.judge.verdict import Remark, told
 from retrytrap.model.errors import InputError
-from retrytrap.model.findings import Question
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Header, Outcome, Recording
-from retrytrap.model.results import Check
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.providers.stripe.reads import first_page, next_page
 from retrytrap.redact import Redactor
@@ -24,18 +25,27 @@ from retrytrap.tools.rate_limit import RateLimited, retry_if_rate_limited
 _MOST_PAGES = 100
 
 
+class _Question(NamedTuple):
+    """A list that would settle an unknown outcome."""
+
+    world: str
+    account: str
+    path: str
+    query: str
+
+
 async def reconcile(
     recordings: Sequence[Recording], options: Options, env: Mapping[str, str]
-) -> tuple[list[Recording], list[Check]]:
+) -> tuple[list[Recording], list[Remark]]:
     """The answers, to be audited beside the recordings, and what could not be asked."""
     if options.upstream == "twin":
         raise InputError("--upstream: a new twin does not hold what a recording did. Choose live, or a URL.")
-    config, checks = options.config, []
+    config, remarks = options.config, []
     worlds = {
         recording.header.world: recording.header.upstream for recording in recordings if not recording.foreign
     }
     questions = []
-    for question in audit(recordings, config.providers(), config.audit).questions:
+    for question in dict.fromkeys(_questions(History(recordings, config), config.audit.window)):
         # The key goes only where the user sends it, never where a file says.
         if options.upstream == "live" and (recorded := worlds.get(question.world, "live")) != "live":
             raise InputError(
@@ -65,20 +75,28 @@ async def reconcile(
             except InputError as error:
                 answer, reason = Response(status=503), str(error)
             if reason:
-                title = f"--reconcile could not read {request.target}: {reason}"
-                checks.append(Check(level="warning", code="reconcile", title=title))
+                remarks.append(told("reconcile", (request.target, reason)))
             return answer
 
-        return await _ask(questions, fetch), checks
+        return await _ask(questions, fetch), remarks
+
+
+def _questions(history: History, window: float) -> Iterator[_Question]:
+    for call in audit(history, [run.expect.effects or [] for run in history.runs], window).unknown:
+        scope, upstream = call.scope, history.runs[call.main.run].source.upstream
+        if upstream not in ("twin", "replay") and (
+            lookup := scope.provider.lookup(call.main, scope.operation)
+        ):
+            yield _Question(scope.world, scope.account, *lookup)
 
 
 async def _ask(
-    questions: Sequence[Question], fetch: Callable[[Request], Awaitable[Response]]
+    questions: Sequence[_Question], fetch: Callable[[Request], Awaitable[Response]]
 ) -> list[Recording]:
     worlds: defaultdict[str, list[Exchange]] = defaultdict(list)
     for question in questions:
         exchanges = worlds[question.world]
-        request = first = first_page(question)
+        request = first = first_page(question.path, question.query, question.account)
         for _ in range(_MOST_PAGES):
             started, answer = time.time(), await fetch(request)
             outcome = Outcome(answer=answer)  # not delivered: it tells us, and told the agent nothing

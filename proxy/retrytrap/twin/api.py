@@ -10,7 +10,7 @@ import msgspec
 from retrytrap.formats.forms import Params, params_of
 from retrytrap.model.errors import InputError, Unsupported
 from retrytrap.model.http import Request, Response, json_response
-from retrytrap.model.movements import Movement
+from retrytrap.model.money import Movement
 from retrytrap.twin import mcp, timers
 from retrytrap.twin.books import movements_in
 from retrytrap.twin.credentials import authenticate

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from retrytrap.formats.json import dig
-from retrytrap.model.movements import OPPOSITE, Flow, Movement, Standing
+from retrytrap.model.money import OPPOSITE, Flow, Movement, Standing
 from retrytrap.twin.world import Obj, Transaction
 
 Line = tuple[Flow, Standing, int]

@@ -14,8 +14,8 @@ from typing import Any
 from retrytrap.formats.addresses import addresses_in
 from retrytrap.formats.forms import Params, flatten
 from retrytrap.formats.json import dig, id_of, integer
-from retrytrap.model.findings import ADDRESSED
 from retrytrap.model.money import decimals
+from retrytrap.model.recording import ADDRESSED
 from retrytrap.providers.described.spec import Places, as_list
 from retrytrap.providers.plain_answers import MOST_FIELDS
 

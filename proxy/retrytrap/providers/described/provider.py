@@ -10,9 +10,9 @@ from retrytrap.formats.expressions import ExpressionError, evaluate, holds
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, outline_of
 from retrytrap.formats.mail import is_reply_code
-from retrytrap.model.findings import ADDRESSED
 from retrytrap.model.http import STATUS_PHRASES, Request, Response, json_response
-from retrytrap.model.movements import Flow, Movement
+from retrytrap.model.money import Flow, Movement
+from retrytrap.model.recording import ADDRESSED
 from retrytrap.providers.answers import CommitState, Listed, WriteFacts
 from retrytrap.providers.described.description import Description, Match
 from retrytrap.providers.described.listings import listed

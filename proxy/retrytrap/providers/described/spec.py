@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 
 from retrytrap.formats.expressions import check_expression
 from retrytrap.model.http import normalise_host
-from retrytrap.model.movements import Flow
+from retrytrap.model.money import Flow
 
 # Where a value is: see places.py. Of several, the first that holds one.
 Places = str | list[str]

@@ -2,7 +2,7 @@
 
 from retrytrap.formats.forms import Params, flatten, form_text
 from retrytrap.formats.json import dig, id_of, integer
-from retrytrap.model.movements import OPPOSITE, Flow, Movement, Standing
+from retrytrap.model.money import OPPOSITE, Flow, Movement, Standing
 from retrytrap.providers.answers import CommitState, WriteFacts
 from retrytrap.providers.interface import Memory
 from retrytrap.providers.requests import ApiRequest

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from retrytrap.formats.forms import Params, flatten
 from retrytrap.formats.json import dig, id_of, integer
-from retrytrap.model.findings import Question
 from retrytrap.model.http import Request, Response
 from retrytrap.providers.answers import WriteFacts
 from retrytrap.providers.interface import Subject
@@ -161,11 +160,9 @@ def lookup(write: WriteFacts, operation: Operation) -> tuple[str, str] | None:
     return path, urlencode(({field: target} if field and target else {}) | {"limit": "100"})
 
 
-def first_page(question: Question) -> Request:
-    headers = [("Stripe-Account", question.account)] if question.account else []
-    return Request(
-        method="GET", host=STRIPE_API_HOST, path=question.path, query=question.query, headers=headers
-    )
+def first_page(path: str, query: str, account: str) -> Request:
+    headers = [("Stripe-Account", account)] if account else []
+    return Request(method="GET", host=STRIPE_API_HOST, path=path, query=query, headers=headers)
 
 
 def next_page(first: Request, answer: Response) -> Request | None:

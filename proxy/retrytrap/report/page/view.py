@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from retrytrap.formats.forms import flatten, form_text
-from retrytrap.model.findings import Step
 from retrytrap.model.recording import Note, Recording
-from retrytrap.model.results import Report
+from retrytrap.model.results import Report, Step
 from retrytrap.providers import Providers
-from retrytrap.providers.summary import Summary, interference
 from retrytrap.report.messages import exchange_sections, value_text
+from retrytrap.report.steps import interference
 from retrytrap.report.text import clip
-from retrytrap.report.timeline import describe_note, timeline
+from retrytrap.report.timeline import Summary, describe_note, timeline
 
 PAGE = 100
 MOST_EXCHANGES = 20_000
@@ -31,13 +30,12 @@ class Row:
 
     @property
     def interference(self) -> str:
-        return interference(self.summary.exchange.outcome)
+        return interference(self.summary.event)
 
     @property
     def untouched(self) -> bool:
         """Whether the agent got the upstream's own answer."""
-        outcome = self.summary.exchange.outcome
-        return bool(outcome.answer and outcome.delivered and not outcome.shown)
+        return bool(self.summary.event.answer) and self.summary.event.is_untouched
 
 
 class View:
@@ -61,7 +59,7 @@ class View:
 
     def difference(self, rows: list[Row]) -> tuple[list[Row], list[tuple[str, str, str]]]:
         """The first and the last write, and their fields side by side."""
-        writes = [row for row in rows if row.summary.api_request.write]
+        writes = [row for row in rows if row.summary.event.request.write]
         if len(writes) < 2:
             return [], []
         first, last = _fields(writes[0].summary), _fields(writes[-1].summary)
@@ -81,27 +79,26 @@ class View:
     def _summary(self, step: Step) -> Summary | None:
         if step.file not in self.recordings:
             return None
-        exchange = self.recordings[step.file].exchanges[step.seq - 1]
-        return Summary(exchange, self._providers.describe(exchange.request), step.key)
+        return Summary.of(self.recordings[step.file], step.seq, self._providers, step.key)
 
     def _row(self, path: str, summary: Summary, limit: int) -> Row:
-        row = Row(summary, exchange_sections(summary.exchange, summary.api_request.api, limit))
+        row = Row(summary, exchange_sections(summary.exchange, summary.event.request.api, limit))
         if (path, summary.exchange.seq) in self._repeats:
             row.tone, row.stamp = "fail", "Duplicate"
         elif _acted(summary):
             hidden = not row.untouched
             row.tone, row.stamp = ("warning", "Hidden commit") if hidden else ("note", "Committed")
-        elif summary.replayed:
+        elif summary.event.replayed:
             row.tone, row.stamp = "pass", "Replayed, not repeated"
         return row
 
 
 def _acted(summary: Summary) -> bool:
     return bool(
-        not summary.api_request.harmless
-        and summary.answer
-        and summary.answer.status < 300
-        and not summary.replayed
+        not summary.event.request.harmless
+        and summary.event.answer
+        and summary.event.answer.status < 300
+        and not summary.event.replayed
     )
 
 
@@ -111,8 +108,11 @@ def _event(note: Note) -> tuple[str, str]:
 
 
 def _fields(summary: Summary) -> dict[str, str]:
-    fields = {"request": summary.request, summary.api_request.keys.name: summary.api_request.key or "(none)"}
-    for name, value in islice(flatten(summary.api_request.params), 1000):
+    fields = {
+        "request": summary.request,
+        summary.event.request.keys.name: summary.event.request.key or "(none)",
+    }
+    for name, value in islice(flatten(summary.event.request.params), 1000):
         fields[clip(name, 200)] = clip(
             value_text(value) if isinstance(value, bytes) else form_text(value), 300
         )

@@ -1,0 +1,104 @@
+"""Deals the writes into groups that can be judged apart, so that few are in memory at once. It decides nothing.
+
+One group holding everything gives the same anomalies, up to `MOST_RESEMBLANCES`. So two attempts must share a group
+whenever a rule could relate them: by target, by declared id, or by anything that a retry may share with a doubt.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
+
+from retrytrap.history.attempts import Attempt, Scope
+from retrytrap.history.names import DisjointSets
+from retrytrap.history.writes import Writes
+from retrytrap.judge.likeness import MOST_RESEMBLANCES, Likeness, rules_out, sums_of
+from retrytrap.judge.repeats import Relation
+
+
+def groups_of(writes: Writes, whole_worlds: Collection[str]) -> Iterator[list[Attempt]]:
+    """Each of `whole_worlds` is one group. A plain write that is alone, and has no books, is in none."""
+    related = DisjointSets()
+    unsettled = [writes[index] for index in writes.unsettled]
+    doubted = {shared for each in unsettled if not each.is_plain for shared in _shared_with_retries(each)}
+    resembled = _Resembled(writes.scopes, unsettled, writes.half_named)
+    homes, matters_alone = array("q"), bytearray()
+    for attempt in writes:
+        scope = writes.scopes[attempt.scope]
+        is_whole = scope.world in whole_worlds
+        homes.append(home := hash(scope.world) if is_whole else _home(attempt, scope))
+        matters_alone.append(is_whole or attempt.books is not None or not attempt.is_plain)
+        if attempt.declared_id:
+            related.join(home, hash((scope.world, attempt.declared_id)))
+        if attempt.key and not scope.keys.honoured:
+            related.join(home, hash((attempt.scope, "retry", attempt.key)))
+        if unsettled:
+            for other in (*doubted.intersection(_shared_with_retries(attempt)), *resembled.homes(attempt)):
+                related.join(home, other)
+
+    # Each group is a list that is linked backwards through one array, which takes eight bytes a write.
+    latest: dict[int, int] = {}
+    earlier = array("q")
+    for index, home in enumerate(map(related.find, homes)):
+        earlier.append(latest.get(home, -1))
+        latest[home] = index
+    for index in latest.values():
+        if earlier[index] < 0 and not matters_alone[index]:
+            continue
+        group = []
+        while index >= 0:
+            group.append(writes[index])
+            index = earlier[index]
+        yield group[::-1]
+
+
+class _Resembled:
+    """Writes in doubt or pending, by what a later write with another home may have in common with them."""
+
+    def __init__(self, scopes: list[Scope], doubts: Iterable[Attempt], half_named: set[int]) -> None:
+        self._scopes = scopes
+        self._half_named = half_named
+        self._operations = len({scope.operation for scope in scopes})
+        self._doubts: defaultdict[Hashable, list[Attempt]] = defaultdict(list)
+        self._matches: defaultdict[int, int] = defaultdict(int)
+        for doubt in sorted(doubts, key=lambda attempt: attempt.started):
+            # A later read may yet show the amount of one that gives none.
+            for _, likeness in self._likenesses(doubt, any_sum=not doubt.amount):
+                self._doubts[likeness].append(doubt)
+
+    def homes(self, later: Attempt) -> Iterator[int]:
+        for relation, likeness in self._likenesses(later, any_sum=True):
+            doubts = self._doubts.get(likeness, [])
+            end = bisect_left(doubts, later.started, key=lambda doubt: doubt.started)
+            for doubt in doubts[max(end - MOST_RESEMBLANCES, 0) : end]:
+                scopes = self._scopes[doubt.scope], self._scopes[later.scope]
+                if self._matches[id(doubt)] < MOST_RESEMBLANCES and not rules_out(
+                    relation, doubt, later, scopes
+                ):
+                    self._matches[id(doubt)] += 1
+                    yield _home(doubt, scopes[0])
+
+    def _likenesses(self, attempt: Attempt, *, any_sum: bool) -> list[Likeness]:
+        scope = self._scopes[attempt.scope]
+        if scope.operation.nature == "unclassified":
+            return [(Relation.REWORDED, (attempt.scope, attempt.target_id))]
+        found: list[Likeness] = []
+        if (amount := hash((attempt.scope, attempt.amount))) in self._half_named:
+            found.append((Relation.UNLINKED, amount))
+        # Refunds of one amount are many, and only another operation can repeat one on another target.
+        if scope.operation.recurs or self._operations > 1:
+            flows = [(scope.world, attempt.movement.flow)] if any_sum and attempt.movement else []
+            found += [(Relation.OTHER_ROUTE, money) for money in (*sums_of(attempt, scope), *flows)]
+        return found
+
+
+def _home(attempt: Attempt, scope: Scope) -> int:
+    """Its group, before any is joined. Unclassified writes go by their request, since all may share one target."""
+    return hash(
+        (attempt.scope, attempt.request if scope.operation.nature == "unclassified" else attempt.target_id)
+    )
+
+
+def _shared_with_retries(attempt: Attempt) -> list[int]:
+    shared = (attempt.request, attempt.key, attempt.guard or attempt.made)
+    return [hash((attempt.scope, "retry", value)) for value in shared if value]

@@ -1,0 +1,163 @@
+"""What two calls must have in common to be related, and what shows that they are not.
+
+A likeness is a relation with a value that is equal for related calls, so that they can be found in linear time.
+"""
+
+from collections.abc import Hashable
+
+from retrytrap.history.attempts import NEVER, Attempt, Feedback, Scope
+from retrytrap.history.calls import Call
+from retrytrap.judge.repeats import Relation
+from retrytrap.providers.answers import FULLY_NAMED
+
+# A call is tried against this many open doubts, which keeps time linear when thousands cannot be its own.
+MOST_CANDIDATES = 50
+# In a large recording, a write in doubt is compared with this many later ones that only resemble it.
+MOST_RESEMBLANCES = 16
+
+
+Likeness = tuple[Relation, Hashable]
+
+
+def proofs(call: Call) -> list[Likeness]:
+    """What makes two calls one intent, whatever the agent knew. A declared id names one with its other party."""
+    main, operation = call.main, call.scope.operation
+    found: list[Likeness] = []
+    if main.declared_id:
+        line = (main.terms or main.asked or main.request) if operation.itemised else None
+        found.append((Relation.SAME_ID, (main.scope, main.declared_id, main.target_id, line)))
+        if operation.nature != "stray" and not operation.itemised and main.amount is not None:
+            money = next(iter(sums_of(main, call.scope)), (main.scope, main.amount))
+            found.append((Relation.SAME_ID, (main.declared_id, money)))
+    if main.key:
+        found.append((Relation.SAME_KEY, (main.scope, main.key, main.request)))
+    return found
+
+
+def equalities(call: Call) -> list[Likeness]:
+    """What makes a call the retry of one that the agent was in doubt of."""
+    main = call.main
+    by_size = [(main.scope, main.target_id, size) for size in _sizes(call)]
+    return [(Relation.EQUAL, likeness) for likeness in ((main.scope, main.request), *by_size)]
+
+
+def resemblances(call: Call) -> list[Likeness]:
+    """What makes a call suspect while the agent is in doubt of another, and no true retry of that one comes."""
+    main, nature = call.main, call.scope.operation.nature
+    found: list[Likeness] = []
+    if nature == "money":
+        found += [(Relation.UNLINKED, (main.scope, size)) for size in _sizes(call)]
+        found += [(Relation.OTHER_AMOUNT, (main.scope, main.target_id))]
+        found += [(Relation.OTHER_AMOUNT, (main.scope, main.declared_id))] if main.declared_id else []
+    elif nature in ("unclassified", "effect"):
+        found += [(Relation.REWORDED, (main.scope, main.target_id))]
+    return found + [(Relation.OTHER_ROUTE, money) for money in sums_of(main, call.scope)]
+
+
+def look_alike(call: Call) -> Hashable:
+    """What puts calls up for review though the agent was in no doubt. What recurs must be alike in everything."""
+    main = call.main
+    return (main.scope, main.request) if call.scope.operation.recurs else reworded(call)
+
+
+def was_unclear(call: Call) -> bool:
+    """The agent was never told that it worked, but a read showed it, or the answer said that it was in progress."""
+    return call.main.in_progress or (call.attempts[-1].feedback is Feedback.DOUBT and call.known_at < NEVER)
+
+
+def may_replace(pending: Call, later: Call, window: float) -> bool:
+    """Whether an equal movement by another operation may be a fallback for one that was taken to have failed."""
+    scopes = pending.scope, later.scope
+    return (
+        scopes[0].operation != scopes[1].operation
+        and pending.ended <= later.started <= pending.ended + window
+        and not rules_out(Relation.OTHER_ROUTE, pending.main, later.main, scopes)
+    )
+
+
+def reworded(call: Call) -> Hashable:
+    """What puts calls up for review if a restart, a copy or a redelivery may have made the later one."""
+    main = call.main
+    if call.scope.operation.nature in ("unclassified", "effect"):
+        return main.scope, main.target_id
+    return main.scope, main.target_id, next(iter(_sizes(call)), main.request)
+
+
+def recomputed(call: Call) -> list[Likeness]:
+    """What puts calls up for review if a restart or redelivery surely made the later, perhaps with other terms."""
+    main = call.main
+    by_route = [(Relation.OTHER_ROUTE, (money, main.labels)) for money in sums_of(main, call.scope)[:1]]
+    return [(Relation.OTHER_AMOUNT, (main.scope, main.target_id, main.labels)), *by_route]
+
+
+def sums_of(write: Attempt, scope: Scope) -> list[Hashable]:
+    """Equal for movements of one amount in one direction, by any operation, account or API.
+
+    It is also equal for messages that share an addressee.
+    """
+    if write.addressees:
+        kind = scope.world, scope.operation.name
+        return [(*kind, write.target_id), *((*kind, each) for each in write.addressees)]
+    return [(scope.world, moved.flow, moved.amount) for moved in write.movements if moved.amount]
+
+
+def _sizes(call: Call) -> list[Hashable]:
+    """Two missing amounts are not the same amount. Without one, what sets it is compared."""
+    main, nature = call.main, call.scope.operation.nature
+    if nature == "unclassified":
+        return []
+    if main.terms and nature != "stray":
+        return [("terms", main.terms)]
+    if nature in ("effect", "stray"):
+        return [main.amount]
+    rest = "the rest" if main.takes_rest and main.asked is None else None
+    return [size for size in dict.fromkeys((main.amount, main.asked, rest)) if size is not None]
+
+
+def rules_out(relation: Relation, first: Attempt, later: Attempt, scopes: tuple[Scope, Scope]) -> bool:
+    """Whether two writes are known to be different intents, in spite of a likeness."""
+    if relation is Relation.SAME_KEY:
+        return False
+    if first.declared_id and later.declared_id and first.declared_id != later.declared_id:
+        return True
+    elsewhere = first.scope != later.scope or first.target_id != later.target_id
+    if first.addressees and first.target_id != later.target_id and first.contents and later.contents:
+        # They share an addressee, as a batch does with one of its items, and must share a message too.
+        return set(first.contents).isdisjoint(later.contents)
+    opposed = bool(first.movement and later.movement and first.movement.flow != later.movement.flow)
+    if opposed and relation is not Relation.OTHER_ROUTE:
+        return True
+    # If the flows differ, what is equal is a movement that follows from one of them, to a party that we do not track.
+    if elsewhere and not opposed and relation is not Relation.EQUAL and _parties_differ(first, later, scopes):
+        return True
+    if relation is Relation.OTHER_AMOUNT or (relation is Relation.SAME_ID and not elsewhere):
+        return False
+    if first.currency and later.currency and first.currency != later.currency:
+        return True
+    if relation is Relation.UNLINKED:
+        return bool(first.naming & later.naming) or FULLY_NAMED in (first.naming, later.naming)
+    if relation is Relation.OTHER_ROUTE and scopes[0].operation == scopes[1].operation:
+        # A refund belongs to its charge. A payment does not belong to its card or account.
+        return not (elsewhere and scopes[0].operation.recurs)
+    return first.scope != later.scope and _completes(first, later)
+
+
+def _parties_differ(first: Attempt, later: Attempt, scopes: tuple[Scope, Scope]) -> bool:
+    """A card is not a party. One person may be a customer twice over, and is another one in each account."""
+    if first.addressees or not (first.party_id and later.party_id) or first.party_id == later.party_id:
+        return False
+    if first.person_id and later.person_id:
+        return first.person_id != later.person_id
+    is_customer = first.movement and first.movement.flow.endswith("customer")
+    return not is_customer or (scopes[0].api, scopes[0].account) == (scopes[1].api, scopes[1].account)
+
+
+def _completes(first: Attempt, later: Attempt) -> bool:
+    """To capture a hold, or to collect what was billed, moves the same money and not more."""
+    is_owed = bool(first.movement and first.movement.standing == "owed")
+    return bool(later.guard) and (later.guard in (first.made, first.guard) or is_owed)
+
+
+def is_late(scope: Scope, seconds: float, window: float) -> bool:
+    """After the window, a resemblance is forgotten and an equal call is only to review. A refund has no window."""
+    return scope.operation.recurs and seconds > window

@@ -1,0 +1,35 @@
+"""Puts a verdict into words."""
+
+from collections.abc import Iterable, Sequence
+
+from retrytrap.judge.verdict import Verdict, combine, totals
+from retrytrap.model.results import Check, Report
+from retrytrap.report.findings import finding_of
+from retrytrap.report.remarks import check_of
+
+
+def report_of(verdict: Verdict) -> Report:
+    return Report(
+        result=verdict.result,
+        exchanges=verdict.coverage.exchanges,
+        findings=list(map(finding_of, verdict.anomalies)),
+        checks=list(map(check_of, verdict.remarks)),
+        totals=totals(verdict.anomalies),
+        coverage=verdict.coverage,
+        model_calls=verdict.model_calls,
+    )
+
+
+def report_of_runs(verdicts: Sequence[Verdict], *, are_repeats: bool = False) -> Report:
+    """Of runs that we recorded. `are_repeats` says that they are the runs of --runs."""
+    combined = combine(verdicts)
+    report = report_of(combined)
+    report.checks = said_once(report.checks) if len(verdicts) > 1 else report.checks
+    report.cassettes = [source.path for source in combined.sources]
+    report.runs = [verdict.result for verdict in verdicts] if are_repeats else []
+    return report
+
+
+def said_once(checks: Iterable[Check]) -> list[Check]:
+    """Less each check that another run has given already."""
+    return list({(check.level, check.title): check for check in checks}.values())

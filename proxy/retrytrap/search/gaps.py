@@ -1,0 +1,90 @@
+"""What a search did not try, and so what its pass does not cover. report/search.py has the words for each name."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from retrytrap.history.run import Run
+from retrytrap.model.faults import FAULTS, behaviour_of
+from retrytrap.search.clean_runs import Baseline
+from retrytrap.search.plan import TrialRuns, sample
+from retrytrap.search.settings import KINDS, OPT_IN, Settings
+from retrytrap.search.workload import Workload
+
+_DECLINES = [spec for behaviour in FAULTS.values() for spec in behaviour.trials if spec.declines]
+
+
+class NotTried(NamedTuple):
+    name: str
+    values: tuple[object, ...] = ()
+
+
+def not_tried(
+    baseline: Baseline, trials: list[TrialRuns], settings: Settings, workload: Workload
+) -> Iterator[NotTried]:
+    writes, left_out = baseline.writes, [kind for kind in KINDS if kind not in settings.kinds]
+    runs = [trial.worst.run for trial in trials]
+    if skipped := [kind for kind in left_out if kind not in OPT_IN]:
+        yield NotTried("skipped", (", ".join(skipped),))
+    yield from (NotTried("opt-in", (kind,)) for kind in left_out if kind in OPT_IN)
+    if "redeliver" in settings.kinds and not all(write.in_process for write in writes):
+        yield NotTried("redeliver")
+    if any(write.takes_money and write.strict_keys for write in writes):
+        unasked = settings.kinds - settings.asked
+        yield from (
+            NotTried("decline", (each.title, each.option)) for each in _DECLINES if each.option in unasked
+        )
+    if others := len(writes) - len(sample(writes)):
+        yield NotTried("batch", (others, len(writes)))
+    if any(map(_outwaited, trials)):
+        yield NotTried("time-out", (settings.hold,))
+    if any(map(_refused_to_retry, runs)):
+        yield NotTried("late-retry")
+    if not workload.can_be_killed:
+        yield NotTried("crash")
+    uncopied = dict.fromkeys(each for run in runs for each in run.life.uncopied_services)
+    yield from (NotTried("second-copy", each) for each in uncopied)
+    shares_a_server = workload.works_in_background or any(run.life.deliveries for run in runs)
+    if shares_a_server and not uncopied and any(map(_never_met, runs)):
+        yield NotTried("race")
+    for service in dict.fromkeys(name for run in runs for name in _never_resumed(run)):
+        yield NotTried("queue-retry", (service,))
+    if not baseline.scenario.expect.success_output:
+        yield NotTried("claims-in-background" if workload.works_in_background else "claims")
+    if settings.depth == 1:
+        yield NotTried("second-fault")
+    if settings.shard[1] > 1:
+        yield NotTried("shards")
+
+
+def _never_resumed(run: Run) -> Iterator[str]:
+    """The services after whose crash no request came, until the work was set off again."""
+    for crash in run.life.crashes:
+        exit = next((each for each in run.life.exits if each.at > crash.at), None)
+        if exit and not exit.status and not any(each.started < exit.at for each in run.events(crash.at)):
+            yield crash.service
+
+
+def _refused_to_retry(run: Run) -> bool:
+    """Whether a start after a fault failed, and sent nothing."""
+    life = run.life
+    if len(life.launches) <= run.scenario.copies or not run.scenario.faults:
+        return False
+    return bool(life.exits[-1].status) and not any(run.events(life.launches[-1]))
+
+
+def _never_met(run: Run) -> bool:
+    """Whether a write waited for its rival until the time ran out."""
+    return any(
+        each.fault
+        and behaviour_of(each.fault).pause == "at-barrier"
+        and (each.ended or 0) - each.started >= (each.fault.seconds or 0)
+        for each in run.events()
+    )
+
+
+def _outwaited(trial: TrialRuns) -> bool:
+    """Whether the agent waited for a slow answer for as long as we held it."""
+    if not any(rule.behaviour.pause == "by-timing" for rule in trial.planned.scenario.faults):
+        return False
+    events = (event for each in trial.runs for event in each.run.events())
+    return any(event.seen and behaviour_of(event.fault).pause == "by-timing" for event in events)

@@ -1,0 +1,93 @@
+"""Runs one scenario against the workload.
+
+A trial's result is derived from its cassette, so the cassettes in the folder are all that a search needs to resume.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from retrytrap.cassette.reader import read_cassette
+from retrytrap.config.schema import Config
+from retrytrap.judge import Judged, judge_recordings
+from retrytrap.judge.verdict import Remark
+from retrytrap.model.results import ModelCalls
+from retrytrap.scenario.schema import Scenario
+from retrytrap.search.settings import Settings
+from retrytrap.search.workload import Workload
+
+# The cores that we may use, which in a container may be few of the machine's. macOS cannot say.
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_MOST_JOBS = 16
+
+
+class Interrupted(Exception):
+    pass
+
+
+@dataclass
+class TrialRunner:
+    workload: Workload
+    settings: Settings
+    folder: Path
+    config: Config
+    accepted: Collection[str] = ()
+    interrupted: asyncio.Event = field(default_factory=asyncio.Event)
+    on_held: Callable[[], None] = lambda: None
+    on_asleep: Callable[[], None] | None = None
+    # Copies of the runner share these two lists.
+    model_calls: list[ModelCalls] = field(default_factory=list)  # of each run
+    clashes: list[str] = field(default_factory=list)  # what any run said of a port that was in use
+
+    def jobs(self, scenario: Scenario) -> int:
+        """How many trials may run at once."""
+        url = scenario.webhook and scenario.webhook.url
+        if self.workload.is_exclusive or (url and ":$" not in url):  # an endpoint on a fixed port is shared
+            return 1
+        # Most of a trial is spent waiting out the agent's backoff, so there are more jobs than cores.
+        is_costly = self.workload.is_heavy or any(calls.live for calls in self.model_calls)
+        return self.settings.jobs or min((2 if is_costly else 6) * CORES, _MOST_JOBS)
+
+    async def earlier(self, name: str, scenario: Scenario) -> Judged | None:
+        """The run of this name, if the search that we resume finished it."""
+        if self.settings.resume and (path := self._path(name)).exists():
+            return await asyncio.to_thread(self._finished, path, scenario)
+        return None
+
+    def _finished(self, path: Path, scenario: Scenario) -> Judged | None:
+        def terms(each: Scenario) -> tuple[object, ...]:
+            """What --hold, --with and --require-progress change."""
+            return each.faults, each.day_later, each.expect.may_give_up, each.expect.learned
+
+        judged = judge_recordings([read_cassette(path, salvage=True)], self.config, self.accepted)
+        is_whole = judged.run.source.is_sealed and not judged.run.life.was_interrupted
+        return judged if is_whole and terms(judged.run.scenario) == terms(scenario) else None
+
+    async def run(self, name: str, scenario: Scenario, *, afresh: bool = False) -> Judged:
+        if not afresh and (judged := await self.earlier(name, scenario)):
+            self.model_calls.append(judged.verdict.model_calls)
+            return judged
+        judged = await self._run(name, scenario)
+        # A run in which we stalled says little of the agent.
+        return await self._run(name, scenario) if stall_in(judged) else judged
+
+    async def _run(self, name: str, scenario: Scenario) -> Judged:
+        if self.interrupted.is_set():
+            raise Interrupted
+        (path := self._path(name)).unlink(missing_ok=True)
+        judged = await self.workload.run(scenario, path, self.interrupted, self.on_held, self.on_asleep)
+        self.model_calls.append(judged.verdict.model_calls)
+        self.clashes += filter(None, [judged.run.life.port_clash])
+        if judged.run.life.was_interrupted:
+            raise Interrupted
+        return judged
+
+    def _path(self, name: str) -> Path:
+        return self.folder / "trials" / f"{name}.cassette"
+
+
+def stall_in(judged: Judged) -> Remark | None:
+    """The remark that the agent gave up while we kept it waiting, if there is one."""
+    return next((each for each in judged.verdict.remarks if each.rule == "stall"), None)

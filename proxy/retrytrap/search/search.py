@@ -1,0 +1,162 @@
+"""The search: clean runs, trials, a last clean run as a control, and a reproduction for each bug."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from retrytrap.judge import Judged
+from retrytrap.judge.anomalies import Anomaly
+from retrytrap.judge.baseline import Suspects, key_warnings
+from retrytrap.judge.verdict import Remark, Verdict, combine, told, worst
+from retrytrap.model.results import CONVICTIONS, ModelCalls, Result
+from retrytrap.scenario.schema import Scenario
+from retrytrap.search.bugs import Bug, Describe, Reproducer
+from retrytrap.search.clean_runs import Baseline, learn
+from retrytrap.search.gaps import NotTried, not_tried
+from retrytrap.search.plan import TrialRuns, control_trial, deepen, plan
+from retrytrap.search.runner import Interrupted, TrialRunner
+from retrytrap.search.scheduler import Scheduler, Stop, is_repeatable
+
+# It is told of each finished trial, and of how many are planned by now.
+OnTrial = Callable[[TrialRuns, int], None]
+
+
+class Incomplete(NamedTuple):
+    unsettled: int
+    trials: int
+    example: Anomaly | None  # one that left a trial without a verdict
+
+
+@dataclass
+class Searched:
+    """What a search found, as values."""
+
+    baseline: Baseline
+    trials: list[TrialRuns]
+    bugs: list[Bug]
+    verdict: Verdict  # on the search itself, apart from its bugs
+    not_tried: list[NotTried]
+    stopped: Stop
+    folder: Path
+
+    @property
+    def result(self) -> Result:
+        return worst(
+            [self.verdict.result, *(bug.incidents[0].trial.worst.verdict.result for bug in self.bugs)]
+        )
+
+
+class Search:
+    def __init__(self, runner: TrialRunner, describe: Describe, on_trial: OnTrial) -> None:
+        self._runner, self._settings = runner, runner.settings
+        self._describe, self._on_trial = describe, on_trial
+        self._trials: list[TrialRuns] = []
+        self._clean: list[Judged] = []  # the runs that are not trials
+        self._remarks: list[Remark] = []
+        self._stopped: Stop = ""
+
+    async def run(self, scenario: Scenario) -> Searched:
+        baseline = Baseline(Scenario())
+        try:
+            baseline = await learn(self._runner, scenario)
+            await self._search(baseline)
+        except Interrupted:
+            self._stopped = "interrupted"
+        finished = [trial for trial in self._trials if trial.finished]
+        reproducer = Reproducer(self._runner, baseline.clean, self._describe)
+        bugs = await reproducer.bugs(finished, may_run=self._stopped in ("", "fail-fast"))
+        gaps = not_tried(baseline, finished, self._settings, self._runner.workload) if baseline.writes else ()
+        verdict = self._verdict(baseline, finished, has_bugs=bool(bugs))
+        return Searched(baseline, self._trials, bugs, verdict, list(gaps), self._stopped, self._runner.folder)
+
+    async def _search(self, baseline: Baseline) -> None:
+        settings, runner = self._settings, self._runner
+        if not baseline.writes and not baseline.objection:
+            self._trials.append(TrialRuns(control_trial(baseline.scenario), baseline.clean, finished=True))
+            self._stopped = "fails-clean"
+            return
+        self._clean += baseline.clean
+        if baseline.objection:
+            self._remarks.append(baseline.objection)
+            self._stopped = "no-baseline"
+            return
+        index, shards = settings.shard
+        planned = plan(baseline.scenario, baseline.writes, settings, runner.workload)
+        self._trials += map(TrialRuns, planned[index - 1 :: shards])
+        if settings.plan_only:
+            self._stopped = "plan-only"
+            return
+
+        may_skip = settings.repeats == 1 and is_repeatable(baseline.runs, runner.workload)
+        # A port that a service takes at random does no harm.
+        if fixed := set.intersection(*(run.life.fixed_ports for run in baseline.runs)):
+            self._take_turns(told("fixed-port/known", sorted(fixed)))
+        began = time.monotonic()
+        scheduler = Scheduler(runner, self._on_finished, began)
+        await scheduler.run(self._trials, may_skip=may_skip)
+        if runner.clashes and runner.jobs(baseline.scenario) > 1:
+            # One trial's requests may have gone to another's server, so none of them counts.
+            self._take_turns(told("fixed-port/clashed", runner.clashes[0]))
+            runner.settings = replace(runner.settings, resume=False)
+            self._trials = [TrialRuns(trial.planned) for trial in self._trials]
+            scheduler = Scheduler(runner, self._on_finished, began)
+            await scheduler.run(self._trials, may_skip=may_skip)
+        if settings.depth > 1 and not scheduler.stopped:
+            deeper = list(map(TrialRuns, deepen(self._trials, baseline.runs[0])))
+            self._trials += deeper
+            await scheduler.run(deeper, may_skip=may_skip)
+        self._stopped = scheduler.stopped
+        if self._stopped != "fail-fast":
+            await self._control(baseline)
+
+    def _on_finished(self, trial: TrialRuns) -> None:
+        self._on_trial(trial, len(self._trials))
+
+    def _take_turns(self, why: Remark) -> None:
+        if self._runner.jobs(Scenario()) > 1:
+            self._runner.settings = replace(self._runner.settings, jobs=1)
+            self._remarks.append(why)
+
+    async def _control(self, baseline: Baseline) -> None:
+        planned = control_trial(baseline.scenario)
+        control = await self._runner.run("control", planned.scenario, afresh=True)
+        as_trial = control.verdict.as_trial
+        if as_trial.result in CONVICTIONS:
+            self._trials.append(TrialRuns(planned, [control], finished=True))
+            return
+        self._clean.append(control)
+        if as_trial.result != "safe":
+            self._remarks.append(told("baseline/control", as_trial))
+
+    def _verdict(self, baseline: Baseline, finished: list[TrialRuns], *, has_bugs: bool) -> Verdict:
+        own_runs = (each for trial in self._trials if not trial.follows_from for each in trial.runs)
+        of_runs = combine(each.verdict for each in (*self._clean, *own_runs))
+        remarks = list(self._remarks)
+        unsettled = sum(
+            trial.result in ("inconclusive", "not-exercised", "not-run") for trial in self._trials
+        )
+        is_explained = has_bugs or any(each.code == "baseline" for each in remarks)
+        if (unsettled or self._stopped or not self._trials) and not is_explained:
+            verdicts = (trial.worst.verdict for trial in finished if trial.result == "inconclusive")
+            example = next((a for each in verdicts for a in each.open_anomalies if a.kind != "risk"), None)
+            remarks.append(told("incomplete", Incomplete(unsettled, len(self._trials), example)))
+        remarks += _passed_on(finished, has_bugs=has_bugs)
+        remarks += key_warnings(baseline.runs[0]) if baseline.writes else ()
+        remarks += (each for code in ("loose-match", "scripted-model") for each in of_runs.said(code)[:1])
+        remarks += of_runs.said("unrecorded")
+        fact = baseline.objection and baseline.objection.fact
+        anomalies = fact.anomalies if isinstance(fact, Suspects) else []
+        return Verdict(anomalies, remarks, of_runs.coverage, sum(self._runner.model_calls, ModelCalls()))
+
+
+def _passed_on(trials: list[TrialRuns], *, has_bugs: bool) -> Iterator[Remark]:
+    """The first remark of each kind that a user should hear of, from trials that did not fail."""
+    unfailed = [trial for trial in trials if trial.worst.verdict.result != "fail"]
+    unfailed.sort(key=lambda trial: trial.planned.rank)
+    for code in "service", "unfinished", "lost-work", "possible-claim":
+        if trial := next((trial for trial in unfailed if trial.worst.verdict.said(code)), None):
+            remark = trial.worst.verdict.said(code)[0]
+            # Beside a bug, a trial whose services let it down only warns.
+            yield replace(remark, trial=trial.planned.name, level="warning" if has_bugs else remark.level)

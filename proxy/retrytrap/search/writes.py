@@ -1,0 +1,99 @@
+"""The writes of a clean run, which are what the trials break."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from retrytrap.faults.selector import selector_for
+from retrytrap.formats.forms import flatten
+from retrytrap.history.run import Run
+from retrytrap.judge.baseline import given_ids
+from retrytrap.model.http import Request
+from retrytrap.model.recording import Exchange
+from retrytrap.providers import DEFAULT_PROVIDER
+from retrytrap.providers.requests import MODEL, ApiRequest
+from retrytrap.scenario.schema import Scenario
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Write:
+    """One call of a clean run, addressed as a fault rule would."""
+
+    match: str
+    target: str | None
+    occurrence: int  # among the calls that `match` and `target` select
+    request: Request
+    likeness: Hashable  # equal for the items of a batch
+    amount: int | None  # if the request states it, and every clean run alike
+    keyed: bool
+    strict_keys: bool  # we know how its API treats keys
+    in_process: bool  # the twin or our stand-in answered it
+    own_errors: tuple[int, ...]  # the statuses for which its API's description gives a body
+    takes_money: bool  # from a customer, whose card may be declined
+    reads: int  # how many came before it
+    read_selectors: tuple[str, ...]  # of those reads, in order of first use
+    next_call: str  # selects the first call to another host that comes after it, if there is one
+
+    def __str__(self) -> str:
+        return f"{self.match}{f' {self.target}' if self.target else ''} #{self.occurrence}"
+
+
+def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[Write]:
+    """The first run's writes. One is addressed by its target only if every run names that target alike."""
+    runs = [list(run.requests()) for run in clean]
+    sent = [[api_request for _, api_request in run if api_request.write] for run in runs]
+    targets = given_ids(scenario).intersection(*({each.target for each in run} for run in sent))
+    amounts = set.intersection(*({_stated_amount(each) for each in run} for run in sent))
+    steady_keys = set.intersection(*({each.key for each in run} for run in sent))
+    counts: Counter[tuple[str, str | None]] = Counter()
+    reads: Counter[str] = Counter()
+    keys: set[tuple[str, str]] = set()
+    writes = []
+    for index, (exchange, api_request) in enumerate(runs[0]):
+        match, key = selector_for(exchange.request, api_request), api_request.key
+        is_retry = key and (api_request.api, key) in keys and not api_request.keys.ignored
+        if not api_request.write:
+            reads[match] += 1
+        if api_request.harmless or is_retry:
+            continue
+        keys.add((api_request.api, key))
+        target = api_request.target if api_request.target in targets else None
+        counts.update({(match, target), (match, None)})
+        fields, site = frozenset(name for name, _ in flatten(api_request.params)), exchange.site
+        write = Write(
+            match=match,
+            target=target,
+            occurrence=counts[match, target],
+            request=exchange.request,
+            likeness=(match, site and (site.line, site.callers), fields, bool(key), key in steady_keys),
+            amount=amount if (amount := _stated_amount(api_request)) in amounts else None,
+            keyed=bool(key) and not api_request.keys.ignored,
+            strict_keys=clean[0].providers.at(exchange.request).keys.strict,
+            in_process=exchange.outcome.books is not None or exchange.outcome.stand_in,
+            own_errors=tuple(filter(api_request.provider.has_own_error, (200, 500))),
+            takes_money=api_request.operation.flow == "from customer",
+            reads=reads.total(),
+            read_selectors=tuple(reads),
+            next_call=_next_call(runs[0], index),
+        )
+        writes.append(write)
+    return writes
+
+
+def _stated_amount(api_request: ApiRequest) -> int | None:
+    return api_request.amount if str(api_request.params.get("amount")) == str(api_request.amount) else None
+
+
+def _next_call(run: list[tuple[Exchange, ApiRequest]], index: int) -> str:
+    """The selector of a call that surely comes later.
+
+    A model's tools may run in any order, but the model is asked again only after them all.
+    """
+    (written, write), sides = run[index], (run[:index], run[index + 1 :])
+    if all(any(api_request.operation is MODEL for _, api_request in side) for side in sides):
+        return MODEL.name
+    for exchange, api_request in sides[1]:
+        is_elsewhere = not DEFAULT_PROVIDER.owns(exchange.request.host) and api_request.api != write.api
+        if is_elsewhere and exchange.started >= (written.outcome.ended or 0):
+            return selector_for(exchange.request, api_request)
+    return ""

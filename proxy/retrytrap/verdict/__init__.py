@@ -1,1 +1,0 @@
-"""Turns recordings into a result."""

@@ -1,1 +1,0 @@
-"""Judges a recording against its scenario's `expect`."""
