@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from retrytrap.cassette.foreign import NotARecording
-from retrytrap.cassette.load import find_recordings, load
+from retrytrap.cassette.load import NotARecording, find_recordings, load
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
 from retrytrap.model.errors import InputError, is_out_of_memory

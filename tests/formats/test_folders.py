@@ -1,7 +1,7 @@
 import os
 import subprocess
 
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from tests.support.command import COMMAND, cli
 from tests.support.upstream import until
 

@@ -3,7 +3,7 @@
     python -m tests.twin.make_schema NEWEST_SDK_FOLDER OLDER_SDK_FOLDER...
 
 It keeps names and types only, for the routes that the twin serves. A parameter is accepted
-if any of the SDKs has it, and required if all of them require it. twin/schema.py explains the notation.
+if any of the SDKs has it, and required if all of them require it. twin/params.py explains the notation.
 """
 
 import ast
@@ -13,7 +13,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from retrytrap.twin import schema
+from retrytrap.twin.params import SCHEMA_FILE, route_key
 from retrytrap.twin.routing import all_routes
 from tests.twin.unlisted import ALIASES, UNLISTED
 
@@ -104,18 +104,16 @@ def read_routes(sdk):
             request = re.search(r"'(get|post|delete)', '(/v1/[^']*)'", ast.unparse(method))
             params = [argument.annotation for argument in method.args.args if argument.arg == "params"]
             if request and params:
-                routes[schema.route_key(f"{request[1].upper()} {request[2]}")] = type_of(params[0], classes)
+                routes[route_key(f"{request[1].upper()} {request[2]}")] = type_of(params[0], classes)
     return routes
 
 
 def add_unlisted(routes):
     for route, extra in UNLISTED.items():
-        shape = routes.get(schema.route_key(route), {})
-        routes[schema.route_key(route)] = widen(shape, extra)
+        shape = routes.get(route_key(route), {})
+        routes[route_key(route)] = widen(shape, extra)
     for route, source in ALIASES.items():
-        routes[schema.route_key(route)] = {
-            k: v for k, v in routes[schema.route_key(source)].items() if k != "!"
-        }
+        routes[route_key(route)] = {k: v for k, v in routes[route_key(source)].items() if k != "!"}
 
 
 def widen(shape, extra):
@@ -171,14 +169,14 @@ def main(folders):
         for route, shape in read_routes(sdk).items():
             routes[route] = union(routes.get(route), shape)
     add_unlisted(routes)
-    served = sorted(schema.route_key(route) for route in all_routes())
+    served = sorted(route_key(route) for route in all_routes())
     parameters, shapes = share_shapes({route: routes[route] or {} for route in served})
     version = re.search(r'CURRENT = "(.*)"', (folders[0] / "_api_version.py").read_text())[1]
     parts = [f'"version": "{version}"', f'"unserved": {json.dumps(mistakable(routes, served))}']
     for title, table in ("parameters", parameters), ("shapes", shapes):
         rows = (f'  "{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in table.items())
         parts.append(f'"{title}": {{\n' + ",\n".join(rows) + "\n}")
-    schema.FILE.write_text("{\n" + ",\n".join(parts) + "\n}\n")
+    SCHEMA_FILE.write_text("{\n" + ",\n".join(parts) + "\n}\n")
 
 
 if __name__ == "__main__":

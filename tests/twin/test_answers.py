@@ -14,9 +14,9 @@ from retrytrap.model.errors import InputError, Unsupported
 from retrytrap.model.http import Request
 from retrytrap.twin import Twin
 from retrytrap.twin.kinds import KINDS
+from retrytrap.twin.params import parameters_of, resolved
 from retrytrap.twin.routing import all_routes, dispatch
-from retrytrap.twin.schema import parameters_of, resolved
-from retrytrap.twin.seeding import apply_seed
+from retrytrap.twin.seed import apply_seed
 from retrytrap.twin.world import PLATFORM, Transaction, World
 from tests.support.recordings import get, post
 from tests.twin.support import CATALOG, DAY, NOW, client

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from retrytrap.agent import shims
 from retrytrap.agent.programs import SHIMS
-from retrytrap.agent.shims.trust import BUNDLE_VARIABLES, EXTRA_VARIABLES
+from retrytrap.agent.shims import BUNDLE_VARIABLES, EXTRA_VARIABLES
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import normalise_host
 from retrytrap.providers.stripe.hosts import is_stripe

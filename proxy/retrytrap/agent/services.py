@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from retrytrap.formats.text_files import read_text
+from retrytrap.formats.files import read_text
 from retrytrap.model.errors import InputError
 
 WEBHOOK_PORT = "RETRYTRAP_WEBHOOK_PORT"

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from retrytrap.formats.text_files import read_text
+from retrytrap.formats.files import read_text
 from retrytrap.model.errors import InputError
 
 MAX_ACCEPT = 16 * 2**20

@@ -1,14 +1,34 @@
-"""Opens any recording, whichever tool wrote it."""
+"""Finds and opens recordings, whichever tool wrote them. The format is told by a file's content, and not its name."""
 
+import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from retrytrap.cassette.foreign import pome, read_foreign, read_zip
-from retrytrap.cassette.foreign.attachments import is_zip
+import msgspec
+from msgspec.structs import replace
+
+from retrytrap.cassette.foreign import har, mitm_flows, pome, vcr
+from retrytrap.cassette.foreign.attachments import AttachmentFolder, Attachments, is_zip, open_archive
+from retrytrap.cassette.foreign.entries import (
+    MAX_FOREIGN,
+    ForeignFile,
+    MalformedRecording,
+    SizeBudget,
+    mark_unread_bodies,
+)
 from retrytrap.cassette.reader import is_cassette, read_cassette
+from retrytrap.cassette.text_form import is_text_cassette, read_text_cassette
+from retrytrap.formats.compression import GZIP_MAGIC, Undecodable, decompress
+from retrytrap.formats.files import decode_text, read_bytes
+from retrytrap.formats.json import parse_json
+from retrytrap.formats.yaml import parse_yaml
 from retrytrap.model.errors import InputError
-from retrytrap.model.recording import Recording
+from retrytrap.model.http import Message, Unread
+from retrytrap.model.recording import Exchange, Header, Recording
 from retrytrap.redact import Redactor
 
 _SUFFIXES = {
@@ -25,12 +45,18 @@ _SUFFIXES = {
     ".zz",
 }
 
+_COMPRESSED = {GZIP_MAGIC: "gzip", b"\x78\x9c": "deflate"}
+
+_TICK = 1e-5
+# Recorders round to the millisecond, so a shorter overlap is no sign of concurrency.
+_ROUNDING = 0.002
+
 
 def load(path: Path, redactor: Redactor, *, salvage: bool = False) -> Recording:
     """The format is told by content. All but a binary cassette, which already is, are redacted."""
     if is_cassette(head := _head(path)):
         return read_cassette(path, salvage)
-    return (read_zip if is_zip(head) else read_foreign)(path, redactor)
+    return (_read_zip if is_zip(head) else _read_foreign)(path, redactor)
 
 
 def check_replayable(recording: Recording) -> None:
@@ -67,3 +93,155 @@ def _head(path: Path) -> bytes:
         raise InputError(
             f"{path}: cannot be read ({error.strerror}). Check the name and its permissions."
         ) from None
+
+
+class NotARecording(InputError):
+    """The file is sound, but in none of the formats that we read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path}: is not a recording. Give a retrytrap cassette, a HAR file or its zip, mitmproxy flows, Pome's"
+            " events.jsonl, or a cassette of Ruby VCR, vcrpy, go-vcr, php-vcr or exvcr."
+        )
+
+
+def _read_foreign(path: Path, redactor: Redactor) -> Recording:
+    with _errors_naming(path):
+        return _recording(
+            _unpacked(read_bytes(path, MAX_FOREIGN), path), path, AttachmentFolder(path), redactor
+        )
+
+
+def _read_zip(path: Path, redactor: Redactor) -> Recording:
+    with _errors_naming(path), open_archive(path) as archive:
+        if (data := archive.har()) is None:
+            raise NotARecording(path)
+        return _recording(data, path, archive, redactor)
+
+
+@contextmanager
+def _errors_naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MalformedRecording as error:
+        cure = error.cure or "Restore the file, or record it again."
+        raise InputError(f"{path}: {error}. {cure}") from None
+
+
+def _recording(data: bytes, path: Path, attachments: Attachments, redactor: Redactor) -> Recording:
+    file = _recognised(data, path, attachments)
+    del data  # it may be hundreds of megabytes
+    if isinstance(file, Recording):
+        file.exchanges = [_redacted(exchange, redactor) for exchange in file.exchanges]
+        file.notes = [replace(note, text=redactor.text(note.text)) for note in file.notes]
+        return file
+    exchanges = _in_order([_redacted(exchange, redactor) for exchange in _exchanges(file, path)])
+    name = _fingerprint(exchanges)
+    header = file.header or Header(
+        id=name,
+        world=name if file.simulated else "live",
+        upstream="twin" if file.simulated else "live",
+        created=exchanges[0].started if exchanges else 0.0,
+    )
+    return Recording(
+        path=str(path),
+        header=header,
+        exchanges=exchanges,
+        sealed=file.whole,
+        foreign=file.format,
+        body_files=sorted(attachments.used),
+    )
+
+
+def _unpacked(data: bytes, path: Path) -> bytes:
+    if not (coding := _COMPRESSED.get(data[:2])):
+        return data
+    try:
+        return decompress([data], coding)[0]
+    except Undecodable:
+        raise InputError(f"{path}: is damaged, or too large to read compressed. Unpack it first.") from None
+
+
+def _recognised(data: bytes, path: Path, attachments: Attachments) -> ForeignFile | Recording:
+    if mitm_flows.is_flows(data):
+        return mitm_flows.recognise(data)
+    text = decode_text(data, str(path))
+    file = pome.recognise(text, str(path))
+    if file is None:
+        document = _document(text, str(path))
+        if is_text_cassette(document):
+            return read_text_cassette(document, str(path))
+        file = har.recognise(document, attachments) or vcr.recognise(document)
+    if file is None:
+        raise NotARecording(path)
+    return file
+
+
+def _document(text: str, name: str) -> Any:
+    is_json = re.match(r'\s*+(?:\{\s*+["}]|\[\s*+(?:\]|\{\s*+["}]))', text)
+    return parse_json(text, name) if is_json else parse_yaml(text, name, foreign=True)
+
+
+def _exchanges(file: ForeignFile, path: Path) -> Iterator[Exchange]:
+    budget = SizeBudget()
+    for location, entry in file.entries:
+        try:
+            if exchange := file.read(entry):
+                mark_unread_bodies(exchange)
+                budget.spend(sum(len(message.body) for message in _messages(exchange)))
+                yield exchange
+        except (MalformedRecording, RecursionError) as error:
+            reason = (
+                error
+                if isinstance(error, MalformedRecording)
+                else MalformedRecording("it is nested too deeply")
+            )
+            raise InputError(
+                f"{path}: {location} of this {file.format} recording cannot be read: {reason}."
+                f" {reason.cure or 'Correct that entry, or record it again.'}"
+            ) from None
+
+
+def _messages(exchange: Exchange) -> Iterator[Message]:
+    return filter(None, (exchange.request, exchange.outcome.answer, exchange.outcome.shown))
+
+
+def _redacted(exchange: Exchange, redactor: Redactor) -> Exchange:
+    exchange = redactor.exchange(exchange)
+    for message in _messages(exchange):
+        if why := message.unread:  # it may quote a name from the file
+            message.unread = Unread(redactor.text(why.cause), redactor.text(why.advice))
+    return exchange
+
+
+def _fingerprint(exchanges: Iterable[Exchange]) -> str:
+    """The same for every copy of a recording, however it was saved."""
+    digest, encoder, packed = hashlib.sha256(), msgspec.msgpack.Encoder(), bytearray()
+    for exchange in exchanges:
+        encoder.encode_into(exchange, packed)  # `encode` crashes the process when memory runs out
+        digest.update(packed)
+    return digest.hexdigest()[:32]
+
+
+def _in_order(exchanges: list[Exchange]) -> list[Exchange]:
+    """Numbers the exchanges. Those with durations are sorted by their start; others keep the file's order."""
+    if all(exchange.started for exchange in exchanges) and any(map(_seconds, exchanges)):
+        exchanges = sorted(exchanges, key=lambda exchange: exchange.started)
+    starts = [exchange.started for exchange in exchanges]
+    clock = next(filter(None, starts), 0.0) - 2 * _TICK
+    for index, exchange in enumerate(exchanges):
+        seconds, outcome = _seconds(exchange), exchange.outcome
+        if index + 1 < len(starts):
+            gap = max(0.0, starts[index + 1] - exchange.started)
+            if not gap or seconds < gap + _ROUNDING:
+                seconds = min(seconds, gap - _TICK)
+        exchange.seq = index + 1
+        exchange.started = clock = max(exchange.started, clock + 2 * _TICK)
+        outcome.ended = clock + max(seconds, _TICK)
+        if outcome.answer:
+            outcome.answered = max(outcome.answered or 0.0, outcome.ended)
+    return exchanges
+
+
+def _seconds(exchange: Exchange) -> float:
+    return (exchange.outcome.ended or exchange.started) - exchange.started

@@ -38,7 +38,7 @@ def demo(**given: Any) -> None:
     from retrytrap.agent.output import OutputWriters
     from retrytrap.cli.output import Reports
     from retrytrap.config.schema import Config
-    from retrytrap.formats.folders import scratch_folder
+    from retrytrap.formats.files import scratch_folder
     from retrytrap.run.signals import until_signalled
 
     reports = Reports(given)

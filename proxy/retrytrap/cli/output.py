@@ -12,7 +12,7 @@ import msgspec
 
 from retrytrap.cassette.frames import MAGIC
 from retrytrap.config.schema import Config
-from retrytrap.formats.atomic_write import atomic_write
+from retrytrap.formats.files import atomic_write
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from retrytrap.config.schema import Config
-from retrytrap.formats.text_files import read_text
+from retrytrap.formats.files import read_text
 from retrytrap.formats.validation import KeyPath, Mistake, conform
 from retrytrap.model.errors import InputError
 

@@ -15,7 +15,7 @@ from retrytrap.providers.described import ApiSpec
 from retrytrap.providers.described.built_in import built_in_for
 from retrytrap.providers.described.spec import as_list
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.replay.settings import ReplaySettings
+from retrytrap.replay.matching import ReplaySettings
 
 EVERYWHERE = "*:*"  # in `allow_connect`, it turns the guard off
 

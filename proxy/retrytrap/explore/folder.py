@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from retrytrap.config.schema import Config
-from retrytrap.formats.atomic_write import atomic_write
+from retrytrap.formats.files import atomic_write
 from retrytrap.model.errors import InputError
 from retrytrap.run.options import RUNS_FOLDER, new_name
 from retrytrap.scenario.load import dump_scenario

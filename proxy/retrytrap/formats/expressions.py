@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from retrytrap.formats.addresses import addresses_in
 from retrytrap.formats.json import parsed
+from retrytrap.formats.mail import addresses_in
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -1,19 +1,21 @@
-"""Bracketed forms (`metadata[ticket]=7&expand[]=charge`), and the parameters of any request."""
+"""Forms, both bracketed (`metadata[ticket]=7&expand[]=charge`) and multipart, and the parameters of any request."""
 
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, AnyStr, NamedTuple
 from urllib.parse import quote, unquote
 
-from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import MAX_DEPTH, Request
 
 Params = dict[str, Any]
 
 FORM_TYPE = "application/x-www-form-urlencoded"
 
-_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
+_BRACKETED_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
+
+_BOUNDARY = re.compile(r'boundary=\s*(?:"([^"]+)"|"?([^";\s]+))', re.IGNORECASE)
+_PART_NAME = re.compile(r'[;\s]name=(?:"([^"\r\n]*)"|"?([^";\r\n]+))', re.IGNORECASE | re.ASCII)
 
 
 def is_form_type(content_type: str) -> bool:
@@ -61,7 +63,7 @@ def nest(pairs: list[tuple[str, Any]]) -> Params:
 
 @lru_cache(maxsize=1024)
 def _keys(name: str) -> tuple[str, ...]:
-    match = _NAME.fullmatch(name) if name.count("[") < MAX_DEPTH else None
+    match = _BRACKETED_NAME.fullmatch(name) if name.count("[") < MAX_DEPTH else None
     return (match[1], *match[2][1:-1].split("][")) if match else ()
 
 
@@ -148,3 +150,55 @@ def raw_form_fields(text: str) -> list[tuple[int, str, str, str]]:
         fields.append((start, name, equals, value))
         start += len(field) + 1
     return fields
+
+
+class MultipartPart(NamedTuple):
+    name: str | None
+    head: slice
+    content: slice
+    is_preamble: bool  # it comes before the first boundary
+
+
+def multipart_parts(body: AnyStr, content_type: str) -> Iterator[MultipartPart]:
+    """Where each part lies. Together they cover all but the delimiters, however malformed the body is."""
+
+    def like_body(text: str) -> AnyStr:
+        return text.encode(errors="replace") if isinstance(body, bytes) else text
+
+    opening = like_body(f"--{_boundary(content_type)}")
+    delimiter, blank_line = like_body("\r\n") + opening, like_body("\r\n\r\n")
+    start = len(opening) if body.startswith(opening) else 0
+    while start <= len(body):
+        end = found if (found := body.find(delimiter, start)) >= 0 else len(body)
+        head_end = found if (found := body.find(blank_line, start, end)) >= 0 else end
+        head, content = slice(start, head_end), slice(min(head_end + len(blank_line), end), end)
+        yield MultipartPart(_part_name(body[head]), head, content, is_preamble=start == 0)
+        start = end + len(delimiter)
+
+
+def multipart_pairs(body: bytes, content_type: str) -> list[tuple[str, str | bytes]]:
+    """The named parts of a multipart body. A file, or a part that is not UTF-8, stays bytes."""
+    if not _boundary(content_type):
+        return []
+    pairs: list[tuple[str, str | bytes]] = []
+    for part in multipart_parts(body, content_type):
+        if part.name is not None and not part.is_preamble:
+            content = body[part.content]
+            try:
+                value = content if b"filename" in body[part.head] else content.decode()
+            except UnicodeDecodeError:
+                value = content
+            pairs.append((part.name, value))
+    return pairs
+
+
+def _boundary(content_type: str) -> str:
+    found = _BOUNDARY.search(content_type)
+    return (found[1] or found[2]).rstrip() if found else ""
+
+
+def _part_name(head: str | bytes) -> str | None:
+    found = _PART_NAME.search(head if isinstance(head, str) else head.decode(errors="replace"))
+    if not found:
+        return None
+    return found[2].strip() if found[1] is None else found[1]

@@ -1,6 +1,9 @@
-"""JSON, and values in it whose type the sender chose."""
+"""Parses JSON, and reads the ids, numbers and dates in it, however the sender chose to write them."""
 
 import json
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -80,3 +83,12 @@ def parsed(text: str | bytes) -> Any:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):
         return None
+
+
+def parse_date(text: str) -> float | None:
+    """Unix time, from ISO 8601 or from the form that HTTP and email use. A date with no zone is in UTC."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            moment = parse(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None

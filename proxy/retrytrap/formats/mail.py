@@ -1,4 +1,4 @@
-"""A mail as a request, so that it is recorded, redacted, replayed and judged like any other write."""
+"""Mail: its addresses, and a message as a request, so that it is recorded and judged like any other write."""
 
 import email
 import email.policy
@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from email.message import Message
+from email.utils import getaddresses
 
 import msgspec
 
@@ -74,3 +75,9 @@ def _text_of(part: Message, payload: bytes) -> str:
 def _clean(text: object) -> str:
     """The parser keeps bytes that it cannot read as surrogates, which JSON cannot hold."""
     return str(text).encode(errors="surrogateescape").decode(errors="replace")
+
+
+def addresses_in(text: str) -> list[str]:
+    """Each in one spelling: `Ann <ANN@example.com>` is `ann@example.com`. Other text stays as it is."""
+    found = [address.lower() for _, address in getaddresses([text]) if "@" in address] if "@" in text else []
+    return found or [text]

@@ -6,7 +6,7 @@ from pathlib import Path
 from mitmproxy.certs import CertStore
 from mitmproxy.options import CONF_BASENAME
 
-from retrytrap.formats.folders import home_folder, scratch_folder
+from retrytrap.formats.files import home_folder, scratch_folder
 from retrytrap.model.errors import InputError
 
 

@@ -18,11 +18,11 @@ from msgspec.structs import replace
 
 from retrytrap.formats.compression import decode
 from retrytrap.formats.forms import flatten
+from retrytrap.formats.jsonrpc import new_ids, with_ids, without_ids
 from retrytrap.model.http import Request, Response
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.interfaces import Answer, Forward, Pieces, Unreachable
 from retrytrap.providers.requests import SIGN_IN, ApiRequest
-from retrytrap.replay.jsonrpc import new_ids, with_ids, without_ids
 
 _MOST_BYTES = 2**29
 _MOST_COMPARED = 100

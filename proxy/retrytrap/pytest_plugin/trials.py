@@ -17,7 +17,7 @@ from retrytrap.explore.folder import save_scenario
 from retrytrap.explore.plan import PlannedTrial, control_trial, plan
 from retrytrap.explore.runner import TrialRunner
 from retrytrap.explore.settings import KINDS, Settings
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Report

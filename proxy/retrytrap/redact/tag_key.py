@@ -5,7 +5,7 @@ import tempfile
 from contextlib import suppress
 from functools import cache
 
-from retrytrap.formats.folders import home_folder
+from retrytrap.formats.files import home_folder
 
 
 @cache

@@ -6,7 +6,7 @@ it true (reads.py). A model's request may match as a conversation (conversations
 (misses.py). index.py only makes this fast.
 """
 
+from retrytrap.replay.matching import ReplaySettings
 from retrytrap.replay.replayer import Played, Replayer
-from retrytrap.replay.settings import ReplaySettings
 
 __all__ = ["Played", "ReplaySettings", "Replayer"]

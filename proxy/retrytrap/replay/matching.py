@@ -1,4 +1,4 @@
-"""When two requests mean the same, however each was spelled."""
+"""Decides whether two requests mean the same, however each was spelled."""
 
 import hashlib
 import re
@@ -9,15 +9,15 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from retrytrap.formats.forms import flatten, form_pairs, is_form_type, nest
+from retrytrap.formats import jsonrpc
+from retrytrap.formats.forms import flatten, form_pairs, is_form_type, multipart_pairs, nest
 from retrytrap.formats.json import dig
-from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import Request
 from retrytrap.providers import Providers
-from retrytrap.replay import credentials, jsonrpc
-from retrytrap.replay.settings import ReplaySettings
+from retrytrap.replay import credentials
 
 Route = tuple[str, str, str]
 Fields = list[tuple[str, str]]
@@ -28,6 +28,27 @@ _MATCHED_HEADERS = ("range", "x-amz-target")
 
 _NOT_JSON = object()
 _name = itemgetter(0)
+
+
+class ReplaySettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    # Fields that change from run to run: `nonce` at any depth, `metadata[sent_at]`, `messages.*.id`.
+    volatile: list[str] = []
+    # Regular expressions for text that changes inside a value or a path, such as today's date in a prompt.
+    volatile_patterns: list[str] = []
+    # Request headers that must match too.
+    match_headers: list[str] = []
+
+    def __post_init__(self) -> None:
+        for name in self.volatile:
+            if not name.strip("[].* "):
+                raise ValueError(f"volatile has {name!r}: name a field, such as metadata[sent_at]")
+        for pattern in self.volatile_patterns:
+            try:
+                matches_nothing = re.fullmatch(pattern, "")
+            except (re.error, RecursionError, OverflowError) as error:
+                raise ValueError(f"volatile_patterns has {pattern!r}, which is not valid: {error}") from None
+            if matches_nothing:
+                raise ValueError(f"volatile_patterns has {pattern!r}, which matches empty text: use + for *")
 
 
 def _number(text: str) -> float:

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from retrytrap.formats import jsonrpc
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.providers import Providers
 from retrytrap.providers.idempotency import KeyRules
-from retrytrap.replay import jsonrpc
 
 
 def is_keyed_answer(outcome: Outcome, keys: KeyRules) -> bool:

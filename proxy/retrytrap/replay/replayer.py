@@ -18,11 +18,10 @@ from retrytrap.providers.telemetry import telemetry_answer
 from retrytrap.replay import misses
 from retrytrap.replay.conversations import Conversations
 from retrytrap.replay.index import END, Index, OutOfTime, Selection
-from retrytrap.replay.matching import Matcher
+from retrytrap.replay.matching import Matcher, ReplaySettings
 from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
 from retrytrap.replay.reads import OutdatedRead, Reads
 from retrytrap.replay.redacted_matching import RedactedMatcher
-from retrytrap.replay.settings import ReplaySettings
 from retrytrap.replay.writes import Writes
 
 

@@ -6,8 +6,7 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
-from retrytrap.formats.forms import is_form_type, raw_form_fields
-from retrytrap.formats.multipart import multipart_pairs
+from retrytrap.formats.forms import is_form_type, multipart_pairs, raw_form_fields
 from retrytrap.model.http import MAX_DEPTH, Message, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.report.text import count, safe, safe_lines

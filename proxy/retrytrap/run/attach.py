@@ -13,9 +13,8 @@ from msgspec.structs import replace
 
 from retrytrap.agent.environment import exempt_hosts
 from retrytrap.cassette.reader import read_cassette
-from retrytrap.formats.atomic_write import atomic_write
+from retrytrap.formats.files import atomic_write, read_text
 from retrytrap.formats.json import dig
-from retrytrap.formats.text_files import read_text
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Note

@@ -9,9 +9,9 @@ from itertools import chain, islice
 from typing import Any
 
 from retrytrap.cassette.text_form import exchange_data
+from retrytrap.formats.files import decode_text
 from retrytrap.formats.forms import parse_form
 from retrytrap.formats.json import integer
-from retrytrap.formats.text_files import decode_text
 from retrytrap.formats.yaml import parse_yaml
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import Request, Response, json_response

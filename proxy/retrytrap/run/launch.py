@@ -9,7 +9,7 @@ from pathlib import Path
 
 from retrytrap.agent.process import check_command
 from retrytrap.agent.services import with_ports
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from retrytrap.model.errors import InputError
 from retrytrap.model.results import Check, Report
 from retrytrap.pipeline.cassettes import numbered

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from retrytrap.agent import trees
 from retrytrap.agent.process import Outputs, Process
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from retrytrap.model.findings import Finding
 from retrytrap.model.recording import EndedBy, Note
 from retrytrap.pipeline import sites

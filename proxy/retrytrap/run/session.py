@@ -45,8 +45,8 @@ from retrytrap.run.webhooks import WebhookSender
 from retrytrap.scenario.schema import Scenario
 from retrytrap.stand_in import StandIn
 from retrytrap.twin import Twin
-from retrytrap.twin.ids import twin_ids
 from retrytrap.twin.periods import DAY
+from retrytrap.twin.world import twin_ids
 from retrytrap.verdict.judge import judge
 from retrytrap.verdict.pending_work import awaited_request, needs_retry
 from retrytrap.verdict.replayed import compare

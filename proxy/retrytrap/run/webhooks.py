@@ -19,7 +19,7 @@ from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.interfaces import Unreachable
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.scenario.schema import Webhook
-from retrytrap.twin.webhooks import sign
+from retrytrap.twin.events import sign
 
 # Stripe retries for three days. Nobody waits that long for a test.
 _WAITS = (0, 0.2, 0.4, 0.8, 1.6)

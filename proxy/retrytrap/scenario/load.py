@@ -11,7 +11,7 @@ import msgspec
 
 from retrytrap.config.schema import Config
 from retrytrap.faults.rules import Rule
-from retrytrap.formats.text_files import read_text
+from retrytrap.formats.files import read_text
 from retrytrap.formats.validation import Mistake, conform
 from retrytrap.formats.yaml import line_of, parse_yaml
 from retrytrap.model.errors import InputError, did_you_mean

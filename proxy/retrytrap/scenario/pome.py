@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from retrytrap.config.schema import Config
-from retrytrap.formats.text_files import read_text
+from retrytrap.formats.files import read_text
 from retrytrap.formats.validation import Mistake, choose, conform
 from retrytrap.formats.yaml import line_of, parse_yaml
 from retrytrap.model.errors import InputError

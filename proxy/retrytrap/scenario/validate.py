@@ -15,8 +15,7 @@ from retrytrap.model.errors import did_you_mean
 from retrytrap.model.recording import Declared
 from retrytrap.scenario.schema import Scenario, Webhook
 from retrytrap.twin.kinds import KINDS
-from retrytrap.twin.seed import SeedError
-from retrytrap.twin.seeding import check_seed
+from retrytrap.twin.seed import SeedError, check_seed
 
 # Linux starts no program with a variable over 128 KiB.
 _MAX_VARIABLE = 120 * 2**10

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.formats.json import dig
-from retrytrap.formats.mcp_replies import handshake_reply, reply, tool_result
+from retrytrap.formats.jsonrpc import handshake_reply, reply, tool_result
 from retrytrap.model.http import Request, Response
 from retrytrap.providers.described.description import Description
 from retrytrap.providers.described.spec import ReadSpec

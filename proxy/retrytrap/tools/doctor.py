@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from retrytrap.agent.environment import agent_environment
 from retrytrap.agent.seccomp import why_unavailable
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from retrytrap.model.http import Request, json_response
 from retrytrap.model.recording import NoteKind, Problem
 from retrytrap.net.certificates import ensure_ca

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from retrytrap.formats.dates import parse_date
+from retrytrap.formats.json import parse_date
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
 

@@ -1,5 +1,6 @@
-"""The twin's entry point: credentials, accounts, idempotency, headers, and one transaction for each request."""
+"""The twin's entry point: API keys, accounts, idempotency, headers, and one transaction for each request."""
 
+import base64
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -13,18 +14,25 @@ from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.movements import Movement
 from retrytrap.twin import mcp, timers
 from retrytrap.twin.books import movements_in
-from retrytrap.twin.credentials import authenticate
 from retrytrap.twin.errors import ApiError, Invalid, no_access
-from retrytrap.twin.hosts import API_HOST, FILES_HOST, MCP_HOST
 from retrytrap.twin.idempotency import IdempotencyStore, key_of
-from retrytrap.twin.ids import scrambled
+from retrytrap.twin.params import api_version
 from retrytrap.twin.periods import YEAR
 from retrytrap.twin.render import render
 from retrytrap.twin.resources import checkout, debits
-from retrytrap.twin.routing import all_routes, dispatch
-from retrytrap.twin.schema import api_version
-from retrytrap.twin.seeding import apply_seed
-from retrytrap.twin.world import PLATFORM, Obj, Transaction, World
+from retrytrap.twin.routing import API_HOST, FILES_HOST, MCP_HOST, all_routes, dispatch
+from retrytrap.twin.seed import apply_seed
+from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, scrambled
+
+# What a browser may do with a publishable key.
+_PUBLIC_PATHS = (
+    "/v1/tokens",
+    "/v1/sources",
+    "/v1/payment_methods",
+    "/v1/payment_intents/",
+    "/v1/setup_intents/",
+    "/v1/payment_pages/",
+)
 
 
 class Twin:
@@ -45,7 +53,7 @@ class Twin:
             if request.host == API_HOST or (request.host == FILES_HOST and request.path == "/v1/files"):
                 return self._answer(request)
             if request.host == MCP_HOST:
-                authenticate(request, {})
+                _authenticate(request, {})
                 return mcp.answer(request, self.handle)
             raise Unsupported("this host")
         except ApiError as refusal:
@@ -137,7 +145,7 @@ class Twin:
 
     def _answer(self, request: Request) -> Response:
         params = params_of(request)
-        authenticate(request, params)
+        _authenticate(request, params)
         self._requests += 1
         request_id = f"req_{scrambled(f'req{self._requests}', 14)}"
         context = request.header("stripe-context").rpartition("/")[2]
@@ -202,3 +210,22 @@ def _is_ahead(version: str) -> bool:
     return version[:1].isdigit() and (
         version[:10] > api_version()[:10] or "preview" in version or ";" in version
     )
+
+
+def _authenticate(request: Request, params: Params) -> None:
+    scheme, _, key = request.header("authorization").strip().partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            key = base64.b64decode(key).decode().partition(":")[0]
+        except ValueError:
+            key = "unreadable"
+    in_form = params.pop("key", "")
+    key = key.strip() or str(in_form)
+    if not key:
+        raise ApiError("You did not provide an API key.", status=401)
+    if key.startswith("pk_") and not request.path.startswith(_PUBLIC_PATHS):
+        message = "This API call cannot be made with a publishable API key. Please use a secret API key."
+        raise ApiError(message, code="secret_key_required", status=403)
+    if not key.startswith(("sk_", "rk_", "pk_")):
+        masked = key[-4:].rjust(min(len(key), 40), "*") if len(key) > 12 else "*" * len(key)
+        raise ApiError(f"Invalid API Key provided: {masked!a}", status=401)

@@ -1,12 +1,13 @@
-"""Events: what a webhook is told, and how one resource learns what another has done without importing it."""
+"""Events: what a webhook delivers, and how one resource learns what another has done without importing it."""
 
+import hashlib
+import hmac
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from retrytrap.twin.params import omit
+from retrytrap.twin.params import api_version, omit
 from retrytrap.twin.render import render
-from retrytrap.twin.schema import api_version
 from retrytrap.twin.world import PLATFORM, Obj, Transaction
 
 Listener = Callable[[Transaction, Obj], None]
@@ -58,3 +59,9 @@ def _record(tx: Transaction, name: str, obj: Obj, before: Obj | None, place: int
     tx.events.insert(place, event["id"])
     for listener in _LISTENERS.get(name, ()):
         listener(tx, obj)
+
+
+def sign(payload: bytes, secret: str, now: int) -> str:
+    """The value of the Stripe-Signature header."""
+    signature = hmac.new(secret.encode(), b"%d.%s" % (now, payload), hashlib.sha256).hexdigest()
+    return f"t={now},v1={signature}"

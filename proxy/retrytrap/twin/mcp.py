@@ -1,19 +1,19 @@
-"""Stripe's MCP host: stateless JSON-RPC, whose tools call the same routes as any other client."""
+"""Stripe's MCP host: stateless JSON-RPC, whose tools describe the twin's routes and call them."""
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from retrytrap.formats.forms import Params, encode_form
-from retrytrap.formats.mcp_replies import handshake_reply, reply, tool_result
+from retrytrap.formats.jsonrpc import handshake_reply, reply, tool_result
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response
-from retrytrap.twin import mcp_operations
-from retrytrap.twin.hosts import API_HOST
-from retrytrap.twin.params import omit
+from retrytrap.twin.params import api_version, omit, parameters_of, resolved
+from retrytrap.twin.routing import API_HOST, all_routes
 from retrytrap.twin.world import PLATFORM, Obj
 
 Rest = Callable[[Request], Response]
@@ -55,19 +55,17 @@ TOOLS = {
     ),
     "update_dispute": ("POST /v1/disputes/{dispute}", "dispute! evidence submit"),
 }
-_ABOUT_THE_API: dict[str, Callable[[Params], Obj]] = {
-    "list_available_accounts_or_orgs": lambda _: {
-        "accounts": [{"stripe_context": PLATFORM, "livemode": False, "name": "retrytrap twin"}]
-    },
-    "stripe_api_search": mcp_operations.search,
-    "stripe_api_details": mcp_operations.details,
-}
 _TYPES = dict.fromkeys(
     ("amount", "amount_off", "days_until_due", "limit", "quantity", "unit_amount"), "integer"
 )
 _TYPES |= {"parameters": "object", "evidence": "object", "items": "array", "percent_off": "number"}
 _TYPES |= {"livemode": "boolean", "submit": "boolean"}
 _ENVELOPE = "stripe_context livemode approval_token human_confirmation"
+
+_SCHEMA_TYPES = {"<int>": "integer", "<bool>": "boolean", "<float>": "number", "<map>": "object"}
+_SYNONYMS = {"get": "retrieve", "read": "retrieve", "fetch": "retrieve", "find": "list", "issue": "create"}
+_SYNONYMS |= {"add": "create", "make": "create", "change": "update", "cancel": "delete", "remove": "delete"}
+_DEPTH = 2  # of parameters within parameters. Deeper, a description would run to tens of kilobytes
 
 
 def answer(request: Request, rest: Rest) -> Response:
@@ -83,7 +81,7 @@ def answer(request: Request, rest: Rest) -> Response:
         result = _call_tool(request, str(params.get("name")), _mapping(params.get("arguments")), rest)
         return reply(message["id"], result=result)
     version = params.get("protocolVersion") or "2025-06-18"
-    return handshake_reply(message, "retrytrap-twin", version, map(_listing, TOOLS))
+    return handshake_reply(message, "retrytrap-twin", version, map(_tool_listing, TOOLS))
 
 
 def _mapping(value: Any) -> Params:
@@ -92,7 +90,7 @@ def _mapping(value: Any) -> Params:
     return {name: item for name, item in value.items() if item is not None} if isinstance(value, dict) else {}
 
 
-def _listing(name: str) -> Obj:
+def _tool_listing(name: str) -> Obj:
     route, arguments = TOOLS[name]
     names = {word.rstrip("!"): word.endswith("!") for word in arguments.split()}
     schema = {
@@ -120,7 +118,7 @@ def _call_tool(request: Request, tool: str, arguments: Params, rest: Rest) -> Ob
     route, params = TOOLS[tool][0], omit(arguments, _ENVELOPE)
     if tool.startswith("stripe_api_"):
         operation = arguments.get("stripe_api_operation_id")
-        route, params = mcp_operations.route_of(operation), _mapping(params.get("parameters"))
+        route, params = _route_of(operation), _mapping(params.get("parameters"))
         if route.startswith("GET") != (tool == "stripe_api_read"):
             return tool_result(f"{tool} cannot perform {operation}.", failed=True)
     elif tool == "create_payment_link":
@@ -145,3 +143,103 @@ def _as_request(call: Request, route: str, params: Params, context: str) -> Requ
     headers += [("Stripe-Context", context)] if context else []
     query, body = ("", form.encode()) if method == "POST" else (form, b"")
     return Request(method=method, host=API_HOST, path=path, query=query, headers=headers, body=body)
+
+
+@cache
+def _operations() -> dict[str, str]:
+    """By id: PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
+    return {
+        "".join(map(str.capitalize, re.findall("[A-Za-z]+", route.replace("/v1", "")))): route
+        for route in all_routes()
+        if "payment_pages" not in route
+    }
+
+
+def _route_of(operation: object) -> str:
+    if route := _operations().get(str(operation).replace("V1", "", 1)):
+        return route
+    raise Unsupported(f"the twin does not model the operation {str(operation)[:80]}")
+
+
+def _summary(route: str) -> str:
+    method, path = route.split()
+    parts = path.removeprefix("/v1/").split("/")
+    words = " ".join(part for part in parts if part[0] != "{").replace("_", " ")
+    if path.endswith("}"):
+        return f"{ {'GET': 'Retrieve', 'POST': 'Update', 'DELETE': 'Delete'}[method] } one of {words}"
+    if path.endswith("s") and method != "DELETE":
+        return f"{'List' if method == 'GET' else 'Create'} {words}"
+    return f"{ {'GET': 'Retrieve ', 'DELETE': 'Delete '}.get(method, '') }{words}".capitalize()
+
+
+def _operation_listing(operation: str, route: str) -> Obj:
+    method, path = route.split()
+    return {"id": operation, "method": method, "path": path, "summary": _summary(route)}
+
+
+def _stems(text: str) -> set[str]:
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower().replace("invoiceitem", "invoice item")
+    return {word.removesuffix("s") for word in re.findall("[a-z]+", text)} - {"one", "of", "a", "the"}
+
+
+def _search_operations(arguments: Obj) -> Obj:
+    """The operations that share most words with the question, and have fewest others."""
+    resource = _stems(str(arguments.get("resource", "")))
+    asked = resource | _stems(f"{arguments.get('intent', '')} {arguments.get('query', '')}")
+    asked |= {_SYNONYMS[word] for word in asked & _SYNONYMS.keys()}
+
+    def rank(item: tuple[str, str]) -> tuple[int, int, int]:
+        words = _stems(_summary(item[1]))
+        return -len(words & resource), -len(words & asked), len(words - asked)
+
+    limit = arguments.get("limit")
+    found = sorted((item for item in _operations().items() if rank(item)[1]), key=rank)
+    data = [
+        _operation_listing(*item) for item in found[: min(max(limit, 1), 20) if isinstance(limit, int) else 5]
+    ]
+    return {"openapi_spec_version": api_version(), "data": data}
+
+
+def _operation_details(arguments: Obj) -> Obj:
+    operation = arguments.get("stripe_api_operation_id")
+    route = _route_of(operation)
+    parameters: Obj = {
+        "path": {name: {"type": "string", "required": True} for name in re.findall(r"\{(\w+)\}", route)},
+        "query": {},
+        "body": {},
+    }
+    parameters["body" if route.startswith("POST") else "query"] = _properties(parameters_of(route), _DEPTH)
+    return _operation_listing(str(operation), route) | {
+        "parameters": parameters,
+        "openapi_spec_version": api_version(),
+    }
+
+
+def _properties(shape: Obj, depth: int) -> Obj:
+    return {
+        name: _described(expected, depth) | {"required": name in shape.get("!", ())}
+        for name, expected in shape.items()
+        if name not in ("!", "=")
+    }
+
+
+def _described(expected: Any, depth: int) -> Obj:
+    expected = resolved(expected)
+    if isinstance(expected, list):
+        return {"type": "array", "items": _described(expected[0], depth)}
+    if isinstance(expected, dict):
+        return {"type": "object"} | ({"properties": _properties(expected, depth - 1)} if depth > 1 else {})
+    choices = [choice for choice in expected.split("|") if choice != "<empty>"]
+    if choices and not any(choice.startswith("<") for choice in choices):
+        return {"type": "string", "enum": choices}
+    return {"type": next((_SCHEMA_TYPES[choice] for choice in choices if choice in _SCHEMA_TYPES), "string")}
+
+
+# The tools that answer without calling a route.
+_ABOUT_THE_API: dict[str, Callable[[Params], Obj]] = {
+    "list_available_accounts_or_orgs": lambda _: {
+        "accounts": [{"stripe_context": PLATFORM, "livemode": False, "name": "retrytrap twin"}]
+    },
+    "stripe_api_search": _search_operations,
+    "stripe_api_details": _operation_details,
+}

@@ -1,22 +1,29 @@
-"""From a method and path to a handler. A handler takes the transaction and the objects that the path names."""
+"""Finds the handler for a request, and serves the plain routes that `kinds` lists.
+
+A handler takes the transaction and the objects that the path names, and returns the object to answer with.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
+from retrytrap.twin import resources
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
-from retrytrap.twin.listing import list_of, page_of
+from retrytrap.twin.listing import list_of, page_of, search
+from retrytrap.twin.params import route_key, unserved_routes, validate
 from retrytrap.twin.render import render, sublist
-from retrytrap.twin.resources import FAMILIES
-from retrytrap.twin.schema import route_key, unserved_routes, validate
-from retrytrap.twin.search import search
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
+
+API_HOST = "api.stripe.com"
+FILES_HOST = "files.stripe.com"
+MCP_HOST = "mcp.stripe.com"
 
 Handler = Callable[..., Obj]
 H = TypeVar("H", bound=Handler)
@@ -39,8 +46,9 @@ def route(*names: str) -> Callable[[H], H]:
 
 @cache
 def all_routes() -> dict[str, Handler]:
-    for family in FAMILIES:
-        import_module(f"retrytrap.twin.resources.{family}")
+    """Every route that the twin serves. The first call imports the resources, which registers their handlers."""
+    for family in iter_modules(resources.__path__):
+        import_module(f"{resources.__name__}.{family.name}")
     for name, kind in KINDS.items():
         collection = kind.path.rpartition("/")[0]
         plain: dict[str, tuple[str, Handler]] = {

@@ -7,6 +7,8 @@ not at all. Ids come from counters that commit with the rest, so the same reques
 Fields that begin with "_" are the twin's own, and are never shown.
 """
 
+import hashlib
+import string
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +18,6 @@ import msgspec
 
 from retrytrap.formats.forms import Params
 from retrytrap.twin.errors import ApiError, Invalid, missing, not_found
-from retrytrap.twin.ids import scrambled
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.params import present
 from retrytrap.twin.shapes import blank
@@ -26,6 +27,9 @@ TableKey = tuple[str, str]  # (account, kind)
 
 PLATFORM = "acct_1RetrytrapTwin00"
 MAX_METADATA_KEYS = 50
+
+_EARLY_IDS = 2000
+_ALPHABET = string.digits + string.ascii_letters
 
 
 @dataclass
@@ -221,3 +225,21 @@ def _merged(old: Any, new: Any) -> Any:
         return [] if new is None and isinstance(old, list) else new
     base = old if isinstance(old, dict) else {}
     return base | {key: _merged(base.get(key), value) for key, value in new.items()}
+
+
+def scrambled(source: str, length: int) -> str:
+    """Random-looking letters and digits that depend on `source` alone."""
+    digest = hashlib.shake_128(source.encode()).digest(length)
+    return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in digest])
+
+
+def twin_ids(names: list[str]) -> list[str]:
+    """Those that a twin gives early on. Every twin gives the same ones, and nobody could make one up."""
+    shapes = {(prefix, len(tail)) for prefix, _, tail in (name.partition("_") for name in names)}
+    given = {
+        f"{prefix}_{scrambled(f'{prefix}{number}', length)}"
+        for prefix, length in shapes
+        if length == 24
+        for number in range(_EARLY_IDS)
+    }
+    return [name for name in names if name in given]

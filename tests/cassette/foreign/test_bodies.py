@@ -21,7 +21,7 @@ from retrytrap.cassette.text_form import write_text
 from retrytrap.model.http import MAX_BODY, Omitted
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer
-from retrytrap.replay.settings import ReplaySettings
+from retrytrap.replay.matching import ReplaySettings
 from tests.support.command import cli
 from tests.support.recordings import FORM, REFUND, made, ok, post, recording
 
@@ -354,7 +354,7 @@ def test_a_zip_bomb_is_not_unpacked(tmp_path, lies):
 
 @pytest.mark.parametrize("content", [{"_file": "body"}, marked(b64(gzip.compress(b" " * 2**18)))])
 def test_the_size_limit_holds_for_all_bodies_together(save, monkeypatch, content):
-    monkeypatch.setattr("retrytrap.cassette.foreign.foreign_file.MAX_FOREIGN", 2**20)
+    monkeypatch.setattr("retrytrap.cassette.foreign.entries.MAX_FOREIGN", 2**20)
     path = save(*[entry(content, GZIP)] * 5)
     (path.parent / "body").write_bytes(b" " * 2**18)
     with pytest.raises(InputError, match=r"entry \d .* larger than the limit of 1 MiB. Split it"):

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from retrytrap.cassette.foreign.foreign_file import MalformedRecording, SizeBudget
-from retrytrap.cassette.foreign.unread_bodies import TOO_LARGE, UnreadableBody
+from retrytrap.cassette.foreign.entries import TOO_LARGE, MalformedRecording, SizeBudget, UnreadableBody
 from retrytrap.model.http import MAX_BODY, Unread
 
 _ZIP_MAGIC = b"PK\x03\x04"

@@ -7,18 +7,20 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from retrytrap.cassette.foreign.fields import (
+from retrytrap.cassette.foreign.entries import (
+    ForeignFile,
+    MalformedRecording,
     body_of,
     exchange_of,
     fields,
     headers_of,
     number_of,
+    numbered,
     request_of,
+    stated_length,
     status_of,
     text,
 )
-from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording, numbered
-from retrytrap.cassette.foreign.unread_bodies import stated_length
 from retrytrap.model.http import MAX_DEPTH, Message, Request, Response, Unread
 from retrytrap.model.recording import Exchange
 

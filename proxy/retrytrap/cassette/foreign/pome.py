@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-from retrytrap.cassette.foreign.fields import (
+from retrytrap.cassette.foreign.entries import (
+    ForeignFile,
+    MalformedRecording,
     body_of,
     exchange_of,
     fields,
@@ -13,7 +15,6 @@ from retrytrap.cassette.foreign.fields import (
     text,
     time_of,
 )
-from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording
 from retrytrap.formats.json import parse_json
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import Fault

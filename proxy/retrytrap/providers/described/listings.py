@@ -5,9 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from retrytrap.formats.dates import parse_date
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import dig
+from retrytrap.formats.json import dig, parse_date
 from retrytrap.providers.described.description import Match
 from retrytrap.providers.described.places import Values, names_of, values_in
 from retrytrap.providers.described.spec import EffectSpec, ReadSpec, as_list

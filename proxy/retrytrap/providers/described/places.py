@@ -11,9 +11,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from retrytrap.formats.addresses import addresses_in
 from retrytrap.formats.forms import Params, flatten
 from retrytrap.formats.json import dig, id_of, integer
+from retrytrap.formats.mail import addresses_in
 from retrytrap.model.findings import ADDRESSED
 from retrytrap.model.money import decimals
 from retrytrap.providers.described.spec import Places, as_list

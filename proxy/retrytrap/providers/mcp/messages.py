@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, parsed
-from retrytrap.formats.mcp_replies import reply, tool_result
+from retrytrap.formats.jsonrpc import reply, tool_result
 from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.recording import Exchange

@@ -7,8 +7,7 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
-from retrytrap.formats.forms import raw_form_fields
-from retrytrap.formats.multipart import multipart_parts
+from retrytrap.formats.forms import multipart_parts, raw_form_fields
 from retrytrap.redact.edits import JSON_STRING
 from retrytrap.redact.rules.field_names import LONGEST_PATH, FieldPath, path_of
 

@@ -1,35 +1,5 @@
-"""Stripe's rules, one file for each family of resources. Importing a file registers its routes."""
+"""Stripe's rules, one file for each family of resources.
 
-FAMILIES = (
-    "accounts",
-    "balance",
-    "catalog",
-    "charges",
-    "checkout",
-    "checkout_pages",
-    "clocks",
-    "collection",
-    "credit_grants",
-    "credit_notes",
-    "customers",
-    "debits",
-    "discounts",
-    "disputes",
-    "files",
-    "invoice_lines",
-    "invoices",
-    "payment_intents",
-    "payment_methods",
-    "payouts",
-    "previews",
-    "refunds",
-    "renewals",
-    "schedules",
-    "settings",
-    "setup_intents",
-    "subscription_changes",
-    "subscriptions",
-    "tokens",
-    "transfers",
-    "usage",
-)
+`routing` imports every file here, which registers its routes, listeners and timers. The listeners of one event run in
+the order in which their files were imported.
+"""

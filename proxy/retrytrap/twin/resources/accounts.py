@@ -1,12 +1,14 @@
-"""Connected accounts, their persons and their bank accounts. Nothing is verified: details count as true."""
+"""Connected accounts, their persons and bank accounts, and payouts to those. Any details are accepted as true."""
 
+from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, no_access, not_found
 from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import list_of, page_of
 from retrytrap.twin.params import omit
+from retrytrap.twin.periods import DAY
 from retrytrap.twin.render import sublist
-from retrytrap.twin.resources import tokens
+from retrytrap.twin.resources import balance, tokens
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, assign, remove
@@ -134,7 +136,7 @@ def delete_external(tx: Transaction, account: Obj, id: str) -> Obj:
     return remove(get_external(tx, account, id))
 
 
-def payout_destination(tx: Transaction, currency: str) -> Obj:
+def _payout_destination(tx: Transaction, currency: str) -> Obj:
     account = tx.linked(tx.account)
     if id := tx.params.get("destination"):
         return get_external(tx, account, id, "destination")
@@ -180,3 +182,35 @@ def _resolve(tx: Transaction, id: str) -> Obj:
 
 
 RESOLVERS["account"] = _resolve
+
+
+@route("POST /v1/payouts")
+def create_payout(tx: Transaction) -> Obj:
+    amount, currency = at_least(1, tx.params["amount"]), checked_currency(tx.params["currency"])
+    destination = _payout_destination(tx, currency)
+    balance.require_funds(tx, amount, currency)
+    instant = tx.params.get("method") == "instant"
+    payout = tx.new(
+        "payout",
+        {"method": "standard", "source_type": "card"} | tx.params,
+        arrival_date=tx.now + (0 if instant else 2 * DAY),
+        currency=currency,
+        destination=destination["id"],
+        status="pending",
+        type=destination["object"],
+    )
+    payout["balance_transaction"] = balance.post(tx, payout, "payout", -amount)
+    emit(tx, "payout.created", payout)
+    return payout
+
+
+@route("POST /v1/payouts/{payout}/cancel")
+def cancel_payout(tx: Transaction, payout: Obj) -> Obj:
+    if payout["status"] != "pending":
+        raise ApiError(
+            f"Payouts can only be canceled while they are pending. This one is {payout['status']}."
+        )
+    payout["status"] = "canceled"
+    payout["failure_balance_transaction"] = balance.post(tx, payout, "payout_cancel", payout["amount"])
+    emit(tx, "payout.canceled", payout)
+    return payout

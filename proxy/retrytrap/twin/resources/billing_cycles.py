@@ -16,8 +16,6 @@ from retrytrap.twin.params import pick
 from retrytrap.twin.periods import period_around, periods_in
 from retrytrap.twin.resources import (
     catalog,
-    collection,
-    costs,
     discounts,
     intents,
     invoice_lines,
@@ -77,7 +75,7 @@ def _line(tx: Transaction, item: Obj, quantity: int, start: int, end: int) -> Ob
     each = "" if price["unit_amount"] is None else format_money(price["unit_amount"], price["currency"])
     rate = f" (at {each} / {price['recurring']['interval']})" if each else ""
     return catalog.priced_by(tx, price) | {
-        "amount": costs.cost(price, quantity),
+        "amount": catalog.cost(price, quantity),
         "currency": price["currency"],
         "description": f"{quantity} \N{MULTIPLICATION SIGN} {name}{rate}",
         "discountable": True,
@@ -196,7 +194,7 @@ def bill(
 def _pay_now(tx: Transaction, subscription: Obj, invoice: Obj, behavior: Behavior) -> None:
     if invoices.finalize(tx, invoice)["paid"]:
         return
-    method = collection.default_method(tx, invoice)
+    method = invoices.default_method(tx, invoice)
     if behavior == "default_incomplete":
         invoices.stop_collecting(tx, invoice)
         if method:
@@ -207,7 +205,7 @@ def _pay_now(tx: Transaction, subscription: Obj, invoice: Obj, behavior: Behavio
     if not method:
         message = "This customer has no attached payment source or default payment method."
         raise ApiError(message, code="resource_missing")
-    failure = collection.collect(tx, invoice, method, off_session=bool(tx.params.get("off_session")))
+    failure = invoices.collect(tx, invoice, method, off_session=bool(tx.params.get("off_session")))
     if failure and behavior == "error_if_incomplete":
         failure.commits = False
         raise failure

@@ -8,14 +8,7 @@ from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import emit
 from retrytrap.twin.params import omit, pick, present, refuse_unmodelled
 from retrytrap.twin.periods import DAY
-from retrytrap.twin.resources import (
-    catalog,
-    costs,
-    discounts,
-    intents,
-    payment_methods,
-    totals,
-)
+from retrytrap.twin.resources import catalog, discounts, intents, payment_methods, totals
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.timers import Timer, timers_of
@@ -86,7 +79,7 @@ def _add_items(tx: Transaction, owner: Obj, given: Params) -> list[Obj]:
             raise Unsupported("a price's other currencies")
         if items and items[0]["currency"] != price["currency"]:
             raise Invalid("All prices must have the same currency.", param="line_items")
-        amount = 0 if catalog.is_metered(price) else costs.cost(price, quantity)
+        amount = 0 if catalog.is_metered(price) else catalog.cost(price, quantity)
         owner["currency"] = price["currency"]
         item = tx.new(
             "item",

@@ -10,11 +10,10 @@ from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import (
     customers,
     discounts,
+    intents,
     invoice_lines,
     invoices,
-    payment_intents,
     payment_methods,
-    setup_intents,
     subscriptions,
 )
 from retrytrap.twin.resources.checkout import SESSION
@@ -44,8 +43,8 @@ def confirm(tx: Transaction, id: str) -> Obj:
     terms = {"payment_method": method["id"], "customer": customer and customer["id"]}
     try:
         if session["mode"] == "setup":
-            intent = setup_intents.open_intent(tx, (session["_given"].get("setup_intent_data") or {}) | terms)
-            session["setup_intent"] = setup_intents.attempt(tx, intent)["id"]
+            intent = intents.open_setup(tx, (session["_given"].get("setup_intent_data") or {}) | terms)
+            session["setup_intent"] = intents.attempt_setup(tx, intent)["id"]
         elif customer and session["mode"] == "subscription":
             _subscribe(tx, session, customer, method)
         else:
@@ -117,11 +116,11 @@ def _pay(tx: Transaction, session: Obj, customer: Obj | None, terms: Params) -> 
             discounts.redeem(tx, session, each, session["customer"])
         if session["amount_total"]:
             money = {"amount": session["amount_total"], "currency": session["currency"]}
-            intent = payment_intents.open_intent(tx, (given.get("payment_intent_data") or {}) | money | terms)
+            intent = intents.open_payment(tx, (given.get("payment_intent_data") or {}) | money | terms)
     if intent:
         intent |= pick(given.get("payment_intent_data") or {}, "metadata setup_future_usage") | terms
         session["payment_intent"] = intent["id"]
-        if failure := payment_intents.attempt(tx, intent, off_session=False):
+        if failure := intents.attempt_payment(tx, intent, off_session=False):
             raise failure
     _follow(session, intent, "no_payment_required")
 

@@ -7,14 +7,13 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, Invalid, not_found
 from retrytrap.twin.events import emit, emitting
-from retrytrap.twin.ids import scrambled
 from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import page_of
 from retrytrap.twin.params import omit, refuse_unmodelled
 from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import discounts, payment_methods, tokens
 from retrytrap.twin.routing import RESOLVERS, route
-from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
+from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove, scrambled
 
 
 @route("POST /v1/customers")

@@ -1,22 +1,266 @@
-"""What PaymentIntents and SetupIntents share: their way to pay, and the checks that need the customer."""
+"""PaymentIntents, which lead to a charge, and SetupIntents, which save a way to pay without charging it.
+
+Both go through the same states, and share the choice of a way to pay and the checks that need the customer.
+"""
 
 from retrytrap.formats.forms import Params
+from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards, ways_to_pay
+from retrytrap.twin.amounts import check_chargeable, checked_currency
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid, exclusive
-from retrytrap.twin.events import emit
-from retrytrap.twin.ids import scrambled
+from retrytrap.twin.events import emit, on
 from retrytrap.twin.params import omit, pick, refuse_unmodelled
 from retrytrap.twin.periods import DAY
 from retrytrap.twin.render import render
-from retrytrap.twin.resources import payment_methods, tokens
+from retrytrap.twin.resources import charges, payment_methods, refunds, tokens
+from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
-from retrytrap.twin.world import Obj, Transaction
+from retrytrap.twin.world import Obj, Transaction, assign, scrambled
 
-UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_action")
+_FIXED_ONCE_CONFIRMED = "amount currency payment_method capture_method application_fee_amount"
 
 
-def unexpected_state(tx: Transaction, intent: Obj, verb: str, param: str | None = None) -> ApiError:
+_UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_action")
+
+
+@route("POST /v1/payment_intents")
+def create_payment(tx: Transaction) -> Obj:
+    params = tx.params
+    for name in ("off_session", "return_url"):
+        if params.get(name) and not params.get("confirm"):
+            raise Invalid(
+                f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name
+            )
+    intent = open_payment(tx, params)
+    return _confirm(tx, intent, params) if params.get("confirm") else intent
+
+
+def open_payment(tx: Transaction, params: Params) -> Obj:
+    intent = _new_intent(tx, "payment_intent", params)
+    intent["managed_payments"] = {"enabled": False}
+    intent["capture_method"] = intent["capture_method"] or "automatic"
+    intent["confirmation_method"] = intent["confirmation_method"] or "automatic"
+    _check_terms(tx, intent)
+    take_method(tx, intent, params)
+    emit(tx, "payment_intent.created", intent)
+    return intent
+
+
+def _check_terms(tx: Transaction, intent: Obj) -> None:
+    intent["currency"] = checked_currency(intent["currency"] or "")
+    check_chargeable(intent["amount"], intent["currency"])
+    charges.check_connect(tx, intent)
+    options = (intent["payment_method_options"] or {}).get("card") or {}
+    refuse_unmodelled(options, "installments")
+    for name in ("request_multicapture", "request_overcapture", "request_incremental_authorization"):
+        if options.get(name) == "if_available":
+            raise Unsupported(f"the parameter payment_method_options[card][{name}]")
+
+
+@route("POST /v1/payment_intents/{intent}")
+def update_payment(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in _UNCONFIRMED and (fixed := pick(tx.params, _FIXED_ONCE_CONFIRMED)):
+        raise _unexpected_state(tx, intent, f"update the {min(fixed)} of", min(fixed))
+    assign(intent, tx.params)
+    _check_terms(tx, intent)
+    if intent["status"] in _UNCONFIRMED:
+        take_method(tx, intent, tx.params)
+        if not intent["payment_method"]:
+            intent["status"] = "requires_payment_method"
+    return intent
+
+
+@route("POST /v1/payment_intents/{intent}/confirm")
+def confirm_payment(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in _UNCONFIRMED:
+        blamed = intent["status"] == "canceled" and tx.params.get("payment_method")
+        raise _unexpected_state(tx, intent, "confirm", "payment_method" if blamed else None)
+    assign(intent, omit(tx.params, "client_secret"))
+    _check_terms(tx, intent)
+    take_method(tx, intent, tx.params)
+    return _confirm(tx, intent, tx.params)
+
+
+def _confirm(tx: Transaction, intent: Obj, params: Params) -> Obj:
+    if not intent["payment_method"] and intent["customer"]:
+        intent["payment_method"] = tx.linked(intent["customer"])["default_source"]
+    if not intent["payment_method"]:
+        message = "You cannot confirm this PaymentIntent because it's missing a payment method."
+        raise ApiError(message, code="payment_intent_unexpected_state", payment_intent=render(tx, intent))
+    unattended = bool(params.get("off_session") or params.get("error_on_requires_action"))
+    if failure := attempt_payment(tx, intent, off_session=unattended):
+        raise failure
+    return intent
+
+
+def attempt_payment(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiError | None:
+    """Tries the intent's payment method. A decline is returned, since an invoice outlives one."""
+    method = tx.linked(intent["payment_method"])
+    payment_methods.check_usable(method, intent["customer"])
+    decline = payment_methods.decline_of(method)
+    if _must_authenticate(tx, intent, method, off_session=off_session):
+        if not off_session or "_bank" in method or intent["invoice"]:
+            _await_customer(tx, intent)
+            return None
+        decline = cards.NEEDS_AUTHENTICATION
+    charge = charges.authorise(tx, intent, method, decline, intent["id"])
+    intent |= {"latest_charge": charge["id"], "next_action": None, "last_payment_error": None}
+    if intent["setup_future_usage"] and intent["customer"] and not decline:
+        payment_methods.link(tx, method, intent["customer"])
+    method["_spent"] = not method["customer"] and not intent["setup_future_usage"]
+    if decline:
+        _fail(tx, intent, charge, decline)
+        shown = render(tx, intent)
+        return charges.declined(
+            decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method)
+        )
+    options = (intent["payment_method_options"] or {}).get("card") or {}
+    manual = (options.get("capture_method") or intent["capture_method"]) == "manual"
+    charges.complete(tx, charge, capture_now=not manual)
+    if charge["status"] == "pending":
+        intent["status"] = "processing"
+        emit(tx, "payment_intent.processing", intent)
+    elif manual:
+        intent |= {"status": "requires_capture", "amount_capturable": intent["amount"]}
+        emit(tx, "payment_intent.amount_capturable_updated", intent)
+    else:
+        _succeed(tx, intent, charge)
+    return None
+
+
+def _succeed(tx: Transaction, intent: Obj, charge: Obj) -> None:
+    intent |= {"status": "succeeded", "amount_capturable": 0, "amount_received": charge["amount_captured"]}
+    emit(tx, "payment_intent.succeeded", intent)
+
+
+def _fail(tx: Transaction, intent: Obj, charge: Obj, decline: Decline) -> None:
+    error = _error_of(decline, tx.linked(charge["payment_method"])) | {"charge": charge["id"]}
+    intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
+    emit(tx, "payment_intent.payment_failed", intent)
+
+
+@on("charge.succeeded", "charge.failed")
+def _on_debit_settled(tx: Transaction, charge: Obj) -> None:
+    intent = tx.follow(charge["payment_intent"])
+    if intent and intent["status"] == "processing":
+        if charge["paid"]:
+            _succeed(tx, intent, charge)
+        else:
+            _fail(tx, intent, charge, Decline(charge["failure_code"], None, charge["failure_message"]))
+
+
+@route("POST /v1/payment_intents/{intent}/verify_microdeposits")
+def verify_payment(tx: Transaction, intent: Obj) -> Obj:
+    _verify_microdeposits(tx, intent)
+    return _confirm(tx, intent, {})
+
+
+@route("POST /v1/payment_intents/{intent}/capture")
+def capture_payment(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] != "requires_capture":
+        raise _unexpected_state(tx, intent, "capture")
+    if tx.params.get("final_capture") is False:
+        raise Unsupported("the parameter final_capture")
+    charge = tx.linked(intent["latest_charge"])
+    charges.capture(tx, charge, tx.params.get("amount_to_capture"), "amount_to_capture")
+    assign(intent, pick(tx.params, "application_fee_amount metadata"))
+    _succeed(tx, intent, charge)
+    return intent
+
+
+@route("POST /v1/payment_intents/{intent}/cancel")
+def cancel_payment(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] in ("succeeded", "canceled"):
+        raise _unexpected_state(tx, intent, "cancel")
+    if intent["status"] == "processing":
+        raise Unsupported("cancelling a bank debit")
+    if intent["status"] == "requires_capture" and tx.version < refunds.RELEASES_SILENTLY:
+        refunds.release(tx, tx.linked(intent["latest_charge"]))
+    elif intent["status"] == "requires_capture":
+        tx.linked(intent["latest_charge"])["_released"] = intent["amount"]
+    intent |= {
+        "status": "canceled",
+        "amount_capturable": 0,
+        "canceled_at": tx.now,
+        "cancellation_reason": tx.params.get("cancellation_reason"),
+        "next_action": None,
+    }
+    emit(tx, "payment_intent.canceled", intent)
+    return intent
+
+
+@route("POST /v1/setup_intents")
+def create_setup(tx: Transaction) -> Obj:
+    intent = open_setup(tx, tx.params)
+    return attempt_setup(tx, intent) if tx.params.get("confirm") else intent
+
+
+def open_setup(tx: Transaction, params: Params) -> Obj:
+    intent = _new_intent(tx, "setup_intent", params)
+    intent["usage"] = intent["usage"] or "off_session"
+    take_method(tx, intent, params)
+    emit(tx, "setup_intent.created", intent)
+    return intent
+
+
+@route("POST /v1/setup_intents/{intent}")
+def update_setup(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in _UNCONFIRMED and pick(tx.params, "customer payment_method"):
+        raise _unexpected_state(tx, intent, "update")
+    assign(intent, tx.params)
+    take_method(tx, intent, tx.params)
+    return intent
+
+
+@route("POST /v1/setup_intents/{intent}/confirm")
+def confirm_setup(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in _UNCONFIRMED:
+        raise _unexpected_state(tx, intent, "confirm")
+    assign(intent, omit(tx.params, "client_secret"))
+    take_method(tx, intent, tx.params)
+    return attempt_setup(tx, intent)
+
+
+@route("POST /v1/setup_intents/{intent}/verify_microdeposits")
+def verify_setup(tx: Transaction, intent: Obj) -> Obj:
+    _verify_microdeposits(tx, intent)
+    return attempt_setup(tx, intent)
+
+
+def attempt_setup(tx: Transaction, intent: Obj) -> Obj:
+    if not intent["payment_method"]:
+        message = "You cannot confirm this SetupIntent because it's missing a payment method."
+        raise ApiError(message, code="setup_intent_unexpected_state", setup_intent=render(tx, intent))
+    method = tx.linked(intent["payment_method"])
+    is_set_up = cards.card_of(method.get("_number", "")).authenticates == "on session"
+    if not is_set_up and _must_authenticate(tx, intent, method, off_session=False):
+        _await_customer(tx, intent)
+        return intent
+    if decline := payment_methods.decline_of(method, saving=True):
+        error = _error_of(decline, method)
+        intent |= {"status": "requires_payment_method", "payment_method": None, "last_setup_error": error}
+        emit(tx, "setup_intent.setup_failed", intent)
+        raise charges.declined(decline, setup_intent=render(tx, intent), payment_method=snapshot(method))
+    if intent["customer"]:
+        payment_methods.link(tx, method, intent["customer"])
+    intent |= {"status": "succeeded", "last_setup_error": None, "next_action": None}
+    intent["latest_attempt"] = tx.new_id("setatt")
+    emit(tx, "setup_intent.succeeded", intent)
+    return intent
+
+
+@route("POST /v1/setup_intents/{intent}/cancel")
+def cancel_setup(tx: Transaction, intent: Obj) -> Obj:
+    if intent["status"] not in _UNCONFIRMED:
+        raise _unexpected_state(tx, intent, "cancel")
+    reason = tx.params.get("cancellation_reason")
+    intent |= {"status": "canceled", "cancellation_reason": reason, "next_action": None}
+    emit(tx, "setup_intent.canceled", intent)
+    return intent
+
+
+def _unexpected_state(tx: Transaction, intent: Obj, verb: str, param: str | None = None) -> ApiError:
     kind = intent["object"]
     name = kind.title().replace("_", "")
     message = f"You cannot {verb} this {name} because it has a status of {intent['status']}."
@@ -24,7 +268,7 @@ def unexpected_state(tx: Transaction, intent: Obj, verb: str, param: str | None 
     return ApiError(message, code=f"{kind}_unexpected_state", param=param, **shown)
 
 
-def new_intent(tx: Transaction, kind: str, params: Params) -> Obj:
+def _new_intent(tx: Transaction, kind: str, params: Params) -> Obj:
     automatic = params.get("automatic_payment_methods") or {}
     if params.get("payment_method_types") and automatic.get("enabled"):
         raise exclusive("automatic_payment_methods", "payment_method_types")
@@ -77,7 +321,7 @@ def take_method(tx: Transaction, intent: Obj, params: Params) -> None:
     intent |= {"payment_method": method["id"], "status": "requires_confirmation", "next_action": None}
 
 
-def await_customer(tx: Transaction, intent: Obj) -> None:
+def _await_customer(tx: Transaction, intent: Obj) -> None:
     url = f"https://hooks.stripe.com/3d_secure_2/hosted?intent={intent['id']}"
     action: Obj = {
         "type": "use_stripe_sdk",
@@ -97,7 +341,7 @@ def await_customer(tx: Transaction, intent: Obj) -> None:
     emit(tx, f"{intent['object']}.requires_action", intent)
 
 
-def must_authenticate(tx: Transaction, intent: Obj, method: Obj, *, off_session: bool) -> bool:
+def _must_authenticate(tx: Transaction, intent: Obj, method: Obj, *, off_session: bool) -> bool:
     """A bank account is proved by microdeposits, once. A card may ask for 3D Secure, which a page can give."""
     if "_bank" in method:
         return not method.get("_is_verified")
@@ -115,13 +359,13 @@ def must_authenticate(tx: Transaction, intent: Obj, method: Obj, *, off_session:
             return rule == "always"
 
 
-def verify_microdeposits(tx: Transaction, intent: Obj) -> None:
+def _verify_microdeposits(tx: Transaction, intent: Obj) -> None:
     if (intent["next_action"] or {}).get("type") != "verify_with_microdeposits":
-        raise unexpected_state(tx, intent, "verify")
+        raise _unexpected_state(tx, intent, "verify")
     payment_methods.verify(tx, tx.linked(intent["payment_method"]))
 
 
-def error_of(decline: Decline, method: Obj) -> Obj:
+def _error_of(decline: Decline, method: Obj) -> Obj:
     return pick(decline._asdict(), "code decline_code message param") | {
         "payment_method": snapshot(method),
         "type": "card_error",

@@ -6,7 +6,7 @@ from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, exclusive, missing
 from retrytrap.twin.events import emit, emitting
 from retrytrap.twin.params import omit, pick, pick_with_empty, refuse_unmodelled
-from retrytrap.twin.resources import catalog, costs, credit_grants, discounts, totals
+from retrytrap.twin.resources import catalog, discounts, totals, usage
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
@@ -61,7 +61,7 @@ def add_up(tx: Transaction, invoice: Obj, *, spends_credit: bool = False) -> Non
     lines, customer = lines_of(tx, invoice), tx.linked(invoice["customer"])
     totals.apply_discounts(tx, lines, invoice["discounts"])
     if spends_credit:
-        credit_grants.spend(tx, customer["id"], lines)
+        usage.spend_credit(tx, customer["id"], lines)
     totals.apply_tax(lines, invoice["default_tax_rates"], customer["tax_exempt"])
     invoice |= totals.sums(lines)
     invoice["amount_due"] = invoice["amount_remaining"] = max(
@@ -126,7 +126,7 @@ def _set_terms(tx: Transaction, item: Obj, given: Params, place: str) -> None:
         price = catalog.new_price(tx, terms | {"product_data": product}, inline=True)
     if pick(given, f"{_PRICES} {_AMOUNTS} quantity"):
         item |= catalog.priced_by(tx, price) | pick(price, "currency unit_amount unit_amount_decimal")
-        item |= {"amount": costs.cost(price, item["quantity"]), "quantity_decimal": str(item["quantity"])}
+        item |= {"amount": catalog.cost(price, item["quantity"]), "quantity_decimal": str(item["quantity"])}
     discounts.take(tx, item, given, item["customer"])
 
 

@@ -6,14 +6,13 @@ from retrytrap.twin import banks, cards
 from retrytrap.twin.cards import Decline
 from retrytrap.twin.errors import ApiError, Invalid, missing
 from retrytrap.twin.events import emit
-from retrytrap.twin.ids import scrambled
 from retrytrap.twin.listing import list_of, matches, page_of
 from retrytrap.twin.params import pick
 from retrytrap.twin.resources.tokens import card_facts, sepa_facts, source_from, typed_number
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import blank, has_field
 from retrytrap.twin.ways_to_pay import as_payment_method, card_details, checks_of, facts_of
-from retrytrap.twin.world import Obj, Transaction, assign, no_such
+from retrytrap.twin.world import Obj, Transaction, assign, no_such, scrambled
 
 CONFIGURATION = "pmc_1RetrytrapTwin0000000000"
 ENABLED = ("card", "link")  # what the account offers unasked

@@ -1,13 +1,15 @@
-"""Changes to a running subscription, and what each costs."""
+"""How a running subscription changes, and what that costs: on request, as time passes, and as its invoices are paid."""
+
+from collections.abc import Iterator
 
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError
-from retrytrap.twin.events import emit, emitting
+from retrytrap.twin.events import emit, emitting, on
 from retrytrap.twin.params import omit, pick
-from retrytrap.twin.periods import time_within
-from retrytrap.twin.resources import billing_cycles, catalog, collection, costs, discounts, subscriptions
+from retrytrap.twin.periods import DAY, HOUR, time_within
+from retrytrap.twin.resources import billing_cycles, catalog, discounts, invoices, subscriptions
 from retrytrap.twin.resources.billing_cycles import (
     Behavior,
     behavior_asked,
@@ -17,6 +19,7 @@ from retrytrap.twin.resources.billing_cycles import (
 )
 from retrytrap.twin.resources.subscriptions import UPDATED
 from retrytrap.twin.routing import route
+from retrytrap.twin.timers import Timer, timers_of
 from retrytrap.twin.world import Obj, Transaction
 
 _OF_THE_REQUEST = "off_session payment_behavior proration_behavior proration_date"
@@ -72,7 +75,7 @@ def _change(tx: Transaction, subscription: Obj, given: Params, behavior: Behavio
     if how != "none":
         billing_cycles.leave_pending(tx, subscription, differences)
     ends_trial = old["status"] == "trialing" and subscription["status"] == "active"
-    if ends_trial and stops_unpaid(tx, subscription):
+    if ends_trial and _stops_unpaid(tx, subscription):
         return
     is_owed = how == "always_invoice" and (differences or given.get("add_invoice_items"))
     if lines is not None or is_owed:
@@ -120,7 +123,7 @@ def _anchor_asked(given: Params) -> object:
 
 
 def _is_free(items: list[Obj]) -> bool:
-    return not any(catalog.is_metered(i["price"]) or costs.cost(i["price"], i["quantity"]) for i in items)
+    return not any(catalog.is_metered(i["price"]) or catalog.cost(i["price"], i["quantity"]) for i in items)
 
 
 def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new: list[Obj]) -> None:
@@ -134,10 +137,10 @@ def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new
         raise Unsupported("a change of a metered price that has usage in this period")
 
 
-def stops_unpaid(tx: Transaction, subscription: Obj) -> bool:
+def _stops_unpaid(tx: Transaction, subscription: Obj) -> bool:
     """At the end of a trial with no way to pay, the subscription may have been told to pause or cancel."""
     wish = dig(subscription, "trial_settings.end_behavior.missing_payment_method")
-    if wish not in ("cancel", "pause") or collection.default_method(tx, subscription):
+    if wish not in ("cancel", "pause") or invoices.default_method(tx, subscription):
         return False
     if wish == "cancel":
         subscriptions.end(tx, subscription)
@@ -205,3 +208,106 @@ def create_item(tx: Transaction) -> Obj:
 def update_item(tx: Transaction, item: Obj) -> Obj:
     _change_item(tx, tx.linked(item["subscription"]), {"id": item["id"], "deleted": tx.method == "DELETE"})
     return item
+
+
+@timers_of("subscription")
+def _timers(tx: Transaction, subscription: Obj) -> Iterator[Timer]:
+    status = subscription["status"]
+    if status == "incomplete":
+        yield subscription["created"] + 23 * HOUR, subscriptions.end
+    elif status not in subscriptions.ENDED:
+        yield (subscription["pause_collection"] or {}).get("resumes_at"), _resume_collection
+        yield subscription["cancel_at"], _cancel_as_planned
+        if status != "paused":
+            yield subscription["_renews_at"], _renew
+        if status == "trialing" and not subscription["_warned"]:
+            yield subscription["trial_end"] - 3 * DAY, _warn
+        invoice = tx.follow(subscription["latest_invoice"])
+        if status == "active" and invoice and invoice["status"] == "open":
+            yield invoice["due_date"], _mark_past_due
+
+
+def _resume_collection(tx: Transaction, subscription: Obj) -> None:
+    with emitting(tx, UPDATED, subscription):
+        subscription["pause_collection"] = None
+
+
+def _cancel_as_planned(tx: Transaction, subscription: Obj) -> None:
+    subscriptions.end(tx, subscription, invoices_now=True)
+
+
+def _warn(tx: Transaction, subscription: Obj) -> None:
+    subscription["_warned"] = True
+    emit(tx, "customer.subscription.trial_will_end", subscription)
+
+
+def _mark_past_due(tx: Transaction, subscription: Obj) -> None:
+    with emitting(tx, UPDATED, subscription):
+        subscription["status"] = "past_due"
+
+
+def _renew(tx: Transaction, subscription: Obj) -> None:
+    with emitting(tx, UPDATED, subscription):
+        began = subscription["current_period_start"]
+        used = billing_cycles.lines_in_arrears(tx, subscription, billing_cycles.items_of(tx, subscription))
+        if subscription["status"] == "trialing":
+            if _stops_unpaid(tx, subscription):
+                return
+            subscription["status"] = "active"
+        billing_cycles.open_period(tx, subscription, subscription["_renews_at"])
+        lines = [*billing_cycles.lines_in_advance(tx, subscription), *used]
+        billing_cycles.bill(tx, subscription, "subscription_cycle", lines, "later", since=began)
+
+
+def _owner(tx: Transaction, invoice: Obj) -> Obj | None:
+    """The running subscription whose status follows this invoice, which is its latest."""
+    subscription = tx.follow(invoice["subscription"])
+    if subscription and subscription["_subscriber"] and subscription["latest_invoice"] == invoice["id"]:
+        return subscription
+    return None
+
+
+@on("invoice.finalized")
+def _on_finalized(tx: Transaction, invoice: Obj) -> None:
+    """A coupon that was good for one invoice is now gone."""
+    discounts.in_force(tx, tx.linked(invoice["customer"]))
+    if subscription := tx.follow(invoice["subscription"]):
+        with emitting(tx, UPDATED, subscription):
+            for holder in (subscription, *billing_cycles.items_of(tx, subscription)):
+                discounts.in_force(tx, holder)
+
+
+@on("invoice.paid", "invoice.marked_uncollectible")
+def _on_settled(tx: Transaction, invoice: Obj) -> None:
+    if subscription := _owner(tx, invoice):
+        with emitting(tx, UPDATED, subscription):
+            if subscription["status"] in ("incomplete", "past_due"):
+                subscription["status"] = "active"
+            saves = subscription["payment_settings"].get("save_default_payment_method") == "on_subscription"
+            if saves and invoice["paid"] and invoice["charge"]:
+                subscription["default_payment_method"] = tx.linked(invoice["charge"])["payment_method"]
+
+
+@on("payment_intent.processing")
+def _on_debit(tx: Transaction, intent: Obj) -> None:
+    """A bank debit takes days, and Stripe does not keep the customer waiting."""
+    if invoice := tx.follow(intent["invoice"]):
+        _on_settled(tx, invoice)
+
+
+@on("invoice.voided")
+def _on_voided(tx: Transaction, invoice: Obj) -> None:
+    subscription = _owner(tx, invoice)
+    if subscription and subscription["status"] == "incomplete":
+        subscriptions.end(tx, subscription)
+    else:
+        _on_settled(tx, invoice)
+
+
+@on("invoice.payment_failed")
+def _on_failure(tx: Transaction, invoice: Obj) -> None:
+    subscription = tx.follow(invoice["subscription"])
+    if subscription and subscription["_subscriber"] and invoice.get("_given_up"):
+        subscriptions.end(tx, subscription, reason="payment_failed")
+    elif (subscription := _owner(tx, invoice)) and subscription["status"] == "active":
+        _mark_past_due(tx, subscription)

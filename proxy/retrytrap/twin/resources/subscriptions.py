@@ -11,12 +11,11 @@ from retrytrap.twin.periods import DAY, YEAR, after, anchor_on, time_within
 from retrytrap.twin.resources import (
     billing_cycles,
     catalog,
-    collection,
     discounts,
+    intents,
     invoice_lines,
     invoices,
     payment_methods,
-    setup_intents,
 )
 from retrytrap.twin.resources.billing_cycles import Behavior, interval_of, items_of
 from retrytrap.twin.routing import route
@@ -71,12 +70,8 @@ def subscribe(tx: Transaction, customer: Obj, given: Params, behavior: Behavior)
         prorates = given.get("proration_behavior") != "none"
         lines = billing_cycles.lines_in_advance(tx, subscription, prorates=prorates)
         invoice = billing_cycles.bill(tx, subscription, "subscription_create", lines, behavior)
-        if (
-            invoice["paid"]
-            and behavior == "default_incomplete"
-            and not collection.default_method(tx, invoice)
-        ):
-            intent = setup_intents.open_intent(tx, {"customer": customer["id"]})
+        if invoice["paid"] and behavior == "default_incomplete" and not invoices.default_method(tx, invoice):
+            intent = intents.open_setup(tx, {"customer": customer["id"]})
             intent["_subscription"], subscription["pending_setup_intent"] = subscription["id"], intent["id"]
     return subscription
 

@@ -6,12 +6,11 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin import banks, cards
 from retrytrap.twin.errors import ApiError, Invalid, missing
-from retrytrap.twin.ids import scrambled
 from retrytrap.twin.params import omit, pick
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.ways_to_pay import facts_of
-from retrytrap.twin.world import Obj, Transaction, no_such
+from retrytrap.twin.world import Obj, Transaction, no_such, scrambled
 
 
 def card_facts(tx: Transaction, number: str, given: Params, country: str = "") -> Obj:

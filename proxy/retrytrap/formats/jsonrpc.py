@@ -1,15 +1,49 @@
-"""JSON-RPC, as MCP uses it: ids belong to one connection, so they are not matched and answers get new ones."""
+"""JSON-RPC as MCP uses it: the replies of a server, and the ids that pair a reply with its call.
 
+An id is meaningful only within one connection. So calls are compared without their ids, and an answer that is given
+again gets the ids of the new calls.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from retrytrap.formats.forms import Params
 from retrytrap.formats.json import parsed
 from retrytrap.formats.sse import documents_of, with_documents
-from retrytrap.model.http import Request, Response
+from retrytrap.model.http import Request, Response, json_response
+
+_NO_SUCH_METHOD = {"code": -32601, "message": "Method not found"}
 
 # What a client says of itself or of its connection, by method.
 _INCIDENTAL = {"initialize": ("clientInfo", "capabilities"), "notifications/cancelled": ("requestId",)}
+
+
+def reply(id: Any, *, status: int = 200, **fields: Any) -> Response:
+    """`fields` is a `result` or an `error`."""
+    return json_response(status, {"jsonrpc": "2.0", "id": id, **fields})
+
+
+def tool_result(text: str, *, failed: bool) -> Params:
+    return {"content": [{"type": "text", "text": text}], "isError": failed}
+
+
+def handshake_reply(message: Params, server: str, version: Any, tools: Iterable[Params]) -> Response:
+    """To any message but a call of a tool. `version` is that of the protocol."""
+    if "id" not in message or "method" not in message:
+        return Response(status=202)
+    match message["method"]:
+        case "initialize":
+            about = {"name": server, "version": "1"}
+            result = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": about}
+        case "ping":
+            result = {}
+        case "tools/list":
+            result = {"tools": list(tools)}
+        case _:
+            return reply(message["id"], error=_NO_SUCH_METHOD)
+    return reply(message["id"], result=result)
 
 
 def _is_call(message: Any) -> bool:

@@ -1,6 +1,9 @@
-"""Writes a file whole or not at all: it is drafted with no name, and named once it is complete."""
+"""Reads a user's text files, writes files atomically, and provides retrytrap's own folders."""
 
+import contextlib
 import errno
+import fcntl
+import json
 import os
 import secrets
 import shutil
@@ -17,6 +20,38 @@ from retrytrap.model.errors import InputError
 _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 # A file that is mounted into a container, or is another user's in /tmp, can only be written over.
 _IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EPERM)
+
+_PREFIX = "retrytrap-scratch-"
+# Its owner holds a lock on this file, which the system releases however the owner ends.
+_LOCK = "in-use"
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A pipe has no size. A file is not asked for more than it has, since that much would be allocated.
+            size = path.stat().st_size
+            if size <= limit and len(data := file.read(size + 1 if path.is_file() else limit + 1)) <= limit:
+                return data
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    raise InputError(f"{path}: is larger than the limit of {limit / 2**20:g} MiB. Split it or trim it.")
+
+
+def read_text(path: Path, limit: int) -> str:
+    return decode_text(read_bytes(path, limit), str(path))
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """A file's text, with no byte order mark and with every line ending as a line feed."""
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        expected = encoding.removesuffix("-sig").upper()
+        raise InputError(f"{name}:{line}: is not {expected} text. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
@@ -108,3 +143,31 @@ def _copy(file: TextIO, path: Path, how: str, mode: int) -> None:
         shutil.copyfileobj(file.buffer, out)
         out.flush()
         os.fsync(out.fileno())
+
+
+def home_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "retrytrap"
+    return Path(os.environ.get("RETRYTRAP_HOME") or cache).expanduser().absolute()
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """An empty folder that only this user can read. Those that a `kill -9` has left beside it are removed."""
+    _remove_abandoned(parent or Path(tempfile.gettempdir()))
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as outer,
+        Path(outer, f"{_LOCK}.new").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Path(lock.name).rename(Path(outer, _LOCK))
+        (folder := Path(outer, "files")).mkdir(0o700)
+        yield folder
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), (folder / _LOCK).open("r+") as lock:
+            if folder.lstat().st_uid == os.getuid():
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder / "files", ignore_errors=True)
+                shutil.rmtree(folder)
