@@ -47,7 +47,7 @@ class _StoredExchanges(Sequence[Exchange]):
     @overload
     def __getitem__(self, index: slice) -> list[Exchange]: ...
     def __getitem__(self, index: int | slice) -> Exchange | list[Exchange]:
-        numbers = range(len(self.offsets) // 4)
+        numbers = range(len(self))
         if isinstance(index, slice):
             return [self._read(self._fd, number) for number in numbers[index]]
         return self._read(self._fd, numbers[index])
@@ -97,26 +97,25 @@ class _FrameIndex:
 
     def read(self, file: BinaryIO, offset: int, size: int) -> None:
         offsets, numbers = self.exchanges.offsets, self._numbers
-        request_kind, outcome_kind = int(FrameKind.REQUEST), int(FrameKind.OUTCOME)
         for kind, seq, start, payload in frames.scan(file, offset, size):
-            if kind == request_kind:
+            if kind == FrameKind.REQUEST:
                 if numbers is not None:
                     numbers[seq] = len(self.exchanges)
                 elif seq != self.last_seq + 1:
                     raise DamagedFrame(start - frames.HEAD_SIZE, f"exchange #{seq} is out of order")
                 self.last_seq = seq
                 offsets.extend((start, len(payload), 0, 0))
-            elif kind == outcome_kind or (kind == FrameKind.NOTE and seq):
+            elif kind == FrameKind.OUTCOME or (kind == FrameKind.NOTE and seq):
                 number = seq - 1 if numbers is None else numbers.get(seq, -1)
                 if not 0 <= 4 * number < len(offsets):
                     raise DamagedFrame(start - frames.HEAD_SIZE, f"a record of #{seq} has no request")
-                at = 4 * number + 2 * (kind == outcome_kind)
+                at = 4 * number + 2 * (kind == FrameKind.OUTCOME)
                 offsets[at], offsets[at + 1] = start, len(payload)
             else:
-                self._read_rare(kind, payload, start, size)
+                self._read_other(kind, payload, start, size)
             self._frames += 1
 
-    def _read_rare(self, kind: int, payload: bytes, start: int, size: int) -> None:
+    def _read_other(self, kind: int, payload: bytes, start: int, size: int) -> None:
         offset = start - frames.HEAD_SIZE
         try:
             if kind == FrameKind.HEADER:

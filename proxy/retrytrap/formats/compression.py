@@ -27,7 +27,7 @@ def decode(message: AnyMessage) -> AnyMessage:
     A body that cannot be made plain cannot be redacted either, so only its length and hash are kept.
     """
     headers = [pair for pair in message.headers if pair[0].lower() not in _FRAMING]
-    codings = _codings(message) if len(headers) < len(message.headers) else []
+    codings = _codings(message)
     if len(message.body) > MAX_BODY or len(codings) > MAX_CODINGS:
         return _omit(replace(message, headers=headers))
     message = replace(message, headers=headers)
@@ -126,8 +126,7 @@ class _ConcatenatedStreams:
 
 
 def _codings(message: Message) -> list[str]:
-    if not (listed := [value for name, value in message.headers if name.lower() == "content-encoding"]):
-        return []
+    listed = [value for name, value in message.headers if name.lower() == "content-encoding"]
     return [coding for coding in " ".join(listed).lower().replace(",", " ").split() if coding != "identity"]
 
 

@@ -107,7 +107,7 @@ def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     pending = [(name, value)]
     while pending:
         name, value = pending.pop()
-        if value and type(value) is not str and isinstance(value, (dict, list, Mapping)):
+        if value and isinstance(value, (dict, list, Mapping)):
             items = enumerate(value) if isinstance(value, list) else value.items()
             pending += reversed([(f"{name}[{key}]" if name else str(key), item) for key, item in items])
         elif name:

@@ -3,8 +3,6 @@
 Other redacted values, such as the user's email addresses, keep their hashes and match only their equals.
 """
 
-from functools import lru_cache
-
 from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit, apply
 from retrytrap.redact.placeholders import MARK
@@ -14,28 +12,18 @@ from retrytrap.redact.rules.vendor_keys import keys_in
 
 _KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
 _ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted
-_LONGEST_REMEMBERED = 2**14
-_MARK_BYTES = MARK.encode()
 
 
 def were_redacted(request: Request) -> bool:
-    return MARK in request.query or request.body.find(_MARK_BYTES) >= 0
+    return MARK in request.query or MARK.encode() in request.body
 
 
 def without_keys(text: str, instead: str = MARK) -> str:
     """The text with every vendor's key made alike, live or test."""
     if MARK not in text:
         return text
-    return (_remembering if len(text) < _LONGEST_REMEMBERED else _without_keys)(text, instead)
-
-
-def _without_keys(text: str, instead: str) -> str:
     spans = [*(key.span() for key in keys_in(text)), *credential_spans(text)]
     return apply(text, [Edit(start, end, instead) for start, end in spans])
-
-
-# Each request to a model repeats all the texts of the one before.
-_remembering = lru_cache(maxsize=1024)(_without_keys)
 
 
 def names_credential(name: str) -> bool:

@@ -73,7 +73,7 @@ class Index:
         self._matcher = matcher
         self._key_of = key_of
         self._passed: dict[int, int] = {}
-        self.deadline = math.inf  # on the monotonic clock
+        self.deadline = math.inf  # indexing raises OutOfTime once the monotonic clock is past this
 
     def cursor(self, fingerprint: int) -> int:
         """The first position in the group that has not been passed."""

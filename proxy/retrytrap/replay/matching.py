@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from retrytrap.formats import jsonrpc
 from retrytrap.formats.forms import flatten, form_pairs, is_form_type, multipart_pairs, nest
@@ -27,7 +26,6 @@ AsText = Callable[[str | bytes], str]
 _MATCHED_HEADERS = ("range", "x-amz-target")
 
 _NOT_JSON = object()
-_name = itemgetter(0)
 
 
 class ReplaySettings(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -71,9 +69,9 @@ class Matcher:
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
         self._providers = providers
-        self._read_headers = {*self._headers, "content-type"}
-        # A request is asked about several times, and most often it is spelled as its recorded one is.
-        self._latest: deque[tuple[object, bool, int]] = deque(maxlen=2)
+        # A request that waits for the index is asked about again after each slice of indexing. To parse a long one
+        # each time would leave no time for the index.
+        self._latest: deque[tuple[Request, bool, int]] = deque(maxlen=2)
 
     def route(self, request: Request) -> Route:
         path = credentials.without_keys(unquote(request.path))
@@ -84,16 +82,11 @@ class Matcher:
 
         With `dummies`, any value under a credential's name stands for one that was redacted.
         """
-        headers = request.headers
-        if request.body.find(b"mutation") < 0:  # or a key in any header may matter
-            headers = [header for header in headers if header[0].lower() in self._read_headers]
-        asked = request.body, request.query, request.path, request.host, request.port, request.method, headers
         for known, known_dummies, fingerprint in self._latest:
-            if known == asked and known_dummies == dummies:
+            if known is request and known_dummies == dummies:
                 return fingerprint
-        request = replace(request, headers=headers)
         fingerprint = hash((self.route(request), *self.fields(request, dummies=dummies, whole_json=True)))
-        self._latest.appendleft((asked, dummies, fingerprint))
+        self._latest.appendleft((request, dummies, fingerprint))
         return fingerprint
 
     def fields(self, request: Request, *, dummies: bool = False, whole_json: bool = False) -> Fields:
@@ -141,19 +134,17 @@ class Matcher:
                 fields.append((f"header {name}", value))
         if body := request.body:
             # GraphQL has its key under whatever name the query gives it.
-            if body.find(b"mutation") >= 0 and (api_request := self._providers.describe(request)).graphql:
+            if b"mutation" in body and (api_request := self._providers.describe(request)).graphql:
                 key = re.escape(api_request.key.encode(errors="replace"))
                 body = re.sub(rb'(?<=")%s(?=\\?")' % key, b"", body)
             fields += _body_fields(body, content_type, keys, whole_json, as_text)
         return fields
 
     def _in_order(self, request: Request, fields: Fields) -> Fields:
-        if self._volatile or self._patterns:
-            fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
+        fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
         for param in self._providers.at(request).unordered_params:
-            if param in "".join(map(_name, fields)):
-                fields = _as_set(fields, param)
-        fields.sort(key=_name)  # stable: the values of a repeated name keep their order
+            fields = _as_set(fields, param)
+        fields.sort(key=itemgetter(0))  # stable: the values of a repeated name keep their order
         return fields
 
     def _is_volatile(self, name: str) -> bool:
@@ -209,8 +200,6 @@ def _form_fields(text: str, keys: Sequence[str]) -> Fields:
     pairs = form_pairs(text, "backslashreplace")  # bytes that are not UTF-8 stay distinct
     if keys:
         pairs = [pair for pair in pairs if pair[0].replace("[", ".").replace("]", "") not in keys]
-    if "[]" not in "".join(map(_name, pairs)):
-        return pairs
     unnumbered = nest([pair for pair in pairs if "[]" in pair[0]])  # `a[]=x` is `a[0]=x`
     return [*(pair for pair in pairs if "[]" not in pair[0]), *flatten(unnumbered)]
 

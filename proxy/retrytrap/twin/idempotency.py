@@ -48,9 +48,9 @@ class IdempotencyStore:
             self._records[account, key] = _KeyRecord(now, request.path, digest)
             return None
         if record.answer is None:
-            return key_in_use(key)
+            return _key_in_use(key)
         if record.path != request.path or record.digest != digest:
-            return key_misused(key, "parameters" if record.path == request.path else "endpoint")
+            return _key_misused(key, "parameters" if record.path == request.path else "endpoint")
         headers = [*record.answer.headers, ("Idempotent-Replayed", "true")]
         return msgspec.structs.replace(record.answer, headers=headers)
 
@@ -72,7 +72,7 @@ def key_of(request: Request) -> str:
     return key.encode(errors="backslashreplace").decode()  # a header need not be UTF-8
 
 
-def key_in_use(key: str) -> Response:
+def _key_in_use(key: str) -> Response:
     error = {
         "type": "invalid_request_error",
         "code": "idempotency_key_in_use",
@@ -81,7 +81,7 @@ def key_in_use(key: str) -> Response:
     return json_response(409, {"error": error})
 
 
-def key_misused(key: str, what: Literal["parameters", "endpoint"] = "parameters") -> Response:
+def _key_misused(key: str, what: Literal["parameters", "endpoint"]) -> Response:
     return _misuse(
         f"Keys for idempotent requests can only be used with the same {what} they were first used "
         f"with. Try using a key other than '{key}' if you meant to execute a different request."

@@ -158,7 +158,7 @@ def _fill_body(message: Message, content: dict[str, Any], wire_size: Any, attach
 
 
 def _had_body(message: Message, content: dict[str, Any], wire_size: Any) -> bool:
-    """Content-Length is weighed later, as for every format."""
+    """Whether a body that is absent had existed. Content-Length is checked later, in `mark_unread_bodies`."""
     if number_of(content.get("size")):
         return True
     is_sized = text(content.get("size")) == "0"

@@ -195,7 +195,7 @@ def _body(message: Message, value: Any, content_type: str) -> bytes:
 
 
 def _check_empty(message: Message, recorded: dict[str, Any]) -> None:
-    """Content-Length is weighed later, as for every format."""
+    """Raises UnreadableBody if an empty body seems to have been lost. `mark_unread_bodies` checks Content-Length."""
     if message.body or stated_length(message) == 0:
         return
     _refuse_unknown({key: value for key, value in recorded.items() if key not in _KNOWN})

@@ -21,7 +21,7 @@ _OF_A_CUSTOMER = "address email name phone shipping tax_exempt"
 _DESCRIPTIONS = {"subscription_create": "Subscription creation", "manual": "Payment for Invoice"}
 
 # After each failure. On Stripe this is a setting of the account.
-RETRY_DAYS = (3, 5, 7)
+_RETRY_DAYS = (3, 5, 7)
 
 
 @route("POST /v1/invoices")
@@ -221,7 +221,7 @@ def mark_paid(tx: Transaction, invoice: Obj, charge: Obj | None) -> None:
         emit(tx, "invoice_payment.paid", payment)
 
 
-def refuse_if_processing(invoice: Obj, intent: Obj) -> None:
+def _refuse_if_processing(invoice: Obj, intent: Obj) -> None:
     if intent["status"] == "processing":
         raise ApiError(f"Invoice {invoice['id']} has a payment that is still processing.")
 
@@ -229,7 +229,7 @@ def refuse_if_processing(invoice: Obj, intent: Obj) -> None:
 def close_payment(tx: Transaction, invoice: Obj) -> None:
     """So that it cannot be paid a second way."""
     if intent := tx.follow(invoice["payment_intent"]):
-        refuse_if_processing(invoice, intent)
+        _refuse_if_processing(invoice, intent)
         intent |= {"status": "canceled", "canceled_at": tx.now, "cancellation_reason": "void_invoice"}
         for payment in tx.select("invoice_payment", invoice=invoice["id"]):
             payment |= {"status": "canceled", "status_transitions": {"canceled_at": tx.billing_time}}
@@ -282,7 +282,7 @@ def _on_failure(tx: Transaction, intent: Obj) -> None:
 
 def _fail(tx: Transaction, invoice: Obj) -> None:
     """Stripe tries again by itself, though never a subscription's first invoice."""
-    waits = RETRY_DAYS[invoice.get("_automatic_attempts", 1) - 1 :]
+    waits = _RETRY_DAYS[invoice.get("_automatic_attempts", 1) - 1 :]
     if not waits or invoice["billing_reason"] == "subscription_create":
         invoice |= {"auto_advance": False, "_given_up": not waits}
     invoice["next_payment_attempt"] = tx.billing_time + waits[0] * DAY if invoice["auto_advance"] else None
@@ -304,7 +304,7 @@ def default_method(tx: Transaction, holder: Obj) -> str | None:
 
 def collect(tx: Transaction, invoice: Obj, method: str, *, off_session: bool) -> ApiError | None:
     intent = tx.linked(invoice["payment_intent"])
-    refuse_if_processing(invoice, intent)
+    _refuse_if_processing(invoice, intent)
     intent |= {
         "payment_method": payment_methods.method_for(tx, method)["id"],
         "amount": invoice["amount_remaining"],

@@ -82,8 +82,8 @@ function lookup(name, ...rest) {
   });
 }
 
-// Where the kernel does not guard them, children may run only if they get a shim too. To start one does not wait
-// for the event loop, so another process asks.
+// Where the kernel does not guard them, children may run only if they get a shim too. Spawning cannot wait for
+// the event loop, so the question is put by a separate process.
 function guardPrograms() {
   const children = require("child_process");
   const { spawnSync } = children;

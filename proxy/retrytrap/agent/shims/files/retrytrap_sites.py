@@ -24,7 +24,7 @@ PACKAGES = ("site-packages", "dist-packages")
 LOOP_FILES = ("asyncio/base_events.py", "asyncio/runners.py")
 
 
-class Site:
+class CallSite:
     """One call from a line of the user's into a library."""
 
     def __init__(self, line: str) -> None:
@@ -35,7 +35,7 @@ class Site:
         """It is kept as the trace function of the library's frame, which has no other place for it."""
 
 
-def current_site() -> Site | None:
+def current_site() -> CallSite | None:
     frame: Any = sys._getframe(1)
     callee = None
     while frame:
@@ -57,8 +57,8 @@ def is_users(frame: Any) -> bool:
     return not (path.startswith(("<", *LIBRARIES)) or any(name in path for name in PACKAGES))
 
 
-def site_at(frame: Any, callee: Any) -> Site:
-    if callee and isinstance(callee.f_trace, Site):
+def site_at(frame: Any, callee: Any) -> CallSite:
+    if callee and isinstance(callee.f_trace, CallSite):
         return callee.f_trace
     lines: list[str] = []
     while frame and len(lines) < MOST_LINES:
@@ -68,22 +68,22 @@ def site_at(frame: Any, callee: Any) -> Site:
                 f"{path[len(START) :] if path.startswith(START) else os.path.basename(path)}:{frame.f_lineno}"
             )
         frame = frame.f_back
-    site = Site("\t".join(lines))
+    site = CallSite("\t".join(lines))
     if callee and callee.f_trace is None:
         callee.f_trace = site
     return site
 
 
-def handed_on() -> Site | None:
+def handed_on() -> CallSite | None:
     """The current line, for work that will run on another stack."""
     try:
         site = current_site()
     except Exception:
         return None
-    return site and Site(site.line)
+    return site and CallSite(site.line)
 
 
-def run_for(site: Site | None, work: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def run_for(site: CallSite | None, work: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Stands in a worker thread's stack for the line that gave it the work."""
     return work(*args, **kwargs)
 
@@ -94,7 +94,7 @@ def report(describe: Callable[[], tuple[str, str, str]]) -> None:
         import hashlib
 
         method, target, key = describe()
-        name, site = f"{method} {target.partition('?')[0].rpartition('/')[2]}", current_site() or Site("")
+        name, site = f"{method} {target.partition('?')[0].rpartition('/')[2]}", current_site() or CallSite("")
         digest = hashlib.sha256(f"{name} {key}".encode()).hexdigest()[:16]
         line = f"{digest} {site.name} {' '.join(site.line.splitlines())}\n"
         file = os.open(SITES, os.O_WRONLY | os.O_APPEND)
