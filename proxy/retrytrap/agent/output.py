@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_WAITING = 2**24
 _PIECE = 2**14
-# Once we are told to end, a reader must take something this often to get the rest.
+# After the deadline, a reader must take some output this often, or the rest is dropped.
 _READER_TIMEOUT_SECONDS = 1.0
 
 
@@ -56,7 +56,10 @@ class OutputWriter(io.RawIOBase):
         return len(data)
 
     def finish(self, deadline: float) -> int:
-        """Waits for the reader: past the deadline, only while it reads. Returns how many bytes it did not take."""
+        """Waits for the output to be written, and returns how many bytes were not.
+
+        After the deadline, it waits only for as long as the reader keeps reading.
+        """
         with self._changed:
             while self._size and (self._changed.wait(_READER_TIMEOUT_SECONDS) or time.monotonic() < deadline):
                 pass
@@ -89,10 +92,13 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 class OutputWriters:
-    """The block ends when the readers have taken everything or, past `timeout`, have stopped reading."""
+    """Writers for stdout and stderr. Leaving the `with` block waits for their readers.
+
+    Once `timeout` has passed, a reader that has stopped reading is no longer waited for.
+    """
 
     def __init__(self, timeout: float | None = None, *, report_on_stdout: bool = False) -> None:
-        """The agent's output may be lost to a full disk, say. To lose a report is an error."""
+        """With `report_on_stdout`, a failure to write stdout is raised at the end, since it has lost the report."""
         self._report_on_stdout = report_on_stdout
         self._deadline = time.monotonic() + (timeout or math.inf)
         self.out = self.err = OutputWriter(2)
@@ -118,7 +124,7 @@ class OutputWriters:
 
     @contextlib.contextmanager
     def as_std_streams(self) -> Iterator[None]:
-        """Within it, sys.stdout and sys.stderr never block."""
+        """Redirects sys.stdout and sys.stderr to these writers, so that printing never blocks."""
         out, err = (
             io.TextIOWrapper(writer, stream.encoding, stream.errors, write_through=True)
             for writer, stream in ((self.out, sys.stdout), (self.err, sys.stderr))

@@ -74,7 +74,8 @@ class Process:
         self._program, self._marker = command[0], uuid.uuid4().hex
         self._output = bytearray()
         self._ending = False
-        # Only the foreground group can read a terminal. Elsewhere, a group of its own keeps `kill 0` from us.
+        # Only the foreground process group can read a terminal, so there the agent shares ours. Otherwise it gets its
+        # own, so that its `kill 0` cannot reach us.
         self._shares_group = outputs is not None and not label and _has_terminal()
         self.exited: asyncio.Future[int] = self._loop.create_future()
         self._control, far_end = socket.socketpair()
@@ -102,7 +103,7 @@ class Process:
 
     @property
     def pid(self) -> int:
-        """Of the supervisor, from which all the agent's processes descend."""
+        """The id of the supervisor, from which all the agent's processes descend."""
         return self._supervisor.pid
 
     @property
@@ -114,14 +115,14 @@ class Process:
         return tail.decode(errors="replace")
 
     async def kill(self) -> None:
-        """Returns once nothing of it is left."""
+        """Kills the process and its descendants, and returns once they are gone."""
         await self._signal(signal.SIGKILL)
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
         await asyncio.shield(self._supervised)
 
     async def end(self, first_signal: int) -> int:
-        """Gives it, and any children that outlive it, a moment to finish. Then nothing of it is left."""
+        """Sends the signal, waits briefly, and then kills whatever is left. Returns the exit status."""
         self._ending = True
         try:
             if first_signal == signal.SIGINT and self._shares_group:
@@ -150,7 +151,7 @@ class Process:
                 received += data
                 if received.endswith(b"\n"):
                     self._on_exit(received.decode().strip())
-        if await asyncio.to_thread(self._supervisor.wait):  # it was killed, and its work is left to us
+        if await asyncio.to_thread(self._supervisor.wait):  # the supervisor was killed, so we clean up for it
             await asyncio.to_thread(lambda: supervisor.send(signal.SIGKILL, supervisor.marked(self._marker)))
         if not self.exited.done():
             self.exited.set_result(-signal.SIGKILL)
@@ -187,7 +188,10 @@ class Process:
 
 
 async def run_shell(command: str, env: Mapping[str, str], seconds: float | None = None) -> tuple[int, str]:
-    """A quiet command's exit status and the last line of its output. It is no part of the agent, so has no guard."""
+    """Runs a command quietly, and returns its exit status and the last line of its output.
+
+    The command is no part of the agent, so it is not guarded.
+    """
     process = Process(["sh", "-c", command], {**env, "RETRYTRAP_GUARD": ""}, None)
     try:
         await asyncio.wait([process.exited], timeout=seconds)

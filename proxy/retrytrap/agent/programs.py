@@ -13,7 +13,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _PYTHON = re.compile(r"(?i)python[\d.]*|pypy[\d.]*")
 _SKIPS_SHIM = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")
-# Libraries run some of these to learn about the machine, and none of them connects.
+# Programs that never open a connection. Libraries run some of them to learn about the machine.
 _HARMLESS = (
     "cd",
     "exit",
@@ -45,7 +45,7 @@ def keeping_shim(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
 
 
 def without_shim(command: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:
-    """The names of those of its programs that would not load a shim."""
+    """Yields the names of the command's programs that would not load a shim."""
     words, env = list(command), dict(env)
     while words and (words[0] in ("env", "/usr/bin/env", "exec") or _ASSIGNMENT.fullmatch(words[0])):
         if setting := _ASSIGNMENT.fullmatch(words.pop(0)):
@@ -74,7 +74,7 @@ def first_forbidden(names: Iterable[str], allowed: Collection[str]) -> str:
 
 
 def _commands_in(script: str) -> list[list[str]]:
-    """Nothing, if the script is too clever to follow."""
+    """Splits a shell script into commands. Returns none if it has substitutions or cannot be parsed."""
     lexer = shlex.shlex(script.replace("\n", ";"), posix=True, punctuation_chars="|&;")
     lexer.whitespace_split = True
     commands: list[list[str]] = [[]]

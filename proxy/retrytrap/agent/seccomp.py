@@ -69,12 +69,13 @@ def _install() -> int:
     """Returns the descriptor on which the calls arrive."""
     load, equals, result = 0x20, 0x15, 0x06
     allow, notify, missing = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
-    # Each row is an instruction, where to go if it holds and if it does not, and its operand.
+    # Each row is a BPF instruction: its code, where to jump if true and if false (0 for the next row), and its
+    # operand.
     rows: list[tuple[int, int, int, int]] = [(load, 0, 0, 4), (equals, 0, notify, _ARCH), (load, 0, 0, 0)]
     rows += [(equals, notify, 0, _NUMBER[call]) for call in ("connect", "sendmsg", "sendmmsg", "execve")]
-    # A ring could connect unseen. Programs that find none fall back on the calls above.
+    # io_uring could connect without the filter seeing it. Programs that find it missing use the calls above.
     rows += [(equals, missing, 0, _IO_URING_SETUP), (equals, 0, allow, _NUMBER["sendto"])]
-    rows += [(load, 0, 0, 56), (equals, allow, notify, 0)]  # the length of its address
+    rows += [(load, 0, 0, 56), (equals, allow, notify, 0)]  # checks whether sendto has an address
     ends = {end: len(rows) + at for at, end in enumerate((allow, notify, missing))}
     rows += [(result, 0, 0, end) for end in ends]
     code = ctypes.create_string_buffer(
@@ -84,7 +85,8 @@ def _install() -> int:
         )
     )
     program = struct.pack("HP", len(rows), ctypes.addressof(code))
-    for needs_no_privilege in (False, True):  # root's agent may go on using setuid programs
+    # Root needs no such flag, so its agent can still use setuid programs.
+    for needs_no_privilege in (False, True):
         if needs_no_privilege:
             _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         for flags in (_WAIT_KILLABLE, 0):  # the first needs Linux 5.19
@@ -95,7 +97,7 @@ def _install() -> int:
 
 
 class _Call:
-    """A system call that waits for us."""
+    """A system call that the filter has suspended until we answer."""
 
     def __init__(self, listener: int) -> None:
         fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
@@ -127,7 +129,10 @@ class _Call:
         return bool(self.args[2 if self.number == _NUMBER["sendmsg"] else 3] & _MSG_FASTOPEN)
 
     def borrow_socket(self, family: int, kind: int) -> tuple[_socket.socket, int]:
-        """The caller's socket and its flags. Where that is forbidden, as in Docker, a new one takes its place."""
+        """A copy of the caller's socket, and its flags.
+
+        Where copying a descriptor is forbidden, as in Docker, the caller's socket is replaced with a new one.
+        """
         flags = int(self._field(f"fdinfo/{self.args[0]}", "flags"), 8)
         with contextlib.suppress(OSError), open(os.pidfd_open(int(self._field("status", "Tgid")))) as process:
             if (descriptor := _libc.syscall(_PIDFD_GETFD, process.fileno(), self.args[0], 0)) >= 0:
@@ -148,12 +153,12 @@ class _Call:
 
 class Guard:
     def __init__(self, proxy: "Any") -> None:
-        """Guards all that the calling thread starts from now on. `proxy` is the Python shim's."""
+        """Guards every process that the calling thread starts from now on. `proxy` is a `retrytrap_guard.Proxy`."""
         self._proxy = proxy
         self._allowed: set[str] = set()
         self._sinks: dict[tuple[str, int], _socket.socket] = {}
         installed = threading.Event()
-        # Started first, so that it is not guarded itself.
+        # This thread starts before the filter is installed, so that it is not guarded itself.
         threading.Thread(target=self._serve, args=(installed,), daemon=True).start()
         self._listener = _install()
         installed.set()
@@ -176,7 +181,7 @@ class Guard:
                 questions = [each for each in self._questions(call) if repr(each) not in self._allowed]
             except PermissionError:  # its memory is hidden, as that of ssh-agent is
                 questions = [self._about_program(call)] if call.number == _NUMBER["connect"] else []
-            except (OSError, struct.error):  # the kernel will not like its arguments either
+            except (OSError, struct.error):  # the arguments are bad, so the kernel will refuse the call
                 questions = []
             if questions:
                 threading.Thread(target=self._decide, args=(call, questions), daemon=True).start()
@@ -215,7 +220,7 @@ class Guard:
         return {"network": "tcp", "protocol": "fast-open", **place} if call.opens_fast else None
 
     def _about_program(self, call: _Call) -> "dict[str, Any]":
-        """For one whose connections we cannot read."""
+        """The question to ask about a program whose connections we cannot read."""
         with contextlib.suppress(OSError), open(f"{call.folder}/comm", errors="replace") as name:
             return {"network": "program", "address": name.read().strip()}
         return {"network": "program", "address": "a program"}
@@ -259,7 +264,11 @@ class Guard:
         return 0
 
     def _sink_for(self, address: str, port: int) -> int:
-        """To connect for datagrams sends nothing, and every resolver does it. Only what follows is refused."""
+        """The port of a local socket that swallows the datagrams meant for this address.
+
+        Connecting a UDP socket sends nothing, and every resolver does it. So it is not refused, and `close` reports
+        the address only if a datagram was sent.
+        """
         sink = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         sink.bind(("127.0.0.1", 0))
         return int(self._sinks.setdefault((address, port), sink).getsockname()[1])

@@ -20,17 +20,17 @@ _MAX_PROCFILE = 2**16
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
-    named: Mapping[str, str] = field(default_factory=dict)  # shell commands, from --service
+    named: Mapping[str, str] = field(default_factory=dict)  # the shell commands that --service gave, by name
     procfile: Path | None = None
-    listed: Mapping[str, str] = field(default_factory=dict)  # in the Procfile
-    free_ports: tuple[str, ...] = ()  # variables
+    listed: Mapping[str, str] = field(default_factory=dict)  # the shell commands in the Procfile, by name
+    free_ports: tuple[str, ...] = ()  # the names of the variables that each get a free port
     ready: str = ""
     idle: str = ""
     settle: float | None = None
 
     @property
     def commands(self) -> dict[str, str]:
-        """One that --service names replaces the Procfile's, whose commands run in its folder."""
+        """Each service's shell command. Those of the Procfile run in its folder, and --service overrides them."""
         enter = f"cd {shlex.quote(str(self.procfile.absolute().parent))} || exit; " if self.procfile else ""
         return {name: enter + command for name, command in self.listed.items()} | dict(self.named)
 

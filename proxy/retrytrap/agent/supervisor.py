@@ -96,12 +96,13 @@ class _SupervisedAgent:
         if _prctl:
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # in case this process is killed too
         if not self._shares_group:
-            # In the background, to read the terminal would stop it for good. This way the read fails.
+            # A background process that reads the terminal is stopped for good. Ignoring these makes the read fail
+            # instead.
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
     def _reap(self, replies: "BinaryIO") -> None:
-        """Ends when no child is left."""
+        """Reaps children until none is left, and reports the agent's exit status."""
         with contextlib.suppress(ChildProcessError):
             while True:
                 pid, status = os.wait()

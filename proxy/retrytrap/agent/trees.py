@@ -1,4 +1,4 @@
-"""What the processes below a supervisor are doing. All of this can be slow."""
+"""Inspects the processes below a supervisor. Every function here can be slow, so keep them off the event loop."""
 
 import contextlib
 import os
@@ -15,12 +15,12 @@ _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 class Usage(NamedTuple):
-    seconds: float  # of the processor, so far
-    running: bool  # one of them has the processor now, or waits for it
+    seconds: float  # the CPU time used so far
+    running: bool  # whether any of the processes is running or ready to run
 
 
 def lock_waiters(ancestors: Collection[int]) -> set[int]:
-    """The ids of these processes' descendants that are blocked in flock or fcntl. Only Linux says."""
+    """The ids of these processes' descendants that are blocked in flock or fcntl. It is empty except on Linux."""
     found = set()
     with contextlib.suppress(OSError):
         for pid in map(int, _WAITER.findall(Path("/proc/locks").read_text())):
@@ -35,7 +35,10 @@ def listening_ports(ancestor: int) -> set[int]:
 
 
 def bound_addresses(ancestors: Collection[int], kind: str) -> set[Any]:
-    """Where these processes and their descendants take "tcp", "udp" or "unix" traffic: hosts and ports, or paths."""
+    """The addresses on which these processes and their descendants listen.
+
+    `kind` is "tcp" or "udp", which give hosts and ports, or "unix", which gives paths.
+    """
     found: set[Any] = set()
     for pid in {*ancestors, *(each.pid for ancestor in ancestors for each in _descendants(ancestor))}:
         with contextlib.suppress(psutil.Error):
@@ -60,7 +63,8 @@ def usage(ancestors: Collection[int]) -> Usage:
         with contextlib.suppress(psutil.Error), process.oneshot():
             seconds += sum(process.cpu_times()[:4])  # with that of its children that have ended
             running |= process.status() in _RUNNING
-    # A supervisor that is still starting has nothing below it yet, and its guard works for a process that waits.
+    # A supervisor's own threads count too. It may still be starting the agent, or its guard may be deciding on a
+    # connection for which the agent waits.
     for thread in (thread for ancestor in ancestors for thread in _threads(ancestor)):
         with contextlib.suppress(psutil.Error):
             running |= psutil.Process(thread).status() in _RUNNING
@@ -68,7 +72,7 @@ def usage(ancestors: Collection[int]) -> Usage:
 
 
 def _threads(pid: int) -> list[int]:
-    """On Linux each has an id like a process's. Elsewhere the process stands for them all."""
+    """The ids of a process's threads on Linux. Elsewhere, the id of the process stands for them all."""
     try:
         return list(map(int, os.listdir(f"/proc/{pid}/task")))
     except OSError:
@@ -76,7 +80,7 @@ def _threads(pid: int) -> list[int]:
 
 
 def _descendants(ancestor: int) -> list[psutil.Process]:
-    """psutil reads every process of the machine to find them, which is too slow to poll with."""
+    """Finds descendants through /proc where it can, since psutil reads every process on the machine to find them."""
     found = []
     with contextlib.suppress(psutil.Error, OSError):
         if not _LISTS_CHILDREN:

@@ -26,7 +26,7 @@ class FrameKind(IntEnum):
     HEADER = 1
     REQUEST = 2
     OUTCOME = 3  # a later one replaces an earlier one of the same seq
-    NOTE = 4  # one with a seq replaces that exchange's request
+    NOTE = 4  # a note that has a seq replaces that exchange's request
     SEAL = 5
 
 
@@ -65,7 +65,7 @@ def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int
 
 
 def payload_at(fd: int, offset: int) -> bytes | None:
-    """None unless a sound frame begins there."""
+    """The payload of the frame at this offset, or None if no undamaged frame begins there."""
     head = os.pread(fd, HEAD_SIZE, offset) if 0 <= offset < 2**62 else b""
     if len(head) < HEAD_SIZE or crc32(head[:-4]).to_bytes(4, "little") != head[-4:]:
         return None
@@ -75,7 +75,7 @@ def payload_at(fd: int, offset: int) -> bytes | None:
 
 
 def _only_zeros_remain(file: BinaryIO) -> bool:
-    """After a power cut, a file can be longer than the data that reached it."""
+    """Whether the rest of the file is zeros, as it can be when a power cut kept the last writes from the disk."""
     return not any(block.strip(b"\0") for block in iter(lambda: file.read(2**20), b""))
 
 

@@ -11,7 +11,7 @@ from retrytrap.formats.forms import form_pairs
 from retrytrap.model.http import STATUS_PHRASES, Message, Response
 from retrytrap.model.recording import Exchange, Recording
 
-_LATEST = 1e11  # a date has a year of four digits, whatever an edited text cassette says
+_LATEST = 1e11  # an edited text cassette may hold a time too late for a four-digit year
 
 
 def write_har(recording: Recording, out: TextIO) -> None:

@@ -46,7 +46,7 @@ class Journal:
         return exchange
 
     def outcome(self, seq: int, outcome: Outcome, offsets: long_bodies.PartOffsets | None = None) -> None:
-        """With `offsets`, its long bodies have been stored in parts."""
+        """Stores an outcome. If `part` has already stored its long bodies, `offsets` says where."""
         self._append(
             FrameKind.OUTCOME, seq, long_bodies.last_record(outcome, offsets) if offsets else outcome
         )
@@ -59,14 +59,17 @@ class Journal:
         return self._part(FrameKind.NOTE, outline.seq, long_bodies.request_note(outline) | {"part": part})
 
     def whole_request(self, outline: Exchange, request: Request, offsets: list[int]) -> None:
-        """With `offsets`, its body has been stored in parts."""
+        """Replaces a request's outline. If `request_part` has already stored its body, `offsets` says where."""
         self._append(FrameKind.NOTE, outline.seq, long_bodies.last_request_note(outline, request, offsets))
 
     def note(self, note: Note) -> None:
         self._append(FrameKind.NOTE, 0, note)
 
     def gather(self) -> None:
-        """Keeps short records until `flush`, since each write is a switch of threads. `size` does not count them."""
+        """Holds short records back until `flush`, so that they share one write. Until then `size` leaves them out.
+
+        This saves CPU, because every write lets another thread take over.
+        """
         self._gathered = self._gathered or []
 
     def flush(self) -> None:
@@ -111,7 +114,7 @@ class Journal:
             payload = msgpack.packb(
                 msgspec.to_builtins(record, builtin_types=(bytes,)), unicode_errors="replace"
             )
-        if len(payload) > LONG_BODY:  # spares a copy
+        if len(payload) > LONG_BODY:  # written apart from its head, to avoid copying it
             self.flush()
             self._write(frames.head_of(kind, seq, payload))
             self._write(payload)
@@ -135,7 +138,7 @@ class Journal:
 
 
 def check_target(path: Path, force: bool) -> None:
-    """Refuses a path for a new cassette that would cost the user a file."""
+    """Refuses a path at which a new cassette would replace something, unless that is a file and `force` is set."""
     if os.path.lexists(path):
         if not path.is_file():
             raise InputError(f"{path}: this is not a regular file. Name a file for the cassette.")
@@ -158,7 +161,7 @@ def _unwritable(path: Path, error: OSError) -> InputError:
 
 
 def sync_folder(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # some file systems cannot
+    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
         fd = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(fd)

@@ -53,7 +53,7 @@ _ROUNDING = 0.002
 
 
 def load(path: Path, redactor: Redactor, *, salvage: bool = False) -> Recording:
-    """The format is told by content. All but a binary cassette, which already is, are redacted."""
+    """Opens a recording. It is redacted as it is read, unless it is a binary cassette, which was stored redacted."""
     if is_cassette(head := _head(path)):
         return read_cassette(path, salvage)
     return (_read_zip if is_zip(head) else _read_foreign)(path, redactor)
@@ -209,13 +209,13 @@ def _messages(exchange: Exchange) -> Iterator[Message]:
 def _redacted(exchange: Exchange, redactor: Redactor) -> Exchange:
     exchange = redactor.exchange(exchange)
     for message in _messages(exchange):
-        if why := message.unread:  # it may quote a name from the file
+        if why := message.unread:  # the reason may quote a name from the file
             message.unread = Unread(redactor.text(why.cause), redactor.text(why.advice))
     return exchange
 
 
 def _fingerprint(exchanges: Iterable[Exchange]) -> str:
-    """The same for every copy of a recording, however it was saved."""
+    """An id that is the same for every copy of a recording, however it was saved."""
     digest, encoder, packed = hashlib.sha256(), msgspec.msgpack.Encoder(), bytearray()
     for exchange in exchanges:
         encoder.encode_into(exchange, packed)  # `encode` crashes the process when memory runs out
@@ -224,7 +224,10 @@ def _fingerprint(exchanges: Iterable[Exchange]) -> str:
 
 
 def _in_order(exchanges: list[Exchange]) -> list[Exchange]:
-    """Numbers the exchanges. Those with durations are sorted by their start; others keep the file's order."""
+    """Numbers the exchanges and gives them strictly rising times, though the recorder's clock is coarse or absent.
+
+    A recording that has durations is sorted by start. Any other keeps the order of its file.
+    """
     if all(exchange.started for exchange in exchanges) and any(map(_seconds, exchanges)):
         exchanges = sorted(exchanges, key=lambda exchange: exchange.started)
     starts = [exchange.started for exchange in exchanges]

@@ -19,14 +19,14 @@ from retrytrap.model.recording import Exchange, Outcome
 
 PART = 2**21
 
-# For `request`, `answer` and `shown`: where the frame of each part begins.
+# The offset of each part's frame, under the name of its body: `request`, `answer` or `shown`.
 PartOffsets = dict[str, list[int]]
 
 
 class _PartFields(msgspec.Struct):
     part: bytes = b""
     parts: PartOffsets = {}
-    length: int = 0  # of a request's body
+    length: int = 0  # the length of a request's body
 
 
 _decode = msgspec.msgpack.Decoder(_PartFields).decode
@@ -64,7 +64,7 @@ def last_request_note(outline: Exchange, request: Request, offsets: list[int]) -
 
 
 def join(outcome: Outcome, payload: bytes, fd: int) -> None:
-    """Puts the bodies back. One that has lost a part to damage stays omitted."""
+    """Restores an outcome's long bodies from their parts. A body that has lost a part to damage stays omitted."""
     offsets = _decode(payload).parts
     for name, response in ("answer", outcome.answer), ("shown", outcome.shown):
         if (

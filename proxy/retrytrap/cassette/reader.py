@@ -21,7 +21,7 @@ _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 
 def is_cassette(head: bytes) -> bool:
-    """Whether a file that begins so is a cassette, perhaps one cut within its first bytes."""
+    """Whether a file that begins with these bytes is a cassette, even one that was cut off within its preamble."""
     return frames.MAGIC.startswith(head[: len(frames.MAGIC)])
 
 
@@ -93,7 +93,8 @@ class _FrameIndex:
         self.sealed = False
         self.last_seq = 0
         self._frames = 0
-        self._numbers: dict[int, int] | None = {} if salvage else None  # seq to position, despite gaps
+        # Maps seq to position, since a salvage can have gaps.
+        self._numbers: dict[int, int] | None = {} if salvage else None
 
     def read(self, file: BinaryIO, offset: int, size: int) -> None:
         offsets, numbers = self.exchanges.offsets, self._numbers

@@ -14,7 +14,7 @@ from retrytrap.model.recording import Exchange, Header, Note, Recording
 FORMAT = "retrytrap"
 VERSION = 1
 
-# How JSON is commonly laid out. A body that one of these gives back exactly is stored as data.
+# Common layouts of JSON. A body is stored as readable data only if one of these reproduces it byte for byte.
 _LAYOUTS: dict[str, dict[str, Any]] = {
     "compact": {"separators": (",", ":")},
     "spaced": {},

@@ -64,7 +64,7 @@ def is_long(message: Message) -> bool:
 
 
 def decompress(pieces: Sequence[bytes], coding: str, limit: int = MAX_BODY) -> list[bytes]:
-    """What each piece of a stream adds to the plain body. A stream that is cut short gives what it has."""
+    """Returns the plain bytes that each piece of a stream adds. A stream that is cut short is not an error."""
     feed, step = _decoder(coding, b"".join(pieces[:2])[:2])
     plain, total = [], 0
     for piece in pieces:
@@ -74,7 +74,7 @@ def decompress(pieces: Sequence[bytes], coding: str, limit: int = MAX_BODY) -> l
                 output.append(feed(piece[start : start + step]))
             except MemoryError:
                 raise
-            except Exception as error:  # each library has its own
+            except Exception as error:  # each library raises its own type
                 raise Undecodable from error
             total += len(output[-1])
             if total > limit:
@@ -86,7 +86,10 @@ def decompress(pieces: Sequence[bytes], coding: str, limit: int = MAX_BODY) -> l
 
 
 def _decoder(coding: str, head: bytes) -> tuple[Callable[[bytes], bytes], int]:
-    """A function to feed, and how many bytes at a time: so few that they cannot swell far past the bound."""
+    """Returns a function that decompresses, and how many bytes to feed it at a time.
+
+    The steps are small, so that the output of one cannot go far past the limit.
+    """
     if coding in ("gzip", "x-gzip"):
         return _ConcatenatedStreams(lambda: zlib.decompressobj(zlib.MAX_WBITS | 32)), 16384
     if coding == "deflate":
@@ -150,5 +153,5 @@ def _omit(message: AnyMessage) -> AnyMessage:
     omitted = Omitted(len(message.body), hashlib.sha256(message.body).hexdigest())
     if isinstance(message, Response):
         return replace(message, body=b"", chunks=[], omitted=omitted)
-    # A request has no field for it, and this body still tells one upload from another in replay.
+    # A request has no `omitted` field. This substitute body still lets a replay tell one upload from another.
     return replace(message, body=f"omitted_length={omitted.length}&omitted_sha256={omitted.sha256}".encode())

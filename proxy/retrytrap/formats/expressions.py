@@ -18,7 +18,7 @@ class ExpressionError(Exception):
 
 
 def check_expression(text: str, variables: Collection[str], key: str) -> None:
-    """Raises ValueError, with the cure. `key` names the setting."""
+    """Raises ValueError if the expression is malformed or uses an unknown variable. `key` names the setting."""
     from jinja2 import TemplateSyntaxError, nodes
 
     try:
@@ -31,7 +31,7 @@ def check_expression(text: str, variables: Collection[str], key: str) -> None:
 
 
 def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
-    """As plain JSON values, with None for whatever is missing."""
+    """Returns the result as plain JSON values, with None for whatever is missing."""
     from jinja2 import TemplateError, Undefined
 
     def plain(value: Any) -> Any:
@@ -44,7 +44,7 @@ def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
 
 
 def holds(condition: str, variables: Mapping[str, Any]) -> bool:
-    """False of an empty condition, and of one that these values do not fit."""
+    """Whether the condition is true. An empty one is false, and so is one that fails on these values."""
     try:
         return bool(condition and evaluate(condition, variables))
     except ExpressionError:
@@ -87,7 +87,7 @@ def _environment() -> "Environment":
 
 
 def _only(value: Any, *names: str) -> Any:
-    """An object, or each of a list, with no other fields."""
+    """Keeps only the named fields of an object, or of each object in a list."""
     if isinstance(value, list):
         return [_only(item, *names) for item in value]
     return {name: value[name] for name in names if name in value} if isinstance(value, dict) else {}
@@ -102,5 +102,5 @@ def _prefixed(fields: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _json(value: Any) -> Any:
-    """A form holds a nested value as JSON text."""
+    """Parses a value that is JSON text, which is how a form may hold a nested value."""
     return parsed(value) if isinstance(value, str) else value

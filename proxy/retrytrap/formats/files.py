@@ -22,14 +22,14 @@ _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EPERM)
 
 _PREFIX = "retrytrap-scratch-"
-# Its owner holds a lock on this file, which the system releases however the owner ends.
+# The process that uses a scratch folder locks this file. The system releases the lock however that process ends.
 _LOCK = "in-use"
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            # A pipe has no size. A file is not asked for more than it has, since that much would be allocated.
+            # read(n) allocates n bytes, so a plain file is asked only for its size. A pipe has no size to go by.
             size = path.stat().st_size
             if size <= limit and len(data := file.read(size + 1 if path.is_file() else limit + 1)) <= limit:
                 return data
@@ -56,7 +56,10 @@ def decode_text(data: bytes, name: str) -> str:
 
 @contextmanager
 def atomic_write(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterator[TextIO]:
-    """`mode` is for a new file. One that is replaced keeps its own, unless `keep_mode` is false."""
+    """Gives a file to write, which appears at `path` only once it is complete.
+
+    `mode` applies to a new file. A file that is replaced keeps its own mode, unless `keep_mode` is false.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if _is_stream(path):
@@ -87,7 +90,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _unnamed_file(folder: Path, mode: int) -> TextIO:
-    """Nothing is left of it, however the process ends."""
+    """Opens a file that has no name, so that nothing is left behind however the process ends."""
     with suppress(AttributeError, OSError):  # only Linux can name such a file later
         return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, mode), "w+", encoding="utf-8")
     return tempfile.TemporaryFile("w+", encoding="utf-8", dir=folder if os.access(folder, os.W_OK) else None)
@@ -95,7 +98,7 @@ def _unnamed_file(folder: Path, mode: int) -> TextIO:
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """So that Ctrl-C cannot leave a named draft behind."""
+    """Delays the signals that end a process, so that Ctrl-C cannot leave a named draft behind."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
     try:
         yield
@@ -131,7 +134,7 @@ def _publish(file: TextIO, target: Path, mode: int, keep_mode: bool) -> None:
 def _link(file: TextIO, draft: Path, mode: int) -> None:
     os.fsync(file.fileno())
     try:
-        # The descriptor only makes Python call linkat, which follows the link.
+        # `src_dir_fd` is given only to make Python call linkat, which follows the link in /proc.
         os.link(f"/proc/self/fd/{file.fileno()}", draft, src_dir_fd=file.fileno())
     except OSError:
         _copy(file, draft, "xb", mode)
@@ -152,7 +155,7 @@ def home_folder() -> Path:
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """An empty folder that only this user can read. Those that a `kill -9` has left beside it are removed."""
+    """Gives an empty folder that only this user can read, and removes any that a killed process left beside it."""
     _remove_abandoned(parent or Path(tempfile.gettempdir()))
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as outer,

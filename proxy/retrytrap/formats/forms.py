@@ -23,8 +23,9 @@ def is_form_type(content_type: str) -> bool:
 
 
 def form_pairs(text: str, errors: str = "replace") -> list[tuple[str, str]]:
-    """Each field's name and value. `errors` is for escapes that are not UTF-8."""
-    # To unescape the whole form at once is several times quicker, and right unless a separator was escaped.
+    """Each field's name and value. `errors` says how to decode escapes that are not UTF-8."""
+    # Forms are parsed on the event loop, and `parse_qsl` would hold it several times as long. Unescaping the whole
+    # form at once gives the same result, unless a separator was escaped.
     if "%26" in text or "%3D" in text or "%3d" in text:
         return [(_unescaped(name, errors), _unescaped(value, errors)) for name, value in _split(text)]
     return _split(_unescaped(text, errors))
@@ -54,7 +55,7 @@ def nest(pairs: list[tuple[str, Any]]) -> Params:
         if "[" not in name or not (keys := _keys(name)):
             root[name] = value
         elif len(keys) == 2 and keys[1].isidentifier() and type(node := root.setdefault(keys[0], {})) is dict:
-            node[keys[1]] = value  # as nearly all are
+            node[keys[1]] = value  # the common `a[b]`, which spares a long form the general walk
         else:
             _assign(root, keys, value)
             may_hold_lists = may_hold_lists or "" in keys or any(map(str.isdigit, keys))
@@ -115,7 +116,7 @@ def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def form_text(value: Any) -> str:
-    """A leaf as a form spells it."""
+    """The text that stands for a value in a form."""
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None or value in ([], {}) else str(value)
@@ -160,7 +161,7 @@ class MultipartPart(NamedTuple):
 
 
 def multipart_parts(body: AnyStr, content_type: str) -> Iterator[MultipartPart]:
-    """Where each part lies. Together they cover all but the delimiters, however malformed the body is."""
+    """Yields where each part lies in the body. However malformed that is, the parts cover all but the delimiters."""
 
     def like_body(text: str) -> AnyStr:
         return text.encode(errors="replace") if isinstance(body, bytes) else text

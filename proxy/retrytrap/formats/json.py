@@ -16,7 +16,10 @@ _LEVELS = 2  # the answer, and an envelope such as {"data": {"id": 7}}
 
 
 def outline_of(answer: Response | None) -> Any:
-    """Its JSON, with None for any very long list or text: parsed whole, that takes ten times its size."""
+    """The answer's JSON, with None in place of any very long list or text.
+
+    Parsing all of a long answer would take ten times its size in memory.
+    """
     return _outline(answer.body, _LEVELS) if answer else None
 
 
@@ -78,7 +81,7 @@ def integer(value: Any) -> int | None:
 
 
 def parsed(text: str | bytes) -> Any:
-    """None if it is not JSON."""
+    """The JSON value in the text, or None if it is not JSON."""
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):

@@ -16,12 +16,12 @@ from retrytrap.model.http import Request, Response, json_response
 
 _NO_SUCH_METHOD = {"code": -32601, "message": "Method not found"}
 
-# What a client says of itself or of its connection, by method.
+# For each method, the parameters that describe only the client or its connection, and so are not compared.
 _INCIDENTAL = {"initialize": ("clientInfo", "capabilities"), "notifications/cancelled": ("requestId",)}
 
 
 def reply(id: Any, *, status: int = 200, **fields: Any) -> Response:
-    """`fields` is a `result` or an `error`."""
+    """A JSON-RPC reply. Pass either `result` or `error`."""
     return json_response(status, {"jsonrpc": "2.0", "id": id, **fields})
 
 
@@ -30,7 +30,7 @@ def tool_result(text: str, *, failed: bool) -> Params:
 
 
 def handshake_reply(message: Params, server: str, version: Any, tools: Iterable[Params]) -> Response:
-    """To any message but a call of a tool. `version` is that of the protocol."""
+    """A server's reply to any message other than a tool call. `version` is the version of the protocol."""
     if "id" not in message or "method" not in message:
         return Response(status=202)
     match message["method"]:
@@ -86,7 +86,7 @@ def with_ids(response: Response, ids: list[tuple[Any, Any]]) -> Response:
 
 
 def _readdressed(data: bytes, ids: list[tuple[Any, Any]]) -> bytes | None:
-    """None if the data answers none of the calls."""
+    """The data with the new ids, or None if it answers none of the calls."""
     document = parsed(data)
     changed = False
     for message in document if isinstance(document, list) else [document]:

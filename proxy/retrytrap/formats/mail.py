@@ -21,7 +21,7 @@ _REPLIES = {421: "Closing the connection", 451: "Try again later", 554: "The mes
 
 
 def mail_request(server: str, sender: str, recipients: Sequence[str], content: bytes) -> Request:
-    """Its body is JSON, and holds the text decoded, since no secret could be found in base64."""
+    """Turns a mail into a request with a JSON body. The text is decoded, since redaction cannot see into base64."""
     message = email.message_from_bytes(content, policy=email.policy.default)
     fields: dict[str, object] = {
         "from": _clean(sender),
@@ -53,7 +53,7 @@ def mail_request(server: str, sender: str, recipients: Sequence[str], content: b
 
 
 def reply_to(response: Response) -> str:
-    """The line that answers the final dot. A status that SMTP lacks is our own refusal."""
+    """The SMTP reply to the end of a message. A status that SMTP lacks comes from retrytrap, and becomes 554."""
     if response.status < 300:
         return f"250 OK: queued as {dig(response.json(), 'id') or 1}"
     status = response.status if is_reply_code(response.status) else 554
@@ -73,11 +73,14 @@ def _text_of(part: Message, payload: bytes) -> str:
 
 
 def _clean(text: object) -> str:
-    """The parser keeps bytes that it cannot read as surrogates, which JSON cannot hold."""
+    """Replaces the surrogates that the mail parser leaves for unreadable bytes, since JSON cannot hold them."""
     return str(text).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def addresses_in(text: str) -> list[str]:
-    """Each in one spelling: `Ann <ANN@example.com>` is `ann@example.com`. Other text stays as it is."""
+    """The bare, lower-case addresses in a text: `Ann <ANN@example.com>` gives `ann@example.com`.
+
+    A text that holds no address is returned as it is.
+    """
     found = [address.lower() for _, address in getaddresses([text]) if "@" in address] if "@" in text else []
     return found or [text]

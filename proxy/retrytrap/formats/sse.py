@@ -12,7 +12,7 @@ _DATA = b"data:"
 
 
 class Event(NamedTuple):
-    start: int  # in the stream
+    start: int  # the offset in the stream
     lines: list[bytes]  # each with its ending
 
     @property
@@ -28,7 +28,7 @@ class Event(NamedTuple):
         return b"".join(self.lines)
 
     def with_data(self, data: bytes) -> bytes:
-        """The source, with one line of other data."""
+        """The event's bytes, with its `data:` lines replaced by one that holds this data."""
         *earlier, last = (index for index, line in enumerate(self.lines) if line.startswith(_DATA))
         lines = self.lines.copy()
         lines[last] = b"data: " + data + lines[last][len(lines[last].rstrip(b"\r\n")) :]
@@ -42,7 +42,7 @@ class Event(NamedTuple):
 
 
 def events_in(stream: bytes) -> Iterator[Event]:
-    """The last may be unfinished."""
+    """Yields the events of a stream, including a last one that is unfinished."""
     at = len(codecs.BOM_UTF8) if stream.startswith(codecs.BOM_UTF8) else 0
     event = Event(at, [])
     for line in stream[at:].splitlines(keepends=True):
@@ -63,7 +63,7 @@ def documents_of(response: Response) -> list[bytes]:
 
 
 def with_documents(response: Response, documents: list[bytes | None]) -> Response:
-    """With these in place of its own, in chunks that keep their times. None leaves one as it is."""
+    """The response with its documents replaced by these, where they are not None. Its chunks keep their times."""
     if not _is_stream(response):
         body = documents[0] or response.body
         return replace(response, body=body, chunks=_moved(response, [(0, len(body) - len(response.body))]))
@@ -84,7 +84,7 @@ def _is_stream(response: Response) -> bool:
 
 
 def _moved(response: Response, growth: list[tuple[int, int]]) -> list[tuple[float, int]]:
-    """The response's chunks, once its body has grown by so many bytes at each of these offsets."""
+    """Resizes the response's chunks after edits. `growth` has each edit's offset and the bytes that it added."""
     pending = growth[::-1]
     chunks: list[tuple[float, int]] = []
     old_end = owed = 0

@@ -39,12 +39,12 @@ class Mistake(Exception):
 
 
 def fold(word: str) -> str:
-    """One spelling for minGap, min-gap and MIN_GAP."""
+    """Normalises a word, so that minGap, min-gap and MIN_GAP are equal."""
     return re.sub(r"[-_\s]", "", word).lower()
 
 
 def choose(word: str, choices: Iterable[str], what: str, key_path: KeyPath) -> str:
-    """The choice that the word spells."""
+    """The choice that equals the word once both are folded. Raises Mistake if there is none."""
     known = {fold(choice): choice for choice in choices}
     if fold(word) not in known:
         raise Mistake(key_path, f"unknown {what} '{_short(word)}'. {did_you_mean(word[:80], known.values())}")

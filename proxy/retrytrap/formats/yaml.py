@@ -75,7 +75,7 @@ def _events(text: str) -> Iterator[Any]:
 
 
 def _syntax_message(error: Exception, text: str, name: str) -> str:
-    """The parser's own message quotes the line, which may hold a secret."""
+    """Words a syntax error afresh, because the parser's message quotes the line, which may hold a secret."""
     if mark := getattr(error, "problem_mark", None):
         problem = str(getattr(error, "problem", "")).split(", but ")[0]
         start = getattr(error, "context_mark", None)

@@ -14,7 +14,7 @@ from retrytrap.model.recording import Outcome
 from retrytrap.providers import Providers
 from retrytrap.replay.index import Index, OutOfTime
 
-_CANDIDATES = 50  # so that a search costs the same in any recording
+_CANDIDATES = 50  # a bound, so that a search costs the same in a recording of any length
 
 
 class Conversations:
@@ -25,10 +25,13 @@ class Conversations:
         self._by_key: defaultdict[int, list[int]] = defaultdict(list)
         self._positions: list[int] = []
         self._indexed = 0
-        self._renamed: dict[str, str] = {}  # from recorded ids to those that this run has instead
+        self._renamed: dict[str, str] = {}  # maps each recorded id to the one that this run uses
 
     def find(self, request: Request) -> Request | None:
-        """Of those still to be played, the one with the most ids and dates in common. Raises OutOfTime."""
+        """The unplayed request that holds the same conversation. May raise OutOfTime.
+
+        If there are several, it is the one that shares the most ids and dates with this request.
+        """
         self._index_all()
         now = Pattern(self._now.read(request))
         equal = self._unused(self._by_key.get(now.key, []))
@@ -37,7 +40,7 @@ class Conversations:
         return self._index.exchanges[max(equal, key=lambda at: now.in_common(self._pattern(at)))].request
 
     def fit(self, outcome: Outcome, position: int, request: Request) -> Outcome:
-        """The outcome of a request that `find` gave, with the ids that this one uses."""
+        """Rewrites the outcome of the request that `find` returned, so that it has the ids of the present request."""
         now, recorded = Pattern(self._now.read(request)), self._pattern(position)
         renaming = now.renaming(recorded)
         self._renamed |= {old: new for old, new in renaming.items() if old != new}
@@ -47,7 +50,7 @@ class Conversations:
         return replace(outcome, answer=answer, loose=now.looseness(recorded))
 
     def as_recorded(self, request: Request) -> Request | None:
-        """A tool's request with the recorded ids, if it quotes any that we renamed in the model's answers."""
+        """The request with the recorded ids put back, or None if it quotes no id that `fit` has renamed."""
         if not self._renamed:
             return None
         rename = renamer({new: old for old, new in self._renamed.items()})
@@ -56,7 +59,7 @@ class Conversations:
         return None if earlier == request else earlier
 
     def renamed(self, outcome: Outcome) -> Outcome:
-        """The outcome of such a request, with this run's ids."""
+        """Gives this run's ids to the outcome of a request that `as_recorded` returned."""
         return replace(outcome, answer=outcome.answer and renamed(outcome.answer, self._renamed))
 
     def note_played(self, request: Request, outcome: Outcome) -> None:
@@ -64,7 +67,7 @@ class Conversations:
             self._now.learn(request, outcome.answer)
 
     def why_missed(self, request: Request) -> str:
-        """Empty if no conversation is near."""
+        """Explains why no recorded conversation matches, or returns "" if there is none to compare with."""
         now = Pattern(self._now.read(request))
         if equal := self._by_key.get(now.key):
             return f"it equals #{equal[0] + 1}, but a recorded answer is used once, and none is left."

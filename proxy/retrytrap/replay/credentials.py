@@ -11,7 +11,7 @@ from retrytrap.redact.rules.url_tokens import credential_spans
 from retrytrap.redact.rules.vendor_keys import keys_in
 
 _KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
-_ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted
+_ORDINARY_WORDS = ("key", "sig", "signature")  # these name a credential only if its value was redacted
 
 
 def were_redacted(request: Request) -> bool:
@@ -19,7 +19,7 @@ def were_redacted(request: Request) -> bool:
 
 
 def without_keys(text: str, instead: str = MARK) -> str:
-    """The text with every vendor's key made alike, live or test."""
+    """Replaces every redacted API key in the text with `instead`, so that live and test keys match."""
     if MARK not in text:
         return text
     spans = [*(key.span() for key in keys_in(text)), *credential_spans(text)]
@@ -32,5 +32,8 @@ def names_credential(name: str) -> bool:
 
 
 def comparable_value(name: str, value: str, dummies: bool) -> str:
-    """The value with any credential made alike. A dummy such as `token=x` shows only by its name."""
+    """The value with its credentials replaced by one mark, so that any credential matches any other.
+
+    A dummy such as `token=x` was never redacted. With `dummies`, the field's name alone marks it as a credential.
+    """
     return MARK if (dummies or MARK in value) and names_credential(name) else without_keys(value)

@@ -1,4 +1,4 @@
-"""Finds exchanges without keeping them: each costs a few numbers, and stays on disk."""
+"""An index of a recording's requests. It holds a few numbers for each exchange, and the exchanges stay on disk."""
 
 import math
 import time
@@ -14,16 +14,19 @@ END = -1
 
 
 class OutOfTime(Exception):
-    """The index has grown for as long as it may at once. Nothing was played, so the question can be put again."""
+    """Indexing has used up its slice of time. Nothing was played, so the caller can ask again."""
 
 
 class Chains:
-    """Links each position to the next one that has the same label. `grow` labels one more, if any is left."""
+    """Links the positions that have the same label into a list, in recorded order.
+
+    A look-up that reaches the end of what is known calls `grow`, which labels one more position or returns False.
+    """
 
     def __init__(self, grow: Callable[[], bool]) -> None:
         self._grow = grow
         self._first: dict[int, int] = {}
-        self._last: dict[int, int] = {}  # by first position, of chains that are longer than one
+        self._last: dict[int, int] = {}  # maps the first position of a chain to its last, if they differ
         self._next = array("i")
 
     def add(self, label: int) -> bool:
@@ -53,9 +56,12 @@ class Chains:
 
 
 class Index:
-    """Equal requests form a group. Within it, the attempts under one idempotency key form a call.
+    """Chains the recorded requests in three ways.
 
-    The recording is read only as far as a question needs, so a replay in order starts at once.
+    `groups` links the requests that have one fingerprint. `calls` links those of a group that also share an
+    idempotency key, which are the attempts of one call. `routes` links those that have one host and path.
+
+    The recording is read only as far as a look-up needs, so a replay in recorded order starts at once.
     """
 
     def __init__(
@@ -66,7 +72,7 @@ class Index:
         self.is_retry = bytearray()
         self.may_write = bytearray()
         self.groups, self.calls, self.routes = (Chains(self._grow) for _ in range(3))
-        # Exchanges that are on disk can give a request without reading its answer.
+        # A cassette can give a request without reading its answer, which may be very long.
         self._request_at: Callable[[int], Request] = getattr(
             exchanges, "request_at", lambda position: exchanges[position].request
         )
@@ -81,7 +87,7 @@ class Index:
         return self.groups.first(fingerprint) if passed is None else self.groups.next(passed)
 
     def advance(self, fingerprint: int) -> None:
-        """Passes the position at the group's cursor."""
+        """Moves the group's cursor on to its next position."""
         self._passed[fingerprint] = self.cursor(fingerprint)
 
     def _grow(self) -> bool:

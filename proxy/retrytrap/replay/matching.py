@@ -22,7 +22,7 @@ Route = tuple[str, str, str]
 Fields = list[tuple[str, str]]
 AsText = Callable[[str | bytes], str]
 
-# These say which data is meant, as do the headers that name an account.
+# These headers select which data is meant, so they must match, as must those that name an account.
 _MATCHED_HEADERS = ("range", "x-amz-target")
 
 _NOT_JSON = object()
@@ -78,21 +78,22 @@ class Matcher:
         return request.method, request.authority, self._steady(path)
 
     def fingerprint(self, request: Request, *, dummies: bool = False) -> int:
-        """Equal for requests that match. Only good within one process.
+        """A hash that is equal for requests that match. It is valid only within this process.
 
-        With `dummies`, any value under a credential's name stands for one that was redacted.
+        With `dummies`, any value under a credential's name matches one that was redacted.
         """
         for known, known_dummies, fingerprint in self._latest:
-            if known is request and known_dummies == dummies:
+            if known == request and known_dummies == dummies:
                 return fingerprint
         fingerprint = hash((self.route(request), *self.fields(request, dummies=dummies, whole_json=True)))
         self._latest.appendleft((request, dummies, fingerprint))
         return fingerprint
 
     def fields(self, request: Request, *, dummies: bool = False, whole_json: bool = False) -> Fields:
-        """All that is matched beside the route, in order of name.
+        """The names and values that must match besides the route, sorted by name.
 
-        `whole_json` lets a JSON body be one field, which is much quicker and no use to a reader.
+        With `whole_json`, a JSON body may be a single field. Splitting a long one would stall other requests, and is
+        needed only to ignore some fields or to tell the user which one differs.
         """
         secret = dummies or credentials.were_redacted(request)
         fields = self._read(request, whole_json and not (self._volatile or self._patterns or secret), _text)
@@ -133,7 +134,7 @@ class Matcher:
             elif name in self._headers:
                 fields.append((f"header {name}", value))
         if body := request.body:
-            # GraphQL has its key under whatever name the query gives it.
+            # A GraphQL mutation can hold its idempotency key under any name, so the key is removed by value.
             if b"mutation" in body and (api_request := self._providers.describe(request)).graphql:
                 key = re.escape(api_request.key.encode(errors="replace"))
                 body = re.sub(rb'(?<=")%s(?=\\?")' % key, b"", body)
@@ -157,7 +158,7 @@ class Matcher:
 
 
 def _field_pattern(name: str) -> str:
-    """Matches the bracketed names of a field and of all within it."""
+    """A regular expression for the bracketed name of a volatile field, and for the fields nested in it."""
     name = name.strip()
     words = re.findall(r"[^\[\].]+", name.replace("[]", "[*]"))
     first, *rest = (re.escape(word).replace(r"\*", r"[^\[\]]*") for word in words)
@@ -168,7 +169,7 @@ def _field_pattern(name: str) -> str:
 def _body_fields(
     body: bytes, content_type: str, keys: Sequence[str], whole_json: bool, as_text: AsText
 ) -> Fields:
-    """`keys` names the parameters that hold an idempotency key, which is matched apart."""
+    """The fields of a body, without the parameters in `keys`. Those hold an idempotency key, which is matched apart."""
     document = _json(body)
     if document is not _NOT_JSON:
         for key in keys:

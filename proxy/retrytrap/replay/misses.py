@@ -15,7 +15,7 @@ from retrytrap.replay.index import Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.reads import OutdatedRead
 
-_CANDIDATES = 12  # of each sort, so that a miss costs the same in any recording
+_CANDIDATES = 12  # for each place that `nearest` looks in, so that a miss takes bounded time
 _REDACTED = (
     " A redacted value is involved: on replay the agent gets its placeholder, and can only pass that on."
 )
@@ -49,7 +49,10 @@ def used_up(index: Index, fingerprint: int) -> str:
 
 
 def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> str:
-    """Looks among the first requests to the same path, and those near the position last played."""
+    """Says how the most similar recorded request differs from this one.
+
+    The candidates are the first requests to the same path, and those near `around`, the position last played.
+    """
     route = matcher.route(request)
     positions = set(islice(index.routes.walk(hash((request.host, request.path))), _CANDIDATES))
     positions.update(range(len(index.used))[max(around - _CANDIDATES // 2, 0) :][:_CANDIDATES])
@@ -80,7 +83,7 @@ def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> st
 
 
 def _redaction_note(pairs: Iterable[tuple[str, str]]) -> str:
-    """Said only if a placeholder is in or beside the part that differs: a long text may hold one anywhere."""
+    """A hint about redaction, if a placeholder is near the first difference. One elsewhere in the text is unrelated."""
     for old, new in pairs:
         if old != new:
             start = max(len(commonprefix([old, new])) - EXCERPT, 0)

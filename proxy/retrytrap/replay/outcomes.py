@@ -1,4 +1,4 @@
-"""What a recorded outcome says of the upstream, and how it is told again."""
+"""What a recorded outcome shows that the upstream did, and how to reuse the outcome for a new request."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from retrytrap.providers.idempotency import KeyRules
 
 
 def is_keyed_answer(outcome: Outcome, keys: KeyRules) -> bool:
-    """Whether the outcome came of a key's earlier use, and not of running the request."""
+    """Whether the answer was dictated by an earlier use of the idempotency key, so that the request did not run."""
     return bool((outcome.fault and outcome.fault.echo) or (outcome.answer and keys.gave(outcome.answer)))
 
 
@@ -24,7 +24,7 @@ def may_have_acted(exchange: Exchange, providers: Providers) -> bool:
 
 
 def is_stored(outcome: Outcome, keys: KeyRules) -> bool:
-    """Whether the request's key now holds this outcome."""
+    """Whether the API would now give this outcome to any retry under the same idempotency key."""
     fault, answer = outcome.fault, outcome.answer
     if fault and behaviour_of(fault).stored:
         return not fault.echo

@@ -29,7 +29,7 @@ from retrytrap.redact.rules.vendor_keys import is_key
 from retrytrap.redact.syntax.binary import is_binary
 from retrytrap.replay.credentials import without_keys
 
-# The first release stored 0 for any number under a secret's name.
+# A placeholder in a recording. This includes a lone 0, which the first release stored for any secret number.
 _RECORDED = re.compile(rf"{PLACEHOLDER.pattern}|0(?<![\w.-]0)(?![\w.])")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _MASKED_CHARACTER = re.compile(r"[\s./&*+-]{0,2}([A-Za-z0-9])")
@@ -50,7 +50,7 @@ class FieldComparison:
 
     name: str
     was_given: Callable[[str], bool]  # whether the agent has been handed this placeholder
-    slashes: bool = True  # whether a dropped value may have held any
+    slashes: bool = True  # whether a value that redaction dropped may have held a slash
 
     def matches(self, recorded: str, now: str) -> bool:
         return recorded == now or (
@@ -74,7 +74,10 @@ class FieldComparison:
                 return False
 
     def _pass_two_placeholders(self, old: "_Cursor", new: "_Cursor") -> bool:
-        """One value may get different placeholders under different names."""
+        """Moves past a placeholder on each side, if both may stand for one value.
+
+        They need not be equal, because a value gets different placeholders under different names.
+        """
         one, other = old.here(), new.here()
         if one == "0" and new.text.startswith("0", new.at) and _number_at(new) == "0":
             other = one
@@ -87,7 +90,10 @@ class FieldComparison:
         return True
 
     def _pass_placeholder_and_value(self, redacted: "_Cursor", plain: "_Cursor", *, is_now: bool) -> bool:
-        """Passes a placeholder and the value that it stands for, if that is what the other side holds."""
+        """Moves past a placeholder on one side and its value on the other. Returns False if the value is not there.
+
+        `is_now` is true if the placeholder is in the present request, and false if it is in the recorded one.
+        """
         placeholder = redacted.here()
         if not placeholder:
             return False
@@ -110,12 +116,12 @@ class FieldComparison:
         return bool(lengths)
 
     def _path(self, side: "_Cursor") -> FieldPath:
-        """The name that the text gives to what follows, or else the field's."""
+        """The name of the value at the cursor: one that the text gives, as in `token=`, or else the field's name."""
         named = _NAME_BEFORE.search(side.before())
         return path_of(named[1] if named else self.name)
 
     def _dropped(self, redacted: "_Cursor", plain: "_Cursor") -> str:
-        """What stands opposite a placeholder that shows nothing, if it has the right form."""
+        """The plain text opposite a placeholder that shows nothing of its value, or "" if it has the wrong form."""
         placeholder = redacted.here()
         if placeholder in ("0", NUMBER_MARK, NO_CVC):
             number = _number_at(plain)
@@ -176,7 +182,10 @@ class _Cursor:
 
 
 def _spellings(recorded: str, now: str) -> Iterator[tuple[str, str]]:
-    """The texts as they are, with any key for another, and decoded, since a placeholder is of the decoded value."""
+    """Yields the pairs of texts to compare: as they are, with all API keys made equal, and decoded.
+
+    Decoding is needed because a placeholder is made from the decoded value.
+    """
     yield recorded, now
     if MARK in recorded and MARK in now:
         yield without_keys(recorded, "(key)"), without_keys(now, "(key)")
@@ -196,7 +205,7 @@ def _number_at(side: _Cursor) -> str:
 
 
 def _may_be_one_value(one: str, other: str, *, padded: bool) -> bool:
-    """In a binary body a mask is `padded` to the length of what it hides."""
+    """Whether two placeholders may hide the same value. In a binary body, a mask is `padded` to that value's length."""
     if one == "0":
         return other.startswith(NUMBER_MARK)
     if shows_nothing(one) or shows_nothing(other):
@@ -208,7 +217,10 @@ def _may_be_one_value(one: str, other: str, *, padded: bool) -> bool:
 
 
 def _hash_lengths(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
-    """The lengths of a hash and of its secret. A short secret's is longer, and letters may follow either."""
+    """The lengths of the hash at one cursor and of its secret at the other, or None if the secret is not there.
+
+    Several lengths are tried, because letters may follow either, and a short secret's hash is longer than it.
+    """
     longest = len(redacted.here())
     lengths = [*range(longest, max(longest - 32, 16), -1), *range(16, 0, -1)]
     if "@" in redacted.here() and (email := _EMAIL.match(plain.text, plain.at)):
@@ -223,7 +235,7 @@ def _hash_lengths(redacted: _Cursor, plain: _Cursor) -> tuple[int, int] | None:
 
 
 def _mask_lengths(mask: str, plain: _Cursor) -> tuple[int, int] | None:
-    """The lengths of a mask and of its number."""
+    """The lengths of a mask and of the number that it hides at the cursor, or None if that number is not there."""
     shown = shown_by(mask)
     if mask.startswith(NUMBER_MARK):
         number = _number_at(plain)

@@ -1,8 +1,8 @@
-"""Plays reads: in recorded order, the last again and again, but none that the writes made would belie.
+"""Plays reads in recorded order, and repeats the last, but never gives one that this run's writes contradict.
 
-The provider says what a read is about, and what a write may change: their subjects.
-A read fits when, of the writes about any of the same, all that were recorded before it have been made and none
-that were recorded after. A write that overlapped it may go either way.
+The provider names the *subjects* that a read is about, and those that a write may change. Consider the recorded
+writes that share a subject with a read. The read fits if this run has made all of those that came before it, and none
+of those that came after. A write that overlapped the read counts for neither.
 """
 
 import heapq
@@ -29,21 +29,23 @@ Moment = tuple[float, int]  # a time and a position
 class OutdatedRead(NamedTuple):
     """Why a recorded read is not true now."""
 
-    read: int  # seq
+    read: int  # the seq of the read
     write: int
-    made: bool  # the write has been made and came after the read, or the reverse
+    made: bool  # true if a later write has been made, false if an earlier one has not
 
 
 class Reads:
     def __init__(self, index: Index, providers: Providers) -> None:
         self._index = index
         self._providers = providers
-        self._last: dict[int, int] = {}  # by fingerprint: the read that may repeat
-        # Writes are looked into only once they are on the wrong side of a read, so in order they cost nothing.
+        self._last: dict[int, int] = {}  # for each fingerprint, the position of the read that may repeat
+        # These flag the positions whose subjects have not been worked out yet. That is done only for a write that is
+        # out of order with a read, so a replay in recorded order never needs it.
         self._unmade_unseen = bytearray([True]) * len(index.used)
         self._made_unseen = bytearray(len(index.used))
-        self._unmade: dict[int, list[Moment]] = {}  # by subject: a heap, by finish
-        self._latest_made: dict[int, Moment] = {}  # by subject: the latest start
+        # For each subject, a heap of the unmade writes by when they finished.
+        self._unmade: dict[int, list[Moment]] = {}
+        self._latest_made: dict[int, Moment] = {}  # for each subject, the made write that started last
 
     def note_write(self, position: int) -> None:
         self._made_unseen[position] = self._index.used[position]
@@ -52,7 +54,7 @@ class Reads:
     def play(
         self, request: Request, api_request: ApiRequest, fingerprint: int
     ) -> Exchange | OutdatedRead | None:
-        """The recorded exchange to act out, or why an equal one will not do, or None if there is none."""
+        """The recorded read to act out, or the reason why an equal one does not fit, or None if none is equal."""
         index = self._index
         subjects = self._read_subjects(request, api_request)
         misfit = None
@@ -60,7 +62,7 @@ class Reads:
             read = index.exchanges[position]
             misfit = self._misfit(read, subjects)
             if misfit and not misfit.made:
-                break  # it may yet come true
+                break  # the read will fit once that write is made
             index.advance(fingerprint)
             if read.outcome.answer or fingerprint not in self._last:
                 self._last[fingerprint] = position
@@ -127,14 +129,14 @@ def _hashed(subject: Subject) -> int:
 
 
 def _drain(flags: bytearray, start: int, stop: int) -> Iterator[int]:
-    """The flagged positions in a range, each unflagged as it is given."""
+    """Yields the flagged positions in a range, and clears their flags."""
     while (start := flags.find(True, start, stop)) != -1:
         flags[start] = False
         yield start
 
 
 def _without_fault(read: Exchange) -> Exchange:
-    """A read that repeats meets no fault. A stale answer stays marked as one."""
+    """Removes the fault from a read that is being repeated. A stale answer keeps its fault, which marks it as stale."""
     outcome = read.outcome
     if outcome.answer and not behaviour_of(outcome.fault).stale:
         outcome = replace(outcome, shown=None, delivered=True, fault=None)

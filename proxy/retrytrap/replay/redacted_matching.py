@@ -18,7 +18,7 @@ from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.placeholders import FieldComparison, decoded, shows_nothing
 
-# So that a search costs the same on any recording.
+# These bounds make a search cost the same in a recording of any length.
 _NEAR = 12
 _MOST_FAR = 1000
 _MOST_FAR_BYTES = 8 * 2**20
@@ -36,11 +36,11 @@ class RedactedMatcher:
         self._index = index
         self._matcher = matcher
         self._redactor = Redactor()  # for a recording that was redacted less than it would be today
-        # By a request's fingerprint, the recorded one that it was taken for.
+        # Maps a request's fingerprint to that of the recorded request which it last matched.
         self._latest: dict[int, int] = {}
         self._by_key: dict[tuple[int, str], int] = {}
         self._given = set(_uncheckable_in(json.dumps([header.scenario, header.command])))
-        self._unread = array("i")  # played, and not yet searched for what they gave
+        self._unread = array("i")  # positions that were played, but not yet searched for placeholders
 
     def note_played(self, position: int) -> None:
         self._unread.append(position)
@@ -72,7 +72,10 @@ class RedactedMatcher:
         return range(max(around - _NEAR, 0), min(around + _NEAR + 1, len(self._index.used)))
 
     def _candidates(self, request: Request, around: int) -> Iterator[Request]:
-        """Those still to be played come first. Far ones are read only if redaction is in play."""
+        """Yields the recorded requests to compare, unplayed ones first.
+
+        Those far from `around` are read only if this request or a nearby one holds a placeholder.
+        """
         index = self._index
         near = {*self._near(around), *islice(index.routes.walk(hash((request.host, request.path))), _NEAR)}
         requests = {position: index.exchanges[position].request for position in sorted(near)}
@@ -114,7 +117,7 @@ class RedactedMatcher:
             MARK in path and self._redacted_again(recorded)[0] == path
         ):
             return False
-        renamed = [name for name in values if name not in old_values]  # a value may be a key too
+        renamed = [name for name in values if name not in old_values]  # a field's name can hold a secret too
         again: Values | None = None
         for old_name, old in old_values.items():
             name = old_name if old_name in values else self._renaming(old_name, renamed)

@@ -26,9 +26,9 @@ from retrytrap.replay.writes import Writes
 
 
 class Played(Struct, gc=False):
-    outcome: Outcome  # to be acted out; it has no times
+    outcome: Outcome  # the outcome to act out, without its recorded times
     latency: float = 0.0  # recorded seconds until the answer began
-    # Recorded times: when the request came, and when it took effect if that was after the agent had left.
+    # These are recorded times. `landed` is set for a write that took effect after the agent had stopped waiting.
     started: float = math.inf
     landed: float | None = None
 
@@ -44,10 +44,10 @@ class Replayer:
         self._reads = Reads(self._index, providers)
         self._redacted = RedactedMatcher(self._index, self._matcher, recording.header)
         self._conversations = Conversations(self._index, providers, self._matcher.steady)
-        self._position = 0  # the last one played
+        self._position = 0  # the position last played
 
     def play(self, request: Request, api_request: ApiRequest | None = None) -> Played:
-        """What happens to a request, which must have been redacted as the recording was."""
+        """Finds the outcome of a request. The request must have been redacted as the recording was."""
         api_request = api_request or self._providers.describe(request)
         if api_request.operation is TELEMETRY:
             return Played(Outcome(answer=telemetry_answer(request), stand_in=True, delivered=True))
@@ -62,7 +62,7 @@ class Replayer:
         return self._play(request, api_request)
 
     def try_to_play(self, request: Request, api_request: ApiRequest, seconds: float) -> Played | None:
-        """None if that takes more indexing than these seconds allow. Ask again to go on."""
+        """As `play`, but returns None once indexing has taken these seconds. A later call goes on from there."""
         self._index.deadline = time.monotonic() + seconds
         try:
             return self.play(request, api_request)
@@ -102,7 +102,11 @@ class Replayer:
         return Played(outcome)
 
     def _find(self, request: Request, api_request: ApiRequest) -> tuple[int, Exchange | OutdatedRead | None]:
-        """A value that became known as a secret midway is plain in some equal requests, and redacted in others."""
+        """Returns the fingerprint that was played, and what was found under it.
+
+        If a value became known as a secret midway through the recording, equal requests have two fingerprints: one
+        plain and one redacted. So when one is used up, the other is tried.
+        """
         fingerprint = self._fingerprint(request, api_request)
         if not api_request.write and self._index.cursor(fingerprint) == END:
             fingerprint = self._redacted.unused(request, fingerprint, self._position) or fingerprint

@@ -1,8 +1,9 @@
-"""Plays writes: each recorded one once, behind an idempotency layer.
+"""Plays each recorded write once, and imitates the API's idempotency keys.
 
-A new key takes up the next recorded call of an equal request, and its retries follow that call's attempts.
-When the agent retries where the recorded one did not, the key's stored answer is given, as the API would give
-it, under the fault that the next recorded attempt met.
+A *call* is a recorded request together with its retries under the same key. When the agent uses a new key, that key
+is paired with the next call of an equal request, and its retries get that call's attempts in turn. If the agent
+retries more often than the recorded one did, it gets the answer stored under its key, as the API would give it. That
+answer meets the fault, if any, that the next equal request in the recording met.
 """
 
 from collections.abc import Callable
@@ -22,14 +23,14 @@ from retrytrap.replay.outcomes import finished, is_keyed_answer, is_stored
 
 
 class _Key(Struct, gc=False):
-    """One of the agent's keys."""
+    """What has been played under one of the agent's idempotency keys."""
 
-    fingerprint: int  # of its latest request
-    attempt: int = END  # the latest recorded attempt that it played
-    stood_for: int = END  # the latest whose fault it met
-    stored: int = END  # the one whose outcome it holds
+    fingerprint: int  # of the latest request under this key
+    attempt: int = END  # the position of the latest attempt that was played
+    stood_for: int = END  # the position of the latest attempt whose fault was played
+    stored: int = END  # the position of the attempt whose outcome is stored under this key
     stored_fingerprint: int = 0
-    stored_exact: int = 0  # with volatile fields too, since a strict API compares those
+    stored_exact: int = 0  # a fingerprint that includes volatile fields, which a strict API compares
 
 
 class Writes:
@@ -41,7 +42,7 @@ class Writes:
         self._key_of = key_of
         self._exact = exact.fingerprint
         self._keys: dict[int, _Key] = {}
-        self._renamed: dict[int, _Key] = {}  # by recorded key
+        self._renamed: dict[int, _Key] = {}  # maps each recorded key to the agent's key that took its place
 
     def play(self, request: Request, api_request: ApiRequest, fingerprint: int) -> Exchange | None:
         """The recorded exchange to act out, its outcome changed if the key dictates it. None is a miss."""
@@ -84,7 +85,10 @@ class Writes:
         return None
 
     def _is_open_to(self, key: _Key, exchange: Exchange) -> bool:
-        """What one key held is no answer for another."""
+        """Whether this key may play the exchange.
+
+        An answer stored under a recorded key goes only to its replacement.
+        """
         if not is_keyed_answer(exchange.outcome, self._rules(exchange.request)):
             return True
         return self._renamed.get(hash(self._key_of(exchange.request)), key) is key
@@ -126,7 +130,7 @@ class Writes:
         return replace(stored, outcome=outcome)
 
     def _next_equal(self, key: _Key) -> Exchange | None:
-        """The recorded attempt in whose place a retry comes. It stays unused."""
+        """The recorded attempt that an unrecorded retry takes the place of. It lends its fault, and stays unused."""
         position = END if key.stood_for == END else self._index.groups.next(key.stood_for)
         if position == END or self._index.used[position]:
             return None

@@ -65,7 +65,10 @@ class Twin:
             raise Unsupported(f"{request.method} {where}: the twin does not model {gap}") from None
 
     def advance(self, seconds: float) -> None:
-        """Ages idempotency keys and pending funds. Nothing falls due, so that a fault changes no object."""
+        """Moves the clock, which ages idempotency keys and pending funds.
+
+        Unlike `pass_time` it runs no timers, so a fault that skips time changes no object.
+        """
         self._advanced += seconds
 
     def pass_time(self, seconds: int) -> None:
@@ -128,7 +131,7 @@ class Twin:
 
     @contextmanager
     def _outside_a_request(self, id: str, kinds: str) -> Iterator[tuple[Transaction, Obj]]:
-        """A transaction for what a test has the outside world do to an object."""
+        """A transaction on one object, for what a test makes a customer or a bank do. No request is involved."""
         all_routes()  # which registers the listeners
         with closing(Transaction(self._world, int(self._now()))) as tx:
             obj = tx.follow(id)
@@ -200,7 +203,7 @@ class Twin:
 
 
 def _copied(shown: Obj) -> Obj:
-    """An object as it is shown shares its defaults with every other."""
+    """A deep copy for the caller to keep, since rendered objects share their default values."""
     own: Obj = msgspec.to_builtins(shown)
     return own
 

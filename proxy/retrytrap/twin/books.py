@@ -14,9 +14,10 @@ Line = tuple[Flow, Standing, int]
 
 
 def movements_in(tx: Transaction) -> list[Movement]:
-    """Call it before the commit."""
+    """The money that a transaction moves. Call it before the commit, while the old objects are still stored."""
     changes = Counter[tuple[Flow, Standing, str]]()
-    # A balance that is set leaves no transaction. Any other change of it does, in its own currency.
+    # Setting a customer's balance makes no balance transaction, so it is read from the customer. Any other change
+    # makes one, which has the right currency, and then the customer is skipped so that it is not counted twice.
     itemised = tx.created("customer_balance_transaction")
     for now in (obj for obj in tx.touched() if not (itemised and obj["object"] == "customer")):
         currency = now.get("currency") or dig(now, "amount.monetary.currency") or "usd"

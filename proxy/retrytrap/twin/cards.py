@@ -39,7 +39,8 @@ class Card(NamedTuple):
     country: str = "US"
     decline: Decline | None = None
     saveable: bool = False  # declines only when charged, not when attached to a customer
-    fails_checks: str = ""  # of cvc, postal_code and line1. The first two decline it, if they were given
+    # Which of cvc, postal_code and line1 fail. A failed cvc or postal_code declines the card.
+    fails_checks: str = ""
     authenticates: Authentication = ""
     follow_up: FollowUp = ""
 
@@ -148,7 +149,7 @@ def card_of(number: str) -> Card:
 
 
 def check_result(card: Card, check: str) -> str:
-    """`check` is such as cvc_check or address_line1_check."""
+    """Returns "pass" or "fail" for a check such as cvc_check or address_line1_check."""
     return "fail" if check.removeprefix("address_").removesuffix("_check") in card.fails_checks else "pass"
 
 

@@ -31,7 +31,7 @@ class ApiError(Exception):
 
 
 class Invalid(ApiError):
-    """Refused before it began to run, so its idempotency key stays free."""
+    """An error from before the request began to run, so that its idempotency key stays free."""
 
 
 def missing(name: str) -> Invalid:

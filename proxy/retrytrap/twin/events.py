@@ -27,14 +27,14 @@ def on(*names: str) -> Callable[[Listener], Listener]:
 
 
 def emit(tx: Transaction, name: str, obj: Obj) -> None:
-    """Records an event about the object as it is now. An update is told against the object as last stored."""
+    """Records an event about the object as it is now. An update's old values come from the object as last stored."""
     stored = tx.stored(obj) if name.endswith(".updated") else None
     _record(tx, name, obj, stored and render(tx, stored), len(tx.events))
 
 
 @contextmanager
 def emitting(tx: Transaction, name: str, obj: Obj) -> Iterator[None]:
-    """One event for all that the block does to the object. It is delivered before the events within."""
+    """Records one event for all that the block does to the object. It is delivered before the block's own events."""
     if obj["id"] in tx.awaiting_event:
         yield
         return

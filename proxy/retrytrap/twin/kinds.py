@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 class ObjectKind(NamedTuple):
     prefix: str
-    path: str = ""  # of one object
+    path: str = ""  # the path of one object
     plain: str = ""  # which of create, list, get, update, delete and search need no rule of their own
     event: str = ""  # the plain routes emit this name's .created, .updated and .deleted
     length: int = 24  # of an id, after the prefix
-    param: str = "id"  # what a 404 blames
+    param: str = "id"  # the `param` of the error when an id in the path is unknown
     parent: str = ""  # the field that holds the first id in the path
-    label: str = ""  # in "No such ...", if not the kind's name
+    label: str = ""  # what "No such ..." calls it, if not the kind's name
 
 
 READ = "list get"

@@ -18,7 +18,8 @@ from retrytrap.twin.world import PLATFORM, Obj
 
 Rest = Callable[[Request], Response]
 
-# tool: (what it calls, arguments). "!" marks one that is required. Today's server has the first six only.
+# For each tool, what it calls and its arguments. "!" marks a required one. Stripe's current server has only the first
+# six tools.
 TOOLS = {
     "list_available_accounts_or_orgs": ("the one account, with its stripe_context", ""),
     "get_stripe_account_info": ("GET /v1/account", "stripe_context livemode"),
@@ -65,7 +66,7 @@ _ENVELOPE = "stripe_context livemode approval_token human_confirmation"
 _SCHEMA_TYPES = {"<int>": "integer", "<bool>": "boolean", "<float>": "number", "<map>": "object"}
 _SYNONYMS = {"get": "retrieve", "read": "retrieve", "fetch": "retrieve", "find": "list", "issue": "create"}
 _SYNONYMS |= {"add": "create", "make": "create", "change": "update", "cancel": "delete", "remove": "delete"}
-_DEPTH = 2  # of parameters within parameters. Deeper, a description would run to tens of kilobytes
+_DEPTH = 2  # how far nested parameters are described. Any deeper would take tens of kilobytes
 
 
 def answer(request: Request, rest: Rest) -> Response:
@@ -147,7 +148,7 @@ def _as_request(call: Request, route: str, params: Params, context: str) -> Requ
 
 @cache
 def _operations() -> dict[str, str]:
-    """By id: PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
+    """The routes by operation id: PostChargesChargeRefunds is POST /v1/charges/{charge}/refunds."""
     return {
         "".join(map(str.capitalize, re.findall("[A-Za-z]+", route.replace("/v1", "")))): route
         for route in all_routes()

@@ -31,7 +31,7 @@ def pick(source: Params, names: str) -> Params:
 
 
 def pick_with_empty(source: Params, names: str) -> Params:
-    """As `pick`, but with those that were left empty, which unsets them."""
+    """As `pick`, but keeps the parameters that were sent empty, which is how a request unsets a field."""
     return {name: source[name] for name in names.split() if name in source}
 
 
@@ -41,14 +41,14 @@ def omit(source: Params, names: str) -> Params:
 
 
 def refuse_unmodelled(params: Params, names: str) -> None:
-    """Ignoring a parameter that changes an amount would be a silent lie."""
+    """Raises Unsupported if any of these parameters is in use. Ignoring it could give a wrong amount."""
     for name, value in pick(params, names).items():
         if value.get("enabled", True) if isinstance(value, dict) else value:
             raise Unsupported(f"the parameter {name}")
 
 
 def present(source: Params) -> Params:
-    """Without what was left empty."""
+    """The parameters that are not None."""
     return {name: value for name, value in source.items() if value is not None}
 
 
@@ -119,7 +119,7 @@ def _value(expected: Any, value: Any, name: str) -> Any:
     expected = resolved(expected)
     if value is None or value == "":
         if expected == "<int>" and name.startswith("amount"):
-            raise _empty(name)  # taken as left out, it would mean the whole amount
+            raise _empty(name)  # if it counted as absent, it would mean the whole amount
         return None
     if isinstance(expected, list):
         if not isinstance(value, list):

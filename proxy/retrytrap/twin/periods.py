@@ -24,12 +24,12 @@ def checked_time(value: object, param: str) -> int:
 
 
 def clock_lead(tx: Transaction) -> int:
-    """A run's clock stands up to a day ahead of the agent's own, so the agent's "now" may be in our past."""
+    """How far the twin's clock may be ahead of the agent's, so that the agent's "now" is not refused as past."""
     return 0 if tx.test_clock else DAY
 
 
 def time_within(tx: Transaction, value: object, param: str, first: int, last: int = LAST_TIME) -> int:
-    """A seed's times are not refused, since a scenario must work on any day."""
+    """Checks that a time is in a range. A seed's times are never refused, since a scenario must work on any day."""
     time = checked_time(value, param)
     if not first - clock_lead(tx) <= time <= last and tx.seeded_ids is None:
         raise Invalid(f"Invalid timestamp: `{param}` must be between {first} and {last}.", param=param)

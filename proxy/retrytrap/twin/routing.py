@@ -30,7 +30,7 @@ H = TypeVar("H", bound=Handler)
 
 _ROUTES: dict[str, Handler] = {}
 _LINKS = ("customer", "subscription", "from_subscription", "invoice", "charge", "payment_intent")
-# For kinds whose id in a path takes more than a look-up, such as pm_card_visa.
+# How to find the object for an id in a path, for the kinds that need more than a look-up, as pm_card_visa does.
 RESOLVERS: dict[str, Callable[[Transaction, str], Obj]] = {}
 
 

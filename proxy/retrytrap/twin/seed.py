@@ -53,7 +53,7 @@ _DEFAULTS: dict[str, Params] = {
     "checkout.session": {"mode": "payment", "success_url": "https://example.com/paid"},
     **{kind: {"currency": "usd"} for kind in ("price", "invoiceitem", "transfer", "payout")},
 }
-# Fields that say what happens to an object once it is made.
+# For each kind, the fields of a row that are not sent on creation, but cause later requests.
 _LATER = {
     "checkout.session": "status payment_method",
     "invoice": "status",
@@ -61,7 +61,7 @@ _LATER = {
     "refund": "status",
     "test_helpers.test_clock": "advance_to",
 }
-# kind: {status: the requests that lead there}
+# For each kind and status, the requests that take a new object to that status.
 _STEPS: dict[str, dict[str, list[str]]] = {
     "invoice": {
         "draft": [],
@@ -76,7 +76,7 @@ _STEPS: dict[str, dict[str, list[str]]] = {
     },
     "refund": {"succeeded": [], "pending": [], "failed": []},
 }
-# status: (the card that leads there, whether it is confirmed)
+# For each status of a payment, the way to pay that leads to it, and whether the payment is confirmed.
 _PAYMENTS = {
     "succeeded": ("pm_card_visa", True),
     "processing": ("pm_usBankAccount_success", True),
@@ -104,10 +104,11 @@ class SeedStep:
     place: SeedPath
     path: str
     params: Params = field(default_factory=dict)
-    ids: dict[str, str] = field(default_factory=dict)  # by kind: the seed's names for what it makes
+    # For each kind, the id that the seed gives to the object made.
+    ids: dict[str, str] = field(default_factory=dict)
     declines: bool = False
     created: int | None = None
-    status: str = ""  # of a debit or its refund. By default, the bank has answered
+    status: str = ""  # of a bank debit or its refund, which is otherwise settled at once
     unlisted: bool = False  # a refund that only stands for a charge's `amount_refunded`
 
 
@@ -146,7 +147,7 @@ def _rows(seed: Mapping[str, Any], name: str) -> list[Params]:
 
 
 def _as_sent(row: Params) -> Params:
-    """As a form would carry it, so that 20000 and "20000" are one value."""
+    """The row as a form would carry it, so that 20000 and "20000" are one value."""
     sent = {key: value for key, value in parse_form(encode_form(row)).items() if value != ""}
     return sent | ({"status": str(sent["status"]).lower()} if "status" in sent else {})
 
@@ -233,7 +234,7 @@ def _payment(place: SeedPath, row: Params, tables: dict[str, list[Params]]) -> I
 
 
 def _way_to_pay(method: str, tables: dict[str, list[Params]], confirmed: bool) -> Params:
-    """With its type named, no account's settings can ask for a redirect."""
+    """Parameters that name the type of the payment method, so that no account's settings can ask for a redirect."""
     kind = next((row.get("type") for row in tables["payment_methods"] if row.get("id") == method), None)
     if number := banks.predefined(method):
         kind = banks.kind_of(number)

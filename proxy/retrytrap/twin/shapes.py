@@ -85,14 +85,14 @@ def _filled(shape: Fields, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _part(shape: Fields, value: Any) -> Any:
-    """A hash may come straight from a request, and hold what Stripe never sends back, such as a tax id."""
+    """Fills in a nested hash, and drops the fields that a request may send but Stripe never returns."""
     if not isinstance(value, dict):
         return value
     return _filled(shape, {name: item for name, item in value.items() if name in shape.names})
 
 
 def without_new_fields(value: Any, shape: Fields | None = None) -> Any:
-    """For a program that is pinned to an old version: its hashes gain no empty field that its SDK never had."""
+    """Drops the empty fields that are newer than `NEW_SINCE`, for a program that is pinned to an older version."""
     if isinstance(value, list):
         return [without_new_fields(item, shape) for item in value]
     if not isinstance(value, dict):

@@ -10,7 +10,8 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.world import Obj, Transaction
 
-# When, if at all, and what to do then. The action must leave the object with that no longer due.
+# A time, or None for never, and the action to take then. The action must change the object so that this timer is no
+# longer due.
 Timer = tuple[int | None, Callable[[Transaction, Obj], object]]
 Rule = Callable[[Transaction, Obj], Iterable[Timer]]
 
@@ -28,12 +29,15 @@ def timers_of(kind: str) -> Callable[[Rule], Rule]:
 
 
 def on_clock(tx: Transaction) -> list[Obj]:
-    """The objects that keep the transaction's time."""
+    """The objects that follow the transaction's test clock, or the twin's own clock if it has none."""
     return [obj for kind in _KINDS for obj in list(tx.select(kind, _test_clock=tx.test_clock))[::-1]]
 
 
 def pass_time(tx: Transaction, until: int, objects: Callable[[Transaction], list[Obj]] = on_clock) -> None:
-    """No request asked for what happens here, so none is charged with it in the books."""
+    """Runs the timers that fall due up to `until`, in order.
+
+    The money that they move stays out of the books, because no request asked for it.
+    """
     tx.is_booked = False
     while waiting := [(due[0], obj) for obj in objects(tx) if (due := _due(tx, obj, until))]:
         tx.set_time(max(min(when for when, _ in waiting), tx.billing_time))
@@ -41,7 +45,8 @@ def pass_time(tx: Transaction, until: int, objects: Callable[[Transaction], list
             if due := _due(tx, obj, tx.billing_time):
                 try:
                     due[1](tx, obj)
-                except ApiError as refusal:  # with no request to refuse, Stripe must do something else
+                # There is no request to refuse, and we do not know what Stripe does.
+                except ApiError as refusal:
                     raise Unsupported(f"what becomes of {obj['id']} after this: {refusal}") from None
     tx.set_time(until)
 

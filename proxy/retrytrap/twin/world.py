@@ -51,15 +51,17 @@ class Transaction:
     method: str = "POST"
     path: str = ""
     params: Params = field(default_factory=dict)
-    version: str = ""  # "": whichever makes the request valid
-    origin: Obj = field(default_factory=lambda: {"id": None, "idempotency_key": None})  # for its events
+    version: str = ""  # the API version. Empty means whichever makes the request valid
+    # The `request` of its events.
+    origin: Obj = field(default_factory=lambda: {"id": None, "idempotency_key": None})
     seeded_ids: dict[str, str] | None = None  # while seeding: the id for the next object of each kind
-    test_clock: str | None = None  # that of the customer whom the request is about
-    is_booked: bool = True  # false for what time or a bank does
-    is_on_page: bool = False  # the customer is there, and passes any check
+    test_clock: str | None = None  # the id of the test clock of the customer whom the request is about
+    is_booked: bool = True  # false if time or a bank moves the money, and not a request
+    is_on_page: bool = False  # the customer is on a Checkout page, and passes any authentication
     is_preview: bool = False  # it stops short of payment, and is never committed
     events: list[str] = field(default_factory=list)
-    awaiting_event: set[str] = field(default_factory=set)  # ids, within `events.emitting`
+    # The ids of objects inside an `events.emitting` block.
+    awaiting_event: set[str] = field(default_factory=set)
     _open: dict[tuple[TableKey, str], Obj] = field(default_factory=dict)
     _added: list[tuple[TableKey, str]] = field(default_factory=list)
     _added_to: dict[str, TableKey] = field(default_factory=dict)
@@ -101,7 +103,7 @@ class Transaction:
         return f"{prefix}_{scrambled(f'{prefix}{self.count(prefix)}', length)}".lstrip("_")
 
     def new(self, kind: str, given: Params | None = None, /, **fields: Any) -> Obj:
-        """Adds an object. Those of `given` that name one of its fields set it; `fields` win over them."""
+        """Adds an object. Its fields are set from the parameters in `given`, and then from `fields`."""
         chosen = fields.pop("id", None) or (self.seeded_ids or {}).pop(kind, None)
         if chosen and self.find(kind, chosen):
             raise ApiError(f"{kind.capitalize()} already exists.", code="resource_already_exists")
@@ -115,7 +117,8 @@ class Transaction:
         obj["_account"] = self.account
         obj.setdefault("_test_clock", self.test_clock)
         if self.seeded_ids is None:
-            obj["_added_at"] = [self.now, self.count("searches", 0)]  # Search lags behind both
+            # A search finds it only after some time or some searches.
+            obj["_added_at"] = [self.now, self.count("searches", 0)]
         table = (self.account, kind)
         rows = self.world.tables.setdefault(table, {})
         if obj["id"] not in rows:
@@ -234,7 +237,10 @@ def scrambled(source: str, length: int) -> str:
 
 
 def twin_ids(names: list[str]) -> list[str]:
-    """Those that a twin gives early on. Every twin gives the same ones, and nobody could make one up."""
+    """Those of the names that are among the first ids that a twin gives.
+
+    Every twin gives the same ids, and they look random, so such a name can only have come from a twin.
+    """
     shapes = {(prefix, len(tail)) for prefix, _, tail in (name.partition("_") for name in names)}
     given = {
         f"{prefix}_{scrambled(f'{prefix}{number}', length)}"

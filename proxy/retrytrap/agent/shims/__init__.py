@@ -31,7 +31,7 @@ EXTRA = "extra.pem"  # ours and the user's, for runtimes that add to their own r
 JAVA_STORE = "bundle.jks"
 JAVA_PASSWORD = "changeit"
 
-# Each of these replaces a client's roots.
+# Each of these variables names a file that replaces a client's root certificates.
 BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
@@ -43,12 +43,12 @@ BUNDLE_VARIABLES = (
     "NIX_SSL_CERT_FILE",
     "PIP_CERT",
 )
-# Each of these adds to them.
+# Each of these names a file that adds to a client's root certificates.
 EXTRA_VARIABLES = ("NODE_EXTRA_CA_CERTS", "DENO_CERT")
 
 
 def install(base: Mapping[str, str], ca: Path) -> Path:
-    """Write the folder beside the CA. It is named for its content, so runs can share it."""
+    """Writes the folder beside the CA, and returns it. It is named for its content, so runs can share it."""
     ours = _read_certificates(ca)
     if not ours:
         raise InputError(f"{ca} holds no certificate. Delete its folder, and a new CA will be made.")
@@ -97,7 +97,7 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _read_certificates(path: Path) -> list[bytes]:
-    """The certificates, as DER, in a PEM file or a folder of them. Keys and damaged blocks are left."""
+    """The certificates, as DER, in a PEM file or a folder of them. Keys and damaged blocks are skipped."""
     if path.is_dir():
         return [der for file in sorted(path.glob("*")) if file.is_file() for der in _read_certificates(file)]
     try:
@@ -117,7 +117,7 @@ def _certificates_in(text: bytes) -> tuple[bytes, ...]:
 
 
 def _is_whole(der: bytes) -> bool:
-    """Whether it is as long as it says. OpenSSL refuses a whole bundle over one certificate cut short."""
+    """Whether a certificate has its stated length. OpenSSL refuses a whole bundle if one is cut short."""
     return der[:2] == b"\x30\x82" and int.from_bytes(der[2:4]) == len(der) - 4
 
 

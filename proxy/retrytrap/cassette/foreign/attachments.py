@@ -87,7 +87,7 @@ class AttachmentZip:
         if member.compress_type not in _ZIP_METHODS:
             raise zipfile.BadZipFile
         with self._zip.open(member) as file:
-            return file.read(member.file_size)  # with no size, one that lies would be unpacked whole
+            return file.read(member.file_size)  # the size bounds a member that understates its length
 
 
 Attachments = AttachmentFolder | AttachmentZip

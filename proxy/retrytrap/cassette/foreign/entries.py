@@ -40,7 +40,7 @@ DAMAGED = Unread("cannot be decoded", "Restore the file, or record it again with
 CUT_SHORT = Unread("is cut short or damaged", "Restore the file, or record it again with bodies saved whole.")
 TOO_LARGE = Unread(f"is larger than the limit of {MAX_BODY // 2**20} MiB", "Trim it in the recording.")
 
-# What compression or chunking makes of an empty body, at most.
+# The most bytes that an empty body can take once it is compressed or chunked.
 _FRAMING = 32
 # An empty gzip stream ends with a checksum and a size of zero.
 _EMPTY_GZIP_END = bytes(8)
@@ -69,12 +69,13 @@ class SizeBudget:
 
 @dataclass(frozen=True)
 class ForeignFile:
-    """A file whose format is known, and whose entries are still to be read."""
+    """A file whose format has been recognised, and whose entries are still to be read."""
 
     format: str
-    entries: Iterable[tuple[str, Any]]  # each with its location, for errors
-    read: Callable[[Any], Exchange | None]  # None: the entry is not HTTP traffic
-    simulated: bool = False  # made against a stand-in, and so a world of its own
+    entries: Iterable[tuple[str, Any]]  # each has its location, for error messages
+    read: Callable[[Any], Exchange | None]  # returns None for an entry that is not HTTP traffic
+    # It was recorded against a simulator, so it shares no objects with other recordings.
+    simulated: bool = False
     whole: bool = True
     header: Header | None = None
 
@@ -102,7 +103,7 @@ def text(value: Any) -> str:
 
 
 def headers_of(value: Any) -> Headers:
-    """From a mapping to values or lists of them, or a list of pairs, `Name: value` lines or HAR objects."""
+    """Reads headers from a mapping, or from a list of pairs, of `Name: value` lines or of HAR objects."""
     if not isinstance(value, dict | list) and value:
         raise MalformedRecording("its headers are neither a mapping nor a list")
     headers = []
@@ -126,7 +127,7 @@ def _header(item: Any) -> tuple[Any, Any]:
 
 
 def body_of(value: Any, content_type: str = "") -> bytes:
-    """From bytes, text, or the data that the recorder parsed them into."""
+    """Reads a body from bytes, from text, or from the data that the recorder parsed it into."""
     if value is None or isinstance(value, bytes):
         return value or b""
     if isinstance(value, dict) and is_form_type(content_type):
@@ -145,7 +146,7 @@ def from_base64(value: Any) -> bytes:
 
 
 def mark_plain(message: Message) -> None:
-    """For a body that the recorder decompressed, and left under the header that it came with."""
+    """Drops Content-Encoding from a message whose body the recorder has already decompressed."""
     message.headers = [pair for pair in message.headers if pair[0].lower() != "content-encoding"]
 
 
@@ -183,7 +184,7 @@ def request_of(method: Any, url: Any, headers: Headers) -> Request:
 
 
 def status_of(value: Any) -> int:
-    """From 200, "200" or "200 OK". 0 means that no answer came."""
+    """Reads a status from 200, "200" or "200 OK". Returns 0 if no answer came."""
     match = re.match(r"(?:HTTP/\S+ )?([1-9]\d\d|0|-\d+|$)(?!\d)", text(value).strip())
     if not match:
         raise MalformedRecording("its status is not an HTTP status code")
@@ -206,7 +207,7 @@ def time_of(value: Any) -> float:
 def exchange_of(
     request: Request, response: Response | None, started: float = 0.0, seconds: float = 0.0
 ) -> Exchange:
-    """A recorder inside the client knows only what the client saw, so that is taken for the answer."""
+    """Builds an exchange. Other recorders know only what the client saw, so that is taken as the upstream's answer."""
     if response and response.body.startswith(GZIP_MAGIC) and not response.header("content-encoding"):
         kind = response.header("content-type")
         if not kind or "json" in kind or kind.startswith("text/"):
@@ -238,7 +239,7 @@ def stated_length(message: Message) -> int | None:
 
 
 def holds_content(message: Message, length: float) -> bool:
-    """Whether so many bytes on the wire are more than an empty body."""
+    """Whether this many bytes on the wire are too many for an empty body."""
     framed = message.header("content-encoding") or message.header("transfer-encoding")
     return length > (_FRAMING if framed else 0)
 
@@ -276,7 +277,7 @@ def _needs_no_body(method: str, response: Response) -> bool:
 
 
 def _decode(message: Message) -> None:
-    # Only a response says that it could not be decoded.
+    # The message is decoded as a response, because only a response has `omitted` to report a failure.
     plain = decode(Response(status=200, headers=message.headers, body=message.body))
     message.unread = message.unread or _why_unread(message, plain)
     if not plain.omitted:
@@ -291,5 +292,5 @@ def _why_unread(stored: Message, plain: Response) -> Unread | None:
         return TOO_LARGE if len(body) > MAX_BODY else DAMAGED
     if not plain.body and body.startswith(GZIP_MAGIC) and not body.endswith(_EMPTY_GZIP_END):
         return CUT_SHORT
-    # Filters change a body and keep its stated length, so a shortfall alone proves nothing.
+    # A recorder's filters can shorten a body and keep its Content-Length, so a short body alone proves nothing.
     return CUT_SHORT if (plain.body != body or length > len(body)) and is_cut_json(plain) else None

@@ -102,7 +102,7 @@ def _form(params: Any) -> str:
 
 
 def _escaped(value: Any) -> str:
-    """Chrome leaves parameters percent-encoded, and others decode them."""
+    """Percent-encodes a parameter exactly once. Chrome stores parameters encoded, and other tools decoded."""
     spelled = text(value)
     return quote(unquote_plus(spelled) if re.search(r"%[0-9A-F]{2}", spelled) else spelled, "[]")
 
@@ -120,7 +120,7 @@ def _fill(
     message: Message, recorded: dict[str, Any], content: dict[str, Any], attachments: Attachments
 ) -> None:
     _fill_body(message, content, recorded.get("bodysize"), attachments)
-    try:  # our own export says what it lacked
+    try:  # a HAR that retrytrap exported says which bodies were missing
         message.unread = msgspec.convert(recorded.get("_unread"), Unread | None) or message.unread
         if isinstance(message, Response):
             message.omitted = msgspec.convert(recorded.get("_omitted"), Omitted | None, strict=False)
@@ -129,7 +129,7 @@ def _fill(
 
 
 def _fill_body(message: Message, content: dict[str, Any], wire_size: Any, attachments: Attachments) -> None:
-    """`wire_size` is the entry's `bodySize`."""
+    """Sets the body from a HAR's `content` or `postData`, or marks it unread. `wire_size` is the entry's `bodySize`."""
     value, name = content.get("text"), text(content.get("_file") or content.get("_sha1"))
     left_out = not name and value in (None, "") and _had_body(message, content, wire_size)
     kind = text(content.get("mimetype"))
@@ -147,7 +147,8 @@ def _fill_body(message: Message, content: dict[str, Any], wire_size: Any, attach
         size = number_of(content.get("size"))
         if size > len(message.body) and (not message.body or is_cut_json(message)):
             raise UnreadableBody(CUT_SHORT)
-        # Browsers store a body decompressed. Of a binary one, only the name or the size can show it.
+        # Browsers store a body decompressed, and keep its Content-Encoding. For a binary body, the only signs of that
+        # are a separate file, or a stated size that equals the stored one.
         is_stored_plain = name or (size == len(message.body) and not _is_textual(message))
         if (
             is_stored_plain
@@ -169,7 +170,8 @@ def _had_body(message: Message, content: dict[str, Any], wire_size: Any) -> bool
         return holds_content(message, number_of(wire_size))
     if is_sized or text(wire_size) == "0":
         return False
-    # With no size at all, a type shows it. Playwright then leaves a request's text empty.
+    # No size is given, so a content type is the only sign of a body. Playwright writes a request whose body it left
+    # out with empty text and a size of -1.
     is_absent = content.get("text") is None or (text(wire_size) == "-1" and not isinstance(message, Response))
     return is_absent and (text(content.get("mimetype")) or message.header("content-type")) not in _NO_TYPE
 
@@ -196,9 +198,9 @@ def _from_text(message: Message, value: str, content: dict[str, Any]) -> bytes:
 
 
 def _is_decoded(message: Message, value: str) -> bool:
-    """A hook of Polly.js may decode a body, and leave its marks as they were."""
+    """Whether a body that is marked as encoded is really plain, as it is once a hook of Polly.js has decoded it."""
     kind = message.header("content-type").lower()
-    # `true` and `1234` are base64 too, but not of any JSON.
+    # `true` and `1234` are also valid base64, but they do not decode to JSON, so they are taken as they are.
     if value.lstrip().startswith(("{", "[", '"', "<")) or ("json" in kind and _is_json(body_of(value))):
         return True
     is_prose = (bool(kind) and "json" not in kind) or " " in value.strip()
@@ -206,7 +208,7 @@ def _is_decoded(message: Message, value: str) -> bool:
 
 
 def _looks_encoded(value: str) -> bool:
-    """A word such as `Forbidden` is too short to be taken for base64 that has lost its padding."""
+    """Whether the text looks like base64. Without padding it must be long, or `Forbidden` would pass."""
     letters = re.sub(r"\s*\n\s*", "", value.strip())
     return bool(re.match(r"[A-Za-z0-9+/_-]{24}", letters)) or (
         len(letters) % 4 == 0 and bool(re.fullmatch(r"[A-Za-z0-9+/_-]*={0,2}", letters))
@@ -231,7 +233,8 @@ def _joined(message: Message, value: str, to_bytes: Callable[[str], bytes]) -> b
         return body
     if _is_json(_plain(message, body) or b""):
         return body
-    # Other codings have no signature, so what may be their damaged chunks is not taken for words.
+    # Only gzip can be recognised by its first bytes. Under another coding, a list that looks like base64 is taken for
+    # damaged chunks, and not for a list of words.
     is_signed = message.header("content-encoding").lower() in ("", "gzip")
     return None if is_signed or not all(map(_looks_encoded, chunks)) else body
 

@@ -85,7 +85,7 @@ def _read(entry: Any) -> Exchange | None:
     started = number_of(asked.get("timestamp_start"))
     ended = number_of(error.get("timestamp") or answered.get("timestamp_end"))
     exchange = exchange_of(_request(asked), response, started, max(0.0, ended - started) if started else 0.0)
-    if error:  # even with a whole response: the client had gone, or the flow was killed
+    if error:  # the client had gone or the flow was killed, even if the response is whole
         exchange.outcome.delivered = False
     return exchange
 

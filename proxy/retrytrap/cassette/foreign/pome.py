@@ -81,7 +81,7 @@ def _read(entry: Any) -> Exchange | None:
 
 
 def _committed(event: dict[str, Any]) -> dict[str, Any] | None:
-    """The changed row, as Stripe would have answered with it. None for a decline, which also leaves a row."""
+    """The row that a request changed, as Stripe would have returned it. None if the row only records a decline."""
     row = fields(fields(event.get("state_delta"), "its state_delta").get("after"), "its state_delta.after")
     if row.get("status") == "failed" or (
         row.get("status") == "requires_payment_method" and any(row[key] for key in row if "error" in key)

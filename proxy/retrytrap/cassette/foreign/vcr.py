@@ -95,7 +95,7 @@ def _request(recorded: dict[str, Any]) -> Request:
 
 
 def _response(recorded: dict[str, Any]) -> Response | None:
-    if not recorded or recorded.get("type") == "error":  # exvcr records a timeout so
+    if not recorded or recorded.get("type") == "error":  # this is how exvcr records a timeout
         return None
     status = recorded.get("status_code") or recorded.get("code") or recorded.get("status")
     if isinstance(status, dict):
@@ -141,7 +141,7 @@ def _answer(response: Response, recorded: dict[str, Any]) -> bytes:
 
 
 def _unmarked_base64(response: Response, body: bytes) -> bytes:
-    """php-vcr and exvcr encode a binary body, and leave it to the headers to say so."""
+    """Decodes a body if its headers say that it is binary. php-vcr and exvcr store those in base64, with no mark."""
     data = from_base64(body)
     if coding := response.header("content-encoding").lower():
         if not data.startswith(GZIP_MAGIC):
@@ -152,7 +152,7 @@ def _unmarked_base64(response: Response, body: bytes) -> bytes:
 
 
 def _parsed(message: Message, value: Any) -> bytes:
-    """Serializers such as pydantic-ai's keep a body as data, under `parsed_body`."""
+    """Reads `parsed_body`, under which serializers such as pydantic-ai's keep a body as data."""
     if value is None:
         return b""
     mark_plain(message)
@@ -188,7 +188,7 @@ def _body(message: Message, value: Any, content_type: str) -> bytes:
         if isinstance(state, list) and state and isinstance(state[0], bytes):  # a pickled BytesIO
             return state[0]
         if may_wrap and len(keys) == 1 and _SOUNDS_LIKE_A_BODY.search(key := keys.pop()):
-            message.unread = _under(key)  # it may yet be the data itself, which is therefore kept
+            message.unread = _under(key)  # the mapping may be the data itself, so it is kept too
     if isinstance(value, str) and value.startswith(("string:\u00a0", "encoding:\u00a0")):
         raise MalformedRecording("a key in a body is followed by a no-break space")
     return body_of(value, content_type)

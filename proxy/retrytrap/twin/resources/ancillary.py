@@ -11,7 +11,7 @@ _TYPES = {b"%PDF": "pdf", b"\x89PNG": "png", b"\xff\xd8\xff": "jpg", b"GIF8": "g
 
 @route("POST /v1/webhook_endpoints")
 def create_endpoint(tx: Transaction) -> Obj:
-    """It receives nothing: the twin sends events only where the scenario says."""
+    """Creates an endpoint that receives nothing, since the twin sends events only where the scenario says."""
     endpoint = tx.new("webhook_endpoint", tx.params, status="enabled")
     return endpoint | {"secret": f"whsec_{scrambled(endpoint['id'], 32)}"}
 

@@ -70,7 +70,7 @@ def _licensed(items: list[Obj]) -> list[Obj]:
 
 
 def _line(tx: Transaction, item: Obj, quantity: int, start: int, end: int) -> Obj:
-    """At full price."""
+    """An invoice line for the item, at full price."""
     price, name = item["price"], catalog.product_name(tx, item["price"])
     each = "" if price["unit_amount"] is None else format_money(price["unit_amount"], price["currency"])
     rate = f" (at {each} / {price['recurring']['interval']})" if each else ""
@@ -94,7 +94,7 @@ def _worth(subscription: Obj, item: Obj, start: int, end: int) -> Fraction:
 
 
 def lines_in_advance(tx: Transaction, subscription: Obj, *, prorates: bool = True) -> list[Obj]:
-    """For the period that has just been opened."""
+    """The lines for licensed items, for the period that has just been opened."""
     start, end = subscription["current_period_start"], subscription["current_period_end"]
     lines = []
     for item in _licensed(items_of(tx, subscription)):
@@ -105,7 +105,8 @@ def lines_in_advance(tx: Transaction, subscription: Obj, *, prorates: bool = Tru
                 "description": f"Trial period for {catalog.product_name(tx, item['price'])}",
             }
         elif (worth := _worth(subscription, item, start, end)) != 1:
-            # Unprorated, the days before the first anchor are free, and a period cut short costs all of one.
+            # Without proration, the days before the first anchor are free, and a shortened period costs the full
+            # price.
             whole = int(start >= subscription["billing_cycle_anchor"])
             line |= {
                 "amount": rounded(line["amount"] * (worth if prorates else whole)),
@@ -116,7 +117,7 @@ def lines_in_advance(tx: Transaction, subscription: Obj, *, prorates: bool = Tru
 
 
 def lines_in_arrears(tx: Transaction, subscription: Obj, items: list[Obj]) -> list[Obj]:
-    """For the period that is ending. The usage counts as billed from here on."""
+    """The lines for metered items, for the period that is ending. Their usage counts as billed from here on."""
     lines = []
     for item in (item for item in items if catalog.is_metered(item["price"])):
         used, reports = usage.unbilled(tx, subscription, item)
@@ -153,7 +154,7 @@ def prorations(tx: Transaction, subscription: Obj, items: list[Obj], start: int,
 
 
 def leave_pending(tx: Transaction, subscription: Obj, lines: list[Obj]) -> None:
-    """As invoice items, for the subscription's next invoice."""
+    """Stores the lines as invoice items, which the subscription's next invoice takes up."""
     for line in lines:
         item = tx.new("invoiceitem", line, customer=subscription["customer"], date=tx.billing_time)
         item["proration_details"] = {}

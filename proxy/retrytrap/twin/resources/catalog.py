@@ -30,7 +30,7 @@ def _new_product(tx: Transaction, given: Params, *, inline: bool = False) -> Obj
 
 
 def _published(tx: Transaction, obj: Obj, *, inline: bool) -> Obj:
-    """What a line describes for itself can be read by its id, and is in no list."""
+    """Emits the object's `created` event, unless it was given inline. An inline one can be read, but is not listed."""
     if inline:
         obj |= {"active": False, "_unlisted": True}
     else:

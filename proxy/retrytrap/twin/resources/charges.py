@@ -105,7 +105,7 @@ def fail(tx: Transaction, charge: Obj, decline: Decline) -> None:
 
 
 def declined(decline: Decline, **objects: object) -> ApiError:
-    """The failed attempt is kept."""
+    """The error for a decline. It commits the transaction, so that the failed attempt is kept."""
     return ApiError(
         decline.message,
         code=decline.code,

@@ -23,7 +23,7 @@ def create(tx: Transaction) -> Obj:
 
 
 def open_session(tx: Transaction, given: Params) -> Obj:
-    """`_given` keeps the parameters for the payment that is to come."""
+    """Creates a session. Its `_given` field keeps the parameters for the payment that is to come."""
     mode, customer = given.get("mode") or "payment", tx.given("customer")
     if customer and given.get("customer_email"):
         raise exclusive("customer", "customer_email")

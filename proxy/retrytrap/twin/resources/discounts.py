@@ -68,7 +68,7 @@ def take(tx: Transaction, holder: Obj, given: Params, customer: str | None) -> N
 
 
 def ids_of(holder: Obj) -> list[str]:
-    """A customer has at most one."""
+    """The ids of the holder's discounts. A customer has at most one."""
     return (
         [each["id"] for each in [holder["discount"]] if each] if _is_customer(holder) else holder["discounts"]
     )
@@ -96,7 +96,7 @@ def in_force(tx: Transaction, holder: Obj) -> list[str]:
 
 
 def use(tx: Transaction, ids: list[str]) -> None:
-    """An invoice has had these."""
+    """Notes that an invoice has applied these discounts, which ends any that are good only once."""
     for discount in map(tx.linked, ids):
         discount["_used"] = discount["coupon"]["duration"] == "once"
 

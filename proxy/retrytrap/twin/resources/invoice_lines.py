@@ -32,7 +32,7 @@ def lines_of(tx: Transaction, invoice: Obj) -> list[Obj]:
 
 
 def add_line(tx: Transaction, invoice: Obj, line: Params) -> None:
-    """The caller then has the invoice's totals brought up to date."""
+    """Adds a line. The caller must then call `add_up` to update the invoice's totals."""
     if line["currency"] != invoice["currency"] and lines_of(tx, invoice):
         raise ApiError("You cannot combine currencies on a single invoice.")
     invoice["currency"] = line["currency"]
@@ -82,7 +82,7 @@ def create_item(tx: Transaction) -> Obj:
 
 
 def new_item(tx: Transaction, customer: Obj, given: Params, place: str, invoice: Obj | None = None) -> Obj:
-    """One that is on no invoice waits for the customer's next."""
+    """Creates an invoice item. Without an invoice, it waits for the customer's next one."""
     now = tx.billing_time
     currency = given.get("currency") or (invoice or customer)["currency"] or "usd"
     item = tx.new("invoiceitem", currency=checked_currency(currency), customer=customer["id"], date=now)

@@ -20,7 +20,7 @@ _OF_A_SUBSCRIPTION = """collection_method currency days_until_due default_paymen
 _OF_A_CUSTOMER = "address email name phone shipping tax_exempt"
 _DESCRIPTIONS = {"subscription_create": "Subscription creation", "manual": "Payment for Invoice"}
 
-# After each failure. On Stripe this is a setting of the account.
+# The days to wait after each failed collection. On Stripe this is a setting of the account.
 _RETRY_DAYS = (3, 5, 7)
 
 
@@ -43,7 +43,7 @@ def pending_items(tx: Transaction, customer: str) -> list[Obj]:
 
 
 def draft(tx: Transaction, customer: Obj, given: Params, items: list[Obj], subscription: Obj | None) -> Obj:
-    """It takes those of the invoice items that are in its currency. `publish` it once it has its lines."""
+    """Creates a draft with those of the items that are in its currency. Call `publish` once it has all its lines."""
     refuse_unmodelled(given, UNMODELLED)
     terms: Params = {"auto_advance": False, "collection_method": "charge_automatically"}
     terms |= pick(subscription or {}, f"{_OF_A_SUBSCRIPTION} default_tax_rates")
@@ -227,7 +227,7 @@ def _refuse_if_processing(invoice: Obj, intent: Obj) -> None:
 
 
 def close_payment(tx: Transaction, invoice: Obj) -> None:
-    """So that it cannot be paid a second way."""
+    """Cancels the invoice's PaymentIntent, so that the invoice cannot be paid a second time."""
     if intent := tx.follow(invoice["payment_intent"]):
         _refuse_if_processing(invoice, intent)
         intent |= {"status": "canceled", "canceled_at": tx.now, "cancellation_reason": "void_invoice"}
@@ -291,12 +291,12 @@ def _fail(tx: Transaction, invoice: Obj) -> None:
 
 
 def default_method(tx: Transaction, holder: Obj) -> str | None:
-    """Of an invoice or a subscription."""
+    """The id of the default way to pay for an invoice or a subscription."""
     customer, subscription = tx.linked(holder["customer"]), tx.follow(holder.get("subscription")) or {}
     for each in (subscription, holder, customer["invoice_settings"] or {}, customer):
         for id in pick(each, "default_payment_method default_source").values():
             method = tx.follow(id)
-            # A test value is no object of the account's. Any other must still be attached.
+            # A test value such as pm_card_visa is not a stored object. A stored one must still be attached.
             if not method or (method.get("customer") and "_deleted" not in method):
                 return str(id)
     return None

@@ -15,7 +15,7 @@ from retrytrap.twin.ways_to_pay import as_payment_method, card_details, checks_o
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, scrambled
 
 CONFIGURATION = "pmc_1RetrytrapTwin0000000000"
-ENABLED = ("card", "link")  # what the account offers unasked
+ENABLED = ("card", "link")  # the types that the account offers by default
 _KINDS = ("payment_method", "card", "source", "bank_account")
 _SPENT = (
     "The provided PaymentMethod was previously used with a PaymentIntent without Customer attachment, "
@@ -87,7 +87,7 @@ def new_method(tx: Transaction, given: Params) -> Obj:
 
 
 def note_checks(method: Obj) -> None:
-    """The issuer has now seen the card."""
+    """Fills in the results of a card's checks, which are unknown until it is saved or charged."""
     if method["object"] == "card":
         checks = checks_of(method)
         method |= {"address_zip_check": checks.pop("address_postal_code_check"), **checks}
@@ -157,7 +157,7 @@ def save(tx: Transaction, method: Obj, customer: Obj) -> None:
 
 
 def verify(tx: Transaction, account: Obj) -> None:
-    """With the amounts or the code that Stripe's test microdeposits always have."""
+    """Verifies a bank account, if the request has the amounts or the code of Stripe's test microdeposits."""
     amounts = sorted(map(str, tx.params.get("amounts") or ()))
     if amounts != ["32", "45"] and tx.params.get("descriptor_code") != "SM11AA":
         code = "payment_method_microdeposit_verification_amounts_mismatch"

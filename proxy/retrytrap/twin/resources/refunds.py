@@ -157,7 +157,7 @@ def succeed(tx: Transaction, refund: Obj) -> None:
 
 @on("refund.updated")
 def _on_update(tx: Transaction, refund: Obj) -> None:
-    """The same news, under its older name."""
+    """Emits the same event under its older name."""
     emit(tx, "charge.refund.updated", refund)
 
 

@@ -256,7 +256,7 @@ def _timers(tx: Transaction, schedule: Obj) -> Iterator[Timer]:
         end = schedule["current_phase"]["end_date"]
         if end < schedule["phases"][-1]["end_date"]:
             yield end, _next_phase
-        elif schedule["end_behavior"] != "cancel":  # else its subscription runs out, and takes it along
+        elif schedule["end_behavior"] != "cancel":  # otherwise it ends when its subscription is cancelled
             yield end, _complete
 
 

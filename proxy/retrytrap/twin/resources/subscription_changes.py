@@ -117,7 +117,7 @@ def _restarts(tx: Transaction, subscription: Obj, given: Params, old: list[Obj],
 
 
 def _anchor_asked(given: Params) -> object:
-    """Newer API versions wrap it in a hash."""
+    """The request's `billing_cycle_anchor`, which newer API versions wrap in a hash."""
     anchor = given.get("billing_cycle_anchor")
     return anchor.get("type") if isinstance(anchor, dict) else anchor
 

@@ -14,7 +14,7 @@ from retrytrap.twin.world import Obj, Transaction, no_such, scrambled
 
 
 def card_facts(tx: Transaction, number: str, given: Params, country: str = "") -> Obj:
-    """What both shapes of a card say of it."""
+    """The fields that a Card and a PaymentMethod's `card` have in common."""
     today = datetime.fromtimestamp(tx.now, UTC)
     month, year = _whole(given, "exp_month", today.month), _whole(given, "exp_year", today.year + 1)
     year += 2000 * (0 <= year < 100)

@@ -10,7 +10,7 @@ from retrytrap.twin.world import Obj, Transaction
 
 
 def net(line: Obj) -> int:
-    """Before exclusive tax."""
+    """The line's amount after discounts and credits, and before exclusive tax."""
     return int(line["amount"] - sum(credit["amount"] for credit in line["pretax_credit_amounts"]))
 
 
@@ -61,7 +61,7 @@ def _in_proportion(amount: int, bases: list[int]) -> list[int]:
 
 
 def apply_tax(lines: list[Obj], default_rates: list[Obj], tax_exempt: str | None) -> None:
-    """`tax_exempt` is the customer's field of that name."""
+    """Sets each line's tax. `tax_exempt` is the customer's field of that name."""
     exempt = tax_exempt in ("exempt", "reverse")
     for line in lines:
         rates = [
@@ -84,7 +84,7 @@ def apply_tax(lines: list[Obj], default_rates: list[Obj], tax_exempt: str | None
 
 
 def _as_tax(tax_amount: Obj) -> Obj:
-    """The same in the spelling of API versions from basil on."""
+    """The tax amount as API versions from basil on show it."""
     return tax_amount | {
         "tax_behavior": "inclusive" if tax_amount["inclusive"] else "exclusive",
         "tax_rate_details": {"tax_rate": tax_amount["tax_rate"]},

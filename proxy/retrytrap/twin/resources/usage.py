@@ -49,7 +49,7 @@ def _event_id(identifier: str) -> str:
 
 @route("POST /v1/billing/meter_events")
 def create_event(tx: Transaction) -> Obj:
-    """One that names no meter or no customer is taken all the same, and counts for nobody."""
+    """Records usage. An event that names no meter or no customer is accepted, and is billed to nobody."""
     identifier, payload = tx.params.get("identifier") or tx.new_id("", 32), tx.params["payload"]
     if tx.find(EVENT, _event_id(identifier), deleted=True):
         raise ApiError(f"An event already exists with identifier {identifier}.")
@@ -80,7 +80,7 @@ def cancel_event(tx: Transaction) -> Obj:
 
 
 def _aggregate(formula: str, reports: list[Obj]) -> int:
-    """The reports are newest first."""
+    """Combines reports of usage, which must be newest first."""
     values = [int(each["_value"]) for each in reports]
     if formula.startswith("last") and reports:
         return int(max(reports, key=lambda each: each["timestamp"])["_value"])
@@ -131,7 +131,7 @@ def create_record(tx: Transaction, item: Obj) -> Obj:
 
 @route("GET /v1/subscription_items/{subscription_item}/usage_record_summaries")
 def record_summaries(tx: Transaction, item: Obj) -> Obj:
-    """Of the current period only."""
+    """Summarises the usage of the current period only."""
     subscription = tx.linked(_recorded(item)["subscription"])
     summary = {
         "id": f"sis_{scrambled(item['id'], 24)}",
@@ -218,7 +218,7 @@ def end_grant(tx: Transaction, grant: Obj) -> Obj:
 
 
 def _usable_grants(tx: Transaction, customer: str) -> list[Obj]:
-    """In the order in which Stripe spends them."""
+    """The customer's active credit grants, in the order in which Stripe spends them."""
     grants = list(tx.select(GRANT, customer=customer))[::-1]
     usable = [g for g in grants if g["effective_at"] <= tx.billing_time and not _is_over(tx, g)]
     return sorted(usable, key=lambda g: (g["priority"], g["expires_at"] or NEVER, g["category"] == "paid"))

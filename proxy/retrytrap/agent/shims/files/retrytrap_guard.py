@@ -90,7 +90,10 @@ class Proxy:
 
 
 def connect_surely(connect: Any, sock: Any, address: Any) -> None:
-    """A signal can cancel a call that waits for the kernel's guard, and Python would take it to be under way."""
+    """Connects, and tries again if a signal interrupts.
+
+    A signal can cancel a call that waits for the kernel's guard, and Python would assume that it was under way.
+    """
     for _ in range(MOST_SIGNALS):
         try:
             connect(sock, address)
@@ -99,7 +102,7 @@ def connect_surely(connect: Any, sock: Any, address: Any) -> None:
         try:
             sock.getpeername()
         except OSError as error:
-            # One that was reset at once has no peer either, but it has an error to tell.
+            # A socket that was reset at once has no peer either, but it has a pending error.
             if error.errno == errno.ENOTCONN and sock.type == _socket.SOCK_STREAM:
                 pending = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR)
                 if pending:
@@ -109,7 +112,7 @@ def connect_surely(connect: Any, sock: Any, address: Any) -> None:
 
 
 def parts_of(url: str) -> tuple[str, str, int]:
-    """The login, the host and the port. Every start of the agent would wait for urllib to load."""
+    """Splits a URL into login, host and port. Importing urllib for this would slow every start of the agent."""
     login, _, place = url.split("/")[2].rpartition("@")
     host, _, port = place.rpartition(":")
     return login, host.strip("[]"), int(port)
@@ -120,7 +123,7 @@ def refusal(reason: str) -> OSError:
 
 
 def way_of(proxy: Proxy, **question: object) -> str:
-    """Adds what only the stack can tell. Raises if the connection is refused."""
+    """Asks about a connection, adding the protocol and line that the call stack shows. Raises if it is refused."""
     if not proxy.guard:
         return "direct"
     site = "retrytrap_sites" in sys.modules and sys.modules["retrytrap_sites"].handed_on()
@@ -129,7 +132,7 @@ def way_of(proxy: Proxy, **question: object) -> str:
             **question, protocol=protocol_of_caller(), line=site.line.split("\t")[0] if site else ""
         )
     except ConnectionRefusedError:
-        return "direct"  # a stack may outlive `serve`
+        return "direct"  # `serve` has ended, and the agent is still running
     if way not in ("direct", "tunnel"):
         raise refusal(way)
     return way
@@ -209,7 +212,7 @@ def patch_socket(
 
     def connect(self: Any, address: Any) -> None:
         question = question_about(self, address)
-        # To connect for datagrams sends nothing, and is how a program finds its own address.
+        # Connecting a UDP socket sends nothing, and is how a program finds its own address.
         if not question or question["network"] == "udp":
             return connect_surely(connect_directly, self, address)
         is_api = question["network"] == "tcp" and proxy.answers_for(question["name"], question["port"])

@@ -28,11 +28,11 @@ class CallSite:
     """One call from a line of the user's into a library."""
 
     def __init__(self, line: str) -> None:
-        self.line = line  # with its callers
+        self.line = line  # the line and its callers, separated by tabs
         self.name = os.urandom(6).hex()
 
     def __call__(self, *event: Any) -> None:
-        """It is kept as the trace function of the library's frame, which has no other place for it."""
+        """Does nothing. A site is stored as the trace function of a frame, which has no other place for it."""
 
 
 def current_site() -> CallSite | None:
@@ -120,7 +120,7 @@ def report_before(owner: Any, name: str, describe: Callable[..., tuple[str, str,
 
 
 def patch_http_client(client: Any) -> None:
-    """Beneath urllib, urllib3 and requests."""
+    """Patches http.client, which urllib, urllib3 and requests all use."""
 
     def describe(connection: Any, *args: Any, **kwargs: Any) -> tuple[str, str, str]:
         first, *fields = (line.decode("latin-1") for line in connection._buffer)
@@ -166,7 +166,7 @@ def patch_event_loop(module: Any) -> None:
 
 
 def patch_thread_pool(module: Any) -> None:
-    """Likewise, as in `to_thread(stripe.Refund.create, ...)`."""
+    """Hands the user's line on to a worker thread, as in `to_thread(stripe.Refund.create, ...)`."""
     submit = module.ThreadPoolExecutor.submit
 
     def submit_for_site(*args: Any, **kwargs: Any) -> Any:
