@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from retrytrap.twin.params import SCHEMA_FILE, route_key
-from retrytrap.twin.routing import all_routes
+from retrytrap.twin.resources import all_routes
 from tests.twin.unlisted import ALIASES, UNLISTED
 
 SCALARS = {"str": "<str>", "int": "<int>", "bool": "<bool>", "float": "<float>", "Decimal": "<str>"}

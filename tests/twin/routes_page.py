@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from retrytrap.twin.mcp import TOOLS
-from retrytrap.twin.routing import all_routes
+from retrytrap.twin.resources import all_routes
 from tests.support.command import ROOT
 
 PAGE = """\

@@ -15,7 +15,8 @@ from retrytrap.model.http import Request
 from retrytrap.twin import Twin
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.params import parameters_of, resolved
-from retrytrap.twin.routing import all_routes, dispatch
+from retrytrap.twin.resources import all_routes
+from retrytrap.twin.routing import dispatch
 from retrytrap.twin.seed import apply_seed
 from retrytrap.twin.world import PLATFORM, Transaction, World
 from tests.support.recordings import get, post

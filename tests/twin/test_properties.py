@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin import Twin
 from retrytrap.twin.kinds import KINDS
-from retrytrap.twin.routing import all_routes
+from retrytrap.twin.resources import all_routes
 from tests.support.command import ROOT
 from tests.support.proxy import SEED, refund
 from tests.support.recordings import get, post

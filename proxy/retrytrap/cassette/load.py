@@ -47,7 +47,7 @@ _SUFFIXES = {
 
 _COMPRESSED = {GZIP_MAGIC: "gzip", b"\x78\x9c": "deflate"}
 
-_TICK = 1e-5
+_TICK = 1e-5  # the least time between two events, in seconds
 # Recorders round to the millisecond, so a shorter overlap is no sign of concurrency.
 _ROUNDING = 0.002
 

@@ -1,6 +1,5 @@
 """Reads a user's text files, writes files atomically, and provides retrytrap's own folders."""
 
-import contextlib
 import errno
 import fcntl
 import json
@@ -21,9 +20,9 @@ _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 # A file that is mounted into a container, or is another user's in /tmp, can only be written over.
 _IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EPERM)
 
-_PREFIX = "retrytrap-scratch-"
+_SCRATCH_PREFIX = "retrytrap-scratch-"
 # The process that uses a scratch folder locks this file. The system releases the lock however that process ends.
-_LOCK = "in-use"
+_SCRATCH_LOCK = "in-use"
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -153,23 +152,23 @@ def home_folder() -> Path:
     return Path(os.environ.get("RETRYTRAP_HOME") or cache).expanduser().absolute()
 
 
-@contextlib.contextmanager
+@contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Gives an empty folder that only this user can read, and removes any that a killed process left beside it."""
     _remove_abandoned(parent or Path(tempfile.gettempdir()))
     with (
-        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as outer,
-        Path(outer, f"{_LOCK}.new").open("w") as lock,
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=parent, ignore_cleanup_errors=True) as outer,
+        Path(outer, f"{_SCRATCH_LOCK}.new").open("w") as lock,
     ):
         fcntl.flock(lock, fcntl.LOCK_EX)
-        Path(lock.name).rename(Path(outer, _LOCK))
+        Path(lock.name).rename(Path(outer, _SCRATCH_LOCK))
         (folder := Path(outer, "files")).mkdir(0o700)
         yield folder
 
 
 def _remove_abandoned(parent: Path) -> None:
-    for folder in parent.glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError), (folder / _LOCK).open("r+") as lock:
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError), (folder / _SCRATCH_LOCK).open("r+") as lock:
             if folder.lstat().st_uid == os.getuid():
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder / "files", ignore_errors=True)

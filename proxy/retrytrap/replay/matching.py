@@ -29,6 +29,8 @@ _NOT_JSON = object()
 
 
 class ReplaySettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The `[replay]` table of the settings."""
+
     # Fields that change from run to run: `nonce` at any depth, `metadata[sent_at]`, `messages.*.id`.
     volatile: list[str] = []
     # Regular expressions for text that changes inside a value or a path, such as today's date in a prompt.
@@ -69,8 +71,8 @@ class Matcher:
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
         self._providers = providers
-        # A request that waits for the index is asked about again after each slice of indexing. To parse a long one
-        # each time would leave no time for the index.
+        # The latest fingerprints. A request is tried again after each slice of indexing, and parsing a long one every
+        # time would use up every slice.
         self._latest: deque[tuple[Request, bool, int]] = deque(maxlen=2)
 
     def route(self, request: Request) -> Route:

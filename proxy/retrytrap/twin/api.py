@@ -20,7 +20,7 @@ from retrytrap.twin.params import api_version
 from retrytrap.twin.periods import YEAR
 from retrytrap.twin.render import render
 from retrytrap.twin.resources import checkout, debits
-from retrytrap.twin.routing import API_HOST, FILES_HOST, MCP_HOST, all_routes, dispatch
+from retrytrap.twin.routing import API_HOST, FILES_HOST, MCP_HOST, dispatch
 from retrytrap.twin.seed import apply_seed
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, scrambled
 
@@ -132,7 +132,6 @@ class Twin:
     @contextmanager
     def _outside_a_request(self, id: str, kinds: str) -> Iterator[tuple[Transaction, Obj]]:
         """A transaction on one object, for what a test makes a customer or a bank do. No request is involved."""
-        all_routes()  # which registers the listeners
         with closing(Transaction(self._world, int(self._now()))) as tx:
             obj = tx.follow(id)
             if not obj or obj["object"] not in kinds.split():

@@ -62,6 +62,6 @@ def _record(tx: Transaction, name: str, obj: Obj, before: Obj | None, place: int
 
 
 def sign(payload: bytes, secret: str, now: int) -> str:
-    """The value of the Stripe-Signature header."""
+    """The Stripe-Signature header with which Stripe would deliver this webhook."""
     signature = hmac.new(secret.encode(), b"%d.%s" % (now, payload), hashlib.sha256).hexdigest()
     return f"t={now},v1={signature}"

@@ -13,7 +13,8 @@ from retrytrap.formats.jsonrpc import handshake_reply, reply, tool_result
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response
 from retrytrap.twin.params import api_version, omit, parameters_of, resolved
-from retrytrap.twin.routing import API_HOST, all_routes
+from retrytrap.twin.resources import all_routes
+from retrytrap.twin.routing import API_HOST
 from retrytrap.twin.world import PLATFORM, Obj
 
 Rest = Callable[[Request], Response]

@@ -5,14 +5,11 @@ A handler takes the transaction and the objects that the path names, and returns
 
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
 from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
-from retrytrap.twin import resources
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
@@ -45,10 +42,8 @@ def route(*names: str) -> Callable[[H], H]:
 
 
 @cache
-def all_routes() -> dict[str, Handler]:
-    """Every route that the twin serves. The first call imports the resources, which registers their handlers."""
-    for family in iter_modules(resources.__path__):
-        import_module(f"{resources.__name__}.{family.name}")
+def route_table() -> dict[str, Handler]:
+    """The registered routes and the plain ones. The first call fixes them, so `resources.all_routes` makes it."""
     for name, kind in KINDS.items():
         collection = kind.path.rpartition("/")[0]
         plain: dict[str, tuple[str, Handler]] = {
@@ -73,7 +68,7 @@ def dispatch(tx: Transaction, params: Params) -> Obj:
     for kind, id in places:
         in_path.append(_resolve(tx, kind, id, in_path) if kind else id)
     take_clock_of(tx, *in_path, tx.params)
-    return render(tx, all_routes()[name](tx, *in_path), tx.params.get("expand") or ())
+    return render(tx, route_table()[name](tx, *in_path), tx.params.get("expand") or ())
 
 
 def take_clock_of(tx: Transaction, *holders: Obj | str) -> None:
@@ -96,7 +91,7 @@ def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
         node, prefix = node.get(step, {}), f"{prefix}/{step}"
         if step == "*":
             places.append((_kinds_by_path().get(prefix), unquote(segment)))
-    if not isinstance(node.get(method), str) or node[method] not in all_routes():
+    if not isinstance(node.get(method), str) or node[method] not in route_table():
         raise Unsupported("this route")
     return node[method], places
 
@@ -104,7 +99,7 @@ def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
 @cache
 def _tree() -> dict[str, Any]:
     root: dict[str, Any] = {}
-    for name in (*all_routes(), *unserved_routes()):
+    for name in (*route_table(), *unserved_routes()):
         method, path = route_key(name).split()
         node = root
         for segment in path.split("/")[1:]:

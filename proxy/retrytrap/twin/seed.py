@@ -14,7 +14,7 @@ from retrytrap.twin import banks
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.params import omit
-from retrytrap.twin.resources import accounts, balance, debits
+from retrytrap.twin.resources import accounts, all_routes, balance, debits
 from retrytrap.twin.routing import dispatch
 from retrytrap.twin.world import PLATFORM, Obj, Transaction, World, remove
 
@@ -246,6 +246,7 @@ def _way_to_pay(method: str, tables: dict[str, list[Params]], confirmed: bool) -
 
 def apply_seed(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
     """Fills an empty world, and returns the ids of the events that this caused."""
+    all_routes()  # every world begins here, so this registers the resources before anything is dispatched
     with closing(Transaction(world, now, seeded_ids={})) as tx:
         accounts.open_platform(tx)
         for currency, amount in _opening_balance(seed).items():
