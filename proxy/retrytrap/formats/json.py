@@ -1,6 +1,9 @@
-"""JSON, and values in it whose type the sender chose."""
+"""Parses JSON, and reads the ids, numbers and dates in it, however the sender chose to write them."""
 
 import json
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -13,7 +16,10 @@ _LEVELS = 2  # the answer, and an envelope such as {"data": {"id": 7}}
 
 
 def outline_of(answer: Response | None) -> Any:
-    """Its JSON, with None for any very long list or text: parsed whole, that takes ten times its size."""
+    """The answer's JSON, with None in place of any very long list or text.
+
+    Parsing all of a long answer would take ten times its size in memory.
+    """
     return _outline(answer.body, _LEVELS) if answer else None
 
 
@@ -75,8 +81,17 @@ def integer(value: Any) -> int | None:
 
 
 def parsed(text: str | bytes) -> Any:
-    """None if it is not JSON."""
+    """The JSON value in the text, or None if it is not JSON."""
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):
         return None
+
+
+def parse_date(text: str) -> float | None:
+    """Unix time, from ISO 8601 or from the form that HTTP and email use. A date with no zone is in UTC."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            moment = parse(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None

@@ -11,7 +11,7 @@ import pytest
 
 from retrytrap.api import File
 from retrytrap.config.load import load_config
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Report

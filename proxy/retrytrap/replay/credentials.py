@@ -3,8 +3,6 @@
 Other redacted values, such as the user's email addresses, keep their hashes and match only their equals.
 """
 
-from functools import lru_cache
-
 from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit, apply
 from retrytrap.redact.placeholders import MARK
@@ -13,29 +11,19 @@ from retrytrap.redact.rules.url_tokens import credential_spans
 from retrytrap.redact.rules.vendor_keys import keys_in
 
 _KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
-_ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted
-_LONGEST_REMEMBERED = 2**14
-_MARK_BYTES = MARK.encode()
+_ORDINARY_WORDS = ("key", "sig", "signature")  # these name a credential only if its value was redacted
 
 
 def were_redacted(request: Request) -> bool:
-    return MARK in request.query or request.body.find(_MARK_BYTES) >= 0
+    return MARK in request.query or MARK.encode() in request.body
 
 
 def without_keys(text: str, instead: str = MARK) -> str:
-    """The text with every vendor's key made alike, live or test."""
+    """Replaces every redacted API key in the text with `instead`, so that live and test keys match."""
     if MARK not in text:
         return text
-    return (_remembering if len(text) < _LONGEST_REMEMBERED else _without_keys)(text, instead)
-
-
-def _without_keys(text: str, instead: str) -> str:
     spans = [*(key.span() for key in keys_in(text)), *credential_spans(text)]
     return apply(text, [Edit(start, end, instead) for start, end in spans])
-
-
-# Each request to a model repeats all the texts of the one before.
-_remembering = lru_cache(maxsize=1024)(_without_keys)
 
 
 def names_credential(name: str) -> bool:
@@ -44,5 +32,8 @@ def names_credential(name: str) -> bool:
 
 
 def comparable_value(name: str, value: str, dummies: bool) -> str:
-    """The value with any credential made alike. A dummy such as `token=x` shows only by its name."""
+    """The value with its credentials replaced by one mark, so that any credential matches any other.
+
+    A dummy such as `token=x` was never redacted. With `dummies`, the field's name alone marks it as a credential.
+    """
     return MARK if (dummies or MARK in value) and names_credential(name) else without_keys(value)

@@ -1,4 +1,4 @@
-"""When two requests mean the same, however each was spelled."""
+"""Decides whether two requests mean the same, however each was spelled."""
 
 import hashlib
 import re
@@ -9,25 +9,46 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Struct
 
-from retrytrap.formats.forms import flatten, form_pairs, is_form_type, nest
+from retrytrap.formats import jsonrpc
+from retrytrap.formats.forms import flatten, form_pairs, is_form_type, multipart_pairs, nest
 from retrytrap.formats.json import dig
-from retrytrap.formats.multipart import multipart_pairs
 from retrytrap.model.http import Request
 from retrytrap.providers import Providers
-from retrytrap.replay import credentials, jsonrpc
-from retrytrap.replay.settings import ReplaySettings
+from retrytrap.replay import credentials
 
 Route = tuple[str, str, str]
 Fields = list[tuple[str, str]]
 AsText = Callable[[str | bytes], str]
 
-# These say which data is meant, as do the headers that name an account.
+# These headers select which data is meant, so they must match, as must those that name an account.
 _MATCHED_HEADERS = ("range", "x-amz-target")
 
 _NOT_JSON = object()
-_name = itemgetter(0)
+
+
+class ReplaySettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The `[replay]` table of the settings."""
+
+    # Fields that change from run to run: `nonce` at any depth, `metadata[sent_at]`, `messages.*.id`.
+    volatile: list[str] = []
+    # Regular expressions for text that changes inside a value or a path, such as today's date in a prompt.
+    volatile_patterns: list[str] = []
+    # Request headers that must match too.
+    match_headers: list[str] = []
+
+    def __post_init__(self) -> None:
+        for name in self.volatile:
+            if not name.strip("[].* "):
+                raise ValueError(f"volatile has {name!r}: name a field, such as metadata[sent_at]")
+        for pattern in self.volatile_patterns:
+            try:
+                matches_nothing = re.fullmatch(pattern, "")
+            except (re.error, RecursionError, OverflowError) as error:
+                raise ValueError(f"volatile_patterns has {pattern!r}, which is not valid: {error}") from None
+            if matches_nothing:
+                raise ValueError(f"volatile_patterns has {pattern!r}, which matches empty text: use + for *")
 
 
 def _number(text: str) -> float:
@@ -50,35 +71,31 @@ class Matcher:
         names = "|".join(_field_pattern(name) for name in settings.volatile)
         self._volatile = re.compile(names).match if names else None
         self._providers = providers
-        self._read_headers = {*self._headers, "content-type"}
-        # A request is asked about several times, and most often it is spelled as its recorded one is.
-        self._latest: deque[tuple[object, bool, int]] = deque(maxlen=2)
+        # The latest fingerprints. A request is tried again after each slice of indexing, and parsing a long one every
+        # time would use up every slice.
+        self._latest: deque[tuple[Request, bool, int]] = deque(maxlen=2)
 
     def route(self, request: Request) -> Route:
         path = credentials.without_keys(unquote(request.path))
         return request.method, request.authority, self._steady(path)
 
     def fingerprint(self, request: Request, *, dummies: bool = False) -> int:
-        """Equal for requests that match. Only good within one process.
+        """A hash that is equal for requests that match. It is valid only within this process.
 
-        With `dummies`, any value under a credential's name stands for one that was redacted.
+        With `dummies`, any value under a credential's name matches one that was redacted.
         """
-        headers = request.headers
-        if request.body.find(b"mutation") < 0:  # or a key in any header may matter
-            headers = [header for header in headers if header[0].lower() in self._read_headers]
-        asked = request.body, request.query, request.path, request.host, request.port, request.method, headers
         for known, known_dummies, fingerprint in self._latest:
-            if known == asked and known_dummies == dummies:
+            if known == request and known_dummies == dummies:
                 return fingerprint
-        request = replace(request, headers=headers)
         fingerprint = hash((self.route(request), *self.fields(request, dummies=dummies, whole_json=True)))
-        self._latest.appendleft((asked, dummies, fingerprint))
+        self._latest.appendleft((request, dummies, fingerprint))
         return fingerprint
 
     def fields(self, request: Request, *, dummies: bool = False, whole_json: bool = False) -> Fields:
-        """All that is matched beside the route, in order of name.
+        """The names and values that must match besides the route, sorted by name.
 
-        `whole_json` lets a JSON body be one field, which is much quicker and no use to a reader.
+        With `whole_json`, a JSON body may be a single field. Splitting a long one would stall other requests, and is
+        needed only to ignore some fields or to tell the user which one differs.
         """
         secret = dummies or credentials.were_redacted(request)
         fields = self._read(request, whole_json and not (self._volatile or self._patterns or secret), _text)
@@ -119,20 +136,18 @@ class Matcher:
             elif name in self._headers:
                 fields.append((f"header {name}", value))
         if body := request.body:
-            # GraphQL has its key under whatever name the query gives it.
-            if body.find(b"mutation") >= 0 and (api_request := self._providers.describe(request)).graphql:
+            # A GraphQL mutation can hold its idempotency key under any name, so the key is removed by value.
+            if b"mutation" in body and (api_request := self._providers.describe(request)).graphql:
                 key = re.escape(api_request.key.encode(errors="replace"))
                 body = re.sub(rb'(?<=")%s(?=\\?")' % key, b"", body)
             fields += _body_fields(body, content_type, keys, whole_json, as_text)
         return fields
 
     def _in_order(self, request: Request, fields: Fields) -> Fields:
-        if self._volatile or self._patterns:
-            fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
+        fields = [(name, self._steady(value)) for name, value in fields if not self._is_volatile(name)]
         for param in self._providers.at(request).unordered_params:
-            if param in "".join(map(_name, fields)):
-                fields = _as_set(fields, param)
-        fields.sort(key=_name)  # stable: the values of a repeated name keep their order
+            fields = _as_set(fields, param)
+        fields.sort(key=itemgetter(0))  # stable: the values of a repeated name keep their order
         return fields
 
     def _is_volatile(self, name: str) -> bool:
@@ -145,7 +160,7 @@ class Matcher:
 
 
 def _field_pattern(name: str) -> str:
-    """Matches the bracketed names of a field and of all within it."""
+    """A regular expression for the bracketed name of a volatile field, and for the fields nested in it."""
     name = name.strip()
     words = re.findall(r"[^\[\].]+", name.replace("[]", "[*]"))
     first, *rest = (re.escape(word).replace(r"\*", r"[^\[\]]*") for word in words)
@@ -156,7 +171,7 @@ def _field_pattern(name: str) -> str:
 def _body_fields(
     body: bytes, content_type: str, keys: Sequence[str], whole_json: bool, as_text: AsText
 ) -> Fields:
-    """`keys` names the parameters that hold an idempotency key, which is matched apart."""
+    """The fields of a body, without the parameters in `keys`. Those hold an idempotency key, which is matched apart."""
     document = _json(body)
     if document is not _NOT_JSON:
         for key in keys:
@@ -188,8 +203,6 @@ def _form_fields(text: str, keys: Sequence[str]) -> Fields:
     pairs = form_pairs(text, "backslashreplace")  # bytes that are not UTF-8 stay distinct
     if keys:
         pairs = [pair for pair in pairs if pair[0].replace("[", ".").replace("]", "") not in keys]
-    if "[]" not in "".join(map(_name, pairs)):
-        return pairs
     unnumbered = nest([pair for pair in pairs if "[]" in pair[0]])  # `a[]=x` is `a[0]=x`
     return [*(pair for pair in pairs if "[]" not in pair[0]), *flatten(unnumbered)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from retrytrap.agent.process import check_command
 from retrytrap.agent.services import with_ports
-from retrytrap.formats.folders import scratch_folder
+from retrytrap.formats.files import scratch_folder
 from retrytrap.judge import Judged
 from retrytrap.judge.verdict import Verdict, told
 from retrytrap.model.errors import InputError

@@ -40,8 +40,8 @@ from retrytrap.run.status import SessionStatus
 from retrytrap.run.webhooks import WebhookSender
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin import Twin
-from retrytrap.twin.ids import twin_ids
 from retrytrap.twin.periods import DAY
+from retrytrap.twin.world import twin_ids
 
 T = TypeVar("T")
 

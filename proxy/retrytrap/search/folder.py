@@ -9,7 +9,7 @@ from pathlib import Path
 
 from retrytrap.cassette.names import RUNS_FOLDER, new_name
 from retrytrap.config.schema import Config
-from retrytrap.formats.atomic_write import atomic_write
+from retrytrap.formats.files import atomic_write
 from retrytrap.model.errors import InputError
 from retrytrap.scenario.load import dump_scenario
 from retrytrap.scenario.schema import Scenario

@@ -1,12 +1,13 @@
-"""Events: what a webhook is told, and how one resource learns what another has done without importing it."""
+"""Events: what a webhook delivers, and how one resource learns what another has done without importing it."""
 
+import hashlib
+import hmac
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from retrytrap.twin.params import omit
+from retrytrap.twin.params import api_version, omit
 from retrytrap.twin.render import render
-from retrytrap.twin.schema import api_version
 from retrytrap.twin.world import PLATFORM, Obj, Transaction
 
 Listener = Callable[[Transaction, Obj], None]
@@ -26,14 +27,14 @@ def on(*names: str) -> Callable[[Listener], Listener]:
 
 
 def emit(tx: Transaction, name: str, obj: Obj) -> None:
-    """Records an event about the object as it is now. An update is told against the object as last stored."""
+    """Records an event about the object as it is now. An update's old values come from the object as last stored."""
     stored = tx.stored(obj) if name.endswith(".updated") else None
     _record(tx, name, obj, stored and render(tx, stored), len(tx.events))
 
 
 @contextmanager
 def emitting(tx: Transaction, name: str, obj: Obj) -> Iterator[None]:
-    """One event for all that the block does to the object. It is delivered before the events within."""
+    """Records one event for all that the block does to the object. It is delivered before the block's own events."""
     if obj["id"] in tx.awaiting_event:
         yield
         return
@@ -58,3 +59,9 @@ def _record(tx: Transaction, name: str, obj: Obj, before: Obj | None, place: int
     tx.events.insert(place, event["id"])
     for listener in _LISTENERS.get(name, ()):
         listener(tx, obj)
+
+
+def sign(payload: bytes, secret: str, now: int) -> str:
+    """The Stripe-Signature header with which Stripe would deliver this webhook."""
+    signature = hmac.new(secret.encode(), b"%d.%s" % (now, payload), hashlib.sha256).hexdigest()
+    return f"t={now},v1={signature}"

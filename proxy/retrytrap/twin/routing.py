@@ -1,8 +1,10 @@
-"""From a method and path to a handler. A handler takes the transaction and the objects that the path names."""
+"""Finds the handler for a request, and serves the plain routes that `kinds` lists.
+
+A handler takes the transaction and the objects that the path names, and returns the object to answer with.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
@@ -11,19 +13,21 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.events import emit
 from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
-from retrytrap.twin.listing import list_of, page_of
+from retrytrap.twin.listing import list_of, page_of, search
+from retrytrap.twin.params import route_key, unserved_routes, validate
 from retrytrap.twin.render import render, sublist
-from retrytrap.twin.resources import FAMILIES
-from retrytrap.twin.schema import route_key, unserved_routes, validate
-from retrytrap.twin.search import search
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
+
+API_HOST = "api.stripe.com"
+FILES_HOST = "files.stripe.com"
+MCP_HOST = "mcp.stripe.com"
 
 Handler = Callable[..., Obj]
 H = TypeVar("H", bound=Handler)
 
 _ROUTES: dict[str, Handler] = {}
 _LINKS = ("customer", "subscription", "from_subscription", "invoice", "charge", "payment_intent")
-# For kinds whose id in a path takes more than a look-up, such as pm_card_visa.
+# How to find the object for an id in a path, for the kinds that need more than a look-up, as pm_card_visa does.
 RESOLVERS: dict[str, Callable[[Transaction, str], Obj]] = {}
 
 
@@ -38,9 +42,8 @@ def route(*names: str) -> Callable[[H], H]:
 
 
 @cache
-def all_routes() -> dict[str, Handler]:
-    for family in FAMILIES:
-        import_module(f"retrytrap.twin.resources.{family}")
+def route_table() -> dict[str, Handler]:
+    """The registered routes and the plain ones. The first call fixes them, so `resources.all_routes` makes it."""
     for name, kind in KINDS.items():
         collection = kind.path.rpartition("/")[0]
         plain: dict[str, tuple[str, Handler]] = {
@@ -65,7 +68,7 @@ def dispatch(tx: Transaction, params: Params) -> Obj:
     for kind, id in places:
         in_path.append(_resolve(tx, kind, id, in_path) if kind else id)
     take_clock_of(tx, *in_path, tx.params)
-    return render(tx, all_routes()[name](tx, *in_path), tx.params.get("expand") or ())
+    return render(tx, route_table()[name](tx, *in_path), tx.params.get("expand") or ())
 
 
 def take_clock_of(tx: Transaction, *holders: Obj | str) -> None:
@@ -88,7 +91,7 @@ def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
         node, prefix = node.get(step, {}), f"{prefix}/{step}"
         if step == "*":
             places.append((_kinds_by_path().get(prefix), unquote(segment)))
-    if not isinstance(node.get(method), str) or node[method] not in all_routes():
+    if not isinstance(node.get(method), str) or node[method] not in route_table():
         raise Unsupported("this route")
     return node[method], places
 
@@ -96,7 +99,7 @@ def _match(method: str, path: str) -> tuple[str, list[tuple[str | None, str]]]:
 @cache
 def _tree() -> dict[str, Any]:
     root: dict[str, Any] = {}
-    for name in (*all_routes(), *unserved_routes()):
+    for name in (*route_table(), *unserved_routes()):
         method, path = route_key(name).split()
         node = root
         for segment in path.split("/")[1:]:

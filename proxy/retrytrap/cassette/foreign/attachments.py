@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from retrytrap.cassette.foreign.foreign_file import MalformedRecording, SizeBudget
-from retrytrap.cassette.foreign.unread_bodies import TOO_LARGE, UnreadableBody
+from retrytrap.cassette.foreign.entries import TOO_LARGE, MalformedRecording, SizeBudget, UnreadableBody
 from retrytrap.model.http import MAX_BODY, Unread
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -88,7 +87,7 @@ class AttachmentZip:
         if member.compress_type not in _ZIP_METHODS:
             raise zipfile.BadZipFile
         with self._zip.open(member) as file:
-            return file.read(member.file_size)  # with no size, one that lies would be unpacked whole
+            return file.read(member.file_size)  # the size bounds a member that understates its length
 
 
 Attachments = AttachmentFolder | AttachmentZip

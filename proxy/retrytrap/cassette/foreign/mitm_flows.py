@@ -7,18 +7,20 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from retrytrap.cassette.foreign.fields import (
+from retrytrap.cassette.foreign.entries import (
+    ForeignFile,
+    MalformedRecording,
     body_of,
     exchange_of,
     fields,
     headers_of,
     number_of,
+    numbered,
     request_of,
+    stated_length,
     status_of,
     text,
 )
-from retrytrap.cassette.foreign.foreign_file import ForeignFile, MalformedRecording, numbered
-from retrytrap.cassette.foreign.unread_bodies import stated_length
 from retrytrap.model.http import MAX_DEPTH, Message, Request, Response, Unread
 from retrytrap.model.recording import Exchange
 
@@ -83,7 +85,7 @@ def _read(entry: Any) -> Exchange | None:
     started = number_of(asked.get("timestamp_start"))
     ended = number_of(error.get("timestamp") or answered.get("timestamp_end"))
     exchange = exchange_of(_request(asked), response, started, max(0.0, ended - started) if started else 0.0)
-    if error:  # even with a whole response: the client had gone, or the flow was killed
+    if error:  # the client had gone or the flow was killed, even if the response is whole
         exchange.outcome.delivered = False
     return exchange
 

@@ -6,7 +6,7 @@ from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, exclusive, missing
 from retrytrap.twin.events import emit, emitting
 from retrytrap.twin.params import omit, pick, pick_with_empty, refuse_unmodelled
-from retrytrap.twin.resources import catalog, costs, credit_grants, discounts, totals
+from retrytrap.twin.resources import catalog, discounts, totals, usage
 from retrytrap.twin.routing import route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove
@@ -32,7 +32,7 @@ def lines_of(tx: Transaction, invoice: Obj) -> list[Obj]:
 
 
 def add_line(tx: Transaction, invoice: Obj, line: Params) -> None:
-    """The caller then has the invoice's totals brought up to date."""
+    """Adds a line. The caller must then call `add_up` to update the invoice's totals."""
     if line["currency"] != invoice["currency"] and lines_of(tx, invoice):
         raise ApiError("You cannot combine currencies on a single invoice.")
     invoice["currency"] = line["currency"]
@@ -61,7 +61,7 @@ def add_up(tx: Transaction, invoice: Obj, *, spends_credit: bool = False) -> Non
     lines, customer = lines_of(tx, invoice), tx.linked(invoice["customer"])
     totals.apply_discounts(tx, lines, invoice["discounts"])
     if spends_credit:
-        credit_grants.spend(tx, customer["id"], lines)
+        usage.spend_credit(tx, customer["id"], lines)
     totals.apply_tax(lines, invoice["default_tax_rates"], customer["tax_exempt"])
     invoice |= totals.sums(lines)
     invoice["amount_due"] = invoice["amount_remaining"] = max(
@@ -82,7 +82,7 @@ def create_item(tx: Transaction) -> Obj:
 
 
 def new_item(tx: Transaction, customer: Obj, given: Params, place: str, invoice: Obj | None = None) -> Obj:
-    """One that is on no invoice waits for the customer's next."""
+    """Creates an invoice item. Without an invoice, it waits for the customer's next one."""
     now = tx.billing_time
     currency = given.get("currency") or (invoice or customer)["currency"] or "usd"
     item = tx.new("invoiceitem", currency=checked_currency(currency), customer=customer["id"], date=now)
@@ -126,7 +126,7 @@ def _set_terms(tx: Transaction, item: Obj, given: Params, place: str) -> None:
         price = catalog.new_price(tx, terms | {"product_data": product}, inline=True)
     if pick(given, f"{_PRICES} {_AMOUNTS} quantity"):
         item |= catalog.priced_by(tx, price) | pick(price, "currency unit_amount unit_amount_decimal")
-        item |= {"amount": costs.cost(price, item["quantity"]), "quantity_decimal": str(item["quantity"])}
+        item |= {"amount": catalog.cost(price, item["quantity"]), "quantity_decimal": str(item["quantity"])}
     discounts.take(tx, item, given, item["customer"])
 
 

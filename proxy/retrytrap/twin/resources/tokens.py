@@ -6,16 +6,15 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin import banks, cards
 from retrytrap.twin.errors import ApiError, Invalid, missing
-from retrytrap.twin.ids import scrambled
 from retrytrap.twin.params import omit, pick
 from retrytrap.twin.routing import RESOLVERS, route
 from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.ways_to_pay import facts_of
-from retrytrap.twin.world import Obj, Transaction, no_such
+from retrytrap.twin.world import Obj, Transaction, no_such, scrambled
 
 
 def card_facts(tx: Transaction, number: str, given: Params, country: str = "") -> Obj:
-    """What both shapes of a card say of it."""
+    """The fields that a Card and a PaymentMethod's `card` have in common."""
     today = datetime.fromtimestamp(tx.now, UTC)
     month, year = _whole(given, "exp_month", today.month), _whole(given, "exp_year", today.year + 1)
     year += 2000 * (0 <= year < 100)

@@ -1,6 +1,8 @@
-"""Writes a file whole or not at all: it is drafted with no name, and named once it is complete."""
+"""Reads a user's text files, writes files atomically, and provides retrytrap's own folders."""
 
 import errno
+import fcntl
+import json
 import os
 import secrets
 import shutil
@@ -18,10 +20,45 @@ _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 # A file that is mounted into a container, or is another user's in /tmp, can only be written over.
 _IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EPERM)
 
+_SCRATCH_PREFIX = "retrytrap-scratch-"
+# The process that uses a scratch folder locks this file. The system releases the lock however that process ends.
+_SCRATCH_LOCK = "in-use"
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # read(n) allocates n bytes, so a plain file is asked only for its size. A pipe has no size to go by.
+            size = path.stat().st_size
+            if size <= limit and len(data := file.read(size + 1 if path.is_file() else limit + 1)) <= limit:
+                return data
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    raise InputError(f"{path}: is larger than the limit of {limit / 2**20:g} MiB. Split it or trim it.")
+
+
+def read_text(path: Path, limit: int) -> str:
+    return decode_text(read_bytes(path, limit), str(path))
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """A file's text, with no byte order mark and with every line ending as a line feed."""
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        expected = encoding.removesuffix("-sig").upper()
+        raise InputError(f"{name}:{line}: is not {expected} text. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
 
 @contextmanager
 def atomic_write(path: Path, mode: int = 0o666, *, keep_mode: bool = True) -> Iterator[TextIO]:
-    """`mode` is for a new file. One that is replaced keeps its own, unless `keep_mode` is false."""
+    """Gives a file to write, which appears at `path` only once it is complete.
+
+    `mode` applies to a new file. A file that is replaced keeps its own mode, unless `keep_mode` is false.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if _is_stream(path):
@@ -52,7 +89,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _unnamed_file(folder: Path, mode: int) -> TextIO:
-    """Nothing is left of it, however the process ends."""
+    """Opens a file that has no name, so that nothing is left behind however the process ends."""
     with suppress(AttributeError, OSError):  # only Linux can name such a file later
         return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, mode), "w+", encoding="utf-8")
     return tempfile.TemporaryFile("w+", encoding="utf-8", dir=folder if os.access(folder, os.W_OK) else None)
@@ -60,7 +97,7 @@ def _unnamed_file(folder: Path, mode: int) -> TextIO:
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """So that Ctrl-C cannot leave a named draft behind."""
+    """Delays the signals that end a process, so that Ctrl-C cannot leave a named draft behind."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
     try:
         yield
@@ -96,7 +133,7 @@ def _publish(file: TextIO, target: Path, mode: int, keep_mode: bool) -> None:
 def _link(file: TextIO, draft: Path, mode: int) -> None:
     os.fsync(file.fileno())
     try:
-        # The descriptor only makes Python call linkat, which follows the link.
+        # `src_dir_fd` is given only to make Python call linkat, which follows the link in /proc.
         os.link(f"/proc/self/fd/{file.fileno()}", draft, src_dir_fd=file.fileno())
     except OSError:
         _copy(file, draft, "xb", mode)
@@ -108,3 +145,31 @@ def _copy(file: TextIO, path: Path, how: str, mode: int) -> None:
         shutil.copyfileobj(file.buffer, out)
         out.flush()
         os.fsync(out.fileno())
+
+
+def home_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "retrytrap"
+    return Path(os.environ.get("RETRYTRAP_HOME") or cache).expanduser().absolute()
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Gives an empty folder that only this user can read, and removes any that a killed process left beside it."""
+    _remove_abandoned(parent or Path(tempfile.gettempdir()))
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=parent, ignore_cleanup_errors=True) as outer,
+        Path(outer, f"{_SCRATCH_LOCK}.new").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Path(lock.name).rename(Path(outer, _SCRATCH_LOCK))
+        (folder := Path(outer, "files")).mkdir(0o700)
+        yield folder
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError), (folder / _SCRATCH_LOCK).open("r+") as lock:
+            if folder.lstat().st_uid == os.getuid():
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder / "files", ignore_errors=True)
+                shutil.rmtree(folder)
