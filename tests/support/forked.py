@@ -9,7 +9,7 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    [f"retrytrap.{name}" for name in ("cli", "cli.output", "api", "explore.search", "report.terminal")]
+    [f"retrytrap.{name}" for name in ("cli", "cli.output", "api", "search.search", "report.terminal")]
 )
 
 

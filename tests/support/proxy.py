@@ -8,7 +8,7 @@ import httpx
 from retrytrap.cassette.reader import read_cassette
 from retrytrap.config.schema import Config
 from retrytrap.report.verdicts import report_of_runs
-from retrytrap.run.background import BackgroundSession
+from retrytrap.run.loops import BackgroundSession
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import parse_scenario
 

@@ -4,7 +4,7 @@ import os
 import weakref
 from array import array
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, overload
 
@@ -30,17 +30,21 @@ class _StoredExchanges(Sequence[Exchange]):
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
+        self._held: int | None = None
         # For each exchange: the offset and size of its request, then of its outcome.
         self.offsets = array("Q")
 
     def __len__(self) -> int:
         return len(self.offsets) // 4
 
-    @cached_property
-    def _fd(self) -> int:
-        fd = os.open(self._path, os.O_RDONLY)
-        weakref.finalize(self, os.close, fd)
-        return fd
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        """The file is closed after each use, so that a search or an audit of thousands leaves none open."""
+        if self._held is not None:
+            yield self._held
+            return
+        with self._path.open("rb", buffering=0) as file:
+            yield file.fileno()
 
     @overload
     def __getitem__(self, index: int) -> Exchange: ...
@@ -48,19 +52,22 @@ class _StoredExchanges(Sequence[Exchange]):
     def __getitem__(self, index: slice) -> list[Exchange]: ...
     def __getitem__(self, index: int | slice) -> Exchange | list[Exchange]:
         numbers = range(len(self))
-        if isinstance(index, slice):
-            return [self._read(self._fd, number) for number in numbers[index]]
-        return self._read(self._fd, numbers[index])
+        with self._opened() as fd:
+            if isinstance(index, slice):
+                return [self._read(fd, number) for number in numbers[index]]
+            return self._read(fd, numbers[index])
 
     def __iter__(self) -> Iterator[Exchange]:
-        # A descriptor of its own, so that auditing thousands of files leaves none open.
-        with self._path.open("rb", buffering=0) as file:
-            fd = file.fileno()
+        with self._opened() as fd:
             for number in range(len(self)):
                 yield self._read(fd, number)
 
     def request_at(self, number: int) -> Request:
-        return self._read(self._fd, number, with_outcome=False).request
+        """For a replay, which keeps the file open so that it may be replaced in the meantime."""
+        if self._held is None:
+            self._held = os.open(self._path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._held)
+        return self._read(self._held, number, with_outcome=False).request
 
     def _read(self, fd: int, number: int, with_outcome: bool = True) -> Exchange:
         request_at, request_size, outcome_at, outcome_size = self.offsets[4 * number : 4 * number + 4]

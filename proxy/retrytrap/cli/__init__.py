@@ -1,4 +1,4 @@
-"""The command line, with a file for each command.
+"""The command line.
 
 A command imports what it needs only when it runs, so that `--help` and `audit` start fast.
 """
@@ -12,27 +12,12 @@ from typing import Any
 
 import click
 
-from retrytrap.cli import (
-    apis,
-    audit,
-    check_twin,
-    demo,
-    derive,
-    doctor,
-    explore,
-    export,
-    record,
-    replay,
-    run,
-    scenarios,
-    serve,
-    show,
-)
+from retrytrap.cli import audit, built_in, demo, diagnostics, explore, recordings, run, serve
 from retrytrap.cli.std_streams import prepare_std_streams
 from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.report.text import safe_lines
 
-# Ready as bytes, since there may be no memory left to make it with.
+# It is kept as bytes, since there may be no memory left to encode it.
 _OUT_OF_MEMORY = (
     b"retrytrap: out of memory. Allow it more memory, or give it fewer or smaller files."
     b" Only a binary cassette is read a piece at a time.\n"
@@ -46,7 +31,7 @@ class _Main(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Status 1 is a verdict on the agent, so nothing else may end with it."""
         prepare_std_streams()
-        atexit.register(gc.freeze)  # or Python's last collection takes a quarter of a short run
+        atexit.register(gc.freeze)  # Python's last collection would otherwise take a quarter of a short run
         try:
             return self._invoke(ctx)
         except MemoryError:
@@ -74,7 +59,7 @@ class _Main(click.Group):
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-        raise MemoryError  # out here, where the frames that held the memory are gone
+        raise MemoryError  # only out here are the frames that held the memory gone
 
 
 def _print_error(message: str) -> None:
@@ -108,17 +93,17 @@ def main() -> None:
 for _command in (
     demo.demo,
     run.run,
-    record.record,
-    replay.replay,
+    run.record,
+    run.replay,
     explore.explore,
     serve.serve,
     audit.audit,
-    show.show,
-    export.export,
-    derive.derive,
-    scenarios.scenarios,
-    apis.apis,
-    check_twin.check_twin,
-    doctor.doctor,
+    recordings.show,
+    recordings.export,
+    recordings.derive,
+    built_in.scenarios,
+    built_in.apis,
+    diagnostics.check_twin,
+    diagnostics.doctor,
 ):
     main.add_command(_command)

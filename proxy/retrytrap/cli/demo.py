@@ -39,7 +39,7 @@ def demo(**given: Any) -> None:
     from retrytrap.cli.output import Reports
     from retrytrap.config.schema import Config
     from retrytrap.formats.files import scratch_folder
-    from retrytrap.run.signals import until_signalled
+    from retrytrap.run.loops import until_signalled
 
     reports = Reports(given)
     with scratch_folder() as folder:

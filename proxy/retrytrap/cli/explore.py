@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from retrytrap.cli import options as shared
-from retrytrap.cli.command import AgentCommand
+from retrytrap.cli.options import AgentCommand
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import HOLD_SECONDS
 from retrytrap.search.settings import KINDS, OPT_IN
@@ -129,8 +129,8 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.cli.run_setup import chosen_scenario, make_options
     from retrytrap.report.progress import trial_progress
     from retrytrap.report.search import describe, report_of_search, trial_report
+    from retrytrap.run.loops import until_signalled
     from retrytrap.run.runs import check_trigger
-    from retrytrap.run.signals import until_signalled
     from retrytrap.run.workload import CommandWorkload
     from retrytrap.scenario.schema import Scenario
     from retrytrap.search.folder import fingerprint, search_folder

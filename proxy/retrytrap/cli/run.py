@@ -1,4 +1,4 @@
-"""`retrytrap run`: runs an agent under a scenario. `record` and `replay` share its helpers."""
+"""`retrytrap run`, `record` and `replay`: each runs an agent once, with another upstream."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from retrytrap.cli import options as shared
-from retrytrap.cli.command import AgentCommand
+from retrytrap.cli.options import AgentCommand
 
 if TYPE_CHECKING:
     from retrytrap.cli.output import Reports
@@ -90,8 +90,8 @@ def launch_and_report(
     from retrytrap.report.terminal import print_warning
     from retrytrap.report.verdicts import report_of_runs
     from retrytrap.run.launcher import Watcher
+    from retrytrap.run.loops import until_signalled
     from retrytrap.run.runs import run_agent
-    from retrytrap.run.signals import until_signalled
 
     with (
         OutputWriters(options.timeout, report_on_stdout=reports.use_stdout) as writers,
@@ -111,3 +111,50 @@ def launch_and_report(
         click.echo(err=True)
         report = report_of_runs(verdicts, are_repeats=bool(scenario and scenario.runs > 1))
         reports.finish(report, options.config, sys.stderr)
+
+
+@click.command(cls=AgentCommand)
+@shared.scenario_argument
+@shared.upstream_option("live")
+@run_options
+def record(**given: Any) -> None:
+    """Record an agent's real traffic, and audit it.
+
+    Requests go to real Stripe, unless --upstream says otherwise. If SCENARIO has faults or a seed, only requests
+    with a test key are forwarded.
+
+    \b
+    Examples:
+      retrytrap record --cassette session.cassette -- python agent.py
+      retrytrap record refund-retry --upstream http://127.0.0.1:8420 -- python agent.py
+    """
+    run_upstream(given, needs_stripe=False)
+
+
+@click.command(cls=AgentCommand)
+@click.argument("source", metavar="CASSETTE", type=shared.FILE)
+@shared.timed_option
+@shared.salvage_option
+@shared.connect_option
+@shared.cassette_options
+@shared.agent_options
+@shared.service_options
+@shared.report_options
+def replay(source: Path, salvage: bool, command: list[str], cassette: Path | None, **given: Any) -> None:
+    """Run an agent against a recording, with no network.
+
+    \b
+    Example:
+      retrytrap replay session.cassette -- python agent.py
+    """
+    from retrytrap.cassette.names import new_cassette
+    from retrytrap.cli.output import Reports
+    from retrytrap.cli.run_setup import make_options, with_replay
+    from retrytrap.run.header import scenario_of
+
+    reports = Reports(given, [source, cassette])
+    options = with_replay(make_options(**given), source, salvage)
+    assert options.replay
+    launch_and_report(
+        scenario_of(options.replay), options, command, cassette or new_cassette("replay"), reports
+    )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from retrytrap.cli import options as shared
-from retrytrap.cli.command import Command
+from retrytrap.cli.options import Command
 from retrytrap.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -132,9 +132,9 @@ def serve(
     from retrytrap.run.control_api import ControlApi
     from retrytrap.run.header import scenario_of
     from retrytrap.run.listeners import open_listeners
+    from retrytrap.run.loops import until_signalled
     from retrytrap.run.replacement import Replacement
     from retrytrap.run.server import Server
-    from retrytrap.run.signals import until_signalled
 
     reports = Reports(given, [scenario, source, cassette, ready_file, events])
     for option, path in ("--ready-file", ready_file), ("--events", events):

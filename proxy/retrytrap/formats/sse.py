@@ -11,7 +11,7 @@ from retrytrap.model.http import Response
 _DATA = b"data:"
 
 
-class Event(NamedTuple):
+class ServerEvent(NamedTuple):
     start: int  # the offset in the stream
     lines: list[bytes]  # each with its ending
 
@@ -41,10 +41,10 @@ class Event(NamedTuple):
         return b"\n".join(value.rstrip(b"\r\n").removeprefix(b" ") for value in values)
 
 
-def events_in(stream: bytes) -> Iterator[Event]:
+def events_in(stream: bytes) -> Iterator[ServerEvent]:
     """Yields the events of a stream, including a last one that is unfinished."""
     at = len(codecs.BOM_UTF8) if stream.startswith(codecs.BOM_UTF8) else 0
-    event = Event(at, [])
+    event = ServerEvent(at, [])
     for line in stream[at:].splitlines(keepends=True):
         at += len(line)
         if line.rstrip(b"\r\n"):
@@ -52,7 +52,7 @@ def events_in(stream: bytes) -> Iterator[Event]:
             continue
         if event.lines:
             yield event
-        event = Event(at, [])
+        event = ServerEvent(at, [])
     if event.lines:
         yield event
 

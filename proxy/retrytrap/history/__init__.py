@@ -22,7 +22,7 @@ from retrytrap.history.events import RECONCILE
 from retrytrap.history.evidence import Evidence
 from retrytrap.history.run import Run
 from retrytrap.history.settling import settle
-from retrytrap.history.writes import Writes
+from retrytrap.history.writes import WriteIndex
 from retrytrap.model.money import Movement
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Coverage, ModelCalls
@@ -45,7 +45,7 @@ class History:
         self._config, self._providers = config, providers or config.providers()
         fullest = _fullest_copies(recordings)
         self.runs = [Run(recording, self._providers, config) for recording in fullest.values()]
-        self.writes = Writes(config.audit.id_fields)
+        self.writes = WriteIndex(config.audit.id_fields)
         self.coverage, self.model_calls = Coverage(), ModelCalls()
         # Requests that we take to be harmless, but for which the twin's books show money: (run, position, books).
         self.harmless_but_booked: list[tuple[Run, int, list[Movement]]] = []

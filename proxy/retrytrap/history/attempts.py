@@ -54,7 +54,7 @@ class Attempt(WriteFacts, kw_only=True):
     by_tool: bool = False
     redelivered: bool = False  # the network sent it, and not the agent
     books: list[Movement] | None = None  # what the twin says it moved, which only checks our own count
-    # Set by `Writes`.
+    # Set by `WriteIndex`.
     scope: int = 0
     target_id: int = 0  # equal for equal targets, however they were named
     party_id: int = 0  # equal for one customer or seller. 0: the recording does not say who

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from retrytrap.history.attempts import NEVER, Attempt
 from retrytrap.history.calls import Call
-from retrytrap.history.writes import Writes
+from retrytrap.history.writes import WriteIndex
 from retrytrap.model.money import OPPOSITE
 from retrytrap.model.recording import HOLD
 from retrytrap.providers.answers import CommitState
@@ -55,7 +55,7 @@ def effect_of(call: Call) -> Effect:
     )
 
 
-def returns_of(calls: Iterable[Call], writes: Writes) -> dict[Call, list[tuple[float, int]]]:
+def returns_of(calls: Iterable[Call], writes: WriteIndex) -> dict[Call, list[tuple[float, int]]]:
     """When later writes sent each call's money back, and how much."""
     wanted: defaultdict[Hashable, list[Call]] = defaultdict(list)
     for call in sorted(set(calls), key=lambda call: call.started):
@@ -70,7 +70,7 @@ def returns_of(calls: Iterable[Call], writes: Writes) -> dict[Call, list[tuple[f
     return found
 
 
-def effects_of(calls: list[Call], writes: Writes) -> list[Effect]:
+def effects_of(calls: list[Call], writes: WriteIndex) -> list[Effect]:
     own = {call.made for call in calls if not call.main.guard or call.scope.operation.nature == "money"}
     counted = [call for call in calls if call.state in (CommitState.APPLIED, CommitState.UNKNOWN)]
     unsure = {
@@ -107,7 +107,7 @@ def _ways(write: Attempt) -> list[Hashable]:
     )
 
 
-def _ways_back(call: Call, writes: Writes) -> list[Hashable]:
+def _ways_back(call: Call, writes: WriteIndex) -> list[Hashable]:
     main = call.main
     if not (moved := main.movement) or OPPOSITE[moved.flow] not in writes.flows:
         return []

@@ -55,7 +55,7 @@ def source_of(recording: Recording) -> Source:
     )
 
 
-class Reply(NamedTuple):
+class Gist(NamedTuple):
     status: int
     names: str = ""  # the id of an object, or the code of an error
     items: int | None = None  # the length of a list
@@ -80,14 +80,14 @@ class Event(Struct, kw_only=True, gc=False):
     digest: int  # equal for writes that differ only in order, encoding and key
 
     sent: bool
-    answer: Reply | None
+    answer: Gist | None
     replayed: bool  # the answer came from an earlier use of the key
     model: ModelSource
     stand_in: bool
     problem: Problem | None
 
     fault: Fault | None
-    seen: Reply | None
+    seen: Gist | None
     is_untouched: bool  # the agent got the upstream's own answer
 
     @property
@@ -123,24 +123,24 @@ def event_of(exchange: Exchange, api_request: ApiRequest, source: Source) -> Eve
     )
 
 
-def _answered(answer: Response, api_request: ApiRequest) -> Reply:
+def _answered(answer: Response, api_request: ApiRequest) -> Gist:
     status, document = answer.status, outline_of(answer)
     if status >= 400:
-        return Reply(status, id_of(dig(document, "error.code")) or id_of(dig(document, "error.type")) or "")
+        return Gist(status, id_of(dig(document, "error.code")) or id_of(dig(document, "error.type")) or "")
     if status < 300 and _is_failure(answer, api_request):
-        return Reply(status, id_of(dig(document, "error")) or "", hides="failure")
+        return Gist(status, id_of(dig(document, "error")) or "", hides="failure")
     items = len(listed) if isinstance(listed := dig(document, "data"), list) else None
     names = (items is None and created_id(document)) or ""
     if status < 300 and api_request.write:
         names = api_request.provider.made_by(api_request, answer, document, names)
-    return Reply(status, names, items)
+    return Gist(status, names, items)
 
 
-def _seen(seen: Response, api_request: ApiRequest) -> Reply:
+def _seen(seen: Response, api_request: ApiRequest) -> Gist:
     if seen.status < 300 and api_request.mcp and holds_error(seen):
-        return Reply(seen.status, hides="tool error")
+        return Gist(seen.status, hides="tool error")
     is_failure = seen.status < 300 and api_request.match and _is_failure(seen, api_request)
-    return Reply(seen.status, hides="failure" if is_failure else "")
+    return Gist(seen.status, hides="failure" if is_failure else "")
 
 
 def _is_failure(answer: Response, api_request: ApiRequest) -> bool:

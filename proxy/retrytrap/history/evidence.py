@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from retrytrap.history.attempts import NEVER, Attempt, Ref, Scope
-from retrytrap.history.writes import Writes
+from retrytrap.history.writes import WriteIndex
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Exchange
 from retrytrap.providers.mcp.messages import true_answer
@@ -63,7 +63,7 @@ class Read(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, writes: Writes, attempts: Iterable[Attempt]) -> None:
+    def __init__(self, writes: WriteIndex, attempts: Iterable[Attempt]) -> None:
         """Keeps only what bears on these attempts."""
         self.worlds: set[str] = set()
         self._aliases = writes.aliases

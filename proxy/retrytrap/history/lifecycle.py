@@ -42,7 +42,7 @@ class Exit(NamedTuple):
         return next((line.strip()[:300] for line in self.output.splitlines() if _IN_USE.search(line)), "")
 
 
-class Connection(NamedTuple):
+class UnseenConnection(NamedTuple):
     place: str  # HOST:PORT, the path of a socket, or the name of a program
     protocol: str
     line: str  # of the user's code
@@ -56,7 +56,7 @@ class Connection(NamedTuple):
         return self.place.startswith(_LOCAL)
 
 
-class Delivery(NamedTuple):
+class WebhookDelivery(NamedTuple):
     """One attempt to deliver a webhook."""
 
     at: float
@@ -64,7 +64,7 @@ class Delivery(NamedTuple):
     status: int | None
 
 
-class Wait(NamedTuple):
+class UnendedWait(NamedTuple):
     """A wait of ours that ended without what it was for."""
 
     seconds: float
@@ -87,14 +87,14 @@ class Lifecycle:
         def texts(kind: str) -> list[str]:
             return list(dict.fromkeys(note.text for note in of[kind]))
 
-        def connections(kind: str) -> list[Connection]:
-            return list({n.text: Connection(n.text, n.protocol, n.line) for n in of[kind]}.values())
+        def connections(kind: str) -> list[UnseenConnection]:
+            return list({n.text: UnseenConnection(n.text, n.protocol, n.line) for n in of[kind]}.values())
 
         def by_service(kind: str) -> list[tuple[str, str]]:
             return [(note.service, note.text) for note in of[kind]]
 
-        def first_wait(kind: str) -> Wait | None:
-            return next((Wait(note.seconds, note.text, note.awaited) for note in of[kind]), None)
+        def first_wait(kind: str) -> UnendedWait | None:
+            return next((UnendedWait(note.seconds, note.text, note.awaited) for note in of[kind]), None)
 
         times = [note.at for note in notes]
         self.seconds = max(times, default=0) - min(times, default=0)
@@ -112,7 +112,7 @@ class Lifecycle:
         self.uncopied_services = by_service("one-copy")  # with the reason
 
         self.deliveries = sorted(
-            (Delivery(n.at, n.text, n.status) for n in of["webhook"]), key=lambda d: d.at
+            (WebhookDelivery(n.at, n.text, n.status) for n in of["webhook"]), key=lambda d: d.at
         )
         self.undelivered = texts("undelivered")
         self.last_undelivered = max((note.at for note in of["undelivered"]), default=None)

@@ -47,7 +47,7 @@ class UnreadBody(NamedTuple):
     why: Unread
 
 
-class RemoteCall(NamedTuple):
+class VendorCall(NamedTuple):
     """A tool call that a model's vendor made for the agent, out of our sight."""
 
     tool: str  # empty if the answer does not say whether it made any
@@ -55,7 +55,7 @@ class RemoteCall(NamedTuple):
     seq: int
 
 
-_Fact = TypeVar("_Fact", Sighting, RemoteCall)
+_Fact = TypeVar("_Fact", Sighting, VendorCall)
 
 
 class Stalled(NamedTuple):
@@ -84,7 +84,7 @@ class Traffic:
         self.unanswered: list[Unanswered] = []
         self.unknown_parameters: list[Sighting] = []  # for which the twin refused a write
         self.allowed_reads: list[Sighting] = []  # that the twin lacks, by the pattern that allows them
-        self.remote_calls: list[RemoteCall] = []
+        self.remote_calls: list[VendorCall] = []
         self.unread_bodies: list[UnreadBody] = []
         self.more_unread: list[int] = []
         self.unread_pages: list[int] = []
@@ -178,10 +178,10 @@ class Traffic:
         for call in calls_in(answer) if answer and (hosts or is_model_api(request)) else ():
             host = hosts.get(call.server, call.server)
             if self._providers.describe(call.as_request(host)).write:
-                found.append(RemoteCall(call.tool, (host,), exchange.seq))
+                found.append(VendorCall(call.tool, (host,), exchange.seq))
         is_refused = answer and 400 <= answer.status < 424  # 424 is for a server that failed on the way
         if hosts and not found and not is_refused and not (answer and reports_every_call(answer)):
-            found.append(RemoteCall("", tuple(sorted(set(hosts.values()))), exchange.seq))
+            found.append(VendorCall("", tuple(sorted(set(hosts.values()))), exchange.seq))
         for each in found:
             _keep_first(self.remote_calls, each)
 

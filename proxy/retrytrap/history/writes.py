@@ -27,7 +27,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Attempt).decode
 
 
-class Writes:
+class WriteIndex:
     """Add every exchange before you read an attempt, since any answer may link two names."""
 
     def __init__(self, id_fields: list[str]) -> None:

@@ -24,7 +24,7 @@ from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.audit import audit
 from retrytrap.judge.case import Case
 from retrytrap.judge.declared import without_notices
-from retrytrap.judge.replayed import Comparison, Recorded
+from retrytrap.judge.replayed import Recorded, ReplayComparison
 from retrytrap.judge.verdict import Remark, Verdict
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Level
@@ -58,7 +58,7 @@ def judge(history: History, expectations: Expectations) -> Verdict:
 
     remarks: list[Remark] = []
     if recorded := expectations.recorded:
-        remarks += _apply(rules.REPLAY, Comparison(recorded, history.runs[-1], expectations.window))
+        remarks += _apply(rules.REPLAY, ReplayComparison(recorded, history.runs[-1], expectations.window))
     judged = [
         pair for pair in zip(history.runs, expects, strict=True) if pair[0].source.upstream != RECONCILE
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from retrytrap.history import History
 from retrytrap.history.effects import Effect
 from retrytrap.history.events import Event
-from retrytrap.history.lifecycle import Connection, Exit, Lifecycle
+from retrytrap.history.lifecycle import Exit, Lifecycle, UnseenConnection
 from retrytrap.history.output import claims_success, ends_like_success
 from retrytrap.history.run import FailedRequest, Run
 from retrytrap.history.traffic import Stalled, Traffic, Unanswered
@@ -118,11 +118,11 @@ class Case:
 
     # What stood in the agent's way.
 
-    def blocked(self, protocol: str) -> list[Connection]:
+    def blocked(self, protocol: str) -> list[UnseenConnection]:
         return [each for each in self.life.blocked if each.protocol == protocol]
 
     @property
-    def blocked_connections(self) -> list[Connection]:
+    def blocked_connections(self) -> list[UnseenConnection]:
         return [each for each in self.life.blocked if each.protocol not in ("program", "tls")]
 
     def failed_handshakes(self, *, reached: bool) -> list[str]:

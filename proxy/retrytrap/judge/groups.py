@@ -11,12 +11,12 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from retrytrap.history.attempts import Attempt, Scope
 from retrytrap.history.names import DisjointSets
-from retrytrap.history.writes import Writes
+from retrytrap.history.writes import WriteIndex
 from retrytrap.judge.likeness import MOST_RESEMBLANCES, Likeness, rules_out, sums_of
 from retrytrap.judge.repeats import Relation
 
 
-def groups_of(writes: Writes, whole_worlds: Collection[str]) -> Iterator[list[Attempt]]:
+def groups_of(writes: WriteIndex, whole_worlds: Collection[str]) -> Iterator[list[Attempt]]:
     """Each of `whole_worlds` is one group. A plain write that is alone, and has no books, is in none."""
     related = DisjointSets()
     unsettled = [writes[index] for index in writes.unsettled]

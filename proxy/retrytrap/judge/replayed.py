@@ -28,7 +28,7 @@ class Unsent(NamedTuple):
     first: list[Event]
 
 
-class Comparison:
+class ReplayComparison:
     def __init__(self, recorded: Recorded, replayed: Run, window: float) -> None:
         self.recorded = recorded.history.runs[0]
         self.is_answered = True  # we had an answer for each request

@@ -17,14 +17,14 @@ Which table a row is in says what can excuse it:
     OUTCOMES    what it had achieved by the end        is dropped           cannot fail
     CLAIMS      what it said of work that is missing   is dropped           is dropped
 
-To add a rule, add its row here, and its words under the same name in report/remarks.py. The name up to any slash is
-the check's code in the JSON report.
+To add a rule, add its row here, and its words under the same name in report/remarks/__init__.py. The name up to any
+slash is the check's code in the JSON report.
 """
 
 from collections.abc import Callable
 
 from retrytrap.judge.case import Case
-from retrytrap.judge.replayed import Comparison
+from retrytrap.judge.replayed import ReplayComparison
 from retrytrap.model.results import FindingKind, Level, TrialResult
 
 Table = dict[str, tuple[Level, Callable[[Case], object]]]
@@ -149,7 +149,7 @@ CONDUCT: Table = {
 }
 
 # A replay is also compared with its recording. If we missed a request, what the agent then left out is our doing.
-REPLAY: dict[str, tuple[Level, Callable[[Comparison], object]]] = {
+REPLAY: dict[str, tuple[Level, Callable[[ReplayComparison], object]]] = {
     "cured": ("note", lambda r: r.cured),
     "unused-writes": ("fail", lambda r: r.is_answered and r.unsent_writes),
     "unused-writes/missed": ("note", lambda r: not r.is_answered and r.unsent_writes),

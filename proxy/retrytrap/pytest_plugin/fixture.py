@@ -19,8 +19,8 @@ from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Result
 from retrytrap.pytest_plugin.marker_arguments import scenario_near, with_model, with_services
 from retrytrap.pytest_plugin.trap import Trap
-from retrytrap.run.background import BackgroundSession
 from retrytrap.run.header import scenario_of
+from retrytrap.run.loops import BackgroundSession
 from retrytrap.run.options import Options
 from retrytrap.scenario.schema import Scenario
 

@@ -19,7 +19,7 @@ import pytest
 
 from retrytrap.agent import shims
 from retrytrap.net.routes import is_loopback
-from retrytrap.run.background import THREAD_NAME
+from retrytrap.run.loops import THREAD_NAME
 
 _WEB_PORTS = ("80", "443", "http", "https")
 # Proxies that a client may have kept: the user's own, and those of earlier tests.

@@ -20,8 +20,8 @@ from retrytrap.model.results import Report, Result
 from retrytrap.pytest_plugin.intercept import intercept
 from retrytrap.report.terminal import print_report
 from retrytrap.report.verdicts import report_of_runs
-from retrytrap.run.background import BackgroundSession
 from retrytrap.run.launcher import Launcher, Watcher, open_launcher
+from retrytrap.run.loops import BackgroundSession
 from retrytrap.run.runs import check_trigger
 from retrytrap.run.upstream_client import stripe_key
 from retrytrap.scenario.load import parse_rule

@@ -13,7 +13,9 @@ from retrytrap.judge.verdict import Remark, TrialVerdict, totals
 from retrytrap.model.recording import Declared
 from retrytrap.model.results import CONVICTIONS, Check, Exploration, Failure, Finding, Report, TrialReport
 from retrytrap.report.findings import finding_of, headline
-from retrytrap.report.remarks import USE_FREE_PORT, Words, check_from, effect_words, last_lines, words_of
+from retrytrap.report.remarks import check_from, effect_words, words_of
+from retrytrap.report.remarks.obstacles import USE_FREE_PORT, last_lines
+from retrytrap.report.remarks.words import Words
 from retrytrap.report.text import count
 from retrytrap.report.verdicts import report_of, said_once
 from retrytrap.search.bugs import Bug, Incident

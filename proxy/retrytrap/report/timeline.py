@@ -6,13 +6,13 @@ from heapq import merge
 
 from retrytrap.formats.json import dig, id_of, outline_of, parsed
 from retrytrap.history.events import Event, event_of, source_of
-from retrytrap.history.lifecycle import Wait
+from retrytrap.history.lifecycle import UnendedWait
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.mcp.messages import true_answer
 from retrytrap.report import steps
-from retrytrap.report.remarks import awaited_words
+from retrytrap.report.remarks.obstacles import awaited_words
 from retrytrap.report.steps import KeyLetters
 from retrytrap.report.text import noun_for, on_target
 
@@ -106,7 +106,7 @@ def describe_note(note: Note) -> tuple[str, str]:
     if note.kind == "stall":
         return f"retrytrap stalled for {note.seconds:.1f} s: {note.text}", ""
     if note.kind == "stopped-waiting":
-        awaited = awaited_words(Wait(note.seconds, note.text, note.awaited))
+        awaited = awaited_words(UnendedWait(note.seconds, note.text, note.awaited))
         return f"retrytrap stopped waiting, though this might still have come: {awaited}", ""
     if note.kind == "webhook":
         event = parsed(note.text)

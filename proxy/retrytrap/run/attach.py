@@ -23,11 +23,11 @@ from retrytrap.net.forwarder import Forwarder
 from retrytrap.net.routes import check_url
 from retrytrap.pipeline.interfaces import Unreachable
 from retrytrap.redact import Redactor, secrets_in
+from retrytrap.run.control_api import TRIALS, TrialMessage
 from retrytrap.run.guard import guarded
 from retrytrap.run.launcher import Launcher, Watcher
 from retrytrap.run.options import Options
 from retrytrap.run.status import SessionStatus
-from retrytrap.run.trial_api import PREFIX, TrialMessage
 from retrytrap.run.waiting import READY_SECONDS, Probes
 from retrytrap.scenario.load import from_data, to_data
 from retrytrap.scenario.schema import Scenario
@@ -78,7 +78,7 @@ class _AttachedSession:
         request = Request(
             method="POST",
             host="",
-            path=f"/{PREFIX}{name}",
+            path=f"/{TRIALS}{name}",
             headers=[("Authorization", f"Bearer {self.ready_file.token}")],
             body=msgspec.json.encode(TrialMessage(trial=self.trial, **fields)),
         )

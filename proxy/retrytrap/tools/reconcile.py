@@ -1,12 +1,15 @@
 """`audit --reconcile`: settles unknown outcomes by listing what exists at Stripe. It only ever reads."""
 
+import asyncio
+import math
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from retrytrap.formats.json import dig
+from retrytrap.formats.json import dig, parse_date
 from retrytrap.history import History
 from retrytrap.history.events import RECONCILE
 from retrytrap.judge.audit import audit
@@ -20,9 +23,10 @@ from retrytrap.redact import Redactor
 from retrytrap.run.listeners import routes_of
 from retrytrap.run.options import Options
 from retrytrap.run.upstream_client import UpstreamClient, stripe_key
-from retrytrap.tools.rate_limit import RateLimited, retry_if_rate_limited
 
 _MOST_PAGES = 100
+_BACK_OFF = (0.5, 1.0, 2.0, 4.0, 8.0)
+_MOST_SECONDS = 60.0
 
 
 class _Question(NamedTuple):
@@ -114,3 +118,28 @@ async def _ask(
         )
         for world, found in worlds.items()
     ]
+
+
+class RateLimited(InputError):
+    pass
+
+
+async def retry_if_rate_limited(send: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
+    """Waits out a rate limit, and returns the first answer that is not 429. It is for reads only."""
+    waited, pauses = 0.0, iter(_BACK_OFF)
+    while (answer := await send(request)).status == 429:
+        asked, pause = _retry_after(answer), next(pauses, None)
+        if pause is None or waited + (pause := max(pause, asked)) > _MOST_SECONDS:
+            when = f"in {asked:.0f} s" if asked >= 1 else "later"
+            raise RateLimited(f"it was still answered 429 after {waited:.0f} s of waiting. Try again {when}.")
+        await asyncio.sleep(pause)
+        waited += pause
+    return answer
+
+
+def _retry_after(answer: Response) -> float:
+    """The header holds seconds, or a date on the upstream's own clock."""
+    value = answer.header("retry-after")
+    with suppress(ValueError):
+        return seconds if 0 <= (seconds := float(value)) < math.inf else 0.0
+    return max(0.0, (parse_date(value) or 0.0) - (parse_date(answer.header("date")) or time.time()))

@@ -1,6 +1,9 @@
-"""A session on a thread of its own, for callers that are not asynchronous."""
+"""The event loop of a run: on the main thread, where signals end it in good order, or on a thread of its own."""
 
 import asyncio
+import contextlib
+import gc
+import signal
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +15,35 @@ from retrytrap.run.listeners import Listeners, open_listeners
 from retrytrap.run.options import Options
 from retrytrap.scenario.schema import Scenario
 
-T = TypeVar("T")
 THREAD_NAME = "retrytrap"  # begins the name of each thread that works for the proxy
+T = TypeVar("T")
+
+
+def until_signalled(
+    work: Callable[[asyncio.Event], Coroutine[Any, Any, T]], on_signal: Callable[[], None] = lambda: None
+) -> T:
+    """Runs the work, and sets its event on a signal, so that it can still seal its cassette."""
+
+    async def main() -> T:
+        stop = asyncio.Event()
+
+        def signalled() -> None:
+            stop.set()
+            on_signal()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                with contextlib.suppress(RuntimeError, ValueError):  # only the main thread gets signals
+                    asyncio.get_running_loop().add_signal_handler(number, signalled)
+        return await work(stop)
+
+    gc.freeze()  # all that has been imported, which each full collection would otherwise walk
+    return asyncio.run(main())
 
 
 class BackgroundSession:
+    """A session on a thread of its own, for callers that are not asynchronous."""
+
     listeners: Listeners
 
     def __init__(self, options: Options, scenario: Scenario | None, cassette: Path) -> None:

@@ -1,4 +1,4 @@
-"""`retrytrap check-twin`: compares a stand-in with Stripe's rules and with recordings."""
+"""`retrytrap doctor` and `check-twin`: check the set-up, and not an agent."""
 
 import sys
 from pathlib import Path
@@ -7,6 +7,24 @@ from typing import Any
 import click
 
 from retrytrap.cli import options as shared
+
+
+@click.command()
+def doctor() -> None:
+    """Check that the installed SDKs and runtimes reach the proxy.
+
+    Each makes one test request. Nothing leaves this machine.
+
+    \b
+    Example:
+      retrytrap doctor
+    """
+    from retrytrap.tools.doctor import doctor
+
+    diagnoses = doctor()
+    for diagnosis in diagnoses:
+        click.echo(diagnosis)
+    sys.exit(2 if any(diagnosis.status == "failed" for diagnosis in diagnoses) else 0)
 
 
 @click.command("check-twin")

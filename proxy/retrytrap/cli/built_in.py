@@ -1,4 +1,4 @@
-"""`retrytrap scenarios`: lists, checks and prints scenarios."""
+"""`retrytrap scenarios` and `apis`: list and print what is built in."""
 
 from pathlib import Path
 
@@ -41,3 +41,25 @@ def scenarios(scenario: str | None, schema: bool, config: Path | None) -> None:
                 f"{name:22}{load_scenario(str(builtin_folder() / f'{name}.yaml'), Config()).description}"
             )
         click.echo(f"\nExample agents: {builtin_folder() / 'agents'}")
+
+
+@click.command()
+@click.argument("name", required=False)
+def apis(name: str | None) -> None:
+    """List the built-in API descriptions, or print one.
+
+    \b
+    Examples:
+      retrytrap apis
+      retrytrap apis resend >> retrytrap.toml
+    """
+    from retrytrap.model.errors import InputError, did_you_mean
+    from retrytrap.providers.described.built_in import hosts_of, operations_of, texts
+
+    if name is None:
+        for api in texts():
+            click.echo(f"{api:11}{', '.join(operations_of(api))}\n{'':11}at {', '.join(hosts_of(api))}")
+    elif name.lower() in texts():
+        click.echo(texts()[name.lower()], nl=False)
+    else:
+        raise InputError(f"there is no built-in API {name[:80]!r}. {did_you_mean(name[:80], texts())}")
