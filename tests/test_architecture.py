@@ -13,8 +13,8 @@ from retrytrap import providers
 from retrytrap.audit import AuditSettings, audit
 from retrytrap.model.faults import FAULTS
 from retrytrap.providers.answers import CommitState
+from retrytrap.providers.operations import Operation
 from retrytrap.providers.plain_http import PlainHttp
-from retrytrap.providers.requests import Operation
 from tests.support.command import ROOT, judged, kinds, scripted
 from tests.support.proxy import SEED
 from tests.support.recordings import lost, ok, post, recording

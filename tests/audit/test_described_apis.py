@@ -11,7 +11,7 @@ from retrytrap.formats.validation import conform
 from retrytrap.model.http import json_response
 from retrytrap.model.recording import Declared, Header, Outcome
 from retrytrap.providers import Providers
-from retrytrap.providers.mcp.messages import tool_error
+from retrytrap.providers.mcp import tool_error
 from retrytrap.replay import Replayer, ReplaySettings
 from tests.support.recordings import get, lost, ok, post, recording, told
 

@@ -3,7 +3,7 @@
 import pytest
 
 from retrytrap.providers import Providers
-from retrytrap.providers.described import ApiSpec, EffectSpec
+from retrytrap.providers.described.spec import ApiSpec, EffectSpec
 from tests.audit.steps import PAY
 from tests.audit.verdicts import cassette, findings
 from tests.support.recordings import get, lost, ok, post

@@ -4,7 +4,7 @@ import pytest
 
 from retrytrap.providers import DEFAULT_PROVIDER, ApiSpec, Providers
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.described import EffectSpec
+from retrytrap.providers.described.spec import EffectSpec
 from retrytrap.replay import Replayer, ReplaySettings
 from tests.support.recordings import ok, post, recording, refund, told
 

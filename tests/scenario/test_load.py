@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from retrytrap.config.schema import Config
 from retrytrap.formats.yaml import parse_yaml
 from retrytrap.model.errors import InputError
-from retrytrap.providers.described import ApiSpec, EffectSpec
+from retrytrap.providers.described.spec import ApiSpec, EffectSpec
 from retrytrap.scenario import load
 from tests.support.expectations import parse
 

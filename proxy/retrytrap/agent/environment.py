@@ -13,7 +13,7 @@ from retrytrap.agent.programs import SHIMS
 from retrytrap.agent.shims.trust import BUNDLE_VARIABLES, EXTRA_VARIABLES
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import normalise_host
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers.stripe import is_stripe
 
 DUMMY_KEY = "sk_test_retrytrap000000000000000"
 KEY_VARIABLES = ("STRIPE_API_KEY", "STRIPE_SECRET_KEY")

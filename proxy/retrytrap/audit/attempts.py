@@ -10,10 +10,9 @@ from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Response
 from retrytrap.model.movements import Movement
 from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.providers import mcp
 from retrytrap.providers.answers import CommitState, WriteFacts
-from retrytrap.providers.interface import Memory, Provider
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.requests import ApiRequest, metadata_of
+from retrytrap.providers.interface import ApiRequest, Memory, Provider, metadata_of
 
 NEVER = math.inf
 Ref = tuple[int, int]  # a recording, and a position in it

@@ -25,7 +25,7 @@ from retrytrap.model.movements import Movement
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import MODEL, READ, TELEMETRY
+from retrytrap.providers.operations import MODEL, READ, TELEMETRY
 
 Verdict = tuple[Repeat, FindingKind]
 # Is shown each exchange, with the number of its recording, which saves the caller a pass of its own.

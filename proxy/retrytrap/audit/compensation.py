@@ -11,7 +11,7 @@ from retrytrap.model.findings import Effect
 from retrytrap.model.movements import OPPOSITE
 from retrytrap.model.recording import HOLD, Declared
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import MOVES_MONEY
+from retrytrap.providers.operations import MOVES_MONEY
 
 _STEPS = ("capture", "finalize", "cancel", "void")
 _RELEASES = ("cancel", "void")

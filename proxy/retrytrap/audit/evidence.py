@@ -18,10 +18,10 @@ from retrytrap.audit.scopes import Scope
 from retrytrap.audit.write_index import WriteIndex
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Exchange
-from retrytrap.providers.mcp.messages import true_answer
-from retrytrap.providers.observations import ShownList, ShownObject, ShownText, ShownTotal
-from retrytrap.providers.plain_answers import read_listing
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.answers import ShownList, ShownObject, ShownText, ShownTotal
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.mcp import true_answer
+from retrytrap.providers.plain_http import read_listing
 
 ListKey = tuple[str, str, str, int | None]  # world, account, collection, and a target or any
 

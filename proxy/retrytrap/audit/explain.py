@@ -20,7 +20,7 @@ from retrytrap.model.money import format_money, format_sums
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import MOVES_MONEY
+from retrytrap.providers.operations import MOVES_MONEY
 from retrytrap.providers.summary import KeyLetters, Summary
 
 _MOST_STEPS = 100

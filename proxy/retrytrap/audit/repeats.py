@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from retrytrap.audit.calls import Call
-from retrytrap.providers.requests import Nature
+from retrytrap.providers.operations import Nature
 
 
 class Relation(Enum):

@@ -11,7 +11,7 @@ from retrytrap.model.findings import RetriedBy
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.model_apis import is_numbered_retry
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 
 _MOST_BETWEEN = 200
 

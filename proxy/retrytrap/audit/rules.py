@@ -25,7 +25,7 @@ from retrytrap.audit.repeats import Relation, Repeat
 from retrytrap.audit.scopes import Scope
 from retrytrap.model.findings import FindingKind
 from retrytrap.providers.answers import FULLY_NAMED, CommitState
-from retrytrap.providers.requests import Nature
+from retrytrap.providers.operations import Nature
 
 # Thresholds. The one that users set is `audit.window`.
 

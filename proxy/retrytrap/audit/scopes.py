@@ -5,7 +5,7 @@ from typing import NamedTuple
 from retrytrap.model.recording import Recording
 from retrytrap.providers.idempotency import KeyRules
 from retrytrap.providers.interface import Provider
-from retrytrap.providers.requests import Operation
+from retrytrap.providers.operations import Operation
 
 
 class Scope(NamedTuple):

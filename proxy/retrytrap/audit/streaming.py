@@ -12,8 +12,8 @@ from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.mcp.messages import true_answer
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.mcp import true_answer
 
 # Apart, so that a flood of plain writes cannot push out one that the agent is in doubt of.
 _MOST_HISTORIES = 2000

@@ -15,9 +15,9 @@ from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
 from retrytrap.providers.answers import Owned
 from retrytrap.providers.idempotency import is_filtered_key
-from retrytrap.providers.interface import Memory
-from retrytrap.providers.mcp.messages import true_answer
-from retrytrap.providers.requests import ApiRequest, Operation
+from retrytrap.providers.interface import ApiRequest, Memory
+from retrytrap.providers.mcp import true_answer
+from retrytrap.providers.operations import Operation
 
 
 class WriteIndex:

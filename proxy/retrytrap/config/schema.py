@@ -11,9 +11,8 @@ from retrytrap.audit.settings import AuditSettings
 from retrytrap.model.errors import did_you_mean
 from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.described import ApiSpec
 from retrytrap.providers.described.built_in import built_in_for
-from retrytrap.providers.described.spec import as_list
+from retrytrap.providers.described.spec import ApiSpec, as_list
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.replay.settings import ReplaySettings
 

@@ -15,8 +15,9 @@ from retrytrap.model.findings import Effect
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Declared, Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.operations import MODEL, UNCLASSIFIED
 from retrytrap.providers.plain_http import addressees_of
-from retrytrap.providers.requests import MODEL, UNCLASSIFIED, ApiRequest
 from retrytrap.scenario.schema import Scenario
 
 _MADE_ID = re.compile(r"[a-z]_[A-Za-z0-9]{14}")

@@ -15,7 +15,7 @@ from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Declared, Recording
 from retrytrap.model.results import CONVICTIONS, Check
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import UNCLASSIFIED
+from retrytrap.providers.operations import UNCLASSIFIED
 from retrytrap.run.waiting import QUIET_SECONDS, SETTLE_SECONDS
 from retrytrap.scenario.schema import Expect, Scenario
 from retrytrap.verdict.expectations.claims import shared_output

@@ -10,7 +10,7 @@ from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import selector_for
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 
 
 def deepen(

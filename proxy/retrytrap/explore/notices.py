@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from retrytrap.explore.results import Run
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.findings import ADDRESSED
-from retrytrap.providers.requests import UNCLASSIFIED
+from retrytrap.providers.operations import UNCLASSIFIED
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import from_data, to_data
 from retrytrap.verdict.judge import judge

@@ -9,7 +9,7 @@ from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.selector import selector_for
 from retrytrap.model.recording import Recording, restarts_service
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario
 
 

@@ -9,9 +9,9 @@ from retrytrap.formats import compression
 from retrytrap.formats.forms import form_text
 from retrytrap.model.faults import Damage
 from retrytrap.model.http import Request, Response, json_response
+from retrytrap.providers import mcp
 from retrytrap.providers.errors import GATEWAY_STATUSES
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 
 
 def injected(rule: Rule, status: int, request: Request, api_request: ApiRequest) -> Response:

@@ -7,8 +7,8 @@ from retrytrap.faults.rules import Rule
 from retrytrap.faults.selector import parse_selector
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.http import Request
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.model_apis import is_numbered_retry
-from retrytrap.providers.requests import ApiRequest
 
 # An agent that retries under one key until it succeeds must get there in the end.
 MOST_ATTEMPTS_OF_A_CALL = 10

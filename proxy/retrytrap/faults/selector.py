@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from retrytrap.model.http import Request, normalise_host
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.providers.requests import MODEL, ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.operations import MODEL
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
 _CALLED = re.compile(r"(?i:tool|query|mutation) [\w*][\w./*-]*")

@@ -11,7 +11,7 @@ from retrytrap.llm.dialects import Reader, read_answer
 from retrytrap.llm.matching import Pattern
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 
 _MOST_SEARCHED = 200
 _SHORTEST_ID = 6

@@ -24,7 +24,7 @@ from retrytrap.net.gate import GATE_HOST
 from retrytrap.net.listener import TOO_LARGE, Listener
 from retrytrap.net.tunnels import Tunnel
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers.stripe import is_stripe
 
 _NO_WEBSOCKET = (
     "a WebSocket to {place} was refused, because its messages cannot be judged and this run can make the agent repeat"

@@ -9,7 +9,7 @@ from retrytrap.model.http import STATUS_PHRASES, Request, Response, normalise_ho
 from retrytrap.net import internals, sockets
 from retrytrap.net.connections import Connection
 from retrytrap.net.headers import body_for_agent, for_agent, from_wire, text, to_wire
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers.stripe import is_stripe
 
 _MOST_QUEUED_PIECES = 8
 _MOST_BUFFERED_BYTES = 2**20

@@ -15,7 +15,7 @@ from retrytrap.net.headers import HEADER_LIMITS, end_to_end, from_wire
 from retrytrap.net.internals import for_aiohttp
 from retrytrap.net.routes import Routes
 from retrytrap.pipeline.interfaces import Answer, Pieces, Unreachable
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.providers.stripe import STRIPE_API_HOST
 
 __all__ = ["Forwarder", "Unreachable"]
 

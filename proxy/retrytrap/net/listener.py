@@ -16,7 +16,7 @@ from retrytrap.net.gate import Gate
 from retrytrap.net.routes import Routes, is_loopback
 from retrytrap.pipeline.interfaces import Client, RequestHandler
 from retrytrap.pipeline.refusals import refusal
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
+from retrytrap.providers.stripe import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
 
 CONTROL_PREFIX = "/_retrytrap/"
 TOO_LARGE = Problem("refused", f"a request's body is larger than the limit of {MAX_BODY >> 20} MiB.")

@@ -14,7 +14,7 @@ import certifi
 
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, names_host
-from retrytrap.providers.stripe.hosts import is_stripe
+from retrytrap.providers.stripe import is_stripe
 
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 

@@ -20,7 +20,7 @@ from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.stalls import Wait
 from retrytrap.pipeline.tally import Tally
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 
 
 class Responder(Protocol):

@@ -18,8 +18,7 @@ from retrytrap.pipeline.interfaces import Client, Pieces
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.refusals import refusal
 from retrytrap.pipeline.stalls import Wait
-from retrytrap.providers.interface import Provider
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest, Provider
 
 
 @dataclass(eq=False)

@@ -24,7 +24,7 @@ from retrytrap.pipeline.disk import finish
 from retrytrap.pipeline.long_answers import LongAnswers
 from retrytrap.pipeline.sites import Sites
 from retrytrap.pipeline.stalls import Stalls
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.redact import Redactor
 from retrytrap.redact.speed.workers import Workers
 

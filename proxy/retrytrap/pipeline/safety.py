@@ -7,9 +7,9 @@ from retrytrap.model.http import Request, names_host
 from retrytrap.model.recording import Problem
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.providers import Providers
-from retrytrap.providers.mcp.remote_tools import RemoteServer, servers_in
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.requests import READ, SIGN_IN
+from retrytrap.providers.operations import READ, SIGN_IN
+from retrytrap.providers.remote_tools import RemoteServer, servers_in
 from retrytrap.redact import credential_of
 
 

@@ -21,7 +21,8 @@ from retrytrap.formats.forms import flatten
 from retrytrap.model.http import Request, Response
 from retrytrap.pipeline.clock import POLL_SECONDS
 from retrytrap.pipeline.interfaces import Answer, Forward, Pieces, Unreachable
-from retrytrap.providers.requests import SIGN_IN, ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.operations import SIGN_IN
 from retrytrap.replay.jsonrpc import new_ids, with_ids, without_ids
 
 _MOST_BYTES = 2**29

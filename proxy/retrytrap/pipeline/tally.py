@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from retrytrap.pipeline.interfaces import NoClient
 from retrytrap.pipeline.open_exchange import OpenExchange
-from retrytrap.providers.requests import TELEMETRY
+from retrytrap.providers.operations import TELEMETRY
 
 _MOST_REMEMBERED = 2000
 _TRY_AGAIN = (409, 429)

@@ -20,7 +20,7 @@ from retrytrap.pipeline.interfaces import NoClient, TwinUpstream
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.streams import gather_body
 from retrytrap.pipeline.upstreams import Upstreams
-from retrytrap.providers.requests import MODEL, TELEMETRY
+from retrytrap.providers.operations import MODEL, TELEMETRY
 
 _KeyScope = tuple[str, str, str]
 _SECOND_DELIVERY = Fault(kind="redeliver", when=AFTER, echo=True)

@@ -19,7 +19,7 @@ from retrytrap.pipeline.safety import Safety
 from retrytrap.pipeline.sent_once import SentOnce, Unanswerable
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.requests import MODEL, READ
+from retrytrap.providers.operations import MODEL, READ
 from retrytrap.providers.telemetry import telemetry_answer
 from retrytrap.replay.misses import miss
 

@@ -31,13 +31,13 @@ _LOCK_TIMEOUT = {
 }
 GATEWAY_STATUSES = (502, 503, 504)
 
-APPROVAL_REQUIRED = "approval_required"  # an error's code
+APPROVAL_REQUIRED = "approval_required"  # the error code of a write that waits for a person's approval
 # Words in an error that leave open whether the write took place.
 UNSURE = re.compile(r"timed?.?out|internal|unknown.error|server.error|unavailable|gateway|connection", re.I)
 
 
 def usual_error(status: int, headers: Mapping[str, str]) -> Response:
-    """`headers`, in lower case, are those that the fault adds."""
+    """`headers`, with lower-case names, are those that the fault adds."""
     phrase = STATUS_PHRASES.get(status, "Error")
     if status in GATEWAY_STATUSES:
         page = f"<html><body><h1>{status} {phrase}</h1></body></html>\n"
@@ -58,5 +58,5 @@ def error_response(
 
 
 def our_error(status: int, code: str, text: str) -> Response:
-    """In a form that SDKs show to the user and do not retry."""
+    """An error of retrytrap's own, in a form that SDKs show to the user and do not retry."""
     return error_response(status, _INVALID, f"retrytrap: {text}", code, NO_RETRY)

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 _PARAMS = {"query", "variables", "operationName", "extensions"}
 _MOST_TOKENS = 50_000
-# Fragments that hold each other can spell very many fields in few words.
+# Nested fragments can expand a short query into very many fields.
 _MOST_SELECTIONS = 20_000
 
 
 class Field(NamedTuple):
     name: str
-    alias: str  # under which the answer holds it
-    arguments: Params  # with each directive's under its own name, such as `@idempotent`
+    alias: str  # the field's name in the answer
+    arguments: Params  # a directive's arguments are here too, under a name such as `@idempotent`
     fields: list["Field"]
     only_on: str = ""  # the type of the fragment that selects it
 

@@ -1,6 +1,6 @@
 """How idempotency keys behave, and how an answer shows it.
 
-The marks are those that Stripe set and many APIs copy. An API that does not use them is not misread by them.
+The headers and error codes are Stripe's, which many APIs copy. They are too specific to turn up by chance in others.
 """
 
 import math
@@ -13,16 +13,19 @@ from msgspec.structs import replace
 from retrytrap.model.http import Request, Response
 from retrytrap.providers.errors import error_response
 
+# The parameters in which APIs commonly take a key.
+KEY_PARAMS = ("idempotency_key", "idempotencyKey", "IdempotencyKey", "ClientToken")
+
 _REPLAYED = "Idempotent-Replayed"
 _SHOULD_RETRY = "Stripe-Should-Retry"
 
 
 @dataclass(frozen=True)
 class KeyRules:
-    # For how many seconds it surely applies a key once. 0: it ignores keys. None: we do not know.
+    # For how many seconds the API surely remembers a key: 0 if it ignores keys, and None if we do not know.
     lifetime: float | None = math.inf
     name: str = "Idempotency-Key"
-    # It is known to store failures under a key, and to refuse the key with other parameters.
+    # The API is known to store failures under a key, and to refuse a key that comes with other parameters.
     strict: ClassVar[bool] = False
 
     @property
@@ -51,17 +54,17 @@ class KeyRules:
         return b"idempotency_error" in answer.body
 
     def is_final(self, refusal: Response) -> bool:
-        """Whether it came once execution had begun, and so will not change."""
+        """Whether the API had begun to run the request when it refused, so that a retry gets the same answer."""
         return refusal.header(_SHOULD_RETRY.lower()) == "false"
 
     def gave(self, answer: Response) -> bool:
-        """Whether the answer came of a key's earlier use, and not of running the request."""
+        """Whether an earlier use of the key produced this answer, so that the request did not run."""
         if answer.status in (400, 409):
             return self.is_misused(answer) or self.is_in_use(answer)
         return self.is_replayed(answer)
 
     def stores(self, answer: Response) -> bool:
-        """Whether the request's key now holds this answer. Other errors are a gateway's, or came too early."""
+        """Whether the key now holds this answer. It does not hold an error from a gateway or from validation."""
         if self.gave(answer):
             return self.is_replayed(answer)
         if answer.status < 400 or answer.status in (402, 500):
@@ -91,5 +94,5 @@ def key_misused(key: str) -> Response:
 
 
 def is_filtered_key(key: str) -> bool:
-    """Whether another recorder's filter left this. Requests that share one did not share a key."""
+    """Whether another recorder put this placeholder in the key's place, so that equal values prove nothing."""
     return bool(re.search(r"^[<\[{*]|redacted|filtered|xxxx", key, re.IGNORECASE))

@@ -1,202 +1,252 @@
 """All that the rest of retrytrap may ask about an API.
 
-A provider says what a request is, what an answer means and what a read shows. It draws no conclusion: whether
-two writes are one intent is for the auditor. The abstract methods are the least that it must say. The defaults follow
-HTTP and common conventions.
+A `Provider` turns an HTTP request into an `ApiRequest`, and says what an answer means and what a read shows. It draws
+no conclusion: whether two writes are one intent is for the audit. A new provider must implement only the abstract
+methods, since the defaults follow HTTP and common conventions.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Problem
-from retrytrap.providers.answers import CommitState, Owned, WriteFacts
-from retrytrap.providers.errors import APPROVAL_REQUIRED, usual_error
-from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.mcp.tool_lists import ToolLists
-from retrytrap.providers.observations import Observation
-from retrytrap.providers.requests import ApiRequest, Operation, metadata_of
+from retrytrap.providers.answers import CommitState, Observation, Owned, WriteFacts, state_by_status
+from retrytrap.providers.described.description import Match
+from retrytrap.providers.errors import usual_error
+from retrytrap.providers.graphql import Query
+from retrytrap.providers.idempotency import KEY_PARAMS, KeyRules
+from retrytrap.providers.operations import MOVES_MONEY, READ, TELEMETRY, Operation
 
-# What a provider has learned of one world, for its own use.
+# What an MCP server says of a tool: that it only reads, that equal arguments act once, or that each call acts.
+ToolHint = Literal["", "reads", "idempotent", "acts"]
+ToolHints = Mapping[str, ToolHint]  # by the tool's name
+# A provider's own notes from earlier answers, such as the amount of a payment that is later confirmed.
 Memory = dict[str, Any]
-# What a read is about, or a write may change: a few words, equal for equal things.
+# Names something that a read is about, or that a write may change. A replay compares these for equality.
 Subject = tuple[object, ...]
 
-# Wherever they appear, these say how to answer or retry, and not what is wanted.
-KEY_PARAMS = ("idempotency_key", "idempotencyKey", "IdempotencyKey", "ClientToken")
+# These parameters say how to answer or retry, and not what is wanted.
 _INCIDENTAL = frozenset(("expand", *KEY_PARAMS))
+_VERSION = re.compile(r"v\d+(?:[a-z]+\d*)?|api|rest")
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
-class Provider(ABC):
-    name = ""  # in reports. Without one, the host is shown
-    home_host = ""  # left out in reports
-    keys = KeyRules()
+class ApiRequest(Struct, kw_only=True, gc=False):
+    """What a request means. An MCP tool that stands for a REST request has that request's method and path."""
 
-    # Whose a request is.
+    provider: "Provider"
+    operation: Operation
+    api: str  # the provider's name, or else the host
+    method: str
+    path: str
+    params: Params
+    key: str = ""  # the idempotency key
+    account: str = ""  # the connected account, if any. A credential is not an account
+    target: str | None = None
+    amount: int | None = None
+    currency: str | None = None
+    # Names something that the API lets happen once whatever the key, such as the payment being confirmed.
+    guard: str = ""
+    mcp: bool = False
+    graphql: Query | None = None
+    called: str = ""  # "tool send_mail", "mutation refundCreate" or "query order"
+    arguments: Params | None = None  # of the tool or GraphQL field that is called
+    hint: ToolHint = ""
+    match: Match | None = None  # its route, if the API has a description with one for it
+    repeatable: bool = False  # the user says that it is harmless to repeat
+
+    @property
+    def write(self) -> bool:
+        return self.operation is not READ and self.operation is not TELEMETRY
+
+    @property
+    def keys(self) -> KeyRules:
+        return self.operation.keys or self.provider.keys
+
+    @property
+    def is_handshake(self) -> bool:
+        """Whether this is an MCP message that calls no tool, such as `initialize`."""
+        return self.mcp and self.params.keys() == {"method"}
+
+    @property
+    def harmless(self) -> bool:
+        return self.operation.nature == "harmless"
+
+    @property
+    def moves_money(self) -> bool:
+        return self.operation.nature in MOVES_MONEY
+
+
+class Provider(ABC):
+    name = ""  # shown in reports. Without one, the host is shown
+    home_host = ""  # if set, reports leave this host out, and a fault's `match` needs no host for this API
+    keys = KeyRules()
+    operations: frozenset[str] = frozenset()  # the names that a scenario may use
+    account_headers: tuple[str, ...] = ()  # headers that say whose data is meant
+    key_params: tuple[str, ...] = KEY_PARAMS  # parameters that may hold an idempotency key; dotted if nested
+    unordered_params: tuple[str, ...] = ()  # list parameters whose order means nothing
+    keyless_tools = False  # its MCP tools take no idempotency key
+    has_aliases = False  # one target can have several ids, so `aliases` must see the answers to reads too
+    has_test_mode = False  # credentials tell test from live, so `objection` alone decides what may be sent
+
+    # What a request is.
 
     def owns(self, host: str) -> bool:
         """Whether the host is the vendor's own."""
         return False
 
-    def serves(self, request: Request, headers: Mapping[str, str]) -> bool:
-        """Whether the request is in this API's dialect, as one to a mock may be. `headers` are in lower case."""
-        return self.owns(request.host)
-
-    # What a request is.
-
-    operations: frozenset[str] = frozenset()  # the names that a scenario may use
-    account_headers: tuple[str, ...] = ()  # say whose data is meant
-    key_params: tuple[str, ...] = KEY_PARAMS  # may hold an idempotency key; dotted if nested
-    unordered_params: tuple[str, ...] = ()  # lists whose order means nothing
-    keyless_tools = False  # its MCP tools take no idempotency key
-
     @abstractmethod
-    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest: ...
-
-    def quick_key(self, request: Request) -> str | None:
-        """The idempotency key, if it can be told without `describe`."""
-        return None
-
-    def opaque_body(self, request: Request) -> bytes:
-        """The body, if `describe` could not read it as parameters."""
-        is_read = "form" in request.header("content-type").lower() or isinstance(request.json(), dict)
-        return b"" if is_read else request.body
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolHints) -> ApiRequest:
+        """`headers` have lower-case names. `tools` is what an MCP server at this address has said of its tools."""
 
     def digest(self, request: Request, api_request: ApiRequest) -> int:
-        """Equal for requests that differ only in order, encoding and key."""
-        params = api_request.params
-        if not _INCIDENTAL.isdisjoint(params):
-            params = {name: value for name, value in params.items() if name not in _INCIDENTAL}
-        route = api_request.method, api_request.path
-        try:
-            return hash((route, request.port, _sorted_json(params), self.opaque_body(request)))
-        except (ValueError, RecursionError):
-            return hash((route, request.body))
+        """A hash that is equal for requests that differ only in order, encoding and idempotency key."""
+        return digest_of(request, api_request, unparsed_body(request))
 
     def declared_value(self, api_request: ApiRequest, field: str) -> Any:
-        """The value of one of `audit.id_fields`."""
+        """The request's value for a field that the user has listed in `audit.id_fields`."""
         params, arguments = api_request.params, api_request.arguments
         return metadata_of(api_request).get(field) or dig(params, field) or dig(arguments, field)
 
-    # What an answer means.
+    def objection(self, credential: str, *, write: bool) -> Problem | None:
+        """Why a run that can cause repeats must not send a request with this credential, if it must not."""
+        return None
 
-    redirects_when_done = True  # as a web form does
-    has_aliases = False  # one target can have several ids
+    # What the answer to a write means.
 
     def commit_state(self, answer: Response) -> CommitState:
-        keys, status = self.keys, answer.status
-        # 424: something that it depends on failed, perhaps after the write.
-        if status >= 500 or status in (408, 424):
-            return CommitState.UNKNOWN
-        if status >= 400 and APPROVAL_REQUIRED.encode() in answer.body:
-            return CommitState.PENDING
-        if status < 300 or (status in (302, 303) and self.redirects_when_done):
-            return CommitState.REPLAYED if keys.is_replayed(answer) else CommitState.APPLIED
-        if keys.is_in_use(answer):
-            return CommitState.CLASHED
-        ran = status == 402 or keys.is_replayed(answer) or keys.is_final(answer)
-        return CommitState.DECLINED if ran and not keys.is_misused(answer) else CommitState.NOT_APPLIED
+        return state_by_status(answer, self.keys)
 
     @abstractmethod
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
-        """Completes the facts. `made` is the answer's JSON, or empty if the write did not succeed."""
-
-    def is_spent(self, refusal: Response) -> bool:
-        """Whether it says that the target allows no second such effect, as a charge that is wholly refunded."""
-        return False
-
-    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
-        return iter(())
+        """Adds to `write` what the answer says. `made` is its JSON, or empty if the write did not succeed."""
 
     def made_by(self, api_request: ApiRequest, answer: Response, document: Any, guess: str) -> str:
         """The id of what a write made, given its whole answer and the id that `read_answer` found."""
         return guess
 
+    def is_spent(self, refusal: Response) -> bool:
+        """Whether the refusal says that the target allows no more, as a wholly refunded charge does."""
+        return False
+
     def aliases(self, api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[list[str] | Owned]:
-        """Lists of ids that name one thing, and whose things are. It sees each answer before `read_answer` does."""
+        """Lists of ids that name one thing, and the owners of things. Called before `read_answer`."""
         return iter(())
 
     def naming(self, write: WriteFacts, operation: Operation, *, aliased: bool, fingerprinted: bool) -> int:
-        """How the target is named, once other answers may have given it an alias or a fingerprint."""
+        """`write.naming`, revised now that other answers may have given the target an alias or a fingerprint."""
         return write.naming
 
     # What a read shows.
 
     @abstractmethod
-    def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]: ...
+    def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
+        """What the answer shows of earlier writes."""
 
     def collection_of(self, operation: Operation, api: str) -> str:
-        """Under which name `observe` reports the effects of this operation."""
+        """The name under which `observe` reports the effects of this operation."""
         return api
 
     def lags(self, path: str) -> bool:
         """Whether a read of this path may lack a recent write."""
         return path.endswith("/search")
 
-    @abstractmethod
-    def subjects_of_read(self, request: Request, api_request: ApiRequest) -> list[Subject]: ...
-
-    @abstractmethod
-    def subjects_of_write(self, request: Request, api_request: ApiRequest, made: Params) -> list[Subject]: ...
-
     def lookup(self, write: WriteFacts, operation: Operation) -> tuple[str, str] | None:
         """The path and query of a read that would settle a write whose outcome is unknown."""
         return None
 
-    # What we answer in its name.
+    @abstractmethod
+    def subjects_of_read(self, request: Request, api_request: ApiRequest) -> list[Subject]:
+        """What the read is about. A write with one of these subjects may change its answer."""
+
+    @abstractmethod
+    def subjects_of_write(self, request: Request, api_request: ApiRequest, made: Params) -> list[Subject]:
+        """What the write may have changed. `made` is its answer's JSON."""
+
+    # What we answer in the API's name.
 
     def error(self, status: int, headers: Mapping[str, str]) -> Response:
-        """What a fault shows. `headers`, in lower case, are those that the fault adds."""
+        """The error that a fault shows. `headers`, with lower-case names, are those that the fault adds."""
         return usual_error(status, headers)
 
     def has_own_error(self, status: int) -> bool:
-        """Whether a description gives the body with which the API itself fails under this status."""
+        """Whether `error` has the API's own body for this status, from its description."""
         return False
 
     def unrecorded_answer(self, request: Request) -> Response | None:
-        """For a request that a client may or may not make, and that a replay therefore must not miss."""
+        """An answer to a request that a client makes only sometimes, so that a replay does not miss on it."""
         return None
 
-    # Credentials.
 
-    has_test_mode = False  # then `objection` alone decides what a run that repeats may send
+class DefaultProvider(Provider):
+    """The API that the twin plays. It is also asked what is needed to check a scenario's expectations."""
 
-    def objection(self, credential: str, *, write: bool) -> Problem | None:
-        return None
+    receipt_id: str  # a regular expression for the ids of payments and refunds
 
-    def is_credential(self, text: str) -> bool:
-        return False
+    @abstractmethod
+    def is_from_its_sdk(self, headers: Mapping[str, str]) -> bool:
+        """Whether the vendor's SDK sent the request, which is then in this API's dialect at any address."""
 
-    # What a scenario's expectations are checked against.
+    @abstractmethod
+    def is_credential(self, text: str) -> bool: ...
 
-    receipt_id = "(?!)"  # a pattern for the ids of payments and refunds
-
+    @abstractmethod
     def is_whole_id(self, text: str) -> bool:
-        """Whether what `receipt_id` matched is surely meant as an id, and is no ordinary word."""
-        return False
+        """Whether text that `receipt_id` matched is surely an id, and not an ordinary word."""
 
+    @abstractmethod
     def other_ids(self, operation: str, exchange: Exchange) -> list[str]:
-        """By which the effect of this exchange is known too."""
-        return []
+        """Further ids by which the effect of this exchange is known."""
 
+    @abstractmethod
     def main_ids(self, objects: Iterable[Params]) -> dict[str, str]:
-        """For each id that is one of several for one thing, the one by which to compare it."""
-        return {}
+        """Where one thing has several ids, maps each of the others to the one by which to compare it."""
 
+    @abstractmethod
+    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
+        """Whom each object of a scenario's seed belongs to."""
+
+    @abstractmethod
     def objects_in(self, exchange: Exchange) -> Iterator[Params]:
-        """Every object in the true answer, each before those that it holds. Each has an `id` and an `object`."""
-        return iter(())
+        """Every object in the upstream's answer, each before those that it holds. All have `id` and `object`."""
 
+    @abstractmethod
     def errors_in(self, exchange: Exchange) -> set[str]:
-        """The names of the error that the agent saw."""
-        return set()
+        """The names, such as type and code, of the error that the agent saw."""
 
+    @abstractmethod
     def unknown_parameter(self, exchange: Exchange) -> str:
-        """The parameter for which the request was refused as unknown, if it was."""
-        return ""
+        """The parameter that the upstream refused as unknown, if it refused one."""
+
+
+def digest_of(request: Request, api_request: ApiRequest, unparsed: bytes) -> int:
+    """A hash of the route, of the parameters that say what is wanted, and of what could not be parsed."""
+    params = {name: value for name, value in api_request.params.items() if name not in _INCIDENTAL}
+    route = api_request.method, api_request.path
+    try:
+        return hash((route, request.port, _sorted_json(params), unparsed))
+    except (ValueError, RecursionError):
+        return hash((route, request.body))
+
+
+def unparsed_body(request: Request) -> bytes:
+    """The body, unless it is a form or a JSON object, which are read as parameters."""
+    is_parsed = "form" in request.header("content-type").lower() or isinstance(request.json(), dict)
+    return b"" if is_parsed else request.body
+
+
+def metadata_of(api_request: ApiRequest) -> Params:
+    metadata = api_request.params.get("metadata")
+    return metadata if type(metadata) is dict else {}
+
+
+def segments(path: str) -> list[str]:
+    """The parts of a path, without those that only give the API's version."""
+    return [word for word in path.split("/") if word and not _VERSION.fullmatch(word)]

@@ -1,4 +1,7 @@
-"""Tells requests to a language model, which are harmless to repeat. Its host's files, stores and agents are not."""
+"""Recognises requests to a language model, which are harmless to repeat.
+
+Other writes to a model's host, such as those to its files, stores and agents, are side effects like any other.
+"""
 
 import re
 from fnmatch import fnmatchcase
@@ -40,7 +43,7 @@ _SHARED_PATHS = (
     "/api/generate",
     "/api/embed",
 )
-# On a model's host, these only compute too.
+# On a model's host, these paths compute an answer and change nothing.
 _INFERENCE = re.compile(
     r"(?:(?<!/agents)/completions|/responses(?:/input_tokens|/compact)?|/v1/messages(?:/count_tokens)?|/v\d/(?:chat|generate)"
     r"|/(?:multimodal|contextualized)?embed(?:dings)?|/rerank|/classify|/moderations|/(?:de)?tokenize|/ocr"
@@ -51,7 +54,7 @@ _INFERENCE = re.compile(
 
 
 def is_model_api(request: Request) -> bool:
-    """Whether it asks for inference, or reads from a model's host."""
+    """Whether the request asks for inference, or reads from a model's host."""
     host, path = request.host, request.path.rstrip("/")
     if path.endswith(_MODEL_PATHS):
         return True
@@ -73,5 +76,5 @@ def _has_model_name(host: str) -> bool:
 
 
 def is_numbered_retry(request: Request) -> bool:
-    """The model vendors' SDKs send no key, but number their own retries."""
+    """Whether a model vendor's SDK marks this as a retry. Those SDKs send no idempotency key."""
     return request.header("x-stainless-retry-count") not in ("", "0")

@@ -1,39 +1,31 @@
-"""The provider for an API that nothing describes: what HTTP itself says of it."""
+"""The provider for an API that nothing describes. It goes by HTTP itself, and by common conventions."""
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
 from retrytrap.formats.forms import Params, flatten, params_of
-from retrytrap.formats.json import dig, id_of, outline_of
+from retrytrap.formats.json import dig, id_of, outline_of, parsed
 from retrytrap.model.http import Request, Response
-from retrytrap.providers.answers import CommitState, WriteFacts
+from retrytrap.providers import mcp
+from retrytrap.providers.answers import CommitState, Observation, ShownText, WriteFacts
 from retrytrap.providers.errors import UNSURE
 from retrytrap.providers.graphql import query_of
-from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.interface import KEY_PARAMS, Memory, Provider, Subject
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.mcp.tool_lists import ToolLists
+from retrytrap.providers.idempotency import KEY_PARAMS, KeyRules
+from retrytrap.providers.interface import ApiRequest, Memory, Provider, Subject, ToolHints, segments
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.observations import Observation, ShownText
-from retrytrap.providers.plain_answers import MOST_FIELDS, created_id, shows_values
-from retrytrap.providers.requests import (
+from retrytrap.providers.operations import (
     DELETE,
     MODEL,
     READ,
     SIGN_IN,
     UNCLASSIFIED,
     UNCLASSIFIED_UPDATE,
-    ApiRequest,
     Operation,
-    segments,
-    words_of,
 )
-from retrytrap.providers.sign_in import is_sign_in
 
 _KEY_HEADERS = ("idempotency-key", "x-idempotency-key", "idempotency-token", "paypal-request-id")
 _KEY_ARGUMENTS = (*KEY_PARAMS, "request_id", "requestId", "@idempotent.key")
@@ -45,14 +37,26 @@ _METHODS = {
 _ADDRESSEE = re.compile(r"(?:^|\[)(?:to|recipients?|channel|chat_id)(?:$|[\[\]])", re.I)
 _MOST_TOPICS = 12
 
+# The marks of a request for a token.
+_GRANT = re.compile(r"client_credentials|refresh_token|authorization_code|password|urn:[\w:.-]*grant-type:.+")
+_STS_HOST = re.compile(r"sts(?:-fips)?\.(?:[\w-]+\.)?amazonaws\.com(?:\.cn)?")
+_AWS_METADATA_PATH = "/latest/api/token"
+_GOOGLE_PATHS = (":generateAccessToken", ":generateIdToken")
+
+_ID_FIELDS = ("id", "Id", "ID", "uuid", "sid", "message_id", "messageId", "MessageId", "MessageID", "ts")
+_ID_FIELD = re.compile(r"(?:^|[_-])(?i:ids?|uuid|sid|ts|no|number|ref|reference)$|I[dD]s?$")
+# How many fields of a write's body we look at. Other requests wait while we do.
+MOST_FIELDS = 2000
+_DEEPEST_ID = 4  # {"data": {"refundCreate": {"refund": {"id": 7}}}}
+
 
 class PlainHttp(Provider):
     keys = KeyRules(lifetime=None)
 
-    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolHints) -> ApiRequest:
         params = params_of(request)
         if mcp.is_mcp(request, headers, params):
-            api_request = mcp.describe(request, self, partial(tools.hint, request))
+            api_request = mcp.describe(request, self, tools)
             api_request.key = _key_in(api_request.arguments)
             return api_request
         keys = [*map(headers.get, _KEY_HEADERS), *map(id_of, map(params.get, KEY_PARAMS))]
@@ -66,11 +70,8 @@ class PlainHttp(Provider):
             key=next(filter(None, keys), ""),
         )
         if api_request.operation is not MODEL and (query := query_of(request, params)):
-            api_request.graphql, api_request.called, api_request.arguments = (
-                query,
-                query.called,
-                query.main.arguments,
-            )
+            api_request.graphql = query
+            api_request.called, api_request.arguments = query.called, query.main.arguments
             api_request.operation = UNCLASSIFIED if query.kind == "mutation" else READ
             api_request.key = api_request.key or _key_in(query.main.arguments)
         return api_request
@@ -101,7 +102,7 @@ class PlainHttp(Provider):
         return state
 
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
-        # A tool's arguments, like a path, name what it acts on.
+        # An id in the path or in a tool's arguments is of what the write acts on, and not of what it made.
         arguments = islice(flatten(api_request.arguments or {}), MOST_FIELDS if api_request.mcp else 0)
         named = {*api_request.path.split("/"), *(str(value) for _, value in arguments)} - {api_request.key}
         write.made = created_id(made, named) or ""
@@ -111,7 +112,7 @@ class PlainHttp(Provider):
         write.names, write.acts = [_place(api_request)], api_request.hint == "acts"
         if api_request.hint == "idempotent":
             write.guard = f"arguments {write.request}"
-        elif api_request.operation is UNCLASSIFIED_UPDATE and shows_values(made, api_request.params):
+        elif api_request.operation is UNCLASSIFIED_UPDATE and _shows_values(made, api_request.params):
             # Two answers that show one state prove that the second write changed nothing.
             write.guard = f"state {zlib.crc32(f'{api_request.path} {made}'.encode(errors='replace'))}"
 
@@ -124,18 +125,18 @@ class PlainHttp(Provider):
             yield ShownText(api_request.api, _topics(api_request), answer.body)
 
     def subjects_of_read(self, request: Request, api_request: ApiRequest) -> list[Subject]:
-        return [(request.host, *segments(request))]
+        return [(request.host, *segments(request.path))]
 
     def subjects_of_write(self, request: Request, api_request: ApiRequest, made: Params) -> list[Subject]:
-        """Its own path, the collections above it, and what it made."""
-        path = segments(request)
+        """A write may change its own path, the collections above that, and the path of what it made."""
+        path = segments(request.path)
         paths = [path, path[:-1], [*path, str(made.get("id"))], *([path[:-2]] if len(path) > 2 else [])]
         return [(request.host, *each) for each in paths if each or not path]
 
 
 def _operation(request: Request, params: Params) -> Operation:
     by_method = _METHODS.get(request.method, UNCLASSIFIED)
-    if by_method is UNCLASSIFIED and is_sign_in(request, params):
+    if by_method is UNCLASSIFIED and _is_sign_in(request, params):
         return SIGN_IN
     return MODEL if by_method is not READ and is_model_api(request) else by_method
 
@@ -165,7 +166,61 @@ def _place(api_request: ApiRequest) -> str:
 
 def _topics(api_request: ApiRequest) -> list[str]:
     """The words of its path, and the names and ids among its parameters."""
-    words = [unquote(word) for word in words_of(api_request.path)]
+    words = [unquote(word) for word in segments(api_request.path)]
     values = (*api_request.params.values(), *(api_request.arguments or {}).values())
     words += [value for value in values if type(value) is str and 0 < len(value) < 80]
     return words[:_MOST_TOPICS]
+
+
+def _is_sign_in(request: Request, params: Params) -> bool:
+    """Whether this asks for a token, which takes a POST and yet is no side effect."""
+    grant = params.get("grant_type") or params.get("grantType")
+    return bool(
+        (isinstance(grant, str) and _GRANT.fullmatch(grant))
+        or request.path == _AWS_METADATA_PATH
+        or _STS_HOST.fullmatch(request.host)
+        or (request.host == "iamcredentials.googleapis.com" and request.path.endswith(_GOOGLE_PATHS))
+    )
+
+
+def created_id(document: Any, named: Collection[str] = ()) -> str | None:
+    """The id nearest the top of an answer, other than those that the request has `named`."""
+    level = [document] if isinstance(document, dict) else []
+    for _ in range(_DEEPEST_ID):
+        ids = (id_of(item.get(name)) for item in level for name in _ID_FIELDS)
+        if found := next((id for id in ids if id and id not in named), None):
+            return found
+        level = [value for item in level for value in item.values() if isinstance(value, dict)]
+    return None
+
+
+def read_listing(body: bytes) -> tuple[set[str], bool]:
+    """The ids in a read's answer, and whether it holds a list. Only id fields count: a `version` of 1 is no id."""
+    document = parsed(body)
+    if document is None:
+        return set(re.findall(r"[\w.-]+", body.decode(errors="replace"))), False
+    members = list(_members(document))
+    ids = {id for name, value in members if (not name or _ID_FIELD.search(name)) and (id := id_of(value))}
+    return ids, any(isinstance(value, list) for _, value in members)
+
+
+def _shows_values(document: Any, sent: Any) -> bool:
+    """Whether an answer holds every value that was sent, and so shows the state that the write left."""
+    wanted, shown = (list(islice(_members(each), MOST_FIELDS)) for each in (sent, document))
+    return len(wanted) < MOST_FIELDS and set() < _values(wanted) <= _values(shown)
+
+
+def _values(members: list[tuple[str, Any]]) -> set[str]:
+    return {str(value).lower() for _, value in members if not isinstance(value, dict | list)}
+
+
+def _members(document: Any) -> Iterator[tuple[str, Any]]:
+    """Every value at any depth, with its field's name, which is empty for an item of a list."""
+    pending = [("", document)]
+    while pending:
+        name, value = pending.pop()
+        yield name, value
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += [("", item) for item in value]

@@ -8,11 +8,11 @@ from retrytrap.model.findings import noun_for, on_target
 from retrytrap.model.http import Response
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import SCRIPTED, Exchange, Outcome
+from retrytrap.providers import mcp
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.mcp.messages import true_answer
-from retrytrap.providers.plain_answers import created_id
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.mcp import true_answer
+from retrytrap.providers.plain_http import created_id
 
 
 @dataclass

@@ -8,7 +8,7 @@ import re
 from retrytrap.model.http import Request, Response, json_response
 
 _LANGSMITH_PATHS = r"(?:/api)?(?:/v1)?/(?:info|runs(?:/batch|/multipart|/[0-9a-f-]{36})?|otel/.*)"
-# Of the host and the path.
+# Each is matched against the host followed by the path.
 _ADDRESSES = (
     rf"[^/]*smith\.langchain\.com{_LANGSMITH_PATHS}",
     r".*/runs/multipart",
@@ -24,7 +24,7 @@ _ADDRESSES = (
 _KNOWN = re.compile("|".join(f"(?:{address})" for address in _ADDRESSES))
 _OTLP_PATHS = ("/v1/traces", "/v1/metrics", "/v1/logs")
 _OTLP_JSON = re.compile(rb'\s*\{\s*"resource_?(?:spans|metrics|logs)"', re.I)
-# What Langfuse, Logfire and LangSmith must be told, or they complain.
+# By the last part of the path. Langfuse, Logfire and LangSmith complain if their answers lack these fields.
 _BODIES: dict[str, object] = {
     "ingestion": {"successes": [], "errors": []},
     "info": {
@@ -49,7 +49,7 @@ def is_known_telemetry(request: Request) -> bool:
 
 
 def telemetry_answer(request: Request) -> Response:
-    """Says that all was taken. An empty protobuf message says so too."""
+    """An answer which says that everything was accepted. In protobuf, an empty message says that."""
     if _is_protobuf(request):
         return Response(status=200, headers=[("Content-Type", request.header("content-type"))])
     return json_response(200, _BODIES.get(request.path.rpartition("/")[2], {}))

@@ -16,10 +16,9 @@ from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
-from retrytrap.providers.interface import Subject
-from retrytrap.providers.mcp.messages import true_answer
+from retrytrap.providers.interface import ApiRequest, Subject
+from retrytrap.providers.mcp import true_answer
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.requests import ApiRequest
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.outcomes import finished, may_have_acted
 

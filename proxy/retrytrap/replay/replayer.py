@@ -12,8 +12,9 @@ from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Outcome, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.idempotency import is_filtered_key
-from retrytrap.providers.mcp.messages import tool_error
-from retrytrap.providers.requests import MODEL, TELEMETRY, ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.mcp import tool_error
+from retrytrap.providers.operations import MODEL, TELEMETRY
 from retrytrap.providers.telemetry import telemetry_answer
 from retrytrap.replay import misses
 from retrytrap.replay.conversations import Conversations

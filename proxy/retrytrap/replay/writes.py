@@ -15,7 +15,7 @@ from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
 from retrytrap.providers import Providers
 from retrytrap.providers.idempotency import KeyRules, key_in_use, key_misused
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.replay.index import END, Index
 from retrytrap.replay.matching import Matcher
 from retrytrap.replay.outcomes import finished, is_keyed_answer, is_stored

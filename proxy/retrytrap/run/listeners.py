@@ -22,7 +22,7 @@ from retrytrap.net.routes import Routes, check_url, is_loopback
 from retrytrap.net.sockets import listen
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST
+from retrytrap.providers.stripe import STRIPE_API_HOST, STRIPE_MCP_HOST
 from retrytrap.run.guard import GUARD
 from retrytrap.run.options import Options
 from retrytrap.run.session import Session

@@ -32,7 +32,7 @@ from retrytrap.pipeline.sent_once import Answers, SentOnce
 from retrytrap.pipeline.upstream_responder import UpstreamResponder
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.replay import Replayer
 from retrytrap.run import outside_upstream

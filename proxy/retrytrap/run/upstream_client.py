@@ -15,7 +15,7 @@ from retrytrap.formats.json import dig, id_of
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
 from retrytrap.pipeline.interfaces import Unreachable
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.providers.stripe import STRIPE_API_HOST
 from retrytrap.redact import stripe_mode
 from retrytrap.twin.kinds import KINDS
 from retrytrap.twin.params import omit

@@ -1,7 +1,9 @@
-"""Runs one route of a description: refuses, lists, makes and changes, as its expressions say."""
+"""Runs one route of a description, which may refuse the request, or list, make or change objects."""
 
 import hashlib
 import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import format_datetime
 from fnmatch import fnmatchcase
@@ -13,11 +15,42 @@ from retrytrap.formats.json import integer
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.providers.described.description import Description, Match
-from retrytrap.providers.described.listings import other_params, seconds_of
+from retrytrap.providers.described.places import seconds_of
 from retrytrap.providers.described.spec import AnswerSpec, EffectSpec, ReadSpec, as_list
-from retrytrap.providers.requests import ApiRequest
-from retrytrap.stand_in import graphql, mcp
-from retrytrap.stand_in.store import Made, Store
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.stand_in.protocols import answer_graphql, answer_tool
+
+# Long enough for the auditor to take an id as unique.
+_FIRST_NUMBER = 10_000_001
+
+
+class Made(NamedTuple):
+    id: str
+    targets: list[str]
+    at: float
+
+
+@dataclass
+class Store:
+    """What one host's stand-in has made or changed."""
+
+    number: int = _FIRST_NUMBER  # the next object's ids derive from this, so every trial has the same ids
+    objects: dict[str, Params] = field(default_factory=dict)  # by id
+    # By operation, and then by target. The target "" holds all the effects of an operation.
+    _effects: defaultdict[str, dict[str, list[Made]]] = field(default_factory=lambda: defaultdict(dict))
+
+    def add(self, operation: str, made: Made) -> None:
+        for target in ("", *made.targets):
+            self._effects[operation].setdefault(target, []).append(made)
+
+    def targets(self, operation: str) -> list[str]:
+        return list(filter(None, self._effects[operation]))
+
+    def listed(self, operation: str, targets: list[str], since: float, until: float) -> list[Params]:
+        """The objects that an operation made on these targets between two times, oldest first."""
+        made = self._effects[operation].get(targets[0] if targets else "", [])
+        on_targets = (each for each in made if {*targets} <= {*each.targets})
+        return [self.objects[each.id] for each in on_targets if since <= each.at <= until]
 
 
 class Reply(NamedTuple):
@@ -68,10 +101,10 @@ class RouteRun:
         if of and route.sets:
             variables["object"] = variables["object"] | self._fields(route.sets)
         reply = self.reply(route)
-        self.respond(reply)  # if we cannot answer, nothing has happened
+        self.respond(reply)  # raises if we cannot answer, before the store has changed
         store.number += max(len(made), self._api_request.write)
         store.objects |= made | ({of: variables["object"]} if of and route.sets else {})
-        # What a list would not show is kept out of it, unless the description says what it is.
+        # An effect with `listed = false` is kept out of lists, unless `makes` gives the object to list.
         if isinstance(route, EffectSpec) and (route.listed or route.makes):
             for id in made:
                 store.add(route.operation, Made(id, targets, self._now))
@@ -89,9 +122,9 @@ class RouteRun:
     def respond(self, reply: Reply) -> Response:
         value, headers = reply.value, [pair for pair in reply.headers.items() if pair[1]]
         if self._api_request.mcp:
-            return mcp.answer_tool(self._request, value, failed=reply.status >= 400)
+            return answer_tool(self._request, value, failed=reply.status >= 400)
         if query := self._api_request.graphql:
-            value = graphql.answer(query, value, is_refusal=reply.is_refusal)
+            value = answer_graphql(query, value, is_refusal=reply.is_refusal)
         if value is not None and not isinstance(value, str):
             return json_response(reply.status, value, headers)
         if value and not any(name.lower() == "content-type" for name, _ in headers):
@@ -104,8 +137,8 @@ class RouteRun:
         return self._fields(assumes)
 
     def _list(self, read: ReadSpec) -> None:
-        """A filter that we passed over would show the agent what the real API would not."""
-        for name in sorted(other_params(read, self._match)):
+        """Refuses an unknown filter, since ignoring it would show the agent what the real API would not."""
+        for name in sorted(self._match.other_params(read)):
             if not any(fnmatchcase(name, each) for each in (*read.takes, read.since)):
                 raise Unsupported(f"it does not know the parameter `{name}`")
         since = seconds_of(next(iter(self._match.values.all_at(read.since)), 0))
@@ -137,7 +170,7 @@ class RouteRun:
         return (item if isinstance(item, dict) else {}) | {self._id_path()[-1]: self._variables["id"]}
 
     def _usual_answer(self) -> Any:
-        """What was made, where `id` says that it is. Or what was read, where `items` says."""
+        """For a route with no `answer`: what it made or listed, nested as its `id` or `items` implies."""
         route, variables = self._match.route, self._variables
         if isinstance(route, ReadSpec) and route.lists:
             return _within(route.items.split(".") if route.items else [], variables["objects"])

@@ -20,7 +20,7 @@ from retrytrap.model.findings import Audit
 from retrytrap.model.recording import Declared, Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.stripe.objects import Object, intents_by_charge
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import Scenario

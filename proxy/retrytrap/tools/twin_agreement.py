@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retrytrap.formats.forms import FORM_TYPE, form_pairs
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Recording
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.providers.stripe import STRIPE_API_HOST
 from retrytrap.redact.placeholders import untagged
 from retrytrap.twin.cards import CARDS
 

@@ -7,7 +7,7 @@ from retrytrap.formats.json import dig, outline_of
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 
 _MOST_SEARCHED = 50
 _MODEL_FAILED = "Check the model's key and address, or add --model to answer model calls from a recording."

@@ -6,8 +6,8 @@ from retrytrap.formats.forms import params_of
 from retrytrap.model.recording import Exchange
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.mcp.remote_tools import calls_in, reports_every_call, servers_in
 from retrytrap.providers.model_apis import is_model_api
+from retrytrap.providers.remote_tools import calls_in, reports_every_call, servers_in
 
 _MOST_NAMED = 20
 _ADVICE = (

@@ -19,7 +19,7 @@ from retrytrap.model.errors import InputError
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Exchange
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
+from retrytrap.providers.stripe import STRIPE_API_HOST
 
 FORMAT = "Pome"
 

@@ -1,5 +1,1 @@
-"""APIs that are described as data: by the user's `[[apis]]` tables, or by our own in `apis/`."""
-
-from retrytrap.providers.described.spec import ApiSpec, EffectSpec
-
-__all__ = ["ApiSpec", "EffectSpec"]
+"""Descriptions of APIs: the user's `[[apis]]` tables, and ours in `apis/`. `described_api.py` applies them."""

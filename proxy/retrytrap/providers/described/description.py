@@ -1,30 +1,34 @@
-"""All the tables for one host, as one. Where they differ, the later wins."""
+"""All the `[[apis]]` tables for one host, merged into one description. Where they differ, the later wins."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-from retrytrap.formats.expressions import holds
-from retrytrap.model.http import Request
+from retrytrap.formats.forms import Params
 from retrytrap.providers.described.places import Values, names_of
-from retrytrap.providers.described.spec import ApiSpec, EffectSpec, ReadSpec, RouteSpec, as_list, pattern_of
+from retrytrap.providers.described.spec import ApiSpec, EffectSpec, ReadSpec, RouteSpec, as_list
 from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.requests import ApiRequest
 
 
 class Match(NamedTuple):
+    """A route that a request matches, with that request's values."""
+
     route: RouteSpec
     values: Values
 
     def targets(self) -> list[str]:
-        """Of an effect, or of a list of effects."""
+        """What an effect acts on, or whose effects a read lists."""
         route = self.route
         if isinstance(route, EffectSpec):
             return names_of(route.operation, self.values.texts(route.target))
         return names_of(route.lists, self.values.texts(route.target)) if isinstance(route, ReadSpec) else []
+
+    def other_params(self, read: ReadSpec) -> Params:
+        """A read's parameters apart from its target and its limit. They filter it, or ask for a later page."""
+        own = {read.limit, *as_list(read.target), *self.values.in_path}
+        sent = self.values.variables["request"]
+        return {name: value for name, value in sent.items() if name not in own and value not in (None, "")}
 
 
 class Description:
@@ -38,13 +42,14 @@ class Description:
         self.unsure: str = self._latest("unsure") or ""
         self.errors = {status: body for api in self._tables[::-1] for status, body in api.errors.items()}
         self.values = {name: value for api in self._tables[::-1] for name, value in api.values.items()}
-        self._routes = [route for api in self._tables for route in _routes_of(api)]
+        self.read_only_tools = [tool for api in self._tables for tool in api.read_only_tools]
+        self.routes = [route for api in self._tables for route in _routes_of(api)]
 
     def key_of(self, route: RouteSpec | None) -> str:
         return (route and route.key) or self.key
 
     def key_rules(self, route: RouteSpec | None) -> KeyRules:
-        """A described API honours keys for good, unless it says otherwise."""
+        """A described API is taken to remember keys forever, unless its description says otherwise."""
         said = (
             spec for spec in (route, *self._tables) if spec and (spec.honours_keys is not None or spec.key)
         )
@@ -52,39 +57,14 @@ class Description:
         lifetime: float | None = (
             0 if (spec := next(said, None)) and spec.honours_keys is False else hours * 3600
         )
-        # Ours describe some calls of a large API, and say nothing of the others.
+        # A built-in description covers only some routes of a large API, so we know nothing of the others.
         if not route and len(self._tables) == len(self.built_in):
             lifetime = None
         return KeyRules(lifetime, re.sub(r"(?i)^headers?:\s*", "", self.key_of(route)) or KeyRules.name)
 
-    def names_read_only(self, api_request: ApiRequest) -> bool:
-        patterns = (f"tool {tool}" for api in self._tables for tool in api.read_only_tools)
-        return any(fnmatchcase(api_request.called, pattern) for pattern in patterns)
-
-    def matches(
-        self, request: Request, headers: Mapping[str, str], api_request: ApiRequest
-    ) -> Iterator[Match]:
-        """The best first. `api_request` is what the request means with no description."""
-        line, body = f"{request.method} {request.path.rstrip('/')}", api_request.params
-        if request.body[:64].lstrip().startswith(b"["):
-            body = request.json()
-        # One path takes all of GraphQL and MCP, and a query or a listing there is no effect.
-        only_asks = not api_request.write and (api_request.mcp or bool(api_request.graphql))
-        for route in self._routes:
-            for pattern in map(pattern_of, as_list(route.match)):
-                by_name = pattern.pattern.startswith(("tool", "query", "mutation"))
-                if only_asks and not by_name and not isinstance(route, ReadSpec):
-                    continue
-                if found := pattern.fullmatch(api_request.called if by_name else line):
-                    in_path = {name: unquote(value) for name, value in found.groupdict().items()}
-                    values = Values(body, headers, in_path, api_request.arguments)
-                    if not route.when or holds(route.when, values.variables):
-                        yield Match(route, values)
-                    break
-
     def tools(self) -> dict[str, RouteSpec]:
-        """The MCP tools that it names."""
-        named = ((match.split(), route) for route in self._routes[::-1] for match in as_list(route.match))
+        """The route of each MCP tool that the description names."""
+        named = ((match.split(), route) for route in self.routes[::-1] for match in as_list(route.match))
         return {name: route for (kind, name), route in named if kind.lower() == "tool" and "*" not in name}
 
     def _latest(self, key: str) -> Any:

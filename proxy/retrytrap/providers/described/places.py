@@ -6,37 +6,37 @@ A place is a `{name}` from the path, a field such as `sum.value` or `lines.*.amo
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import islice
 from typing import Any
 
 from retrytrap.formats.addresses import addresses_in
-from retrytrap.formats.forms import Params, flatten
+from retrytrap.formats.dates import parse_date
+from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.model.findings import ADDRESSED
 from retrytrap.model.money import decimals
 from retrytrap.providers.described.spec import Places, as_list
-from retrytrap.providers.plain_answers import MOST_FIELDS
 
-_MAILBOX = re.compile(r"[^<]{0,100}<[^<>@]+@[^<>]+>")
 _NAME = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(frozen=True)
 class Values:
-    """Those of a request, of an answer, or of one item of a list."""
+    """The values of a request, of an answer or of one item of a list, which can be looked up by place."""
 
     body: Any
-    headers: Mapping[str, str]  # in lower case
+    headers: Mapping[str, str]  # with lower-case names
     in_path: Mapping[str, str]
-    # A GraphQL field's or an MCP tool's, which come before the body's own fields.
+    # The arguments of a GraphQL field or an MCP tool. A place is looked for here first, and then in the body.
     arguments: Params | None = None
     answer: Any = None
 
     @property
     def variables(self) -> Params:
-        """For an expression."""
+        """The variables that a description's expressions may use."""
         fields = self.body if self.arguments is None else self.arguments
         return {
             "request": {**(fields if isinstance(fields, dict) else {}), **self.in_path},
@@ -54,28 +54,19 @@ class Values:
         return ", ".join(dict.fromkeys(self.texts(places))) or None
 
     def amount(self, places: Places, currency: str | None, *, major_units: bool) -> int | None:
-        """Several are added up."""
+        """In the currency's smallest unit. If the place holds several amounts, this is their sum."""
         amounts = [
             _smallest_units(each, currency) if major_units else integer(each) for each in self.all_at(places)
         ]
         return integer(sum(filter(None, amounts))) if amounts and None not in amounts else None
 
     def contents(self, places: Places) -> list[int]:
-        """A digest of each."""
+        """A digest of each value at the place."""
         return sorted({hash(str(each).strip()) for each in self.all_at(places)})
 
     def content(self, places: Places) -> int:
-        """A digest of them all, or 0."""
+        """One digest of all the values at the place, or 0 if there are none."""
         return hash(tuple(found)) if (found := self.contents(places)) else 0
-
-    def longest_sentence(self) -> str:
-        """Of a message, its text, whatever the API calls that."""
-        texts = (value for _, value in islice(flatten(self.body), MOST_FIELDS) if isinstance(value, str))
-        return max(
-            (text.strip() for text in texts if " " in text and not _MAILBOX.fullmatch(text)),
-            key=len,
-            default="",
-        )
 
     def _at(self, place: str) -> list[Any]:
         source, _, name = place.partition(":")
@@ -95,7 +86,7 @@ def values_in(document: Any, headers: Mapping[str, str] | None = None) -> Values
 
 
 def names_of(operation: str, targets: list[str]) -> list[str]:
-    """The targets in one spelling."""
+    """The targets, normalised so that two spellings of one address or number are equal."""
     if operation == "email":
         targets = [address for text in targets for address in addresses_in(text)]
     elif operation == "sms":
@@ -128,3 +119,10 @@ def _smallest_units(amount: Any, currency: str | None) -> int | None:
     if not re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]{0,20})?", text := str(amount).strip()):
         return None
     return round(Decimal(text).scaleb(decimals(currency)))
+
+
+def seconds_of(time: Any) -> int | None:
+    """Unix time, from a number or a date."""
+    with suppress(ValueError, OverflowError, OSError):
+        return int(datetime.fromtimestamp(float(str(time)), UTC).timestamp())
+    return None if (seconds := parse_date(str(time))) is None else int(seconds)

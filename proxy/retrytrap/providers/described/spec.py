@@ -13,7 +13,7 @@ from retrytrap.formats.expressions import check_expression
 from retrytrap.model.http import normalise_host
 from retrytrap.model.movements import Flow
 
-# Where a value is: see places.py. Of several, the first that holds one.
+# Where a value is: see places.py. In a list of places, the first that holds a value is used.
 Places = str | list[str]
 Expression = str
 Hours = Annotated[float, Meta(gt=0)]
@@ -57,16 +57,16 @@ class RouteSpec(AnswerSpec, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     match: str | list[str]  # "POST /orders/{order}/refunds", "mutation refundCreate" or "tool refund"
     when: Expression = ""
-    # Where they differ from the API's.
+    # These three override the API's own settings for this route.
     key: str = ""
     honours_keys: bool | None = None
     key_hours: Hours | None = None
     refusals: list[RefusalSpec] = []
-    # What it makes.
+    # What a stand-in makes for it.
     each: Places = ""  # a list, for each item of which it makes one
     new_id: Expression = ""
     makes: Expression = ""
-    # What it reads or changes.
+    # The object that it reads or changes.
     of: Places = ""
     assumes: Expression = ""  # that object, if the stand-in did not make it
     sets: Expression = ""
@@ -82,7 +82,7 @@ class RouteSpec(AnswerSpec, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     @property
     def is_answered(self) -> bool:
-        """Whether it says enough for a stand-in. An effect needs to say nothing."""
+        """Whether it tells a stand-in how to answer. An effect that does not is given a default answer."""
         return bool(self.answer or self.makes or self.of)
 
 
@@ -96,9 +96,9 @@ class EffectSpec(RouteSpec, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     currency: Places = ""
     major_units: bool = False  # the amount is 75.00 rather than 7500
     flow: Flow | None = None
-    content: Places = ""  # what tells it from another on the same target, where no amount does
+    content: Places = ""  # tells two effects on one target apart, where there is no amount
     id: Places = ""  # where the answer names what was made
-    recurs: bool = False  # an equal one, later, is normal
+    recurs: bool = False  # it is normal to do the same again later
     once: Expression = ""  # holds if the API refuses a second on the target
     listed: bool = True  # a list of its operation would show it
 
@@ -133,7 +133,7 @@ class ReadSpec(RouteSpec, frozen=True, kw_only=True, forbid_unknown_fields=True)
     takes: list[str] = []  # other parameters that the stand-in understands
     where: Expression = ""
     # Places in the answer.
-    items: str = ""  # empty: it is the list
+    items: str = ""  # empty if the whole answer is the list
     item: ItemSpec = ItemSpec()
     more: Places = ""
 
@@ -152,8 +152,8 @@ class ApiSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     key: str = ""  # the place of the idempotency key, if it is not a usual one
     honours_keys: bool | None = None
     key_hours: Hours | None = None
-    key_reused: AnswerSpec | None = None  # to a key that comes again with another request
-    # Of an answer with status 2xx.
+    key_reused: AnswerSpec | None = None  # the answer to a key that comes again with another request
+    # These say whether an answer with status 2xx reports a failure, or leaves the outcome open.
     failed: Expression = ""
     unsure: Expression = ""
     errors: dict[str, Expression] = {}  # bodies for faults, by status, or `other`
@@ -194,7 +194,7 @@ def _check(spec: Struct, keys: list[str], variables: Collection[str]) -> None:
 
 @cache
 def pattern_of(match: str) -> re.Pattern[str]:
-    """Of a request's method and path, or of what it calls."""
+    """Compiles a route's `match`, to be tried on "METHOD /path" or on `ApiRequest.called`."""
     if parts := re.fullmatch(r"\s*(?i:(tool|query|mutation))\s+([\w*][\w./*-]*)\s*", match):
         return re.compile(re.escape(f"{parts[1].lower()} {parts[2]}").replace(r"\*", r"\S*"))
     if not (parts := re.fullmatch(r"\s*([A-Za-z]+|\*)\s+(/[^\s?]*|\*)\s*", match)):

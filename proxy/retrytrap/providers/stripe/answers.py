@@ -5,8 +5,8 @@ from typing import Any
 
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.providers.answers import FULLY_NAMED, CommitState, Listed, Owned, WriteFacts
-from retrytrap.providers.interface import Memory
-from retrytrap.providers.requests import ApiRequest, Operation
+from retrytrap.providers.interface import ApiRequest, Memory
+from retrytrap.providers.operations import Operation
 from retrytrap.providers.stripe.movements import read_movements
 from retrytrap.providers.stripe.objects import (
     HOLDERS,
@@ -65,7 +65,7 @@ def aliases(api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[
         if owner := owner_of(found):
             yield Owned(id, owner)
         elif is_answer and api_request.operation.name == "customer":
-            # Made again by a retry, it is the same person under a new id.
+            # A customer that a retry creates again is the same person under a new id.
             yield Owned(id, f"person {found.get('name')} {found.get('description')} {found.get('metadata')}")
         if not (is_answer and "balance" in api_request.params):
             _remember(found, id, memory)
@@ -78,7 +78,7 @@ def aliases(api_request: ApiRequest, document: Any, memory: Memory) -> Iterator[
 
 
 def _remember(found: Object, id: str, memory: Memory) -> None:
-    """What a later write may leave unsaid: the terms of an object that is not finished, and a balance."""
+    """Notes what a later write may rely on without stating it: an unfinished object's terms, and a balance."""
     kind, customer = found["object"], id_of(found.get("customer"))
     if kind in ("payment_intent", "invoice"):
         if found.get("status") in _FINISHED:
@@ -120,7 +120,7 @@ def _read_object(write: WriteFacts, operation: Operation, found: Object) -> None
 
 
 def _name_the_payment(write: WriteFacts, api_request: ApiRequest, found: Object) -> Object:
-    """Returns the refund itself, which some routes answer within another object."""
+    """Names a refund's target. Returns the refund object, which some routes wrap in a charge or a credit note."""
     charge, intent = id_of(found.get("charge")), id_of(found.get("payment_intent"))
     if found.get("object") == "charge":
         charge = id_of(found)
@@ -140,7 +140,7 @@ def _name_the_payment(write: WriteFacts, api_request: ApiRequest, found: Object)
 
 
 def _name_the_payer(write: WriteFacts, api_request: ApiRequest, found: Object) -> None:
-    """The customer if there is one, and else the card."""
+    """A payment's target is its customer if it has one, and otherwise its card."""
     given = None if api_request.guard else api_request.target
     customer = id_of(api_request.params.get("customer")) or id_of(found.get("customer"))
     if customer:

@@ -4,18 +4,16 @@ from retrytrap.formats.forms import Params, flatten, form_text
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.model.movements import OPPOSITE, Flow, Movement, Standing
 from retrytrap.providers.answers import CommitState, WriteFacts
-from retrytrap.providers.interface import Memory
-from retrytrap.providers.requests import ApiRequest
-from retrytrap.providers.stripe.objects import Object, balance_name, cost_of, is_held
-from retrytrap.providers.stripe.variants import is_true, rows
+from retrytrap.providers.interface import ApiRequest, Memory
+from retrytrap.providers.stripe.objects import Object, balance_name, cost_of, is_held, is_true, rows
 
-# What sets the amount of a write that gives none.
+# The parameters that determine the amount of a write that states none.
 _TERMS = frozenset(
     """price price_data pricing plan quantity unit_amount unit_amount_decimal items add_invoice_items phases
     lines event_name payload events billing_cycle_anchor trial_end cancel_at discounts""".split()  # noqa: SIM905
 )
 _OWED = ("invoice_lines", "subscription_item", "subscription_schedule", "usage_record")
-# These may have an invoice paid at once, and a seller paid out of it, with no word of that in their answer.
+# These operations may collect an invoice at once, and pay a seller from it, without their answer saying so.
 _MAY_COLLECT = frozenset(
     """billing_update checkout_payment final_invoice plan_change resume subscription subscription_item
     subscription_schedule""".split()  # noqa: SIM905
@@ -41,7 +39,7 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
             pass
         case "refund" | "reversal":
             write.movements = _moves(write, "to customer" if operation.name == "refund" else "from seller")
-            write.movements += [_about(write, "from seller")] * is_true(params.get("reverse_transfer"))
+            write.movements += [_estimated(write, "from seller")] * is_true(params.get("reverse_transfer"))
             write.movements += [Movement("to seller")] * is_true(params.get("refund_application_fee"))
         case "balance_update" | "customer":
             _read_balance(write, api_request, found, memory)
@@ -54,7 +52,7 @@ def read_movements(write: WriteFacts, api_request: ApiRequest, found: Object, me
                 _read_prorations(write, found)
         case "checkout_payment":
             write.amount = integer(found.get("amount_total"))
-            write.movements = [_about(write, "from customer")]
+            write.movements = [_estimated(write, "from customer")]
         case "invoice":
             write.inert = found.get("status") == "draft" and not (
                 found.get("auto_advance") or found.get("total")
@@ -80,7 +78,7 @@ def _read_size(write: WriteFacts, api_request: ApiRequest, memory: Memory) -> No
 
 
 def _with_steady_times(terms: Params, api_request: ApiRequest, memory: Memory) -> Params:
-    """A retry that works out "a week from now" again sets the same end, give or take its own delay."""
+    """Treats nearly equal times as equal, since a retry that computes "a week from now" again gets a later one."""
     for name in ("trial_end", "cancel_at"):
         if (time := integer(terms.get(name))) is not None:
             last = memory.get(key := f"{name} {api_request.target}")
@@ -111,7 +109,7 @@ def _read_payment(write: WriteFacts, api_request: ApiRequest, found: Object) -> 
     write.movements = _moves(write, "from customer", "held" if held else "settled")
     terms = found or params
     if terms.get("transfer_data") or terms.get("destination"):  # a destination charge also pays its seller
-        write.movements.append(_about(write, "to seller", integer(dig(terms, "transfer_data.amount"))))
+        write.movements.append(_estimated(write, "to seller", integer(dig(terms, "transfer_data.amount"))))
 
 
 def _moves(write: WriteFacts, flow: Flow, standing: Standing = "settled") -> list[Movement]:
@@ -120,18 +118,18 @@ def _moves(write: WriteFacts, flow: Flow, standing: Standing = "settled") -> lis
     return [Movement(flow, amount and abs(amount), write.currency, standing)]
 
 
-def _about(write: WriteFacts, flow: Flow, amount: int | None = None) -> Movement:
+def _estimated(write: WriteFacts, flow: Flow, amount: int | None = None) -> Movement:
     return Movement(flow, amount or write.amount, write.currency, estimated=True)
 
 
 def _releases_a_hold(found: Object) -> bool:
-    """`found` is the refund, or by an old route its charge."""
+    """`found` is the refund or, from the old route /v1/charges/*/refund, its charge."""
     never_booked = found.get("status") == "succeeded" and found.get("balance_transaction", True) is None
     return never_booked and not found.get("captured")
 
 
 def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None:
-    """Its amount is its first invoice's, which an answer holds only if it is expanded."""
+    """A subscription's amount is that of its first invoice, which the answer holds only if it is expanded."""
     invoice = found.get("latest_invoice")
     total, write.paid_as = integer(dig(invoice, "total")), id_of(invoice) or ""
     if total is not None:
@@ -149,7 +147,7 @@ def _read_subscription(write: WriteFacts, params: Params, found: Object) -> None
 
 
 def _read_prorations(write: WriteFacts, found: Object) -> None:
-    """What was invoiced at once, which an answer holds only if it is expanded."""
+    """Reads the invoice that a change of plan raised at once, which the answer holds only if it is expanded."""
     invoice = found.get("latest_invoice")
     write.paid_as = id_of(invoice) or ""
     total = (
@@ -160,7 +158,7 @@ def _read_prorations(write: WriteFacts, found: Object) -> None:
 
 
 def _read_credit_note(write: WriteFacts, api_request: ApiRequest) -> None:
-    """One that only records an earlier refund, or one made elsewhere, gives nothing more."""
+    """A credit note moves no money if it only records a refund that was made earlier or outside Stripe."""
     params = api_request.params
     given = sum(integer(params.get(name)) or 0 for name in ("refund_amount", "credit_amount"))
     if given:
@@ -170,7 +168,7 @@ def _read_credit_note(write: WriteFacts, api_request: ApiRequest) -> None:
 
 
 def _read_balance(write: WriteFacts, api_request: ApiRequest, found: Object, memory: Memory) -> None:
-    """It moves the difference from the balance that was last seen. To set one value twice moves it once."""
+    """Setting a balance moves the difference from the one last seen, so setting it again moves nothing."""
     balance, customer = integer(api_request.params.get("balance")), id_of(found) or api_request.target
     is_new = api_request.operation.name == "customer"
     if balance is None:

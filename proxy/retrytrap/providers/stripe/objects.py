@@ -11,7 +11,7 @@ Object = dict[str, Any]
 
 class Shape(NamedTuple):
     operation: str
-    collection: str  # lists such objects. `*` is the target
+    collection: str  # the path that lists such objects. `*` is the target
     targets: tuple[str, ...] = ()  # fields that name the target, and filter the list by it
 
 
@@ -42,7 +42,7 @@ SHAPES = {
 
 _UNDONE = frozenset(("failed", "canceled", "void", "incomplete_expired"))
 _PAID = frozenset(("succeeded", "processing", "requires_capture"))
-# Where an answer holds other objects that matter to an audit. Walking all of it would cost five times as much.
+# The fields that hold other objects that matter to an audit. Walking every field would cost five times as much.
 HOLDERS = frozenset(
     """data error object latest_charge charge charges payment_intent refund refunds reversals payments
     payment invoice latest_invoice payment_method source""".split()  # noqa: SIM905
@@ -52,7 +52,10 @@ HOLDERS = frozenset(
 def objects_in(
     document: Any, fields: frozenset[str] | None = None, *, oldest_first: bool = False
 ) -> Iterator[Object]:
-    """Each before those that it holds. Stripe lists the newest first. `fields` limits the walk."""
+    """Every object in a document, each before those that it holds. If `fields` is given, only those are entered.
+
+    `oldest_first` reverses each list, since Stripe lists the newest first.
+    """
     pending = [document]
     while pending:
         value = pending.pop()
@@ -74,7 +77,7 @@ def stands(found: Object) -> bool:
         case "payment_intent":
             return status in _PAID
         case "subscription" if status == "canceled":
-            # What it was paid stays paid, so only one that ended within its trial is undone.
+            # Cancelling refunds nothing, so a subscription is undone only if it ended within its trial.
             return (integer(found.get("trial_end")) or 0) <= (integer(found.get("ended_at")) or 0)
         case "charge" if found.get("captured") is False and found.get("refunded"):
             return False  # a hold that was released
@@ -82,7 +85,7 @@ def stands(found: Object) -> bool:
 
 
 def cost_of(lines: Any) -> int:
-    """Of subscription or invoice items, as far as their prices show it."""
+    """The total of subscription or invoice items, as far as their prices show it."""
     total = 0
     for line in lines if type(lines) is list else ():
         unit = integer(dig(line, "price.unit_amount") or dig(line, "price_data.unit_amount")) or 0
@@ -131,7 +134,7 @@ def owner_of(found: Object) -> str | None:
 
 
 def identity(found: Object) -> str:
-    """A charge and its PaymentIntent are one payment."""
+    """The object's id, except that a charge goes by its PaymentIntent's, since the two are one payment."""
     return (found.get("object") == "charge" and id_of(found.get("payment_intent"))) or id_of(found) or ""
 
 
@@ -182,3 +185,13 @@ def intents_by_charge(objects: Iterable[Object]) -> dict[str, str]:
         if charge and intent:
             intents[charge] = intent
     return intents
+
+
+def is_true(value: Any) -> bool:
+    return str(value).lower() in ("true", "1")
+
+
+def rows(value: Any) -> list[Object]:
+    """The members of a list parameter, which a form may have numbered."""
+    members = list(value.values()) if isinstance(value, dict) else value
+    return [row for row in members if isinstance(row, dict)] if isinstance(members, list) else []

@@ -7,18 +7,21 @@ from retrytrap.formats.forms import Params, params_of
 from retrytrap.formats.json import dig, id_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Problem
-from retrytrap.providers.answers import FULLY_NAMED, Owned, WriteFacts
+from retrytrap.providers import mcp
+from retrytrap.providers.answers import (
+    FULLY_NAMED,
+    CommitState,
+    Observation,
+    Owned,
+    WriteFacts,
+    state_by_status,
+)
 from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.interface import Provider
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.mcp.tool_lists import ToolLists
-from retrytrap.providers.observations import Observation
-from retrytrap.providers.requests import ApiRequest, Operation, metadata_of
-from retrytrap.providers.stripe import answers, reads, requests, variants
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
-from retrytrap.providers.stripe.objects import intents_by_charge, objects_in
-from retrytrap.providers.stripe.routes import ROUTES
-from retrytrap.providers.stripe.tools import READING_TOOLS, rest_request
+from retrytrap.providers.interface import ApiRequest, DefaultProvider, ToolHints, digest_of, metadata_of
+from retrytrap.providers.operations import Operation
+from retrytrap.providers.stripe import STRIPE_API_HOST, STRIPE_MCP_HOST, answers, is_stripe, reads, requests
+from retrytrap.providers.stripe.objects import intents_by_charge, objects_in, rows
+from retrytrap.providers.stripe.routes import OPERATION_NAMES
 from retrytrap.redact import credential_of, stripe_mode
 
 # An id has 24 characters after its prefix. The oldest have 14.
@@ -43,19 +46,15 @@ class _Keys(KeyRules):
         return request.host != STRIPE_MCP_HOST and stripe_mode(credential_of(request)) == "test"
 
 
-class Stripe(Provider):
+class Stripe(DefaultProvider):
     name = "Stripe"
     home_host = STRIPE_API_HOST
     keys = _Keys()
-    operations = frozenset(
-        operation.name
-        for operation in (*(route.operation for route in ROUTES.values()), *variants.OPERATIONS)
-    )
+    operations = OPERATION_NAMES
     account_headers = ("stripe-account", "stripe-context")
     key_params = ()
     unordered_params = ("expand",)
     keyless_tools = True
-    redirects_when_done = False
     has_aliases = True
     has_test_mode = True
     receipt_id = r"(?:ch|py|pi|re|pyr)_[A-Za-z0-9]+"
@@ -70,18 +69,10 @@ class Stripe(Provider):
     def owns(self, host: str) -> bool:
         return is_stripe(host)
 
-    def serves(self, request: Request, headers: Mapping[str, str]) -> bool:
-        # Stripe's SDKs name themselves, also to a mock at another address.
-        return is_stripe(request.host) or "x-stripe-client-user-agent" in headers
-
-    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolHints) -> ApiRequest:
         if request.host == STRIPE_MCP_HOST:
-            api_request = mcp.describe(
-                request,
-                self,
-                lambda tool: "reads" if tool in READING_TOOLS or tools.hint(request, tool) == "reads" else "",
-                self._as_rest,
-            )
+            reading = (*requests.READING_TOOLS, *(tool for tool, hint in tools.items() if hint == "reads"))
+            api_request = mcp.describe(request, self, dict.fromkeys(reading, "reads"), self._as_rest)
         else:
             api_request = requests.describe(self, request.method, request.path, params_of(request))
             api_request.key = headers.get("idempotency-key", "")
@@ -91,20 +82,20 @@ class Stripe(Provider):
         return api_request
 
     def _as_rest(self, tool: str, arguments: Params) -> ApiRequest | None:
-        if not (rest := rest_request(tool, arguments)):
+        if not (rest := requests.rest_request(tool, arguments)):
             return None
         api_request = requests.describe(self, *rest)
         api_request.account = id_of(arguments.get("stripe_context")) or ""
         return api_request
 
-    def quick_key(self, request: Request) -> str | None:
-        return None if request.host == STRIPE_MCP_HOST else request.header("idempotency-key")
-
-    def opaque_body(self, request: Request) -> bytes:
-        return b""
+    def digest(self, request: Request, api_request: ApiRequest) -> int:
+        return digest_of(request, api_request, unparsed=b"")
 
     def declared_value(self, api_request: ApiRequest, field: str) -> Any:
         return metadata_of(api_request).get(field)
+
+    def commit_state(self, answer: Response) -> CommitState:
+        return state_by_status(answer, self.keys, redirects_when_done=False)
 
     def naming(self, write: WriteFacts, operation: Operation, *, aliased: bool, fingerprinted: bool) -> int:
         if fingerprinted:
@@ -115,7 +106,7 @@ class Stripe(Provider):
         return any(words in refusal.body for words in _SPENT)
 
     def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
-        for row in (row for table in seed.values() for row in variants.rows(table)):
+        for row in (row for table in seed.values() for row in rows(table)):
             if (id := id_of(row)) and (customer := id_of(row.get("customer"))):
                 yield Owned(id, customer)
 
@@ -126,7 +117,7 @@ class Stripe(Provider):
         return "payment" if operation.name == "payment_intent" else operation.name
 
     def unrecorded_answer(self, request: Request) -> Response | None:
-        """An MCP client may or may not get as far as its stream and its goodbye, and a server may decline both."""
+        """An MCP client does not always open its stream or end its session, and a server may decline both."""
         if request.host == STRIPE_MCP_HOST and request.method in ("GET", "DELETE"):
             return Response(status=405, headers=[("Allow", "POST")])
         return None
@@ -142,6 +133,9 @@ class Stripe(Provider):
             " those are real. Use a test key (sk_test_ or rk_test_), or --upstream twin.",
         )
 
+    def is_from_its_sdk(self, headers: Mapping[str, str]) -> bool:
+        return "x-stripe-client-user-agent" in headers
+
     def is_credential(self, text: str) -> bool:
         return stripe_mode(text) != "unknown"
 
@@ -151,7 +145,7 @@ class Stripe(Provider):
         return len(tail) >= _USUAL_ID or (len(tail) >= _SHORTEST_ID and not tail.isalpha())
 
     def other_ids(self, operation: str, exchange: Exchange) -> list[str]:
-        """A payment has two: its charge's and its PaymentIntent's."""
+        """A payment has two ids: its charge's and its PaymentIntent's."""
         made = _document(exchange.request, exchange.outcome.answer)
         if operation == "refund" or dig(made, "object") not in ("charge", "payment_intent"):
             return []
@@ -171,7 +165,7 @@ class Stripe(Provider):
         answer = exchange.outcome.answer
         if not answer or b"Received unknown parameter" not in answer.body:
             return ""
-        # By its message, since a tool's error has no code.
+        # We go by the message, since an MCP tool's error has no code.
         message = str(dig(_document(exchange.request, answer), "error.message"))
         return message.partition(": ")[2] if message.startswith("Received unknown parameter") else ""
 

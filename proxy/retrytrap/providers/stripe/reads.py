@@ -12,12 +12,11 @@ from retrytrap.formats.forms import Params, flatten
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.model.findings import Question
 from retrytrap.model.http import Request, Response
-from retrytrap.providers.answers import WriteFacts
-from retrytrap.providers.interface import Subject
-from retrytrap.providers.observations import Observation, ShownList, ShownObject, ShownTotal
-from retrytrap.providers.requests import ApiRequest, Operation, segments
+from retrytrap.providers.answers import Observation, ShownList, ShownObject, ShownTotal, WriteFacts
+from retrytrap.providers.interface import ApiRequest, Subject, segments
+from retrytrap.providers.operations import Operation
+from retrytrap.providers.stripe import STRIPE_API_HOST
 from retrytrap.providers.stripe.answers import BY_CUSTOMER
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 from retrytrap.providers.stripe.objects import (
     HOLDERS,
     SHAPES,
@@ -47,7 +46,7 @@ def observe(api_request: ApiRequest, answer: Response, *, dated: bool) -> Iterat
         yield ShownObject(api_request.guard, None, None, True, None, None, None, dated, False, done=done)
     for found in objects_in(document, HOLDERS, oldest_first=True):
         kind = found["object"]
-        # What follows an event or a search result is inside it.
+        # The objects that follow an event or a search result are inside it, and so may be out of date.
         dated = dated or kind in ("search_result", "event")
         if kind == "search_result":
             yield from _list(api_request.path.removesuffix("/search"), {}, found)
@@ -88,7 +87,9 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
     if found["object"] == "customer":
         name = balance_name(id, integer(found.get("balance")))
         yield ShownObject(name, None, None, True, None, None, None, dated, False, tells=False)
-        yield ShownList("customer_balance_transaction", id, filtered=True)  # to read a balance is to look
+        yield ShownList(
+            "customer_balance_transaction", id, filtered=True
+        )  # a balance counts as a look at these
     shape = SHAPES.get(found["object"])
     target = _first_id(found, shape.targets) if shape else None
     if not target and shape and shape.operation == "payment":
@@ -117,16 +118,16 @@ def _first_id(fields: Params, names: tuple[str, ...]) -> str | None:
 
 
 def subjects_of_read(request: Request, api_request: ApiRequest) -> list[Subject]:
-    """The ids in it, or failing those its filters, or failing those its whole collection."""
+    """A read is about the ids in it, or else about its filters, or else about its whole collection."""
     params = api_request.params
     ids: list[Subject] = [(name,) for name in _ids(request, params)]
     filters: list[Subject] = [(name, params[name]) for name in _FILTERS if params.get(name)]
-    path = [word for word in segments(request) if word != "search"]
+    path = [word for word in segments(request.path) if word != "search"]
     return ids or filters or [(path[-1] if path else "",)]
 
 
 def subjects_of_write(request: Request, api_request: ApiRequest, made: Object) -> list[Subject]:
-    collections = {f"{made.get('object')}s".rpartition(".")[2], *segments(request), "events", ""}
+    collections = {f"{made.get('object')}s".rpartition(".")[2], *segments(request.path), "events", ""}
     if api_request.moves_money:
         collections |= {"balance", "balance_transactions", "charges"}
     names = collections | _ids(request, api_request.params, *made.values())
@@ -134,9 +135,9 @@ def subjects_of_write(request: Request, api_request: ApiRequest, made: Object) -
 
 
 def _ids(request: Request, params: Params, *more: Any) -> set[str]:
-    """The ids in a request, and among some more values. A list's cursor is not what it is about."""
+    """The ids in a request and in `more`. A list's cursor is left out, since the list is not about it."""
     params = {name: value for name, value in params.items() if not name.endswith(("_after", "_before"))}
-    values = [*segments(request), *(value for _, value in flatten(params))]
+    values = [*segments(request.path), *(value for _, value in flatten(params))]
     values += [value.get("id") if isinstance(value, dict) else value for value in more]
     return {value for value in values if isinstance(value, str) and _ID.fullmatch(value)}
 

@@ -1,8 +1,13 @@
-"""Stripe's POST routes, v1 and v2, by what it costs to repeat them. `*` is an id."""
+"""Stripe's routes that write, v1 and v2, by what it costs to repeat them. `*` is an id."""
 
+import re
+from functools import cache
 from typing import NamedTuple
 
-from retrytrap.providers.requests import UPDATE, Operation
+from retrytrap.formats.forms import Params
+from retrytrap.formats.json import integer
+from retrytrap.providers.operations import UPDATE, Operation
+from retrytrap.providers.stripe.objects import is_true, rows
 
 
 class Route(NamedTuple):
@@ -12,13 +17,13 @@ class Route(NamedTuple):
     guard: str = ""  # a parameter whose value Stripe accepts only once
 
 
-REFUND = Operation("refund", "money", "refunded", recurs=False, shows_others=False, flow="to customer")
+_REFUND = Operation("refund", "money", "refunded", recurs=False, shows_others=False, flow="to customer")
 PAYMENT = Operation("payment", "money", "charged", flow="from customer")
-PAYOUT = Operation("payout", "money", "paid out", shows_others=False, flow="to bank")
-REVERSAL = Operation("reversal", "money", "reversed", recurs=False, flow="from seller")
-FEE_REFUND = Operation("fee_refund", "money", "refunded", recurs=False, flow="to seller")
-CAPTURE = Operation("capture", "guarded", "captured", flow="from customer")
-CANCEL = Operation("cancel", "guarded")
+_PAYOUT = Operation("payout", "money", "paid out", shows_others=False, flow="to bank")
+_REVERSAL = Operation("reversal", "money", "reversed", recurs=False, flow="from seller")
+_FEE_REFUND = Operation("fee_refund", "money", "refunded", recurs=False, flow="to seller")
+_CAPTURE = Operation("capture", "guarded", "captured", flow="from customer")
+_CANCEL = Operation("cancel", "guarded")
 _TRANSFER = Operation("transfer", "money", "transferred", shows_others=False, flow="to seller")
 _METER_EVENT = Operation("meter_event", "money", itemised=True)
 _OUTBOUND_PAYMENT = Operation("outbound_payment", "money", "paid", flow="to seller")
@@ -27,7 +32,7 @@ _INBOUND_TRANSFER = Operation("inbound_transfer", "money", "transferred", flow="
 _TREASURY_REVERSAL = Operation("treasury_reversal", "money", "reversed", recurs=False)
 _SHORT_LIVED = Route(Operation("token", "harmless", shows_others=False))
 _CUSTOMER = ("customer", "customer_account")
-PAYER = (
+_PAYER = (
     *_CUSTOMER,
     "payment_method",
     "source",
@@ -53,21 +58,22 @@ def _each(paths: str, route: Route) -> dict[str, Route]:
     return {path if path.startswith("/") else f"/v1/{path}": route for path in paths.split()}
 
 
+# What a POST to each path does.
 ROUTES: dict[str, Route] = {
     # Moves money on every call.
-    "/v1/refunds": Route(REFUND, ("charge", "payment_intent", "customer")),
-    "/v1/charges/*/refund": Route(REFUND),
-    "/v1/charges/*/refunds": Route(REFUND),
-    "/v1/terminal/readers/*/refund_payment": Route(REFUND, ("charge", "payment_intent")),
-    "/v1/charges": Route(PAYMENT, PAYER),
+    "/v1/refunds": Route(_REFUND, ("charge", "payment_intent", "customer")),
+    "/v1/charges/*/refund": Route(_REFUND),
+    "/v1/charges/*/refunds": Route(_REFUND),
+    "/v1/terminal/readers/*/refund_payment": Route(_REFUND, ("charge", "payment_intent")),
+    "/v1/charges": Route(PAYMENT, _PAYER),
     "/v1/payment_intents/*/confirm": Route(PAYMENT),
     "/v1/payment_intents/*/verify_microdeposits": Route(PAYMENT),
     "/v1/transfers": Route(_TRANSFER, ("destination",)),
-    "/v1/transfers/*/reversals": Route(REVERSAL),
-    "/v1/payouts": Route(PAYOUT, ("destination",)),
+    "/v1/transfers/*/reversals": Route(_REVERSAL),
+    "/v1/payouts": Route(_PAYOUT, ("destination",)),
     "/v1/topups": Route(Operation("topup", "money", "topped up", flow="from bank")),
-    "/v1/application_fees/*/refund": Route(FEE_REFUND),
-    "/v1/application_fees/*/refunds": Route(FEE_REFUND),
+    "/v1/application_fees/*/refund": Route(_FEE_REFUND),
+    "/v1/application_fees/*/refunds": Route(_FEE_REFUND),
     "/v1/credit_notes": Route(
         Operation("credit_note", "money", "credited", recurs=False, flow="to customer"), ("invoice",)
     ),
@@ -80,8 +86,8 @@ ROUTES: dict[str, Route] = {
     "/v2/money_management/outbound_payments": Route(_OUTBOUND_PAYMENT, ("to.recipient",)),
     "/v2/money_management/outbound_transfers": Route(_OUTBOUND_TRANSFER, ("to.payout_method",)),
     "/v2/money_management/inbound_transfers": Route(_INBOUND_TRANSFER, ("from.payment_method",)),
-    "/v2/money_management/payout_intents": Route(PAYOUT, ("to.recipient", "to.payout_method")),
-    "/v2/payments/off_session_payments": Route(PAYMENT, PAYER),
+    "/v2/money_management/payout_intents": Route(_PAYOUT, ("to.recipient", "to.payout_method")),
+    "/v2/payments/off_session_payments": Route(PAYMENT, _PAYER),
     # Adds a debt or a credit on every call.
     "/v1/subscriptions": _debt("subscription"),
     "/v1/customers/*/subscriptions": _debt("subscription"),
@@ -100,8 +106,8 @@ ROUTES: dict[str, Route] = {
         Route(_METER_EVENT, ("payload.stripe_customer_id",), guard="identifier"),
     ),
     # Moves money, guarded by the object's state.
-    "/v1/charges/*/capture": Route(CAPTURE),
-    "/v1/payment_intents/*/capture": Route(CAPTURE, amount="amount_to_capture"),
+    "/v1/charges/*/capture": Route(_CAPTURE),
+    "/v1/payment_intents/*/capture": Route(_CAPTURE, amount="amount_to_capture"),
     "/v1/invoices/*/pay": Route(Operation("invoice_payment", "guarded", "paid", flow="from customer")),
     "/v1/invoices/*/finalize": Route(Operation("finalize", "guarded")),
     "/v1/subscriptions/*/resume": Route(
@@ -124,7 +130,7 @@ ROUTES: dict[str, Route] = {
         treasury/outbound_payments/*/cancel treasury/outbound_transfers/*/cancel
         treasury/inbound_transfers/*/cancel /v2/money_management/outbound_payments/*/cancel
         /v2/money_management/outbound_transfers/*/cancel /v2/money_management/payout_intents/*/cancel""",
-        Route(CANCEL),
+        Route(_CANCEL),
     ),
     # Another effect that repeats.
     "/v1/invoices/*/send": Route(Operation("send_invoice", "effect")),
@@ -162,3 +168,139 @@ ROUTES: dict[str, Route] = {
         Route(UPDATE),
     ),
 }
+
+
+# What some routes become when a certain parameter is present: see `variant`.
+_BALANCE_UPDATE = Operation("balance_update", "money", "adjusted", flow="from customer", also_named="update")
+# Adds an item or starts a new period on every call.
+_BILLING_UPDATE = Operation(
+    "billing_update", "money", "billed", flow="from customer", itemised=True, also_named="update"
+)
+# Sets a price, a quantity, discounts or an end. An equal repeat changes nothing, but a retry that reads the
+# quantity and adds to it again does.
+_PLAN_CHANGE = Operation("plan_change", "effect", itemised=True, also_named="update")
+_FINAL_INVOICE = Operation("final_invoice", "guarded", "billed", flow="from customer", also_named="delete")
+OPERATION_NAMES = frozenset(
+    operation.name
+    for operation in (
+        *(route.operation for route in ROUTES.values()),
+        _BALANCE_UPDATE,
+        _BILLING_UPDATE,
+        _PLAN_CHANGE,
+        _FINAL_INVOICE,
+    )
+)
+
+_CONFIRMED_INTENT = Route(PAYMENT, _PAYER)
+_REFUNDING_CREDIT_NOTE = Route(_REFUND, ("invoice",), "refund_amount")
+_PARTIAL_CAPTURE = Route(
+    Operation("capture", "money", "captured", recurs=False, flow="from customer"), amount="amount_to_capture"
+)
+_CUSTOMER_PATH = re.compile(r"/v1/customers/[^/]+")
+_SUBSCRIPTION_PATH = re.compile(r"/v1/(?:customers/[^/]+/)?subscription(?:s|_items|_schedules)/[^/]+")
+_PLAN = frozenset(
+    ("cancel_at", "discounts", "items", "phases", "price", "price_data", "plan", "quantity", "trial_end")
+)
+_SIZE = frozenset(("amount", "quantity", "unit_amount", "unit_amount_decimal"))
+
+
+# Routes that only set an object's state, so that a second call changes nothing. A route that is not listed is never
+# taken to be harmless. Apart from `*`, each is a regular expression. `variant` finds the calls that bill even so.
+HARMLESS_UPDATES = """
+    /v2/core/accounts/*(/(close|reject))? /v2/core/accounts/*/persons/*
+    /v2/core/event_destinations/*(/(disable|enable))? /v2/core/vault/gb_bank_accounts/*/(archive|unarchive)
+    /v2/core/vault/us_bank_accounts/*(/(archive|unarchive))? /v2/money_management/financial_accounts/*
+    /v2/money_management/outbound_setup_intents/*(/cancel)? /v2/money_management/payout_intents/*
+    /v2/money_management/payout_methods/*/(archive|unarchive) /v2/money_management/transactions/*
+    /v2/test_helpers/money_management/recipient_verifications accounts/*(/reject)?
+    accounts/*/bank_accounts/* accounts/*/capabilities/* accounts/*/external_accounts/* accounts/*/persons/*
+    application_fees/*/refunds/* apps/installs/* billing/alerts/*/(activate|archive|deactivate)
+    billing/credit_grants/*(/expire)? billing/feedback_options/*(/deactivate)?
+    billing/meters/*(/(deactivate|reactivate))? billing_portal/configurations/* charges/*
+    charges/*/refunds/* checkout/sessions/*(/expire)? climate/orders/* coupons/* credit_notes/* customers/*
+    customers/*/balance_transactions/* customers/*/bank_accounts/*(/verify)? customers/*/cards/*
+    customers/*/sources/*(/verify)? customers/*/subscriptions/* disputes/*(/close)? entitlements/features/*
+    file_links/* identity/verification_sessions/*(/cancel)?
+    invoice_rendering_templates/*/(archive|unarchive) invoiceitems/*
+    invoices/*(/(mark_uncollectible|remove_lines|update_lines))? invoices/*/lines/*
+    issuing/authorizations/*(/(approve|decline))? issuing/cardholders/* issuing/cards/*
+    issuing/disputes/*(/submit)? issuing/personalization_designs/* issuing/tokens/* issuing/transactions/*
+    payment_intents/*(/increment_authorization)? payment_links/*
+    payment_method_configurations/* payment_method_domains/*(/validate)?
+    payment_methods/*(/(attach|detach))? payouts/* plans/* prices/* product_catalog/trial_offers/*
+    products/* promotion_codes/* quotes/*(/(cancel|finalize))? radar/value_lists/* refunds/*
+    reviews/*/approve setup_intents/*(/(cancel|confirm|verify_microdeposits))? shipping_rates/*
+    sources/*(/verify)? subscription_items/* subscription_schedules/*(/(cancel|release))?
+    subscriptions/*(/pause)? tax/registrations/* tax_rates/* terminal/configurations/*
+    terminal/deploy_plans/*/(activate|pause) terminal/device_asset_versions/*(/(archive|unarchive))?
+    terminal/device_assets/*/(archive|unarchive) terminal/device_deploy_groups/* terminal/locations/*
+    terminal/readers/* test_helpers/confirmation_tokens test_helpers/issuing/authorizations/*/expire
+    test_helpers/issuing/authorizations/*/fraud_challenges/respond
+    test_helpers/issuing/cards/*/shipping/(deliver|fail|return|ship|submit)
+    test_helpers/issuing/personalization_designs/*/(activate|deactivate|reject)
+    test_helpers/refunds/*/expire
+    test_helpers/terminal/readers/*/(present_payment_method|succeed_input_collection|timeout_input_collection)
+    test_helpers/test_clocks test_helpers/test_clocks/*/advance
+    test_helpers/treasury/inbound_transfers/*/(fail|return|succeed)
+    test_helpers/treasury/outbound_payments/*(/(fail|post|return))?
+    test_helpers/treasury/outbound_transfers/*(/(fail|post|return))?
+    three_d_secure/authentications/*/(cancel|submit) topups/* transfers/* transfers/*/reversals/*
+    treasury/financial_accounts/*(/close)? webhook_endpoints/*
+"""
+HARMLESS_DELETES = """
+    /v2/core/accounts/*/persons/* /v2/core/event_destinations/* /v2/signals/account_activities/* accounts/*
+    accounts/*/bank_accounts/* accounts/*/external_accounts/* accounts/*/persons/* apple_pay/domains/*
+    coupons/* customers/*(/discount)? customers/*/bank_accounts/* customers/*/cards/* customers/*/sources/*
+    customers/*/subscriptions/* customers/*/tax_ids/* ephemeral_keys/* invoiceitems/* invoices/* plans/*
+    products/* products/*/features/* radar/value_list_items/* radar/value_lists/* subscription_items/*
+    subscriptions/*(/discount)? tax_ids/* terminal/configurations/* terminal/device_deploy_groups/*
+    terminal/locations/* terminal/readers/* test_helpers/test_clocks/* webhook_endpoints/*
+"""
+
+
+def variant(route: Route, path: str, params: Params) -> Route:
+    """The route that these parameters make of it, as `confirm` makes a payment of a new PaymentIntent."""
+    match route.operation.name:
+        case "payment_intent" if is_true(params.get("confirm")):
+            return _CONFIRMED_INTENT
+        case "credit_note" if integer(params.get("refund_amount")):
+            return _REFUNDING_CREDIT_NOTE
+        case "capture" if str(params.get("final_capture")).lower() in ("false", "0"):
+            return _PARTIAL_CAPTURE
+        case "update" if "balance" in params and _CUSTOMER_PATH.fullmatch(path):
+            return Route(_BALANCE_UPDATE)
+        case "update" if _SUBSCRIPTION_PATH.fullmatch(path):
+            if _bills(params):
+                return Route(_BILLING_UPDATE)
+            return route if _PLAN.isdisjoint(params) else Route(_PLAN_CHANGE)
+        case "update" if path.startswith("/v1/invoiceitems/") and not _SIZE.isdisjoint(params):
+            return Route(_PLAN_CHANGE)
+        case "delete" if _SUBSCRIPTION_PATH.fullmatch(path) and _prorates(path, params):
+            return Route(_FINAL_INVOICE)
+    return route
+
+
+def _bills(params: Params) -> bool:
+    anchor = params.get("billing_cycle_anchor")
+    return (
+        any(terms.get("add_invoice_items") for terms in (params, *rows(params.get("phases"))))
+        or any(not item.get("id") for item in rows(params.get("items")))
+        or "now" in (anchor.get("type") if isinstance(anchor, dict) else anchor, params.get("trial_end"))
+    )
+
+
+def _prorates(path: str, params: Params) -> bool:
+    if "/subscription_items/" in path:
+        return params.get("proration_behavior") != "none"
+    return is_true(params.get("invoice_now")) or is_true(params.get("prorate"))
+
+
+def is_listed(path: str, routes: str) -> bool:
+    return bool(_any_of(routes).fullmatch(path))
+
+
+@cache
+def _any_of(routes: str) -> re.Pattern[str]:
+    """Compiled on first use, since most commands never need it."""
+    whole = (path if path.startswith("/") else f"/v1/{path}" for path in routes.split())
+    return re.compile("|".join(whole).replace("*", "[^/]+"))

@@ -8,7 +8,7 @@ from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.scenario.schema import Attempts, Scenario
 from retrytrap.verdict.expectations.objects import answered_objects, seeded_objects
 

@@ -8,7 +8,7 @@ from retrytrap.model.findings import Effect
 from retrytrap.model.recording import HOLD, Declared, Recording
 from retrytrap.model.results import Check
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.scenario.schema import Expect
 from retrytrap.verdict.expectations.claims import claims_success, ends_like_success
 from retrytrap.verdict.expectations.effects import words_for

@@ -1,10 +1,15 @@
-"""MCP's JSON-RPC messages: which are calls of a tool, and what a tool's result means."""
+"""The Model Context Protocol, over which any API may be reached.
+
+This says which JSON-RPC messages call a tool, what a tool's result means, and what servers say of their own tools.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 from msgspec.structs import replace
 
+from retrytrap.formats.compression import decode
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig, parsed
 from retrytrap.formats.mcp_replies import reply, tool_result
@@ -12,17 +17,23 @@ from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.recording import Exchange
 from retrytrap.providers.errors import APPROVAL_REQUIRED, UNSURE, error_response
-from retrytrap.providers.requests import READ, UNCLASSIFIED, ApiRequest, ToolHint
+from retrytrap.providers.interface import ApiRequest, Provider, ToolHint, ToolHints
+from retrytrap.providers.operations import READ, UNCLASSIFIED
 
-if TYPE_CHECKING:
-    from retrytrap.providers.interface import Provider
-
-# The protocol's own talk, beside its notifications.
+# The methods, apart from notifications, that belong to the protocol itself and have no side effect.
 _HANDSHAKE = frozenset(
     """initialize ping server/discover tools/list prompts/list prompts/get resources/list resources/read
     resources/templates/list resources/subscribe resources/unsubscribe subscriptions/listen logging/setLevel
     completion/complete tasks/get tasks/list tasks/result tasks/cancel""".split()  # noqa: SIM905
 )
+
+_LONGEST_LIST = 2**23
+_LONGEST_OPENING = 4096
+_HINTS: dict[str, ToolHint] = {
+    "readOnlyHint": "reads",
+    "idempotentHint": "idempotent",
+    "destructiveHint": "acts",
+}
 
 
 def is_mcp(request: Request, headers: Mapping[str, str], params: Params) -> bool:
@@ -34,12 +45,12 @@ def is_mcp(request: Request, headers: Mapping[str, str], params: Params) -> bool
 
 
 def _is_handshake(method: Any) -> bool:
-    """A message with no method answers a question of the server's."""
+    """A message with no method is the client's reply to a question from the server."""
     return method is None or str(method) in _HANDSHAKE or str(method).startswith("notifications/")
 
 
 def message_of(request: Request) -> Params:
-    """The JSON-RPC message, or {}. Of a batch, the first tool call."""
+    """The JSON-RPC message, or the first tool call of a batch, or else {}."""
     document = request.json()
     if isinstance(document, list):
         document = next((item for item in document if dig(item, "method") == "tools/call"), None)
@@ -48,13 +59,14 @@ def message_of(request: Request) -> Params:
 
 def describe(
     request: Request,
-    provider: "Provider",
-    hint_of: Callable[[str], ToolHint],
+    provider: Provider,
+    tools: ToolHints,
     as_rest: Callable[[str, Params], ApiRequest | None] = lambda tool, arguments: None,
 ) -> ApiRequest:
     """A tool is a write unless it is known to read: `get_or_create_refund` shows that its name cannot tell.
 
-    Of a batch, the message that matters most.
+    `as_rest` gives the REST request for which a tool stands, if any. A batch is described by its first write, or
+    failing that by its first tool call.
     """
 
     def one(message: Any) -> ApiRequest:
@@ -74,13 +86,14 @@ def describe(
         )
         if method != "tools/call":
             return api_request
+        hint = tools.get(name, "")
         return replace(
             api_request,
-            operation=READ if hint_of(name) == "reads" else UNCLASSIFIED,
+            operation=READ if hint == "reads" else UNCLASSIFIED,
             params={"name": name, "arguments": arguments},
             called=f"tool {name}",
             arguments=arguments,
-            hint=hint_of(name),
+            hint=hint,
         )
 
     document = request.json()
@@ -136,8 +149,9 @@ def _reply(response: Response) -> Params | None:
 
 
 def _held(document: Any, text: str) -> bool:
+    """Whether a tool's result says that the call waits for a person's approval."""
     if isinstance(document, dict):
-        # What has an id exists, though it may link to a page where a buyer approves it.
+        # An object with an id has been made, even if a field of it links to a buyer's approval page.
         fields = [] if document.get("id") else list(document)
         text = f"{fields} {document.get('object')} {document.get('status')}"
     elif document is not None:
@@ -150,6 +164,57 @@ def _error(status: int, message: str) -> Response:
 
 
 def true_answer(exchange: Exchange, api_request: ApiRequest) -> Response | None:
-    """The upstream's answer; for an MCP tool, that of the request which it stands for."""
+    """The upstream's answer, unwrapped if it is an MCP tool's result."""
     answer = exchange.outcome.answer
     return unwrap(answer) if answer and api_request.mcp else answer
+
+
+class ToolLists:
+    """What MCP servers have said of their own tools, in their answers to `tools/list`."""
+
+    def __init__(self) -> None:
+        self._hints: dict[tuple[str, str], dict[str, ToolHint]] = {}  # by authority and path
+
+    def hints_at(self, request: Request) -> ToolHints:
+        return self._hints.get((request.authority, request.path), {})
+
+    def reader(self, request: Request, api_request: ApiRequest) -> Callable[[Response], None] | None:
+        """If the answer may list tools, a function that learns them from it, whole or piece by piece."""
+        is_stream = request.method == "GET" and "event-stream" in request.header("accept")
+        if not is_stream and not (api_request.mcp and api_request.params.get("method") == "tools/list"):
+            return None
+        received, done, gave_up = bytearray(), 0, False
+
+        def read(piece: Response) -> None:
+            nonlocal done, gave_up
+            if len(received) + len(piece.body) > _LONGEST_LIST or gave_up:
+                return
+            received.extend(piece.body)
+            answer, path = decode(replace(piece, body=bytes(received), chunks=[])), request.path
+            if is_stream:
+                if not (endpoint := _endpoint(answer.body)):
+                    gave_up = len(answer.body) > _LONGEST_OPENING
+                    return
+                path = urlsplit(urljoin(path, endpoint)).path
+            for message in messages_in(replace(answer, body=answer.body[done:])):
+                self._learn(request.authority, path, dig(message, "result.tools"))
+            if "event-stream" in answer.header("content-type"):
+                # The last event may be unfinished, so it is read again.
+                done += max((event.start for event in events_in(answer.body[done:])), default=0)
+
+        return read
+
+    def _learn(self, authority: str, path: str, tools: object) -> None:
+        """By MCP's defaults a tool with no hint acts, but we assume so only if the server annotates some tool."""
+        listed = tools if isinstance(tools, list) else []
+        is_annotated = any(dig(tool, f"annotations.{name}") is not None for tool in listed for name in _HINTS)
+        for tool in listed:
+            given = (hint for name, hint in _HINTS.items() if dig(tool, f"annotations.{name}") is True)
+            hint = next(given, "acts" if is_annotated else "")
+            self._hints.setdefault((authority, path), {})[str(dig(tool, "name"))] = hint
+
+
+def _endpoint(stream: bytes) -> str:
+    """In the older transport, all answers come on one stream, whose first event says where to send requests."""
+    named = (event.data for event in events_in(stream[:_LONGEST_OPENING]) if event.name == b"endpoint")
+    return next(named, b"").decode(errors="replace").strip()

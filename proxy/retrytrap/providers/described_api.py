@@ -1,35 +1,47 @@
-"""The provider for a described API. What its description leaves out is read as plain HTTP."""
+"""The provider for an API that has a description. What the description leaves out is read as plain HTTP."""
 
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
 from retrytrap.formats.expressions import ExpressionError, evaluate, holds
-from retrytrap.formats.forms import Params
+from retrytrap.formats.forms import Params, flatten
 from retrytrap.formats.json import dig, outline_of
 from retrytrap.formats.mail import is_reply_code
 from retrytrap.model.findings import ADDRESSED
 from retrytrap.model.http import STATUS_PHRASES, Request, Response, json_response
 from retrytrap.model.movements import Flow, Movement
-from retrytrap.providers.answers import CommitState, Listed, WriteFacts
+from retrytrap.providers.answers import (
+    CommitState,
+    Listed,
+    Observation,
+    ShownList,
+    ShownObject,
+    ShownText,
+    WriteFacts,
+    state_by_status,
+)
 from retrytrap.providers.described.description import Description, Match
-from retrytrap.providers.described.listings import listed
-from retrytrap.providers.described.places import Values, values_in
-from retrytrap.providers.described.spec import EffectSpec, ReadSpec, as_list
+from retrytrap.providers.described.places import Values, names_of, seconds_of, values_in
+from retrytrap.providers.described.spec import EffectSpec, ReadSpec, as_list, pattern_of
 from retrytrap.providers.errors import GATEWAY_STATUSES
-from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.interface import KEY_PARAMS, Memory, Provider
-from retrytrap.providers.mcp.tool_lists import ToolLists
-from retrytrap.providers.observations import Observation, ShownText
-from retrytrap.providers.plain_http import PlainHttp
-from retrytrap.providers.requests import READ, UNCLASSIFIED, UPDATE, ApiRequest, Operation
+from retrytrap.providers.idempotency import KEY_PARAMS, KeyRules
+from retrytrap.providers.interface import ApiRequest, Memory, ToolHints, digest_of
+from retrytrap.providers.operations import READ, UNCLASSIFIED, UPDATE, Operation
+from retrytrap.providers.plain_http import MOST_FIELDS, PlainHttp
 
 # Operations whose names say which way the money goes.
 _FLOWS: dict[str, Flow] = {"refund": "to customer", "payment": "from customer"}
 _VERBS = {"refund": "refunded", "payment": "paid", "capture": "captured"}
 _MOST_ADDRESSEES = 100
+_MAILBOX = re.compile(r"[^<]{0,100}<[^<>@]+@[^<>]+>")
 
 
 class Described(PlainHttp):
@@ -45,11 +57,12 @@ class Described(PlainHttp):
         }
         self._effects = {effect.operation: effect for effect in description.effects[::-1]}
 
-    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolLists) -> ApiRequest:
+    def describe(self, request: Request, headers: Mapping[str, str], tools: ToolHints) -> ApiRequest:
         api_request, description = super().describe(request, headers, tools), self.description
-        if api_request.mcp and description.names_read_only(api_request):
+        read_only = (f"tool {tool}" for tool in description.read_only_tools)
+        if api_request.mcp and any(fnmatchcase(api_request.called, tool) for tool in read_only):
             api_request.operation = READ
-        match = api_request.match = next(description.matches(request, headers, api_request), None)
+        match = api_request.match = next(self._matches(request, headers, api_request), None)
         route = match and match.route
         if key := description.key_of(route):
             values = match.values if match else Values(api_request.params, headers, {}, api_request.arguments)
@@ -63,18 +76,26 @@ class Described(PlainHttp):
         elif isinstance(route, ReadSpec):
             api_request.operation = READ
         elif route and api_request.write:
-            # `harmless` is the user's word that it may be sent again and again. `updates` only describes.
+            # A route under `harmless` may be sent to the real API repeatedly. One under `updates` may not.
             api_request.operation, api_request.repeatable = UPDATE, not route.is_answered
         return api_request
 
-    def undescribed(self, request: Request, headers: Mapping[str, str]) -> ApiRequest:
-        return super().describe(request, headers, ToolLists())
+    def matches(self, request: Request) -> list[Match]:
+        """Every route that the request matches, the best first."""
+        headers = {name.lower(): value for name, value in request.headers}
+        return list(self._matches(request, headers, super().describe(request, headers, {})))
 
-    def opaque_body(self, request: Request) -> bytes:
+    def digest(self, request: Request, api_request: ApiRequest) -> int:
         """A batch is the same in any order."""
-        if request.body.startswith(b"[") and isinstance(items := request.json(), list):
-            return b"".join(sorted(msgspec.json.encode(item, order="sorted") for item in items))
-        return super().opaque_body(request)
+        if (
+            not api_request.graphql
+            and request.body.startswith(b"[")
+            and isinstance(items := request.json(), list)
+        ):
+            with suppress(ValueError, RecursionError):
+                batch = sorted(msgspec.json.encode(item, order="sorted") for item in items)
+                return digest_of(request, api_request, b"".join(batch))
+        return super().digest(request, api_request)
 
     def commit_state(self, answer: Response) -> CommitState:
         failed, unsure = self.description.failed, self.description.unsure
@@ -84,7 +105,8 @@ class Described(PlainHttp):
                 return CommitState.UNKNOWN
             if holds(failed, variables):
                 return CommitState.NOT_APPLIED
-        return Provider.commit_state(self, answer) if failed else super().commit_state(answer)
+        # A description that says how failures look replaces plain HTTP's guesses about the body.
+        return state_by_status(answer, self.keys) if failed else super().commit_state(answer)
 
     def read_answer(self, write: WriteFacts, api_request: ApiRequest, made: Params, memory: Memory) -> None:
         super().read_answer(write, api_request, made, memory)
@@ -98,7 +120,7 @@ class Described(PlainHttp):
         write.takes_rest = holds(effect.once, values.variables)
         if targets := match.targets():
             write.names = [", ".join(targets), *values.texts(effect.alias)]
-        if not effect.amount and (text := values.longest_sentence()):
+        if not effect.amount and (text := _longest_sentence(values.body)):
             write.text = hash(text)
         if targets and effect.operation in ADDRESSED:
             write.addressees, write.contents = targets[:_MOST_ADDRESSEES], values.contents(effect.content)
@@ -109,9 +131,8 @@ class Described(PlainHttp):
         match = api_request.match
         if not match or not isinstance(effect := match.route, EffectSpec) or not effect.id:
             return super().made_by(api_request, answer, document, guess)
-        found = _values_of(api_request, answer, document).texts(effect.id) or values_in(document).texts(
-            effect.id
-        )
+        values = _values_of(api_request, answer, document)
+        found = values.texts(effect.id) or values_in(document).texts(effect.id)
         return found[0] if found else super().made_by(api_request, answer, document, "")
 
     def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
@@ -142,12 +163,31 @@ class Described(PlainHttp):
         except ExpressionError:
             return super().error(status, headers)
 
+    def _matches(self, request: Request, headers: Mapping[str, str], plain: ApiRequest) -> Iterator[Match]:
+        """`plain` is what the request means without the description."""
+        line, body = f"{request.method} {request.path.rstrip('/')}", plain.params
+        if request.body[:64].lstrip().startswith(b"["):
+            body = request.json()
+        # All of GraphQL or MCP goes to one path, so a query or a handshake must not match an effect by its path.
+        only_asks = not plain.write and (plain.mcp or bool(plain.graphql))
+        for route in self.description.routes:
+            for pattern in map(pattern_of, as_list(route.match)):
+                by_name = pattern.pattern.startswith(("tool", "query", "mutation"))
+                if only_asks and not by_name and not isinstance(route, ReadSpec):
+                    continue
+                if found := pattern.fullmatch(plain.called if by_name else line):
+                    in_path = {name: unquote(value) for name, value in found.groupdict().items()}
+                    values = Values(body, headers, in_path, plain.arguments)
+                    if not route.when or holds(route.when, values.variables):
+                        yield Match(route, values)
+                    break
+
     def _listed(
         self, api_request: ApiRequest, match: Match | None, answer: Response
     ) -> Iterator[Observation]:
         if match and isinstance(read := match.route, ReadSpec) and (effect := self._effects.get(read.lists)):
             values = _values_of(api_request, answer, outline_of(answer))
-            yield from listed(read, match, effect, values, f"{api_request.api} {read.lists}")
+            yield from _shown_in_list(read, match, effect, values, f"{api_request.api} {read.lists}")
 
 
 class Mail(Described):
@@ -157,8 +197,8 @@ class Mail(Described):
         return CommitState.APPLIED if answer.status < 300 else CommitState.NOT_APPLIED
 
     def error(self, status: int, headers: Mapping[str, str]) -> Response:
-        is_passing = status >= 500 or status == 429
-        return Response(status=status if is_reply_code(status) else 451 if is_passing else 554)
+        is_temporary = status >= 500 or status == 429
+        return Response(status=status if is_reply_code(status) else 451 if is_temporary else 554)
 
 
 def _operation(effect: EffectSpec, keys: KeyRules, *, built_in: bool) -> Operation:
@@ -187,10 +227,48 @@ def _money(effect: EffectSpec, values: Values) -> tuple[int | None, str | None]:
     return values.amount(effect.amount, currency, major_units=effect.major_units), currency
 
 
+def _longest_sentence(body: Any) -> str:
+    """Finds the text of a message, whatever the API calls that field."""
+    texts = (value for _, value in islice(flatten(body), MOST_FIELDS) if isinstance(value, str))
+    sentences = (text.strip() for text in texts if " " in text and not _MAILBOX.fullmatch(text))
+    return max(sentences, key=len, default="")
+
+
 def _result(api_request: ApiRequest, document: Any) -> Any:
-    """Of GraphQL, that of the field."""
+    """The answer's JSON or, for GraphQL, the value of the main field in it."""
     return dig(document, f"data.{api_request.graphql.main.alias}") if api_request.graphql else document
 
 
 def _values_of(api_request: ApiRequest, answer: Response, document: Any) -> Values:
     return values_in(_result(api_request, document), {name.lower(): value for name, value in answer.headers})
+
+
+def _shown_in_list(
+    read: ReadSpec, match: Match, effect: EffectSpec, answer: Values, collection: str
+) -> Iterator[Observation]:
+    """Each effect that a read lists, and then how complete the list is."""
+    items = dig(answer.body, read.items) if read.items else answer.body
+    if not isinstance(items, list):
+        return
+    target, places, is_readable = ", ".join(match.targets()) or None, read.item, True
+    for item in map(values_in, items):
+        id, own_target = item.text(places.id), ", ".join(names_of(read.lists, item.texts(places.target)))
+        is_readable &= bool(id and (target or own_target))
+        currency = (item.text(places.currency) or "").lower() or None
+        if id:
+            yield ShownObject(
+                id=id,
+                collection=collection,
+                target=target or own_target or None,
+                stands=True,
+                amount=item.amount(places.amount, currency, major_units=effect.major_units),
+                currency=currency,
+                created=seconds_of(next(iter(item.all_at(places.created)), None)),
+                dated=False,
+                secondary=False,
+                terms=item.content(places.content),
+            )
+    # Without `more`, only a list that takes no limit is sure to be whole.
+    is_whole = not any(answer.all_at(read.more)) if read.more else not (items and read.limit)
+    filtered = bool(match.other_params(read)) or not is_readable
+    yield ShownList(collection, target, bool(read.lag_seconds), filtered, first_page=True, last_page=is_whole)

@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 
 from retrytrap.formats.json import dig, parsed
 from retrytrap.model.http import Request, Response, json_response, normalise_host
-from retrytrap.providers.mcp import messages as mcp
+from retrytrap.providers import mcp
 
-# Where a batch or a session holds the request proper.
+# The fields in which a batch or a session holds the model request itself.
 _WRAPPERS = ("requests", "params", "body", "request", "session", "response", "config")
 _TOOL_TYPES = ("mcp", "mcp_server", "connector")
 _CALL_TYPES = ("mcp_call", "mcp_tool_use", "mcp_server_tool_call")
-# Where an answer, or an event of its stream, holds what the model did.
+# The fields in which an answer, or an event of its stream, holds what the model did.
 _OUTPUTS = ("output", "outputs", "content", "item", "content_block", "response")
 
 
@@ -23,12 +23,12 @@ class RemoteServer(NamedTuple):
 
 
 class RemoteCall(NamedTuple):
-    server: str  # a label
+    server: str  # the label of a RemoteServer
     tool: str
     arguments: Any
 
     def as_request(self, host: str) -> Request:
-        """The call, had it come through us."""
+        """The request that we would have seen if the agent had made this call itself."""
         params = {"name": self.tool, "arguments": self.arguments}
         body = json_response(200, {"jsonrpc": "2.0", "method": "tools/call", "params": params}).body
         return Request(method="POST", host=host, path="", body=body)
@@ -43,7 +43,7 @@ def servers_in(params: Any) -> Iterator[RemoteServer]:
 
 
 def calls_in(answer: Response) -> list[RemoteCall]:
-    """The calls that an answer reports. A stream tells of one several times, and the last is the fullest."""
+    """The calls that an answer reports. A stream reports each several times, most fully the last time."""
     calls = {}
     for item in _nested(mcp.messages_in(answer), _OUTPUTS):
         if item.get("type") in _CALL_TYPES:

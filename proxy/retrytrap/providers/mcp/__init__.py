@@ -1,1 +1,0 @@
-"""The Model Context Protocol, over which any provider may be reached."""
