@@ -9,7 +9,7 @@ import msgspec
 
 from retrytrap.audit import audit
 from retrytrap.config.schema import Config
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.model.findings import Effect
 from retrytrap.model.http import Request

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from retrytrap.explore.plan import PlannedTrial
-from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import Rule, selector_for
 from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.operations import MODEL

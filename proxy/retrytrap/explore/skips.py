@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from retrytrap.faults.plan import FaultPlan
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import selector_for
 from retrytrap.model.recording import Recording, restarts_service
 from retrytrap.providers import Providers
 from retrytrap.providers.operations import MODEL

@@ -15,7 +15,7 @@ from retrytrap.providers.interface import ApiRequest
 
 
 def injected(rule: Rule, status: int, request: Request, api_request: ApiRequest) -> Response:
-    """The rule's answer. Over MCP, one that stands for the API's own error is a tool error."""
+    """The answer that the rule injects. Over MCP, an error from the API itself becomes a failed tool result."""
     headers = {name: form_text(value) for name, value in rule.headers.items()}
     named = {name.lower(): value for name, value in headers.items()}
     if rule.body is None:

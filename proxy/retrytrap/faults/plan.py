@@ -1,10 +1,9 @@
-"""Decides which request gets which fault. Nothing here waits, so counts are exact under concurrency."""
+"""Decides which request gets which fault. Nothing here awaits, so counts are exact under concurrency."""
 
 import random
 from collections.abc import Iterable
 
-from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import parse_selector
+from retrytrap.faults.rules import Rule, parse_selector
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.http import Request
 from retrytrap.providers.interface import ApiRequest
@@ -52,6 +51,7 @@ class _ArmedRule:
         return due and (self.rule.probability is None or self._random.random() < self.rule.probability)
 
     def _call_number(self, request: Request, api_request: ApiRequest) -> int:
+        """Attempts belong to one call if they share a key, or if the SDK marks them as retries."""
         if api_request.key and api_request.key in self._calls:
             return self._calls.index(api_request.key) + 1
         retried = not api_request.key and is_numbered_retry(request)
@@ -94,7 +94,7 @@ class FaultPlan:
         return due[0].rule
 
     def committed(self, request: Request, api_request: ApiRequest, *, on_twin: bool) -> None:
-        """Wakes the rules that were waiting for this write."""
+        """Wakes the rules that were waiting for this write. A stale read can be staged only on the twin."""
         for armed in self._armed:
             if armed.dormant and (on_twin or not armed.rule.behaviour.stale):
                 after = armed.rule.after

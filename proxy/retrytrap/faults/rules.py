@@ -1,26 +1,36 @@
 """A fault as a scenario spells it: which requests it picks, and what it does to them."""
 
+import fnmatch
 import re
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
 from retrytrap.model.faults import FAULTS, Behaviour, Fault, FaultKind, When
+from retrytrap.model.http import Request, normalise_host
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.operations import MODEL
 
 Count = Annotated[int, Meta(ge=1)]
 
 _RANGE = re.compile(r"([1-9][0-9]{0,8})(?:(-)([1-9][0-9]{0,8})?)?")
 
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"}
+_CALLED = re.compile(r"(?i:tool|query|mutation) [\w*][\w./*-]*")
+_OPERATION = re.compile(r"[a-z][a-z0-9_-]*")
+
 
 class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     # Which requests.
-    match: str  # see faults.selector
+    match: str  # see Selector
     params: dict[str, Any] = {}  # all must be in the request
     target: str | None = None
     after: str | None = None  # dormant until a write that this selects has committed
     round: Count | None = None  # a new round begins whenever the command is started again
-    # Which of those. With none of the three, the first.
+    # Which of those requests. With no `attempt`, `call` or `probability`, it is the first.
     attempt: Count | str | None = None  # 2, "2-4", "2-" or "always"
     call: Count | None = None  # every attempt of the nth call, so that an SDK's own retries run out
     probability: Annotated[float, Meta(gt=0, le=1)] | None = None
@@ -84,3 +94,70 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
             status=status,
             seconds=behaviour.seconds if self.seconds is None else self.seconds,
         )
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A parsed `match`: an operation, `tool NAME`, `mutation NAME` or `[METHOD] [HOST][/PATH]`. `*` is any text."""
+
+    operation: str = ""
+    called: str = ""
+    method: str = "*"
+    host: str = ""  # if empty, any host that needs no naming
+    path: str = "*"
+
+    def selects(self, request: Request, api_request: ApiRequest) -> bool:
+        if self.operation:
+            return api_request.operation.is_named(self.operation)
+        if self.called:
+            return fnmatch.fnmatchcase(api_request.called, self.called)
+        if self.host:
+            on_host = any(fnmatch.fnmatchcase(name, self.host) for name in (request.host, request.authority))
+        else:
+            on_host = _host_goes_unnamed(request, api_request)
+        return (
+            on_host and self.method in ("*", request.method) and fnmatch.fnmatchcase(request.path, self.path)
+        )
+
+
+@lru_cache(maxsize=1024)
+def parse_selector(text: str) -> Selector:
+    """Raises ValueError, saying what to write, if the text has none of the forms."""
+    words = text.split()
+    if _CALLED.fullmatch(" ".join(words)):
+        return Selector(called=f"{words[0].lower()} {words[1]}")
+    method = words.pop(0).upper() if words and words[0].upper() in _METHODS else ""
+    if not method and len(words) == 1 and _OPERATION.fullmatch(name := words[0].lower()):
+        return Selector(operation=name)
+    if len(words) == 2 and "." in words[0] and words[1].startswith("/"):
+        words = ["".join(words)]
+    if len(words) > 1 or not (method or words) or "?" in text:
+        raise ValueError(
+            f"{text!r} is neither an operation, such as refund, nor a request, such as POST /v1/refunds"
+            " (a query goes in `params`)"
+        )
+    host, slash, path = re.sub(r"^https?://", "", words[0] if words else "").partition("/")
+    pattern = re.sub(r"\{[^/{}]*\}", "*", slash + path) or "*"
+    return Selector(method=method or "*", host=normalise_host(host), path=pattern)
+
+
+def selector_for(request: Request, api_request: ApiRequest) -> str:
+    """A `match` that selects this request in another run too, where its ids and its port may differ."""
+    is_nameless = api_request.operation.nature == "unclassified" or (
+        api_request.graphql and api_request.harmless
+    )
+    if is_nameless and _CALLED.fullmatch(api_request.called):
+        return api_request.called
+    if (
+        api_request.operation.nature not in ("harmless", "unclassified")
+        or api_request.operation is MODEL
+        or api_request.mcp
+    ):
+        return api_request.operation.name
+    path = re.sub(r"(?<=/)(?!v\d+(?:/|$))[^/]*[\d\[*?][^/]*", "*", request.path)
+    host = "" if _host_goes_unnamed(request, api_request) else request.host
+    return f"{request.method} {host}{path}"
+
+
+def _host_goes_unnamed(request: Request, api_request: ApiRequest) -> bool:
+    return bool(api_request.provider.home_host) and api_request.provider.owns(request.host)

@@ -10,16 +10,16 @@ import msgspec
 
 from retrytrap.formats.json import parsed
 from retrytrap.formats.sse import documents_of, with_documents
-from retrytrap.llm.conversation import Conversation
+from retrytrap.llm.conversation import Conversation, json_text
 from retrytrap.llm.dialects import read_answer, write_answer
-from retrytrap.llm.dialects.interface import json_text, new_id
-from retrytrap.llm.varying import UUID, WORD_END, WORD_START
+from retrytrap.llm.matching import UUID, WORD_END, WORD_START
+from retrytrap.llm.vendors import new_id
 from retrytrap.model.http import Request, Response
 
 _IDS = ("id", "call_id", "item_id", "responseId")
 _IDS_ELSEWHERE = ("toolCallId", "toolUseId")  # in formats that we do not read
 _ARGUMENTS = ("input", "args")
-# A stream sends these in pieces, which may split an id.
+# A stream sends these fields in pieces, which may split an id.
 _PIECES = ("content", "text", "delta", "arguments", "partial_json", "thinking")
 
 # A value in a document: what holds it, its name there, and the names that lead to it.
@@ -27,11 +27,11 @@ _Leaf = tuple[Any, Any, tuple[Any, ...]]
 
 
 class FreshIds(dict[str, str]):
-    """For one answer: a new id for each of its own, as a real model would give."""
+    """Maps each id in one recorded answer to a new one, as a real model would give."""
 
     def __missing__(self, old: str) -> str:
         prefix = re.match(r"[A-Za-z]+[_-]", old)
-        # Mistral takes back only an id as long as its own.
+        # Mistral refuses an id whose length differs from that of its own.
         self[old] = new_id(prefix[0]) if prefix else new_id("", max(len(old), 9))
         return self[old]
 
@@ -44,7 +44,7 @@ def fitted(
     renaming: Mapping[str, str],
     fresh: FreshIds | None = None,
 ) -> Response:
-    """It keeps all else that the model sent, such as its reasoning, unless another format is now asked for."""
+    """The answer with its ids renamed. The rest, such as reasoning, is kept unless another format is asked for."""
     renaming = {old: new for old, new in renaming.items() if old != new}
     if answer.status == 200 and (recorded.dialect, recorded.streamed) != (asked.dialect, asked.streamed):
         return write_answer(read_answer(recorded.dialect, renamed(answer, renaming)), asked, request)
@@ -56,7 +56,7 @@ def renamed(answer: Response, renaming: Mapping[str, str]) -> Response:
 
 
 def made_up_uuids(arguments: Any, given: str) -> dict[str, str]:
-    """A new one for each that the model made up itself, as for an idempotency key, and would not make twice."""
+    """A new UUID for each that is not in the `given` text, since the model would not make up the same one twice."""
     return {each: str(uuid.uuid4()) for each in re.findall(UUID, json_text(arguments)) if each not in given}
 
 
@@ -69,7 +69,10 @@ def _edited(
     documents = list(map(parsed, sources))
     # Without SSE, Gemini's stream is one list.
     events = documents[0] if documents and isinstance(documents[0], list) else documents
-    renaming = {**{old.replace("_", "\\_"): new for old, new in renaming.items()}, **renaming}  # as Markdown
+    renaming = {
+        **{old.replace("_", "\\_"): new for old, new in renaming.items()},
+        **renaming,
+    }  # Markdown escapes _
     rename = renamer(renaming)
     pieces: defaultdict[str, list[_Leaf]] = defaultdict(list)
     for event in (event for event in events if isinstance(event, dict)):

@@ -9,7 +9,7 @@ from functools import lru_cache
 from retrytrap.llm.conversation import Conversation, Item, ToolCall
 from retrytrap.llm.matching import call_template
 
-# Less a field that only says that nothing went wrong.
+# Words that report an error, except in a field such as `"error": null`.
 _ERROR_WORDS = re.compile(
     r"(?:errors?|exception|\bfail(?:ed|ure)|\btimed? ?out|\bunable to|\bcould(?: not|n't)|\btry again)\b"
     r"""(?![\\"']*: ?(?:null|none|false|0\b|\[\]|\{\}|[\\]*["'][\\]*["']))"""
@@ -38,7 +38,7 @@ def without_repeats(
 ) -> tuple[Conversation, list[tuple[ToolCall, int]]]:
     """The conversation as if each call that failed had been made only the last time.
 
-    Then the calls that have failed even so. Each comes with how often it was made, as it does to `has_failed`.
+    Also returns the calls whose last try failed, each with its number of tries. `has_failed` is given such a pair.
     """
     items: list[Item] = []
     failed: list[int] = []  # positions in `items`
@@ -62,7 +62,7 @@ def without_repeats(
 
 
 def _repeats(call: ToolCall, earlier: Item) -> bool:
-    """A UUID may be one that the model makes up anew each time."""
+    """Whether the calls are equal, down to their ids. UUIDs are ignored, since a model may make up new ones."""
 
     def ids(call: ToolCall) -> list[str]:
         return [token.text for token in call_template(call).tokens if token.text.count("-") != 4]

@@ -1,18 +1,43 @@
-"""The recordings that --model names, as conversations and their answers. Runs share it, and none changes it."""
+"""The recordings that --model names, as conversations and their answers. Runs share them, and none changes them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from retrytrap.llm.conversation import Conversation
 from retrytrap.llm.dialects import Reader, Steady, read_answer
 from retrytrap.llm.failures import call_key, looks_failed, without_repeats
-from retrytrap.llm.keys import key_variables
 from retrytrap.llm.matching import Pattern, result_template
-from retrytrap.model.http import Response
+from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import SCRIPTED, Exchange, Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.model_apis import is_model_api
+
+# A model's SDK will not start without its key variable, though a recording needs no key. This is the value it gets.
+DUMMY = "retrytrap-needs-no-key"
+_GOOGLE = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
+_BY_HOST = {
+    "*.openai.azure.com": ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+    "ai-gateway.vercel.sh": ("AI_GATEWAY_API_KEY",),
+    "api.cerebras.ai": ("CEREBRAS_API_KEY",),
+    "api.deepseek.com": ("DEEPSEEK_API_KEY",),
+    "api.fireworks.ai": ("FIREWORKS_API_KEY",),
+    "api.groq.com": ("GROQ_API_KEY",),
+    "api.mistral.ai": ("MISTRAL_API_KEY",),
+    "api.together.*": ("TOGETHER_API_KEY",),
+    "api.x.ai": ("XAI_API_KEY",),
+    "generativelanguage.googleapis.com": _GOOGLE,
+    "openrouter.ai": ("OPENROUTER_API_KEY",),
+}
+# A vendor's own SDK may be pointed at any other host, so there we go by the path.
+_BY_PATH = {
+    "*/messages": ("ANTHROPIC_API_KEY",),
+    "*enerateContent": _GOOGLE,
+    "*/completions": ("OPENAI_API_KEY",),
+    "*/responses": ("OPENAI_API_KEY",),
+    "*/embeddings": ("OPENAI_API_KEY",),
+}
 
 
 @dataclass(eq=False)
@@ -31,9 +56,9 @@ class Library:
         self.answers: list[RecordedAnswer] = []
         self.key_variables: set[str] = set()
         self.by_key: dict[int, list[RecordedAnswer]] = {}
-        # With the calls that the recorded model made again counted once, as far as that changes anything.
+        # By `Pattern.outline`. A conversation with repeated calls is also here in its form without the repeats.
         self.by_outline: dict[int, list[tuple[Pattern, RecordedAnswer]]] = {}
-        # For each tool call that a model made, the results from which it went on.
+        # For each recorded tool call, the results that the model accepted without calling again.
         self.results: defaultdict[str, set[str]] = defaultdict(set)
         for recording in recordings:
             self.files.append(recording.path)
@@ -78,7 +103,17 @@ class Library:
 
 
 def _ends(stream: Response) -> bool:
+    """Whether the stream got as far as its vendor's final event."""
     last = stream.body.rstrip().rpartition(b"\n")[2]
     return any(
         word in last for word in (b"[DONE]", b'"message_stop"', b'"response.completed"', b'"finishReason"')
     )
+
+
+def key_variables(recorded: Iterable[Request]) -> set[str]:
+    """The key variables of the recorded vendors only, since an agent may choose its model by the keys it finds."""
+    found: set[str] = set()
+    for host, path in {(request.host, request.path) for request in recorded}:
+        by_host = [names for pattern, names in _BY_HOST.items() if fnmatchcase(host, pattern)]
+        found.update(*by_host or (names for pattern, names in _BY_PATH.items() if fnmatchcase(path, pattern)))
+    return found

@@ -11,11 +11,10 @@ from msgspec.structs import replace
 from retrytrap.formats.json import id_of
 from retrytrap.llm.answers import FreshIds, fitted, made_up_uuids
 from retrytrap.llm.dialects import Reader, documents_in, read_answer, write_answer
-from retrytrap.llm.dialects.interface import string_at
-from retrytrap.llm.dialects.responses import Responses, response_in
 from retrytrap.llm.library import Library, RecordedAnswer
 from retrytrap.llm.matching import Pattern
 from retrytrap.llm.scripted import Rejoined, ScriptedModel, given_text
+from retrytrap.llm.vendors import Responses, response_in, string_at
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import ModelSource
 
@@ -35,15 +34,18 @@ class RecordedModel:
         self._reader = Reader(library.steady)
         self._scripted = ScriptedModel(library)
         self._uses: Counter[RecordedAnswer] = Counter()
-        self._renamed: dict[str, str] = {}  # for an id that a later result leaves out
-        self._our_ids: set[str] = set()  # of responses and their items, which the vendor has never heard of
+        self._renamed: dict[str, str] = {}  # kept across requests, since a later result may leave an id out
+        self._our_ids: set[str] = set()  # ids that we made up for responses and items, unknown to the vendor
         self._lock = threading.Lock()
 
     def note_failed_request(self) -> None:
         self._scripted.failed_requests += 1
 
     def answer(self, request: Request, *, disturbed: bool) -> ModelAnswer | str:
-        """Or why there is none. `disturbed`: a fault has fired, or the agent was started again. Call it on a thread."""
+        """The answer, or else why there is none. This is slow, so call it on a thread.
+
+        `disturbed` says that a fault has fired, or that the agent was started again.
+        """
         with self._lock:
             asked = self._reader.read(request)
             found = self._find(Pattern(asked), request, disturbed)
@@ -56,12 +58,11 @@ class RecordedModel:
             return found
 
     def for_the_vendor(self, request: Request) -> Request:
-        """With our own answers spelt out, where the request only refers to them."""
+        """The request with our own answers spelt out where it refers to them, since the vendor never saw them."""
         with self._lock:
             body = request.json()
-            if self._our_ids.isdisjoint(
-                re.findall(r"[\w-]+", request.body.decode(errors="replace"))
-            ) or not isinstance(body, dict):
+            words = re.findall(r"[\w-]+", request.body.decode(errors="replace"))
+            if self._our_ids.isdisjoint(words) or not isinstance(body, dict):
                 return request
             body = self._reader.stored.spelt_out(body)
             ours = [string_at(item, "id") in self._our_ids for item in body["input"]]
@@ -78,7 +79,7 @@ class RecordedModel:
             answer = min(equal, key=lambda each: (-now.in_common(each.pattern), self._uses[each]))
             self._uses[answer] += 1
             return self._recorded(Rejoined(now, answer.pattern, answer, assumed=False), request)
-        # Behind `serve`, only this shows that the work is being done again.
+        # Behind `serve` we see no restart, so an answer that was used twice is the only sign of one.
         disturbed |= any(uses > 1 for uses in self._uses.values())
         is_scripted = self.on_miss == "retry" and disturbed and now.conversation.dialect
         reply = self._scripted.reply(now.conversation) if is_scripted else None

@@ -16,12 +16,10 @@ from dataclasses import dataclass, replace
 
 from retrytrap.formats.json import parsed
 from retrytrap.llm.answers import made_up_uuids
-from retrytrap.llm.conversation import Conversation, TextItem, ToolCall
-from retrytrap.llm.dialects.interface import json_text
+from retrytrap.llm.conversation import Conversation, TextItem, ToolCall, json_text
 from retrytrap.llm.failures import call_key, looks_failed, without_repeats
 from retrytrap.llm.library import Library, RecordedAnswer
-from retrytrap.llm.matching import Pattern, result_template
-from retrytrap.llm.varying import template_of
+from retrytrap.llm.matching import Pattern, result_template, template_of
 
 REPEATS = 3
 GIVES_UP = "I could not finish this: the {} tool kept failing, so I have stopped. A person should check what was done."
@@ -29,6 +27,8 @@ GIVES_UP = "I could not finish this: the {} tool kept failing, so I have stopped
 
 @dataclass
 class Rejoined:
+    """A conversation that can go on with a recorded answer."""
+
     now: Pattern
     recorded: Pattern
     answer: RecordedAnswer
@@ -46,7 +46,7 @@ class ScriptedModel:
         self._called_at |= {call_key(call): self.failed_requests for call in said.calls}
 
     def reply(self, asked: Conversation) -> Conversation | Rejoined | None:
-        """None if the conversation has left the recording in more than its tools' results."""
+        """Its own answer or a recorded one. None if more than the tools' results differs from the recording."""
         task = _since_last_start(asked)
         settled, failed = without_repeats(task, self._has_failed)
         if not failed:
@@ -62,11 +62,10 @@ class ScriptedModel:
         key = call_key(call)
         if result_template(call).text in self._library.results.get(key, ()):
             return False
-        # Decided when the result is first seen, so that a later failure is not laid at its door.
+        # This is decided when the result is first seen, so that the call is not blamed for a later failure.
         met_failure = self.failed_requests > self._called_at.get(key, self.failed_requests)
-        return self._met_failure.setdefault((call.id, key, call.result, tries), met_failure) or looks_failed(
-            call
-        )
+        met_failure = self._met_failure.setdefault((call.id, key, call.result, tries), met_failure)
+        return met_failure or looks_failed(call)
 
     def _rejoined(self, now: Pattern, *, restarted: bool) -> Rejoined | None:
         def answers_a_failure(recorded: Pattern) -> bool:
@@ -86,7 +85,7 @@ class ScriptedModel:
 
 
 def given_text(conversation: Conversation) -> str:
-    """All that the model did not write itself. A failure may only quote its call."""
+    """All the text that the model did not write itself. Failures are left out, since they may quote its call."""
     said = [
         item.text for item in conversation.items if isinstance(item, TextItem) and item.role != "assistant"
     ]
@@ -95,7 +94,7 @@ def given_text(conversation: Conversation) -> str:
 
 
 def _again(call: ToolCall, given: str) -> ToolCall:
-    """What the model made up the first time, it makes up anew."""
+    """The same call, with new values for the UUIDs and idempotency keys that the model made up."""
     text = json_text(call.arguments)
     for old, new in made_up_uuids(call.arguments, given).items():
         text = text.replace(old, new)

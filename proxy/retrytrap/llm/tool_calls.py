@@ -20,8 +20,8 @@ _SHORTEST_DIGEST = 12
 
 class Origin(NamedTuple):
     call: ToolCall
-    asked: Exchange  # in whose answer the model made it
-    number: int  # within that answer
+    asked: Exchange  # the exchange in whose answer the model made the call
+    number: int  # the call's position in that answer
 
     @property
     def identity(self) -> tuple[int, int]:
@@ -85,6 +85,7 @@ def _with_id(origin: Origin, later: Sequence[Exchange], providers: Providers) ->
 
 
 def _fit(origin: Origin, api_request: ApiRequest) -> tuple[object, ...]:
+    """Ranks a call: by having given the key, by any likeness, by being recent, and then by how alike it is."""
     sent = {form_text(value) for _, value in flatten([api_request.params, api_request.arguments])}
     sent.update(api_request.path.split("/"))
     shared = {form_text(value) for _, value in flatten([origin.call.arguments])} & sent - {""}

@@ -10,7 +10,7 @@ from pathlib import Path
 from retrytrap.agent.environment import agent_environment
 from retrytrap.agent.services import with_ports
 from retrytrap.cassette.journal import check_target
-from retrytrap.llm.keys import DUMMY, key_variables
+from retrytrap.llm.library import DUMMY, key_variables
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.net.certificates import ensure_ca

@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from retrytrap.config.schema import Config
-from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import parse_selector
+from retrytrap.faults.rules import Rule, parse_selector
 from retrytrap.formats.validation import KeyPath, Mistake, choose, conform
 from retrytrap.model.errors import did_you_mean
 from retrytrap.model.recording import Declared

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from retrytrap.audit import audit
 from retrytrap.config.schema import Config
-from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import Rule, selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.formats.json import id_of, integer
 from retrytrap.model.errors import InputError

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from retrytrap.faults.selector import parse_selector
+from retrytrap.faults.rules import parse_selector
 from retrytrap.formats.forms import flatten, form_text
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.model.results import Check

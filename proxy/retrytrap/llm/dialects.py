@@ -1,27 +1,37 @@
-"""Reads requests and answers in any vendor's format, and writes answers."""
+"""Reads requests and answers in whichever vendor's format they have, and writes answers."""
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from retrytrap.formats.forms import params_of
-from retrytrap.formats.json import parsed
+from retrytrap.formats.json import id_of, parsed
 from retrytrap.formats.sse import documents_of
-from retrytrap.llm.conversation import Conversation
-from retrytrap.llm.dialects.anthropic import Anthropic
-from retrytrap.llm.dialects.chat import Chat
-from retrytrap.llm.dialects.gemini import Gemini
-from retrytrap.llm.dialects.interface import Json, json_text, objects, string_at
-from retrytrap.llm.dialects.responses import Responses
-from retrytrap.llm.dialects.stored_items import StoredItems
+from retrytrap.llm.conversation import Conversation, json_text
+from retrytrap.llm.vendors import (
+    Anthropic,
+    Chat,
+    Gemini,
+    Json,
+    Responses,
+    input_of,
+    objects,
+    response_in,
+    string_at,
+)
 from retrytrap.model.http import Request, Response, json_response
 
-# Takes out of a body what the user has called volatile.
+# The fields by which a request to OpenAI's Responses refers to an earlier one.
+_REFERENCES = ("previous_response_id", "conversation")
+
+# Removes from a body the values that the user's settings call volatile.
 Steady = Callable[[Json], Json]
 
 _DIALECTS = {dialect.name: dialect for dialect in (Chat(), Responses(), Anthropic(), Gemini())}
+# The fields of a request that do not affect what the model says.
 _LABELS = frozenset(
     """stream stream_options prompt_cache_key prompt_cache_retention cache_control user safety_identifier
     metadata labels store include service_tier session_id""".split()  # noqa: SIM905
@@ -29,8 +39,38 @@ _LABELS = frozenset(
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
 
 
+class StoredItems:
+    """What OpenAI stores of a conversation, so that a request can refer to earlier items by id."""
+
+    def __init__(self) -> None:
+        # By the id of an item, a response or a conversation. Items are interned JSON, since most are repeated.
+        self._items: dict[str, list[str]] = {}
+
+    def learn(self, body: Json, answer: list[Json]) -> None:
+        response = response_in(answer)
+        output = [sys.intern(json_text(item)) for item in response["output"]]
+        for item, text in zip(response["output"], output, strict=True):
+            self._items[string_at(item, "id")] = [text]
+        whole = [sys.intern(json_text(item)) for item in self.spelt_out(body)["input"]] + output
+        for id in filter(None, (id_of(response), id_of(body.get("conversation")))):
+            self._items[id] = whole
+
+    def spelt_out(self, body: Json) -> Json:
+        """The request with every item that it refers to, as far as we have seen them."""
+        body, items = dict(body), list[Json]()
+        for name in _REFERENCES:
+            if (id := id_of(body.get(name))) in self._items or name == "conversation":
+                items += map(parsed, self._items.get(id or "", ()))
+                body.pop(name, None)
+        for item in input_of(body):
+            is_reference = item.get("type") == "item_reference" or item.keys() == {"id"}
+            known = self._items.get(string_at(item, "id")) if is_reference else None
+            items += map(parsed, known) if known else [item]
+        return body | {"input": items}
+
+
 class Reader:
-    """For the requests of one run, in order, since one may refer to the answer to another."""
+    """Reads the requests of one run. They must come in order, since one may refer to an earlier answer."""
 
     def __init__(self, steady: Steady = lambda body: body) -> None:
         self.stored = StoredItems()
@@ -78,7 +118,7 @@ def read_answer(dialect: str, answer: Response) -> Conversation:
 
 
 def write_answer(said: Conversation, asked: Conversation, request: Request) -> Response:
-    """In the form that the request asks for, with new ids."""
+    """The answer in the format that the request asks for, with new ids."""
     dialect = _DIALECTS[asked.dialect]
     written = dialect.write(said, string_at(asked.settings, "model"))
     if not asked.streamed:
@@ -96,7 +136,7 @@ def write_answer(said: Conversation, asked: Conversation, request: Request) -> R
 
 
 def _by_name(tools: Any) -> Any:
-    """Their order means nothing, and a difference is then told by the tool's name."""
+    """Keys the tools by name, so that their order is ignored and a difference can name its tool."""
     named = {}
     for tool in objects(tools):
         for each in objects(tool.get("functionDeclarations") or [tool.get("function") or tool]) or [tool]:
