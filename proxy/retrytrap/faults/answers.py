@@ -9,13 +9,13 @@ from retrytrap.formats import compression
 from retrytrap.formats.forms import form_text
 from retrytrap.model.faults import Damage
 from retrytrap.model.http import Request, Response, json_response
+from retrytrap.providers import mcp
 from retrytrap.providers.errors import GATEWAY_STATUSES
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 
 
 def injected(rule: Rule, status: int, request: Request, api_request: ApiRequest) -> Response:
-    """The rule's answer. Over MCP, one that stands for the API's own error is a tool error."""
+    """The answer that the rule injects. Over MCP, an error from the API itself becomes a failed tool result."""
     headers = {name: form_text(value) for name, value in rule.headers.items()}
     named = {name.lower(): value for name, value in headers.items()}
     if rule.body is None:

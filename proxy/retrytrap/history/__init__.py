@@ -27,7 +27,7 @@ from retrytrap.model.money import Movement
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Coverage, ModelCalls
 from retrytrap.providers import Providers
-from retrytrap.providers.requests import MODEL, READ, TELEMETRY
+from retrytrap.providers.operations import MODEL, READ, TELEMETRY
 
 _PROGRESS_STEP = 1000
 

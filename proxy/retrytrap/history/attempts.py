@@ -10,11 +10,11 @@ from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Response
 from retrytrap.model.money import Movement
 from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.providers import mcp
 from retrytrap.providers.answers import CommitState, WriteFacts
 from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.interface import Memory, Provider
-from retrytrap.providers.mcp import messages as mcp
-from retrytrap.providers.requests import ApiRequest, Operation, metadata_of
+from retrytrap.providers.interface import ApiRequest, Memory, Provider, metadata_of
+from retrytrap.providers.operations import Operation
 
 NEVER = math.inf
 Ref = tuple[int, int]  # the number of a run, and a position in its recording

@@ -12,7 +12,7 @@ from retrytrap.history.writes import WriteIndex
 from retrytrap.model.money import OPPOSITE
 from retrytrap.model.recording import HOLD
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import MOVES_MONEY
+from retrytrap.providers.operations import MOVES_MONEY
 
 _STEPS = ("capture", "finalize", "cancel", "void")
 _RELEASES = ("cancel", "void")

@@ -10,9 +10,9 @@ from retrytrap.model.faults import Fault
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Exchange, ModelSource, Problem, Recording, Site
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.mcp.messages import holds_error, true_answer
-from retrytrap.providers.plain_answers import created_id
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.mcp import holds_error, true_answer
+from retrytrap.providers.plain_http import created_id
 
 # The `upstream` of a recording of our own reads, which we make to settle unknown outcomes.
 RECONCILE = "reconcile"

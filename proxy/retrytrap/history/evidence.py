@@ -16,10 +16,10 @@ from retrytrap.history.attempts import NEVER, Attempt, Ref, Scope
 from retrytrap.history.writes import WriteIndex
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Exchange
-from retrytrap.providers.mcp.messages import true_answer
-from retrytrap.providers.observations import ShownList, ShownObject, ShownText, ShownTotal
-from retrytrap.providers.plain_answers import read_listing
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.answers import ShownList, ShownObject, ShownText, ShownTotal
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.mcp import true_answer
+from retrytrap.providers.plain_http import read_listing
 
 # An id this long is taken to be unique in its API. A shorter one counts only in a read about the write.
 _UNIQUE_ID_LENGTH = 8

@@ -8,7 +8,7 @@ from retrytrap.history.run import Run
 from retrytrap.llm.tool_calls import Origin, origin_of
 from retrytrap.model.results import RetriedBy
 from retrytrap.providers.model_apis import is_numbered_retry
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 
 _MOST_BETWEEN = 200
 

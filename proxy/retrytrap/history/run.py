@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from retrytrap.config.schema import Config
-from retrytrap.faults.selector import parse_selector
+from retrytrap.faults.rules import parse_selector
 from retrytrap.formats.forms import Params, flatten, form_text
 from retrytrap.formats.json import dig, outline_of
 from retrytrap.history.events import Event, event_of, source_of
@@ -20,8 +20,9 @@ from retrytrap.history.traffic import Traffic
 from retrytrap.llm.dialects import Reader, read_answer
 from retrytrap.model.recording import Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.requests import MODEL, TELEMETRY, ApiRequest
+from retrytrap.providers.operations import MODEL, TELEMETRY
 from retrytrap.replay.outcomes import may_have_acted
 from retrytrap.scenario.load import from_data
 from retrytrap.scenario.schema import EMPTY, Attempts, Expect, Scenario

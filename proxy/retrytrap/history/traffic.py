@@ -12,9 +12,9 @@ from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Request, Unread
 from retrytrap.model.recording import SCRIPTED, Exchange, Problem
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.mcp.remote_tools import calls_in, reports_every_call, servers_in
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.remote_tools import calls_in, reports_every_call, servers_in
 from retrytrap.scenario.schema import Scenario
 
 # How many facts of one kind are kept, so that a flood of them takes no memory.

@@ -18,7 +18,7 @@ from retrytrap.judge.repeats import Relation, Repeat, count_effects, only_warns
 from retrytrap.model.faults import AFTER, behaviour_of
 from retrytrap.model.results import FindingKind, Money
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import MOVES_MONEY, Nature, Operation
+from retrytrap.providers.operations import MOVES_MONEY, Nature, Operation
 
 _MOST_STEPS = 100
 _MOST_DIFFERENCES = 10

@@ -19,8 +19,8 @@ from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.repeats import AFTER_PENDING
 from retrytrap.judge.verdict import Remark, told, worst
 from retrytrap.model.recording import Declared
+from retrytrap.providers.operations import UNCLASSIFIED
 from retrytrap.providers.plain_http import addressees_of
-from retrytrap.providers.requests import UNCLASSIFIED
 from retrytrap.scenario.schema import Scenario
 
 _MADE_ID = re.compile(r"[a-z]_[A-Za-z0-9]{14}")

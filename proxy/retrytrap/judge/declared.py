@@ -17,7 +17,7 @@ from retrytrap.history.events import Event
 from retrytrap.history.run import Run
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import ADDRESSED, HOLD, Declared
-from retrytrap.providers.requests import UNCLASSIFIED
+from retrytrap.providers.operations import UNCLASSIFIED
 from retrytrap.scenario.schema import Expect
 
 _MOST_CITED = 10

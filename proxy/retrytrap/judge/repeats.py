@@ -22,7 +22,7 @@ from retrytrap.history.attempts import NEVER
 from retrytrap.history.calls import Call
 from retrytrap.model.results import FindingKind
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import Nature
+from retrytrap.providers.operations import Nature
 
 
 class Relation(Enum):

@@ -11,7 +11,7 @@ from retrytrap.history.lifecycle import Exit
 from retrytrap.history.run import Run
 from retrytrap.judge.audit import audit
 from retrytrap.judge.unmet import Mismatch
-from retrytrap.providers.requests import MODEL, TELEMETRY
+from retrytrap.providers.operations import MODEL, TELEMETRY
 
 _MOST_SHOWN = 5
 

@@ -6,7 +6,7 @@ from string import ascii_uppercase
 from retrytrap.history.events import Event
 from retrytrap.model.recording import SCRIPTED
 from retrytrap.model.results import Step
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.report.text import count
 
 

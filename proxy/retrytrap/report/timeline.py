@@ -10,7 +10,7 @@ from retrytrap.history.lifecycle import UnendedWait
 from retrytrap.model.money import format_money
 from retrytrap.model.recording import Exchange, Note, Recording
 from retrytrap.providers import Providers
-from retrytrap.providers.mcp.messages import true_answer
+from retrytrap.providers.mcp import true_answer
 from retrytrap.report import steps
 from retrytrap.report.remarks.obstacles import awaited_words
 from retrytrap.report.steps import KeyLetters

@@ -10,7 +10,7 @@ from pathlib import Path
 from retrytrap.agent.environment import agent_environment
 from retrytrap.agent.services import with_ports
 from retrytrap.cassette.journal import check_target
-from retrytrap.llm.keys import DUMMY, key_variables
+from retrytrap.llm.library import DUMMY, key_variables
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.net.certificates import ensure_ca
@@ -22,7 +22,7 @@ from retrytrap.net.routes import Routes, check_url, is_loopback
 from retrytrap.net.sockets import listen
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST
+from retrytrap.providers.stripe import STRIPE_API_HOST, STRIPE_MCP_HOST
 from retrytrap.run.guard import GUARD
 from retrytrap.run.options import Options
 from retrytrap.run.session import Session

@@ -28,7 +28,7 @@ from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.safety import Safety
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.redact import Redactor, secrets_in
 from retrytrap.run.answerers import Wiring, answerer_for, seed_outside
 from retrytrap.run.early_warning import EarlyWarning

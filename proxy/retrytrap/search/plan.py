@@ -11,14 +11,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
-from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import Rule, selector_for
 from retrytrap.history.run import Run
 from retrytrap.judge import Judged
 from retrytrap.model.faults import AFTER, BEFORE, FAULTS, Behaviour, TrialSpec
 from retrytrap.model.http import Request
 from retrytrap.model.results import TrialResult
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario, Webhook
 from retrytrap.search.settings import Settings
 from retrytrap.search.workload import Workload

@@ -15,9 +15,9 @@ from typing import Literal
 import msgspec
 
 from retrytrap.faults.plan import FaultPlan
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import selector_for
 from retrytrap.history.run import Run
-from retrytrap.providers.requests import MODEL
+from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario
 from retrytrap.search.plan import TrialRuns
 from retrytrap.search.runner import CORES, Interrupted, TrialRunner

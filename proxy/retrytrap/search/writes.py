@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.history.run import Run
 from retrytrap.judge.baseline import given_ids
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.providers.requests import MODEL, ApiRequest
+from retrytrap.providers.interface import ApiRequest
+from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario
 
 

@@ -10,8 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retrytrap.config.schema import Config
-from retrytrap.faults.rules import Rule
-from retrytrap.faults.selector import selector_for
+from retrytrap.faults.rules import Rule, selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.formats.json import id_of, integer
 from retrytrap.judge import Judged, judge_recordings
@@ -19,7 +18,7 @@ from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Declared, Exchange, Recording
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.answers import CommitState
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.stripe.objects import Object, intents_by_charge
 from retrytrap.scenario.schema import Scenario
 from retrytrap.twin.cards import predefined
