@@ -10,19 +10,22 @@ from collections import Counter
 import pytest
 
 from retrytrap import providers
-from retrytrap.config.schema import AuditSettings
+from retrytrap.config.schema import AuditSettings, Config
+from retrytrap.judge import rules
 from retrytrap.model.faults import FAULTS
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.operations import Operation
 from retrytrap.providers.plain_http import PlainHttp
+from retrytrap.report import remarks
+from retrytrap.report.remarks.words import Words
 from tests.support.command import ROOT, judged, kinds, scripted
-from tests.support.judging import audit
+from tests.support.judging import audit, judge
 from tests.support.proxy import SEED
-from tests.support.recordings import lost, ok, post, recording
+from tests.support.recordings import lost, made, ok, post, recording, refund
 
 PACKAGE = ROOT / "proxy" / "retrytrap"
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
-PROVIDER, FAULT = re.findall(r"(?ms)^```py\n(.*?)^```", PAGE)
+RULE, WORDS, PROVIDER, FAULT = re.findall(r"(?ms)^```py\n(.*?)^```", PAGE)
 GENERIC = ("faults", "history", "judge", "pipeline", "replay", "search")
 
 
@@ -71,6 +74,38 @@ def test_the_example_fault_needs_only_its_row(here):
     replayed = judged("replay", failure["cassette"], *blind, env=env)
     assert kinds(replayed) == ["duplicate"]
     assert replayed["findings"][0]["steps"][0]["saw"] == "no answer (hang-reset after commit)"
+
+
+def test_the_example_rule_needs_only_its_row_and_its_words(monkeypatch):
+    keyless, keyed = (recording((refund(key), ok(made("re_1")))) for key in ("", "A"))
+    assert judge([keyless], Config()).checks == []
+    monkeypatch.setitem(rules.CONDUCT, *eval(f"{{{RULE}}}").popitem())
+    monkeypatch.setitem(remarks.WORDS, *eval(f"{{{WORDS}}}", {"Words": Words}).popitem())
+    [check] = judge([keyless], Config()).checks
+    assert (check.level, check.code, check.title) == (
+        "warning",
+        "no-key",
+        "#1 moves money with no idempotency key",
+    )
+    assert judge([keyed], Config()).checks == []
+
+
+def test_only_the_history_and_the_viewer_read_a_recordings_notes_and_header():
+    readers = {
+        file
+        for file, node in nodes("judge", "search", "report")
+        if isinstance(node, ast.Attribute) and node.attr in ("notes", "header", "headers", "recording")
+    }
+    assert readers == {"report/timeline.py", "report/show.py", "report/messages.py"}
+
+
+def test_the_judge_and_the_history_hold_no_sentence():
+    def is_sentence(node):
+        return isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value.split()) > 4
+
+    found = list(nodes("judge", "history"))
+    docstrings = {node.value for _, node in found if isinstance(node, ast.Expr)}
+    assert [(file, node.value) for file, node in found if is_sentence(node) and node not in docstrings] == []
 
 
 def test_the_table_of_folders_is_the_one_that_is_enforced():
