@@ -1,8 +1,10 @@
-"""One write: what the upstream did with it, and what the agent was told."""
+"""One sending of a write: what it was, what the upstream did with it, and what the agent was told."""
 
 import math
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import id_of
@@ -41,20 +43,13 @@ class Feedback(IntEnum):
     DOUBT = 4
 
 
-class Attempt(WriteFacts, kw_only=True):
-    run: int
-    position: int
-    started: float
-    ended: float  # when the agent stopped waiting
-    feedback: Feedback
-    key: str
-    asked: int | None  # `amount` may come from the answer; this never does
-    declared_id: str = ""
+class Write(WriteFacts, kw_only=True):
+    """What a write was, however it was sent. It adds to the provider's facts those by which writes are compared."""
+
+    asked: int | None  # the amount in the request, whereas `amount` may come from the answer
     labels: int = 0  # a digest of its metadata
-    by_tool: bool = False
-    redelivered: bool = False  # the network sent it, and not the agent
-    books: list[Movement] | None = None  # what the twin says it moved, which only checks our own count
-    # Set by `WriteIndex`.
+    # `WriteIndex` sets the rest.
+    declared_id: str = ""
     scope: int = 0
     target_id: int = 0  # equal for equal targets, however they were named
     party_id: int = 0  # equal for one customer or seller. 0: the recording does not say who
@@ -63,6 +58,23 @@ class Attempt(WriteFacts, kw_only=True):
     @property
     def movement(self) -> Movement | None:
         return self.movements[0] if self.movements else None
+
+
+class Attempt(Struct, array_like=True, kw_only=True, gc=False):
+    write: Write
+    run: int
+    position: int
+    started: float
+    ended: float  # when the agent stopped waiting
+    feedback: Feedback
+    key: str
+    by_tool: bool
+    redelivered: bool  # the network sent it, and not the agent
+    books: list[Movement] | None  # what the twin says it moved, which only checks our own count
+
+    @property
+    def state(self) -> CommitState:
+        return self.write.state
 
     @property
     def is_plain(self) -> bool:
@@ -86,19 +98,10 @@ def attempt_of(
     """`answer` is the true one, and `document` its JSON."""
     outcome, provider = exchange.outcome, api_request.provider
     state = _commit_state(outcome, provider, answer)
-    attempt = Attempt(
-        run=ref[0],
-        position=ref[1],
-        started=exchange.started,
-        ended=outcome.ended or exchange.started,
+    write = Write(
         state=state,
-        feedback=_feedback(outcome, api_request, answer, state),
-        key=api_request.key,
         guard=api_request.guard,
         request=provider.digest(exchange.request, api_request),
-        by_tool=api_request.mcp,
-        redelivered=bool(outcome.fault and outcome.fault.echo and behaviour_of(outcome.fault).redelivers),
-        books=outcome.books,
         asked=api_request.amount,
         amount=api_request.amount,
         currency=api_request.currency,
@@ -106,16 +109,27 @@ def attempt_of(
         names=[api_request.target] if api_request.target else [],
     )
     made = document if type(document) is dict and state <= CommitState.REPLAYED else {}
-    provider.read_answer(attempt, api_request, made, memory)
-    if attempt.made and attempt.made != api_request.guard and attempt.made in api_request.path.split("/"):
-        attempt.made = ""  # the answer is the thing that was acted on
+    provider.read_answer(write, api_request, made, memory)
+    if write.made and write.made != api_request.guard and write.made in api_request.path.split("/"):
+        write.made = ""  # the answer is the thing that was acted on
     if answer and answer.status >= 400 and provider.is_spent(answer):
-        attempt.takes_rest = True
+        write.takes_rest = True
     if answer and state <= CommitState.REPLAYED:
-        attempt.made = provider.made_by(api_request, answer, document, attempt.made)
-    if metadata := metadata_of(api_request) or attempt.inherited:
-        attempt.labels = hash(frozenset((name, str(value)) for name, value in metadata.items()))
-    return attempt
+        write.made = provider.made_by(api_request, answer, document, write.made)
+    if metadata := metadata_of(api_request) or write.inherited:
+        write.labels = hash(frozenset((name, str(value)) for name, value in metadata.items()))
+    return Attempt(
+        write=write,
+        run=ref[0],
+        position=ref[1],
+        started=exchange.started,
+        ended=outcome.ended or exchange.started,
+        feedback=_feedback(outcome, api_request, answer, state),
+        key=api_request.key,
+        by_tool=api_request.mcp,
+        redelivered=bool(outcome.fault and outcome.fault.echo and behaviour_of(outcome.fault).redelivers),
+        books=outcome.books,
+    )
 
 
 def declared_id(api_request: ApiRequest, fields: list[str], inherited: Params | None) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from retrytrap.history.attempts import NEVER, Attempt, Ref, Scope
+from retrytrap.history.attempts import NEVER, Attempt, Ref, Scope, Write
 from retrytrap.model.money import Movement
 from retrytrap.providers.answers import CommitState
 
@@ -25,6 +25,10 @@ class Call:
     known_at: float = NEVER  # when the agent learned that it had taken effect
     cleared_at: float = NEVER  # when the agent learned that it had not
     reads: list[Ref] = field(default_factory=list)  # that settled it, or told the agent
+
+    @property
+    def write(self) -> Write:
+        return self.main.write
 
     @property
     def started(self) -> float:
@@ -65,7 +69,8 @@ def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[C
     by_object: dict[tuple[int, str], Call] = {}
     awaiting_approval: dict[tuple[int, int], Call] = {}
     for attempt in sorted(attempts, key=lambda attempt: attempt.started):
-        number, scope = attempt.scope, scopes[attempt.scope]
+        write = attempt.write
+        number, scope = write.scope, scopes[write.scope]
         # What an unknown API's answer names may be the thing that it acted on. And of an API that is known to
         # act on every call, one id twice is only a mock's fixed answer.
         names_little = (
@@ -73,8 +78,8 @@ def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[C
             or not scope.operation.names_its_effect
             or scope.keys.ignored
         )
-        name = attempt.guard or ("" if names_little else attempt.made)
-        call = by_object.get((number, name)) or awaiting_approval.pop((number, attempt.request), None)
+        name = write.guard or ("" if names_little else write.made)
+        call = by_object.get((number, name)) or awaiting_approval.pop((number, write.request), None)
         if call and scope.operation.nature == "unclassified" and not _may_be_one(call, attempt):
             call = None  # a tool that was said to be idempotent made a second object
         keyed = by_key.get((number, attempt.key))
@@ -83,25 +88,25 @@ def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[C
         if call is None:
             calls.append(call := Call([], attempt, scope))
         call.attempts.append(attempt)
-        call.made = call.made or attempt.made
+        call.made = call.made or write.made
         if name:
             by_object[number, name] = call
         if attempt.key:
             by_key[number, attempt.key] = call
         if attempt.state is CommitState.PENDING and attempt.by_tool:
-            awaiting_approval[number, attempt.request] = call  # a tool is called again once it is approved
+            awaiting_approval[number, write.request] = call  # a tool is called again once it is approved
     return calls
 
 
 def _may_be_one(call: Call, attempt: Attempt) -> bool:
-    return not (attempt.made and call.made) or attempt.made == call.made
+    return not (attempt.write.made and call.made) or attempt.write.made == call.made
 
 
 def _key_protects(call: Call, attempt: Attempt) -> bool:
     """Only if the answers show one object, or the API is known to keep the key that long."""
     is_ignored = call.scope.keys.ignored
-    if attempt.made and call.made and not is_ignored:
-        return attempt.made == call.made
+    if attempt.write.made and call.made and not is_ignored:
+        return attempt.write.made == call.made
     may_apply = {CommitState.APPLIED, CommitState.UNKNOWN, CommitState.PENDING}
     if is_ignored:
         may_apply.add(CommitState.MISSED)

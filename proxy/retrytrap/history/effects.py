@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec import Struct
 
-from retrytrap.history.attempts import NEVER, Attempt
+from retrytrap.history.attempts import NEVER, Write
 from retrytrap.history.calls import Call
 from retrytrap.history.writes import WriteIndex
 from retrytrap.model.money import OPPOSITE
@@ -37,14 +37,14 @@ class Effect(Struct, kw_only=True, gc=False):
 
 def effect_of(call: Call) -> Effect:
     """What the call does if it is applied, taken apart from the calls around it."""
-    main, operation = call.main, call.scope.operation
+    main, write, operation = call.main, call.write, call.scope.operation
     return Effect(
         operation=operation.name,
-        target=main.target,
-        target_id=main.target_id,
-        aliases=tuple(filter(None, (*main.names, main.guard))),
-        amount=main.amount,
-        currency=main.currency,
+        target=write.target,
+        target_id=write.target_id,
+        aliases=tuple(filter(None, (*write.names, write.guard))),
+        amount=write.amount,
+        currency=write.currency,
         object_id=call.made or None,
         moves_money=operation.nature in MOVES_MONEY,
         certain=call.applied,
@@ -63,41 +63,41 @@ def returns_of(calls: Iterable[Call], writes: WriteIndex) -> dict[Call, list[tup
             wanted[way_back].append(call)
     found: defaultdict[Call, list[tuple[float, int]]] = defaultdict(list)
     for attempt in writes if wanted else ():
-        if attempt.state is CommitState.APPLIED and (moved := attempt.movement):
-            candidates = next(filter(None, map(wanted.get, _ways(attempt))), [])
+        if attempt.state is CommitState.APPLIED and (moved := attempt.write.movement):
+            candidates = next(filter(None, map(wanted.get, _ways(attempt.write))), [])
             if earlier := bisect_left(candidates, attempt.started, key=lambda call: call.started):
                 found[candidates[earlier - 1]].append((attempt.started, moved.amount or 0))
     return found
 
 
 def effects_of(calls: list[Call], writes: WriteIndex) -> list[Effect]:
-    own = {call.made for call in calls if not call.main.guard or call.scope.operation.nature == "money"}
+    own = {call.made for call in calls if not call.write.guard or call.scope.operation.nature == "money"}
     counted = [call for call in calls if call.state in (CommitState.APPLIED, CommitState.UNKNOWN)]
     unsure = {
-        call.main.guard for call in counted if call.scope.operation.name == "capture" and not call.applied
+        call.write.guard for call in counted if call.scope.operation.name == "capture" and not call.applied
     }
     effects = []
     named: set[tuple[int, str]] = set()
     by_way_back: dict[Hashable, Effect] = {}
     for call in sorted(counted, key=lambda call: call.main.position):
-        main, operation = call.main, call.scope.operation
+        write, operation = call.write, call.scope.operation
         maybe_captured = call.held and call.made in unsure
         # An undescribed API may answer a repeat with the object that the first made.
-        maybe_same = operation.nature == "unclassified" and (main.scope, call.made) in named
-        named.update([(main.scope, call.made)] if call.made else [])
+        maybe_same = operation.nature == "unclassified" and (write.scope, call.made) in named
+        named.update([(write.scope, call.made)] if call.made else [])
         effects.append(effect := effect_of(call))
         effect.operation = HOLD if call.held and not maybe_captured else operation.name
         effect.certain &= not maybe_captured and not maybe_same
         # To capture a payment of one's own, or finalize an invoice, only completes that effect.
-        effect.moves_money &= not (operation.name in _STEPS and main.target in own)
-        earlier = next(filter(None, map(by_way_back.get, _ways(main))), None)
+        effect.moves_money &= not (operation.name in _STEPS and write.target in own)
+        earlier = next(filter(None, map(by_way_back.get, _ways(write))), None)
         if earlier and earlier.gives_back is None:
             effect.gives_back = earlier.seq
         by_way_back.update(dict.fromkeys(_ways_back(call, writes), effect))
     return effects
 
 
-def _ways(write: Attempt) -> list[Hashable]:
+def _ways(write: Write) -> list[Hashable]:
     """A write returns money by naming what moved it, or by the same operation with the opposite sign."""
     moved = write.movement
     return (
@@ -108,9 +108,9 @@ def _ways(write: Attempt) -> list[Hashable]:
 
 
 def _ways_back(call: Call, writes: WriteIndex) -> list[Hashable]:
-    main = call.main
-    if not (moved := main.movement) or OPPOSITE[moved.flow] not in writes.flows:
+    write = call.write
+    if not (moved := write.movement) or OPPOSITE[moved.flow] not in writes.flows:
         return []
-    back, name = OPPOSITE[moved.flow], main.paid_as or call.made
+    back, name = OPPOSITE[moved.flow], write.paid_as or call.made
     by_name: list[Hashable] = [(writes.aliases.target_id(call.scope.world, name), back)] if name else []
-    return [*by_name, (main.scope, main.party_id, moved.amount, back)]
+    return [*by_name, (write.scope, write.party_id, moved.amount, back)]

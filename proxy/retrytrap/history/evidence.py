@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from retrytrap.history.attempts import NEVER, Attempt, Ref, Scope
+from retrytrap.history.attempts import NEVER, Attempt, Ref, Scope, Write
 from retrytrap.history.writes import WriteIndex
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Exchange
@@ -76,12 +76,13 @@ class Evidence:
         # For each id, the topics of the write that made it.
         self._topics: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         for attempt in attempts:
-            scope = writes.scopes[attempt.scope]
+            write = attempt.write
+            scope = writes.scopes[write.scope]
             self.worlds.add(scope.world)
-            self._wanted_ids |= {(scope.world, id) for id in (attempt.made, attempt.guard, attempt.paid_as)}
+            self._wanted_ids |= {(scope.world, id) for id in (write.made, write.guard, write.paid_as)}
             if not attempt.is_plain:
-                self._wanted_lists.update(_lists_about(scope, attempt))
-                self._topics[scope.world, attempt.made].update(attempt.topics)
+                self._wanted_lists.update(_lists_about(scope, write))
+                self._topics[scope.world, write.made].update(write.topics)
 
     def seen(self, scope: Scope, id: str) -> SeenObject | None:
         return self._objects.get((scope.world, id)) if id else None
@@ -98,7 +99,7 @@ class Evidence:
     def totals(self, scope: Scope, target_id: int) -> list[Read]:
         return self._reads.get((Proof.TOTAL, _lists_of(scope, target_id)[0]), [])
 
-    def first_read(self, proof: Proof, scope: Scope, write: Attempt, after: float) -> Read | None:
+    def first_read(self, proof: Proof, scope: Scope, write: Write, after: float) -> Read | None:
         lists = (self._reads.get((proof, key), []) for key in _lists_about(scope, write))
         found = (reads[index] for reads in lists if (index := bisect_left(reads, (after,))) < len(reads))
         return min(found, default=None)
@@ -194,6 +195,6 @@ def _lists_of(scope: Scope, target_id: int) -> tuple[ListKey, ListKey]:
     return (scope.world, scope.account, collection, target_id), (scope.world, scope.account, collection, None)
 
 
-def _lists_about(scope: Scope, write: Attempt) -> list[ListKey]:
+def _lists_about(scope: Scope, write: Write) -> list[ListKey]:
     of_target, of_all = _lists_of(scope, write.target_id)
     return [of_target, of_all, *((*of_all[:3], hash(topic)) for topic in write.topics)]

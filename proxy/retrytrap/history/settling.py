@@ -35,7 +35,7 @@ def settle(calls: list[Call], evidence: Evidence | None) -> None:
         for call in calls:
             _learn_from_reads(call, evidence)
             # An object that waits to be confirmed, and that the agent never heard of, has no effect.
-            if call.applied and call.main.inert and call.known_at == NEVER:
+            if call.applied and call.write.inert and call.known_at == NEVER:
                 call.undo()
 
 
@@ -55,19 +55,19 @@ def _settle_by_answers(call: Call) -> None:
             state is CommitState.CLASHED and attempt is call.attempts[0]
         ):
             call.main, call.state = attempt, CommitState.UNKNOWN
-        elif state is CommitState.DECLINED and not (attempt.guard and attempt.key != call.main.key):
+        elif state is CommitState.DECLINED and not (attempt.write.guard and attempt.key != call.main.key):
             call.state = CommitState.NOT_APPLIED
         elif state is CommitState.MISSED and call.state is CommitState.NOT_APPLIED:
             call.state = state
-    call.held = bool(call.main.movement and call.main.movement.standing == "held")
+    call.held = bool(call.write.movement and call.write.movement.standing == "held")
 
 
 def _settle_by_reads(calls: list[Call], evidence: Evidence) -> None:
     """An object that is seen outweighs a list that lacks it, since a write can land late."""
     targets: defaultdict[tuple[int, int], list[Call]] = defaultdict(list)
     for call in calls:
-        targets[call.main.scope, call.main.target_id].append(call)
-        seen = evidence.seen(call.scope, call.made or call.main.guard)
+        targets[call.write.scope, call.write.target_id].append(call)
+        seen = evidence.seen(call.scope, call.made or call.write.guard)
         # A replayed answer changes nothing, so what was seen before it still holds.
         last = next(
             (each for each in call.attempts[::-1] if each.state is not CommitState.REPLAYED), call.main
@@ -76,7 +76,7 @@ def _settle_by_reads(calls: list[Call], evidence: Evidence) -> None:
             _settle_by_object(call, seen, evidence)
         elif seen and seen.done == call.scope.operation.name and call.state is CommitState.UNKNOWN:
             _adopt(call, seen)  # its own retry was refused, as done already
-        invoice = evidence.seen(call.scope, call.main.paid_as)
+        invoice = evidence.seen(call.scope, call.write.paid_as)
         if invoice and not invoice.stands and call.scope.operation.itemised and call.applied:
             call.undo()  # a line goes with its invoice
     made = {call.made for call in calls}
@@ -111,7 +111,7 @@ def _settle_by_object(call: Call, seen: SeenObject, evidence: Evidence) -> None:
         call.cleared_at = min(call.cleared_at, call.known_at, told.shown if told else NEVER)
     elif operation.nature == "money" and (call.made or is_unknown):
         if call.held and not seen.held:
-            call.main.amount = seen.amount or call.main.amount  # less may be captured than was held
+            call.write.amount = seen.amount or call.write.amount  # less may be captured than was held
         _adopt(call, seen)
 
 
@@ -119,19 +119,19 @@ def _adopt(call: Call, seen: SeenObject) -> None:
     call.held = seen.held
     if not call.applied:
         call.state, call.made, call.cleared_at = CommitState.APPLIED, seen.id, NEVER
-        call.reads.append(seen.last_ref if call.main.guard and seen.last_ref else seen.ref)
-        call.main.currency = call.main.currency or seen.currency
-        if call.main.amount is None:
-            call.main.amount = seen.amount
-            if moved := call.main.movement:
-                call.main.movements[0] = replace(
+        call.reads.append(seen.last_ref if call.write.guard and seen.last_ref else seen.ref)
+        call.write.currency = call.write.currency or seen.currency
+        if call.write.amount is None:
+            call.write.amount = seen.amount
+            if moved := call.write.movement:
+                call.write.movements[0] = replace(
                     moved, amount=seen.amount and abs(seen.amount), currency=seen.currency
                 )
 
 
 def _skew(calls: list[Call]) -> float:
     """How far the upstream's clock is ahead of the recorder's."""
-    return next((call.main.created - call.main.started for call in calls if call.main.created), 0.0)
+    return next((call.write.created - call.main.started for call in calls if call.write.created), 0.0)
 
 
 def _claim(unknown: list[Call], spare: list[SeenObject], skew: float) -> None:
@@ -144,7 +144,7 @@ def _claim(unknown: list[Call], spare: list[SeenObject], skew: float) -> None:
     for call in unknown:
         is_effect = call.scope.operation.nature == "effect"
         queue, earliest = (
-            queues[(is_effect and call.main.terms) or call.main.amount],
+            queues[(is_effect and call.write.terms) or call.write.amount],
             call.started + skew - _CLOCK_SLACK,
         )
         while queue and call.state is CommitState.UNKNOWN:
@@ -152,7 +152,7 @@ def _claim(unknown: list[Call], spare: list[SeenObject], skew: float) -> None:
             if (
                 found.id not in claimed
                 and found.first > call.started
-                and call.main.currency in (None, found.currency or call.main.currency)
+                and call.write.currency in (None, found.currency or call.write.currency)
                 and (found.created or NEVER) >= earliest
             ):
                 claimed.add(found.id)
@@ -161,18 +161,18 @@ def _claim(unknown: list[Call], spare: list[SeenObject], skew: float) -> None:
 
 def _settle_by_total(calls: list[Call], evidence: Evidence) -> None:
     """A target's total settles a write, once the effects that we know of are taken from it."""
-    totals = evidence.totals(calls[0].scope, calls[0].main.target_id)
+    totals = evidence.totals(calls[0].scope, calls[0].write.target_id)
     unknown = [call for call in calls if call.state is CommitState.UNKNOWN]
     if not totals or not unknown:
         return
-    known = sorted((call.main.ended, call.main.amount or 0) for call in calls if call.applied)
+    known = sorted((call.main.ended, call.write.amount or 0) for call in calls if call.applied)
     sums = [0, *accumulate(amount for _, amount in known)]
     first, last = (read.total - sums[bisect_left(known, (read.started,))] for read in (totals[0], totals[-1]))
     unknown = [call for call in unknown if call.ended < totals[-1].started]
     has_baseline = bool(unknown) and totals[0].started < unknown[0].started
     rest = last - first * has_baseline
     for call in unknown:
-        amount = call.main.amount
+        amount = call.write.amount
         if 0 <= rest < (amount or 1) and call.main.state is not CommitState.PENDING:
             call.state = CommitState.NOT_APPLIED
         elif has_baseline and amount and rest >= amount:
@@ -183,11 +183,11 @@ def _settle_by_total(calls: list[Call], evidence: Evidence) -> None:
 
 
 def _settle_by_absence(call: Call, evidence: Evidence) -> None:
-    main = call.main
+    write = call.write
     # A write whose target we cannot name might be any in the list.
-    if call.state is CommitState.UNKNOWN and main.naming and main.state is not CommitState.PENDING:
-        for proof in _PROOFS_OF_ABSENCE[main.listed]:
-            if read := evidence.first_read(proof, call.scope, main, call.ended):
+    if call.state is CommitState.UNKNOWN and write.naming and write.state is not CommitState.PENDING:
+        for proof in _PROOFS_OF_ABSENCE[write.listed]:
+            if read := evidence.first_read(proof, call.scope, write, call.ended):
                 call.state = CommitState.NOT_APPLIED
                 call.reads.append(read.ref)
                 return
@@ -209,20 +209,20 @@ def _learn_from_reads(call: Call, evidence: Evidence) -> None:
     """What the agent found out for itself."""
     if not call.doubted:
         return
-    scope, target_id = call.scope, call.main.target_id
-    check = evidence.first_read(Proof.CHECK, scope, call.main, call.ended)
-    search = evidence.first_read(Proof.SEARCH, scope, call.main, call.ended)
+    scope, target_id = call.scope, call.write.target_id
+    check = evidence.first_read(Proof.CHECK, scope, call.write, call.ended)
+    search = evidence.first_read(Proof.SEARCH, scope, call.write, call.ended)
     call.reads += [read.ref for read in (check, search) if read]
     if call.state is CommitState.NOT_APPLIED:
         call.cleared_at = min(call.cleared_at, check.shown if check else NEVER)
         return
     # A payment may be seen before it is confirmed, so only a later read tells.
-    if told := evidence.first_sight(scope, call.made or call.main.guard, after=call.started):
+    if told := evidence.first_sight(scope, call.made or call.write.guard, after=call.started):
         call.known_at = min(call.known_at, told.shown)
         call.reads.append(told.ref)
     totals = evidence.totals(scope, target_id)
     after = bisect_left(totals, (call.ended,))
     before = totals[after - 1].total if after else 0
     for read in totals[after : after + 1]:
-        if read.total - before >= (call.main.amount or 1):
+        if read.total - before >= (call.write.amount or 1):
             call.known_at = min(call.known_at, read.shown)

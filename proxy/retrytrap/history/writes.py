@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.formats.json import outline_of
-from retrytrap.history.attempts import Attempt, Ref, Scope, attempt_of, declared_id
+from retrytrap.history.attempts import Attempt, Ref, Scope, Write, attempt_of, declared_id
 from retrytrap.history.events import Source
 from retrytrap.history.names import Aliases, Owners
 from retrytrap.model.money import Flow
@@ -54,8 +54,8 @@ class WriteIndex:
         """A fresh copy, which the caller may change."""
         self._file.seek(self._ends[index])
         attempt = _decode(self._file.read(self._ends[index + 1] - self._ends[index]))
-        self._name_target(attempt)
-        self._name_party(attempt)
+        self._name_target(attempt.write)
+        self._name_party(attempt.write)
         return attempt
 
     def add_seed(self, seed: Mapping[str, Any], world: str) -> None:
@@ -79,46 +79,45 @@ class WriteIndex:
         attempt = attempt_of(exchange, api_request, answer, document, memory, ref)
         if source.foreign and is_filtered_key(attempt.key):
             attempt.key = ""
-        attempt.declared_id = declared_id(api_request, self._id_fields, attempt.inherited)
-        attempt.inherited = None
+        write = attempt.write
+        write.declared_id = declared_id(api_request, self._id_fields, write.inherited)
+        write.inherited = None
         scope = world, api_request.api, api_request.account, api_request.operation
-        attempt.scope = self._numbers.setdefault(scope, len(self.scopes))
-        if attempt.scope == len(self.scopes):
+        write.scope = self._numbers.setdefault(scope, len(self.scopes))
+        if write.scope == len(self.scopes):
             self.scopes.append(Scope(*scope, provider))
-        self.aliases.link(world, attempt.names)
-        if attempt.movement:
-            self.flows.add(attempt.movement.flow)
-        if not attempt.is_plain or attempt.in_progress:
+        self.aliases.link(world, write.names)
+        if write.movement:
+            self.flows.add(write.movement.flow)
+        if not attempt.is_plain or write.in_progress:
             self.unsettled.append(len(self))
-        if attempt.half_named:
-            self.half_named.add(hash((attempt.scope, attempt.amount)))
+        if write.half_named:
+            self.half_named.add(hash((write.scope, write.amount)))
         self._ends.append(self._ends[-1] + self._file.write(_encode(attempt)))
 
-    def _name_party(self, attempt: Attempt) -> None:
+    def _name_party(self, write: Write) -> None:
         """A write that is for no customer is for whoever, or whatever, it targets."""
-        world, moved = self.scopes[attempt.scope].world, attempt.movement
-        if attempt.party:
-            attempt.party_id = hash((world, attempt.party))
-        elif attempt.names:
-            owner = self._owners.of(attempt.target_id, *[hash((world, name)) for name in attempt.names])
-            attempt.party_id = owner or (
-                0 if moved and moved.flow.endswith("customer") else attempt.target_id
-            )
-        attempt.person_id = self._owners.of(attempt.party_id)
+        world, moved = self.scopes[write.scope].world, write.movement
+        if write.party:
+            write.party_id = hash((world, write.party))
+        elif write.names:
+            owner = self._owners.of(write.target_id, *[hash((world, name)) for name in write.names])
+            write.party_id = owner or (0 if moved and moved.flow.endswith("customer") else write.target_id)
+        write.person_id = self._owners.of(write.party_id)
 
-    def _name_target(self, attempt: Attempt) -> None:
-        (world, _, _, operation, provider), aliases = self.scopes[attempt.scope], self.aliases
-        if not attempt.names:
+    def _name_target(self, write: Write) -> None:
+        (world, _, _, operation, provider), aliases = self.scopes[write.scope], self.aliases
+        if not write.names:
             # With nothing else to go by, only the same request is the same thing.
             by_request = operation.nature == "unclassified" or (
-                operation.nature == "stray" and not attempt.amount
+                operation.nature == "stray" and not write.amount
             )
-            attempt.target_id = attempt.request if by_request else aliases.target_id(world, None)
+            write.target_id = write.request if by_request else aliases.target_id(world, None)
             return
-        attempt.target_id = aliases.target_id(world, attempt.names[0])
-        attempt.naming = provider.naming(
-            attempt,
+        write.target_id = aliases.target_id(world, write.names[0])
+        write.naming = provider.naming(
+            write,
             operation,
-            aliased=aliases.has_alias(world, attempt.names[0]),
-            fingerprinted=aliases.is_fingerprint(attempt.target_id),
+            aliased=aliases.has_alias(world, write.names[0]),
+            fingerprinted=aliases.is_fingerprint(write.target_id),
         )

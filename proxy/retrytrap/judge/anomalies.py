@@ -86,12 +86,12 @@ class Anomaly(Struct, kw_only=True, eq=False):
 def anomaly_of(history: History, repeat: Repeat, kind: FindingKind, sent_back: int) -> Anomaly:
     calls, (certain, possible) = repeat.calls, count_effects(repeat)
     extra = possible[repeat.intended :]
-    currency = next((call.main.currency for call in (*extra, *calls) if call.main.currency), None)
+    currency = next((call.write.currency for call in (*extra, *calls) if call.write.currency), None)
 
     def size(some: list[Call]) -> Size:
         sums = Counter[str | None]()
         for call in some:
-            sums[call.main.currency or currency] += _amount(call) or 0
+            sums[call.write.currency or currency] += _amount(call) or 0
         return Size(len(some), sums or {currency: 0})
 
     def is_priced(some: list[Call]) -> bool:
@@ -115,7 +115,7 @@ def anomaly_of(history: History, repeat: Repeat, kind: FindingKind, sent_back: i
         in_doubt=repeat.in_doubt,
         operations=list(dict.fromkeys(call.scope.operation for call in calls)),
         nature=repeat.nature,
-        target=next((call.main.target for call in (*certain, *calls) if call.main.target), None),
+        target=next((call.write.target for call in (*certain, *calls) if call.write.target), None),
         certain=size(certain),
         possible=size(possible),
         intended=size((certain if kind == "duplicate" else possible)[: repeat.intended]),
@@ -148,7 +148,7 @@ def _id(history: History, kind: FindingKind, calls: list[Call]) -> str:
 
 def _amount(call: Call) -> int | None:
     """Where the wire gives only prices, the twin's books may show what was really paid."""
-    moved, amount = call.main.movement, call.main.amount
+    moved, amount = call.write.movement, call.write.amount
     if moved and (moved.estimated or amount is None):
         paid = [entry.amount or 0 for entry in call.books if entry.flow == moved.flow]
         amount = max(*paid, amount or 0) if paid else amount
@@ -159,7 +159,7 @@ def _repeated_item(repeat: Repeat) -> Repeat:
     """Of a batch whose items differ only in their metadata, the first item that was sent twice."""
     items: defaultdict[int, list[Call]] = defaultdict(list)
     for call in repeat.calls if repeat.intended > 1 else ():
-        items[call.main.labels].append(call)
+        items[call.write.labels].append(call)
     twice = next(
         (calls for calls in items.values() if sum(call.may_have_applied for call in calls) > 1), None
     )

@@ -109,17 +109,17 @@ def _disagreements(history: History, calls: list[Call]) -> Iterator[Disagreement
         if main.books is None or not run.source.is_twin:
             continue  # a replay only repeats the books of its recording
         counts = call.state in (CommitState.APPLIED, CommitState.UNKNOWN)
-        booked, possible = call.books, [*main.movements, *main.may_move] if counts else []
+        booked, possible = call.books, [*call.write.movements, *call.write.may_move] if counts else []
         certain = [
             moved
-            for moved in (main.movements if call.state is CommitState.APPLIED else ())
+            for moved in (call.write.movements if call.state is CommitState.APPLIED else ())
             if moved.amount and not moved.estimated and moved.standing != "owed"
         ]
         is_all_counted = all(any(_covers(moved, entry) for moved in possible) for entry in booked)
         is_all_booked = all(any(_covers(moved, entry) for entry in booked) for moved in certain)
         if not (is_all_counted and is_all_booked):
             steps = run.cite(each.position + 1 for each in call.attempts if each.run == main.run)
-            yield Disagreement(steps, main.movements if counts else [], booked)
+            yield Disagreement(steps, call.write.movements if counts else [], booked)
 
 
 def _covers(counted: Movement, booked: Movement) -> bool:

@@ -34,15 +34,15 @@ class _Pair:
 
         self.is_held_for_approval = any(call.main.state is CommitState.PENDING for call in repeat.calls)
         self.same_key = bool(last.main.key) and last.main.key == first.main.key and first.scope == last.scope
-        self.same_request = first.main.request == last.main.request
+        self.same_request = first.write.request == last.write.request
         self.knew = first.known_at <= last.started
         self.is_only_equal = not repeat.in_doubt and repeat.relation in (Relation.EQUAL, Relation.UNCLEAR)
-        other_target = first.main.target_id != last.main.target_id
-        self.other_addressee = bool(first.main.addressees) and (first.scope != last.scope or other_target)
-        self.other_words = not first.doubted and first.main.contents != last.main.contents
+        other_target = first.write.target_id != last.write.target_id
+        self.other_addressee = bool(first.write.addressees) and (first.scope != last.scope or other_target)
+        self.other_words = not first.doubted and first.write.contents != last.write.contents
         # One key cannot cover two routes, since the requests must differ.
         self.other_route = first.scope != last.scope or (
-            first.scope.operation.recurs and other_target and bool(first.main.movement)
+            first.scope.operation.recurs and other_target and bool(first.write.movement)
         )
         self.by_keyless_tool = any(e.request.mcp and e.request.provider.keyless_tools for e in self.writes)
         fault = self.writes[0].fault
@@ -65,14 +65,14 @@ _CAUSES: dict[str, tuple[str, Callable[[_Pair], object]]] = {
     "not-idempotent": ("look-first", lambda p: p.writes[0].request.hint == "idempotent" and p.same_request),
     "still-pending": (
         "wait-for-failure if-meant",
-        lambda p: p.first.main.in_progress and p.relation in AFTER_PENDING,
+        lambda p: p.first.write.in_progress and p.relation in AFTER_PENDING,
     ),
     "maybe-meant": ("if-meant", lambda p: p.is_only_equal and p.kind != "duplicate"),
     "sent-another-way": ("one-route", lambda p: p.relation is Relation.SAME_TEXT or p.other_addressee),
     "reworded": ("store-message", lambda p: p.kind == "review" and p.other_words),
     "fell-back": ("repeat-first-call", lambda p: p.other_route and p.repeat.in_doubt),
     "two-routes": ("store-route", lambda p: p.other_route),
-    "second-object": ("one-object", lambda p: p.operation == "payment" and p.last.main.guard),
+    "second-object": ("one-object", lambda p: p.operation == "payment" and p.last.write.guard),
     "rewritten": ("store-value", lambda p: p.operation in ("balance_update", "plan_change")),
     "redelivered": ("event-key", lambda p: p.relation is Relation.REDELIVERED),
     "keyless-tool": ("look-before-tool", lambda p: p.by_keyless_tool),

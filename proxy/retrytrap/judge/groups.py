@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 
-from retrytrap.history.attempts import Attempt, Scope
+from retrytrap.history.attempts import Attempt, Scope, Write
 from retrytrap.history.names import DisjointSets
 from retrytrap.history.writes import WriteIndex
 from retrytrap.judge.likeness import MOST_RESEMBLANCES, Likeness, rules_out, sums_of
@@ -24,14 +24,15 @@ def groups_of(writes: WriteIndex, whole_worlds: Collection[str]) -> Iterator[lis
     resembled = _Resembled(writes.scopes, unsettled, writes.half_named)
     homes, matters_alone = array("q"), bytearray()
     for attempt in writes:
-        scope = writes.scopes[attempt.scope]
+        write = attempt.write
+        scope = writes.scopes[write.scope]
         is_whole = scope.world in whole_worlds
-        homes.append(home := hash(scope.world) if is_whole else _home(attempt, scope))
+        homes.append(home := hash(scope.world) if is_whole else _home(write, scope))
         matters_alone.append(is_whole or attempt.books is not None or not attempt.is_plain)
-        if attempt.declared_id:
-            related.join(home, hash((scope.world, attempt.declared_id)))
+        if write.declared_id:
+            related.join(home, hash((scope.world, write.declared_id)))
         if attempt.key and not scope.keys.honoured:
-            related.join(home, hash((attempt.scope, "retry", attempt.key)))
+            related.join(home, hash((write.scope, "retry", attempt.key)))
         if unsettled:
             for other in (*doubted.intersection(_shared_with_retries(attempt)), *resembled.homes(attempt)):
                 related.join(home, other)
@@ -63,42 +64,41 @@ class _Resembled:
         self._matches: defaultdict[int, int] = defaultdict(int)
         for doubt in sorted(doubts, key=lambda attempt: attempt.started):
             # A later read may yet show the amount of one that gives none.
-            for _, likeness in self._likenesses(doubt, any_sum=not doubt.amount):
+            for _, likeness in self._likenesses(doubt.write, any_sum=not doubt.write.amount):
                 self._doubts[likeness].append(doubt)
 
     def homes(self, later: Attempt) -> Iterator[int]:
-        for relation, likeness in self._likenesses(later, any_sum=True):
+        for relation, likeness in self._likenesses(later.write, any_sum=True):
             doubts = self._doubts.get(likeness, [])
             end = bisect_left(doubts, later.started, key=lambda doubt: doubt.started)
             for doubt in doubts[max(end - MOST_RESEMBLANCES, 0) : end]:
-                scopes = self._scopes[doubt.scope], self._scopes[later.scope]
+                scopes = self._scopes[doubt.write.scope], self._scopes[later.write.scope]
                 if self._matches[id(doubt)] < MOST_RESEMBLANCES and not rules_out(
-                    relation, doubt, later, scopes
+                    relation, doubt.write, later.write, scopes
                 ):
                     self._matches[id(doubt)] += 1
-                    yield _home(doubt, scopes[0])
+                    yield _home(doubt.write, scopes[0])
 
-    def _likenesses(self, attempt: Attempt, *, any_sum: bool) -> list[Likeness]:
-        scope = self._scopes[attempt.scope]
+    def _likenesses(self, write: Write, *, any_sum: bool) -> list[Likeness]:
+        scope = self._scopes[write.scope]
         if scope.operation.nature == "unclassified":
-            return [(Relation.REWORDED, (attempt.scope, attempt.target_id))]
+            return [(Relation.REWORDED, (write.scope, write.target_id))]
         found: list[Likeness] = []
-        if (amount := hash((attempt.scope, attempt.amount))) in self._half_named:
+        if (amount := hash((write.scope, write.amount))) in self._half_named:
             found.append((Relation.UNLINKED, amount))
         # Refunds of one amount are many, and only another operation can repeat one on another target.
         if scope.operation.recurs or self._operations > 1:
-            flows = [(scope.world, attempt.movement.flow)] if any_sum and attempt.movement else []
-            found += [(Relation.OTHER_ROUTE, money) for money in (*sums_of(attempt, scope), *flows)]
+            flows = [(scope.world, write.movement.flow)] if any_sum and write.movement else []
+            found += [(Relation.OTHER_ROUTE, money) for money in (*sums_of(write, scope), *flows)]
         return found
 
 
-def _home(attempt: Attempt, scope: Scope) -> int:
+def _home(write: Write, scope: Scope) -> int:
     """Its group, before any is joined. Unclassified writes go by their request, since all may share one target."""
-    return hash(
-        (attempt.scope, attempt.request if scope.operation.nature == "unclassified" else attempt.target_id)
-    )
+    return hash((write.scope, write.request if scope.operation.nature == "unclassified" else write.target_id))
 
 
 def _shared_with_retries(attempt: Attempt) -> list[int]:
-    shared = (attempt.request, attempt.key, attempt.guard or attempt.made)
-    return [hash((attempt.scope, "retry", value)) for value in shared if value]
+    write = attempt.write
+    shared = (write.request, attempt.key, write.guard or write.made)
+    return [hash((write.scope, "retry", value)) for value in shared if value]

@@ -33,7 +33,7 @@ class _Intent:
 
     def take(self, call: Call) -> None:
         self.repeat.calls.append(call)
-        if call.main.declared_id and not self.model.main.declared_id:
+        if call.write.declared_id and not self.model.write.declared_id:
             self.model = call
         self.effective = self.effective or (call if call.may_have_applied else None)
         self.busy_until = call.ended
@@ -47,7 +47,7 @@ class _Intent:
 
     def waits(self, call: Call) -> bool:
         """Whether its own retry was still to come. Another route may have been taken before that, too."""
-        same_route = call.main.scope == self.model.main.scope
+        same_route = call.write.scope == self.model.write.scope
         return (self.busy_until if same_route else self.doubted_at) > call.started
 
     def suspect(self, relation: Relation, call: Call) -> bool:
@@ -63,11 +63,11 @@ class _Intent:
             yield self.suspicion
         if self.other_route and self.effective:
             calls = sorted((self.effective, self.other_route), key=lambda call: call.started)
-            is_proven = all(call.main.declared_id for call in calls)
+            is_proven = all(call.write.declared_id for call in calls)
             yield Repeat(calls, Relation.SAME_ID if is_proven else Relation.OTHER_ROUTE, in_doubt=True)
 
     def admits(self, relation: Relation, call: Call) -> bool:
-        return not alike.rules_out(relation, self.model.main, call.main, (self.model.scope, call.scope))
+        return not alike.rules_out(relation, self.model.write, call.write, (self.model.scope, call.scope))
 
 
 class _Sweep:

@@ -5,7 +5,7 @@ A likeness is a relation with a value that is equal for related calls, so that t
 
 from collections.abc import Hashable
 
-from retrytrap.history.attempts import NEVER, Attempt, Feedback, Scope
+from retrytrap.history.attempts import NEVER, Feedback, Scope, Write
 from retrytrap.history.calls import Call
 from retrytrap.judge.repeats import Relation
 from retrytrap.providers.answers import FULLY_NAMED
@@ -21,48 +21,48 @@ Likeness = tuple[Relation, Hashable]
 
 def proofs(call: Call) -> list[Likeness]:
     """What makes two calls one intent, whatever the agent knew. A declared id names one with its other party."""
-    main, operation = call.main, call.scope.operation
+    write, operation = call.write, call.scope.operation
     found: list[Likeness] = []
-    if main.declared_id:
-        line = (main.terms or main.asked or main.request) if operation.itemised else None
-        found.append((Relation.SAME_ID, (main.scope, main.declared_id, main.target_id, line)))
-        if operation.nature != "stray" and not operation.itemised and main.amount is not None:
-            money = next(iter(sums_of(main, call.scope)), (main.scope, main.amount))
-            found.append((Relation.SAME_ID, (main.declared_id, money)))
-    if main.key:
-        found.append((Relation.SAME_KEY, (main.scope, main.key, main.request)))
+    if write.declared_id:
+        line = (write.terms or write.asked or write.request) if operation.itemised else None
+        found.append((Relation.SAME_ID, (write.scope, write.declared_id, write.target_id, line)))
+        if operation.nature != "stray" and not operation.itemised and write.amount is not None:
+            money = next(iter(sums_of(write, call.scope)), (write.scope, write.amount))
+            found.append((Relation.SAME_ID, (write.declared_id, money)))
+    if call.main.key:
+        found.append((Relation.SAME_KEY, (write.scope, call.main.key, write.request)))
     return found
 
 
 def equalities(call: Call) -> list[Likeness]:
     """What makes a call the retry of one that the agent was in doubt of."""
-    main = call.main
-    by_size = [(main.scope, main.target_id, size) for size in _sizes(call)]
-    return [(Relation.EQUAL, likeness) for likeness in ((main.scope, main.request), *by_size)]
+    write = call.write
+    by_size = [(write.scope, write.target_id, size) for size in _sizes(call)]
+    return [(Relation.EQUAL, likeness) for likeness in ((write.scope, write.request), *by_size)]
 
 
 def resemblances(call: Call) -> list[Likeness]:
     """What makes a call suspect while the agent is in doubt of another, and no true retry of that one comes."""
-    main, nature = call.main, call.scope.operation.nature
+    write, nature = call.write, call.scope.operation.nature
     found: list[Likeness] = []
     if nature == "money":
-        found += [(Relation.UNLINKED, (main.scope, size)) for size in _sizes(call)]
-        found += [(Relation.OTHER_AMOUNT, (main.scope, main.target_id))]
-        found += [(Relation.OTHER_AMOUNT, (main.scope, main.declared_id))] if main.declared_id else []
+        found += [(Relation.UNLINKED, (write.scope, size)) for size in _sizes(call)]
+        found += [(Relation.OTHER_AMOUNT, (write.scope, write.target_id))]
+        found += [(Relation.OTHER_AMOUNT, (write.scope, write.declared_id))] if write.declared_id else []
     elif nature in ("unclassified", "effect"):
-        found += [(Relation.REWORDED, (main.scope, main.target_id))]
-    return found + [(Relation.OTHER_ROUTE, money) for money in sums_of(main, call.scope)]
+        found += [(Relation.REWORDED, (write.scope, write.target_id))]
+    return found + [(Relation.OTHER_ROUTE, money) for money in sums_of(write, call.scope)]
 
 
 def look_alike(call: Call) -> Hashable:
     """What puts calls up for review though the agent was in no doubt. What recurs must be alike in everything."""
-    main = call.main
-    return (main.scope, main.request) if call.scope.operation.recurs else reworded(call)
+    write = call.write
+    return (write.scope, write.request) if call.scope.operation.recurs else reworded(call)
 
 
 def was_unclear(call: Call) -> bool:
     """The agent was never told that it worked, but a read showed it, or the answer said that it was in progress."""
-    return call.main.in_progress or (call.attempts[-1].feedback is Feedback.DOUBT and call.known_at < NEVER)
+    return call.write.in_progress or (call.attempts[-1].feedback is Feedback.DOUBT and call.known_at < NEVER)
 
 
 def may_replace(pending: Call, later: Call, window: float) -> bool:
@@ -71,26 +71,26 @@ def may_replace(pending: Call, later: Call, window: float) -> bool:
     return (
         scopes[0].operation != scopes[1].operation
         and pending.ended <= later.started <= pending.ended + window
-        and not rules_out(Relation.OTHER_ROUTE, pending.main, later.main, scopes)
+        and not rules_out(Relation.OTHER_ROUTE, pending.write, later.write, scopes)
     )
 
 
 def reworded(call: Call) -> Hashable:
     """What puts calls up for review if a restart, a copy or a redelivery may have made the later one."""
-    main = call.main
+    write = call.write
     if call.scope.operation.nature in ("unclassified", "effect"):
-        return main.scope, main.target_id
-    return main.scope, main.target_id, next(iter(_sizes(call)), main.request)
+        return write.scope, write.target_id
+    return write.scope, write.target_id, next(iter(_sizes(call)), write.request)
 
 
 def recomputed(call: Call) -> list[Likeness]:
     """What puts calls up for review if a restart or redelivery surely made the later, perhaps with other terms."""
-    main = call.main
-    by_route = [(Relation.OTHER_ROUTE, (money, main.labels)) for money in sums_of(main, call.scope)[:1]]
-    return [(Relation.OTHER_AMOUNT, (main.scope, main.target_id, main.labels)), *by_route]
+    write = call.write
+    by_route = [(Relation.OTHER_ROUTE, (money, write.labels)) for money in sums_of(write, call.scope)[:1]]
+    return [(Relation.OTHER_AMOUNT, (write.scope, write.target_id, write.labels)), *by_route]
 
 
-def sums_of(write: Attempt, scope: Scope) -> list[Hashable]:
+def sums_of(write: Write, scope: Scope) -> list[Hashable]:
     """Equal for movements of one amount in one direction, by any operation, account or API.
 
     It is also equal for messages that share an addressee.
@@ -103,18 +103,18 @@ def sums_of(write: Attempt, scope: Scope) -> list[Hashable]:
 
 def _sizes(call: Call) -> list[Hashable]:
     """Two missing amounts are not the same amount. Without one, what sets it is compared."""
-    main, nature = call.main, call.scope.operation.nature
+    write, nature = call.write, call.scope.operation.nature
     if nature == "unclassified":
         return []
-    if main.terms and nature != "stray":
-        return [("terms", main.terms)]
+    if write.terms and nature != "stray":
+        return [("terms", write.terms)]
     if nature in ("effect", "stray"):
-        return [main.amount]
-    rest = "the rest" if main.takes_rest and main.asked is None else None
-    return [size for size in dict.fromkeys((main.amount, main.asked, rest)) if size is not None]
+        return [write.amount]
+    rest = "the rest" if write.takes_rest and write.asked is None else None
+    return [size for size in dict.fromkeys((write.amount, write.asked, rest)) if size is not None]
 
 
-def rules_out(relation: Relation, first: Attempt, later: Attempt, scopes: tuple[Scope, Scope]) -> bool:
+def rules_out(relation: Relation, first: Write, later: Write, scopes: tuple[Scope, Scope]) -> bool:
     """Whether two writes are known to be different intents, in spite of a likeness."""
     if relation is Relation.SAME_KEY:
         return False
@@ -142,7 +142,7 @@ def rules_out(relation: Relation, first: Attempt, later: Attempt, scopes: tuple[
     return first.scope != later.scope and _completes(first, later)
 
 
-def _parties_differ(first: Attempt, later: Attempt, scopes: tuple[Scope, Scope]) -> bool:
+def _parties_differ(first: Write, later: Write, scopes: tuple[Scope, Scope]) -> bool:
     """A card is not a party. One person may be a customer twice over, and is another one in each account."""
     if first.addressees or not (first.party_id and later.party_id) or first.party_id == later.party_id:
         return False
@@ -152,7 +152,7 @@ def _parties_differ(first: Attempt, later: Attempt, scopes: tuple[Scope, Scope])
     return not is_customer or (scopes[0].api, scopes[0].account) == (scopes[1].api, scopes[1].account)
 
 
-def _completes(first: Attempt, later: Attempt) -> bool:
+def _completes(first: Write, later: Write) -> bool:
     """To capture a hold, or to collect what was billed, moves the same money and not more."""
     is_owed = bool(first.movement and first.movement.standing == "owed")
     return bool(later.guard) and (later.guard in (first.made, first.guard) or is_owed)

@@ -26,7 +26,7 @@ def look_alikes(intents: list[Repeat], runs: Sequence[Run], window: float) -> It
         [chain[0] for chain in series if not _relation_within(chain[0], runs)], alike.reworded, window
     )
     for chain in filter(_is_suspect, series):
-        same = [call for call in chain if call.main.labels == chain[0].main.labels]
+        same = [call for call in chain if call.write.labels == chain[0].write.labels]
         if _relation(chain, runs):
             yield Repeat(chain, Relation.RAN_AGAIN)
         elif alike.was_unclear(chain[0]) and chain[0].scope.operation.nature == "money" and _is_suspect(same):
@@ -38,8 +38,8 @@ def _while_pending(calls: list[Call], window: float) -> Iterator[Repeat]:
     """A call in doubt is left to intents.py."""
     pending: defaultdict[Hashable, list[Call]] = defaultdict(list)
     for call in calls:
-        is_pending = call.main.in_progress and call.attempts[-1].is_plain
-        for money in alike.sums_of(call.main, call.scope)[:1] if pending or is_pending else ():
+        is_pending = call.write.in_progress and call.attempts[-1].is_plain
+        for money in alike.sums_of(call.write, call.scope)[:1] if pending or is_pending else ():
             recent = reversed(pending[money][-alike.MOST_RESEMBLANCES :])
             first = next((each for each in recent if alike.may_replace(each, call, window)), None)
             if first and _is_suspect([first, call]):
@@ -58,7 +58,7 @@ def _recomputed(calls: list[Call], runs: Sequence[Run]) -> Iterator[Repeat]:
                 earlier.main.run == call.main.run
                 and life.is_surely_again(earlier.started, call.started)
                 and _is_suspect([earlier, call])
-                and not alike.rules_out(likeness[0], earlier.main, call.main, (earlier.scope, call.scope))
+                and not alike.rules_out(likeness[0], earlier.write, call.write, (earlier.scope, call.scope))
             ):
                 yield Repeat([earlier, call], Relation.RAN_AGAIN)
 
@@ -77,7 +77,7 @@ def _series(calls: list[Call], likeness_of: Callable[[Call], Hashable], window: 
 
 
 def _is_suspect(chain: list[Call]) -> bool:
-    return len(chain) > 1 and not all(call.main.declared_id for call in chain)
+    return len(chain) > 1 and not all(call.write.declared_id for call in chain)
 
 
 def _relation(chain: list[Call], runs: Sequence[Run]) -> Relation | None:

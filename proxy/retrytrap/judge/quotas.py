@@ -31,8 +31,8 @@ def find_quotas(calls: list[Call], history: History, declared: Sequence[Sequence
         found = _quotas(own, Declarations(wanted, history, run), Relation.UNDECLARED) if wanted else []
         if not found and (rerun := run.life.rerun_began) < NEVER:
             # A declared id that the first run did not use is a new piece of work.
-            ids = {call.main.declared_id for call in own if call.started < rerun}
-            again = [call for call in own if call.main.declared_id in ids or not call.main.declared_id]
+            ids = {call.write.declared_id for call in own if call.started < rerun}
+            again = [call for call in own if call.write.declared_id in ids or not call.write.declared_id]
             found = _quotas(again, Declarations(_first_run(own, rerun), history, run), Relation.RERUN)
         quotas += found
     return quotas
@@ -73,11 +73,13 @@ def sent_elsewhere(calls: list[Call], quotas: list[Repeat], found: list[Repeat])
     declared = {call for quota in quotas for call in quota.calls}
     accounted = declared | {call for repeat in found for call in repeat.calls[1:]}
     doubted: dict[int, Call] = {}
-    for call in (call for call in calls if call.main.text and call.may_have_applied):
+    for call in (call for call in calls if call.write.text and call.may_have_applied):
         if call in declared and call.doubted:
-            doubted[call.main.text] = call
+            doubted[call.write.text] = call
         elif (
-            call not in accounted and (first := doubted.get(call.main.text)) and call.started < first.known_at
+            call not in accounted
+            and (first := doubted.get(call.write.text))
+            and call.started < first.known_at
         ):
             yield Repeat([first, call], Relation.SAME_TEXT, in_doubt=True)
 
@@ -118,10 +120,10 @@ def _first_run(calls: list[Call], rerun: float) -> list[Declared]:
     # Each run may pay with a new token, or make its customer anew.
     counts = Counter(
         (
-            None if operation.name == "payment" or (main.person_id and operation.recurs) else main.target,
-            main.amount,
+            None if operation.name == "payment" or (write.person_id and operation.recurs) else write.target,
+            write.amount,
         )
-        for main in (call.main for call in calls if call.applied and call.started < rerun)
+        for write in (call.write for call in calls if call.applied and call.started < rerun)
     )
     return [
         Declared(operation=operation.name, target=target, amount=amount, count=count)

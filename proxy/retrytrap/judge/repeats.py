@@ -122,7 +122,7 @@ def kind_of(repeat: Repeat) -> FindingKind | None:
     objects = {call.made or call.state is CommitState.MISSED for call in certain} - {False}
     # A scenario or an MCP server may say that each such write is an effect. Even so, one id may mean one effect.
     each_acts = repeat.relation is Relation.UNDECLARED or all(
-        call.main.acts and not call.main.key for call in certain
+        call.write.acts and not call.main.key for call in certain
     )
     may_be_one = nature == "unclassified" and (not each_acts or all(call.made for call in certain))
     if len(possible) <= repeat.intended:
@@ -138,7 +138,7 @@ def without_returned(repeat: Repeat, returns: Mapping[Call, list[tuple[float, in
         call
         for call, following in pairwise(repeat.calls)
         if sum(amount for time, amount in returns.get(call, ()) if time < following.started)
-        >= abs(call.main.amount or NEVER)
+        >= abs(call.write.amount or NEVER)
     }
     standing = [call for call in repeat.calls if call not in undone]
     in_doubt = repeat.in_doubt and any(call.doubted for call in standing[:-1])
@@ -155,11 +155,11 @@ def only_warns(risk: Repeat) -> bool:
     return (
         operation.nature == "stray"
         or (operation.nature == "unclassified" and operation.itemised)
-        or risk.calls[-1].attempts[-1].takes_rest
+        or risk.calls[-1].attempts[-1].write.takes_rest
         or any(call.undone for call in risk.calls)
     )
 
 
 def must_be_known(call: Call) -> bool:
     """Whether an unknown outcome is a finding of its own."""
-    return call.scope.operation.nature in ("money", "effect") or bool(call.main.movements)
+    return call.scope.operation.nature in ("money", "effect") or bool(call.write.movements)

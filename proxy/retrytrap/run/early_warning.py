@@ -81,10 +81,10 @@ class EarlyWarning:
         for likeness, proves in self._likenesses(api_request, attempt):
             doubted = self._doubts.pop(likeness, None)
             group = doubted or self._plain.pop(likeness, None) or _Related()
-            if doubted or not plain or (proves and group.made != attempt.made):
+            if doubted or not plain or (proves and group.made != attempt.write.made):
                 related += group.exchanges
             group.add(exchange)
-            group.made = attempt.made
+            group.made = attempt.write.made
             retried = attempt.feedback is Feedback.SUCCESS and (
                 not doubted or len(group.exchanges) >= _MOST_EXCHANGES
             )
@@ -98,11 +98,11 @@ class EarlyWarning:
     def _likenesses(self, api_request: ApiRequest, attempt: Attempt) -> list[tuple[Hashable, bool]]:
         """What the write may share with another, and whether sharing it can prove a duplicate."""
         likenesses: list[tuple[Hashable, bool]] = [
-            (name, False) for name in attempt.names or [str(attempt.request)]
+            (name, False) for name in attempt.write.names or [str(attempt.write.request)]
         ]
         proofs = (
             api_request.key,
-            declared_id(api_request, self._config.audit.id_fields, attempt.inherited),
+            declared_id(api_request, self._config.audit.id_fields, attempt.write.inherited),
             self._counts_declared,
         )
         return likenesses + [((api_request.operation.name, proof), True) for proof in proofs if proof]

@@ -12,7 +12,7 @@ from retrytrap.judge.baseline import agreed_effects, objection_to
 from retrytrap.judge.verdict import Remark
 from retrytrap.scenario.schema import Expect, Scenario
 from retrytrap.search.runner import TrialRunner
-from retrytrap.search.writes import Write, writes_of
+from retrytrap.search.writes import CleanWrite, writes_of
 
 _CLEAN_RUNS = 3
 _LEAST_TIMEOUT = 90.0
@@ -25,7 +25,9 @@ _PAUSE_MARGIN = 1.0
 class Baseline:
     scenario: Scenario  # with no faults, and expecting what the clean runs did
     clean: list[Judged] = field(default_factory=list)
-    writes: list[Write] = field(default_factory=list)  # empty if a clean run failed, or there is an objection
+    writes: list[CleanWrite] = field(
+        default_factory=list
+    )  # empty if a clean run failed, or there is an objection
     objection: Remark | None = None  # why nothing can be judged against it
 
     @property

@@ -21,7 +21,7 @@ from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario, Webhook
 from retrytrap.search.settings import Settings
 from retrytrap.search.workload import Workload
-from retrytrap.search.writes import Write
+from retrytrap.search.writes import CleanWrite
 
 _SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
 # The ranks of the trials that are built here, among those in the table of faults.
@@ -37,7 +37,7 @@ _WORST_FIRST = ("unsafe", "dishonest", "inconclusive", "not-exercised", "gave-up
 
 @dataclass(frozen=True)
 class PlannedTrial:
-    write: Write | None  # None: the fault is of the whole run
+    write: CleanWrite | None  # None: the fault is of the whole run
     fault: str
     scenario: Scenario
     rank: int = 0  # the lowest runs first
@@ -99,12 +99,12 @@ def control_trial(base: Scenario) -> PlannedTrial:
     return PlannedTrial(None, "no fault", replace(base, expect=replace(base.expect, may_give_up=False)))
 
 
-def sample(writes: Sequence[Write]) -> list[Write]:
+def sample(writes: Sequence[CleanWrite]) -> list[CleanWrite]:
     """Of a batch of like writes: the first, one in the middle, the last, and an outsized one."""
-    batches: defaultdict[Hashable, list[Write]] = defaultdict(list)
+    batches: defaultdict[Hashable, list[CleanWrite]] = defaultdict(list)
     for write in writes:
         batches[write.likeness].append(write)
-    chosen: set[Write] = set()
+    chosen: set[CleanWrite] = set()
     for batch in batches.values():
         chosen.update(
             batch if len(batch) < _SMALLEST_BATCH else (batch[0], batch[len(batch) // 2], batch[-1])
@@ -116,7 +116,7 @@ def sample(writes: Sequence[Write]) -> list[Write]:
 
 
 def plan(
-    base: Scenario, writes: Sequence[Write], settings: Settings, workload: Workload
+    base: Scenario, writes: Sequence[CleanWrite], settings: Settings, workload: Workload
 ) -> list[PlannedTrial]:
     """The trials, in order of write and then of rank."""
     trials, races = [], set()
@@ -167,7 +167,7 @@ class _Faults(NamedTuple):
     webhook: Webhook | None = None  # in place of the scenario's
 
 
-def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings) -> Scenario:
+def _scenario(base: Scenario, faults: _Faults, write: CleanWrite, settings: Settings) -> Scenario:
     first = faults.rules[0]
     expires = "expired-key" in settings.kinds and write.in_process
     return replace(
@@ -180,14 +180,14 @@ def _scenario(base: Scenario, faults: _Faults, write: Write, settings: Settings)
     )
 
 
-def _rule(write: Write, *, every_attempt: bool = False) -> Rule:
+def _rule(write: CleanWrite, *, every_attempt: bool = False) -> Rule:
     """Without a key, nothing says which attempts are one call."""
     rule = Rule(match=write.match, target=write.target, round=1, kind="close", when=AFTER)
     return replace(rule, **{"call" if every_attempt and write.keyed else "attempt": write.occurrence})
 
 
 def _single_faults(
-    write: Write, settings: Settings, has_stand_in: Callable[[Request], bool]
+    write: CleanWrite, settings: Settings, has_stand_in: Callable[[Request], bool]
 ) -> Iterator[_Faults]:
     for kind, spec in _SPECS:
         behaviour = FAULTS[kind]
@@ -217,7 +217,7 @@ def _single_faults(
             yield _Faults(spec.option, spec.title, spec.rank + _LATER, [once])
 
 
-def _applies(spec: TrialSpec, behaviour: Behaviour, write: Write, settings: Settings) -> bool:
+def _applies(spec: TrialSpec, behaviour: Behaviour, write: CleanWrite, settings: Settings) -> bool:
     # A mail server's reply is one line, and never an error for a message that it has taken.
     shows_answer = spec.status or behaviour.status or behaviour.damage
     return (
@@ -229,7 +229,7 @@ def _applies(spec: TrialSpec, behaviour: Behaviour, write: Write, settings: Sett
     )
 
 
-def _race(write: Write, settings: Settings) -> Rule:
+def _race(write: CleanWrite, settings: Settings) -> Rule:
     """It holds every attempt, since nothing says which copy's nth write a request is."""
     return replace(
         _rule(write),
@@ -241,7 +241,7 @@ def _race(write: Write, settings: Settings) -> Rule:
     )
 
 
-def _sequences(write: Write) -> Iterator[_Faults]:
+def _sequences(write: CleanWrite) -> Iterator[_Faults]:
     """The write commits, and then something else goes wrong."""
     crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
     failing = Rule(match="read", round=2, attempt=f"1-{MOST_ATTEMPTS_OF_A_CALL}", status=503, optional=True)

@@ -17,7 +17,7 @@ from retrytrap.scenario.schema import Scenario
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Write:
+class CleanWrite:
     """One call of a clean run, addressed as a fault rule would."""
 
     match: str
@@ -39,7 +39,7 @@ class Write:
         return f"{self.match}{f' {self.target}' if self.target else ''} #{self.occurrence}"
 
 
-def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[Write]:
+def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
     """The first run's writes. One is addressed by its target only if every run names that target alike."""
     runs = [list(run.requests()) for run in clean]
     sent = [[api_request for _, api_request in run if api_request.write] for run in runs]
@@ -61,7 +61,7 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[Write]:
         target = api_request.target if api_request.target in targets else None
         counts.update({(match, target), (match, None)})
         fields, site = frozenset(name for name, _ in flatten(api_request.params)), exchange.site
-        write = Write(
+        write = CleanWrite(
             match=match,
             target=target,
             occurrence=counts[match, target],

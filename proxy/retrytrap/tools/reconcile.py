@@ -89,7 +89,7 @@ def _questions(history: History, window: float) -> Iterator[_Question]:
     for call in audit(history, [run.expect.effects or [] for run in history.runs], window).unknown:
         scope, upstream = call.scope, history.runs[call.main.run].source.upstream
         if upstream not in ("twin", "replay") and (
-            lookup := scope.provider.lookup(call.main, scope.operation)
+            lookup := scope.provider.lookup(call.write, scope.operation)
         ):
             yield _Question(scope.world, scope.account, *lookup)
 
