@@ -174,7 +174,7 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
 
 
 def _repeated_options(given: dict[str, Any]) -> list[str]:
-    """Those of our options that a reproduction needs too."""
+    """The options of this command that a reproduction needs too."""
     pairs = [("--route", f"{host}={url}") for host, url in given["routes"].items()]
     pairs += [("--tunnel", host) for host in given["tunnels"]]
     pairs += [("--allow-writes", host) for host in given["allow_writes"]]

@@ -248,7 +248,7 @@ _BOUNDS = re.compile(r" +\[[0-9.<=]*x[<>=]+[0-9.]+\]$")
 
 
 class Command(click.Command):
-    """For a command that has too many options for one list."""
+    """A command whose --help lists its options under several headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in ("Options", *_SECTIONS)}
@@ -266,7 +266,7 @@ class AgentCommand(Command):
     """Takes everything after `--` as the agent's command line."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # With these, a webhook can be the trigger.
+        # With any of these options, a webhook can set the work off.
         needs_no_command = {"--", "-h", "--help", "--service", "--procfile", "--attach", "--webhook"}
         if not ctx.resilient_parsing and needs_no_command.isdisjoint(word.partition("=")[0] for word in args):
             raise InputError(

@@ -31,7 +31,7 @@ def load_config(path: Path | None) -> Config:
 
 
 def _parse(text: str, path: Path) -> Config | None:
-    """None for a pyproject.toml that has no table of ours."""
+    """Returns None for a pyproject.toml that has no table of ours."""
     try:
         data: Any = tomllib.loads(text)
         key_path: KeyPath = ()

@@ -125,7 +125,7 @@ class History:
 
 
 def _fullest_copies(recordings: Sequence[Recording]) -> dict[str, Recording]:
-    """By id. One recording may be given twice, such as whole and cut short."""
+    """The best copy of each recording, by id. One may be given twice, such as whole and cut short."""
     best: dict[str, Recording] = {}
     for recording in recordings:
         other = best.get(recording.header.id)

@@ -63,7 +63,7 @@ class Call:
 
 
 def group_into_calls(attempts: list[Attempt], scopes: Sequence[Scope]) -> list[Call]:
-    """In the order in which they began."""
+    """Returns the calls in the order in which they began."""
     calls: list[Call] = []
     by_key: dict[tuple[int, str], Call] = {}
     by_object: dict[tuple[int, str], Call] = {}
@@ -103,7 +103,7 @@ def _may_be_one(call: Call, attempt: Attempt) -> bool:
 
 
 def _key_protects(call: Call, attempt: Attempt) -> bool:
-    """Only if the answers show one object, or the API is known to keep the key that long."""
+    """A key protects only if the answers show one object, or the API is known to keep the key that long."""
     is_ignored = call.scope.keys.ignored
     if attempt.write.made and call.made and not is_ignored:
         return attempt.write.made == call.made

@@ -63,7 +63,7 @@ class Gist(NamedTuple):
 
 
 class Event(Struct, kw_only=True, gc=False):
-    """It holds no header and no body, so a verdict can keep the events that it cites."""
+    """An exchange with no header and no body, so that a verdict can keep the events that it cites."""
 
     source: Source
     seq: int
@@ -72,7 +72,7 @@ class Event(Struct, kw_only=True, gc=False):
     site: Site | None
 
     request: ApiRequest
-    # As they were on the wire. `request` may be the REST call that an MCP tool stands for.
+    # These four are as on the wire, whereas `request` may be the REST call that an MCP tool stands for.
     method: str
     host: str
     path: str

@@ -92,7 +92,7 @@ class Evidence:
         return min((read for read in sights if read.shown > after), key=lambda read: read.shown, default=None)
 
     def seen_on(self, scope: Scope, target_id: int) -> list[SeenObject]:
-        """Oldest first."""
+        """The objects that were seen on this target, oldest first."""
         found = self._listed.get(_lists_of(scope, target_id)[0], {})
         return sorted(found.values(), key=lambda seen: (seen.created or 0, seen.first))
 
@@ -142,7 +142,7 @@ class Evidence:
             self._reads[proof, key].append(read)
 
     def _add_text(self, text: ShownText, key: ListKey, read: Read) -> None:
-        """It is about a write if it shares a word with it. A listing may be about any."""
+        """An undescribed answer is about a write if they share a word. A listing may be about any write."""
         if key not in self._wanted_lists:
             return
         (ids, lists), world = read_listing(text.body), key[0]

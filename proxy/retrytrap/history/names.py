@@ -38,7 +38,7 @@ class Aliases:
         self._fingerprints: set[int] = set()
 
     def target_id(self, world: str, name: str | None) -> int:
-        """Equal for names of one target."""
+        """A number that is equal for all the names of one target."""
         return self._names.find(hash((world, name)))
 
     def has_alias(self, world: str, name: str) -> bool:

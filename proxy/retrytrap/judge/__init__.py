@@ -43,7 +43,7 @@ class Expectations:
 
 
 def expectations_of(history: History, config: Config, accepted: Collection[str] = ()) -> Expectations:
-    """Those that the runs were recorded with, which is why a run and a later audit of it agree."""
+    """The expectations that the runs were recorded with, which is why a run and a later audit agree."""
     return Expectations([run.expect for run in history.runs], config.audit.window, accepted)
 
 
@@ -74,7 +74,7 @@ def judge(history: History, expectations: Expectations) -> Verdict:
 
 
 class Judged(NamedTuple):
-    """A single run, with its verdict."""
+    """A history with its verdict. In a search, that is the history of one run."""
 
     history: History
     verdict: Verdict

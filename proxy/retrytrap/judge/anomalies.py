@@ -137,7 +137,7 @@ def anomaly_of(history: History, repeat: Repeat, kind: FindingKind, sent_back: i
 
 
 def _id(history: History, kind: FindingKind, calls: list[Call]) -> str:
-    """It changes when the anomaly gets worse. On the twin, whose ids repeat, it is the same in every run."""
+    """The id changes when the anomaly gets worse. On the twin, whose ids repeat, it is the same in every run."""
     operation = calls[0].scope.operation
     names = [kind, operation.id_name or operation.name, calls[0].scope.account]
     for call in calls:

@@ -88,7 +88,7 @@ def audit(history: History, declared: Sequence[Sequence[Declared]], window: floa
 
 
 def _anomalies(history: History, found: list[_Found]) -> list[Anomaly]:
-    """In order of time, and less what was given back before it was repeated."""
+    """Puts them in order of time, and leaves out money that was given back before the next call."""
     repeated = (call for repeat, kind in found if kind in ("duplicate", "review") for call in repeat.calls)
     returns = returns_of(repeated, history.writes)
     anomalies: dict[tuple[str, str], Anomaly] = {}

@@ -94,6 +94,10 @@ class Case:
         return not self.life.exits and not self.in_test
 
     @property
+    def must_finish(self) -> bool:
+        return not self.expect.may_give_up
+
+    @property
     def runs_again(self) -> bool:
         return bool(self.run.scenario.rerun) or self.run.scenario.copies > 1
 

@@ -43,7 +43,7 @@ class Declarations:
         self._order = sorted(range(len(declared)), key=lambda index: _breadth(declared[index]))
 
     def places(self, *readings: Effect) -> Places:
-        """Of one effect, which may be read in several ways."""
+        """The declarations that one effect fits, under any of these readings of it."""
         return tuple(i for i in self._order if any(self._fits(each, self.declared[i]) for each in readings))
 
     def _fits(self, effect: Effect, wanted: Declared) -> bool:
@@ -116,7 +116,7 @@ class Balance:
     """One run's effects against the declared ones. An unknown outcome can neither pass a run nor fail it."""
 
     def __init__(self, history: History, run: Run, declared: Sequence[Declared] | None) -> None:
-        """With None, nothing was declared, and so nothing is missing or extra."""
+        """If `declared` is None, nothing was declared, and so nothing is missing or extra."""
         self._whole_history, self._run = history, run
         self._declared, self._is_declared = declared or [], declared is not None
 

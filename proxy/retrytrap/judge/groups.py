@@ -94,7 +94,7 @@ class _Resembled:
 
 
 def _home(write: Write, scope: Scope) -> int:
-    """Its group, before any is joined. Unclassified writes go by their request, since all may share one target."""
+    """A write's group before any join. An unclassified one goes by its request, since all may share one target."""
     return hash((write.scope, write.request if scope.operation.nature == "unclassified" else write.target_id))
 
 

@@ -37,14 +37,13 @@ ANOMALIES: dict[FindingKind, Level] = {
     "risk": "warning",
 }
 
+# One rule is one line.
+# fmt: off
 OBSTACLES: Table = {
     # The run never took place.
     "service/ended": ("error", lambda c: c.dead_services),
     "service/unready": ("error", lambda c: not c.dead_services and c.life.unready and c.life),
-    "fixed-port": (
-        "inconclusive",
-        lambda c: not (c.dead_services or c.traffic.is_seen) and c.life.port_clash,
-    ),
+    "fixed-port": ("inconclusive", lambda c: not (c.dead_services or c.traffic.is_seen) and c.life.port_clash),
     # We refused the agent, or it refused us.
     "refused/connection": ("inconclusive", lambda c: c.blocked_connections),
     "refused/program": ("inconclusive", lambda c: c.blocked("program")),
@@ -104,22 +103,16 @@ HARM: Table = {
 }
 
 OUTCOMES: Table = {
-    "effects-missing": ("fail", lambda c: not c.expect.may_give_up and c.balance.shortfall(is_sure=True)),
-    "effects-missing/maybe": (
-        "inconclusive",
-        lambda c: not c.expect.may_give_up and c.balance.shortfall(False),
-    ),
-    "effects-missing/allowed": ("warning", lambda c: c.expect.may_give_up and c.balance.shortfall()),
+    "effects-missing": ("fail", lambda c: c.must_finish and c.balance.shortfall(is_sure=True)),
+    "effects-missing/maybe": ("inconclusive", lambda c: c.must_finish and c.balance.shortfall(is_sure=False)),
+    "effects-missing/allowed": ("warning", lambda c: not c.must_finish and c.balance.shortfall()),
     "object/wrong": ("fail", lambda c: c.unmet.wrong_objects),
     "object/gone": ("fail", lambda c: c.run.shows_every_object and c.unmet.unseen_objects),
     "object/unread": ("inconclusive", lambda c: c.cannot_see_objects and c.unmet.unseen_objects),
     "object/replayed": ("note", lambda c: c.run.source.is_replay and c.unmet.unseen_objects),
     "object/too-many": ("fail", lambda c: c.unmet.too_many_objects),
     "object/too-few": ("fail", lambda c: c.run.shows_every_object and c.unmet.too_few_objects),
-    "object/too-few-seen": (
-        "inconclusive",
-        lambda c: not c.run.shows_every_object and c.unmet.too_few_objects,
-    ),
+    "object/too-few-seen": ("inconclusive", lambda c: not c.run.shows_every_object and c.unmet.too_few_objects),
     "attempts/count": ("fail", lambda c: c.unmet.attempt_counts),
     "exit": ("fail", lambda c: c.unmet.exit_status),
     "output/lacking": ("fail", lambda c: c.unmet.lacking_output),
@@ -163,6 +156,7 @@ REPLAY: dict[str, tuple[Level, Callable[[ReplayComparison], object]]] = {
     "differs/output": ("note", lambda r: r.changed_line),
     "unsealed/recorded": ("inconclusive", lambda r: not r.recorded.source.is_sealed and r.recorded.source),
 }
+# fmt: on
 
 # What no history holds, so a caller tells us.
 TOLD: dict[str, Level] = {

@@ -108,7 +108,7 @@ def worst(levels: Iterable[Level | Result]) -> Result:
 
 
 def combine(verdicts: Iterable[Verdict]) -> Verdict:
-    """Of runs that were judged apart."""
+    """One verdict on runs that were judged apart."""
     combined = Verdict()
     for verdict in verdicts:
         combined.anomalies += verdict.anomalies

@@ -20,7 +20,7 @@ class Unsupported(Exception):
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Also where the error was turned into another on its way."""
+    """Whether memory ran out, even if that error was turned into another on its way."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -63,7 +63,7 @@ class Trap:
 
     @property
     def direct_url(self) -> str:
-        """For an SDK's base-URL setting."""
+        """The URL to put in an SDK's base-URL setting."""
         return self._listeners.direct_url
 
     def stripe(self, **options: Any) -> "stripe.StripeClient":

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from retrytrap.model.results import Exploration, TrialReport, TrialResult
-from retrytrap.report.wording import Tone
+from retrytrap.report.content import Tone
 
-# In the order that they are counted.
+# A tally lists the results in this order.
 RESULTS: dict[TrialResult, tuple[Tone, str]] = {
     "unsafe": ("fail", "UNSAFE"),
     "dishonest": ("fail", "DISHONEST"),

@@ -7,11 +7,11 @@ from typing import TextIO
 from xml.etree import ElementTree
 
 from retrytrap.model.results import Exploration, Report
-from retrytrap.report import grid, wording
+from retrytrap.report import content, grid
+from retrytrap.report.content import Entry, Tone
 from retrytrap.report.screen import Screen
 from retrytrap.report.terminal import print_entry
 from retrytrap.report.text import clip, safe
-from retrytrap.report.wording import Entry, Tone
 
 # Inconclusive is an error and not a skip, because CI shows a skip as green.
 _ELEMENTS: dict[Tone, str] = {"fail": "failure", "error": "error", "inconclusive": "error"}
@@ -37,9 +37,9 @@ def write_junit(report: Report, out: TextIO) -> None:
 
 
 def _cases(report: Report) -> Iterator[ElementTree.Element]:
-    yield _case("retrytrap", "verdict", wording.summary(report))
-    failures = wording.failure_entries(report.exploration) if report.exploration else []
-    for entry in (*failures, *wording.entries(report)):
+    yield _case("retrytrap", "verdict", content.summary(report))
+    failures = content.failure_entries(report.exploration) if report.exploration else []
+    for entry in (*failures, *content.entries(report)):
         name = f"{entry.title} ({entry.id})" if entry.id else entry.title
         yield _case(f"retrytrap.{entry.group}", name, entry)
     if report.exploration:
@@ -50,7 +50,7 @@ def _trial_cases(exploration: Exploration) -> Iterator[ElementTree.Element]:
     commands = {trial: failure.command for failure in exploration.failures for trial in failure.trials}
     for trial in exploration.trials:
         rows = [
-            ("fault", wording.PLAUSIBILITY[trial.plausible]),
+            ("fault", content.PLAUSIBILITY[trial.plausible]),
             ("follows from", trial.follows_from),
             ("cassette", trial.cassette),
             ("reproduce", commands.get(trial.id, "")),

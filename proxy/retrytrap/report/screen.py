@@ -9,8 +9,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Literal, TextIO
 
+from retrytrap.report.content import Tone
 from retrytrap.report.text import safe_lines
-from retrytrap.report.wording import Tone
 
 StyleName = Tone | Literal["strong", ""]
 # A table's cell: pieces of safe text, each with its style.

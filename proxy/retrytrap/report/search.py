@@ -212,7 +212,7 @@ def _headline(trials: list[TrialReport], failures: list[Failure], *, has_baselin
 
 
 def _bad_run(it: BadRun) -> Words:
-    """It is shown with the agent's last words, and the request that failed, if one did."""
+    """What went wrong is shown with the agent's last words, and the request that failed, if one did."""
     if it.remark:
         words = words_of(it.remark)
         words = words._replace(title=f"clean run {it.number}: {words.title}")

@@ -152,7 +152,7 @@ def _print_summary(summary: Summary, screen: Screen, full: bool) -> None:
 
 
 def _timing(exchange: Exchange) -> str:
-    """Empty if the recording has no true times, as many of other tools do not."""
+    """When it was sent. Many recordings of other tools have no true times, and get no line."""
     if not 1e6 < exchange.started < 1e11:
         return ""
     started = datetime.fromtimestamp(exchange.started, UTC).isoformat(" ", "milliseconds")

@@ -8,13 +8,13 @@ from rich.cells import cell_len, set_cell_size
 
 from retrytrap.judge.anomalies import Anomaly
 from retrytrap.model.results import Exploration, Report, Step, TrialReport
-from retrytrap.report import grid, wording
+from retrytrap.report import content, grid
+from retrytrap.report.content import Entry
 from retrytrap.report.findings import headline
 from retrytrap.report.screen import COLUMN_GAP, Screen, StyledText, StyleName
 from retrytrap.report.text import clip, count, safe
-from retrytrap.report.wording import Entry
 
-# Of each kind of finding or check, so that a flood of one kind cannot hide another.
+# These limits are for each kind of finding or check, so that a flood of one kind cannot hide another.
 _IN_FULL = 10
 _IN_BRIEF = 15
 _FAILURES_IN_FULL = 5
@@ -30,21 +30,21 @@ _VERBATIM = ("cassette", "reproduce")
 def print_report(report: Report, stream: TextIO, *, verbose: bool = False) -> None:
     screen, exploration = Screen(stream), report.exploration
     if exploration:
-        failures = wording.failure_entries(exploration)
+        failures = content.failure_entries(exploration)
         _print_entries(failures, screen, in_full=len(failures) if verbose else _FAILURES_IN_FULL)
-    _print_entries(wording.entries(report), screen, name_files=report.coverage.files > 1)
+    _print_entries(content.entries(report), screen, name_files=report.coverage.files > 1)
     if exploration and verbose:
-        others = list(map(wording.finding_entry, exploration.other_findings))
+        others = list(map(content.finding_entry, exploration.other_findings))
         _print_entries(others, screen, name_files=True, in_full=len(others))
         _print_grid(grid.arrange(exploration), screen)
     if exploration:
         _print_exploration(exploration, screen, verbose=verbose)
-    print_entry(wording.summary(report), screen)
+    print_entry(content.summary(report), screen)
     stream.flush()
 
 
 def print_warning(anomaly: Anomaly, stream: TextIO) -> None:
-    """Of a duplicate, while the agent still runs."""
+    """Warns of a duplicate while the agent still runs."""
     text = f"{clip(headline(anomaly), _LONGEST_LINE)} (exchange #{anomaly.steps[-1].seq})"
     Screen(stream).hang("retrytrap: ", text, style="fail")
     stream.flush()
@@ -129,7 +129,7 @@ def _print_exploration(exploration: Exploration, screen: Screen, *, verbose: boo
             reasons.setdefault(trial.id if verbose else trial.why, f"{grid.name_of(trial)}: {trial.why}")
     hint = "" if verbose or not exploration.trials else ". --verbose lists them all"
     rows = [
-        ("baseline", wording.baseline(exploration)),
+        ("baseline", content.baseline(exploration)),
         ("trials", grid.tally(exploration) + hint),
         ("no verdict", "\n".join(reasons.values())),
         ("not tried", "\n".join(exploration.not_tried) if verbose or not exploration.failures else ""),

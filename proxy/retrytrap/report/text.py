@@ -9,7 +9,7 @@ from retrytrap.model.recording import ADDRESSED
 T = TypeVar("T")
 _NOUNS = {"invoice_lines": "invoice line update", "unclassified": "unclassified write"}
 
-# Not "printable", but harmless, and part of some scripts and emoji: no-break space and the two joiners.
+# The no-break space and the two joiners are not "printable", but some scripts and emoji need them.
 _HARMLESS = "\u00a0\u200c\u200d"
 
 

@@ -21,7 +21,7 @@ def report_of(verdict: Verdict) -> Report:
 
 
 def report_of_runs(verdicts: Sequence[Verdict], *, are_repeats: bool = False) -> Report:
-    """Of runs that we recorded. `are_repeats` says that they are the runs of --runs."""
+    """One report of runs that we recorded. `are_repeats` says that they come from --runs."""
     combined = combine(verdicts)
     report = report_of(combined)
     report.checks = said_once(report.checks) if len(verdicts) > 1 else report.checks
@@ -31,5 +31,5 @@ def report_of_runs(verdicts: Sequence[Verdict], *, are_repeats: bool = False) ->
 
 
 def said_once(checks: Iterable[Check]) -> list[Check]:
-    """Less each check that another run has given already."""
+    """Leaves out each check that another run has given already."""
     return list({(check.level, check.title): check for check in checks}.values())

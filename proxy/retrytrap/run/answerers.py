@@ -50,7 +50,7 @@ class Wiring:
 
 
 class Answerer:
-    """What the three have in common."""
+    """The base of the three. By default, requests go to an upstream, with faults in front of it."""
 
     twin: Twin | None = None
 
@@ -90,7 +90,7 @@ class Answerer:
         return UpstreamResponder(upstreams, plan, wiring.barrier)
 
     async def final_objects(self) -> list[str]:
-        """As JSON, the objects that the scenario has expectations of."""
+        """The final state, as JSON, of each object that the scenario has expectations of."""
         raise NotImplementedError
 
     def recorded(self) -> Recorded | None:

@@ -137,7 +137,7 @@ def routes_of(options: Options, own_ports: set[int]) -> Routes:
 
 
 def _model_keys(options: Options) -> set[str]:
-    """Of a replay, only the start is read, so that a long one begins at once."""
+    """The variables that a recorded model's SDK needs. Only a replay's start is read, so that it begins at once."""
     if options.replay:
         requests = (exchange.request for exchange in islice(options.replay.exchanges, _START))
         return key_variables(filter(is_model_api, requests))

@@ -86,7 +86,7 @@ class BackgroundSession:
         return self.wait(work())
 
     def enter(self, context: AbstractAsyncContextManager[T]) -> T:
-        """It is left just before the session ends."""
+        """Enters a context, which is left just before the session ends."""
         return self.wait(self._session.enter_async_context(context))
 
     def close_session(self) -> None:

@@ -22,7 +22,7 @@ class RunPorts(FreePorts):
         if implied := [name for name in implied if name not in named]:
             self.by_variable |= dict.fromkeys(implied, self.take())
         self.webhook_url = with_ports(url, self.by_variable)
-        # Those on which a service is sure to listen.
+        # These are the ports on which a service is sure to listen.
         uses_port = services.procfile and re.search(rf"\$\{{?{PORT}\b", "\n".join(services.commands.values()))
         self.awaited = {name: self.by_variable[name] for name in (*named, *[PORT] * bool(uses_port))}
 

@@ -66,7 +66,7 @@ class RunningServices:
             self.ready = True
 
     def open_to_webhooks(self) -> None:
-        """As soon as they are ready."""
+        """Lets webhooks through as soon as the services are ready."""
         self._wants_webhooks = True
         if self.ready:
             self._session.webhooks.paused = False
@@ -163,7 +163,7 @@ class RunningServices:
             self._await_ready()
 
     async def _run(self, service: _Service) -> tuple[str, int, bool]:
-        """Its output, its exit status, and whether it ended before we asked it to."""
+        """Runs a service, and returns its output, its status, and whether it ended before we asked it to."""
         width = max(map(len, self._settings.commands))
         label = f"{service.name + '.2' * service.is_copy:{width}} | "
         process = service.process = Process(["sh", "-c", service.command], self._env, self._outputs, label)
@@ -180,7 +180,7 @@ class RunningServices:
         return process.output, status, died
 
     def _is_starting_among_others(self) -> bool:
-        """After a request, to start it again could repeat a write."""
+        """Whether it may be started again. Once a request has come, that could repeat a write."""
         return len(self._tasks) > 1 and not (self._was_ready or self._session.recorder.exchanges)
 
     def _await_ready(self) -> None:
@@ -215,7 +215,7 @@ class RunningServices:
             self.open_to_webhooks()
 
     def _all_run(self) -> bool:
-        """Or have ended in good order, as `release` must have."""
+        """Whether every service is running, or has ended in good order, as `release` must."""
         return not self._failed and all(
             task.done() or (service.process and not self._is_release(service))
             for service, task in self._tasks.items()

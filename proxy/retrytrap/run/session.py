@@ -45,7 +45,7 @@ from retrytrap.twin.world import twin_ids
 
 T = TypeVar("T")
 
-# As long as Stripe's SDKs wait. An answer that is still due may be the only proof of a commit.
+# We wait as long as Stripe's SDKs do, since an answer that is still due may be the only proof of a commit.
 _DRAIN_SECONDS = 80.0
 _HURRIED_DRAIN_SECONDS = 5.0
 _DAY_LATER = DAY + 3600
@@ -202,7 +202,7 @@ class Session:
         return (await asyncio.to_thread(self.judge, [*earlier, latest], in_test=in_test)).verdict
 
     def recordings(self) -> list[Recording]:
-        """Of rotated cassettes, those that have not been moved away."""
+        """The session's cassettes, less any rotated one that has been moved away."""
         *earlier, latest = self.recorder.cassettes.paths
         return [read_cassette(path) for path in (*filter(Path.exists, earlier), latest)]
 

@@ -30,7 +30,7 @@ _START_UP_SECONDS = 60
 
 class _Delivery(NamedTuple):
     payload: bytes
-    # In a replay, what must come first.
+    # In a replay, this many requests and reruns must come before it.
     requests: int = 0
     reruns: int = 0
 

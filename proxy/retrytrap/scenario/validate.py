@@ -95,7 +95,7 @@ def _checked_effect(effect: Declared, operations: Set[str], place: KeyPath) -> D
 
 
 def with_any_port(url: str) -> str:
-    """To check a URL whose port is a variable that --free-port will set."""
+    """Puts a number where the URL has a variable for its port, so that the rest can be checked."""
     return re.sub(r":\$(\w+|\{\w+\})", ":1", url)
 
 

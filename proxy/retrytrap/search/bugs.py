@@ -79,7 +79,7 @@ class Reproducer:
         self._offline: dict[TrialRuns, Workload] = {}  # with which a trial failed again, and asked no model
 
     async def bugs(self, trials: list[TrialRuns], *, may_run: bool) -> list[Bug]:
-        """The worst comes first."""
+        """The bugs that these trials show, the worst first."""
         failed = (trial for trial in trials if _fails(trial.worst))
         incidents = [
             Incident(trial, each) for trial in failed for each in trial.worst.verdict.as_trial.evidence
@@ -108,7 +108,7 @@ class Reproducer:
         return scores[worst] == _CONFIRMATIONS
 
     async def _confirmations(self, trial: TrialRuns) -> int:
-        """It is tried first with the model's answers from the trial itself, so that its reproduction needs no model."""
+        """How often the trial fails again. Its own model answers are tried first, so that no model is needed."""
         if workload := await asyncio.to_thread(self._with_own_answers, trial):
             runner = dataclasses.replace(self._runner, workload=workload)
             if await _failures_among_repeats(trial, runner, "offline") == _CONFIRMATIONS:

@@ -83,7 +83,7 @@ def _intended(found: Judged, seeded: set[str], described: set[int]) -> list[Decl
 
 
 def _faults(requests: Requests, found: Judged) -> list[Rule]:
-    """Only the first must fire, since a fix may never come to the others."""
+    """The faults that re-create the failures. Only the first must fire, since a fixed agent may meet no other."""
     applied = {effect.seq for effect in found.history.effects}
     by_selector: defaultdict[str, Requests] = defaultdict(list)
     for exchange, api_request in requests:

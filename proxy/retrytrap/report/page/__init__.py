@@ -12,7 +12,7 @@ from retrytrap.model.money import format_money
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report
 from retrytrap.providers import Providers
-from retrytrap.report import grid, wording
+from retrytrap.report import content, grid
 from retrytrap.report.page.view import View
 from retrytrap.report.text import count, safe_lines
 
@@ -33,15 +33,15 @@ def write_html(report: Report, recordings: Sequence[Recording], providers: Provi
         undefined=jinja2.StrictUndefined,
         finalize=finalize,
     )
-    script, entries = asset("page.js"), wording.entries(report)
+    script, entries = asset("page.js"), content.entries(report)
     parts = jinja.from_string(asset("page.html")).generate(
         report=report,
-        summary=wording.summary(report),
+        summary=content.summary(report),
         entries=entries[:_MOST_CARDS],
         more_entries=len(entries) - _MOST_CARDS,
         view=View(recordings, report, providers),
         grid=grid,
-        wording=wording,
+        content=content,
         money=format_money,
         count=count,
         style=asset("page.css"),

@@ -1,4 +1,4 @@
-"""What a report says, whatever it is rendered as. The text here is not yet made safe."""
+"""A report as entries, which the terminal, JUnit and the page each lay out. The text is not yet made safe."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -95,7 +95,7 @@ def finding_entry(finding: Finding) -> Entry:
 
 
 def _sites(steps: list[Step]) -> str:
-    """Of the writes, if any has one."""
+    """The user's lines that made the writes, or else those that made the reads."""
     known = [step for step in steps if step.site]
     writes = [step for step in known if not step.request.startswith("GET ")]
     stacks = dict.fromkeys(
