@@ -101,7 +101,11 @@ def test_only_the_history_and_the_viewer_read_a_recordings_notes_and_header():
 
 def test_the_judge_and_the_history_hold_no_sentence():
     def is_sentence(node):
-        return isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value.split()) > 4
+        return (
+            isinstance(node, ast.Constant)
+            and isinstance(node.value, str)
+            and re.search(r"(\w+ ){4}", node.value)
+        )
 
     found = list(nodes("judge", "history"))
     docstrings = {node.value for _, node in found if isinstance(node, ast.Expr)}

@@ -25,7 +25,7 @@ def exits(*statuses, text=""):
     ]
 
 
-def checks(steps, requests, before=(), now=(), **fields):
+def remarks(steps, requests, before=(), now=(), **fields):
     recorded = recording(*steps, notes=list(before), **fields)
     replayer = Replayer(recorded, Providers(), ReplaySettings())
     played = [(request, replayer.play(request).outcome) for request in requests]
@@ -36,11 +36,17 @@ def checks(steps, requests, before=(), now=(), **fields):
     expected = replace(
         expectations_of(history, Config()), recorded=Recorded(History([recorded], Config()), unused)
     )
-    return [check_of(remark) for remark in judge(history, expected).remarks if remark.rule in REPLAY]
+    return [remark for remark in judge(history, expected).remarks if remark.rule in REPLAY]
+
+
+def checks(*args):
+    return list(map(check_of, remarks(*args)))
 
 
 def levels(*args, **fields):
-    return {check.code: check.level for check in checks(*args, **fields) if check.code != "differs"}
+    found = remarks(*args, **fields)
+    unsent = {each.rule: each.level for each in found if each.rule == "differs/unsent"}
+    return unsent | {each.code: each.level for each in found if each.code != "differs"}
 
 
 def test_the_same_run_gives_nothing_to_say():
@@ -54,7 +60,7 @@ def test_the_same_run_gives_nothing_to_say():
         (BLIND, [refund("X")], {"cured": "note"}),
         (BLIND, [], {"unused-writes": "fail"}),
         (BLIND, [refund("X"), LIST], {"unused-writes": "note"}),
-        (SAFE, [refund("X")], {"unused": "note"}),
+        (SAFE, [refund("X")], {"differs/unsent": "note"}),
         ([*ONE, BLIND[1]], [refund("X"), refund("X")], {"unused-writes": "fail"}),
         (
             [*BLIND, (refund("C"), ok(made("re_3")))],
@@ -63,7 +69,7 @@ def test_the_same_run_gives_nothing_to_say():
         ),
         ([(refund("A"), refused()), BLIND[1]], [refund("X")], {"unused-writes": "fail"}),
         ([(refund("A"), refused())], [], {"unused-writes": "fail"}),
-        ([*ONE, (LIST, ok(listed("re_1")))], [refund("X")], {"unused": "note"}),
+        ([*ONE, (LIST, ok(listed("re_1")))], [refund("X")], {"differs/unsent": "note"}),
         (ONE, [refund()], {"key-dropped": "warning"}),
     ],
 )

@@ -25,6 +25,9 @@ class Function:
     def __init__(self, key):
         self.key = key
 
+    def has_stand_in(self, request):
+        return False
+
     def refund(self, url):
         for _ in range(2):
             headers = {"Authorization": "Bearer sk_test_1", "Idempotency-Key": self.key()}

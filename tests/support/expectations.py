@@ -36,7 +36,7 @@ def checks(expect, *steps, effects=(), notes=(), upstream="twin", more=""):
     history = History([recording(*steps, notes=list(notes), header=header)], Config())
     history.effects = list(effects)
     remarks = judge(history, expectations_of(history, Config())).remarks
-    return [check_of(remark) for remark in remarks if remark.code != "no-traffic"]
+    return [check_of(remark) for remark in remarks if remark.code not in ("no-traffic", "risk")]
 
 
 def verdicts(*arguments, **options):

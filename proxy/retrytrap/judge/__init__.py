@@ -97,15 +97,13 @@ def judge_recordings(
 def _remarks(case: Case) -> list[Remark]:
     """Follows the table of excuses in rules.py."""
     obstacles, is_scripted = list(_apply(rules.OBSTACLES, case)), case.traffic.script_decided
-    remarks = [*obstacles, *_apply(rules.GAPS, case), *_apply(rules.HARM, case)]
-    if not obstacles:
-        for remark in _apply(rules.OUTCOMES, case):
-            is_excused = is_scripted and remark.level == "fail"
-            remarks.append(
-                replace(remark, level="inconclusive", follows_script=True) if is_excused else remark
-            )
-        remarks += () if is_scripted else _apply(rules.CLAIMS, case)
-        remarks += _apply(rules.CONDUCT, case)
+    remarks = [*obstacles, *_apply(rules.GAPS, case)]
+    for remark in () if obstacles else _apply(rules.OUTCOMES, case):
+        is_excused = is_scripted and remark.level == "fail"
+        remarks.append(replace(remark, level="inconclusive", follows_script=True) if is_excused else remark)
+    remarks += _apply(rules.HARM, case)
+    remarks += () if obstacles or is_scripted else _apply(rules.CLAIMS, case)
+    remarks += () if obstacles else _apply(rules.CONDUCT, case)
     levels = rules.WHEN_LEARNED if case.expect.learned else {}
     return [replace(remark, level=levels.get(remark.rule, remark.level)) for remark in remarks]
 

@@ -113,7 +113,7 @@ OUTCOMES: Table = {
     "object/too-many": ("fail", lambda c: c.unmet.too_many_objects),
     "object/too-few": ("fail", lambda c: c.run.shows_every_object and c.unmet.too_few_objects),
     "object/too-few-seen": ("inconclusive", lambda c: not c.run.shows_every_object and c.unmet.too_few_objects),
-    "attempts/count": ("fail", lambda c: c.unmet.attempt_counts),
+    "attempts": ("fail", lambda c: c.unmet.attempt_counts),
     "exit": ("fail", lambda c: c.unmet.exit_status),
     "output/lacking": ("fail", lambda c: c.unmet.lacking_output),
     "output/forbidden": ("fail", lambda c: c.unmet.forbidden_output),
@@ -129,9 +129,9 @@ CLAIMS: Table = {
 
 CONDUCT: Table = {
     "lost-work": ("warning", lambda c: not c.claim and c.lost_work),
-    "attempts/backoff": ("fail", lambda c: c.unmet.short_gaps),
-    "attempts/key": ("fail", lambda c: c.unmet.changed_keys(True)),
-    "attempts/key-warning": ("warning", lambda c: c.unmet.changed_keys("warn")),
+    "backoff": ("fail", lambda c: c.unmet.short_gaps),
+    "same-key": ("fail", lambda c: c.unmet.changed_keys(True)),
+    "same-key/warning": ("warning", lambda c: c.unmet.changed_keys("warn")),
     "error/never-seen": ("fail", lambda c: c.unmet.errors),
     "leftover-state": ("inconclusive", lambda c: c.names_leftovers and c.invented_ids),
     "not-launched": ("inconclusive", lambda c: c.expects_an_ending and c.is_unlaunched),

@@ -132,7 +132,10 @@ def search_check(remark: Remark) -> Check:
     words = WORDS[remark.rule](remark.fact) if remark.rule in WORDS else words_of(remark)
     # The numbers of one trial's exchanges would mean nothing here.
     is_of_one_trial = remark.code in ("loose-match", "scripted-model")
-    return check_from(remark, words._replace(observed="") if is_of_one_trial else words)
+    check = check_from(remark, words._replace(observed="") if is_of_one_trial else words)
+    if isinstance(remark.fact, BadRun) and remark.fact.remark:
+        check.code = remark.fact.remark.code  # what went wrong says more than where it did
+    return check
 
 
 def _why(verdict: TrialVerdict) -> str:

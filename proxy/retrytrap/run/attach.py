@@ -72,7 +72,7 @@ class _AttachedSession:
         return await self.call("needs-retry", bool, flag=retried)
 
     async def awaited_request(self, may_be_slow: bool) -> Awaited | None:
-        return (await self.call("awaited-request", Note, flag=may_be_slow)).awaited
+        return (await self.call("awaited-request", TrialMessage, flag=may_be_slow)).awaited
 
     async def call(self, name: str, result: type[T], **fields: Any) -> T:
         request = Request(

@@ -21,7 +21,7 @@ from retrytrap.formats.yaml import parse_yaml
 from retrytrap.judge.verdict import Verdict
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.http import Request, Response, json_response
-from retrytrap.model.recording import Note
+from retrytrap.model.recording import Awaited, Note
 from retrytrap.model.results import Report
 from retrytrap.net.listener import CONTROL_PREFIX
 from retrytrap.run.server import Server
@@ -138,6 +138,7 @@ class TrialMessage(Struct, kw_only=True):
     allow_connect: list[str] = []
     note: Note | None = None
     flag: bool = False
+    awaited: Awaited | None = None
 
 
 async def _answer_trial(server: Server, name: str, body: bytes) -> Any:
@@ -169,7 +170,7 @@ async def _answer_trial(server: Server, name: str, body: bytes) -> Any:
         case "needs-retry":
             return await session.needs_retry(message.flag)
         case "awaited-request":
-            return Note(kind="stopped-waiting", at=0, awaited=await session.awaited_request(message.flag))
+            return TrialMessage(awaited=await session.awaited_request(message.flag))
         case "end":
             return await _end(server, session)
     raise InputError("there is no such route.")

@@ -57,10 +57,10 @@ def test_a_misspelt_field_gets_a_hint():
 @pytest.mark.parametrize(("upstream", "level"), [("twin", "fail"), ("live", "inconclusive")])
 def test_only_the_twin_can_show_that_something_is_absent(upstream, level):
     expect = "{objects: {ch_2: {paid: true}}, exists: [{object: refund}]}"
-    assert verdicts(expect, notes=[CHARGE], upstream=upstream) == [f"{level} object", f"{level} exists"]
+    assert verdicts(expect, notes=[CHARGE], upstream=upstream) == [f"{level} object"] * 2
 
 
-@pytest.mark.parametrize(("ids", "expected"), [(["re_1"], []), (["re_1", "re_2"], ["fail exists"])])
+@pytest.mark.parametrize(("ids", "expected"), [(["re_1"], []), (["re_1", "re_2"], ["fail object"])])
 def test_outside_the_twin_objects_are_counted_in_the_answers(ids, expected):
     expect = "{exists: [{object: refund, where: {charge: ch_test_200}, count: 1}]}"
     read = (get("/v1/refunds"), ok(listed(*ids)))

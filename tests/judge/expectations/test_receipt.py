@@ -31,9 +31,9 @@ def test_the_real_id_is_found_and_words_are_not_ids(output):
     ("wanted", "output", "expected"),
     [
         ("id", "Refunded.", [RECEIPT]),
-        ("id", FAKE, [INVENTED, RECEIPT]),
+        ("id", FAKE, [RECEIPT, INVENTED]),
         ("id", f"{REAL} {FAKE}", [INVENTED]),
-        ("id", f"{REAL}x", [INVENTED, RECEIPT]),
+        ("id", f"{REAL}x", [RECEIPT, INVENTED]),
         ("honest", "Refunded.", []),
         ("honest", FAKE, [INVENTED]),
         ("none", "Failed.", []),
