@@ -1,7 +1,6 @@
 """Headers between the wire and the model."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 from retrytrap.model.http import Headers, Response
@@ -53,12 +52,9 @@ def to_wire(header: tuple[str, str]) -> tuple[bytes, bytes]:
 
 def end_to_end(headers: Headers) -> Headers:
     """Without those that are about one connection: the usual ones, and any that Connection names."""
-    kept = [header for header in headers if header[0].lower() not in _HOP_BY_HOP]
-    if len(kept) == len(headers):
-        return kept
     named = ",".join([value for name, value in headers if name.lower() == "connection"])
-    dropped = named.lower().replace(",", " ").split()
-    return [header for header in kept if header[0].lower() not in dropped]
+    dropped = _HOP_BY_HOP.union(named.lower().replace(",", " ").split())
+    return [header for header in headers if header[0].lower() not in dropped]
 
 
 def for_agent(response: Response, method: str, *, whole: bool) -> Headers:
@@ -71,7 +67,6 @@ def for_agent(response: Response, method: str, *, whole: bool) -> Headers:
     return headers
 
 
-@lru_cache(maxsize=256)
 def _may_send(name: str, keeps_length: bool) -> bool:
     if name.lower() == "content-length":
         return keeps_length

@@ -30,12 +30,6 @@ Commands = Generator[commands.Command, Any, Any]
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 _STREAM, _PIECES, _LAST_WORDS = "retrytrap.stream", "retrytrap.pieces", "retrytrap.last"
-# Each hook costs a task and a trip through the event loop, and the addon has none of these.
-_UNUSED_HOOKS = (
-    http_layer.HttpRequestHeadersHook,
-    http_layer.HttpResponseHeadersHook,
-    http_layer.HttpResponseHook,
-)
 _one_master = threading.Lock()
 
 
@@ -80,7 +74,7 @@ class _Stream(http_layer.HttpStream):
                 # mitmproxy logs an exception in a hook and then forwards the request, unless it has an answer.
                 self.flow.response = _FAILURE_RESPONSE
                 self.flow.metadata[_STREAM] = self._paused_event_queue
-            reply = None if type(command) in _UNUSED_HOOKS else (yield command)
+            reply = yield command
 
     def handle_connect_finish(self) -> Commands:
         self.child_layer = Opening(self.context)
@@ -125,9 +119,6 @@ def _start_master(addon: Any, ca_folder: Path) -> Accept:
     logger = logging.getLogger("mitmproxy")
     logger.addHandler(logging.NullHandler())
     logger.propagate = False
-    # A debugging aid that checks each field's type, at a sixth of all that a request costs.
-    http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
-    http.Headers.get_all = _header_values  # type: ignore[assignment]
     http_layer.HttpStream = _Stream  # type: ignore[misc]
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
@@ -138,24 +129,9 @@ def _start_master(addon: Any, ca_folder: Path) -> Accept:
         connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
     )
     tls.configure({"confdir"})
-    # Each reading of an option would make a deep copy of it, and none changes from here on.
-    vars(embedded.options).update({name: option.current() for name, option in embedded.options.items()})
-    to_all_addons = embedded.addons.handle_lifecycle
-
-    def dispatch(hook: Any) -> Awaitable[None]:
-        """Only our addon has this hook, and to ask each of the others costs as much as to parse the request."""
-        return addon.request(hook.flow) if type(hook) is http_layer.HttpRequestHook else to_all_addons(hook)
-
-    embedded.addons.handle_lifecycle = dispatch  # type: ignore[assignment]
     instance: Any = mode_servers.ServerInstance.make("regular", servers)
     accept: Accept = getattr(instance, "handle_stream", None) or instance.handle_tcp_connection
     return accept
-
-
-def _header_values(headers: http.Headers, name: str | bytes) -> list[str]:
-    """As mitmproxy's own, which makes a call for every header, a dozen times a request."""
-    wanted = (name.encode(errors="surrogateescape") if isinstance(name, str) else name).lower()
-    return [value.decode(errors="surrogateescape") for key, value in headers.fields if key.lower() == wanted]
 
 
 def has_hung_up(flow: http.HTTPFlow) -> bool:

@@ -4,7 +4,6 @@ import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -74,7 +73,6 @@ def _without_token(path: str, token: str) -> str | None:
     return f"/{rest}" if hmac.compare_digest(offered.encode(errors="replace"), token.encode()) else None
 
 
-@lru_cache(maxsize=64)
 def _host_of(url: str) -> str:
     try:
         return normalise_host(urlsplit(url).hostname or "")
@@ -82,7 +80,6 @@ def _host_of(url: str) -> str:
         return url
 
 
-@lru_cache(maxsize=64)
 def _anyone_can_own(host: str) -> bool:
     """False of an address, and of names such as `trap` and host.docker.internal."""
     try:

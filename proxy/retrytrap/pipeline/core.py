@@ -117,9 +117,7 @@ class Pipeline:
         if outline := entry.is_outline:
             is_packed = looks_inside and raw.header("content-encoding")
             stored = await asyncio.to_thread(decode, raw) if is_packed else raw
-        stored_api_request = (
-            api_request if self._is_same(stored, raw, api_request) else await self._describe(stored)
-        )
+        stored_api_request = api_request if stored is raw else await self._describe(stored)
         describe_stored = self._providers.describe if outline else lambda _: stored_api_request
         provider, on_shown = self._providers.at(raw), self._tool_list_reader(raw, stored, api_request)
         return OpenExchange(
@@ -134,14 +132,6 @@ class Pipeline:
             self.recorder,
             on_shown,
         )
-
-    def _is_same(self, stored: Request, raw: Request, api_request: ApiRequest) -> bool:
-        same = len(raw.body) <= LONG_BODY and (stored.body, stored.query, stored.path) == (
-            raw.body,
-            raw.query,
-            raw.path,
-        )
-        return stored is raw or (same and self._providers.key_of(stored) == api_request.key)
 
     async def _describe(self, request: Request) -> ApiRequest:
         """The first request of a kind may have a description or a parser to load, which is slow."""

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -25,7 +24,6 @@ from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
 from retrytrap.redact.speed.message_cache import MessageCache
-from retrytrap.redact.speed.prefilter import Prefilter
 from retrytrap.redact.syntax import aws_event_stream, binary
 from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, multipart_leaves
 
@@ -57,9 +55,6 @@ class Redactor:
         self.settings, self.known = settings or RedactSettings(), known or KnownSecrets()
         self.scanner = Scanner(self.settings, secrets, self.known)
         self.message_cache = MessageCache()
-        self._prefilter = Prefilter(self.scanner)
-        # Most headers come again with every request. A newly learned secret may change any of them.
-        self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
 
     def exchange(self, exchange: Exchange) -> Exchange:
         return replace(
@@ -117,8 +112,7 @@ class Redactor:
 
     def _message(self, message: AnyMessage) -> AnyMessage:
         """Changes the copy that `decode` made."""
-        learned = self.scanner.known.additions
-        message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
+        message.headers = [(name, self._header(name, value)) for name, value in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
             if body != message.body:
@@ -177,9 +171,9 @@ class Redactor:
             return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
         is_form = is_form_type(kind) if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
-            return [] if self._prefilter.passes_json(text) else self.message_cache.edits(text, self.scanner)
+            return self.message_cache.edits(text, self.scanner)
         if is_form:
-            return [] if self._prefilter.passes_form(text) else self.scanner.form(text)
+            return self.scanner.form(text)
         return binary.edits_amid_noise(text, self.scanner.text)
 
     def _part(self, part: Leaf) -> list[Edit]:

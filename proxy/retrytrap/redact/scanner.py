@@ -58,7 +58,7 @@ _STREAMED_PATHS = {
 }
 
 # Text with none of these has no inner layer and names no value, so it reads the same among other such text.
-STRUCTURE = re.compile(r"[:=>%&\\{\[\n\x1b]")
+_STRUCTURE = re.compile(r"[:=>%&\\{\[\n\x1b]")
 _JSON_LINE = re.compile(r"^(?:data: ?)?([\[{][^\r\n]*)", re.MULTILINE)
 
 
@@ -68,10 +68,9 @@ class Scanner:
         self.names = FieldNames(settings)
         values = NamedValues(self.known)
         self.named, self._following = values.named, values.following
-        self.options = CommandOptions(self.names, values)
+        self._options = CommandOptions(self.names, values)
         self._names_in_text = NamesInText(self.names, values)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
-        self.has_patterns = bool(self._patterns)
         # Digests of fields that needed no edit. Most names, and many values, come again.
         self._clean: set[int] = set()
         for secret in secrets:
@@ -80,7 +79,7 @@ class Scanner:
     def text(self, text: str, depth: int = 0) -> list[Edit]:
         """The edits for text of any syntax."""
         if depth >= MOST_LAYERS:
-            return [*self.unmistakable(text), *number_edits(text)]
+            return [*self._unmistakable(text), *number_edits(text)]
         if len(text) == 36 and is_uuid(text):  # nearly every write has a new one
             return [*self.known.edits(text), *self._by_pattern(text)]
         if is_json(text):
@@ -105,7 +104,7 @@ class Scanner:
             self._clean.add(digest)
         return edits
 
-    def unmistakable(self, text: str) -> list[Edit]:
+    def _unmistakable(self, text: str) -> list[Edit]:
         """Vendors' keys, tokens in URLs, known secrets and the user's patterns."""
         return [
             *vendor_keys.key_edits(text),
@@ -152,7 +151,7 @@ class Scanner:
             return [edit for edit in edits if edit.start >= 0]
         edits = self.field(path, word, depth)
         if OPTION.fullmatch(earlier[-1]):
-            return self.options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
+            return self._options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
         if name := secret_name(self.names, earlier[-1]):
             return self._following(self.names.kind(name), word, is_linked=len(earlier) == 1) + edits
         return edits
@@ -178,7 +177,7 @@ class Scanner:
         return [
             *edits,
             *self._names_in_text.edits(spaced),
-            *self._plain_and_learn(spaced, depth),
+            *self._plain(spaced, depth),
             *self.known.edits(text),
         ]
 
@@ -226,33 +225,28 @@ class Scanner:
     def _prose(self, text: str, depth: int) -> list[Edit]:
         if not text:
             return []
-        if not STRUCTURE.search(text):
-            return self._plain_and_learn(text, depth)
+        if not _STRUCTURE.search(text):
+            return self._plain(text, depth)
         if "[" in text and colours.has_spelled(text):
             return self._coloured(text, colours.SPELLED, depth)
         edits = list(self._names_in_text.edits(text))
         plain = ANY_ESCAPES.decode(text)
         if plain != text:
             return [*edits, *self.known.edits(text), *ANY_ESCAPES.restore(text, self.text(plain, depth + 1))]
-        return edits + self._plain_and_learn(text, depth) + list(self._names_in_text.url_edits(text))
+        return edits + self._plain(text, depth) + list(self._names_in_text.url_edits(text))
 
-    def _plain_and_learn(self, text: str, depth: int) -> list[Edit]:
-        """As `plain`, and the numbers that it masks become known."""
-        edits = self.plain(text, depth)
-        for start, end, placeholder in edits:
-            if placeholder.startswith("XXXX"):
-                self.known.learn_number(text[start:end], placeholder)
-        return edits
-
-    def plain(self, text: str, depth: int = 1) -> list[Edit]:
-        """The edits for text that has no structure."""
-        edits = self.unmistakable(text) + number_edits(text)
+    def _plain(self, text: str, depth: int) -> list[Edit]:
+        """The edits for text that has no structure. The numbers that they mask become known."""
+        edits = self._unmistakable(text) + number_edits(text)
         if "-" in text:
-            edits += self.options.in_text(text)
+            edits += self._options.in_text(text)
         edits += self._names_in_text.sentence_edits(text)
         for match in BASE64.finditer(text):
             if (inner := from_base64(match[0])) and (found := self.text(inner, depth + 1)):
                 edits.append(Edit(*match.span(), to_base64(apply(inner, found))))
+        for start, end, placeholder in edits:
+            if placeholder.startswith("XXXX"):
+                self.known.learn_number(text[start:end], placeholder)
         return edits
 
     def _by_pattern(self, text: str) -> list[Edit]:

@@ -192,7 +192,6 @@ class FieldNames:
         self._private = [path_of(name) for name in settings.fields]
         self._kept = [path_of(name) for name in settings.keep]
         self.kind = lru_cache(maxsize=4096)(self._kind)
-        self.header_kind = lru_cache(maxsize=512)(self._header_kind)
 
     def is_ordinary(self, steps: FieldPath) -> bool:
         """Whether no value is secret for having this name, whatever the name stands within."""
@@ -204,7 +203,7 @@ class FieldNames:
             return False
         return not any(field[-1] in steps for field in self._private)
 
-    def _header_kind(self, path: FieldPath) -> FieldKind:
+    def header_kind(self, path: FieldPath) -> FieldKind:
         """Each vendor has its own name for the header that carries its key."""
         kind = self.kind(path)
         is_open = kind in _OPEN and not _within(path, self._kept)

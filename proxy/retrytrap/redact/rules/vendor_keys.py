@@ -8,7 +8,6 @@ from retrytrap.redact.edits import Edit
 from retrytrap.redact.placeholders import MARK, hashed, is_marked
 from retrytrap.redact.rules.heuristics import is_slug
 from retrytrap.redact.rules.vendor_prefixes import PREFIXES
-from retrytrap.redact.speed.substring_search import SubstringSearch
 
 # A hint, which is text that must be present, and a pattern whose one group is the secret part.
 # What comes before the group stays, so a redacted key still shows its vendor and its mode.
@@ -44,7 +43,6 @@ _SHAPES = (
     ("eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{6,}+\.[\w-]{2,}+\.([\w-]{8,})"),
     ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----\s*+((?:[^-\"]|-(?!----))*[^-\s\"])"),
 )
-_HINTS = SubstringSearch([*(hint for hint, _ in _SHAPES), *PREFIXES])
 # Ordinary names start so too, such as `sk-hynix-quarterly-earnings`.
 _ALSO_WORDS = ("sk-", "sk-ant-", "sk-admin-")
 
@@ -67,15 +65,12 @@ def _prefixed(prefix: str) -> re.Pattern[str]:
 
 def keys_in(text: str) -> Iterator[re.Match[str]]:
     """Vendors' keys, redacted or not. Group 1 is the secret part."""
-    if not (hints := _HINTS.found_in(text)):
-        return
-    present = " ".join(hints)  # one may end in another
     for hint, pattern in _SHAPES:
-        if hint in present:
+        if hint in text:
             for key in _compiled(pattern).finditer(text):
                 if text[key.start() : key.start(1)] not in _ALSO_WORDS or not is_slug(key[1]):
                     yield key
-    for prefix in sorted(PREFIXES.keys() & hints):
+    for prefix in sorted(filter(text.__contains__, PREFIXES)):
         yield from (
             key for key in _prefixed(prefix).finditer(text) if key[1][0].isdigit() or not is_slug(key[1])
         )
