@@ -7,7 +7,7 @@ import sys
 import httpx
 import pytest
 
-from retrytrap.pipeline.sent_once import Answers
+from retrytrap.pipeline.safety import Answers
 from tests.containment.ways_out import HERE, QUICK, titles, ways
 from tests.support.command import COMMAND
 from tests.support.network import OUTSIDE

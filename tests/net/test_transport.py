@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from retrytrap.model.http import MAX_BODY
-from retrytrap.net import addon
+from retrytrap.net import proxy as net_proxy
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.redact import Redactor
 from tests.support.proxy import SEED, TRANSPORTS, refund
@@ -63,10 +63,10 @@ def test_bytes_pass_untouched_both_ways(proxy, upstream, transport):
 
 @every_door
 @pytest.mark.parametrize(
-    ("owner", "name"), [(Redactor, "request"), (Recorder, "synced"), (addon, "request_of")]
+    ("owner", "name"), [(Redactor, "request"), (Recorder, "synced"), (net_proxy, "request_of")]
 )
 def test_nothing_is_forwarded_when_our_own_code_raises(proxy, upstream, monkeypatch, transport, owner, name):
-    if transport == "direct" and owner is addon:
+    if transport == "direct" and owner is net_proxy:
         owner, name = Recorder, "begin"
     server = upstream()
     session = proxy(upstream=server.url)
@@ -164,7 +164,7 @@ def test_the_ports_are_on_loopback_and_closed_afterwards(proxy, stack):
 
 def test_first_runs_at_once_share_one_private_authority(tmp_path, monkeypatch):
     monkeypatch.setenv("RETRYTRAP_HOME", str(tmp_path))
-    code = "from retrytrap.net.certificates import ensure_ca; print(ensure_ca().read_text())"
+    code = "from retrytrap.net.proxy import ensure_ca; print(ensure_ca().read_text())"
     with ThreadPoolExecutor() as pool:
         assert (
             len(set(pool.map(lambda _: subprocess.check_output([sys.executable, "-c", code]), range(3)))) == 1

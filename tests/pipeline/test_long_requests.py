@@ -18,7 +18,7 @@ from retrytrap.config.schema import Config
 from retrytrap.model.http import LONG_BODY
 from retrytrap.pipeline import backlog
 from retrytrap.providers import Providers
-from retrytrap.redact.speed.workers import Workers
+from retrytrap.redact.workers import Workers
 from tests.support.command import cli
 from tests.support.proxy import TRANSPORTS, refund
 from tests.support.upstream import until
@@ -152,7 +152,7 @@ def test_one_that_names_a_remote_server_is_still_refused(held, packed):
 
 
 def test_past_the_bound_on_memory_one_waits_unsent_and_short_ones_go_on(held, monkeypatch):
-    monkeypatch.setattr(backlog, "_MOST_WAITING", len(FIELDS["text"]) * 3 // 2)
+    monkeypatch.setattr(backlog, "_MOST_BACKLOG", len(FIELDS["text"]) * 3 // 2)
     session = held()
     session.client().post("/v1/files", json=FIELDS)
     with ThreadPoolExecutor() as pool:

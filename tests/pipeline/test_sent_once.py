@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from retrytrap.model.http import Response
 from retrytrap.pipeline.interfaces import Answer
-from retrytrap.pipeline.sent_once import Answers, SentOnce
+from retrytrap.pipeline.safety import Answers, SentOnce
 from retrytrap.providers import Providers
 from tests.support.recordings import get
 

@@ -16,10 +16,9 @@ import pytest
 from retrytrap.cassette import frames, long_bodies
 from retrytrap.cassette.reader import read_cassette
 from retrytrap.model.http import LONG_BODY
-from retrytrap.pipeline import long_answers
-from retrytrap.redact import Redactor
-from retrytrap.redact.speed import workers
-from retrytrap.redact.speed.workers import Workers
+from retrytrap.pipeline import backlog
+from retrytrap.redact import Redactor, workers
+from retrytrap.redact.workers import Workers
 from retrytrap.replay.matching import Matcher
 from tests.support.proxy import SEED, TRANSPORTS, refund
 from tests.support.upstream import until
@@ -153,7 +152,7 @@ def test_a_long_answer_does_not_wait_for_a_worker(proxy, upstream, monkeypatch, 
 def test_an_agent_that_timed_out_on_a_long_answer_did_not_see_it(proxy, upstream, monkeypatch, framing):
     real, freed = Workers._ask, threading.Event()
     monkeypatch.setattr(Workers, "_ask", lambda *args: freed.wait(60) and real(*args))
-    monkeypatch.setattr(long_answers, "_MOST_WAITING", 0)
+    monkeypatch.setattr(backlog, "_MOST_WAITING", 0)
     session = proxy(
         upstream=upstream(lambda incoming: FRAMINGS[framing](incoming, json.dumps(LONG).encode())).url
     )

@@ -9,8 +9,7 @@ import pytest
 
 from retrytrap.model.http import Request, json_response
 from retrytrap.redact import Redactor
-from retrytrap.redact.placeholders import untagged
-from retrytrap.redact.tag_key import tag_key
+from retrytrap.redact.placeholders import tag_key, untagged
 
 CORE = "Planted9Secret8Value7abcdef012345"
 KEY = "sk_" + f"live_{CORE}"

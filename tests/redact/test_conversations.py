@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from retrytrap.model.http import Request
-from retrytrap.redact import Redactor, RedactSettings
+from retrytrap.redact import Redactor, RedactSettings, message_cache
 from retrytrap.redact.scanner import Scanner
-from retrytrap.redact.speed import message_cache
 from tests.redact.messages import CARD, KEY, b64
 
 TOKEN, ACCOUNT = "t0ken/Zoë+value9", "00012345678"

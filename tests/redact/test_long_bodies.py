@@ -9,12 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retrytrap.model.http import Response
-from retrytrap.redact import Redactor, RedactSettings
+from retrytrap.redact import Redactor, RedactSettings, windows
 from retrytrap.redact.placeholders import untagged
 from retrytrap.redact.rules.known_secrets import KnownSecrets
-from retrytrap.redact.speed import windows
-from retrytrap.redact.speed.prescan import prescan
-from retrytrap.redact.speed.worker_redactor import WorkerRedactor
+from retrytrap.redact.windows import WorkerRedactor
+from retrytrap.redact.workers import prescan
 
 KEY = "sk_live_" + "Planted9Secret8Value7"
 SETTINGS = RedactSettings(fields=("shipping.phone",))
@@ -23,7 +22,7 @@ SETTINGS = RedactSettings(fields=("shipping.phone",))
 def both_ways(body, kind):
     message = Response(status=200, headers=[("Content-Type", kind)], body=body)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(windows, "LONGEST_WHOLE", 150)
+        patch.setattr(windows, "_LONGEST_WHOLE", 150)
         patch.setattr(windows, "_WINDOW", 60)
         patch.setattr(windows, "_OVERLAP", 200)
         return WorkerRedactor(SETTINGS, KnownSecrets()).response(message).body, Redactor(SETTINGS).response(

@@ -9,7 +9,7 @@ import pytest
 
 from retrytrap import InputError, audit_files, read_recording
 from retrytrap.agent.services import services_from
-from retrytrap.net.free_ports import FreePorts
+from retrytrap.net.ports import FreePorts
 from tests.support.cases import slow_case
 from tests.support.command import COMMAND, cli, codes, judged, kinds
 from tests.support.services import (

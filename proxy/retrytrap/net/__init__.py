@@ -9,7 +9,7 @@ _ADDONS = "mitmproxy.addons"
 
 
 def _import_mitmproxy() -> None:
-    """Its package of addons imports them all, with Flask and LDAP, which takes a third of our start. We need three."""
+    """Imports only the three addons that we need. Their package would load Flask and LDAP too, and slow each start."""
     spec = None if _ADDONS in sys.modules else importlib.util.find_spec(_ADDONS)
     if spec:
         sys.modules[_ADDONS] = importlib.util.module_from_spec(spec)

@@ -11,18 +11,20 @@ else on the way. So after enough turns in which nothing happened it has caught u
 import asyncio
 import contextlib
 import os
+import socket
+import struct
 import time
 from collections.abc import Callable
 from typing import Any, cast
 
-# About three times as many as a new TLS connection takes.
+# Turns of the event loop: about three times as many as a new TLS connection takes.
 _TURNS = 32
-# Clients that we did not launch may never fall silent.
+# These bound `catch_up`, since clients that we did not launch may never fall silent.
 _MOST_SECONDS, _FEWEST_ROUNDS = 1.0, 3
 
 
 class Activity:
-    """Counts connections, reads and requests."""
+    """Counts connections, reads and requests, to tell when a server has caught up."""
 
     def __init__(self) -> None:
         self.events = 0
@@ -45,7 +47,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, server: asyncio.Protocol, shared: Activity) -> None:
         self.hung_up = False
-        self.port = 0  # the agent's
+        self.port = 0  # the port from which the agent dialled
         self._server = server
         self._activities = shared, Activity()  # the listener's, and this connection's own
         self._requests = 0
@@ -56,7 +58,7 @@ class Connection(asyncio.Protocol):
         self._notifier: asyncio.Task[None] | None = None
 
     def __enter__(self) -> None:
-        """Around the serving of one request."""
+        """Marks one request as being served, so that a hang-up is hidden from the server meanwhile."""
         self._count(1)
 
     def __exit__(self, *error: object) -> None:
@@ -150,3 +152,10 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         self._transport.abort()
         self.close()
+
+    def reset(self) -> None:
+        """Ends the connection with a TCP reset."""
+        with contextlib.suppress(OSError):
+            linger = struct.pack("ii", 1, 0)
+            self.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        self.abort()

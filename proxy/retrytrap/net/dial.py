@@ -1,4 +1,4 @@
-"""A connection that the agent is about to make, and what this machine can tell of where it leads."""
+"""Describes a connection for the gate, and finds out what this machine can tell of where it leads."""
 
 import contextlib
 import errno
@@ -22,7 +22,7 @@ _PROTOCOLS = {80: "http", 443: "http", 465: "smtps", 2465: "smtps"} | dict.fromk
     (25, 587, 1025, 2525, 2587), "smtp"
 )
 _LOCALHOST = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
-_PLACEHOLDERS = "127.83."  # which the shims give to names that they do not look up
+_PLACEHOLDERS = "127.83."  # the shims give addresses with this prefix to names that they do not look up
 _LANS = tuple(map(ipaddress.ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
 
 
@@ -30,13 +30,13 @@ class Dial(Struct, kw_only=True):
     """A connection that the agent is about to make, or a program that it is about to start."""
 
     network: Literal["tcp", "udp", "unix", "program"] = "tcp"
-    name: str = ""  # of the host, if it is known
+    name: str = ""  # the host's name, if it is known
     address: str = ""  # an IP address, or a path. A name that could not be looked up has none
     port: int = 0
     protocol: str = ""  # "http", "smtp" or "smtps", if a shim knows the client; or "fast-open"
-    line: str = ""  # of the user's code
-    sends: bool = True  # False: a datagram socket is only being connected
-    guard: str = ""  # which asks. None does for a tunnel that the client opens by itself
+    line: str = ""  # the line of the user's code that connects
+    sends: bool = True  # False if a datagram socket is only being connected
+    guard: str = ""  # the guard that asks, or "" for a tunnel that the client opens by itself
     no_proxy: str = ""
     command: list[str] = []
     env: dict[str, str] = {}
@@ -54,7 +54,7 @@ class Dial(Struct, kw_only=True):
 
     @property
     def request(self) -> Request:
-        """For the rules that are about requests."""
+        """A request to this place, for the rules that match requests by host."""
         return Request(method="POST", host=normalise_host(self.host), port=self.port, path="")
 
     @property
@@ -105,7 +105,7 @@ class Dial(Struct, kw_only=True):
         return self.is_local
 
     def is_open(self) -> bool:
-        """False if surely nothing listens there. A listener never learns that we looked."""
+        """Whether something may listen there. This makes no connection, so a listener does not notice."""
         if self.network == "unix":
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
                 is_abstract = self.address.startswith("@")
@@ -113,13 +113,13 @@ class Dial(Struct, kw_only=True):
         if not self.is_local:
             return True
         hosts = {str(self.ip), *(("127.0.0.1", "::1") if self.name == "localhost" else ())}
-        # Elsewhere a socket can be bound beside one that listens on every address.
+        # Except on Linux, a socket can be bound beside one that listens on every address.
         hosts.update(() if sys.platform == "linux" else ("0.0.0.0", "::"))
         kind = socket.SOCK_STREAM if self.network == "tcp" else socket.SOCK_DGRAM
         return any(_bind_error(host, self.port, kind) in (errno.EADDRINUSE, errno.EACCES) for host in hosts)
 
     def is_to_listener_of(self, pids: Collection[int]) -> bool:
-        """Or of one of their descendants. This is slow."""
+        """Whether one of these processes, or a descendant of one, listens there. This is slow."""
         if self.network == "unix":
             return _real(self.address) in trees.bound_addresses(pids, "unix")
         if not self.ip or _bind_error(str(self.ip), 0, socket.SOCK_DGRAM):

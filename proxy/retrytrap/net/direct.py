@@ -11,7 +11,6 @@ from typing import cast
 from aiohttp import web
 
 from retrytrap.model.http import MAX_BODY, Request, Response
-from retrytrap.net import sockets
 from retrytrap.net.connections import Connection
 from retrytrap.net.headers import HEADER_LIMITS, body_for_agent, for_agent, from_wire
 from retrytrap.net.internals import for_aiohttp
@@ -54,11 +53,11 @@ class _DirectClient:
             await asyncio.sleep(0)  # a quick reader never makes `write` wait
 
     def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
-        sockets.reset(self._connection) if reset else self._connection.close()
+        self._connection.reset() if reset else self._connection.close()
 
 
 async def _body_of(incoming: web.BaseRequest) -> bytes | None:
-    """None if it is past the limit."""
+    """The body, or None if it is larger than the limit."""
     if (incoming.content_length or 0) > MAX_BODY:
         return None
     if incoming.headers.get("Expect", "").lower() == "100-continue":

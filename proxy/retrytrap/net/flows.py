@@ -6,7 +6,7 @@ import re
 from mitmproxy import http
 
 from retrytrap.model.http import STATUS_PHRASES, Request, Response, normalise_host
-from retrytrap.net import internals, sockets
+from retrytrap.net import internals
 from retrytrap.net.connections import Connection
 from retrytrap.net.headers import body_for_agent, for_agent, from_wire, text, to_wire
 from retrytrap.providers.stripe.hosts import is_stripe
@@ -16,7 +16,7 @@ _MOST_BUFFERED_BYTES = 2**20
 
 
 def request_of(flow: http.HTTPFlow, *, is_diverted: bool) -> Request:
-    """A connection that a guard has diverted was made to an address, and only its requests name the host."""
+    """If a guard diverted the connection, it was made to an address, so the host is taken from the request."""
     data = flow.request.data
     path, _, query = text(data.path).partition("?")
     scheme = text(data.scheme)
@@ -53,7 +53,7 @@ def _join_cookies(request: Request) -> None:
 
 
 def _may_be_urllib3(request: http.Request) -> bool:
-    """Many SDKs give it a name of their own, but few change the encodings that it accepts."""
+    """Many SDKs replace urllib3's User-Agent, but few change the encodings that it accepts."""
     client, accepted = request.headers.get("user-agent", ""), request.headers.get("accept-encoding", "")
     if (
         not request.is_http11
@@ -65,8 +65,10 @@ def _may_be_urllib3(request: http.Request) -> bool:
 
 
 class FlowClient:
+    """The pipeline's `Client` for a request that came through the proxy."""
+
     def __init__(self, flow: http.HTTPFlow, connection: Connection) -> None:
-        self.answered = asyncio.Event()  # mitmproxy can go on: the flow has its response, or a head
+        self.answered = asyncio.Event()  # set once the flow has a response or a head, so mitmproxy can go on
         self.port = connection.port
         self._flow = flow
         self._connection = connection
@@ -97,7 +99,7 @@ class FlowClient:
         if not has_shim and not self._pieces and _may_be_urllib3(self._flow.request):
             internals.send_before_kill(self._flow, b"HTTP/")
         elif reset:
-            sockets.reset(self._connection)
+            self._connection.reset()
         if self._flow.killable:
             self._flow.kill()
         self.answered.set()

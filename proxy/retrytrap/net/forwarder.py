@@ -17,8 +17,6 @@ from retrytrap.net.routes import Routes
 from retrytrap.pipeline.interfaces import Answer, Pieces, Unreachable
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST
 
-__all__ = ["Forwarder", "Unreachable"]
-
 _NOT_OURS_TO_ADD = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _BROKEN = (aiohttp.ClientError, OSError)
@@ -30,7 +28,7 @@ _FETCH_SECONDS = 80
 async def _only_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp sends PUT, DELETE and reads again after a disconnect, unless the error is not its own."""
+    """Raises our error in place of aiohttp's, after which it would send a PUT, a DELETE or a read again."""
     try:
         return await send(request)
     except _BROKEN as error:

@@ -31,7 +31,7 @@ DIRECT, TUNNEL, CLOSED = "direct", "tunnel", os.strerror(errno.ECONNREFUSED)
 
 # OpenTelemetry over gRPC, and the collectors of StatsD, Jaeger, X-Ray and syslog.
 _TELEMETRY = {("tcp", 4317), *(("udp", port) for port in (8125, 6831, 6832, 2000, 514))}
-# Every program looks names up, logs and draws through these.
+# Ordinary programs use these sockets to look up names, to log and to draw on the screen.
 _SYSTEM_SOCKETS = (
     *(
         "*/nscd/*",
@@ -44,7 +44,7 @@ _SYSTEM_SOCKETS = (
     *(f"*/run/systemd/{name}*" for name in ("resolve", "userdb", "journal", "notify")),
     *("*/.X11-unix/*", "/run/user/*/wayland-*", "*/run/dbus/*", "@/tmp/dbus-*", "/run/user/*/bus"),
 )
-# These act in the world, so they are nobody's state.
+# What is sent to these has effects outside, so they never count as state that the user can reset.
 _OUTWARD_SOCKETS = (
     "*/docker*.sock",
     "*/podman*.sock",
@@ -63,17 +63,18 @@ class Gate:
     answers_for: Callable[[Request], bool] = lambda request: False
     is_telemetry: Callable[[Request], bool] = lambda request: False
     # What the user has named.
-    passed: Collection[str] = ()  # whatever the protocol
-    writable: Collection[str] = ()  # HTTP is still recorded
-    programs: Collection[str] = ()
+    passed: Collection[str] = ()  # places that any protocol may reach, unrecorded
+    writable: Collection[str] = ()  # places that may get writes, though HTTP is still recorded
+    programs: Collection[str] = ()  # programs that the agent may start
     isolated: bool = False
     has_state: bool = False  # the user resets what the agent keeps on this machine
     has_stack: bool = False  # the user has started the agent's services, so we cannot tell which they are
     in_test: bool = False  # this process is a test's, with servers of its own
-    # The run's own.
+    # What belongs to the run itself.
     ports: Collection[int] = ()
-    pids: Callable[[], Collection[int]] = tuple  # of its supervisors
-    is_service: Callable[[int], Awaitable[bool]] | None = None  # by port, even before it listens
+    pids: Callable[[], Collection[int]] = tuple  # those of its supervisors
+    # Whether a port is a service's, even before it listens.
+    is_service: Callable[[int], Awaitable[bool]] | None = None
 
     _diverted: dict[str, Dial] = field(default_factory=dict)  # by place, as are the next two
     _unexplained: dict[str, Dial] = field(default_factory=dict)
@@ -116,7 +117,7 @@ class Gate:
     # What the proxy asks.
 
     def dial_to(self, host: str, port: int) -> Dial:
-        """What is known of a tunnel."""
+        """What is known of a tunnel to this place: more than its address, if a guard has diverted it."""
         dial = Dial(name=normalise_host(host), port=port)
         return self._diverted.get(dial.place, dial)
 
@@ -176,16 +177,20 @@ class Gate:
         return f"retrytrap refused {dial.place}, since this run may repeat what goes there. Its report has the cure."
 
     def expect(self, dial: Dial, *, again: bool = False) -> None:
-        """Unless a request or a mail follows, the agent wanted something there that it did not get."""
+        """Notes a connection that `close` will report as refused, unless a request or a mail explains it first."""
         if (again or dial.place not in self._explained) and self.is_contained():
             self._unexplained[dial.place] = dial
 
     def explained(self, dial: Dial) -> None:
+        """Notes that we know what the agent wanted of this place."""
         self._explained.add(dial.place)
         self._unexplained.pop(dial.place, None)
 
     def close(self, *, was_restarted: bool) -> None:
-        """A client that knew of the proxy is more likely to have been killed on its way than to have refused us."""
+        """Reports the connections that nothing has explained.
+
+        After a restart, those that no guard diverted are excused: their client was probably killed halfway.
+        """
         for dial in list(self._unexplained.values()):
             if dial.guard or not was_restarted:
                 self.refuse(dial)
@@ -219,7 +224,7 @@ class Gate:
         return bool(pids) and await asyncio.to_thread(dial.is_to_listener_of, pids)
 
     async def _find_name(self, dial: Dial) -> None:
-        """The kernel sees only an address, and the user has named hosts."""
+        """Gives the dial a name that resolves to its address, since the kernel sees addresses but users name hosts."""
         if not dial.port or dial.name not in ("", dial.address) or dial.is_local:
             return
         named = [*self.passed, *self.writable, *(dial.no_proxy.split(",") if self.has_stack else ())]

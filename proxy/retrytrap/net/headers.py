@@ -1,4 +1,4 @@
-"""Headers between the wire and the model."""
+"""Converts headers between the bytes on the wire and the model's text."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,7 +19,7 @@ _HOP_BY_HOP = frozenset(
 )
 _LINE_BREAKS = bytes.maketrans(b"\r\n\0", b"   ")
 
-# aiohttp's own are 8 kB and 128 headers, which real traffic passes.
+# aiohttp's own limits are 8 kB and 128 headers, which real traffic exceeds.
 HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 4096}
 
 
@@ -45,20 +45,20 @@ def from_wire(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 
 def to_wire(header: tuple[str, str]) -> tuple[bytes, bytes]:
-    """A line break in recorded text cannot add a header."""
+    """The header as bytes. Line breaks become spaces, so that recorded text cannot add a header."""
     encoding = "latin-1" if isinstance(header, _Latin1) else "utf-8"
     return header[0].encode(encoding), header[1].encode(encoding).translate(_LINE_BREAKS)
 
 
 def end_to_end(headers: Headers) -> Headers:
-    """Without those that are about one connection: the usual ones, and any that Connection names."""
+    """The headers, less those that are about one connection: the usual ones, and any that Connection names."""
     named = ",".join([value for name, value in headers if name.lower() == "connection"])
     dropped = _HOP_BY_HOP.union(named.lower().replace(",", " ").split())
     return [header for header in headers if header[0].lower() not in dropped]
 
 
 def for_agent(response: Response, method: str, *, whole: bool) -> Headers:
-    """The headers to send with a response. Recorded text cannot misstate the length."""
+    """The headers to send with a response. Content-Length is worked out again, since a recorded one may be wrong."""
     # The length of a body that is not there, or that we are only relaying, is the upstream's to state.
     keeps_length = method == "HEAD" or response.status == 304 or (not whole and not response.body)
     headers = [header for header in end_to_end(response.headers) if _may_send(header[0], keeps_length)]

@@ -51,7 +51,7 @@ class Opening(layer.NextLayer):
 
     def __init__(self, context: Any) -> None:
         super().__init__(context, ask_on_start=context.server.address[1] != 443)
-        self.heard = asyncio.Event()  # the client has spoken or left
+        self.heard = asyncio.Event()  # set once the client has spoken or left
 
     def handle_event(self, event: events.Event) -> Commands:
         if isinstance(event, events.DataReceived | events.ConnectionClosed):
@@ -60,7 +60,10 @@ class Opening(layer.NextLayer):
 
 
 class _Stream(http_layer.HttpStream):
-    """mitmproxy ignores `.stream` on a response that an addon makes. This sends one piece by piece."""
+    """mitmproxy's handling of one request, changed to fail closed and to stream an addon's response.
+
+    By itself mitmproxy ignores `.stream` on a response that an addon makes.
+    """
 
     def _handle_event(self, event: Any) -> Commands:
         steps = super()._handle_event(event)
@@ -115,7 +118,7 @@ def start_master(addon: Any, ca_folder: Path) -> Accept:
 
 @functools.cache
 def _start_master(addon: Any, ca_folder: Path) -> Accept:
-    # Its log lines can quote raw requests.
+    # mitmproxy's log lines can quote raw requests.
     logger = logging.getLogger("mitmproxy")
     logger.addHandler(logging.NullHandler())
     logger.propagate = False
@@ -148,6 +151,7 @@ def stream_from(flow: http.HTTPFlow, source: Callable[[], Awaitable[bytes | None
 
 
 def send_before_kill(flow: http.HTTPFlow, words: bytes) -> None:
+    """Has these raw bytes sent to the agent just before a killed flow's connection is closed."""
     flow.metadata[_LAST_WORDS] = words
 
 
@@ -168,7 +172,7 @@ def tls_config() -> Any:
 
 @functools.lru_cache(maxsize=64)
 def server_tls(host: str) -> ssl.SSLContext:
-    """With a certificate from our authority, for a server that is not mitmproxy."""
+    """A context with a certificate from our authority, for a server that is not mitmproxy."""
     try:
         name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
@@ -207,9 +211,10 @@ def for_aiohttp(headers: Headers) -> Headers:
 
 def _serialize_headers(status_line: str, headers: CIMultiDict[str]) -> bytes:
     if _Octets not in map(type, headers.values()):
-        return _original_serializer(status_line, headers)  # as for any other user of aiohttp in this process
+        return _original_serializer(status_line, headers)
     fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return f"{status_line}\r\n".encode() + f"{fields}\r\n".encode("latin-1")
 
 
+# aiohttp has no option for this, so its serializer is wrapped. Only headers from `for_aiohttp` are written differently.
 _original_serializer, http_writer._serialize_headers = http_writer._serialize_headers, _serialize_headers

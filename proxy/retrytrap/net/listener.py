@@ -13,8 +13,7 @@ from retrytrap.model.recording import Problem
 from retrytrap.net.connections import Activity
 from retrytrap.net.gate import Gate
 from retrytrap.net.routes import Routes, is_loopback
-from retrytrap.pipeline.interfaces import Client, RequestHandler
-from retrytrap.pipeline.refusals import refusal
+from retrytrap.pipeline.interfaces import Client, RequestHandler, refusal
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST, is_stripe
 
 CONTROL_PREFIX = "/_retrytrap/"
@@ -55,7 +54,7 @@ class Listener:
             await self.pipeline().handle(request, client, problem)
 
     def _foreign_header(self, request: Request) -> str:
-        """The header that gives a web page away. One that rebinds its own name to us shows only in Host."""
+        """The header that shows a request to come from a web page, or "". DNS rebinding shows only in Host."""
         if origin := request.header("origin"):
             if not is_loopback(_host_of(origin)):
                 return "Origin"
@@ -66,7 +65,7 @@ class Listener:
 
 
 def _without_token(path: str, token: str) -> str | None:
-    """Off loopback, the base URL ends in the token, since SDKs have no other place for one."""
+    """The path after the token, or None if that is wrong. SDKs have no place for a token but their base URL."""
     if not token:
         return path
     offered, _, rest = path[1:].partition("/")
@@ -81,7 +80,7 @@ def _host_of(url: str) -> str:
 
 
 def _anyone_can_own(host: str) -> bool:
-    """False of an address, and of names such as `trap` and host.docker.internal."""
+    """Whether a stranger could register the name, unlike an address, `trap` or host.docker.internal."""
     try:
         ipaddress.ip_address(host)
     except ValueError:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from retrytrap.formats.mail import mail_request, reply_to
 from retrytrap.model.http import MAX_BODY, Response
-from retrytrap.net import internals, sockets
+from retrytrap.net import internals
 from retrytrap.net.connections import Connection
 from retrytrap.net.dial import Dial
 from retrytrap.net.gate import Gate
@@ -19,13 +19,13 @@ from retrytrap.pipeline.interfaces import RequestHandler
 
 _IDLE_SECONDS = 3600
 
-# Its log lines can quote passwords.
+# aiosmtpd's log lines can quote passwords.
 logging.getLogger("mail.log").addHandler(logging.NullHandler())
 logging.getLogger("mail.log").propagate = False
 
 
 class _MailClient:
-    """The reply goes out once the pipeline is done, since it has no parts."""
+    """Keeps the pipeline's response. An SMTP reply cannot be streamed, so it is sent once the pipeline is done."""
 
     def __init__(self, connection: Connection) -> None:
         self.port = connection.port
@@ -45,7 +45,7 @@ class _MailClient:
 
     def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
         self.response = None
-        sockets.reset(self._connection) if reset else self._connection.close()
+        self._connection.reset() if reset else self._connection.close()
 
 
 class _Server(smtp.SMTP):
@@ -74,7 +74,7 @@ class _Server(smtp.SMTP):
         )
 
     async def push(self, status: Any) -> None:
-        """Whoever has been told 250 speaks SMTP, and trusts us if it has started TLS."""
+        """Sends a reply. A 250 shows the gate that the client speaks SMTP and, after STARTTLS, that it trusts us."""
         if status[:3] == "250":
             self._gate.explained(self._dial)
         elif status == "220 Ready to start TLS":
@@ -127,7 +127,7 @@ def _tls_for(host: str) -> ssl.SSLContext:
 async def serve_mail(
     gate: Gate, dial: Dial, connection: Connection, pipeline: Callable[[], RequestHandler], *, in_tls: bool
 ) -> asyncio.Server:
-    """For mitmproxy to relay the agent's connection to. The caller closes it."""
+    """Starts a server on loopback, to which mitmproxy relays the agent's connection. The caller closes it."""
     return await asyncio.get_running_loop().create_server(
         lambda: _Server(gate, dial, connection, pipeline, in_tls=in_tls), "127.0.0.1", 0
     )

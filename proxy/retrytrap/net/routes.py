@@ -42,7 +42,7 @@ def check_url(url: str, option: str) -> str:
 class Routes:
     stripe: str = ""  # the base URL that answers for Stripe's hosts, if they do not themselves
     hosts: Mapping[str, str] = field(default_factory=dict)
-    proxy: str = ""  # otherwise from the environment
+    proxy: str = ""  # an upstream proxy. If empty, the environment's is used
     ca: Path | None = None
     own_ports: set[int] = field(default_factory=set)  # our listeners: sending there would loop
     # Read at once, since a test may go on to point the variables at us.
@@ -57,7 +57,7 @@ class Routes:
         return self.stripe if is_stripe(request.host) else ""
 
     def has_stand_in(self, request: Request) -> bool:
-        """A route to Stripe, or to the remote host itself, leads to no stand-in."""
+        """Whether the request is routed to a stand-in, and not to Stripe or to the remote host itself."""
         host = urlsplit(self.base_for(request)).hostname or ""
         return bool(host) and not is_stripe(host) and (host != request.host or is_loopback(host))
 
@@ -78,7 +78,7 @@ class Routes:
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        """Always verifies: against the system's roots, certifi's, the environment's and --upstream-ca."""
+        """A context that verifies against the system's roots, certifi's, the environment's and --upstream-ca."""
         context = ssl.create_default_context()
         # Python 3.13's strict mode refuses many private authorities that every other client accepts.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -27,7 +27,7 @@ _SILENCE_SECONDS, _LONGEST_SILENCE_SECONDS = 0.5, 5.0
 class Tunnel:
     gate: Gate
     dial: Dial
-    protocol: str = field(default="", init=False)  # for a note, if we have learned more than the dial says
+    protocol: str = field(default="", init=False)  # what the opening has shown, for the gate's note
 
     async def way_of(self, said: bytes, heard: asyncio.Event, *, in_tls: bool) -> Way:
         """`said` is what the client has sent so far, and `heard` is set when there is more."""
@@ -77,7 +77,7 @@ class Tunnel:
         return "tls"
 
     async def _awaits_greeting(self, heard: asyncio.Event, *, in_tls: bool) -> bool:
-        """A mail client is silent until it is greeted. So is MySQL's, and so is a slow client of any other kind."""
+        """Whether a silent client waits for the server to speak first, as in SMTP or MySQL, and is not just slow."""
         if self.dial.protocol == "smtp" or (self.dial.is_mail and in_tls):
             self.protocol = "smtp"
             return True
@@ -95,6 +95,7 @@ class Tunnel:
         return not heard.is_set()
 
     async def _until_sure(self, *, may_dial: bool) -> None:
+        """Sets the protocol from the real server's greeting. If we may not dial it, long silence means SMTP."""
         await asyncio.sleep(_FIRST_WORD_SECONDS)
         if may_dial:
             with contextlib.suppress(OSError):

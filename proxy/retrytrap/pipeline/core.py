@@ -1,8 +1,11 @@
-"""Write ahead, and fail closed: if a request cannot be journalled or our code raises, nothing is sent."""
+"""Takes each request from its first record to its delivery, and keeps a tally of them.
+
+It writes ahead and fails closed: if a request cannot be journalled, or our code raises, nothing is sent.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import ClassVar, Protocol
 
 from msgspec.structs import replace
@@ -11,16 +14,16 @@ from retrytrap.formats.compression import decode
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import LONG_BODY, Request, Response
 from retrytrap.model.recording import Note, NoteKind, Problem
-from retrytrap.pipeline.clock import POLL_SECONDS
+from retrytrap.pipeline.clock import POLL_SECONDS, Wait
 from retrytrap.pipeline.delivery import Delivery
-from retrytrap.pipeline.interfaces import Client, NoClient
+from retrytrap.pipeline.interfaces import Client, NoClient, refusal
 from retrytrap.pipeline.open_exchange import OpenExchange
-from retrytrap.pipeline.refusals import refusal
 from retrytrap.pipeline.safety import Safety
-from retrytrap.pipeline.stalls import Wait
-from retrytrap.pipeline.tally import Tally
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
-from retrytrap.providers.requests import ApiRequest
+from retrytrap.providers.requests import TELEMETRY, ApiRequest
+
+_MOST_REMEMBERED = 2000
+_TRY_AGAIN = (409, 429)
 
 
 class Responder(Protocol):
@@ -47,7 +50,7 @@ class Pipeline:
         self.recorder = delivery.recorder
         self.errors: list[str] = []  # failures of ours that no cassette could record
         self.tally = Tally()
-        # Is told the port from which a write came and its operation, before it is answered.
+        # Called before a write is answered, with the port from which it came and its operation.
         self.on_write: Callable[[int, str], Awaitable[None]] | None = None
         self._providers = providers
         self._safety = safety
@@ -61,7 +64,7 @@ class Pipeline:
 
     @property
     def awaiting_agent(self) -> float:
-        """For how long a fault has by now held a request, until the agent times out or its copy comes."""
+        """For how many seconds a fault has held a request, waiting for the agent to time out or for a copy to come."""
         held = (each for each in self._serving if behaviour_of(each.outcome.fault).awaits_agent)
         now = self.recorder.clock.now()
         return now - min((each.entry.exchange.started for each in held), default=now)
@@ -101,7 +104,7 @@ class Pipeline:
         await self.responder.settle()
 
     async def _begin(self, raw: Request, client: Client, wait: Wait) -> OpenExchange:
-        # One that was written to us by an agent that has gone still counts, since nobody can be told otherwise.
+        # While the run closes, we still serve a request whose agent has gone, as nobody would hear a refusal.
         if self.recorder.closed or (self.recorder.clock.closing and client.listening()):
             raise _Closing
         # Only faults, the safety rules and a replay look into a write, and a long one takes seconds to parse.
@@ -134,7 +137,7 @@ class Pipeline:
         )
 
     async def _describe(self, request: Request) -> ApiRequest:
-        """The first request of a kind may have a description or a parser to load, which is slow."""
+        """Uses a thread for a long body, and for the first request of a kind, which may load a description or parser."""
         if len(request.body) > LONG_BODY:
             with self.recorder.stalls.waiting("a long body had to be parsed"):
                 return await asyncio.to_thread(self._providers.describe, request)
@@ -148,7 +151,7 @@ class Pipeline:
     def _tool_list_reader(
         self, raw: Request, stored: Request, api_request: ApiRequest
     ) -> Callable[[Response], None]:
-        """Learns under both paths of an MCP server, if one holds a secret."""
+        """Learns an MCP server's tools from its answer, under both its real path and its redacted one."""
         if not api_request.mcp and raw.method != "GET":
             return _ignore
         requests = {request.path: request for request in (stored, raw)}
@@ -200,6 +203,7 @@ class Pipeline:
             exchange.show(None if exchange.outcome.sent else refusal(problem))
 
     def our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem:
+        """Words a failure of ours. One that is `unrecorded` is also kept in `errors`, so the run cannot pass."""
         if isinstance(error, _Closing):
             return Problem("error", "the run is over, so the request was not sent.")
         if self.recorder.failure:
@@ -218,4 +222,41 @@ def _ignore(response: Response) -> None:
 
 
 class _Closing(Exception):
-    pass
+    """The run is over, and takes no new request."""
+
+
+class Tally:
+    """How far the agent has come, by what it was shown. From this a run decides how long to wait for more."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.writes = 0  # those that succeeded
+        self.refused = False  # whether the upstream itself plainly refused the latest write
+        # The numbers of the exchanges that failed and have not been made good, by what they asked for.
+        self._writes: dict[Hashable, list[int]] = {}
+        self._reads: dict[Hashable, list[int]] = {}
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._writes or self._reads)
+
+    @property
+    def failed(self) -> list[list[int]]:
+        return [*self._writes.values(), *self._reads.values()]
+
+    def add(self, exchange: OpenExchange) -> None:
+        api_request, outcome = exchange.api_request, exchange.outcome
+        if api_request.operation is TELEMETRY or isinstance(exchange.client, NoClient):
+            return
+        self.requests += 1
+        asked = api_request.operation.name, api_request.target, api_request.amount, exchange.raw.host
+        failed, seen = self._reads if api_request.harmless else self._writes, outcome.seen
+        if not seen or outcome.shown or seen.status >= 500 or seen.status in _TRY_AGAIN:
+            if len(failed) < _MOST_REMEMBERED and len(failed.setdefault(asked, [])) < _MOST_REMEMBERED:
+                failed[asked].append(exchange.entry.exchange.seq)
+            return
+        failed.pop(asked, None)
+        if not api_request.harmless:
+            self.refused = seen.status >= 400
+            self.writes += not self.refused
+            self._reads.clear()  # the agent has gone on without those reads

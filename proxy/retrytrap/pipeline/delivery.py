@@ -21,7 +21,7 @@ _DRIPS = 10
 class Delivery:
     recorder: Recorder
     timed: bool = False  # keep the recorded pace of a streamed answer
-    # Is told of a fault before the agent is: the port from which the request came, and whether to kill its sender.
+    # Called before the agent sees a fault, with the port from which the request came and whether to kill its sender.
     on_fault: Callable[[int, bool], Awaitable[None]] | None = None
 
     async def deliver(self, exchange: OpenExchange) -> None:
@@ -59,7 +59,7 @@ class Delivery:
         await exchange.saved()
 
     async def _end_if_heard(self, exchange: OpenExchange) -> None:
-        """Before the last of an answer is sent."""
+        """Journals whether the agent is still listening. Call it before the last of an answer is sent."""
         await self._end(exchange, delivered=exchange.client.listening())
         await self._check_still_listening(exchange)
 
@@ -102,7 +102,7 @@ class Delivery:
             exchange.note_ended(last_sent)
             began = clock.now()
             await self._end(exchange, delivered=True)
-            # To leave after a stall is more likely a time-out, in the wait for the stream's end.
+            # An agent that leaves after a stall has probably timed out while it waited for the stream's end.
             if clock.now() - began >= STALL_SECONDS or self.recorder.stalls.recent_lag:
                 await self._check_still_listening(exchange)
         if cut:

@@ -1,4 +1,4 @@
-"""What the pipeline needs of the agent's connection, of the upstream, and of the twin."""
+"""What the pipeline needs of the agent's connection, the upstream and the twin, and what it offers to a listener."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
@@ -7,8 +7,11 @@ from typing import Protocol, Self
 from retrytrap.model.http import Request, Response
 from retrytrap.model.movements import Movement
 from retrytrap.model.recording import NoteKind, Problem
+from retrytrap.providers.errors import our_error
 
 Pieces = AsyncGenerator[bytes, None]
+
+_REFUSAL_STATUS = {"unsupported": 501, "error": 500, "refused": 403, "live-key": 403}
 
 
 class Client(Protocol):
@@ -16,7 +19,7 @@ class Client(Protocol):
 
     @property
     def port(self) -> int:
-        """From which it dialled us."""
+        """The port from which the agent dialled us."""
 
     def listening(self) -> bool: ...
 
@@ -29,7 +32,7 @@ class Client(Protocol):
     async def write(self, piece: bytes) -> None: ...
 
     def abort(self, *, reset: bool = False, has_shim: bool = True) -> None:
-        """Hangs up, politely or with a TCP reset. Without our shim, some clients would misread that."""
+        """Hangs up, politely or with a TCP reset. Some clients that lack our shim need help to read that right."""
 
 
 class NoClient:
@@ -71,7 +74,7 @@ class LocalUpstream(Protocol):
     """An upstream in this process, whose clock we can move."""
 
     def handle(self, request: Request) -> Response:
-        """Raises Unsupported."""
+        """Answers the request, or raises Unsupported."""
 
     def advance(self, seconds: float) -> None: ...
 
@@ -94,3 +97,9 @@ class RequestHandler(Protocol):
     def note(self, kind: NoteKind, text: str) -> None: ...
 
     def our_fault(self, error: Exception, *, unrecorded: bool = False) -> Problem: ...
+
+
+def refusal(problem: Problem) -> Response:
+    """What the agent gets when we will not, or cannot, serve its request."""
+    code = f"retrytrap_{problem.kind.replace('-', '_')}"
+    return our_error(_REFUSAL_STATUS.get(problem.kind, 400), code, problem.text)

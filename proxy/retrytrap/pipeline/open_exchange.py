@@ -13,11 +13,10 @@ from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
 from retrytrap.model.movements import Movement
 from retrytrap.model.recording import ModelSource, Outcome, Problem
-from retrytrap.pipeline.cassette_entry import CassetteEntry
-from retrytrap.pipeline.interfaces import Client, Pieces
+from retrytrap.pipeline.backlog import CassetteEntry
+from retrytrap.pipeline.clock import Wait
+from retrytrap.pipeline.interfaces import Client, Pieces, refusal
 from retrytrap.pipeline.recorder import Recorder
-from retrytrap.pipeline.refusals import refusal
-from retrytrap.pipeline.stalls import Wait
 from retrytrap.providers.interface import Provider
 from retrytrap.providers.requests import ApiRequest
 
@@ -26,15 +25,15 @@ from retrytrap.providers.requests import ApiRequest
 class OpenExchange:
     raw: Request  # as the agent sent it: to be forwarded, never stored
     api_request: ApiRequest
-    # What the request means once decompressed and redacted. Only a replay waits for the backlog to redact it.
+    # What the request means once decompressed and redacted. Outside a replay, one in the backlog is not yet redacted.
     stored_api_request: ApiRequest
-    describe_stored: Callable[[Request], ApiRequest]  # the same, once it is certainly redacted
-    host_provider: Provider  # of the address, whatever the dialect
+    describe_stored: Callable[[Request], ApiRequest]  # gives the same, once the request is certainly redacted
+    host_provider: Provider  # chosen by the host alone, whichever API's dialect the request is in
     client: Client
     wait: Wait
     entry: CassetteEntry
     recorder: Recorder
-    # Is told of the answer, or of each piece of it, before the agent is.
+    # Called with the answer, or with each piece of it, before the agent sees it.
     on_shown: Callable[[Response], None]
 
     # For others to read.
@@ -51,7 +50,7 @@ class OpenExchange:
         self.outcome.sent = sent
 
     def receive(self, answer: Response, pieces: Pieces | None = None) -> None:
-        """The answer, as far as it has come."""
+        """Takes the upstream's answer, as far as it has come."""
         self.outcome.sent, self.outcome.answer, self.pieces = True, answer, pieces
 
     def note_books(self, moved: list[Movement]) -> None:
@@ -79,7 +78,7 @@ class OpenExchange:
         self.outcome.fault = fault
 
     def show(self, response: Response | None) -> None:
-        """In place of the answer. None lets the answer through."""
+        """Shows the agent this in place of the answer. None lets the answer through."""
         self.outcome.shown = response
 
     def refuse(self, problem: Problem) -> None:

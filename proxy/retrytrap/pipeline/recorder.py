@@ -2,7 +2,7 @@
 
 Who waits for the disk follows from what is at stake. A write is not forwarded until it is synced. A read and
 an answer wait only a moment for their record, since to hold them longer would provoke a retry. Nobody waits for a
-long body to be redacted: see `backlog` and `long_answers`.
+long body to be redacted: see `backlog`.
 """
 
 import asyncio
@@ -16,17 +16,20 @@ from retrytrap.cassette.journal import Journal
 from retrytrap.formats.compression import is_long
 from retrytrap.model.http import LONG_BODY, Request
 from retrytrap.model.recording import Exchange, Header, Note, Outcome
-from retrytrap.pipeline.backlog import Backlog, keyed_hash, outcome_outline, request_outline
-from retrytrap.pipeline.cassette_entry import CassetteEntry
-from retrytrap.pipeline.cassettes import Cassettes, OpenCassette, Rotation
-from retrytrap.pipeline.clock import Clock
-from retrytrap.pipeline.disk import finish
-from retrytrap.pipeline.long_answers import LongAnswers
+from retrytrap.pipeline.backlog import (
+    Backlog,
+    CassetteEntry,
+    LongAnswers,
+    keyed_hash,
+    outcome_outline,
+    request_outline,
+)
+from retrytrap.pipeline.cassettes import Cassettes, OpenCassette, Rotation, finish
+from retrytrap.pipeline.clock import Clock, Stalls
 from retrytrap.pipeline.sites import Sites
-from retrytrap.pipeline.stalls import Stalls
 from retrytrap.providers.requests import ApiRequest
 from retrytrap.redact import Redactor
-from retrytrap.redact.speed.workers import Workers
+from retrytrap.redact.workers import Workers
 
 _SLOW_DISK = "the disk was slow"
 _LONG_REDACTION = "a long body had to be redacted"
@@ -56,7 +59,7 @@ class Recorder:
         self._disk = self.cassettes.disk
         self._long_answers = LongAnswers(redactor, self.cassettes)
         self._backlog = Backlog(self.cassettes.fail)
-        self._workers = Workers(redactor, 1)  # for the backlog, which must not queue behind answers
+        self._workers = Workers(redactor, 1)  # the backlog's own, so that it never waits behind answers
         self._on_finished = on_finished
 
     @property
@@ -138,7 +141,7 @@ class Recorder:
     def finish(
         self, entry: CassetteEntry, outcome: Outcome, describe: Callable[[Request], ApiRequest]
     ) -> None:
-        """The outcome that was saved last is final."""
+        """Ends the exchange. The outcome that was saved last is final."""
 
         def step() -> None:
             if entry.long_answers:
@@ -208,7 +211,7 @@ class Recorder:
             self.cassettes.fail(error)
 
     async def _save_in_turn(self, entry: CassetteEntry, outcome: Outcome, *, redacted: bool) -> None:
-        """The backlog waits for a long answer's secrets to be known, as its agent would have."""
+        """Saves, and holds the backlog until a long answer's secrets are known, as the agent would have been held."""
         self._save(entry, outcome, redacted=redacted)
         for long in entry.long_answers:
             await long.showable.wait()

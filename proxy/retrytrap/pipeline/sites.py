@@ -15,7 +15,7 @@ from retrytrap.model.http import Request
 from retrytrap.model.recording import Site
 
 VARIABLE = "RETRYTRAP_SITES"
-# Requests that go round the proxy are reported too, and never come.
+# A bound is needed because requests that bypass the proxy are reported too, and never arrive.
 _MOST_AWAITED = 10_000
 _MOST_BYTES = 2**18
 _LONGEST_LINE = 200
@@ -26,19 +26,19 @@ class Sites:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._unfinished = b""
-        self._invocations: dict[str, int] = {}  # numbered, so that like runs give like cassettes
+        self._invocations: dict[str, int] = {}  # calls are numbered, so that equal runs give equal cassettes
         self._awaited: dict[str, deque[Site | None]] = {}
 
     def of(self, request: Request) -> Site | None:
         self._read()
-        # The last word of the path, since a base URL may put others before it.
+        # Only the last segment of the path counts, since a base URL may put others before it.
         name = f"{request.method} {request.path.rpartition('/')[2]} {request.header('idempotency-key')}"
         digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
         if not (sites := self._awaited.pop(digest, None)):
             return None
         site = sites.popleft()
         if sites:
-            # Like requests from different lines may come in any order, and no line is better than a wrong one.
+            # Equal requests from different lines may come in any order, and no line is better than a wrong one.
             if sites[0] != site or sites[-1] != site:
                 stacks = {each and (each.line, each.callers) for each in (site, *sites)}
                 site = replace(site, invocation=0) if site and len(stacks) == 1 else None

@@ -13,7 +13,8 @@ from retrytrap.pipeline.clock import REST_SECONDS, Clock
 from retrytrap.pipeline.interfaces import Pieces, Unreachable
 from retrytrap.pipeline.open_exchange import OpenExchange
 
-# An event stream may never end, so this long after the agent has left we stop reading it.
+# An event stream may never end, so we stop reading this long after the agent has left. The answer to a write gets
+# longer, since the verdict depends on it.
 _READ_ON_SECONDS = 2.0
 _WRITE_READ_ON_SECONDS = 80.0
 _LOOK_UP_SECONDS = 0.1

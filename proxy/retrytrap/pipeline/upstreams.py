@@ -15,8 +15,7 @@ from retrytrap.model.recording import Problem
 from retrytrap.pipeline.interfaces import Forward, StandInUpstream, TwinUpstream, Unreachable
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
-from retrytrap.pipeline.safety import Safety
-from retrytrap.pipeline.sent_once import SentOnce, Unanswerable
+from retrytrap.pipeline.safety import Safety, SentOnce, Unanswerable
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.requests import MODEL, READ
@@ -46,8 +45,8 @@ class Upstreams:
     after_twin: Callable[[], None] = lambda: None
     is_routed_to_stand_in: Callable[[Request], bool] = lambda request: False
     model: RecordedModel | None = None
-    is_disturbed: Callable[[], bool] = lambda: False  # by a fault, or by a second start of the agent
-    sent_once: SentOnce | None = None  # if the agent will be started again
+    is_disturbed: Callable[[], bool] = lambda: False  # whether a fault has fired, or the agent was restarted
+    sent_once: SentOnce | None = None  # set if the agent will be started again
 
     def twin_for(self, request: Request) -> TwinUpstream | None:
         routed = self.safety.routed
@@ -56,7 +55,7 @@ class Upstreams:
 
     def stands_in_for(self, request: Request) -> bool:
         if request.scheme == "smtp":
-            return True  # the gate has decided
+            return True  # the gate lets mail reach the pipeline only if we stand in for its server
         return self.safety.repeats and self.stand_in.serves(request) and not self.safety.allows(request)
 
     def advance(self, seconds: float) -> None:
@@ -100,7 +99,7 @@ class Upstreams:
         return operation is MODEL or (operation is READ and is_model_api(exchange.raw))
 
     async def _ask_model(self, exchange: OpenExchange, model: RecordedModel) -> None:
-        stored = await self.recorder.redacted(exchange.entry)  # as the recordings are
+        stored = await self.recorder.redacted(exchange.entry)  # the model's recordings are redacted too
         found = await asyncio.to_thread(model.answer, stored, disturbed=self.is_disturbed())
         if not isinstance(found, str):
             exchange.note_model(found.source, found.loose)

@@ -19,7 +19,8 @@ the recorded request. Where only one of the two runs knew a value for a secret, 
 `replay.placeholders` compares what both show. The audit rests on the same fact: a write and its retry are redacted
 alike, and two different values are not.
 
-`rules/` says what is secret, `syntax/` where values lie, and `speed/` how to do it all faster.
+`rules/` says what is secret, and `leaves` and `binary` where values lie. `workers`, `windows` and `message_cache` keep
+a long body from holding up a run.
 """
 
 from retrytrap.redact.credentials import credential_of, replayable_env, secrets_in, stripe_mode

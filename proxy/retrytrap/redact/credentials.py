@@ -68,7 +68,7 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
 
 
 def _is_location(kind: FieldKind, value: str) -> bool:
-    """Whether it only says where the secret is, as GOOGLE_APPLICATION_CREDENTIALS does, or is PWD."""
+    """Whether the value is only a path or a URL, as those of GOOGLE_APPLICATION_CREDENTIALS and PWD are."""
     if "://" in value or is_file_path(value):
         return True
     return kind not in (FieldKind.SECRET, FieldKind.PASSWORD) and value.startswith(("/", "~/", "./"))

@@ -8,12 +8,19 @@ import binascii
 import html
 import json
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 from urllib.parse import quote, unquote_plus
+
+# A terminal's colour codes.
+COLOUR_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[@-~]|[()][A-Z0-9])")
+# The same codes, as source code, a repr or a log spells them. Some logs drop the escape and keep the rest.
+_SPELLED_ESCAPE = r"(?:\\{1,8}(?:x1[bB]|u001[bB]|u\{1[bB]\}|0?33|e)|\^\[|#033)"
+SPELLED_COLOUR_CODE = re.compile(rf"{_SPELLED_ESCAPE}(?:\[[0-9;:]{{0,64}}[mK]|\(B)|\[[0-9][0-9;]{{0,64}}m")
+_COLOUR_ENDING = re.compile(r"\[[0-9;:]{0,64}[mK]")
 
 
 class Edit(NamedTuple):
@@ -27,7 +34,7 @@ def shifted(edits: Iterable[Edit], offset: int) -> list[Edit]:
 
 
 def disjoint(edits: list[Edit]) -> list[Edit]:
-    """In order. Of edits that overlap, the first and longest takes the place of all."""
+    """The edits in order. Those that overlap become one, with the text of the first and longest."""
     kept: list[Edit] = []
     for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
         if not kept or edit.start >= kept[-1].end:
@@ -78,7 +85,7 @@ class Escaping:
         """Edits to the decoded text, as edits to `raw`."""
         if not edits:
             return edits
-        after, surplus = [0], [0]  # from each decoded position on, how much longer `raw` is
+        after, surplus = [0], [0]  # from the decoded position after[n] on, `raw` is surplus[n] longer
         for match in self.escape.finditer(raw):
             after.append(match.start() - surplus[-1] + 1)
             surplus.append(surplus[-1] + len(match[0]) - 1)
@@ -124,3 +131,29 @@ def from_base64(text: str) -> str | None:
 
 def to_base64(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
+
+
+def has_spelled_colours(text: str) -> bool:
+    return _COLOUR_ENDING.search(text) is not None and SPELLED_COLOUR_CODE.search(text) is not None
+
+
+class Uncoloured:
+    """Text without its colour codes, which may stand beside a secret, inside it, or between it and its name."""
+
+    def __init__(self, text: str, codes: re.Pattern[str]) -> None:
+        self.text = codes.sub("", text)
+        # A code may be all that separates two words, so this copy has spaces in its place.
+        self.spaced = codes.sub(lambda code: " " * len(code[0]), text)
+        self._positions: list[int] = []  # of each code, in `self.text`
+        self._removed = [0]
+        for code in codes.finditer(text):
+            self._positions.append(code.start() - self._removed[-1])
+            self._removed.append(self._removed[-1] + len(code[0]))
+
+    def restore(self, edits: list[Edit]) -> list[Edit]:
+        """Edits to `self.text`, as edits to the coloured text. Codes within a secret go with it."""
+        restored = []
+        for start, end, placeholder in edits:
+            first, last = bisect_right(self._positions, start), bisect_left(self._positions, end)
+            restored.append(Edit(start + self._removed[first], end + self._removed[last], placeholder))
+        return restored

@@ -13,14 +13,19 @@ placeholder needs escaping, and each is recognisable, so redacting twice changes
 
 import hashlib
 import hmac
+import os
 import re
+import tempfile
+from contextlib import suppress
+from functools import cache
 
-from retrytrap.redact.tag_key import tag_key
+from retrytrap.formats.folders import home_folder
 
 MARK = "REDACTED"
-NUMBER_MARK = "73322833"  # the same word on a telephone's keys. Unlike 0, it is not also an ordinary value
+NUMBER_MARK = "73322833"  # REDACTED on a telephone's keys. Unlike 0, it is not also an ordinary value
 NO_CVC = "XXX"
-NO_DIGITS = "XXXX"  # a mask, since a replay takes any mark for any other, as it must a dummy password
+# For what the user names as private. A mark would not do, since a replay lets any two marks match.
+NO_DIGITS = "XXXX"
 SHORTEST_HASH = 8
 _SHORTEST_UNGUESSABLE = 12
 
@@ -29,7 +34,7 @@ _TAG = "_[a-z]{12}"
 _TAGGED_NUMBER = rf"{NUMBER_MARK[:6]}[0-9]{{8}}"
 _MASK = rf"XXXX++[A-Za-z0-9]{{0,4}}|{NO_CVC}"
 MARKED = re.compile(rf"{MARK}(?:{_TAG}|[a-z]*(?:@redacted\.invalid)?)")
-# Those that no secret holds by chance.
+# The placeholders that no real value could hold by chance.
 UNMISTAKABLE = re.compile(rf"{MARKED.pattern}|(?<!X)(?:{_MASK}){_TAG}")
 PLACEHOLDER = re.compile(
     rf"{MARKED.pattern}|(?:{_MASK})(?:{_TAG})?|{_TAGGED_NUMBER}[0-9]{{0,2}}|{NUMBER_MARK}[0-9]{{0,4}}"
@@ -41,7 +46,7 @@ _EMAIL = re.compile(r"[^@\s]+@[^@\s.]+\.[^@\s]+")
 
 
 def hashed(secret: str) -> str:
-    """As long as the secret, or 16 characters if that is more. An email address stays one."""
+    """A hash as long as the secret, and of at least 16 characters. That of an email address is an address too."""
     digest = hashlib.shake_256(secret.encode(errors="surrogatepass"))
     if _EMAIL.fullmatch(secret):
         return f"{MARK}{digest.digest(SHORTEST_HASH).translate(_LETTERS).decode()}@redacted.invalid"
@@ -55,13 +60,13 @@ def tagged(placeholder: str, secret: str) -> str:
 
 
 def hidden(secret: str, mark: str = MARK) -> str:
-    """The hash of a secret, unless all values like it could be tried."""
+    """The hash of a secret, or a tagged mark if the secret could be guessed from its hash."""
     is_guessable = len(secret) < _SHORTEST_UNGUESSABLE or secret.lower() == secret.upper()
     return tagged(mark, secret) if is_guessable and not _EMAIL.fullmatch(secret) else hashed(secret)
 
 
 def untagged(text: str) -> str:
-    """The text with only what its placeholders show on every machine."""
+    """The text without the tags of its placeholders, which differ between machines."""
 
     def without_tag(found: re.Match[str]) -> str:
         number = re.match(_TAGGED_NUMBER, found[0])
@@ -82,7 +87,7 @@ def is_marked(text: str) -> bool:
 
 
 def bare(number: str) -> str:
-    """Without the spaces and marks that group it."""
+    """The number without the spaces and punctuation that group its digits."""
     return _GROUPING.sub("", number)
 
 
@@ -106,3 +111,25 @@ def as_number(placeholder: str) -> str:
 
 def is_placeholder(text: str) -> bool:
     return PLACEHOLDER.fullmatch(text) is not None
+
+
+@cache
+def tag_key() -> bytes:
+    """The key that tags are made with. It stays on this machine, so that a recording is no help in guessing a value.
+
+    It is made on first use. If it cannot be stored, it lasts only as long as this process.
+    """
+    key = os.urandom(32).hex().encode()
+    with suppress(OSError, RuntimeError):
+        path = home_folder() / "redaction.key"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Of several first runs only one can make the link, and all use its key.
+            with (
+                tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft,
+                suppress(FileExistsError),
+            ):
+                draft.write(key)
+                os.link(draft.name, path)
+        return path.read_bytes().strip() or key
+    return key

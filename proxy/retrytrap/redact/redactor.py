@@ -15,26 +15,27 @@ from retrytrap.formats.compression import GZIP_MAGIC, AnyMessage, Undecodable, d
 from retrytrap.formats.forms import is_form_type, params_of
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Exchange, Outcome
+from retrytrap.redact import binary
 from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shifted
+from retrytrap.redact.leaves import Leaf, form_leaves, is_json, multipart_leaves
+from retrytrap.redact.message_cache import MessageCache
 from retrytrap.redact.placeholders import MARK, hidden, is_marked
-from retrytrap.redact.rules import url_tokens
 from retrytrap.redact.rules.field_names import FieldKind, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive
 from retrytrap.redact.rules.known_secrets import KnownSecrets
+from retrytrap.redact.rules.vendor_keys import TOKEN_HOSTS, url_token_edits
 from retrytrap.redact.scanner import Scanner
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.speed.message_cache import MessageCache
-from retrytrap.redact.syntax import aws_event_stream, binary
-from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, multipart_leaves
 
 T = TypeVar("T")
 
 _COOKIE = re.compile(r'(?:([^;=]*+)=)?"?([^;"]*+)"?;?')
 _SESSION_COOKIE = re.compile(r"sess|sid|token|auth|csrf|xsrf|jwt|secret", re.IGNORECASE)
+# Stripe's SDKs describe the user's machine in a header.
 _MACHINE = re.compile(r'("(?:uname|hostname|platform|telemetry_id)"\s*:\s*")(?:[^"\\]|\\.)*+')
 # In a query these carry credentials, though elsewhere they are ordinary words.
 _QUERY_SECRETS = {("key",), ("sig",), ("signature",), ("code",)}
-# These would not fit an edited body, and a guess at what was taken out could be checked against them.
+# A checksum would not fit an edited body, and would let a reader check a guess at what was taken out.
 _CHECKSUM = re.compile(
     r"(?:content-|repr-)?digest|x-goog-hash|x-amz-crc32c?|x-amz-checksum-(?!type|mode|algorithm).*"
     r"|(?:.*-)?content-(?:md5|sha1|sha256|crc64)",
@@ -92,12 +93,13 @@ class Redactor:
 
     def _request(self, request: Request) -> Request:
         edits = self.scanner.field((), request.path)
-        if request.host.endswith(url_tokens.HOSTS):
-            edits += shifted(url_tokens.url_token_edits(request.host + request.path), -len(request.host))
+        if request.host.endswith(TOKEN_HOSTS):
+            edits += shifted(url_token_edits(request.host + request.path), -len(request.host))
         if edits:
             request.path = apply(request.path, edits)
         if request.path.endswith("/tax_ids"):
-            self.scanner.named(FieldKind.ACCOUNT, str(params_of(request).get("value")))  # whatever its type
+            # Here `value` is a tax id, whatever its type. Once it is known, it is masked in the body.
+            self.scanner.named(FieldKind.ACCOUNT, str(params_of(request).get("value")))
         if request.query:
             request.query = apply(request.query, self._query(request.query))
         return self._message(request)
@@ -111,7 +113,7 @@ class Redactor:
         return edits
 
     def _message(self, message: AnyMessage) -> AnyMessage:
-        """Changes the copy that `decode` made."""
+        """Redacts the headers and body in place, which is safe since `decode` has made a copy."""
         message.headers = [(name, self._header(name, value)) for name, value in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
@@ -150,11 +152,11 @@ class Redactor:
         return edits
 
     def _body(self, body: bytes, content_type: str) -> tuple[bytes, list[Edit]]:
-        """The redacted body and, where its chunks can be kept, the edits in bytes."""
+        """The redacted body, and its edits by byte position. There are none if positions mean nothing, as in gzip."""
         if body.startswith(GZIP_MAGIC):
             return self._gzip_file(body), []
-        if aws_event_stream.is_event_stream(body):
-            return aws_event_stream.redacted(body, self.scanner.text)
+        if binary.is_event_stream(body):
+            return binary.redacted_event_stream(body, self.scanner.text)
         text, encoding = _text_of(body, content_type)
         if not (edits := self._body_edits(text, content_type)):
             return body, []

@@ -10,35 +10,36 @@ from collections.abc import Iterable
 from retrytrap.redact.edits import (
     ANY_ESCAPES,
     BASE64,
+    COLOUR_CODE,
     FORM_VALUE,
     JSON_STRING,
+    SPELLED_COLOUR_CODE,
     Edit,
     Escaping,
+    Uncoloured,
     apply,
     apply_to_pieces,
     from_base64,
+    has_spelled_colours,
     shifted,
     to_base64,
 )
+from retrytrap.redact.leaves import Leaf, form_leaves, is_json, json_leaves, with_pairs_named
 from retrytrap.redact.placeholders import NO_DIGITS, UNMISTAKABLE, as_number, hidden, is_placeholder, masked
 from retrytrap.redact.rules import vendor_keys
-from retrytrap.redact.rules.command_options import CONTEXT, OPTION, CommandOptions
 from retrytrap.redact.rules.field_names import UNNAMED, FieldKind, FieldNames, FieldPath
 from retrytrap.redact.rules.heuristics import is_uuid
 from retrytrap.redact.rules.known_secrets import KnownSecrets
 from retrytrap.redact.rules.named_values import NamedValues
-from retrytrap.redact.rules.names_in_text import NamesInText
+from retrytrap.redact.rules.names_in_text import CONTEXT, OPTION, CommandOptions, NamesInText
 from retrytrap.redact.rules.numbers import card_edits, number_edits
-from retrytrap.redact.rules.pairs import secret_name, with_pairs_named
-from retrytrap.redact.rules.url_tokens import url_token_edits
+from retrytrap.redact.rules.vendor_keys import url_token_edits
 from retrytrap.redact.settings import RedactSettings
-from retrytrap.redact.syntax import colours
-from retrytrap.redact.syntax.leaves import Leaf, form_leaves, is_json, json_leaves
 
 MOST_LAYERS = 8
 _MOST_REMEMBERED = 20_000
 
-# Fields whose text a model sends a few characters at a time: within a delta, and on their own.
+# A model streams the text of these fields a few characters at a time. These count only within a delta.
 _STREAMED = {
     "content",
     "text",
@@ -49,6 +50,7 @@ _STREAMED = {
     "thinking",
     "reasoning_content",
 }
+# These are streamed with no delta around them.
 _STREAMED_PATHS = {
     ("completion",),
     ("generation",),
@@ -57,7 +59,7 @@ _STREAMED_PATHS = {
     ("choices", "text"),
 }
 
-# Text with none of these has no inner layer and names no value, so it reads the same among other such text.
+# Text with none of these characters has no inner layer, and no assignment, tag or URL that names a value.
 _STRUCTURE = re.compile(r"[:=>%&\\{\[\n\x1b]")
 _JSON_LINE = re.compile(r"^(?:data: ?)?([\[{][^\r\n]*)", re.MULTILINE)
 
@@ -71,7 +73,8 @@ class Scanner:
         self._options = CommandOptions(self.names, values)
         self._names_in_text = NamesInText(self.names, values)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
-        # Digests of fields that needed no edit. Most names, and many values, come again.
+        # Digests of the fields that needed no edit. Most names and many values come again, and this cache is what
+        # keeps recording within its CPU target (see docs/speed.md).
         self._clean: set[int] = set()
         for secret in secrets:
             self.known.add_permanent(secret, hidden(secret))
@@ -80,18 +83,19 @@ class Scanner:
         """The edits for text of any syntax."""
         if depth >= MOST_LAYERS:
             return [*self._unmistakable(text), *number_edits(text)]
-        if len(text) == 36 and is_uuid(text):  # nearly every write has a new one
+        if len(text) == 36 and is_uuid(text):  # its groups could pass for an IBAN
             return [*self.known.edits(text), *self._by_pattern(text)]
         if is_json(text):
             return self._leaves(with_pairs_named(json_leaves(text), text, self.names), JSON_STRING, depth)
-        if colours.ESCAPE in text and colours.REAL.search(text):
-            return self._coloured(text, colours.REAL, depth)
+        if COLOUR_CODE.search(text):
+            return self._coloured(text, COLOUR_CODE, depth)
         return self._lines(text, depth) if "\n" in text else self._prose(text, depth)
 
     def form(self, text: str) -> list[Edit]:
         return self._leaves(with_pairs_named(form_leaves(text), text, self.names), FORM_VALUE, depth=0)
 
     def field(self, path: FieldPath, value: str, depth: int = 0) -> list[Edit]:
+        """The edits for a value, by its name if that decides, and otherwise by its text."""
         digest = hash((path, value, depth, self.known.additions))
         if digest in self._clean and self.known.searched is None:
             return []
@@ -123,7 +127,7 @@ class Scanner:
 
     def _leaves(self, leaves: Iterable[Leaf], escaping: Escaping, depth: int) -> list[Edit]:
         edits = []
-        words: list[str] = []  # of a list, which may be a command
+        words: list[str] = []  # the items so far of the current list, which may be a command
         current_list: object = None
         for path, start, raw, is_number, container in leaves:
             if current_list != (container, path):
@@ -144,7 +148,7 @@ class Scanner:
         return edits
 
     def _list_item(self, earlier: list[str], path: FieldPath, word: str, depth: int) -> list[Edit]:
-        """An item of a list, which the item before may name. In a command, that is an option."""
+        """The edits for an item of a list. The item before may name it, as an option does in a command."""
         if OPTION.match(word) and len(word) < CONTEXT and self.names.kind(path) in UNNAMED:
             before = " ".join([*earlier[-20:], ""])[-CONTEXT:]
             edits = shifted(self.text(before + word, depth), -len(before))
@@ -152,12 +156,12 @@ class Scanner:
         edits = self.field(path, word, depth)
         if OPTION.fullmatch(earlier[-1]):
             return self._options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
-        if name := secret_name(self.names, earlier[-1]):
+        if name := self.names.secret_name(earlier[-1]):
             return self._following(self.names.kind(name), word, is_linked=len(earlier) == 1) + edits
         return edits
 
     def _number(self, path: FieldPath, raw: str) -> str | None:
-        """The placeholder for a JSON number, if it needs anything."""
+        """The placeholder for a JSON number, or None if it may stay."""
         kind = self.names.kind(path)
         if kind is FieldKind.AMOUNT or raw == "0" or not (raw.isdigit() or kind is FieldKind.PRIVATE):
             return None
@@ -171,7 +175,7 @@ class Scanner:
         return mask and as_number(mask)
 
     def _coloured(self, text: str, codes: re.Pattern[str], depth: int) -> list[Edit]:
-        uncoloured = colours.Uncoloured(text, codes)
+        uncoloured = Uncoloured(text, codes)
         edits = uncoloured.restore(self.text(uncoloured.text, depth + 1))
         spaced = uncoloured.spaced
         return [
@@ -182,7 +186,7 @@ class Scanner:
         ]
 
     def _lines(self, text: str, depth: int) -> list[Edit]:
-        """Prose, in which some lines may be JSON: an event stream, say."""
+        """The edits for text in which some lines may be JSON, such as an event stream."""
         edits: list[Edit] = []
         streams: dict[object, list[Leaf]] = {}
         done = 0
@@ -227,8 +231,8 @@ class Scanner:
             return []
         if not _STRUCTURE.search(text):
             return self._plain(text, depth)
-        if "[" in text and colours.has_spelled(text):
-            return self._coloured(text, colours.SPELLED, depth)
+        if has_spelled_colours(text):
+            return self._coloured(text, SPELLED_COLOUR_CODE, depth)
         edits = list(self._names_in_text.edits(text))
         plain = ANY_ESCAPES.decode(text)
         if plain != text:

@@ -9,8 +9,7 @@ from retrytrap.model.http import Request
 from retrytrap.redact.edits import Edit, apply
 from retrytrap.redact.placeholders import MARK
 from retrytrap.redact.rules.field_names import PASSWORDS, FieldKind, kind_of, path_of
-from retrytrap.redact.rules.url_tokens import credential_spans
-from retrytrap.redact.rules.vendor_keys import keys_in
+from retrytrap.redact.rules.vendor_keys import credential_spans, keys_in
 
 _KINDS = (FieldKind.SECRET, FieldKind.MAYBE_SECRET, *PASSWORDS)
 _ORDINARY_WORDS = ("key", "sig", "signature")  # credentials only when they were redacted

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from retrytrap.redact.binary import is_binary
 from retrytrap.redact.edits import ANY_ESCAPES, BASE64, from_base64
 from retrytrap.redact.placeholders import (
     MARK,
@@ -26,7 +27,6 @@ from retrytrap.redact.placeholders import (
 from retrytrap.redact.rules import heuristics
 from retrytrap.redact.rules.field_names import PASSWORDS, UNNAMED, FieldKind, FieldPath, kind_at, path_of
 from retrytrap.redact.rules.vendor_keys import is_key
-from retrytrap.redact.syntax.binary import is_binary
 from retrytrap.replay.credentials import without_keys
 
 # The first release stored 0 for any number under a secret's name.

@@ -13,13 +13,12 @@ from retrytrap.cassette.journal import check_target
 from retrytrap.llm.keys import DUMMY, key_variables
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, names_host, normalise_host
-from retrytrap.net.certificates import ensure_ca
 from retrytrap.net.direct import serve_direct
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.net.listener import Control, Listener
-from retrytrap.net.proxy import serve_proxy
+from retrytrap.net.ports import listen
+from retrytrap.net.proxy import ensure_ca, serve_proxy
 from retrytrap.net.routes import Routes, check_url, is_loopback
-from retrytrap.net.sockets import listen
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.stripe.hosts import STRIPE_API_HOST, STRIPE_MCP_HOST

@@ -12,7 +12,7 @@ from retrytrap.config.schema import Config
 from retrytrap.llm.library import Library
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.recording import Recording
-from retrytrap.pipeline.sent_once import Answers
+from retrytrap.pipeline.safety import Answers
 
 RUNS_FOLDER = Path("cassettes", "runs")
 DEFAULT_TIMEOUT = 600.0

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from retrytrap.agent.services import PORT, WEBHOOK_PORT, Services, with_ports
 from retrytrap.model.errors import InputError
-from retrytrap.net.free_ports import FreePorts
+from retrytrap.net.ports import FreePorts
 from retrytrap.scenario.schema import Webhook
 
 

@@ -21,15 +21,12 @@ from retrytrap.model.findings import Finding
 from retrytrap.model.recording import Exchange, Header, Note, Recording
 from retrytrap.model.results import Check, Report
 from retrytrap.net.forwarder import Forwarder
-from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline, Responder
 from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
-from retrytrap.pipeline.replay_responder import ReplayResponder
-from retrytrap.pipeline.safety import Safety
-from retrytrap.pipeline.sent_once import Answers, SentOnce
-from retrytrap.pipeline.upstream_responder import UpstreamResponder
+from retrytrap.pipeline.responders import Barrier, ReplayResponder, UpstreamResponder
+from retrytrap.pipeline.safety import Answers, Safety, SentOnce
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.requests import ApiRequest

@@ -18,10 +18,9 @@ from retrytrap.agent.seccomp import why_unavailable
 from retrytrap.formats.folders import scratch_folder
 from retrytrap.model.http import Request, json_response
 from retrytrap.model.recording import NoteKind, Problem
-from retrytrap.net.certificates import ensure_ca
 from retrytrap.net.listener import Listener
-from retrytrap.net.proxy import serve_proxy
-from retrytrap.net.sockets import listen
+from retrytrap.net.ports import listen
+from retrytrap.net.proxy import ensure_ca, serve_proxy
 from retrytrap.pipeline.interfaces import Client
 from retrytrap.tools.doctor_probes import NOT_INSTALLED, PROBES, Probe
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 
+from retrytrap.redact.rules.heuristics import is_object_id
 from retrytrap.redact.settings import RedactSettings
 
 # The words of the names that lead to a value, outermost first: ("card", "exp_month").
@@ -21,7 +22,7 @@ class FieldKind(Enum):
     MAYBE_SECRET = auto()  # secret if its value looks it: `token` also names card tokens and words
     MAYBE_KEY = auto()  # a header that is named like a key, and may only hold an id
     DOUBTFUL = auto()  # as often an id, so it is secret only if its value is opaque, and is never learned
-    PASSWORD = auto()  # could be guessed from a hash, so it is dropped
+    PASSWORD = auto()  # could be guessed from a hash, so it gets a tag
     MAYBE_PASSWORD = auto()  # `pwd` also names a folder, and `pass` a count
     PIN = auto()  # or a one-time code
     CARD = auto()
@@ -35,7 +36,7 @@ class FieldKind(Enum):
 UNNAMED = (FieldKind.ORDINARY, FieldKind.AMOUNT, FieldKind.IDENTIFIER)
 NUMBERS = (FieldKind.CARD, FieldKind.ACCOUNT, FieldKind.PERSONAL, FieldKind.CVC)
 PASSWORDS = (FieldKind.PASSWORD, FieldKind.MAYBE_PASSWORD, FieldKind.PIN)
-# As a header, such a name may still be a key's.
+# A header of one of these kinds may still carry a key.
 _OPEN = (FieldKind.ORDINARY, FieldKind.DOUBTFUL)
 
 # What makes `pass` a password, as in `db_pass`, and not a ticket or a result.
@@ -71,12 +72,12 @@ _PLAIN_KEY = re.compile(
     r"|cache|surrogate|partition|shard|sort|row|range|object|lookup|web_?socket|public|publishable)_?key$"
     r"|mcp_session_id$"
 )
-# These carry credentials at the top of a request, and are ordinary words within anything else.
+# These carry credentials at the top level of a request, and are ordinary words when they are nested.
 _OUTERMOST = ("key", "code", "sig", "signature", "sid", "appid", "assertion", "bearer")
 # Whatever stands within one of these may be a secret.
 _VAULT = re.compile(r"(?:^|_)(?:secrets|credentials?|creds|auth|authentication|api_keys|passwords)$")
 
-# The first whose words end a name decides.
+# A name has the kind of the first row that matches its last words.
 _ENDINGS = (
     (FieldKind.CVC, r"cvc2?|cvv2?|cvn|csc|(?:security|(?<!gift_)card|card_verification)_(?:code|value)"),
     (FieldKind.CARD, r"(?:card|cc)_?(?:number|num|no)|pan"),
@@ -132,10 +133,27 @@ _ENDINGS = (
 _SEARCHES = [(kind, re.compile(f"_(?:{ending})$").search) for kind, ending in _ENDINGS]
 
 
+# In a pair such as {"name": "password", "value": "x"}, the label tells what the value is.
+VALUE = re.compile(r"(?:.*_)?val(?:ues?)?")
+LABEL = re.compile(
+    r"(?:.*_)?(?:name|key|field|id|label|title|type|path)|object|header|param|parameter|variable|attribute|property|selector"
+)
+# A label's text can be a name only if it is a few words, and no id.
+_LABEL_TEXT = re.compile(r"[A-Za-z_./:#\[\] -]++(?:[0-9]{1,3}+[A-Za-z_./:\[\]-]*+){0,2}+")
+
+# The type of one of Stripe's tax ids is a country and one of these, as in `eu_vat`.
+_TAX_TYPES = (
+    "abn|acn|arn|bin|bir|bn|br|brn|cf|cif|cn|cnpj|coe|cpf|cuit|dic|ein|fin|frp|gst|gst_hst|ifu|inn|itn|kpp|kt|nif"
+    "|ninea|nip|nit|niu|npwp|nrt|nuit|oib|oss_vat|pan|pib|pin|pst_bc|pst_mb|pst_sk|qst|rcn|rfc|rif|rn|ruc|siren"
+    "|siret|spi|sst|stn|tin|trn|uen|uic|uid|vat|voec|wpn"
+)
+_TAX_TYPE = re.compile(rf"[a-z]{{2}}_(?:{_TAX_TYPES})")
+
+
 @lru_cache(maxsize=4096)
 def path_of(name: str) -> FieldPath:
     """`card[expMonth]`, `card.exp_month` and `Card.Exp-Month` are all ("card", "exp_month")."""
-    name = _PASS_VARIABLE.sub("_PASSWORD", name[-200:])  # in capitals it is a variable, whatever it is for
+    name = _PASS_VARIABLE.sub("_PASSWORD", name[-200:])  # a variable such as DB_PASS
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
     steps = (re.sub(r"[\W_]+", "_", step).strip("_") for step in re.split(r"[.\[\]]", spaced))
     return tuple(step for step in steps if step and not step.isdigit())
@@ -143,7 +161,7 @@ def path_of(name: str) -> FieldPath:
 
 @lru_cache(maxsize=4096)
 def kind_of(name: str) -> FieldKind:
-    """A name is words. Its last one decides, or failing that the last that is no qualifier."""
+    """The end of a name decides. If that says nothing, qualifiers such as `_new` or `2` are taken off it in turn."""
     for stem in _stems(name):
         kind = next((kind for kind, search in _SEARCHES if search(f"_{stem}")), None)
         if kind in (None, *_OPEN) and name.startswith("x_") and _is_key_header(name):
@@ -166,7 +184,7 @@ def _stems(name: str) -> Iterator[str]:
 
 
 def kind_at(path: FieldPath) -> FieldKind:
-    """Some names mean something only within another."""
+    """The kind of a path's last name, given its parent: `number` is a card's only within `card`."""
     *outer, name = path or ("",)
     parent = next((step for step in reversed(outer) if step != "data"), "")
     if name == "number" and parent.endswith(("card", "source", "external_account")):
@@ -210,6 +228,13 @@ class FieldNames:
         if is_open and path and _is_key_header(path[-1]):
             return FieldKind.MAYBE_KEY
         return kind
+
+    def secret_name(self, text: str) -> FieldPath:
+        """The path that a label's text spells, if that is a secret's name. Otherwise it is empty."""
+        if len(text) > 100 or text.count(" ") > 2 or not _LABEL_TEXT.fullmatch(text) or is_object_id(text):
+            return ()
+        path = ("tax_id",) if _TAX_TYPE.fullmatch(text) else path_of(text)
+        return () if self.kind(("text", *path)) in UNNAMED else path
 
     def _kind(self, path: FieldPath) -> FieldKind:
         # Under `logprobs` a token is a word, and under `properties` a name is part of a JSON Schema.

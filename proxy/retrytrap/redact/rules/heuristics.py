@@ -2,7 +2,7 @@
 
 import re
 
-# A shorter value would match all over a recording.
+# The least length of a secret that is looked for by its value. A shorter one would match all over a recording.
 SHORTEST = 8
 
 _OBJECT_ID = re.compile(
@@ -34,7 +34,7 @@ def is_distinctive(value: str) -> bool:
 
 
 def is_distinctive_password(value: str) -> bool:
-    """Whether a password can be known without its name. A long phrase can, though it is only words."""
+    """Whether a password can be recognised without its name. A long phrase can, though it is only words."""
     return len(value) >= 16 or is_distinctive(value)
 
 

@@ -24,7 +24,7 @@ _SCHEME = re.compile(r"(bearer|basic|token) +", re.IGNORECASE)
 _CVC = re.compile(r"\s*\d{2,5}\s*")
 _CODE = re.compile(r"[A-Z]{0,4}[0-9][A-Z0-9 -]*")
 _CARD = re.compile(r"[\s.+-]*(?:\d[\s.+-]*){8,}")
-# With no underscore, so that the id of an object, such as txi_1A, stays.
+# This allows no underscore, so that the id of an object, such as txi_1A, stays.
 _OFFICIAL_NUMBER = re.compile(r"(?=(?:\D*+\d){3})[A-Za-z0-9\s./&*+-]{4,48}")
 _FOLDER_OR_COUNT = re.compile(r"/[a-z0-9_./ -]*|~|[0-9]{1,3}|[0-9]+\.[0-9]+")
 # What vendors ask for as the password when the user is the key.
@@ -74,16 +74,16 @@ class NamedValues:
             or heuristics.is_file_path(value)
         ):
             return []
-        # To learn what is only an id would change it in every body too.
+        # A header may hold only an id. If that were learned, it would be replaced in every body too.
         is_sure = kind is FieldKind.MAYBE_SECRET or (
             heuristics.is_random(value) and not heuristics.is_uuid(value)
         )
         return self._secret(value, learn=is_sure)
 
     def following(self, kind: FieldKind, word: str, *, is_linked: bool) -> list[Edit]:
-        """As `named`, for a word that only comes after a name, and so must look the part.
+        """As `named`, for a word that merely comes after a name, and so must itself look like a secret.
 
-        Less is asked of one that `is_linked` to the name, as by "is" or a colon.
+        The test is looser if it `is_linked` to the name, as by "is" or a colon.
         """
         value = _SCHEME.sub("", word, 1)
         if kind is FieldKind.PIN or kind in NUMBERS:
@@ -110,7 +110,7 @@ class NamedValues:
         ):
             return []
         if len(bare(value)) < (4 if kind is FieldKind.PERSONAL else 5):
-            return []  # a row's number, or the last four
+            return []  # so short a number is a row's, or only the last four digits
         mask = masked(value, PERSONAL_SHOWN if kind is FieldKind.PERSONAL else 4)
         self._known.learn_number(value, mask)
         return [Edit(0, len(value), mask)]
@@ -153,6 +153,6 @@ class NamedValues:
         if plain is None or ":" not in plain:
             return self._secret(value)
         user, _, password = plain.partition(":")
-        # Nobody logs in with a name alone.
+        # With no password, the user must be the key.
         edits = [*self.login(plain), *self._known.edits(user)] if password else self._secret(user)
         return [Edit(0, len(value), to_base64(apply(plain, edits)))] if edits else []

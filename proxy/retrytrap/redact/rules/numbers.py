@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from retrytrap.redact.edits import Edit
 from retrytrap.redact.placeholders import NO_CVC, bare, masked, tagged
 
-# Each starts with a plain character and only then looks behind, which lets the search skip ahead.
+# Each of these patterns starts with a plain character and only then looks behind, which lets the search skip ahead.
 _DIGITS = re.compile(
     r"[2-6](?:(?<![\w%/-].)|(?<=/card/.)|(?<=/cards/.))(?<![0-9][.,].)"
     r"(?:[0-9]{13,18}|[0-9]{3}([ +-])[0-9]{4,6}\1[0-9]{4,5}(?:\1[0-9]{3,4})?)"
@@ -31,13 +31,12 @@ _IBAN_LENGTHS = {
     PK24 PL28 PS29 PT25 QA29 RO24 RS22 RU33 SA24 SC31 SD18 SE24 SI19 SK24 SM27 SO23 ST25 SV28 TL23 TN24 TR26 UA29
     VA22 VG24 XK20 YE30""".split()  # noqa: SIM905
 }
-PERSONAL_SHOWN = 2
+PERSONAL_SHOWN = 2  # how many of its last digits the mask of a person's number shows
 
 
 def number_edits(text: str) -> list[Edit]:
     edits = card_edits(text)
-    if _IBAN_START.search(text):
-        edits += _iban_edits(text)
+    edits += _iban_edits(text)
     if " " in text:
         for match in _NAMED.finditer(text):
             name = str(match.lastgroup)

@@ -1,32 +1,39 @@
-"""Redacts long messages in other processes.
+"""Redacts long messages in other processes, so that the event loop goes on serving.
 
-A thread would not do: one search of a long text holds the interpreter for seconds. A worker is sent the
-known secrets with the subject, and answers with those that it has learned and the result.
+A thread would not do: one search of a long text holds the interpreter for seconds. A worker is sent the message and
+the known secrets, and answers with the redacted message and the secrets that it has learned.
 """
 
 import asyncio
 import contextlib
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from retrytrap.model.http import Request, Response
+from retrytrap.redact.message_cache import MessageCache
 from retrytrap.redact.redactor import Redactor
-from retrytrap.redact.rules.known_secrets import Discovery
-from retrytrap.redact.speed.message_cache import MessageCache
-from retrytrap.redact.speed.worker_redactor import WorkerRedactor
+from retrytrap.redact.rules.field_names import path_of
+from retrytrap.redact.rules.known_secrets import MOST_LEARNED, Discovery
+from retrytrap.redact.windows import WorkerRedactor
 
 T = TypeVar("T", Request, Response, str)
 
 _BATCH = 200
 _START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve()"
+
+_NAME = re.compile(rb'"([A-Za-z][\w.-]{1,60}+)"\s*+:\s*+"')
+_WINDOW, _LONGEST = 2**18, 4096
+_VALUES_A_STEP = 100
 
 
 class Workers:
@@ -61,7 +68,7 @@ class Workers:
         try:
             worker = self._idle.pop()
         except IndexError:
-            command = [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[3])]
+            command = [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[2])]
             # A session of its own keeps Ctrl-C from it, so that the cassette can still be finished.
             worker = subprocess.Popen(
                 command,
@@ -73,7 +80,7 @@ class Workers:
         assert worker.stdin and worker.stdout
         try:
             _send(job, worker.stdin)
-            job.clear()
+            job.clear()  # frees the body while the worker has it
             discoveries, result = _receive(worker.stdout)
             learn(discoveries)
         except Exception:
@@ -100,7 +107,7 @@ def _receive(pipe: IO[bytes]) -> Any:
 
 
 def serve() -> None:
-    """A worker's life. It ends with its pipes, or with its parent."""
+    """The main function of a worker. It ends when its input closes or its parent dies."""
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     message_cache = MessageCache()
     # Under PYTHONUNBUFFERED, sys.stdout.buffer drops the rest of a write that a pause has cut short.
@@ -129,3 +136,31 @@ def _work(jobs: IO[bytes], results: IO[bytes], message_cache: MessageCache) -> N
     else:
         subject = redactor.request(subject) if isinstance(subject, Request) else redactor.text(subject)
     _send((redactor.known.discoveries, subject), results)
+
+
+def prescan(redactor: Redactor, body: bytes) -> Iterator[None]:
+    """Learns the secrets that long JSON names, far sooner than a worker could redact it.
+
+    The agent gets a long answer before it is redacted, and may send a token from it straight back under another
+    name. This runs on the event loop, so it yields every few milliseconds.
+    """
+    # This search cannot see what a name stands within, so it skips every name that is part of a kept field.
+    excused = {step for name in redactor.settings.keep for step in path_of(name)}
+    left = MOST_LEARNED
+
+    @cache
+    def pair(name: bytes) -> re.Pattern[bytes] | None:
+        path = path_of(name.decode())
+        if not excused.isdisjoint(path) or redactor.scanner.names.is_ordinary(path):
+            return None
+        return re.compile(rb'"%s"\s*+:\s*+"([^"\\]{8,%d})"' % (re.escape(name), _LONGEST))
+
+    for start in range(0, len(body), _WINDOW):
+        window = body[start : start + _WINDOW + _LONGEST]
+        names = set(_NAME.findall(window)) - ({b"token"} if b'"logprob' in window else set())
+        for name in names:
+            for value in pattern.findall(window)[:left] if (pattern := pair(name)) else ():
+                redactor.scanner.field(path_of(name.decode()), value.decode(errors="replace"))
+                if (left := left - 1) % _VALUES_A_STEP == 0:
+                    yield
+        yield

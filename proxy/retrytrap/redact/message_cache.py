@@ -1,7 +1,10 @@
 """Scans each message of a conversation once, though every request to a model repeats all the earlier ones.
 
-A message's edits depend on its text, and on which secrets are known. So they are kept with all the text, decoded,
-in which known secrets were looked for. They hold until a value that is in that text is learned or forgotten.
+This prevents a stall. A replay cannot answer a request until it is redacted, and a conversation of 800 kB takes over
+half a second to scan whole.
+
+A message's edits depend on its text and on which secrets are known. So they are stored with all the decoded text in
+which known secrets were looked for, and are dropped when a value in that text is learned or forgotten.
 """
 
 from typing import NamedTuple
@@ -13,9 +16,9 @@ from retrytrap.redact.scanner import Scanner
 
 _LISTS = ("messages", "input", "contents")
 _SHORTEST = 2000
-_BEGINNING = 200  # bytes, by which a list is found in the text
+_BEGINNING = 200  # a list is found in the text by this many of its first bytes
 _MOST_CHARACTERS = 2**23
-# Past this many, to scan again is quicker than to look for each.
+# If more known values than this have changed, it is quicker to scan again than to look for each of them.
 _MOST_CHANGES = 64
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -28,7 +31,7 @@ class _Scan(NamedTuple):
 
 
 class MessageCache:
-    """For one set of settings. It may be given a new scanner each time."""
+    """A worker keeps one from job to job. Its scanners may differ, but must all have the same settings."""
 
     def __init__(self) -> None:
         self._scans: dict[str, _Scan] = {}
@@ -73,7 +76,7 @@ class MessageCache:
 
 
 def _messages_in(text: str) -> tuple[str, int, list[str]] | None:
-    """The name of their list, where its inside starts, and each one's text."""
+    """The name of the list of messages, the position after its bracket, and the text of each message."""
     if not _SHORTEST <= len(text) <= _MOST_CHARACTERS // 4:
         return None
     try:
@@ -83,8 +86,9 @@ def _messages_in(text: str) -> tuple[str, int, list[str]] | None:
     except (ValueError, StopIteration):
         return None
     beginning = str(memoryview(members[name])[:_BEGINNING], "utf-8", "ignore")
-    # The words of a list are read together, as a command's are. And a like list may stand under another name.
+    # Strings in a list may be the words of a command, which must be scanned together.
     if not all(message.startswith("{") for message in messages):
         return None
     start = text.index(beginning)
+    # If another list begins alike, we cannot tell which of them was found.
     return None if text.find(beginning, start + 1) >= 0 else (name, start + 1, messages)

@@ -1,7 +1,7 @@
-"""Where the values stand in JSON, forms and multipart bodies, so that an edit never breaks their syntax."""
+"""Where the values stand in JSON, forms and multipart bodies, and under which names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -10,11 +10,9 @@ import msgspec
 from retrytrap.formats.forms import raw_form_fields
 from retrytrap.formats.multipart import multipart_parts
 from retrytrap.redact.edits import JSON_STRING
-from retrytrap.redact.rules.field_names import LONGEST_PATH, FieldPath, path_of
+from retrytrap.redact.rules.field_names import LABEL, LONGEST_PATH, VALUE, FieldNames, FieldPath, path_of
 
 _JSON_LEXEME = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?[0-9][-+.0-9eE]*+)|([\[{])|[\]}]')
-
-VALUE = re.compile(r"(?:.*_)?val(?:ues?)?")
 
 
 class Leaf(NamedTuple):
@@ -24,7 +22,7 @@ class Leaf(NamedTuple):
     start: int
     raw: str
     is_number: bool = False
-    container: int = 0  # equal for the members of one object or list, and for all within its `value`
+    container: int = 0  # shared by the members of one object or list, and by all that is inside its `value`
 
 
 def is_json(text: str) -> bool:
@@ -75,3 +73,32 @@ def multipart_leaves(text: str, content_type: str) -> Iterator[Leaf]:
         yield Leaf((), part.head.start, text[part.head])
         if content := text[part.content]:
             yield Leaf(path_of(part.name or ""), part.content.start, content)
+
+
+def with_pairs_named(leaves: Iterable[Leaf], text: str, names: FieldNames) -> Iterable[Leaf]:
+    """The leaves of a text. A leaf named `value` also gets the name that a label beside it gives."""
+    if not any(word in text for word in ("val", "Val", "VAL")):
+        return leaves
+    # The labels and the values of each container.
+    records: dict[int, tuple[dict[str, FieldPath], list[Leaf]]] = {}
+    every, found = list(leaves), []
+    for leaf in every:
+        step = leaf.path[-1] if leaf.path else ""
+        if not (VALUE.fullmatch(step) or LABEL.fullmatch(step)):
+            continue
+        # In a form, the items of `a[][name]` share a container, and a label that comes again starts the next.
+        if leaf.container not in records or step in records[leaf.container][0]:
+            records[leaf.container] = {}, []
+            found.append(records[leaf.container])
+        labels, values = records[leaf.container]
+        if VALUE.fullmatch(step):
+            values.append(leaf)
+        else:
+            labels[step] = names.secret_name(unquote_plus(leaf.raw[:300]))
+    renamed = {
+        leaf.start: leaf._replace(path=leaf.path + name)
+        for labels, values in found
+        if (name := next(filter(None, labels.values()), ()))
+        for leaf in values
+    }
+    return (renamed.get(leaf.start, leaf) for leaf in every)

@@ -1,10 +1,10 @@
-"""Answers from an upstream, with faults around it.
-
-The upstream never sees an injected answer, so it always stores the real one under the key. Even an API's own
-failures, such as a stored 500, are staged here, in front of it, and so work the same on any upstream.
-"""
+"""Gets each request its answer, from an upstream or from a recording, and stages the upstream's side of a fault."""
 
 import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -12,15 +12,17 @@ from msgspec.structs import replace
 from retrytrap.faults import answers
 from retrytrap.faults.plan import FaultPlan
 from retrytrap.faults.rules import Rule
-from retrytrap.model.faults import AFTER, Fault
+from retrytrap.model.faults import AFTER, Fault, behaviour_of
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Problem
-from retrytrap.pipeline.barrier import Barrier
-from retrytrap.pipeline.interfaces import NoClient, TwinUpstream
+from retrytrap.pipeline.clock import Clock
+from retrytrap.pipeline.interfaces import NoClient, StandInUpstream, TwinUpstream
 from retrytrap.pipeline.open_exchange import OpenExchange
+from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.streams import gather_body
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers.requests import MODEL, TELEMETRY
+from retrytrap.replay import Replayer
 
 _KeyScope = tuple[str, str, str]
 _SECOND_DELIVERY = Fault(kind="redeliver", when=AFTER, echo=True)
@@ -29,8 +31,57 @@ _NEVER_TWICE = Problem(
     "a write was not sent, because only the twin or a stand-in may get it twice. Name a stand-in with --route.",
 )
 
+# To index a long recording takes seconds, so other requests are served in between.
+_SLICE_SECONDS = 0.003
+
+_ASK_EVERY_SECONDS = 0.1
+# Two writes that differ may come from two copies that make their own ids, or from two threads of one copy. A request
+# does not say which copy sent it, so at a barrier they wait this long for a match, and then go together.
+_UNLIKE_SECONDS = 3.0
+
+
+async def _unknown() -> bool:
+    return False
+
+
+class Barrier:
+    """Holds one copy's write until another copy sends it too, so that both have looked before either writes."""
+
+    def __init__(self, clock: Clock) -> None:
+        # Whether no other copy can come, since it has ended or waits on a lock.
+        self.is_alone: Callable[[], Awaitable[bool]] = _unknown
+        self._clock = clock
+        self._waiting: dict[tuple[str, bytes], OpenExchange] = {}
+        # Once one wait has run out, later writes do not wait, or a batch would take long.
+        self._broken = False
+
+    async def wait(self, exchange: OpenExchange, seconds: float) -> None:
+        write = exchange.raw.url, exchange.raw.body
+        if self._waiting.pop(write, None):
+            return
+        self._waiting[write] = exchange
+
+        def is_waiting() -> bool:
+            is_unmatched = self._waiting.get(write) is exchange
+            return is_unmatched and exchange.client.listening() and not (self._broken or self._clock.closing)
+
+        deadline = time.monotonic() + seconds
+        while is_waiting() and not await self.is_alone():
+            if len(self._waiting) > 1:
+                deadline = min(deadline, time.monotonic() + _UNLIKE_SECONDS)
+            self._broken |= time.monotonic() >= deadline
+            await self._clock.wait(_ASK_EVERY_SECONDS, is_waiting)
+        if self._waiting.get(write) is exchange:
+            del self._waiting[write]
+
 
 class UpstreamResponder:
+    """Answers from an upstream, with faults around it.
+
+    The upstream never sees an injected answer, so it always stores the real one under the key. Even an API's own
+    failures, such as a stored 500, are staged here, in front of it, and so work the same on any upstream.
+    """
+
     forwards: ClassVar[bool] = True
 
     def __init__(self, upstreams: Upstreams, plan: FaultPlan, barrier: Barrier) -> None:
@@ -40,7 +91,9 @@ class UpstreamResponder:
         self._barrier = barrier
         self._held: dict[OpenExchange, asyncio.Task[None]] = {}
         self._due: set[OpenExchange] = set()
-        self._echoes: dict[_KeyScope, tuple[Fault, Response]] = {}  # what a key gets until further notice
+        self._echoes: dict[
+            _KeyScope, tuple[Fault, Response]
+        ] = {}  # the staged answer that each retry of a key gets
         self._before_last_write: TwinUpstream | None = None
 
     async def answer(self, exchange: OpenExchange) -> None:
@@ -56,7 +109,7 @@ class UpstreamResponder:
         await self._land(list(self._held))
 
     def pass_time(self, seconds: float) -> None:
-        """Long enough for keys to expire, and so for what we stored under them to go."""
+        """Moves the twin's clock. Keys expire meanwhile, so the answers that we staged under them are forgotten."""
         if self._upstreams.twin:
             self._upstreams.advance(seconds)
             self._echoes.clear()
@@ -180,3 +233,77 @@ async def _shown(exchange: OpenExchange, rule: Rule, fault: Fault) -> Response |
         # On a thread, since the body may be long and compressed.
         return await asyncio.to_thread(answers.DAMAGE[damage], base)
     return shown
+
+
+@dataclass
+class ReplayResponder:
+    """Answers from a recording. It has no way to reach the network."""
+
+    forwards: ClassVar[bool] = False
+    replayer: Replayer
+    recorder: Recorder
+    races: FaultPlan  # races come from the scenario, since a recording cannot bring two copies together
+    barrier: Barrier
+    timed: bool = False
+    mail: StandInUpstream | None = None  # takes the mail, if the recorded run sent that unseen
+    # The late writes that are still held, with the recorded time at which each landed.
+    _held: dict[OpenExchange, float] = field(default_factory=dict, init=False)
+
+    async def answer(self, exchange: OpenExchange) -> None:
+        if self.mail and exchange.raw.scheme == "smtp":
+            exchange.note_stand_in()
+            exchange.receive(self.mail.handle(exchange.raw))
+            exchange.note_answered()
+            return
+        request = exchange.entry.exchange.request
+        if race := self.races.pick(exchange.raw, exchange.api_request):
+            await self.barrier.wait(exchange, race.fault().seconds or 0)
+        while not (played := self.replayer.try_to_play(request, exchange.stored_api_request, _SLICE_SECONDS)):
+            await asyncio.sleep(0)
+        if self._held:
+            self._land(played.started)
+        exchange.replay(played.outcome)
+        if not played.outcome.delivered:
+            self._fail_again(exchange)
+        if played.landed:
+            self._held[exchange] = played.landed
+            exchange.hold()
+        elif played.outcome.answer:
+            exchange.note_answered()
+        if pause := self._pause(exchange, played.latency):
+            await self.recorder.clock.wait(pause, exchange.client.listening)
+
+    async def settle(self) -> None:
+        self._land(math.inf)
+
+    def pass_time(self, seconds: float) -> None:
+        """Does nothing, since the recording already shows what the passing of time did."""
+
+    def _fail_again(self, exchange: OpenExchange) -> None:
+        """Loses an answer that the recorded agent did not get, however patient this agent is."""
+        fault, response = exchange.outcome.fault, exchange.outcome.shown or exchange.outcome.answer
+        if fault and behaviour_of(fault).only_slows:
+            exchange.lose_answer()
+            if not self.timed:
+                exchange.set_fault(replace(fault, seconds=0))
+        elif response and response.chunks and exchange.api_request.harmless and not fault:
+            pass  # the agent left the stream once it had read enough, and will again
+        elif not (response and response.cut):
+            exchange.lose_answer()
+
+    def _pause(self, exchange: OpenExchange, latency: float) -> float:
+        """How long to wait before delivery, which stages some waits itself."""
+        fault = exchange.outcome.fault
+        pause = behaviour_of(fault).pause
+        if fault and pause == "by-timing":
+            return (fault.seconds or 0) if fault.when == "before-commit" else 0
+        if pause == "before-answer" or (pause == "within-body" and not exchange.lost):
+            return 0
+        return latency if self.timed else 0
+
+    def _land(self, recorded_time: float) -> None:
+        """Commits the late writes that had committed by this time in the recording."""
+        for exchange in [held for held, landed in self._held.items() if landed <= recorded_time]:
+            del self._held[exchange]
+            exchange.note_answered()
+            exchange.landed()

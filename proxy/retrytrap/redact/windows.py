@@ -1,20 +1,26 @@
-"""A long body, a window at a time. Its text, searched whole, would take many times its size in memory.
+"""Redacts a long body a window at a time. Searched whole, its text would take many times its size in memory.
 
-JSON is cut between values. Each window is wrapped in the brackets and keys that stand around it, and so reads as
-it did in the whole. Other text, and one long string, is cut anywhere. Those windows overlap, so that a secret
-is whole in the one where it starts.
+JSON is cut between values. Each window is wrapped in the brackets and keys that stand around it, so its values keep
+their names. Other text, and one long string, is cut anywhere. Those windows overlap, so that a secret is whole in
+the one where it starts.
 """
 
+import codecs
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
+from retrytrap.formats.compression import GZIP_MAGIC
+from retrytrap.redact.binary import is_event_stream
 from retrytrap.redact.edits import Edit, disjoint, from_base64
+from retrytrap.redact.redactor import Redactor
+from retrytrap.redact.rules.known_secrets import KnownSecrets
+from retrytrap.redact.settings import RedactSettings
 
 # A body or a string up to this long is searched whole.
-LONGEST_WHOLE = 2**22
+_LONGEST_WHOLE = 2**22
 _WINDOW, _OVERLAP = 2**20, 2**16
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
@@ -31,15 +37,35 @@ _SAFE_CUT = re.compile(rb"(?<=[^\\]{6})(?=[^\x80-\xbf])|(?<!\\)(?=\\(?!u[dD][c-f
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]*+=*+")
 
 
+class WorkerRedactor(Redactor):
+    """The redactor of a worker process. It bounds its memory, and keeps a list of what it learns."""
+
+    def __init__(self, settings: RedactSettings, known: KnownSecrets) -> None:
+        known.discoveries = []
+        super().__init__(settings, known=known)
+
+    def _body(self, body: bytes, content_type: str) -> tuple[bytes, list[Edit]]:
+        whole = super()._body
+        if len(body) <= _LONGEST_WHOLE or not _can_be_cut(body, content_type):
+            return whole(body, content_type)
+        edits = _edits_of(body, lambda window: whole(window, content_type)[1])
+        return _spliced(body, edits), edits
+
+
+def _can_be_cut(body: bytes, content_type: str) -> bool:
+    marked = body.startswith((GZIP_MAGIC, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return not (marked or "utf-16" in content_type.lower() or is_event_stream(body))
+
+
 class _Window(NamedTuple):
     start: int
     end: int
-    owned: range  # an edit counts if it starts here
-    before: bytes = b""
-    after: bytes = b""
+    owned: range  # windows overlap, so each keeps only the edits that start in this range
+    before: bytes = b""  # the brackets and keys that are open where it starts
+    after: bytes = b""  # the brackets that close it
 
 
-def edits_of(body: bytes, find: Callable[[bytes], list[Edit]]) -> list[Edit]:
+def _edits_of(body: bytes, find: Callable[[bytes], list[Edit]]) -> list[Edit]:
     """`find` gives the edits of one window. All positions count bytes."""
     edits = []
     for start, end, owned, before, after in _json(body) if _is_json(body) else _text(body, 0, len(body)):
@@ -50,7 +76,7 @@ def edits_of(body: bytes, find: Callable[[bytes], list[Edit]]) -> list[Edit]:
     return disjoint(edits)
 
 
-def spliced(body: bytes, edits: list[Edit]) -> bytes:
+def _spliced(body: bytes, edits: list[Edit]) -> bytes:
     pieces: list[bytes | memoryview] = []
     view, done = memoryview(body), 0
     for start, end, text in edits:
@@ -83,7 +109,7 @@ def _json(body: bytes) -> Iterator[_Window]:
                 opened.append(lexeme[1] + lexeme[2])
             elif lexeme.lastindex == 4:
                 opened.pop()
-            elif lexeme.lastindex == 3 and lexeme.end() - lexeme.start(3) > LONGEST_WHOLE:
+            elif lexeme.lastindex == 3 and lexeme.end() - lexeme.start(3) > _LONGEST_WHOLE:
                 (first, last), (opening, closing) = lexeme.span(3), around()
                 yield _Window(start, first + 1, range(start, first), before, b'"' + closing)
                 before = opening + lexeme[1] + b'"'
