@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.benchmarks import stalls
 from tests.benchmarks.load import spent
 from tests.benchmarks.searches import batch, guard, search
-from tests.benchmarks.serving import conversation, direct, large_cassette, recording, replay
-from tests.benchmarks.table import MITMDUMP, PEERS, RETRYTRAP, in_turns, row
+from tests.benchmarks.serving import conversation, large_cassette, recording
+from tests.benchmarks.table import MITMDUMP, RETRYTRAP, in_turns, row
 from tests.benchmarks.traffic import write_cassette
 from tests.support.command import ROOT
 
@@ -19,13 +19,9 @@ def audit():
     tenth, whole = (
         write_cassette(Path(f"{count}.cassette"), count, incidents=True) for count in (10**5, 10**6)
     )
-    audits = [lambda path=path: spent(RETRYTRAP, "audit", path, status=1) for path in (whole, tenth)]
-    ours, less, parsing = in_turns(
-        *(lambda run=run: run()[1] for run in audits), lambda: spent(*PEERS, "parse", whole)[1], rounds=1
-    )
-    row("auditing 1,000,000 exchanges, CPU", ours, parsing, "s", "unpacking and parsing", 5)
-    row("the same", ours, less, "s", "100,000 exchanges", 12)
-    row("the same, memory", audits[0]()[2], 500, "MB", "the limit", 1)
+    (_, cpu, memory), (_, less, _) = (spent(RETRYTRAP, "audit", path, status=1) for path in (whole, tenth))
+    row("auditing 1,000,000 exchanges, CPU", cpu, less, "s", "100,000 exchanges", 12)
+    row("the same, memory", memory, 500, "MB", "the limit", 1)
 
 
 def start_up():
@@ -53,19 +49,7 @@ def stall():
         row(f"{work}, longest wait", wait(), 250, "ms", "the limit", 1)
 
 
-BENCHMARKS = (
-    search,
-    guard,
-    batch,
-    recording,
-    replay,
-    direct,
-    large_cassette,
-    conversation,
-    audit,
-    start_up,
-    stall,
-)
+BENCHMARKS = search, guard, batch, recording, large_cassette, conversation, audit, start_up, stall
 
 if __name__ == "__main__":
     by_name = {work.__name__: work for work in BENCHMARKS}

@@ -28,9 +28,7 @@ def free_port():
 
 class Figures(NamedTuple):
     cpu: float  # of the server and its children, in microseconds a request
-    rate: float  # requests a second
-    median: float  # latency, in milliseconds
-    slow: float  # its 99th percentile
+    longest: float  # wait for an answer, in milliseconds
 
 
 @dataclass
@@ -63,13 +61,9 @@ class Server:
         async def clients():
             await asyncio.gather(*(self._client(pending, waits) for _ in range(connections)))
 
-        before, began = self.cpu, time.perf_counter()
+        before = self.cpu
         asyncio.run(clients())
-        seconds, count = time.perf_counter() - began, len(waits)
-        waits.sort()
-        return Figures(
-            (self.cpu - before) / count * 1e6, count / seconds, waits[count // 2], waits[count * 99 // 100]
-        )
+        return Figures((self.cpu - before) / len(waits) * 1e6, max(waits))
 
     def _on_the_wire(self, path, headers, body):
         headers = [

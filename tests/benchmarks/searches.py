@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.benchmarks.load import spent, started
-from tests.benchmarks.table import PEERS, RETRYTRAP, in_turns, row
+from tests.benchmarks.table import RETRYTRAP, UPSTREAM, in_turns, row
 
 AGENT = """
 import os
@@ -42,7 +42,7 @@ def explore(*words, status=0):
 
 def search():
     fixed, blind = agent("fixed.py", key=KEY), agent("blind.py", key="")
-    with started(*PEERS, "server", "PORT") as server:
+    with started(*UPSTREAM, "PORT") as server:
         variables = {
             "BARE_SERVER": f"http://127.0.0.1:{server.port}",
             "STRIPE_API_KEY": "sk_test_1",

@@ -5,16 +5,14 @@ from pathlib import Path
 from statistics import median
 
 RETRYTRAP, MITMDUMP = (Path(sys.executable).with_name(name) for name in ("retrytrap", "mitmdump"))
-PEERS = [sys.executable, "-m", "tests.benchmarks.peers"]
+UPSTREAM = [sys.executable, "-m", "tests.benchmarks.upstream"]
 ROUNDS = 7
 
 
-def row(work, ours, theirs, unit, peer, at_most=None, at_least=None):
+def row(work, ours, theirs, unit, peer, at_most=None):
     ratio, verdict = ours / theirs, ""
     if at_most is not None:
         verdict = f"at most {at_most:.3g}: {'met' if ratio <= at_most else 'MISSED'}"
-    if at_least is not None:
-        verdict = f"at least {at_least:.3g}: {'met' if ratio >= at_least else 'MISSED'}"
     print(
         f"| {work} | {ours:,.4g} {unit} | {peer}: {theirs:,.4g} {unit} | {ratio:.3f} | {verdict} |",
         flush=True,

@@ -4,16 +4,11 @@ import hashlib
 import json
 import uuid
 
-from mitmproxy import http, io
-from mitmproxy.test import tflow
-
 from retrytrap.cassette.journal import Journal
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Header, Outcome
 
-# The peers are aimed at a closed port, so that not even a miss of theirs leaves this machine.
-NOWHERE = "127.0.0.1:9"
 UNSET = """customer customer_account description failure_balance_transaction failure_reason instructions_email
 next_action pending_reason presentment_details receipt_number
 source_transfer_reversal transfer_reversal payment_method""".split()  # noqa: SIM905
@@ -124,17 +119,4 @@ def write_cassette(path, count, *, incidents=False):
             outcome.delivered, outcome.fault = False, Fault(kind="close", when="after-commit")
         journal.outcome(journal.request(request, n + 1.0).seq, outcome)
     journal.close()
-    return path
-
-
-def write_flows(path, count):
-    with path.open("wb") as file:
-        writer, flow = io.FlowWriter(file), tflow.tflow()
-        for n in range(count):
-            flow.id = str(uuid.UUID(int=n))
-            flow.request = http.Request.make(
-                "POST", f"https://{NOWHERE}/v1/refunds", form(n), dict(request_headers(n))
-            )
-            flow.response = http.Response.make(200, answer(n), dict(answer_headers(n)))
-            writer.add(flow)
     return path

@@ -104,7 +104,7 @@ class Pipeline:
         await self.responder.settle()
 
     async def _begin(self, raw: Request, client: Client, wait: Wait) -> OpenExchange:
-        # While the run closes, we still serve a request whose agent has gone, as nobody would hear a refusal.
+        # A closing run still serves a request whose agent has gone, since nobody would hear a refusal.
         if self.recorder.closed or (self.recorder.clock.closing and client.listening()):
             raise _Closing
         # Only faults, the safety rules and a replay look into a write, and a long one takes seconds to parse.
@@ -137,7 +137,7 @@ class Pipeline:
         )
 
     async def _describe(self, request: Request) -> ApiRequest:
-        """Uses a thread for a long body, and for the first request of a kind, which may load a description or parser."""
+        """Uses a thread for a long body, and for the first request of a kind, which may load a description."""
         if len(request.body) > LONG_BODY:
             with self.recorder.stalls.waiting("a long body had to be parsed"):
                 return await asyncio.to_thread(self._providers.describe, request)
