@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from retrytrap.formats.forms import encode_form
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.redact import Redactor, RedactSettings, secrets_in
 from tests.support.recordings import get, made, post
@@ -181,6 +182,19 @@ documents = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner, max_size=3),
     max_leaves=8,
 )
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.dictionaries(names | texts, names | texts | documents, max_size=3), max_size=3), st.booleans()
+)
+def test_the_sieve_changes_no_result(sent, as_form):
+    settings = RedactSettings(fields=("card.url",), patterns=("^1$",) if len(sent) == 3 else ())
+    quick, thorough = Redactor(settings), Redactor(settings)
+    thorough._prefilter.passes_json = thorough._prefilter.passes_form = lambda text: False
+    for document in sent * 2:
+        message = post("/", encode_form(document)) if as_form else json_response(200, document)
+        assert redacted(message, quick) == redacted(message, thorough)
 
 
 @settings(max_examples=300)

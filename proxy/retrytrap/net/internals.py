@@ -30,6 +30,13 @@ Commands = Generator[commands.Command, Any, Any]
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 _STREAM, _PIECES, _LAST_WORDS = "retrytrap.stream", "retrytrap.pieces", "retrytrap.last"
+# Each hook costs a task and a turn of the event loop, and the addon has none of these. They are skipped to keep
+# recording within its CPU target (see docs/speed.md).
+_UNUSED_HOOKS = (
+    http_layer.HttpRequestHeadersHook,
+    http_layer.HttpResponseHeadersHook,
+    http_layer.HttpResponseHook,
+)
 _one_master = threading.Lock()
 
 
@@ -77,7 +84,7 @@ class _Stream(http_layer.HttpStream):
                 # mitmproxy logs an exception in a hook and then forwards the request, unless it has an answer.
                 self.flow.response = _FAILURE_RESPONSE
                 self.flow.metadata[_STREAM] = self._paused_event_queue
-            reply = yield command
+            reply = None if type(command) in _UNUSED_HOOKS else (yield command)
 
     def handle_connect_finish(self) -> Commands:
         self.child_layer = Opening(self.context)
@@ -122,6 +129,8 @@ def _start_master(addon: Any, ca_folder: Path) -> Accept:
     logger = logging.getLogger("mitmproxy")
     logger.addHandler(logging.NullHandler())
     logger.propagate = False
+    # This debugging aid checks the type of each field. With it, recording misses its CPU target.
+    http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
     http_layer.HttpStream = _Stream  # type: ignore[misc]
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))

@@ -20,7 +20,7 @@ the recorded request. Where only one of the two runs knew a value for a secret, 
 alike, and two different values are not.
 
 `rules/` says what is secret, and `leaves` and `binary` where values lie. `workers`, `windows` and `message_cache` keep
-a long body from holding up a run.
+a long body from holding up a run, and `prefilter` spares most bodies the scan.
 """
 
 from retrytrap.redact.credentials import credential_of, replayable_env, secrets_in, stripe_mode

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from retrytrap.redact.edits import FORM_VALUE, Edit, apply, disjoint, moved, shi
 from retrytrap.redact.leaves import Leaf, form_leaves, is_json, multipart_leaves
 from retrytrap.redact.message_cache import MessageCache
 from retrytrap.redact.placeholders import MARK, hidden, is_marked
+from retrytrap.redact.prefilter import Prefilter
 from retrytrap.redact.rules.field_names import FieldKind, path_of
 from retrytrap.redact.rules.heuristics import is_distinctive
 from retrytrap.redact.rules.known_secrets import KnownSecrets
@@ -56,6 +58,9 @@ class Redactor:
         self.settings, self.known = settings or RedactSettings(), known or KnownSecrets()
         self.scanner = Scanner(self.settings, secrets, self.known)
         self.message_cache = MessageCache()
+        # Most headers come again with every request. `learned` is in the key, since a new secret may change any.
+        self._known_header = lru_cache(maxsize=512)(lambda header, learned: self._header(*header))
+        self._prefilter = Prefilter(self.scanner)
 
     def exchange(self, exchange: Exchange) -> Exchange:
         return replace(
@@ -114,7 +119,8 @@ class Redactor:
 
     def _message(self, message: AnyMessage) -> AnyMessage:
         """Redacts the headers and body in place, which is safe since `decode` has made a copy."""
-        message.headers = [(name, self._header(name, value)) for name, value in message.headers]
+        learned = self.scanner.known.additions
+        message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
             if body != message.body:
@@ -173,9 +179,9 @@ class Redactor:
             return [edit for leaf in leaves for edit in shifted(self._part(leaf), leaf.start)]
         is_form = is_form_type(kind) if kind else re.fullmatch(r"[^\s=\"]+=\S*", text)
         if is_json(text):
-            return self.message_cache.edits(text, self.scanner)
+            return [] if self._prefilter.passes_json(text) else self.message_cache.edits(text, self.scanner)
         if is_form:
-            return self.scanner.form(text)
+            return [] if self._prefilter.passes_form(text) else self.scanner.form(text)
         return binary.edits_amid_noise(text, self.scanner.text)
 
     def _part(self, part: Leaf) -> list[Edit]:

@@ -60,7 +60,7 @@ _STREAMED_PATHS = {
 }
 
 # Text with none of these characters has no inner layer, and no assignment, tag or URL that names a value.
-_STRUCTURE = re.compile(r"[:=>%&\\{\[\n\x1b]")
+STRUCTURE = re.compile(r"[:=>%&\\{\[\n\x1b]")
 _JSON_LINE = re.compile(r"^(?:data: ?)?([\[{][^\r\n]*)", re.MULTILINE)
 
 
@@ -70,11 +70,12 @@ class Scanner:
         self.names = FieldNames(settings)
         values = NamedValues(self.known)
         self.named, self._following = values.named, values.following
-        self._options = CommandOptions(self.names, values)
+        self.options = CommandOptions(self.names, values)
         self._names_in_text = NamesInText(self.names, values)
         self._patterns = [re.compile(pattern) for pattern in settings.patterns]
-        # Digests of the fields that needed no edit. Most names and many values come again, and this cache is what
-        # keeps recording within its CPU target (see docs/speed.md).
+        self.has_patterns = bool(self._patterns)
+        # Digests of the fields that needed no edit. Most names and many values come again, so this halves the time
+        # for which a body that must be scanned holds up the event loop.
         self._clean: set[int] = set()
         for secret in secrets:
             self.known.add_permanent(secret, hidden(secret))
@@ -155,7 +156,7 @@ class Scanner:
             return [edit for edit in edits if edit.start >= 0]
         edits = self.field(path, word, depth)
         if OPTION.fullmatch(earlier[-1]):
-            return self._options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
+            return self.options.argument(" ".join(earlier[-20:-1])[-CONTEXT:], earlier[-1], word) + edits
         if name := self.names.secret_name(earlier[-1]):
             return self._following(self.names.kind(name), word, is_linked=len(earlier) == 1) + edits
         return edits
@@ -181,7 +182,7 @@ class Scanner:
         return [
             *edits,
             *self._names_in_text.edits(spaced),
-            *self._plain(spaced, depth),
+            *self._plain_and_learn(spaced, depth),
             *self.known.edits(text),
         ]
 
@@ -229,28 +230,33 @@ class Scanner:
     def _prose(self, text: str, depth: int) -> list[Edit]:
         if not text:
             return []
-        if not _STRUCTURE.search(text):
-            return self._plain(text, depth)
+        if not STRUCTURE.search(text):
+            return self._plain_and_learn(text, depth)
         if has_spelled_colours(text):
             return self._coloured(text, SPELLED_COLOUR_CODE, depth)
         edits = list(self._names_in_text.edits(text))
         plain = ANY_ESCAPES.decode(text)
         if plain != text:
             return [*edits, *self.known.edits(text), *ANY_ESCAPES.restore(text, self.text(plain, depth + 1))]
-        return edits + self._plain(text, depth) + list(self._names_in_text.url_edits(text))
+        return edits + self._plain_and_learn(text, depth) + list(self._names_in_text.url_edits(text))
 
-    def _plain(self, text: str, depth: int) -> list[Edit]:
-        """The edits for text that has no structure. The numbers that they mask become known."""
+    def _plain_and_learn(self, text: str, depth: int) -> list[Edit]:
+        """As `plain`, and the numbers that it masks become known."""
+        edits = self.plain(text, depth)
+        for start, end, placeholder in edits:
+            if placeholder.startswith("XXXX"):
+                self.known.learn_number(text[start:end], placeholder)
+        return edits
+
+    def plain(self, text: str, depth: int = 1) -> list[Edit]:
+        """The edits for text that has no structure."""
         edits = self._unmistakable(text) + number_edits(text)
         if "-" in text:
-            edits += self._options.in_text(text)
+            edits += self.options.in_text(text)
         edits += self._names_in_text.sentence_edits(text)
         for match in BASE64.finditer(text):
             if (inner := from_base64(match[0])) and (found := self.text(inner, depth + 1)):
                 edits.append(Edit(*match.span(), to_base64(apply(inner, found))))
-        for start, end, placeholder in edits:
-            if placeholder.startswith("XXXX"):
-                self.known.learn_number(text[start:end], placeholder)
         return edits
 
     def _by_pattern(self, text: str) -> list[Edit]:

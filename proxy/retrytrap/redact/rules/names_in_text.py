@@ -216,7 +216,7 @@ class CommandOptions:
         while match := _OPTION_IN_TEXT.search(text, position):
             position = match.end()
             option = match[0].removesuffix(match["gap"] or "")
-            if self._may_name_secret(option) and (word := _WORD.match(text, position)):
+            if self.may_name_secret(option) and (word := _WORD.match(text, position)):
                 group = word.lastindex or 0
                 value = word[group].rstrip(";)") if group == 3 else word[group]
                 before = text[max(match.start() - CONTEXT, 0) : match.start()]
@@ -226,14 +226,14 @@ class CommandOptions:
                     yield from shifted(edits, word.start(group))
                 position = word.end() if group == 3 else position
 
-    def _may_name_secret(self, option: str) -> bool:
+    def may_name_secret(self, option: str) -> bool:
         if option in _PASSWORD_PROGRAMS or _LOGIN_OPTION.fullmatch(option):
             return True
         return not _SWITCH.match(option) and self._names.kind(path_of(option)) not in UNNAMED
 
     def argument(self, before: str, option: str, value: str, *, is_joined: bool = False) -> list[Edit]:
         """The edits for an option's value. `before` is the command up to the option."""
-        if not self._may_name_secret(option):
+        if not self.may_name_secret(option):
             return []
         if (programs := _PASSWORD_PROGRAMS.get(option)) and programs.search(before):
             return self._values.named(FieldKind.PASSWORD, value)
