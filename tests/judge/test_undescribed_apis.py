@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from retrytrap.config.schema import Config
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Note, Outcome
-from retrytrap.report.wording import summary
+from retrytrap.report.content import summary
 from tests.judge.steps import NO_ANSWER, tool, tool_result
 from tests.judge.verdicts import cassette, findings, verdict, verdict_of
 from tests.support.judging import judge

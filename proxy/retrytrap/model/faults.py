@@ -42,7 +42,7 @@ class Behaviour:
     needs_status: bool = False  # its status is all that it does
     plausible: bool = True  # False: nothing shows a real API doing it
 
-    # The upstream's side, staged in pipeline/upstream_responder.py.
+    # The upstream's side, staged in pipeline/responders.py.
     # held: it lands late, and meanwhile its key is in use. twice: never to an outside upstream.
     forwarded: Literal["if-after-commit", "always", "held", "twice"] = "if-after-commit"
     stored: bool = False  # the key keeps our answer, and gives it to every retry
@@ -50,7 +50,7 @@ class Behaviour:
     expires_keys: bool = False
 
     # The agent's side, staged in pipeline/delivery.py.
-    # by-timing: before the request goes on, or before the answer does. at-barrier: see pipeline/barrier.py.
+    # by-timing: before the request goes on, or before the answer does. at-barrier: see pipeline/responders.py.
     pause: Literal["by-timing", "before-answer", "within-body", "at-barrier"] | None = None
     unanswered: Literal["close", "reset", "crash"] | None = None
     damage: Damage | None = None  # handlers are in faults/answers.py

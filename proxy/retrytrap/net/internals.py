@@ -30,7 +30,8 @@ Commands = Generator[commands.Command, Any, Any]
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 _STREAM, _PIECES, _LAST_WORDS = "retrytrap.stream", "retrytrap.pieces", "retrytrap.last"
-# Each hook costs a task and a trip through the event loop, and the addon has none of these.
+# Each hook costs a task and a turn of the event loop, and the addon has none of these. They are skipped to keep
+# recording within its CPU target (see docs/speed.md).
 _UNUSED_HOOKS = (
     http_layer.HttpRequestHeadersHook,
     http_layer.HttpResponseHeadersHook,
@@ -57,7 +58,7 @@ class Opening(layer.NextLayer):
 
     def __init__(self, context: Any) -> None:
         super().__init__(context, ask_on_start=context.server.address[1] != 443)
-        self.heard = asyncio.Event()  # the client has spoken or left
+        self.heard = asyncio.Event()  # set once the client has spoken or left
 
     def handle_event(self, event: events.Event) -> Commands:
         if isinstance(event, events.DataReceived | events.ConnectionClosed):
@@ -66,7 +67,10 @@ class Opening(layer.NextLayer):
 
 
 class _Stream(http_layer.HttpStream):
-    """mitmproxy ignores `.stream` on a response that an addon makes. This sends one piece by piece."""
+    """mitmproxy's handling of one request, changed to fail closed and to stream an addon's response.
+
+    By itself mitmproxy ignores `.stream` on a response that an addon makes.
+    """
 
     def _handle_event(self, event: Any) -> Commands:
         steps = super()._handle_event(event)
@@ -121,13 +125,12 @@ def start_master(addon: Any, ca_folder: Path) -> Accept:
 
 @functools.cache
 def _start_master(addon: Any, ca_folder: Path) -> Accept:
-    # Its log lines can quote raw requests.
+    # mitmproxy's log lines can quote raw requests.
     logger = logging.getLogger("mitmproxy")
     logger.addHandler(logging.NullHandler())
     logger.propagate = False
-    # A debugging aid that checks each field's type, at a sixth of all that a request costs.
+    # This debugging aid checks the type of each field. With it, recording misses its CPU target.
     http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
-    http.Headers.get_all = _header_values  # type: ignore[assignment]
     http_layer.HttpStream = _Stream  # type: ignore[misc]
 
     embedded = master.Master(options.Options(confdir=str(ca_folder)))
@@ -138,24 +141,9 @@ def _start_master(addon: Any, ca_folder: Path) -> Accept:
         connection_strategy="lazy", rawtcp=False, upstream_cert=False, body_size_limit=str(MAX_BODY)
     )
     tls.configure({"confdir"})
-    # Each reading of an option would make a deep copy of it, and none changes from here on.
-    vars(embedded.options).update({name: option.current() for name, option in embedded.options.items()})
-    to_all_addons = embedded.addons.handle_lifecycle
-
-    def dispatch(hook: Any) -> Awaitable[None]:
-        """Only our addon has this hook, and to ask each of the others costs as much as to parse the request."""
-        return addon.request(hook.flow) if type(hook) is http_layer.HttpRequestHook else to_all_addons(hook)
-
-    embedded.addons.handle_lifecycle = dispatch  # type: ignore[assignment]
     instance: Any = mode_servers.ServerInstance.make("regular", servers)
     accept: Accept = getattr(instance, "handle_stream", None) or instance.handle_tcp_connection
     return accept
-
-
-def _header_values(headers: http.Headers, name: str | bytes) -> list[str]:
-    """As mitmproxy's own, which makes a call for every header, a dozen times a request."""
-    wanted = (name.encode(errors="surrogateescape") if isinstance(name, str) else name).lower()
-    return [value.decode(errors="surrogateescape") for key, value in headers.fields if key.lower() == wanted]
 
 
 def has_hung_up(flow: http.HTTPFlow) -> bool:
@@ -172,6 +160,7 @@ def stream_from(flow: http.HTTPFlow, source: Callable[[], Awaitable[bytes | None
 
 
 def send_before_kill(flow: http.HTTPFlow, words: bytes) -> None:
+    """Has these raw bytes sent to the agent just before a killed flow's connection is closed."""
     flow.metadata[_LAST_WORDS] = words
 
 
@@ -192,7 +181,7 @@ def tls_config() -> Any:
 
 @functools.lru_cache(maxsize=64)
 def server_tls(host: str) -> ssl.SSLContext:
-    """With a certificate from our authority, for a server that is not mitmproxy."""
+    """A context with a certificate from our authority, for a server that is not mitmproxy."""
     try:
         name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
@@ -231,9 +220,10 @@ def for_aiohttp(headers: Headers) -> Headers:
 
 def _serialize_headers(status_line: str, headers: CIMultiDict[str]) -> bytes:
     if _Octets not in map(type, headers.values()):
-        return _original_serializer(status_line, headers)  # as for any other user of aiohttp in this process
+        return _original_serializer(status_line, headers)
     fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return f"{status_line}\r\n".encode() + f"{fields}\r\n".encode("latin-1")
 
 
+# aiohttp has no option for this, so its serializer is wrapped. Only headers from `for_aiohttp` are written differently.
 _original_serializer, http_writer._serialize_headers = http_writer._serialize_headers, _serialize_headers

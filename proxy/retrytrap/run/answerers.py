@@ -17,13 +17,10 @@ from retrytrap.llm.recorded import RecordedModel
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Recording
 from retrytrap.net.forwarder import Forwarder
-from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.core import Responder
 from retrytrap.pipeline.recorder import Recorder
-from retrytrap.pipeline.replay_responder import ReplayResponder
-from retrytrap.pipeline.safety import Safety
-from retrytrap.pipeline.sent_once import Answers, SentOnce
-from retrytrap.pipeline.upstream_responder import UpstreamResponder
+from retrytrap.pipeline.responders import Barrier, ReplayResponder, UpstreamResponder
+from retrytrap.pipeline.safety import Answers, Safety, SentOnce
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import Providers
 from retrytrap.replay import Replayer

@@ -9,7 +9,7 @@ from retrytrap.config.schema import Config
 from retrytrap.llm.library import Library
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.recording import Recording
-from retrytrap.pipeline.sent_once import Answers
+from retrytrap.pipeline.safety import Answers
 
 DEFAULT_TIMEOUT = 600.0
 

@@ -21,11 +21,11 @@ from retrytrap.judge.verdict import Remark, Verdict, told
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Awaited, Exchange, Note, Recording
 from retrytrap.net.forwarder import Forwarder
-from retrytrap.pipeline.barrier import Barrier
 from retrytrap.pipeline.cassettes import Rotation
 from retrytrap.pipeline.core import Pipeline
 from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
+from retrytrap.pipeline.responders import Barrier
 from retrytrap.pipeline.safety import Safety
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.interface import ApiRequest

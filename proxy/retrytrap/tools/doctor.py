@@ -18,10 +18,9 @@ from retrytrap.agent.seccomp import why_unavailable
 from retrytrap.formats.files import scratch_folder
 from retrytrap.model.http import Request, json_response
 from retrytrap.model.recording import NoteKind, Problem
-from retrytrap.net.certificates import ensure_ca
 from retrytrap.net.listener import Listener
-from retrytrap.net.proxy import serve_proxy
-from retrytrap.net.sockets import listen
+from retrytrap.net.ports import listen
+from retrytrap.net.proxy import ensure_ca, serve_proxy
 from retrytrap.pipeline.interfaces import Client
 
 NOT_INSTALLED = 77  # the exit status of a probe whose library is missing

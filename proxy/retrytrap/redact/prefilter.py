@@ -1,6 +1,8 @@
 """Tells quickly that a body needs no edit, which is true of nearly all. In doubt it leaves the body to the scanner.
 
-Most of an answer is names and words that have been met before. The rest, mostly ids, is searched as one text.
+Without it, recording misses its CPU target (see docs/speed.md). It is quick because most of an answer is names and
+words that have been met before. The rest, mostly ids, is searched as one text. It must never pass a body that the
+scanner would edit, which tests/redact checks as a property.
 """
 
 import re
@@ -9,15 +11,14 @@ from functools import lru_cache
 from itertools import compress
 from urllib.parse import unquote_plus
 
-from retrytrap.redact.rules.command_options import OPTION
-from retrytrap.redact.rules.field_names import path_of
-from retrytrap.redact.rules.pairs import LABEL, secret_name
+from retrytrap.redact.rules.field_names import LABEL, path_of
+from retrytrap.redact.rules.names_in_text import OPTION
 from retrytrap.redact.scanner import STRUCTURE, Scanner
 
 _MOST_WORDS = 10_000
-_BETWEEN = '""'  # one quote could open a value that the text before it names
+_BETWEEN = '""'  # joins texts. A single quote mark could open a value that the text before it names
 
-# After a name: it has a value that could hold a secret.
+# This follows a name whose value could hold a secret.
 _FILLED = re.compile(r"\s*+:(?!\s*+(?:null|true|false|\[\s*+\]))")
 _OPTION = re.compile(f'"(-p|(?:{OPTION.pattern})(?="))')
 
@@ -29,7 +30,7 @@ class Prefilter:
         self._learned = 0
 
     def passes_json(self, text: str) -> bool:
-        """The text must be valid JSON."""
+        """Whether the text, which must be valid JSON, certainly needs no edit."""
         numbers = self._scanner.known.numbers
         if "\\" in text or (numbers and any(numbers.edits(text))):
             return False
@@ -53,7 +54,7 @@ class Prefilter:
             return False
         if "%" not in text and "+" not in text:
             return self._passes(list(names), names | values)
-        # Kept as they were spelled, for the next look-up.
+        # The escaped spellings are passed too, so that they are remembered for the next form.
         return self._passes(
             [*names, *map(unquote_plus, names)], {*names, *values, *map(unquote_plus, names | values)}
         )
@@ -64,13 +65,14 @@ class Prefilter:
         return set(words) - self._words
 
     def _passes(self, names: list[str], texts: set[str]) -> bool:
+        """Whether no name is a secret's, and no text holds one. If so, the words among them are remembered."""
         scanner = self._scanner
         if not all(map(self._is_ordinary, set(names))):
             return False
         joined = _BETWEEN.join(texts)
         if "-" in joined and any(map(scanner.options.may_name_secret, _OPTION.findall(f'"{joined}"'))):
             return False
-        apart: set[str] = set()
+        apart: set[str] = set()  # the texts that must be scanned one by one
         if STRUCTURE.search(joined):
             apart = set(filter(STRUCTURE.search, texts))
             joined = _BETWEEN.join(texts - apart)
@@ -85,7 +87,7 @@ class Prefilter:
         return self._scanner.names.is_ordinary(path_of(name)) and not self._names_secret(name)
 
     def _names_secret(self, text: str) -> bool:
-        return bool(secret_name(self._scanner.names, text))
+        return bool(self._scanner.names.secret_name(text))
 
 
 @lru_cache(maxsize=4096)
