@@ -56,7 +56,7 @@ def no_bytecode(monkeypatch):
 def shared():
     """Other people's recordings, which live beside the checkout and never in it."""
     folder = Path(__file__).resolve().parents[2] / "shared"
-    if not (folder / "recordings").is_dir():
+    if not folder.is_dir():
         pytest.skip("the folder of third-party recordings is not beside this checkout")
     return folder
 

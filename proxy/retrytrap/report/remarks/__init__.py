@@ -40,8 +40,9 @@ def check_from(remark: Remark, words: Words) -> Check:
         said = f"#{failed.event.seq} was answered: {failed.message[:300]}\n" if failed.message else ""
         steps, observed = [failed.event], (said + observed).strip()
         advice = _MODEL_FAILED if failed.is_models_fault else advice
-    if remark.source and remark.names_its_file:
-        title = f"{remark.source.path}: " + title.removeprefix(f"{remark.source.path}: ")
+    # A body is missing from a file, so that remark always names it.
+    if remark.source and (remark.names_its_file or remark.code == "unread-body"):
+        title = f"{remark.source.path}: {title}"
     return Check(
         level=remark.level,
         code=remark.code,
@@ -122,11 +123,11 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     ),
     "unread-body": obstacles.unread_body,
     "unread-body/more": lambda it, source: Words(
-        f"{source.path}: more bodies could not be read: {obstacles.seq_words(it, 10)}",
+        f"more bodies could not be read: {obstacles.seq_words(it, 10)}",
         advice="`retrytrap show` gives the cause for each.",
     ),
     "unread-body/pages": lambda it, source: Words(
-        f"{source.path}: pages, scripts or media with no content: {obstacles.seq_words(it, 10)}",
+        f"pages, scripts or media with no content: {obstacles.seq_words(it, 10)}",
         advice="An audit does not need them, but they cannot be replayed.",
     ),
     "empty-scenario": Words(

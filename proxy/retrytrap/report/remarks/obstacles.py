@@ -169,7 +169,7 @@ def seq_words(seqs: Sequence[int], most: int) -> str:
 
 def unread_body(it: UnreadBody, source: Source) -> Words:
     call = f"#{it.event.seq} {it.event.method} {it.event.host}{it.event.path[:200]}"
-    return Words(f"{source.path}: {call}: the {it.part}'s body {it.why.cause}", advice=it.why.advice)
+    return Words(f"{call}: the {it.part}'s body {it.why.cause}", advice=it.why.advice)
 
 
 def remote_call(it: VendorCall, source: Source) -> Words:
