@@ -26,11 +26,10 @@ def decode(message: AnyMessage) -> AnyMessage:
 
     A body that cannot be made plain cannot be redacted either, so only its length and hash are kept.
     """
-    headers = [pair for pair in message.headers if pair[0].lower() not in _FRAMING]
     codings = _codings(message)
+    message = replace(message, headers=[pair for pair in message.headers if pair[0].lower() not in _FRAMING])
     if len(message.body) > MAX_BODY or len(codings) > MAX_CODINGS:
-        return _omit(replace(message, headers=headers))
-    message = replace(message, headers=headers)
+        return _omit(message)
     if not codings or not message.body:
         return message
     chunks = message.chunks if isinstance(message, Response) else []
@@ -95,9 +94,8 @@ def _decoder(coding: str, head: bytes) -> tuple[Callable[[bytes], bytes], int]:
     if coding == "deflate":
         # Servers send it both with zlib's wrapper and bare.
         wrapped = head[:1] != b"" and head[0] & 0x0F == 8 and int.from_bytes(head) % 31 == 0
-        return _ConcatenatedStreams(
-            lambda: zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
-        ), 16384
+        bits = zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS
+        return _ConcatenatedStreams(lambda: zlib.decompressobj(bits)), 16384
     if coding == "br":
         import brotli
 

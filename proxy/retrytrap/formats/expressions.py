@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from retrytrap.formats.json import parsed
+from retrytrap.formats.json import parsed_if_text
 from retrytrap.formats.mail import addresses_in
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ def check_expression(text: str, variables: Collection[str], key: str) -> None:
         used = {name.name for name in _environment().parse(f"{{{{ {text} }}}}").find_all(nodes.Name)}
     except (TemplateSyntaxError, RecursionError) as error:
         raise ValueError(f"`{key}` is not an expression: {error}. Text goes in double quotes") from None
-    for name in sorted(used - {*variables, *_environment().globals})[:1]:
-        raise ValueError(f"`{key}` uses `{name}`, but may use only {', '.join(sorted(variables))}")
+    if unknown := used - {*variables, *_environment().globals}:
+        raise ValueError(f"`{key}` uses `{min(unknown)}`, but may use only {', '.join(sorted(variables))}")
 
 
 def evaluate(text: str, variables: Mapping[str, Any]) -> Any:
@@ -81,7 +81,7 @@ def _environment() -> "Environment":
         "under": _under,
         "prefixed": _prefixed,
         "addresses": addresses_in,
-        "json": _json,
+        "json": parsed_if_text,
     }
     return environment
 
@@ -99,8 +99,3 @@ def _under(values: Any, name: str) -> list[Any]:
 
 def _prefixed(fields: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix)}
-
-
-def _json(value: Any) -> Any:
-    """Parses a value that is JSON text, which is how a form may hold a nested value."""
-    return parsed(value) if isinstance(value, str) else value

@@ -88,6 +88,21 @@ def parsed(text: str | bytes) -> Any:
         return None
 
 
+def parsed_if_text(value: Any) -> Any:
+    """Parses a value that is JSON text, which is how a form or a model may give a nested value."""
+    return parsed(value) if isinstance(value, str) else value
+
+
+def as_items(value: Any) -> list[Any]:
+    """The items of a list, or the one value that was given in its place."""
+    return value if isinstance(value, list) else [value]
+
+
+def objects_of(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list, or the one object that was given in its place."""
+    return [item for item in as_items(value) if isinstance(item, dict)]
+
+
 def parse_date(text: str) -> float | None:
     """Unix time, from ISO 8601 or from the form that HTTP and email use. A date with no zone is in UTC."""
     for parse in (datetime.fromisoformat, parsedate_to_datetime):

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import parsed
+from retrytrap.formats.json import as_items, objects_of, parsed
 from retrytrap.formats.sse import documents_of, with_documents
 from retrytrap.model.http import Request, Response, json_response
 
@@ -75,9 +75,7 @@ def new_ids(recorded: Request, request: Request) -> list[tuple[Any, Any]]:
 
 
 def _ids(request: Request) -> list[Any]:
-    document = request.json()
-    messages = document if isinstance(document, list) else [document]
-    return [message.get("id") for message in messages if _is_call(message)]
+    return [message.get("id") for message in as_items(request.json()) if _is_call(message)]
 
 
 def with_ids(response: Response, ids: list[tuple[Any, Any]]) -> Response:
@@ -89,9 +87,9 @@ def _readdressed(data: bytes, ids: list[tuple[Any, Any]]) -> bytes | None:
     """The data with the new ids, or None if it answers none of the calls."""
     document = parsed(data)
     changed = False
-    for message in document if isinstance(document, list) else [document]:
+    for message in objects_of(document):
         # A message with a method is the server's own call, with an id of its own.
-        if isinstance(message, dict) and "id" in message and "method" not in message:
+        if "id" in message and "method" not in message:
             for old, new in ids:
                 if message["id"] == old:
                     message["id"], changed = new, True

@@ -125,13 +125,10 @@ def _scalar(value: Any, kind: Any, key_path: KeyPath) -> Any:
         value = "" if value is None else str(value).lower()
     elif bare is bool and isinstance(value, str):
         value = _BOOLEANS.get(value.strip().lower(), value)
-    elif bare is int and isinstance(value, float):
-        raise Mistake(key_path, f"expected a whole number, not {value} (an amount is in the smallest unit)")
     elif bare in (int, float) and isinstance(value, str):
         value = _number(value)
-        return (
-            _scalar(value, kind, key_path) if not isinstance(value, str) else _convert(value, kind, key_path)
-        )
+    if bare is int and isinstance(value, float):
+        raise Mistake(key_path, f"expected a whole number, not {value} (an amount is in the smallest unit)")
     return _convert(value, kind, key_path)
 
 
