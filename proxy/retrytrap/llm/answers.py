@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.formats.json import parsed
+from retrytrap.formats.json import objects_of, parsed
 from retrytrap.formats.sse import documents_of, with_documents
 from retrytrap.llm.conversation import Conversation, json_text
 from retrytrap.llm.dialects import read_answer, write_answer
@@ -69,13 +69,11 @@ def _edited(
     documents = list(map(parsed, sources))
     # Without SSE, Gemini's stream is one list.
     events = documents[0] if documents and isinstance(documents[0], list) else documents
-    renaming = {
-        **{old.replace("_", "\\_"): new for old, new in renaming.items()},
-        **renaming,
-    }  # Markdown escapes _
+    # A model that writes Markdown may escape the underscores in an id.
+    renaming = {old.replace("_", "\\_"): new for old, new in renaming.items()} | dict(renaming)
     rename = renamer(renaming)
-    pieces: defaultdict[str, list[_Leaf]] = defaultdict(list)
-    for event in (event for event in events if isinstance(event, dict)):
+    pieces: defaultdict[str, list[tuple[Any, Any]]] = defaultdict(list)
+    for event in objects_of(events):
         stream = [event.get(name) for name in ("type", "index", "output_index")]
         for holder, name, path in _leaves(event):
             value = holder[name]
@@ -86,13 +84,12 @@ def _edited(
             elif fresh is not None and name in id_names and not any(each in _ARGUMENTS for each in path):
                 holder[name] = fresh[value]
             elif name in _PIECES:
-                pieces[repr((stream, path))].append((holder, name, path))
+                pieces[repr((stream, path))].append((holder, name))
             else:
                 [holder[name]] = rename([value])
     for leaves in pieces.values():
-        for (holder, name, _), text in zip(
-            leaves, rename([holder[name] for holder, name, _ in leaves]), strict=True
-        ):
+        texts = rename([holder[name] for holder, name in leaves])
+        for (holder, name), text in zip(leaves, texts, strict=True):
             holder[name] = text
     edits = [
         None if document == parsed(source) else msgspec.json.encode(document)

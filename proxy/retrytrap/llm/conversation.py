@@ -2,17 +2,28 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
 
+Role = Literal["system", "user", "assistant", "other"]
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "model": "assistant",
+    "user": "user",
+    "": "user",
+}
 _KEY_NAME = re.compile(r"idempoten|dedup|nonce|request_?id", re.I)
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 @dataclass
 class TextItem:
-    role: Literal["system", "user", "assistant", "other"]
+    role: Role
     text: str
 
 
@@ -42,9 +53,8 @@ class Conversation:
 
     dialect: str = ""  # "" for a request that is no conversation, or in a format that we do not read
     streamed: bool = False
-    settings: dict[str, Any] = field(
-        default_factory=dict
-    )  # the model, its tools, and whatever else affects an answer
+    # The model, its tools, and whatever else affects an answer.
+    settings: dict[str, Any] = field(default_factory=dict)
     labels: dict[str, Any] = field(default_factory=dict)  # what affects no answer, such as a cache key
     items: list[Item] = field(default_factory=list)
     result_order: list[str] = field(default_factory=list)  # the tools' names, in the order of their results
@@ -52,36 +62,29 @@ class Conversation:
     def __post_init__(self) -> None:
         # The calls that still lack a result, so that `add_result` need not search all of a long conversation.
         self._waiting: list[ToolCall] = []
-        self._looked_at = 0
 
     @property
     def calls(self) -> list[ToolCall]:
         return [item for item in self.items if isinstance(item, ToolCall)]
 
-    def say(self, role: object, text: str) -> None:
+    def say(self, role: str, text: str) -> None:
         """Adds a message, unless it is blank. `role` is in the vendor's own words."""
-        match role if text.strip() else None:
-            case "system" | "developer":
-                self.items.append(TextItem("system", text.strip()))
-            case "assistant" | "model":
-                self.items.append(TextItem("assistant", text.strip()))
-            case "user" | "":
-                self.items.append(TextItem("user", text.strip()))
-            case str():
-                self.items.append(TextItem("other", text.strip()))
+        if text := text.strip():
+            self.items.append(TextItem(_ROLES.get(role, "other"), text))
+
+    def add_call(self, id: str, name: str, arguments: Any) -> None:
+        self.items.append(call := ToolCall(id, name, arguments))
+        self._waiting.append(call)
 
     def add_result(self, id: str, name: str, result: str, *, is_error: bool = False) -> None:
         """Gives a call its result. Gemini's calls may have no id, and are then matched by name, in order."""
-        self._waiting += [item for item in self.items[self._looked_at :] if isinstance(item, ToolCall)]
-        self._looked_at = len(self.items)
-        waiting = self._waiting = [call for call in self._waiting if call.result is None]
-        found = [call for call in waiting if id and call.id == id] or [
-            call for call in waiting if call.name == name or not (id or name)
-        ]
-        if not found:
+        by_id = (call for call in self._waiting if id and call.id == id)
+        by_name = (call for call in self._waiting if call.name == name or not (id or name))
+        if not (call := next(chain(by_id, by_name), None)):
             return self.say("other", f"result: {result}")
-        found[0].result, found[0].is_error = result, is_error
-        self.result_order.append(found[0].name)
+        self._waiting.remove(call)
+        call.result, call.is_error = result, is_error
+        self.result_order.append(call.name)
 
 
 def json_text(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from retrytrap.llm.conversation import Conversation
@@ -98,7 +98,7 @@ class Library:
                 self.results[call_key(call)].add(result_template(call).text)
         self.by_outline.setdefault(pattern.outline, []).append((pattern, answer))
         if len(settled.items) < len(conversation.items):
-            shorter = Pattern(replace(conversation, items=settled.items))
+            shorter = Pattern(settled)
             self.by_outline.setdefault(shorter.outline, []).append((shorter, answer))
 
 

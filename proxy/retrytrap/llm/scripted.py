@@ -115,8 +115,6 @@ def _since_last_start(conversation: Conversation) -> Conversation:
         if isinstance(item, TextItem) and item.role == "user"
     ]
     starts = [at for at, text in asks if text == asks[0][1]]
-    return (
-        replace(conversation, items=items[: starts[0]] + items[starts[-1] :])
-        if len(starts) > 1
-        else conversation
-    )
+    if len(starts) < 2:
+        return conversation
+    return replace(conversation, items=items[: starts[0]] + items[starts[-1] :])

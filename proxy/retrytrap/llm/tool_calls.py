@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from retrytrap.formats.forms import flatten, form_text
-from retrytrap.llm.conversation import ToolCall
+from retrytrap.llm.conversation import Conversation, ToolCall
 from retrytrap.llm.dialects import Reader, read_answer
 from retrytrap.llm.matching import Pattern
+from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
 from retrytrap.providers.interface import ApiRequest
@@ -52,26 +53,25 @@ def origin_of(exchanges: Sequence[Exchange], position: int, providers: Providers
         asked, seen = Reader().read(exchange.request), exchange.outcome.seen
         # A request that failed leaves the calls open: a checkpoint may be from before their results.
         if seen and seen.status == 200:
-            names = {call.name for call in asked.calls}
-            waiting = [
-                each
-                for each in waiting
-                if not (
-                    each.call.id.encode() in exchange.request.body
-                    if each.call.id
-                    else each.call.name in names
-                )
-            ]
+            waiting = [each for each in waiting if not _is_quoted(each.call, exchange.request, asked)]
             calls = read_answer(asked.dialect, seen).calls
             waiting += [Origin(call, exchange, number) for number, call in enumerate(calls)]
     api_request = providers.describe(exchanges[position].request)
     fits = [(_fit(each, api_request), each) for each in waiting]
-    best = [each for fit, each in fits if fit == max(fit for fit, _ in fits)]
+    top = max((fit for fit, _ in fits), default=None)
+    best = [each for fit, each in fits if fit == top]
     if len({each.call.name for each in best}) != 1:
         return None
     if best[0].call.id:
         return best[0]
     return _with_id(best[0], exchanges[position : position + _MOST_SEARCHED], providers)
+
+
+def _is_quoted(call: ToolCall, request: Request, asked: Conversation) -> bool:
+    """Whether a later request to the model holds the call. One that has no id is known by its name."""
+    return (
+        call.id.encode() in request.body if call.id else any(each.name == call.name for each in asked.calls)
+    )
 
 
 def _with_id(origin: Origin, later: Sequence[Exchange], providers: Providers) -> Origin:

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from retrytrap.formats.json import dig, parsed
+from retrytrap.formats.json import dig, objects_of, parsed
 from retrytrap.llm.conversation import Conversation, ToolCall, json_text
 from retrytrap.model.http import Request
 
@@ -70,7 +70,7 @@ class Chat(Dialect):
             for call in objects(message.get("tool_calls")):
                 function = call.get("function")
                 arguments = _arguments_of(dig(function, "arguments"))
-                into.items.append(ToolCall(string_at(call, "id"), string_at(function, "name"), arguments))
+                into.add_call(string_at(call, "id"), string_at(function, "name"), arguments)
 
     def read_answer(self, documents: list[Json], into: Conversation) -> None:
         choices = [
@@ -138,9 +138,7 @@ class Responses(Dialect):
                     into.say(string_at(item, "role"), _text_of(item.get("content")))
                 case "function_call":
                     arguments = _arguments_of(item.get("arguments"))
-                    into.items.append(
-                        ToolCall(string_at(item, "call_id"), string_at(item, "name"), arguments)
-                    )
+                    into.add_call(string_at(item, "call_id"), string_at(item, "name"), arguments)
                 case "function_call_output":
                     into.add_result(string_at(item, "call_id"), "", _text_of(item.get("output")))
                 case "reasoning":
@@ -233,9 +231,7 @@ class Anthropic(Dialect):
                 match block.get("type"):
                     case "tool_use":
                         arguments = _arguments_of(block.get("input"))
-                        into.items.append(
-                            ToolCall(string_at(block, "id"), string_at(block, "name"), arguments)
-                        )
+                        into.add_call(string_at(block, "id"), string_at(block, "name"), arguments)
                     case "tool_result":
                         id, result = string_at(block, "tool_use_id"), _text_of(block.get("content"))
                         into.add_result(id, "", result, is_error=block.get("is_error") is True)
@@ -305,12 +301,10 @@ class Gemini(Dialect):
     def read(self, body: Json, into: Conversation) -> None:
         system = body.get("systemInstruction") or body.get("system_instruction")
         into.say("system", _text_of(dig(system, "parts") or system))
-        for content in _one_or_more(body.get("contents")):
-            for part in _one_or_more(content.get("parts")):
+        for content in objects_of(body.get("contents")):
+            for part in objects_of(content.get("parts")):
                 if call := part.get("functionCall") or part.get("function_call"):
-                    into.items.append(
-                        ToolCall(string_at(call, "id"), string_at(call, "name"), dig(call, "args") or {})
-                    )
+                    into.add_call(string_at(call, "id"), string_at(call, "name"), dig(call, "args") or {})
                 elif result := part.get("functionResponse") or part.get("function_response"):
                     id, name = string_at(result, "id"), string_at(result, "name")
                     response = dig(result, "response")
@@ -341,12 +335,9 @@ class Gemini(Dialect):
         return [written]
 
 
-def _one_or_more(value: object) -> list[Json]:
-    return objects(value if isinstance(value, list) else [value])
-
-
 def objects(value: Any) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    """The objects in a value that must be a list."""
+    return objects_of(value) if isinstance(value, list) else []
 
 
 def string_at(holder: Any, name: str) -> str:
