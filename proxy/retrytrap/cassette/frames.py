@@ -49,11 +49,11 @@ def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int
     """Yields (kind, seq, payload's offset, payload) up to the end of the file, or to a torn last frame."""
     file.seek(offset)
     while len(head := file.read(HEAD_SIZE)) == HEAD_SIZE:
-        _, kind, seq, length, payload_check, head_check = _HEAD.unpack(head)
-        if crc32(head[:-4]) != head_check:
+        if not _is_sound(head):
             if not any(head) and _only_zeros_remain(file):
                 return
             raise DamagedFrame(offset, "a frame's head fails its checksum")
+        _, kind, seq, length, payload_check, _ = _HEAD.unpack(head)
         start = offset + HEAD_SIZE
         if start + length > size:
             return
@@ -67,11 +67,15 @@ def scan(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, int, int
 def payload_at(fd: int, offset: int) -> bytes | None:
     """The payload of the frame at this offset, or None if no undamaged frame begins there."""
     head = os.pread(fd, HEAD_SIZE, offset) if 0 <= offset < 2**62 else b""
-    if len(head) < HEAD_SIZE or crc32(head[:-4]).to_bytes(4, "little") != head[-4:]:
+    if len(head) < HEAD_SIZE or not _is_sound(head):
         return None
     *_, length, check, _ = _HEAD.unpack(head)
     payload = os.pread(fd, length, offset + HEAD_SIZE)
     return payload if crc32(payload) == check else None
+
+
+def _is_sound(head: bytes) -> bool:
+    return crc32(head[:-4]).to_bytes(4, "little") == head[-4:]
 
 
 def _only_zeros_remain(file: BinaryIO) -> bool:
@@ -83,7 +87,6 @@ def next_frame(file: BinaryIO, offset: int) -> int:
     """Where the first sound head after `offset` begins, or the end of the file."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         while (offset := data.find(_MARK, offset + 1)) != -1:
-            head = data[offset : offset + HEAD_SIZE]
-            if crc32(head[:-4]).to_bytes(4, "little") == head[-4:]:
+            if _is_sound(data[offset : offset + HEAD_SIZE]):
                 return offset
         return len(data)

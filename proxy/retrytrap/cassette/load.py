@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from retrytrap.cassette.foreign.entries import (
     SizeBudget,
     mark_unread_bodies,
 )
-from retrytrap.cassette.reader import is_cassette, read_cassette
+from retrytrap.cassette.reader import is_cassette, read_cassette, unreadable_file
 from retrytrap.cassette.text_form import is_text_cassette, read_text_cassette
 from retrytrap.formats.compression import GZIP_MAGIC, Undecodable, decompress
 from retrytrap.formats.files import decode_text, read_bytes
@@ -56,7 +55,18 @@ def load(path: Path, redactor: Redactor, *, salvage: bool = False) -> Recording:
     """Opens a recording. It is redacted as it is read, unless it is a binary cassette, which was stored redacted."""
     if is_cassette(head := _head(path)):
         return read_cassette(path, salvage)
-    return (_read_zip if is_zip(head) else _read_foreign)(path, redactor)
+    try:
+        if not is_zip(head):
+            return _recording(
+                _unpacked(read_bytes(path, MAX_FOREIGN)), path, AttachmentFolder(path), redactor
+            )
+        with open_archive(path) as archive:
+            if (data := archive.har()) is None:
+                raise NotARecording(path)
+            return _recording(data, path, archive, redactor)
+    except MalformedRecording as error:
+        cure = error.cure or "Restore the file, or record it again."
+        raise InputError(f"{path}: {error}. {cure}") from None
 
 
 def check_replayable(recording: Recording) -> None:
@@ -90,9 +100,7 @@ def _head(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(4096)
     except OSError as error:
-        raise InputError(
-            f"{path}: cannot be read ({error.strerror}). Check the name and its permissions."
-        ) from None
+        raise unreadable_file(path, error) from None
 
 
 class NotARecording(InputError):
@@ -105,29 +113,6 @@ class NotARecording(InputError):
         )
 
 
-def _read_foreign(path: Path, redactor: Redactor) -> Recording:
-    with _errors_naming(path):
-        return _recording(
-            _unpacked(read_bytes(path, MAX_FOREIGN), path), path, AttachmentFolder(path), redactor
-        )
-
-
-def _read_zip(path: Path, redactor: Redactor) -> Recording:
-    with _errors_naming(path), open_archive(path) as archive:
-        if (data := archive.har()) is None:
-            raise NotARecording(path)
-        return _recording(data, path, archive, redactor)
-
-
-@contextmanager
-def _errors_naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except MalformedRecording as error:
-        cure = error.cure or "Restore the file, or record it again."
-        raise InputError(f"{path}: {error}. {cure}") from None
-
-
 def _recording(data: bytes, path: Path, attachments: Attachments, redactor: Redactor) -> Recording:
     file = _recognised(data, path, attachments)
     del data  # it may be hundreds of megabytes
@@ -135,7 +120,7 @@ def _recording(data: bytes, path: Path, attachments: Attachments, redactor: Reda
         file.exchanges = [_redacted(exchange, redactor) for exchange in file.exchanges]
         file.notes = [replace(note, text=redactor.text(note.text)) for note in file.notes]
         return file
-    exchanges = _in_order([_redacted(exchange, redactor) for exchange in _exchanges(file, path)])
+    exchanges = _in_order([_redacted(exchange, redactor) for exchange in _exchanges(file)])
     name = _fingerprint(exchanges)
     header = file.header or Header(
         id=name,
@@ -153,28 +138,27 @@ def _recording(data: bytes, path: Path, attachments: Attachments, redactor: Reda
     )
 
 
-def _unpacked(data: bytes, path: Path) -> bytes:
+def _unpacked(data: bytes) -> bytes:
     if not (coding := _COMPRESSED.get(data[:2])):
         return data
     try:
         return decompress([data], coding)[0]
     except Undecodable:
-        raise InputError(f"{path}: is damaged, or too large to read compressed. Unpack it first.") from None
+        raise MalformedRecording("is damaged, or too large to read compressed", "Unpack it first.") from None
 
 
 def _recognised(data: bytes, path: Path, attachments: Attachments) -> ForeignFile | Recording:
     if mitm_flows.is_flows(data):
         return mitm_flows.recognise(data)
     text = decode_text(data, str(path))
-    file = pome.recognise(text, str(path))
-    if file is None:
-        document = _document(text, str(path))
-        if is_text_cassette(document):
-            return read_text_cassette(document, str(path))
-        file = har.recognise(document, attachments) or vcr.recognise(document)
-    if file is None:
-        raise NotARecording(path)
-    return file
+    if file := pome.recognise(text, str(path)):
+        return file
+    document = _document(text, str(path))
+    if is_text_cassette(document):
+        return read_text_cassette(document, str(path))
+    if file := har.recognise(document, attachments) or vcr.recognise(document):
+        return file
+    raise NotARecording(path)
 
 
 def _document(text: str, name: str) -> Any:
@@ -182,7 +166,7 @@ def _document(text: str, name: str) -> Any:
     return parse_json(text, name) if is_json else parse_yaml(text, name, foreign=True)
 
 
-def _exchanges(file: ForeignFile, path: Path) -> Iterator[Exchange]:
+def _exchanges(file: ForeignFile) -> Iterator[Exchange]:
     budget = SizeBudget()
     for location, entry in file.entries:
         try:
@@ -191,14 +175,10 @@ def _exchanges(file: ForeignFile, path: Path) -> Iterator[Exchange]:
                 budget.spend(sum(len(message.body) for message in _messages(exchange)))
                 yield exchange
         except (MalformedRecording, RecursionError) as error:
-            reason = (
-                error
-                if isinstance(error, MalformedRecording)
-                else MalformedRecording("it is nested too deeply")
-            )
-            raise InputError(
-                f"{path}: {location} of this {file.format} recording cannot be read: {reason}."
-                f" {reason.cure or 'Correct that entry, or record it again.'}"
+            reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise MalformedRecording(
+                f"{location} of this {file.format} recording cannot be read: {reason}",
+                getattr(error, "cure", "") or "Correct that entry, or record it again.",
             ) from None
 
 

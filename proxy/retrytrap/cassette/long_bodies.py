@@ -65,20 +65,18 @@ def last_request_note(outline: Exchange, request: Request, offsets: list[int]) -
 
 def join(outcome: Outcome, payload: bytes, fd: int) -> None:
     """Restores an outcome's long bodies from their parts. A body that has lost a part to damage stays omitted."""
-    offsets = _decode(payload).parts
     for name, response in ("answer", outcome.answer), ("shown", outcome.shown):
-        if (
-            response
-            and response.omitted
-            and (body := _joined(offsets.get(name, []), response.omitted.length, fd))
-        ):
-            response.body, response.omitted = body, None
+        if response and response.omitted:
+            offsets = _decode(payload).parts.get(name, [])
+            if body := _joined(offsets, response.omitted.length, fd):
+                response.body, response.omitted = body, None
 
 
 def join_request(request: Request, payload: bytes, fd: int) -> None:
-    fields = _decode(payload)
-    if body := _joined(fields.parts.get("request", []), fields.length, fd):
-        request.body, request.unread = body, None
+    if request.unread:
+        fields = _decode(payload)
+        if body := _joined(fields.parts.get("request", []), fields.length, fd):
+            request.body, request.unread = body, None
 
 
 def _joined(offsets: list[int], length: int, fd: int) -> bytes | None:

@@ -73,14 +73,10 @@ class _StoredExchanges(Sequence[Exchange]):
         request_at, request_size, outcome_at, outcome_size = self.offsets[4 * number : 4 * number + 4]
         try:
             exchange = _decode_request(payload := os.pread(fd, request_size, request_at))
-            if exchange.request.unread:
-                long_bodies.join_request(exchange.request, payload, fd)
+            long_bodies.join_request(exchange.request, payload, fd)
             if outcome_size and with_outcome:
-                outcome = exchange.outcome = _decode_outcome(
-                    payload := os.pread(fd, outcome_size, outcome_at)
-                )
-                if (outcome.answer and outcome.answer.omitted) or (outcome.shown and outcome.shown.omitted):
-                    long_bodies.join(outcome, payload, fd)
+                exchange.outcome = _decode_outcome(payload := os.pread(fd, outcome_size, outcome_at))
+                long_bodies.join(exchange.outcome, payload, fd)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{self._path}: exchange #{number + 1} at byte {request_at} cannot be read ({error})."
@@ -162,9 +158,7 @@ def read_cassette(path: Path, salvage: bool = False) -> Recording:
                         ) from None
                     offset, intact = frames.next_frame(file, damage.offset), False
     except OSError as error:
-        raise InputError(
-            f"{path}: cannot be read ({error.strerror}). Check the name and its permissions."
-        ) from None
+        raise unreadable_file(path, error) from None
     return Recording(
         path=str(path),
         header=index.header,
@@ -172,6 +166,10 @@ def read_cassette(path: Path, salvage: bool = False) -> Recording:
         notes=index.notes,
         sealed=index.sealed and intact,
     )
+
+
+def unreadable_file(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be read ({error.strerror}). Check the name and its permissions.")
 
 
 def _check_preamble(path: Path, preamble: bytes) -> None:

@@ -73,10 +73,8 @@ def read_text_cassette(document: dict[str, Any], path: str) -> Recording:
         for number, exchange in enumerate(document.get("exchanges") or [], 1):
             location = f"exchange #{number}"
             exchange["seq"], request = number, exchange["request"]
-            request["method"], request["host"] = (
-                request["method"].strip().upper(),
-                normalise_host(request["host"].strip()),
-            )
+            request["method"] = request["method"].strip().upper()
+            request["host"] = normalise_host(request["host"].strip())
             if not re.fullmatch(r"[A-Z][A-Z0-9_-]*", request["method"]):
                 raise msgspec.ValidationError("its method is not a word such as POST")
             for message in _messages(exchange):

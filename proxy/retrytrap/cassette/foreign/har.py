@@ -40,6 +40,7 @@ from retrytrap.cassette.foreign.entries import (
 )
 from retrytrap.formats.compression import GZIP_MAGIC, decode
 from retrytrap.formats.forms import FORM_TYPE
+from retrytrap.formats.json import parsed
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Message, Omitted, Request, Response, Unread
 from retrytrap.model.recording import Exchange, Header
@@ -72,10 +73,8 @@ def _read(attachments: Attachments, entry: Any) -> Exchange | None:
     )
     if upstream := fields(recorded.get("_upstream"), "its _upstream"):
         outcome = exchange.outcome
-        outcome.shown, outcome.answer = (
-            outcome.answer,
-            _response(fields(upstream.get("response"), "its _upstream"), attachments),
-        )
+        outcome.shown = outcome.answer
+        outcome.answer = _response(fields(upstream.get("response"), "its _upstream"), attachments)
         outcome.sent = text(upstream.get("sent")) != "false"
         with suppress(ValueError):
             outcome.fault = msgspec.convert(upstream.get("fault"), Fault, strict=False)
@@ -252,7 +251,7 @@ def _plain(message: Message, body: bytes) -> bytes | None:
 
 
 def _is_json(body: bytes) -> bool:
-    return body == b"null" or Message(body=body).json() is not None
+    return body == b"null" or parsed(body) is not None
 
 
 def _is_textual(message: Message) -> bool:

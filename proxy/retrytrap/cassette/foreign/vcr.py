@@ -90,7 +90,17 @@ def _request(recorded: dict[str, Any]) -> Request:
         )
         headers = headers[0] if isinstance(headers, list) and headers else headers
     request = request_of(recorded.get("method"), url, headers_of(headers))
-    _fill_request(request, recorded)
+    kind = request.header("content-type")
+    with marking_unread(request):
+        request.body = (
+            _parsed(request, recorded.get("parsed_body"))
+            or _body(request, recorded.get("body"), kind)
+            or _body(request, recorded.get("request_body") or None, kind)
+            or _body(request, recorded.get("post_fields") or None, FORM_TYPE)
+            or _flat_form(recorded.get("form"))
+            or _body(request, recorded.get("content"), kind)
+        )
+        _check_empty(request, recorded)
     return request
 
 
@@ -105,28 +115,10 @@ def _response(recorded: dict[str, Any]) -> Response | None:
     if not (code := status_of(status)):
         return None
     response = Response(status=code, headers=headers_of(recorded.get("headers")))
-    _fill_response(response, recorded)
-    return response
-
-
-def _fill_request(request: Request, recorded: dict[str, Any]) -> None:
-    kind = request.header("content-type")
-    with marking_unread(request):
-        request.body = (
-            _parsed(request, recorded.get("parsed_body"))
-            or _body(request, recorded.get("body"), kind)
-            or _body(request, recorded.get("request_body") or None, kind)
-            or _body(request, recorded.get("post_fields") or None, FORM_TYPE)
-            or _flat_form(recorded.get("form"))
-            or _body(request, recorded.get("content"), kind)
-        )
-        _check_empty(request, recorded)
-
-
-def _fill_response(response: Response, recorded: dict[str, Any]) -> None:
     with marking_unread(response):
         response.body = _parsed(response, recorded.get("parsed_body")) or _answer(response, recorded)
         _check_empty(response, recorded)
+    return response
 
 
 def _answer(response: Response, recorded: dict[str, Any]) -> bytes:
