@@ -33,7 +33,6 @@ def test_what_a_request_is(name):
     request, expected = WRITES[name]
     found = PROVIDERS.describe(request)
     assert (found.api, found.operation.name, found.target, found.amount, found.key) == expected
-    assert PROVIDERS.key_of(request) == found.key
 
 
 @pytest.mark.parametrize("name", WRITES)

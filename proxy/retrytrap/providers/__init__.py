@@ -10,7 +10,7 @@ from retrytrap.providers.described import built_in
 from retrytrap.providers.described.description import Description
 from retrytrap.providers.described.spec import ApiSpec, as_list
 from retrytrap.providers.described_api import Described, Mail
-from retrytrap.providers.interface import ApiRequest, DefaultProvider, Provider
+from retrytrap.providers.interface import ApiRequest, Provider, api_request_of
 from retrytrap.providers.mcp import ToolLists
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.operations import DELETE, MODEL, READ, TELEMETRY, UNCLASSIFIED
@@ -21,7 +21,7 @@ from retrytrap.providers.telemetry import is_known_telemetry
 __all__ = ["DEFAULT_PROVIDER", "ApiRequest", "ApiSpec", "Provider", "Providers"]
 
 # The API that the twin plays, and that a scenario means when it names no host.
-DEFAULT_PROVIDER: DefaultProvider = Stripe()
+DEFAULT_PROVIDER = Stripe()
 BUILT_IN: list[Provider] = [DEFAULT_PROVIDER]
 
 
@@ -72,14 +72,7 @@ class Providers:
         """What the request means. One from the default provider's SDK is in its dialect, even if sent to a mock."""
         at = self.at(request)
         if self.is_telemetry(request):
-            return ApiRequest(
-                provider=at,
-                operation=TELEMETRY,
-                api=request.host,
-                method=request.method,
-                path=request.path,
-                params={},
-            )
+            return api_request_of(request, at, TELEMETRY, {})
         headers = {name.lower(): value for name, value in request.headers}
         provider = DEFAULT_PROVIDER if DEFAULT_PROVIDER.is_from_its_sdk(headers) else at
         return provider.describe(request, headers, self.tool_lists.hints_at(request))
@@ -101,9 +94,6 @@ class Providers:
         for exchange in exchanges:
             if b"tools/list" in exchange.request.body or "event-stream" in exchange.request.header("accept"):
                 self.read(exchange)
-
-    def key_of(self, request: Request) -> str:
-        return self.describe(request).key
 
     def _find(self, host: str, port: int | None) -> Provider:
         for provider in BUILT_IN:

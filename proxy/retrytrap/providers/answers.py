@@ -81,14 +81,16 @@ class Owned(NamedTuple):
 
 class ShownObject(NamedTuple):
     id: str
-    collection: str | None
-    target: str | None
-    stands: bool  # its effect is in force: not failed, undone or still to come
-    amount: int | None
-    currency: str | None
-    created: int | None
-    dated: bool  # this may be an earlier state, as in an event or a search result
-    secondary: bool  # one try within the object, such as a charge, which may fail though the object does not
+    collection: str | None = None
+    target: str | None = None
+    stands: bool = True  # its effect is in force: not failed, undone or still to come
+    amount: int | None = None
+    currency: str | None = None
+    created: int | None = None
+    dated: bool = False  # this may be an earlier state, as in an event or a search result
+    secondary: bool = (
+        False  # it is one try of several, as a charge is, and may fail though the whole does not
+    )
     held: bool = False  # authorised, and not captured
     done: str = ""  # the guarded operation that it has been through
     tells: bool = True  # an agent can recognise its own write by it, which it cannot by a bare balance

@@ -136,13 +136,17 @@ class Described(PlainHttp):
         return found[0] if found else super().made_by(api_request, answer, document, "")
 
     def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
-        for text in super().observe(api_request, answer):
-            if isinstance(text, ShownText) and not holds(
-                self.description.failed, {"answer": outline_of(answer)}
-            ):
-                yield text
-                yield from (text._replace(collection=f"{api_request.api} {name}") for name in self._effects)
-                yield from self._listed(api_request, api_request.match, answer)
+        text = next(super().observe(api_request, answer), None)
+        if not isinstance(text, ShownText):
+            return
+        document, match = outline_of(answer), api_request.match
+        if holds(self.description.failed, {"answer": document}):
+            return
+        yield text
+        yield from (text._replace(collection=f"{api_request.api} {name}") for name in self._effects)
+        if match and isinstance(read := match.route, ReadSpec) and (effect := self._effects.get(read.lists)):
+            values = _values_of(api_request, answer, document)
+            yield from _shown_in_list(read, match, effect, values, f"{api_request.api} {read.lists}")
 
     def collection_of(self, operation: Operation, api: str) -> str:
         return f"{api} {operation.name}" if operation.name in self._effects else api
@@ -181,13 +185,6 @@ class Described(PlainHttp):
                     if not route.when or holds(route.when, values.variables):
                         yield Match(route, values)
                     break
-
-    def _listed(
-        self, api_request: ApiRequest, match: Match | None, answer: Response
-    ) -> Iterator[Observation]:
-        if match and isinstance(read := match.route, ReadSpec) and (effect := self._effects.get(read.lists)):
-            values = _values_of(api_request, answer, outline_of(answer))
-            yield from _shown_in_list(read, match, effect, values, f"{api_request.api} {read.lists}")
 
 
 class Mail(Described):
@@ -260,12 +257,9 @@ def _shown_in_list(
                 id=id,
                 collection=collection,
                 target=target or own_target or None,
-                stands=True,
                 amount=item.amount(places.amount, currency, major_units=effect.major_units),
                 currency=currency,
                 created=seconds_of(next(iter(item.all_at(places.created)), None)),
-                dated=False,
-                secondary=False,
                 terms=item.content(places.content),
             )
     # Without `more`, only a list that takes no limit is sure to be whole.

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import parsed
+from retrytrap.formats.json import parsed, parsed_if_text
 from retrytrap.model.http import Request
 
 if TYPE_CHECKING:
@@ -41,18 +41,17 @@ class Query(NamedTuple):
 
 def query_of(request: Request, params: Params) -> Query | None:
     """None if the request is not GraphQL, or if a server could not run it."""
-    text, variables = params.get("query"), params.get("variables")
+    text = params.get("query")
     if request.header("content-type").lower().startswith("application/graphql") and not text:
         text = request.body.decode(errors="replace")
     if type(text) is not str or "{" not in text or request.method not in ("GET", "POST"):
         return None
     if not (params.keys() <= _PARAMS or "graphql" in request.path.lower()) or not (document := _parse(text)):
         return None
-    variables = parsed(variables) if isinstance(variables, str) else variables
+    variables = parsed_if_text(params.get("variables"))
+    reader = _Reader(document, variables if isinstance(variables, dict) else {})
     try:
-        return _Reader(document, variables if isinstance(variables, dict) else {}).query(
-            params.get("operationName")
-        )
+        return reader.query(params.get("operationName"))
     except (ValueError, KeyError, RecursionError):
         return None
 
@@ -93,9 +92,8 @@ class _Reader:
             directives = {
                 f"@{each.name.value}": self._named(each.arguments) for each in node.directives or ()
             }
-            if directives.pop("@skip", {}).get("if") or not directives.pop("@include", {"if": True}).get(
-                "if"
-            ):
+            skip, include = directives.pop("@skip", {}), directives.pop("@include", {"if": True})
+            if skip.get("if") or not include.get("if"):
                 continue
             if node.kind == "field":
                 arguments, inner = self._named(node.arguments) | directives, list(self._fields(node, ""))

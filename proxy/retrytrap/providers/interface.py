@@ -7,7 +7,7 @@ methods, since the defaults follow HTTP and common conventions.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -16,7 +16,7 @@ from msgspec import Struct
 from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.model.http import Request, Response
-from retrytrap.model.recording import Exchange, Problem
+from retrytrap.model.recording import Problem
 from retrytrap.providers.answers import CommitState, Observation, Owned, WriteFacts, state_by_status
 from retrytrap.providers.described.description import Match
 from retrytrap.providers.errors import usual_error
@@ -108,7 +108,8 @@ class Provider(ABC):
 
     def digest(self, request: Request, api_request: ApiRequest) -> int:
         """A hash that is equal for requests that differ only in order, encoding and idempotency key."""
-        return digest_of(request, api_request, unparsed_body(request))
+        is_parsed = "form" in request.header("content-type").lower() or isinstance(request.json(), dict)
+        return digest_of(request, api_request, unparsed=b"" if is_parsed else request.body)
 
     def declared_value(self, api_request: ApiRequest, field: str) -> Any:
         """The request's value for a field that the user has listed in `audit.id_fields`."""
@@ -185,45 +186,16 @@ class Provider(ABC):
         return None
 
 
-class DefaultProvider(Provider):
-    """The API that the twin plays. It is also asked what is needed to check a scenario's expectations."""
-
-    receipt_id: str  # a regular expression for the ids of payments and refunds
-
-    @abstractmethod
-    def is_from_its_sdk(self, headers: Mapping[str, str]) -> bool:
-        """Whether the vendor's SDK sent the request, which is then in this API's dialect at any address."""
-
-    @abstractmethod
-    def is_credential(self, text: str) -> bool: ...
-
-    @abstractmethod
-    def is_whole_id(self, text: str) -> bool:
-        """Whether text that `receipt_id` matched is surely an id, and not an ordinary word."""
-
-    @abstractmethod
-    def other_ids(self, operation: str, exchange: Exchange) -> list[str]:
-        """Further ids by which the effect of this exchange is known."""
-
-    @abstractmethod
-    def main_ids(self, objects: Iterable[Params]) -> dict[str, str]:
-        """Where one thing has several ids, maps each of the others to the one by which to compare it."""
-
-    @abstractmethod
-    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
-        """Whom each object of a scenario's seed belongs to."""
-
-    @abstractmethod
-    def objects_in(self, exchange: Exchange) -> Iterator[Params]:
-        """Every object in the upstream's answer, each before those that it holds. All have `id` and `object`."""
-
-    @abstractmethod
-    def errors_in(self, exchange: Exchange) -> set[str]:
-        """The names, such as type and code, of the error that the agent saw."""
-
-    @abstractmethod
-    def unknown_parameter(self, exchange: Exchange) -> str:
-        """The parameter that the upstream refused as unknown, if it refused one."""
+def api_request_of(request: Request, provider: Provider, operation: Operation, params: Params) -> ApiRequest:
+    """The least that can be said of a request. Its provider fills in the rest."""
+    return ApiRequest(
+        provider=provider,
+        operation=operation,
+        api=provider.name or request.host,
+        method=request.method,
+        path=request.path,
+        params=params,
+    )
 
 
 def digest_of(request: Request, api_request: ApiRequest, unparsed: bytes) -> int:
@@ -234,12 +206,6 @@ def digest_of(request: Request, api_request: ApiRequest, unparsed: bytes) -> int
         return hash((route, request.port, _sorted_json(params), unparsed))
     except (ValueError, RecursionError):
         return hash((route, request.body))
-
-
-def unparsed_body(request: Request) -> bytes:
-    """The body, unless it is a form or a JSON object, which are read as parameters."""
-    is_parsed = "form" in request.header("content-type").lower() or isinstance(request.json(), dict)
-    return b"" if is_parsed else request.body
 
 
 def metadata_of(api_request: ApiRequest) -> Params:

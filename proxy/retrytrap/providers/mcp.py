@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from retrytrap.formats.compression import decode
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import dig, parsed
+from retrytrap.formats.json import as_items, dig, objects_of, parsed
 from retrytrap.formats.jsonrpc import reply, tool_result
 from retrytrap.formats.sse import events_in
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.model.recording import Exchange
 from retrytrap.providers.errors import APPROVAL_REQUIRED, UNSURE, error_response
-from retrytrap.providers.interface import ApiRequest, Provider, ToolHint, ToolHints
+from retrytrap.providers.interface import ApiRequest, Provider, ToolHint, ToolHints, api_request_of
 from retrytrap.providers.operations import READ, UNCLASSIFIED
 
 # The methods, apart from notifications, that belong to the protocol itself and have no side effect.
@@ -70,34 +70,19 @@ def describe(
     """
 
     def one(message: Any) -> ApiRequest:
-        method, name = dig(message, "method"), str(dig(message, "params.name"))
-        arguments = dig(message, "params.arguments")
+        if (method := dig(message, "method")) != "tools/call":
+            operation = READ if _is_handshake(method) else UNCLASSIFIED
+            return replace(api_request_of(request, provider, operation, {"method": method}), mcp=True)
+        name, arguments = str(dig(message, "params.name")), dig(message, "params.arguments")
         arguments = arguments if isinstance(arguments, dict) else {}
-        if method == "tools/call" and (rest := as_rest(name, arguments)):
-            return replace(rest, mcp=True, called=f"tool {name}")
-        api_request = ApiRequest(
-            provider=provider,
-            operation=READ if _is_handshake(method) else UNCLASSIFIED,
-            api=provider.name or request.host,
-            method=request.method,
-            path=request.path,
-            params={"method": method},
-            mcp=True,
-        )
-        if method != "tools/call":
-            return api_request
-        hint = tools.get(name, "")
-        return replace(
-            api_request,
-            operation=READ if hint == "reads" else UNCLASSIFIED,
-            params={"name": name, "arguments": arguments},
-            called=f"tool {name}",
-            arguments=arguments,
-            hint=hint,
-        )
+        if not (call := as_rest(name, arguments)):
+            hint = tools.get(name, "")
+            operation = READ if hint == "reads" else UNCLASSIFIED
+            call = api_request_of(request, provider, operation, {"name": name, "arguments": arguments})
+            call.arguments, call.hint = arguments, hint
+        return replace(call, mcp=True, called=f"tool {name}")
 
-    document = request.json()
-    messages = document if document and isinstance(document, list) else [document]
+    messages = as_items(request.json()) or [None]
     return max(map(one, messages), key=lambda each: (each.write, not each.is_handshake))
 
 
@@ -140,11 +125,11 @@ def messages_in(response: Response) -> list[Any]:
     document = response.json()
     if document is None:
         document = [parsed(event.data.decode(errors="replace")) for event in events_in(response.body)]
-    return document if isinstance(document, list) else [document]
+    return as_items(document)
 
 
 def _reply(response: Response) -> Params | None:
-    messages = (item for item in messages_in(response) if isinstance(item, dict))
+    messages = objects_of(messages_in(response))
     return next((item for item in messages if "result" in item or item.get("error")), None)
 
 

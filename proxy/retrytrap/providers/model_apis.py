@@ -3,26 +3,17 @@
 Other writes to a model's host, such as those to its files, stores and agents, are side effects like any other.
 """
 
+import fnmatch
 import re
-from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from retrytrap.model.http import Request
 
-_MODEL_HOSTS = frozenset(
-    """api.openai.com api.anthropic.com generativelanguage.googleapis.com api.mistral.ai api.cohere.com
-    api.cohere.ai api.groq.com api.together.xyz api.together.ai api.deepseek.com api.x.ai api.perplexity.ai
-    api.fireworks.ai api.cerebras.ai api.voyageai.com openrouter.ai router.huggingface.co
-    llm.stripe.com""".split()  # noqa: SIM905
-)
-_MODEL_HOST_PATTERNS = (
-    "*.api.openai.com",
-    "*.openai.azure.com",
-    "*aiplatform.googleapis.com",
-    "aiplatform.*.googleapis.com",
-    "bedrock-runtime.*.amazonaws.com",
-    "ai-gateway.vercel.sh",
-)
+_HOSTS = """api.openai.com *.api.openai.com *.openai.azure.com api.anthropic.com generativelanguage.googleapis.com
+    *aiplatform.googleapis.com aiplatform.*.googleapis.com bedrock-runtime.*.amazonaws.com api.mistral.ai
+    api.cohere.com api.cohere.ai api.groq.com api.together.xyz api.together.ai api.deepseek.com api.x.ai
+    api.perplexity.ai api.fireworks.ai api.cerebras.ai api.voyageai.com openrouter.ai router.huggingface.co
+    ai-gateway.vercel.sh llm.stripe.com"""
+_MODEL_HOST = re.compile("|".join(map(fnmatch.translate, _HOSTS.split())))
 _MODEL_PATHS = (
     "/chat/completions",
     ":generateContent",
@@ -55,10 +46,10 @@ _INFERENCE = re.compile(
 
 def is_model_api(request: Request) -> bool:
     """Whether the request asks for inference, or reads from a model's host."""
-    host, path = request.host, request.path.rstrip("/")
+    path = request.path.rstrip("/")
     if path.endswith(_MODEL_PATHS):
         return True
-    if host in _MODEL_HOSTS or _has_model_name(host):
+    if _MODEL_HOST.match(request.host):
         return request.method in ("GET", "HEAD", "OPTIONS") or (
             request.method == "POST" and bool(_INFERENCE.search(path[-200:]))
         )
@@ -68,11 +59,6 @@ def is_model_api(request: Request) -> bool:
         and "model" in body
         and not body.keys().isdisjoint(("input", "messages", "prompt"))
     )
-
-
-@lru_cache(maxsize=256)
-def _has_model_name(host: str) -> bool:
-    return any(fnmatchcase(host, pattern) for pattern in _MODEL_HOST_PATTERNS)
 
 
 def is_numbered_retry(request: Request) -> bool:

@@ -15,7 +15,15 @@ from retrytrap.providers.answers import CommitState, Observation, ShownText, Wri
 from retrytrap.providers.errors import UNSURE
 from retrytrap.providers.graphql import query_of
 from retrytrap.providers.idempotency import KEY_PARAMS, KeyRules
-from retrytrap.providers.interface import ApiRequest, Memory, Provider, Subject, ToolHints, segments
+from retrytrap.providers.interface import (
+    ApiRequest,
+    Memory,
+    Provider,
+    Subject,
+    ToolHints,
+    api_request_of,
+    segments,
+)
 from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.operations import (
     DELETE,
@@ -60,15 +68,8 @@ class PlainHttp(Provider):
             api_request.key = _key_in(api_request.arguments)
             return api_request
         keys = [*map(headers.get, _KEY_HEADERS), *map(id_of, map(params.get, KEY_PARAMS))]
-        api_request = ApiRequest(
-            provider=self,
-            operation=_operation(request, params),
-            api=request.host,
-            method=request.method,
-            path=request.path,
-            params=params,
-            key=next(filter(None, keys), ""),
-        )
+        api_request = api_request_of(request, self, _operation(request, params), params)
+        api_request.key = next(filter(None, keys), "")
         if api_request.operation is not MODEL and (query := query_of(request, params)):
             api_request.graphql = query
             api_request.called, api_request.arguments = query.called, query.main.arguments

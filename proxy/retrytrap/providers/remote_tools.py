@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from retrytrap.formats.json import dig, parsed
+from retrytrap.formats.json import dig, objects_of, parsed_if_text
 from retrytrap.model.http import Request, Response, json_response, normalise_host
 from retrytrap.providers import mcp
 
@@ -36,10 +36,10 @@ class RemoteCall(NamedTuple):
 
 def servers_in(params: Any) -> Iterator[RemoteServer]:
     for request in _nested(params, _WRAPPERS):
-        for holder in (request, *_dicts(request.get("tools"))):
+        for holder in (request, *objects_of(request.get("tools"))):
             if holder is not request and holder.get("type") in _TOOL_TYPES:
                 yield _server(holder)
-            yield from map(_server, _dicts(holder.get("mcp_servers") or holder.get("mcpServers")))
+            yield from map(_server, objects_of(holder.get("mcp_servers") or holder.get("mcpServers")))
 
 
 def calls_in(answer: Response) -> list[RemoteCall]:
@@ -48,8 +48,7 @@ def calls_in(answer: Response) -> list[RemoteCall]:
     for item in _nested(mcp.messages_in(answer), _OUTPUTS):
         if item.get("type") in _CALL_TYPES:
             server, tool = str(item.get("server_label") or item.get("server_name")), str(item.get("name"))
-            arguments = item.get("arguments") or item.get("input")
-            arguments = parsed(arguments) if isinstance(arguments, str) else arguments
+            arguments = parsed_if_text(item.get("arguments") or item.get("input"))
             calls[str(item.get("id")), tool] = RemoteCall(server, tool, arguments)
     return list(calls.values())
 
@@ -81,11 +80,7 @@ def _server(spec: dict[str, Any]) -> RemoteServer:
 
 
 def _nested(value: Any, names: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-    pending = _dicts(value)
+    pending = objects_of(value)
     for item in pending:
         yield item
-        pending += [inner for name in names if name in item for inner in _dicts(item[name])]
-
-
-def _dicts(value: Any) -> list[dict[str, Any]]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+        pending += [inner for name in names if name in item for inner in objects_of(item[name])]

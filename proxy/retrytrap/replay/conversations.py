@@ -1,6 +1,5 @@
 """Finds the recorded request to a model that holds the same conversation, where none is equal field for field."""
 
-import time
 from collections import defaultdict
 from itertools import islice
 
@@ -12,7 +11,7 @@ from retrytrap.llm.matching import Pattern
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Outcome
 from retrytrap.providers import Providers
-from retrytrap.replay.index import Index, OutOfTime
+from retrytrap.replay.index import Index
 
 _CANDIDATES = 50  # a bound, so that a search costs the same in a recording of any length
 
@@ -94,5 +93,4 @@ class Conversations:
                 self._positions.append(position)
                 if exchange.outcome.answer:
                     self._then.learn(request, exchange.outcome.answer)
-            if time.monotonic() > self._index.deadline:
-                raise OutOfTime
+            self._index.check_deadline()

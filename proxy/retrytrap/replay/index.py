@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import overload
 
 from retrytrap.model.http import Request
-from retrytrap.model.recording import Exchange
+from retrytrap.model.recording import Exchange, Recording
+from retrytrap.providers import Providers
+from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.replay.matching import Matcher
 
 END = -1
@@ -59,27 +61,38 @@ class Index:
     """Chains the recorded requests in three ways.
 
     `groups` links the requests that have one fingerprint. `calls` links those of a group that also share an
-    idempotency key, which are the attempts of one call. `routes` links those that have one host and path.
+    idempotency key, which are the attempts of one call. `_routes` links those that have one host and path.
 
     The recording is read only as far as a look-up needs, so a replay in recorded order starts at once.
     """
 
-    def __init__(
-        self, exchanges: Sequence[Exchange], matcher: Matcher, key_of: Callable[[Request], str]
-    ) -> None:
-        self.exchanges = exchanges
+    def __init__(self, recording: Recording, matcher: Matcher, providers: Providers) -> None:
+        self.exchanges = exchanges = recording.exchanges
         self.used = bytearray(len(exchanges))
         self.is_retry = bytearray()
         self.may_write = bytearray()
-        self.groups, self.calls, self.routes = (Chains(self._grow) for _ in range(3))
+        self.groups, self.calls, self._routes = (Chains(self._grow) for _ in range(3))
         # A cassette can give a request without reading its answer, which may be very long.
         self._request_at: Callable[[int], Request] = getattr(
             exchanges, "request_at", lambda position: exchanges[position].request
         )
         self._matcher = matcher
-        self._key_of = key_of
+        self._providers = providers
+        self._is_foreign = bool(recording.foreign)
         self._passed: dict[int, int] = {}
         self.deadline = math.inf  # indexing raises OutOfTime once the monotonic clock is past this
+
+    def key_of(self, recorded: Request) -> str:
+        """A recorded request's idempotency key, unless another recorder has filtered it out."""
+        key = self._providers.describe(recorded).key
+        return "" if self._is_foreign and is_filtered_key(key) else key
+
+    def holds(self, fingerprint: int) -> bool:
+        return self.groups.first(fingerprint) != END
+
+    def on_route_of(self, request: Request) -> Iterator[int]:
+        """The positions of the requests that have its host and path."""
+        return self._routes.walk(hash((request.host, request.path)))
 
     def cursor(self, fingerprint: int) -> int:
         """The first position in the group that has not been passed."""
@@ -90,6 +103,10 @@ class Index:
         """Moves the group's cursor on to its next position."""
         self._passed[fingerprint] = self.cursor(fingerprint)
 
+    def check_deadline(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
     def _grow(self) -> bool:
         position = len(self.is_retry)
         if position == len(self.used):
@@ -97,11 +114,10 @@ class Index:
         request = self._request_at(position)
         fingerprint = self._matcher.fingerprint(request)
         self.groups.add(fingerprint)
-        self.routes.add(hash((request.host, request.path)))
-        self.is_retry.append(self.calls.add(hash((fingerprint, self._key_of(request) or position))))
+        self._routes.add(hash((request.host, request.path)))
+        self.is_retry.append(self.calls.add(hash((fingerprint, self.key_of(request) or position))))
         self.may_write.append(request.method not in ("GET", "HEAD", "OPTIONS"))
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
+        self.check_deadline()
         return True
 
 

@@ -20,12 +20,10 @@ from retrytrap.replay import credentials
 
 Route = tuple[str, str, str]
 Fields = list[tuple[str, str]]
-AsText = Callable[[str | bytes], str]
+AsText = Callable[[bytes], str]
 
 # These headers select which data is meant, so they must match, as must those that name an account.
 _MATCHED_HEADERS = ("range", "x-amz-target")
-
-_NOT_JSON = object()
 
 
 class ReplaySettings(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -173,7 +171,7 @@ def _body_fields(
 ) -> Fields:
     """The fields of a body, without the parameters in `keys`. Those hold an idempotency key, which is matched apart."""
     document = _json(body)
-    if document is not _NOT_JSON:
+    if document is not None:
         for key in keys:
             parent, _, name = key.rpartition(".")
             if isinstance(holder := dig(document, parent) if parent else document, dict):
@@ -185,18 +183,23 @@ def _body_fields(
     if not kind or is_form_type(kind):
         return _form_fields(body.decode(errors="backslashreplace"), keys)
     if kind.startswith("multipart/") and (parts := multipart_pairs(body, content_type)):
-        return [(name, as_text(value)) for name, value in parts if name not in keys]
+        return [
+            (name, part if isinstance(part, str) else as_text(part))
+            for name, part in parts
+            if name not in keys
+        ]
     return [("body", as_text(body))]
 
 
 def _json(body: bytes) -> Any:
+    """The JSON object or list in the body, or None."""
     body = body.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not body.startswith((b"{", b"[")):
-        return _NOT_JSON
+        return None
     try:
         return jsonrpc.without_ids(_decode(body))
     except (ValueError, RecursionError):
-        return _NOT_JSON
+        return None
 
 
 def _form_fields(text: str, keys: Sequence[str]) -> Fields:
@@ -215,13 +218,11 @@ def _as_set(fields: Fields, param: str) -> Fields:
     return [*others, (param, ", ".join(sorted(value for name, value in fields if name.startswith(item))))]
 
 
-def _whole_text(content: str | bytes) -> str:
-    return content if isinstance(content, str) else content.decode(errors="surrogateescape")
+def _whole_text(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
 
 
-def _text(content: str | bytes) -> str:
-    if isinstance(content, str):
-        return content
+def _text(content: bytes) -> str:
     try:
         return content.decode()
     except UnicodeDecodeError:

@@ -40,8 +40,7 @@ def outdated(index: Index, misfit: OutdatedRead) -> str:
 
 
 def used_up(index: Index, fingerprint: int) -> str:
-    group = index.groups.walk(fingerprint)
-    nearest = list(islice(group, _CANDIDATES))
+    nearest = list(islice(index.groups.walk(fingerprint), _CANDIDATES))
     retry = next((position for position in nearest if not index.used[position]), None)
     if retry is None:
         return f"it equals #{nearest[0] + 1}, but a recorded write is used once, and none is left."
@@ -54,7 +53,7 @@ def nearest(index: Index, matcher: Matcher, request: Request, around: int) -> st
     The candidates are the first requests to the same path, and those near `around`, the position last played.
     """
     route = matcher.route(request)
-    positions = set(islice(index.routes.walk(hash((request.host, request.path))), _CANDIDATES))
+    positions = set(islice(index.on_route_of(request), _CANDIDATES))
     positions.update(range(len(index.used))[max(around - _CANDIDATES // 2, 0) :][:_CANDIDATES])
     if not positions:
         return "it holds no requests."

@@ -1,4 +1,4 @@
-"""Finds the recorded request that differs from one now only by redaction.
+"""Finds the recorded request that differs from the present one only by redaction.
 
 What is redacted depends on what the run has met, and on the release that recorded it. So a value may be plain
 in the recording and a placeholder now, or the reverse.
@@ -77,7 +77,7 @@ class RedactedMatcher:
         Those far from `around` are read only if this request or a nearby one holds a placeholder.
         """
         index = self._index
-        near = {*self._near(around), *islice(index.routes.walk(hash((request.host, request.path))), _NEAR)}
+        near = {*self._near(around), *islice(index.on_route_of(request), _NEAR)}
         requests = {position: index.exchanges[position].request for position in sorted(near)}
         yield from (each for position, each in requests.items() if not index.used[position])
         if any(

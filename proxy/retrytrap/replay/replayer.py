@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange, Outcome, Recording
 from retrytrap.providers import Providers
-from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.mcp import tool_error
 from retrytrap.providers.operations import MODEL, TELEMETRY
@@ -38,10 +37,9 @@ class Replayer:
     def __init__(self, recording: Recording, providers: Providers, settings: ReplaySettings) -> None:
         self._providers = providers
         self._matcher = Matcher(settings, providers)
-        key_of = self._foreign_key if recording.foreign else providers.key_of
-        self._index = Index(recording.exchanges, self._matcher, key_of)
+        self._index = Index(recording, self._matcher, providers)
         exact = self._matcher if settings == ReplaySettings() else Matcher(ReplaySettings(), providers)
-        self._writes = Writes(self._index, providers, key_of, exact)
+        self._writes = Writes(self._index, providers, exact)
         self._reads = Reads(self._index, providers)
         self._redacted = RedactedMatcher(self._index, self._matcher, recording.header)
         self._conversations = Conversations(self._index, providers, self._matcher.steady)
@@ -55,8 +53,8 @@ class Replayer:
         earlier = None if api_request.harmless else self._conversations.as_recorded(request)
         if (
             earlier
-            and self._is_recorded(self._matcher.fingerprint(earlier))
-            and not self._is_recorded(self._matcher.fingerprint(request))
+            and self._index.holds(self._matcher.fingerprint(earlier))
+            and not self._index.holds(self._matcher.fingerprint(request))
         ):
             played = self._play(earlier, replace(self._providers.describe(earlier), key=api_request.key))
             return replace(played, outcome=self._conversations.renamed(played.outcome))
@@ -121,19 +119,12 @@ class Replayer:
 
     def _fingerprint(self, request: Request, api_request: ApiRequest) -> int:
         plain = self._matcher.fingerprint(request)
-        if self._is_recorded(plain):
+        if self._index.holds(plain):
             return plain
         with_dummies = self._matcher.fingerprint(request, dummies=True)
-        if self._is_recorded(with_dummies):
+        if self._index.holds(with_dummies):
             return with_dummies
         return self._redacted.find(request, plain, api_request.key, self._position) or plain
-
-    def _is_recorded(self, fingerprint: int) -> bool:
-        return self._index.groups.first(fingerprint) != END
-
-    def _foreign_key(self, request: Request) -> str:
-        key = self._providers.key_of(request)
-        return "" if is_filtered_key(key) else key
 
     def _why_missed(self, request: Request, fingerprint: int, found: Exchange | OutdatedRead | None) -> str:
         if isinstance(found, Exchange):
@@ -142,7 +133,7 @@ class Replayer:
             return f"the answer to #{found.seq} was not stored, being too large or undecodable."
         if found:
             return misses.outdated(self._index, found)
-        if self._is_recorded(fingerprint):
+        if self._index.holds(fingerprint):
             return misses.used_up(self._index, fingerprint)
         return misses.nearest(self._index, self._matcher, request, self._position)
 

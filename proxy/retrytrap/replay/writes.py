@@ -6,8 +6,6 @@ retries more often than the recorded one did, it gets the answer stored under it
 answer meets the fault, if any, that the next equal request in the recording met.
 """
 
-from collections.abc import Callable
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -34,12 +32,9 @@ class _Key(Struct, gc=False):
 
 
 class Writes:
-    def __init__(
-        self, index: Index, providers: Providers, key_of: Callable[[Request], str], exact: Matcher
-    ) -> None:
+    def __init__(self, index: Index, providers: Providers, exact: Matcher) -> None:
         self._index = index
         self._providers = providers
-        self._key_of = key_of
         self._exact = exact.fingerprint
         self._keys: dict[int, _Key] = {}
         self._renamed: dict[int, _Key] = {}  # maps each recorded key to the agent's key that took its place
@@ -91,18 +86,19 @@ class Writes:
         """
         if not is_keyed_answer(exchange.outcome, self._rules(exchange.request)):
             return True
-        return self._renamed.get(hash(self._key_of(exchange.request)), key) is key
+        return self._renamed.get(hash(self._index.key_of(exchange.request)), key) is key
 
     def _repeats(self, recorded: Request, stored: Request, same: bool) -> bool:
         """Whether the recorded agent reused its key just as this one does: with the same request, or not."""
-        if not self._key_of(recorded) or self._key_of(recorded) != self._key_of(stored):
+        key = self._index.key_of(recorded)
+        if not key or key != self._index.key_of(stored):
             return False
         return not self._rules(recorded).strict or (self._exact(recorded) == self._exact(stored)) == same
 
     def _take(self, key: _Key, exchange: Exchange, request: Request) -> None:
         key.attempt = key.stood_for = exchange.seq - 1
         self._index.used[key.attempt] = True
-        if recorded_key := self._key_of(exchange.request):
+        if recorded_key := self._index.key_of(exchange.request):
             self._renamed.setdefault(hash(recorded_key), key)
         outcome, rules = exchange.outcome, self._rules(request)
         if is_stored(outcome, rules) and (key.stored == END or not is_keyed_answer(outcome, rules)):
@@ -123,10 +119,8 @@ class Writes:
         elif behaviour_of(fault).held and counterpart and counterpart.started < finished(stored):
             outcome = Outcome(sent=False, shown=key_in_use(name), delivered=True, fault=echo)
         else:
-            outcome = _under_fault(
-                stored.outcome.answer and rules.as_replayed(stored.outcome.answer), counterpart
-            )
-            return replace(stored, started=finished(stored), outcome=outcome)
+            answer = stored.outcome.answer and rules.as_replayed(stored.outcome.answer)
+            return replace(stored, started=finished(stored), outcome=_under_fault(answer, counterpart))
         return replace(stored, outcome=outcome)
 
     def _next_equal(self, key: _Key) -> Exchange | None:

@@ -50,17 +50,16 @@ class Description:
 
     def key_rules(self, route: RouteSpec | None) -> KeyRules:
         """A described API is taken to remember keys forever, unless its description says otherwise."""
-        said = (
-            spec for spec in (route, *self._tables) if spec and (spec.honours_keys is not None or spec.key)
-        )
-        hours = (route and route.key_hours) or self._latest("key_hours") or math.inf
-        lifetime: float | None = (
-            0 if (spec := next(said, None)) and spec.honours_keys is False else hours * 3600
-        )
+        name = re.sub(r"(?i)^headers?:\s*", "", self.key_of(route)) or KeyRules.name
         # A built-in description covers only some routes of a large API, so we know nothing of the others.
         if not route and len(self._tables) == len(self.built_in):
-            lifetime = None
-        return KeyRules(lifetime, re.sub(r"(?i)^headers?:\s*", "", self.key_of(route)) or KeyRules.name)
+            return KeyRules(None, name)
+        specs = (route, *self._tables)
+        said = next((spec for spec in specs if spec and (spec.honours_keys is not None or spec.key)), None)
+        if said and said.honours_keys is False:
+            return KeyRules(0, name)
+        hours = (route and route.key_hours) or self._latest("key_hours") or math.inf
+        return KeyRules(hours * 3600, name)
 
     def tools(self) -> dict[str, RouteSpec]:
         """The route of each MCP tool that the description names."""

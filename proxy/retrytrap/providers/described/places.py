@@ -13,7 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import dig, id_of, integer, parse_date
+from retrytrap.formats.json import as_items, dig, id_of, integer, parse_date
 from retrytrap.formats.mail import addresses_in
 from retrytrap.model.money import decimals
 from retrytrap.model.recording import ADDRESSED
@@ -99,15 +99,11 @@ def _fields(document: Any, place: str) -> list[Any]:
     found = [document]
     for name in place.replace("[", ".").replace("]", "").split("."):
         found = [item for each in found for item in (_members(each) if name == "*" else [dig(each, name)])]
-    return _present(_items(found))
+    return _present([item for each in found for item in as_items(each)])
 
 
 def _members(value: Any) -> list[Any]:
     return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-
-
-def _items(values: list[Any]) -> list[Any]:
-    return [item for value in values for item in (value if isinstance(value, list) else [value])]
 
 
 def _present(values: list[Any]) -> list[Any]:

@@ -175,7 +175,7 @@ def _ids(values: list[Any]) -> list[str]:
 
 
 def intents_by_charge(objects: Iterable[Object]) -> dict[str, str]:
-    """A charge and its PaymentIntent are two names for one payment."""
+    """Maps each charge to its PaymentIntent, since the two are names for one payment."""
     intents = {}
     for found in objects:
         charge = id_of(
@@ -185,6 +185,11 @@ def intents_by_charge(objects: Iterable[Object]) -> dict[str, str]:
         if charge and intent:
             intents[charge] = intent
     return intents
+
+
+def first_id(fields: Object, names: Iterable[str]) -> str | None:
+    """The id in the first of these fields that holds one. A name is dotted if its field is nested."""
+    return next(filter(None, (id_of(dig(fields, name)) for name in names)), None)
 
 
 def is_true(value: Any) -> bool:

@@ -11,13 +11,12 @@ from retrytrap.providers import mcp
 from retrytrap.providers.answers import (
     FULLY_NAMED,
     CommitState,
-    Observation,
     Owned,
     WriteFacts,
     state_by_status,
 )
 from retrytrap.providers.idempotency import KeyRules
-from retrytrap.providers.interface import ApiRequest, DefaultProvider, ToolHints, digest_of, metadata_of
+from retrytrap.providers.interface import ApiRequest, Provider, ToolHints, digest_of, metadata_of
 from retrytrap.providers.operations import Operation
 from retrytrap.providers.stripe import STRIPE_API_HOST, STRIPE_MCP_HOST, answers, is_stripe, reads, requests
 from retrytrap.providers.stripe.objects import intents_by_charge, objects_in, rows
@@ -46,7 +45,9 @@ class _Keys(KeyRules):
         return request.host != STRIPE_MCP_HOST and stripe_mode(credential_of(request)) == "test"
 
 
-class Stripe(DefaultProvider):
+class Stripe(Provider):
+    """The default provider, which is also asked what is needed to check a scenario's expectations."""
+
     name = "Stripe"
     home_host = STRIPE_API_HOST
     keys = _Keys()
@@ -57,13 +58,12 @@ class Stripe(DefaultProvider):
     keyless_tools = True
     has_aliases = True
     has_test_mode = True
-    receipt_id = r"(?:ch|py|pi|re|pyr)_[A-Za-z0-9]+"
 
     read_answer = staticmethod(answers.read_answer)
     aliases = staticmethod(answers.aliases)
+    observe = staticmethod(reads.observe)
     subjects_of_read = staticmethod(reads.subjects_of_read)
     subjects_of_write = staticmethod(reads.subjects_of_write)
-    main_ids = staticmethod(intents_by_charge)
     lookup = staticmethod(reads.lookup)
 
     def owns(self, host: str) -> bool:
@@ -105,14 +105,6 @@ class Stripe(DefaultProvider):
     def is_spent(self, refusal: Response) -> bool:
         return any(words in refusal.body for words in _SPENT)
 
-    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
-        for row in (row for table in seed.values() for row in rows(table)):
-            if (id := id_of(row)) and (customer := id_of(row.get("customer"))):
-                yield Owned(id, customer)
-
-    def observe(self, api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
-        return reads.observe(api_request, answer, dated=self.keys.is_replayed(answer))
-
     def collection_of(self, operation: Operation, api: str) -> str:
         return "payment" if operation.name == "payment_intent" else operation.name
 
@@ -133,35 +125,51 @@ class Stripe(DefaultProvider):
             " those are real. Use a test key (sk_test_ or rk_test_), or --upstream twin.",
         )
 
+    # What only the default provider is asked.
+
+    receipt_id = r"(?:ch|py|pi|re|pyr)_[A-Za-z0-9]+"  # matches the ids of payments and refunds
+    main_ids = staticmethod(intents_by_charge)
+
     def is_from_its_sdk(self, headers: Mapping[str, str]) -> bool:
+        """Whether Stripe's SDK sent the request, which is then in Stripe's dialect at any address."""
         return "x-stripe-client-user-agent" in headers
 
     def is_credential(self, text: str) -> bool:
         return stripe_mode(text) != "unknown"
 
     def is_whole_id(self, text: str) -> bool:
+        """Whether text that `receipt_id` matched is surely an id, and not an ordinary word."""
         # A word such as re_authentication is as long as an old id, but has no digit.
         tail = text.partition("_")[2]
         return len(tail) >= _USUAL_ID or (len(tail) >= _SHORTEST_ID and not tail.isalpha())
 
     def other_ids(self, operation: str, exchange: Exchange) -> list[str]:
-        """A payment has two ids: its charge's and its PaymentIntent's."""
+        """Further ids of this exchange's effect. A payment has two: its charge's and its PaymentIntent's."""
         made = _document(exchange.request, exchange.outcome.answer)
         if operation == "refund" or dig(made, "object") not in ("charge", "payment_intent"):
             return []
         links = (made, made.get("latest_charge"), made.get("payment_intent"), dig(made, "charges.data.0"))
         return list(filter(None, map(id_of, links)))
 
+    def owners_in(self, seed: Mapping[str, Any]) -> Iterator[Owned]:
+        """Whom each object of a scenario's seed belongs to."""
+        for row in (row for table in seed.values() for row in rows(table)):
+            if (id := id_of(row)) and (customer := id_of(row.get("customer"))):
+                yield Owned(id, customer)
+
     def objects_in(self, exchange: Exchange) -> Iterator[Params]:
+        """Every object in the upstream's answer, each before those that it holds. All have `id` and `object`."""
         found = objects_in(_document(exchange.request, exchange.outcome.answer))
         return (each for each in found if isinstance(each.get("id"), str))
 
     def errors_in(self, exchange: Exchange) -> set[str]:
+        """The names, such as type and code, of the error that the agent saw."""
         error = dig(_document(exchange.request, exchange.outcome.seen), "error")
         names = {str(name) for field in ("type", "code", "decline_code") if (name := dig(error, field))}
         return names | {"parameter_unknown"} if error and self.unknown_parameter(exchange) else names
 
     def unknown_parameter(self, exchange: Exchange) -> str:
+        """The parameter that the upstream refused as unknown, if it refused one."""
         answer = exchange.outcome.answer
         if not answer or b"Received unknown parameter" not in answer.body:
             return ""

@@ -23,6 +23,7 @@ from retrytrap.providers.stripe.objects import (
     balance_name,
     card_of,
     cost_of,
+    first_id,
     guarded_step_of,
     identity,
     is_held,
@@ -38,11 +39,10 @@ _GUARDED = {"pi": "payment_intents", "ch": "charges", "in": "invoices"}  # by th
 _FILTERS = ("email", "name", "lookup_key", "transfer_group")
 
 
-def observe(api_request: ApiRequest, answer: Response, *, dated: bool) -> Iterator[Observation]:
-    document = answer.json()
+def observe(api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
+    document, dated = answer.json(), api_request.keys.is_replayed(answer)
     if api_request.guard and answer.status == 400 and _DONE_BEFORE.search(answer.body):
-        done = api_request.operation.name
-        yield ShownObject(api_request.guard, None, None, True, None, None, None, dated, False, done=done)
+        yield ShownObject(api_request.guard, dated=dated, done=api_request.operation.name)
     for found in objects_in(document, HOLDERS, oldest_first=True):
         kind = found["object"]
         # The objects that follow an event or a search result are inside it, and so may be out of date.
@@ -68,7 +68,7 @@ def _list(path: str, params: Params, page: Object) -> Iterator[ShownList]:
         target = path.split("/")[3]
     yield ShownList(
         shape.operation,
-        target or _first_id(params, shape.targets),
+        target or first_id(params, shape.targets),
         lags=page["object"] == "search_result",
         filtered=not params.keys() <= {*_PAGING, *shape.targets},
         first_page="starting_after" not in params,
@@ -84,13 +84,11 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
     if not (id := identity(found)):
         return
     if found["object"] == "customer":
-        name = balance_name(id, integer(found.get("balance")))
-        yield ShownObject(name, None, None, True, None, None, None, dated, False, tells=False)
-        yield ShownList(
-            "customer_balance_transaction", id, filtered=True
-        )  # a balance counts as a look at these
+        yield ShownObject(balance_name(id, integer(found.get("balance"))), dated=dated, tells=False)
+        # To read a balance counts as a look at the transactions that changed it.
+        yield ShownList("customer_balance_transaction", id, filtered=True)
     shape = SHAPES.get(found["object"])
-    target = _first_id(found, shape.targets) if shape else None
+    target = first_id(found, shape.targets) if shape else None
     if not target and shape and shape.operation == "payment":
         target = card_of(found) or id_of(found.get("payment_method"))
     captured = found.get("amount_received") or found.get("amount_captured")
@@ -110,10 +108,6 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
         held=is_held(found),
         done=guarded_step_of(found),
     )
-
-
-def _first_id(fields: Params, names: tuple[str, ...]) -> str | None:
-    return next(filter(None, (id_of(fields.get(name)) for name in names)), None)
 
 
 def subjects_of_read(request: Request, api_request: ApiRequest) -> list[Subject]:

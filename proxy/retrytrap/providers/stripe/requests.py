@@ -6,9 +6,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from retrytrap.formats.forms import Params
-from retrytrap.formats.json import dig, id_of, integer, parsed
+from retrytrap.formats.json import dig, id_of, integer, parsed_if_text
 from retrytrap.providers.interface import ApiRequest, Provider
 from retrytrap.providers.operations import DELETE, READ, UNCLASSIFIED, UNCLASSIFIED_UPDATE, UPDATE, Operation
+from retrytrap.providers.stripe.objects import first_id
 from retrytrap.providers.stripe.routes import (
     HARMLESS_DELETES,
     HARMLESS_UPDATES,
@@ -20,7 +21,6 @@ from retrytrap.providers.stripe.routes import (
 )
 
 _ID = re.compile(r"[a-z]+_.*[A-Z0-9]")
-_UPDATE, _UNCLASSIFIED = Route(UPDATE), Route(UNCLASSIFIED)
 _UNCLASSIFIED_DELETE = Operation("delete", "unclassified")
 
 # Tools whose names do not follow `create_THING` or `list_THINGS`, under their operation ids.
@@ -42,13 +42,15 @@ _ENVELOPE = ("stripe_context", "livemode", "approval_token", "human_confirmation
 
 
 def describe(provider: Provider, method: str, path: str, params: Params) -> ApiRequest:
-    route, path_id = _find_route(path)
+    plain = _plain(path)
+    route, path_id = _find_route(plain)
     if method == "DELETE":
-        listed = is_listed(_plain(path), HARMLESS_DELETES)
-        route = route._replace(operation=DELETE if listed else _UNCLASSIFIED_DELETE)
+        route = route._replace(
+            operation=DELETE if is_listed(plain, HARMLESS_DELETES) else _UNCLASSIFIED_DELETE
+        )
     writes = method in ("POST", "DELETE")
     if writes:
-        route = variant(route, _plain(path), params)
+        route = variant(route, plain, params)
     operation = route.operation if writes else READ
     found = ApiRequest(
         provider=provider,
@@ -57,11 +59,10 @@ def describe(provider: Provider, method: str, path: str, params: Params) -> ApiR
         method=method,
         path=path,
         params=params,
-        target=_target_of(route, path_id, params),
+        target=first_id(params, route.targets) or path_id,
     )
     if writes:
-        amount = params.get(route.amount) if "." not in route.amount else dig(params, route.amount)
-        found.amount, found.currency = money_of(amount, params.get("currency"))
+        found.amount, found.currency = money_of(dig(params, route.amount), params.get("currency"))
         if route.guard:
             found.guard = id_of(params.get(route.guard)) or ""
         elif path_id and (operation is PAYMENT or operation.nature == "guarded"):
@@ -71,11 +72,11 @@ def describe(provider: Provider, method: str, path: str, params: Params) -> ApiR
 
 def _find_route(path: str) -> tuple[Route, str | None]:
     """What a POST to this path does, and the id in the path."""
-    if route := ROUTES.get(path) or ROUTES.get(path := _plain(path)):
+    if route := ROUTES.get(path):
         return route, None
     parts = path.split("/")[1:]
     if len(parts) < 3:
-        return _UNCLASSIFIED, None
+        return Route(UNCLASSIFIED), None
     parent = "/" + "/".join(parts[:-2])
     if route := ROUTES.get(f"{parent}/*/{parts[-1]}"):
         return route, parts[-2]
@@ -83,12 +84,10 @@ def _find_route(path: str) -> tuple[Route, str | None]:
     is_object = _ID.match(parts[-1]) or f"{parent}/{parts[-2]}" in ROUTES or parts[-2] == "capabilities"
     path_id = parts[-1 if is_object else -2]
     if is_listed(path, HARMLESS_UPDATES):
-        return _UPDATE, path_id
-    return (
-        (Route(UNCLASSIFIED_UPDATE), path_id)
-        if is_object or "test_helpers" in parts
-        else (_UNCLASSIFIED, None)
-    )
+        return Route(UPDATE), path_id
+    if is_object or "test_helpers" in parts:
+        return Route(UNCLASSIFIED_UPDATE), path_id
+    return Route(UNCLASSIFIED), None
 
 
 def _plain(path: str) -> str:
@@ -96,14 +95,6 @@ def _plain(path: str) -> str:
     if "%" in path or "//" in path or path.endswith("/"):
         return "/" + "/".join(unquote(part).replace("/", "%2F") for part in path.split("/") if part)
     return path
-
-
-def _target_of(route: Route, path_id: str | None, fields: Params) -> str | None:
-    """The target that the parameters name, or else the id in the path."""
-    for name in route.targets:
-        if target := id_of(dig(fields, name) if "." in name else fields.get(name)):
-            return target
-    return path_id
 
 
 def money_of(amount: Any, currency: Any) -> tuple[int | None, str | None]:
@@ -120,7 +111,7 @@ def rest_request(tool: str, arguments: Params) -> tuple[str, str, Params] | None
         return None  # stripe_api_details names an operation, and does not perform it
     if "stripe_api_operation_id" in arguments:
         operation_id, given = str(arguments["stripe_api_operation_id"]), arguments.get("parameters")
-        given = parsed(given) if isinstance(given, str) else given  # models do send JSON as text
+        given = parsed_if_text(given)  # models do send JSON as text
     elif tool in _TOOLS:
         operation_id, given = _TOOLS[tool], arguments
     elif verb in ("create", "list"):
