@@ -32,7 +32,7 @@ def remarks(steps, requests, before=(), now=(), **fields):
     replayed = recording(
         *played, notes=list(now), header=Header(id="new", world="twin", replay_of="recorded")
     )
-    history, unused = History([replayed], Config()), [each.seq for each in replayer.unused()]
+    history, unused = History([replayed], Config()), replayer.unused()
     expected = replace(
         expectations_of(history, Config()), recorded=Recorded(History([recorded], Config()), unused)
     )

@@ -43,7 +43,7 @@ def test_a_read_repeats_until_the_write_is_made():
 def test_a_read_from_before_the_write_is_passed_over_once_it_is_made():
     played = replayer_of(*AROUND)
     assert told(played, refund("X"), LIST) == ["re_1", ["re_1"]]
-    assert [exchange.seq for exchange in played.unused()] == [1]
+    assert played.unused() == [1]
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def echo(outcome, shown):
 def test_keys_match_up_to_renaming(steps, keys, answers, unused):
     played = replayer_of(*steps)
     assert told(played, *map(refund, keys)) == answers
-    assert [exchange.seq for exchange in played.unused()] == unused
+    assert played.unused() == unused
 
 
 def test_a_fault_is_applied_again_apart_from_the_true_answer():

@@ -3,11 +3,10 @@
 import math
 import time
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from typing import overload
+from collections.abc import Callable, Iterator
 
 from retrytrap.model.http import Request
-from retrytrap.model.recording import Exchange, Recording
+from retrytrap.model.recording import Recording
 from retrytrap.providers import Providers
 from retrytrap.providers.idempotency import is_filtered_key
 from retrytrap.replay.matching import Matcher
@@ -119,23 +118,3 @@ class Index:
         self.may_write.append(request.method not in ("GET", "HEAD", "OPTIONS"))
         self.check_deadline()
         return True
-
-
-class Selection(Sequence[Exchange]):
-    """Some of a recording's exchanges, read on demand."""
-
-    def __init__(self, exchanges: Sequence[Exchange], positions: Sequence[int]) -> None:
-        self._exchanges = exchanges
-        self._positions = positions
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    @overload
-    def __getitem__(self, index: int) -> Exchange: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Selection": ...
-    def __getitem__(self, index: int | slice) -> "Exchange | Selection":
-        if isinstance(index, slice):
-            return Selection(self._exchanges, self._positions[index])
-        return self._exchanges[self._positions[index]]

@@ -2,8 +2,6 @@
 
 import math
 import time
-from array import array
-from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +15,7 @@ from retrytrap.providers.operations import MODEL, TELEMETRY
 from retrytrap.providers.telemetry import telemetry_answer
 from retrytrap.replay import misses
 from retrytrap.replay.conversations import Conversations
-from retrytrap.replay.index import END, Index, OutOfTime, Selection
+from retrytrap.replay.index import END, Index, OutOfTime
 from retrytrap.replay.matching import Matcher, ReplaySettings
 from retrytrap.replay.outcomes import finished, is_late, latency, readdressed
 from retrytrap.replay.reads import OutdatedRead, Reads
@@ -70,9 +68,9 @@ class Replayer:
         finally:
             self._index.deadline = math.inf
 
-    def unused(self) -> Sequence[Exchange]:
-        positions = array("i", (position for position, used in enumerate(self._index.used) if not used))
-        return Selection(self._index.exchanges, positions)
+    def unused(self) -> list[int]:
+        """The numbers of the exchanges that no request has been answered from."""
+        return [seq for seq, used in enumerate(self._index.used, 1) if not used]
 
     def _play(self, request: Request, api_request: ApiRequest) -> Played:
         fingerprint, found = self._find(request, api_request)

@@ -176,8 +176,7 @@ class _Replay(Answerer):
         return [msgspec.json.encode(each).decode() for each in self._life.final_objects.values()]
 
     def recorded(self) -> Recorded:
-        unused = [exchange.seq for exchange in self._replayer.unused()]
-        return Recorded(History([self._recording], self._options.config), unused)
+        return Recorded(History([self._recording], self._options.config), self._replayer.unused())
 
 
 def answerer_for(
