@@ -96,8 +96,8 @@ class Twin:
 
     def fork(self) -> "Twin":
         other = copy.copy(self)
-        other._keys, other._world, other._events = self._keys.copy(), self._world.copy(), self._events.copy()
-        other._books = []
+        other._keys, other._world = IdempotencyStore(self._keys), self._world.copy()
+        other._events, other._books = self._events.copy(), []
         return other
 
     def get(self, id: str) -> Obj | None:
@@ -154,14 +154,9 @@ class Twin:
         account = request.header("stripe-account") or context or PLATFORM
         if not Transaction(self._world, 0).find("account", account):
             raise no_access(account)
-        response = self._keys.begin(request, self._now(), account)
+        response = self._keys.answer_to(request, account, self._now())
         if response is None:
-            stored = None
-            try:
-                response, ran = self._run(request, params, account, request_id)
-                stored = response if ran else None
-            finally:
-                self._keys.finish(request, stored, account)
+            response = self._run(request, params, account, request_id)
         headers = [
             *response.headers,
             ("Request-Id", request_id),
@@ -174,12 +169,11 @@ class Twin:
             headers.append(("Stripe-Account", account))
         return msgspec.structs.replace(response, headers=headers)
 
-    def _run(self, request: Request, params: Params, account: str, request_id: str) -> tuple[Response, bool]:
-        """The answer, and whether the request got past validation."""
+    def _run(self, request: Request, params: Params, account: str, request_id: str) -> Response:
+        """Runs the request in a transaction. If it gets past validation, its answer is stored under its key."""
         version = request.header("stripe-version").encode("ascii", "replace").decode()
-        tx = Transaction(
-            self._world, int(self._now()), account, request.method, request.path, version=version
-        )
+        now = self._now()
+        tx = Transaction(self._world, int(now), account, request.method, request.path, version=version)
         tx.origin = {"id": request_id, "idempotency_key": key_of(request) or None}
         with closing(tx):
             try:
@@ -197,8 +191,10 @@ class Twin:
                 self._commit(tx)
         if request.method == "POST":
             response.headers.append(("Original-Request", request_id))
-            response.headers += [("Stripe-Should-Retry", "false")] if ran else []
-        return response, ran
+            if ran:
+                response.headers.append(("Stripe-Should-Retry", "false"))
+                self._keys.remember(request, account, now, response)
+        return response
 
 
 def _copied(shown: Obj) -> Obj:

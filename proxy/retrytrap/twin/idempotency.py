@@ -1,19 +1,13 @@
 """Stripe's v1 idempotency rules.
 
-A key belongs to one account, across all endpoints, and only a POST uses it. It is in one of three states:
+A key belongs to one account, across all endpoints, and only a POST uses it. For 24 hours after a request has run,
+another under its key gets the stored answer, or 400 if its path or parameters differ. Even an error is stored, but
+a request that fails validation has not run, and leaves the key free.
 
-    state    a request under the key                      what ends the state
-    free     runs                                         `begin`
-    running  gets 409                                     `finish`
-    stored   gets the stored answer, or 400 if its path   24 hours from the first request
-             or parameters are not those of the first
-
-Any answer from a request that ran is stored, even an error. A request that fails validation has not run, and
-leaves the key free. `begin` and `finish` are separate so that a key can stay running for as long as needed.
+The twin answers one request at a time, so it never finds a key in use. Stripe's 409 for that is staged by a fault.
 """
 
 import hashlib
-from typing import Literal
 
 import msgspec
 
@@ -24,68 +18,41 @@ KEY_LIFETIME = 24 * 3600
 MAX_KEY_LENGTH = 255
 
 
-class _KeyRecord(msgspec.Struct, frozen=True, gc=False):
-    began: float
+class _FirstUse(msgspec.Struct, frozen=True, gc=False):
+    time: float
     path: str
     digest: bytes
-    answer: Response | None = None  # None while the first request still runs
+    answer: Response
 
 
-class IdempotencyStore:
-    def __init__(self) -> None:
-        self._records: dict[tuple[str, str], _KeyRecord] = {}
+class IdempotencyStore(dict[tuple[str, str], _FirstUse]):
+    """The first use of each key, by account and key."""
 
-    def begin(self, request: Request, now: float, account: str = "") -> Response | None:
-        """The answer that the key dictates, or None: run the request, and then call `finish`."""
+    def answer_to(self, request: Request, account: str, now: float) -> Response | None:
+        """The answer that the request's key dictates, or None if the request is to run."""
         key = key_of(request)
-        if not key:
-            return None
         if len(key) > MAX_KEY_LENGTH:
             return _misuse(f"Idempotency keys can be at most {MAX_KEY_LENGTH} characters long.")
-        digest = _digest(request)
-        record = self._records.get((account, key))
-        if record is None or now - record.began > KEY_LIFETIME:
-            self._records[account, key] = _KeyRecord(now, request.path, digest)
+        first = self.get((account, key))
+        if first is None or now - first.time > KEY_LIFETIME:
             return None
-        if record.answer is None:
-            return _key_in_use(key)
-        if record.path != request.path or record.digest != digest:
-            return _key_misused(key, "parameters" if record.path == request.path else "endpoint")
-        headers = [*record.answer.headers, ("Idempotent-Replayed", "true")]
-        return msgspec.structs.replace(record.answer, headers=headers)
+        if first.path != request.path or first.digest != _digest(request):
+            what = "parameters" if first.path == request.path else "endpoint"
+            return _misuse(
+                f"Keys for idempotent requests can only be used with the same {what} they were first used "
+                f"with. Try using a key other than '{key}' if you meant to execute a different request."
+            )
+        headers = [*first.answer.headers, ("Idempotent-Replayed", "true")]
+        return msgspec.structs.replace(first.answer, headers=headers)
 
-    def finish(self, request: Request, answer: Response | None, account: str = "") -> None:
-        """Stores the answer under the key. None frees the key: the request was refused before it ran."""
+    def remember(self, request: Request, account: str, now: float, answer: Response) -> None:
         if key := key_of(request):
-            record = self._records.pop((account, key))
-            if answer is not None:
-                self._records[account, key] = msgspec.structs.replace(record, answer=answer)
-
-    def copy(self) -> "IdempotencyStore":
-        other = IdempotencyStore()
-        other._records = self._records.copy()
-        return other
+            self[account, key] = _FirstUse(now, request.path, _digest(request), answer)
 
 
 def key_of(request: Request) -> str:
     key = request.header("idempotency-key") if request.method == "POST" else ""
     return key.encode(errors="backslashreplace").decode()  # a header need not be UTF-8
-
-
-def _key_in_use(key: str) -> Response:
-    error = {
-        "type": "invalid_request_error",
-        "code": "idempotency_key_in_use",
-        "message": f"There is currently another in-progress request using this Idempotent Key: {key}.",
-    }
-    return json_response(409, {"error": error})
-
-
-def _key_misused(key: str, what: Literal["parameters", "endpoint"]) -> Response:
-    return _misuse(
-        f"Keys for idempotent requests can only be used with the same {what} they were first used "
-        f"with. Try using a key other than '{key}' if you meant to execute a different request."
-    )
 
 
 def _misuse(message: str) -> Response:
