@@ -15,7 +15,7 @@ CURRENCIES = """
     mga mkd mmk mnt mop mro mur mvr mwk mxn myr mzn nad ngn nio nok npr nzd omr pab pen pgk php pkr pln pyg
     qar ron rsd rub rwf sar sbd scr sek sgd shp sle sll sos srd std szl thb tjs tnd top try ttd twd tzs uah
     ugx usd usdc uyu uzs vnd vuv wst xaf xcd xcg xof xpf yer zar zmw
-"""
+""".split()  # noqa: SIM905
 SMALLEST_CHARGE = {
     "aed": 200, "bgn": 100, "czk": 1500, "dkk": 250, "gbp": 30, "hkd": 400, "huf": 17500, "mxn": 1000,
     "myr": 200, "nok": 300, "pln": 200, "ron": 200, "sek": 300, "thb": 1000,
@@ -30,7 +30,7 @@ LARGEST_CHARGE = {
 
 
 def checked_currency(text: str, param: str = "currency") -> str:
-    if len(text) < 3 or not text.isalpha() or f" {text.lower()} " not in CURRENCIES.replace("\n", " "):
+    if text.lower() not in CURRENCIES:
         raise Invalid(f"Invalid currency: {text.lower()}.", param=param)
     return text.lower()
 

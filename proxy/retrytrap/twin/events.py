@@ -26,10 +26,11 @@ def on(*names: str) -> Callable[[Listener], Listener]:
     return register
 
 
-def emit(tx: Transaction, name: str, obj: Obj) -> None:
-    """Records an event about the object as it is now. An update's old values come from the object as last stored."""
+def emit(tx: Transaction, name: str, obj: Obj) -> Obj:
+    """Records an event about the object as it is now, and returns the object. Old values are those last stored."""
     stored = tx.stored(obj) if name.endswith(".updated") else None
     _record(tx, name, obj, stored and render(tx, stored), len(tx.events))
+    return obj
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from itertools import dropwhile, islice, takewhile
 from typing import Any, NamedTuple
 
-from retrytrap.formats.forms import Params, form_text
+from retrytrap.formats.forms import form_text
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid, exclusive
-from retrytrap.twin.params import omit
+from retrytrap.twin.params import omit, present
 from retrytrap.twin.shapes import has_field
 from retrytrap.twin.world import Obj, Transaction, no_such
 
@@ -66,12 +66,10 @@ _CLAUSE = (
 )
 
 
-def list_of(tx: Transaction, kind: str, params: Params | None = None, **equal: Any) -> Obj:
+def list_of(tx: Transaction, kind: str, **equal: Any) -> Obj:
     """One page of the objects that pass the request's filters."""
     tests = []
-    for name, wanted in omit(tx.params if params is None else params, PAGING).items():
-        if wanted is None:
-            continue
+    for name, wanted in present(omit(tx.params, PAGING)).items():
         if name in CHECKED_REFERENCES and not tx.find(name, wanted, deleted=True):
             raise no_such(name, wanted, name)
         if test := FILTERS.get((kind, name)) or FILTERS.get(("*", name)):
@@ -88,12 +86,12 @@ def list_of(tx: Transaction, kind: str, params: Params | None = None, **equal: A
     for cursor in ("starting_after", "ending_before"):
         if tx.params.get(cursor) and not tx.find(kind, tx.params[cursor], deleted=True):
             raise no_such(kind, tx.params[cursor], cursor)
-    if tx.params.get("starting_after") or tx.params.get("ending_before"):
+    if cursor_id := tx.params.get("starting_after") or tx.params.get("ending_before"):
         # The cursor's own object may no longer pass the filters, so its place is found among all ids.
         ids = list(tx.world.tables[tx.account, kind])
-        place = ids.index(tx.params.get("starting_after") or tx.params["ending_before"])
-        beyond = set(ids[:place] if tx.params.get("starting_after") else ids[place + 1 :])
-        tests.append((lambda obj, allowed: obj["id"] in allowed, beyond))
+        place = ids.index(cursor_id)
+        beyond = ids[:place] if tx.params.get("starting_after") else ids[place + 1 :]
+        tests.append((FILTERS["*", "ids"], set(beyond)))
     rows = tx.select(kind, **equal)
     return _page(tx, (obj for obj in rows if all(test(obj, wanted) for test, wanted in tests)))
 

@@ -12,7 +12,7 @@ from retrytrap.formats.forms import Params, encode_form
 from retrytrap.formats.jsonrpc import handshake_reply, reply, tool_result
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response
-from retrytrap.twin.params import api_version, omit, parameters_of, resolved
+from retrytrap.twin.params import api_version, omit, parameters_of, present, resolved
 from retrytrap.twin.resources import all_routes
 from retrytrap.twin.routing import API_HOST
 from retrytrap.twin.world import PLATFORM, Obj
@@ -89,7 +89,7 @@ def answer(request: Request, rest: Rest) -> Response:
 def _mapping(value: Any) -> Params:
     if isinstance(value, str):  # models do send JSON as text
         value = Response(status=200, body=value.encode()).json()
-    return {name: item for name, item in value.items() if item is not None} if isinstance(value, dict) else {}
+    return present(value) if isinstance(value, dict) else {}
 
 
 def _tool_listing(name: str) -> Obj:

@@ -55,8 +55,8 @@ def present(source: Params) -> Params:
 class Schema(msgspec.Struct):
     version: str
     unserved: list[str]
-    parameters: dict[str, msgspec.Raw]
-    shapes: dict[str, msgspec.Raw]
+    parameters: dict[str, Any]
+    shapes: dict[str, Any]
 
 
 @cache
@@ -78,19 +78,14 @@ def route_key(route: str) -> str:
     return re.sub(r"\{\w+\}", "*", route)
 
 
-@cache
 def parameters_of(route: str) -> dict[str, Any]:
-    shape: dict[str, Any] = resolved(msgspec.json.decode(_schema().parameters[route_key(route)]))
+    shape: dict[str, Any] = resolved(_schema().parameters[route_key(route)])
     return shape
 
 
 def resolved(expected: Any) -> Any:
-    return _shape(expected) if isinstance(expected, str) and expected.startswith("#") else expected
-
-
-@cache
-def _shape(name: str) -> dict[str, Any]:
-    return msgspec.json.decode(_schema().shapes[name], type=dict[str, Any])
+    """The shared hash that a type such as "#name" stands for. Any other type is returned as it is."""
+    return _schema().shapes[expected] if isinstance(expected, str) and expected.startswith("#") else expected
 
 
 def validate(route: str, params: Params) -> Params:

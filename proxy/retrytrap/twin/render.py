@@ -1,11 +1,11 @@
 """Objects as an answer or an event shows them: with their inner lists, and expanded on request."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from retrytrap.twin.errors import Invalid
-from retrytrap.twin.kinds import KINDS, ON_REQUEST, SUBLISTS, Sublist
+from retrytrap.twin.kinds import KINDS, ON_REQUEST, SUBLISTS
 from retrytrap.twin.shapes import NEW_SINCE, has_field, snapshot, without_new_fields
 from retrytrap.twin.ways_to_pay import as_payment_method
 from retrytrap.twin.world import Obj, Transaction
@@ -28,7 +28,9 @@ def render(tx: Transaction, obj: Obj, expand: Sequence[str] = ()) -> Obj:
     return without_new_fields(shown) if tx.before(NEW_SINCE) else shown
 
 
-def sublist(tx: Transaction, owner: Obj, inner: Sublist) -> list[Obj]:
+def sublist(tx: Transaction, owner: Obj, name: str) -> list[Obj]:
+    """All the objects in one of the owner's inner lists, such as a customer's "sources"."""
+    inner = SUBLISTS[owner["object"]][name]
     with tx.acting_as(owner["_account"]):
         tables = (tx.select(kind, **{inner.field: owner["id"]}) for kind in inner.kinds.split())
         rows = list(chain.from_iterable(tables))
@@ -49,9 +51,9 @@ def _shown(tx: Transaction, obj: Obj, tree: Tree) -> Obj:
     inner = SUBLISTS.get(kind, {})
     for name, spec in inner.items():
         if name in tree or spec.until == "9999" or tx.before(spec.until):
-            rows = sublist(tx, obj, spec)
+            rows = sublist(tx, obj, name)
             url = f"{KINDS[kind].path.partition('{')[0]}{obj['id']}/{name}"
-            page = {"object": "list", "data": list(islice(rows, 10)), "has_more": len(rows) > 10}
+            page = {"object": "list", "data": rows[:10], "has_more": len(rows) > 10}
             shown[name] = _shown(tx, page | {"total_count": len(rows), "url": url}, tree.get(name, {}))
         else:
             shown.pop(name, None)

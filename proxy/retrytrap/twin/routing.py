@@ -12,7 +12,7 @@ from retrytrap.formats.forms import Params
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.errors import Invalid
 from retrytrap.twin.events import emit
-from retrytrap.twin.kinds import KINDS, SUBLISTS, Sublist
+from retrytrap.twin.kinds import KINDS, SUBLISTS
 from retrytrap.twin.listing import list_of, page_of, search
 from retrytrap.twin.params import route_key, unserved_routes, validate
 from retrytrap.twin.render import render, sublist
@@ -50,13 +50,13 @@ def route_table() -> dict[str, Handler]:
             "create": (f"POST {collection}", partial(_create, name)),
             "list": (f"GET {collection}", partial(_list, name)),
             "search": (f"GET {collection}/search", partial(search, name)),
-            "get": (f"GET {kind.path}", retrieve),
-            "update": (f"POST {kind.path}", update),
+            "get": (f"GET {kind.path}", _retrieve),
+            "update": (f"POST {kind.path}", _update),
             "delete": (f"DELETE {kind.path}", _delete),
         }
         _ROUTES.update(plain[verb] for verb in kind.plain.split())
         for field in SUBLISTS.get(name, {}).keys() & {"lines", "line_items"}:
-            _ROUTES[f"GET {kind.path}/{field}"] = partial(_inner_list, SUBLISTS[name][field])
+            _ROUTES[f"GET {kind.path}/{field}"] = partial(_inner_list, field)
     return dict(sorted(_ROUTES.items(), key=lambda item: item[0].split()[::-1]))
 
 
@@ -139,15 +139,15 @@ def _list(kind: str, tx: Transaction, *parents: Obj) -> Obj:
     return list_of(tx, kind, **_owner(kind, parents))
 
 
-def _inner_list(inner: Sublist, tx: Transaction, owner: Obj) -> Obj:
-    return page_of(tx, sublist(tx, owner, inner))
+def _inner_list(name: str, tx: Transaction, owner: Obj) -> Obj:
+    return page_of(tx, sublist(tx, owner, name))
 
 
-def retrieve(tx: Transaction, *in_path: Obj) -> Obj:
+def _retrieve(tx: Transaction, *in_path: Obj) -> Obj:
     return in_path[-1]
 
 
-def update(tx: Transaction, *in_path: Obj) -> Obj:
+def _update(tx: Transaction, *in_path: Obj) -> Obj:
     assign(in_path[-1], tx.params)
     return _with_event(tx, in_path[-1], "updated")
 

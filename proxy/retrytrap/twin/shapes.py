@@ -52,14 +52,9 @@ def _compiled(written: dict[str, Any]) -> Fields:
     return Fields(defaults, frozenset(key.rstrip("?*+") for key in written), new, inner)
 
 
-@cache
-def _blank(kind: str) -> bytes:
-    return msgspec.json.encode(_shape_of(kind).defaults)
-
-
 def blank(kind: str) -> dict[str, Any]:
     """A new object's fields, which the caller may change."""
-    fields: dict[str, Any] = msgspec.json.decode(_blank(kind))
+    fields: dict[str, Any] = msgspec.to_builtins(_shape_of(kind).defaults)  # a deep copy
     return fields
 
 

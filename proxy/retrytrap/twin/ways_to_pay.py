@@ -51,7 +51,8 @@ def as_payment_method(method: Obj) -> Obj:
     details = method.get(kind) or method
     if kind == "card":
         details = card_details(method["_number"], facts_of(method)) | {"checks": checks_of(method)}
-    own = {"created": method.get("_added_at", [0])[0]} | {
+    own = {
+        "created": method.get("_added_at", [0])[0],
         "billing_details": billing_details_of(method),
         "object": "payment_method",
         "type": kind,

@@ -63,8 +63,7 @@ class Transaction:
     # The ids of objects inside an `events.emitting` block.
     awaiting_event: set[str] = field(default_factory=set)
     _open: dict[tuple[TableKey, str], Obj] = field(default_factory=dict)
-    _added: list[tuple[TableKey, str]] = field(default_factory=list)
-    _added_to: dict[str, TableKey] = field(default_factory=dict)
+    _added: list[tuple[TableKey, str]] = field(default_factory=list)  # what `close` takes out again
     _counters: dict[str, int] = field(default_factory=dict)
 
     def before(self, version: str) -> bool:
@@ -124,7 +123,7 @@ class Transaction:
         if obj["id"] not in rows:
             rows[obj["id"]] = b""  # holds its place in the order until the commit
             self._added.append((table, obj["id"]))
-            self._added_to.setdefault(obj["id"], table)
+            self.world.table_of.setdefault(obj["id"], table)
         self._open[table, obj["id"]] = obj
         return obj
 
@@ -143,12 +142,13 @@ class Transaction:
         id = self.params.get(param or kind)
         return self.get(kind, id, param or kind) if id else None
 
+    def required(self, kind: str, param: str = "") -> Obj:
+        """The object that a required parameter names."""
+        return self.get(kind, self.need(param or kind), param or kind)
+
     def follow(self, id: str | None) -> Obj | None:
         """The object that another refers to, in whichever account it is."""
-        if not id:
-            return None
-        table = self.world.table_of.get(id) or self._added_to.get(id)
-        return self._load(table, id) if table else None
+        return self._load(self.world.table_of[id], id) if id in self.world.table_of else None
 
     def linked(self, id: str) -> Obj:
         obj = self.follow(id)
@@ -189,8 +189,6 @@ class Transaction:
         rows = [(table, id, msgspec.json.encode(obj)) for (table, id), obj in self._open.items()]
         for table, id, row in rows:
             self.world.tables[table][id] = row
-        for table, id in self._added:
-            self.world.table_of.setdefault(id, table)
         self.world.counters |= self._counters
         self._added = []
 
@@ -198,6 +196,8 @@ class Transaction:
         """Drops what was not committed."""
         for table, id in self._added:
             del self.world.tables[table][id]
+            if self.world.table_of.get(id) == table:  # objects of two kinds may share an id
+                del self.world.table_of[id]
 
 
 def no_such(kind: str, id: str, param: str | None = None) -> Invalid:

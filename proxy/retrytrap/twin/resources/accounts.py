@@ -1,9 +1,9 @@
 """Connected accounts, their persons and bank accounts, and payouts to those. Any details are accepted as true."""
 
+from retrytrap.formats.json import dig
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, no_access, not_found
 from retrytrap.twin.events import emit
-from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import list_of, page_of
 from retrytrap.twin.params import omit
 from retrytrap.twin.periods import DAY
@@ -18,7 +18,7 @@ _CURRENCIES = dict(
     for pair in """AE:aed AU:aud BG:bgn BR:brl CA:cad CH:chf CZ:czk DK:dkk GB:gbp HK:hkd HU:huf IN:inr JP:jpy
     MX:mxn MY:myr NO:nok NZ:nzd PL:pln RO:ron SE:sek SG:sgd TH:thb US:usd""".split()  # noqa: SIM905
 )
-_EXTERNAL = SUBLISTS["account"]["external_accounts"]
+_EXTERNAL = "external_accounts"
 _NOTHING_DUE: Obj = {
     "currently_due": [],
     "disabled_reason": None,
@@ -65,8 +65,7 @@ def create(tx: Transaction) -> Obj:
 
 @route("POST /v1/accounts/{account}")
 def update(tx: Transaction, account: Obj) -> Obj:
-    emit(tx, "account.updated", _apply(tx, account))
-    return account
+    return emit(tx, "account.updated", _apply(tx, account))
 
 
 @route("DELETE /v1/accounts/{account}")
@@ -86,7 +85,7 @@ def _apply(tx: Transaction, account: Obj) -> Obj:
     asked += params.get("requested_capabilities") or []
     account["capabilities"] = (account["capabilities"] or {}) | dict.fromkeys(asked, "active")
     if details := params.get("individual"):
-        person = tx.follow((account["individual"] or {}).get("id", "")) or tx.new(
+        person = tx.follow(dig(account, "individual.id")) or tx.new(
             "person", account=account["id"], relationship={"representative": True}, requirements=_NOTHING_DUE
         )
         assign(person, details)
@@ -94,7 +93,7 @@ def _apply(tx: Transaction, account: Obj) -> Obj:
     for param in ("external_account", "bank_account", "card"):
         if params.get(param):
             _add_external(tx, account, tokens.source_from(tx, params[param], param), default=True)
-    accepted = bool((account["tos_acceptance"] or {}).get("date"))
+    accepted = bool(dig(account, "tos_acceptance.date"))
     payable = accepted and bool(sublist(tx, account, _EXTERNAL))
     if account["id"] != PLATFORM:
         account |= {"charges_enabled": accepted, "details_submitted": payable, "payouts_enabled": payable}
@@ -162,7 +161,7 @@ def request_capability(tx: Transaction, account: Obj, name: str) -> Obj:
 
 @route("POST /v1/account_links")
 def create_link(tx: Transaction) -> Obj:
-    account = tx.get("account", tx.params["account"], "account")
+    account = tx.required("account")
     url = f"https://connect.stripe.com/setup/c/{account['id']}/{tx.new_id('link', 12)}"
     return {"object": "account_link", "created": tx.now, "expires_at": tx.now + 300, "url": url}
 
@@ -200,8 +199,7 @@ def create_payout(tx: Transaction) -> Obj:
         type=destination["object"],
     )
     payout["balance_transaction"] = balance.post(tx, payout, "payout", -amount)
-    emit(tx, "payout.created", payout)
-    return payout
+    return emit(tx, "payout.created", payout)
 
 
 @route("POST /v1/payouts/{payout}/cancel")
@@ -212,5 +210,4 @@ def cancel_payout(tx: Transaction, payout: Obj) -> Obj:
         )
     payout["status"] = "canceled"
     payout["failure_balance_transaction"] = balance.post(tx, payout, "payout_cancel", payout["amount"])
-    emit(tx, "payout.canceled", payout)
-    return payout
+    return emit(tx, "payout.canceled", payout)

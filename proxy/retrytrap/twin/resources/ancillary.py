@@ -39,15 +39,14 @@ def create_key(tx: Transaction) -> Obj:
 
 @route("POST /v1/billing_portal/sessions")
 def open_portal(tx: Transaction) -> Obj:
-    tx.get("customer", tx.need("customer"), "customer")
+    tx.required("customer")
     kind = "billing_portal.configuration"
     configuration = tx.given(kind, "configuration") or next(tx.select(kind, is_default=True), None)
     configuration = configuration or tx.new(kind, is_default=True, updated=tx.now)
     fields = {"configuration": configuration["id"], "flow": tx.params.get("flow_data")}
     session = tx.new("billing_portal.session", tx.params | fields)
     session["url"] = f"https://billing.stripe.com/p/session/test_{session['id'][-24:]}"
-    emit(tx, "billing_portal.session.created", session)
-    return session
+    return emit(tx, "billing_portal.session.created", session)
 
 
 @route("POST /v1/files")
@@ -61,8 +60,7 @@ def upload(tx: Transaction) -> Obj:
     file["url"] = f"https://files.stripe.com/v1/files/{file['id']}/contents"
     if (link := tx.params.get("file_link_data") or {}).get("create"):
         _new_link(tx, link | {"file": file["id"]})
-    emit(tx, "file.created", file)
-    return file
+    return emit(tx, "file.created", file)
 
 
 @route("POST /v1/file_links")

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Literal
 
+from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.money import format_money
 from retrytrap.twin.amounts import rounded
@@ -178,7 +179,7 @@ def bill(
     for line in lines:
         invoice_lines.add_line(tx, invoice, line | {"metadata": subscription["metadata"]})
     subscription["latest_invoice"], invoice["period_start"] = invoice["id"], since or tx.billing_time
-    paused = (subscription["pause_collection"] or {}).get("behavior")
+    paused = dig(subscription, "pause_collection.behavior")
     if paused:
         invoices.stop_collecting(tx, invoice)
     invoices.publish(tx, invoice)

@@ -3,6 +3,7 @@
 from decimal import ROUND_HALF_UP, Decimal
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import at_least, checked_currency, checked_decimal
 from retrytrap.twin.errors import ApiError, Invalid, missing
@@ -48,7 +49,7 @@ def delete_product(tx: Transaction, product: Obj) -> Obj:
 
 @route("POST /v1/products/{product}/features")
 def attach_feature(tx: Transaction, product: Obj) -> Obj:
-    feature = tx.get("entitlements.feature", tx.params["entitlement_feature"], "entitlement_feature")
+    feature = tx.required("entitlements.feature", "entitlement_feature")
     return tx.new("product_feature", entitlement_feature=snapshot(feature), _product=product["id"])
 
 
@@ -178,8 +179,7 @@ def create_tax_rate(tx: Transaction) -> Obj:
     if not 0 <= tx.params["percentage"] <= 100:
         raise Invalid("A tax rate's percentage must be between 0 and 100.", param="percentage")
     rate = tx.new("tax_rate", tx.params, effective_percentage=tx.params["percentage"])
-    emit(tx, "tax_rate.created", rate)
-    return rate
+    return emit(tx, "tax_rate.created", rate)
 
 
 def with_tax_rates(tx: Transaction, given: Params) -> Params:
@@ -196,7 +196,7 @@ def price_for(tx: Transaction, item: Params, place: str) -> Obj:
     if data := item.get("price_data"):
         return new_price(tx, data, inline=True)
     name = "plan" if item.get("plan") else "price"
-    id = item.get(name) or (item.get("pricing") or {}).get("price")
+    id = item.get(name) or dig(item, "pricing.price")
     param = f"{place}[{name}]" if place else name
     if not id:
         raise missing(param)

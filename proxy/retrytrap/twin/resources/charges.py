@@ -17,7 +17,7 @@ _INHERITED = """amount currency customer description metadata receipt_email ship
 
 
 def check_connect(tx: Transaction, terms: Params) -> None:
-    """The parameters by which a payment involves a connected account."""
+    """Checks the parameters by which a payment involves a connected account."""
     data = terms.get("transfer_data") or {}
     for param, id in (
         ("transfer_data[destination]", data.get("destination")),
@@ -27,9 +27,8 @@ def check_connect(tx: Transaction, terms: Params) -> None:
             tx.get("account", id, param)
     if (data.get("amount") or 0) > terms["amount"]:
         raise ApiError("The transfer amount cannot exceed the amount.", param="transfer_data[amount]")
-    if at_least(0, terms.get("application_fee_amount") or 0, "application_fee_amount") and not (
-        data or tx.account != PLATFORM
-    ):
+    fee = at_least(0, terms.get("application_fee_amount") or 0, "application_fee_amount")
+    if fee and not data and tx.account == PLATFORM:
         message = "Can only apply an application_fee_amount to a direct charge or a destination charge."
         raise ApiError(message, code="parameter_missing", param="application_fee_amount")
 

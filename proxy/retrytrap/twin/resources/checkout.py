@@ -49,16 +49,14 @@ def open_session(tx: Transaction, given: Params) -> Obj:
 
 
 def _describe(session: Obj, given: Params, customer: Obj | None) -> None:
-    mode, types = (
-        session["mode"],
-        given.get("payment_method_types") or given.get("allowed_payment_method_types"),
-    )
+    mode = session["mode"]
+    types = given.get("payment_method_types") or given.get("allowed_payment_method_types")
     intents.offer(session, *types or payment_methods.ENABLED)
     if not types:
         session["payment_method_configuration_details"] = {"id": payment_methods.CONFIGURATION}
     if not customer:
-        session["customer_creation"] = "always" if mode == "subscription" else session["customer_creation"]
-        session["customer_creation"] = session["customer_creation"] or "if_required"
+        asked = session["customer_creation"] or "if_required"
+        session["customer_creation"] = "always" if mode == "subscription" else asked
     if email := (customer or {}).get("email") or session["customer_email"]:
         session["customer_details"] = {"email": email, "tax_exempt": "none"}
     if mode == "payment":
@@ -131,7 +129,7 @@ def _add_up(tx: Transaction, session: Obj, items: list[Obj], given: Params) -> N
 
 
 def _shipping(tx: Transaction, session: Obj, options: list[Params]) -> int:
-    """The customer takes the first option."""
+    """Lists the shipping options on the session, and returns the cost of the first, which the customer takes."""
     for option in options:
         if data := option.get("shipping_rate_data"):
             rate = tx.new("shipping_rate", data, active=False, _unlisted=True)
@@ -158,8 +156,7 @@ def expire(tx: Transaction, session: Obj) -> Obj:
     if session["status"] != "open":
         raise ApiError("Only Checkout Sessions with a status of `open` can be expired.")
     session |= {"status": "expired", "url": None}
-    emit(tx, f"{SESSION}.expired", session)
-    return session
+    return emit(tx, f"{SESSION}.expired", session)
 
 
 @timers_of(SESSION)
@@ -181,8 +178,7 @@ def create_link(tx: Transaction) -> Obj:
     link |= {name: default for name, default in defaults.items() if name not in link["_given"]}
     link["url"] = f"https://buy.stripe.com/test_{link['id'][-14:]}"
     _add_items(tx, link, tx.params)
-    emit(tx, "payment_link.created", link)
-    return link
+    return emit(tx, "payment_link.created", link)
 
 
 @route("POST /v1/payment_links/{payment_link}")
@@ -190,8 +186,7 @@ def update_link(tx: Transaction, link: Obj) -> Obj:
     refuse_unmodelled(tx.params, "line_items shipping_options")
     assign(link, tx.params)
     link["_given"] |= present(tx.params)
-    emit(tx, "payment_link.updated", link)
-    return link
+    return emit(tx, "payment_link.updated", link)
 
 
 def open_link(tx: Transaction, link: Obj) -> Obj:

@@ -1,10 +1,10 @@
 """The customer's side of Checkout. Stripe's page calls these two routes, and so does `stripe trigger`."""
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.twin import ways_to_pay
 from retrytrap.twin.errors import ApiError
 from retrytrap.twin.events import emit, on
-from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.params import omit, pick, refuse_unmodelled
 from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import (
@@ -30,7 +30,7 @@ def open_page(tx: Transaction, id: str) -> Obj:
 
 @route("POST /v1/payment_pages/{session}/confirm")
 def confirm(tx: Transaction, id: str) -> Obj:
-    """A decline leaves the session open, for another try."""
+    """Pays the session. A decline leaves the session open, for another try."""
     session = tx.get(SESSION, id)
     take_clock_of(tx, {"customer": session["customer"]})
     if session["status"] != "open":
@@ -53,12 +53,11 @@ def confirm(tx: Transaction, id: str) -> Obj:
         failure.commits = False
         raise
     session |= {"status": "complete", "url": None}
-    emit(tx, f"{SESSION}.completed", session)
-    return session
+    return emit(tx, f"{SESSION}.completed", session)
 
 
 def _method(tx: Transaction, session: Obj) -> Obj:
-    """On the page, the customer passes 3D Secure and proves a bank account."""
+    """The way to pay that was entered. On the page, the customer passes 3D Secure and proves a bank account."""
     method = payment_methods.method_for(tx, tx.params.get("payment_method") or "pm_card_visa")
     payment_methods.check_usable(method, session["customer"])
     kind = ways_to_pay.type_of(method)
@@ -73,21 +72,17 @@ def _method(tx: Transaction, session: Obj) -> Obj:
 
 def _customer(tx: Transaction, session: Obj, method: Obj) -> Obj | None:
     given, typed = session["_given"], ways_to_pay.billing_details_of(method)
-    email = (session["customer_details"] or {}).get("email") or typed.get("email") or _EMAIL
+    email = dig(session, "customer_details.email") or typed.get("email") or _EMAIL
     details = pick(typed, "address name phone") | {"email": email}
     session["customer_details"] = {"address": {}, "tax_exempt": "none", "tax_ids": []} | details
-    saves = (given.get("payment_intent_data") or {}).get("setup_future_usage") or _is_invoiced(session)
+    saves = dig(given, "payment_intent_data.setup_future_usage") or dig(session, "invoice_creation.enabled")
     if not session["customer"] and (saves or session["customer_creation"] == "always"):
         session["customer"] = customers.new_customer(tx, details)["id"]
     return tx.get("customer", session["customer"], "customer") if session["customer"] else None
 
 
-def _is_invoiced(session: Obj) -> bool:
-    return bool((session["invoice_creation"] or {}).get("enabled"))
-
-
 def _lines(tx: Transaction, session: Obj, *, recurring: bool) -> list[Params]:
-    items = sublist(tx, session, SUBLISTS[SESSION]["line_items"])
+    items = sublist(tx, session, "line_items")
     return [
         {"price": item["price"]["id"], "quantity": item["quantity"], "tax_rates": item["_tax_rates"]}
         for item in items
@@ -108,7 +103,7 @@ def _subscribe(tx: Transaction, session: Obj, customer: Obj, method: Obj) -> Non
 
 def _pay(tx: Transaction, session: Obj, customer: Obj | None, terms: Params) -> None:
     given, intent = session["_given"], None
-    if customer and _is_invoiced(session):
+    if customer and dig(session, "invoice_creation.enabled"):
         invoice = _invoice(tx, session, customer)
         session["invoice"], intent = invoice["id"], tx.follow(invoice["payment_intent"])
     else:

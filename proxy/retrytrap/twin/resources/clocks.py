@@ -17,13 +17,12 @@ def create(tx: Transaction) -> Obj:
     refuse_unmodelled(tx.params, "customer")
     checked_time(tx.params["frozen_time"], "frozen_time")
     clock = tx.new(KIND, tx.params, deletes_after=tx.now + 30 * DAY, status="ready")
-    emit(tx, f"{KIND}.created", clock)
-    return clock
+    return emit(tx, f"{KIND}.created", clock)
 
 
 @route("POST /v1/test_helpers/test_clocks/{test_clock}/advance")
 def advance(tx: Transaction, clock: Obj) -> Obj:
-    """Stripe answers first and works afterwards. Here the work is done by the next request."""
+    """Answers "advancing", as Stripe does, although the clock is ready before the next request can ask."""
     now, until, tx.test_clock = clock["frozen_time"], tx.params["frozen_time"], clock["id"]
     running = (each for each in tx.select("subscription", test_clock=clock["id"]) if each["_subscriber"])
     intervals = (billing_cycles.interval_of(billing_cycles.items_of(tx, each)) for each in running)

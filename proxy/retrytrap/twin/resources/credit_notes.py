@@ -58,8 +58,7 @@ def create(tx: Transaction) -> Obj:
         _give_back(tx, invoice, note, *ways[:2])
     else:
         _lower(tx, invoice, amount)
-    emit(tx, "credit_note.created", note)
-    return note
+    return emit(tx, "credit_note.created", note)
 
 
 def _line(tx: Transaction, invoice: Obj, given: Params) -> Obj:
@@ -72,16 +71,15 @@ def _line(tx: Transaction, invoice: Obj, given: Params) -> Obj:
         billed = tx.get("line_item", given["invoice_line_item"], "lines")
         if amount is None:
             amount = share(billed["amount"], quantity, billed["quantity"] or 1)
-        line |= {"tax_rates": billed["tax_rates"] or invoice["default_tax_rates"]} | pick(
-            billed, "description"
-        )
+        line["tax_rates"] = billed["tax_rates"] or invoice["default_tax_rates"]
+        line |= pick(billed, "description")
         for field in ("discount_amounts", "pretax_credit_amounts") if billed["amount"] else ():
             line[field] = [
                 r | {"amount": share(r["amount"], amount, billed["amount"])} for r in billed[field]
             ]
-    line["amount"] = line["subtotal"] = (
-        (given.get("unit_amount") or 0) * quantity if amount is None else amount
-    )
+    elif amount is None:
+        amount = (given.get("unit_amount") or 0) * quantity
+    line["amount"] = line["subtotal"] = amount
     totals.apply_tax([line], [], invoice["customer_tax_exempt"])
     return line
 
@@ -123,5 +121,4 @@ def void(tx: Transaction, note: Obj) -> Obj:
     note |= {"status": "void", "voided_at": tx.now}
     invoice["pre_payment_credit_notes_amount"] -= note["amount"]
     _lower(tx, invoice, -note["amount"])
-    emit(tx, "credit_note.voided", note)
-    return note
+    return emit(tx, "credit_note.voided", note)

@@ -7,13 +7,12 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import checked_currency
 from retrytrap.twin.errors import ApiError, Invalid, not_found
 from retrytrap.twin.events import emit, emitting
-from retrytrap.twin.kinds import SUBLISTS
 from retrytrap.twin.listing import page_of
 from retrytrap.twin.params import omit, refuse_unmodelled
 from retrytrap.twin.render import sublist
 from retrytrap.twin.resources import discounts, payment_methods, tokens
 from retrytrap.twin.routing import RESOLVERS, route
-from retrytrap.twin.world import Obj, Transaction, assign, no_such, remove, scrambled
+from retrytrap.twin.world import Obj, Transaction, assign, remove, scrambled
 
 
 @route("POST /v1/customers")
@@ -37,11 +36,8 @@ def new_customer(tx: Transaction, params: Params) -> Obj:
 
 @route("POST /v1/customers/{customer}")
 def update(tx: Transaction, customer: Obj) -> Obj:
-    if "_deleted" in customer:
-        raise no_such("customer", customer["id"])
     _apply(tx, customer, tx.params)
-    emit(tx, "customer.updated", customer)
-    return customer
+    return emit(tx, "customer.updated", customer)
 
 
 def _apply(tx: Transaction, customer: Obj, params: Params) -> None:
@@ -70,15 +66,8 @@ def _apply(tx: Transaction, customer: Obj, params: Params) -> None:
 
 @route("DELETE /v1/customers/{customer}")
 def delete(tx: Transaction, customer: Obj) -> Obj:
-    if "_deleted" in customer:
-        raise no_such("customer", customer["id"])
     emit(tx, "customer.deleted", customer)
     return remove(customer)
-
-
-@route("DELETE /v1/customers/{customer}/discount")
-def drop_discount(tx: Transaction, customer: Obj) -> Obj:
-    return discounts.drop(tx, customer)
 
 
 def _add_source(tx: Transaction, customer: Obj, source: Obj) -> Obj:
@@ -111,7 +100,7 @@ def add_source(tx: Transaction, customer: Obj) -> Obj:
 
 @route(*_sources("GET"))
 def list_sources(tx: Transaction, customer: Obj) -> Obj:
-    sources = sublist(tx, customer, SUBLISTS["customer"]["sources"])
+    sources = sublist(tx, customer, "sources")
     kind = tx.params.get("object") or tx.path.rpartition("/")[2].removesuffix("s").removesuffix("source")
     return page_of(tx, (source for source in sources if kind in ("", source["object"])))
 
@@ -128,8 +117,7 @@ def update_source(tx: Transaction, customer: Obj, id: str) -> Obj:
         source,
         {k: int(v) if k.startswith("exp_") and str(v).isdecimal() else v for k, v in tx.params.items()},
     )
-    emit(tx, "customer.source.updated", source)
-    return source
+    return emit(tx, "customer.source.updated", source)
 
 
 @route(*_sources("DELETE", "/{id}"))
@@ -140,10 +128,9 @@ def delete_source(tx: Transaction, customer: Obj, id: str) -> Obj:
     else:
         remove(source)
     if customer["default_source"] == id:
-        left = sublist(tx, customer, SUBLISTS["customer"]["sources"])
+        left = sublist(tx, customer, "sources")
         customer["default_source"] = left[0]["id"] if left else None
-    emit(tx, "customer.source.deleted", source)
-    return source
+    return emit(tx, "customer.source.deleted", source)
 
 
 @route(
@@ -156,8 +143,7 @@ def verify_source(tx: Transaction, customer: Obj, id: str) -> Obj:
         raise ApiError("Only a bank account can be verified, and only once.")
     payment_methods.verify(tx, account)
     account["status"] = "verified"
-    emit(tx, "customer.source.updated", account)
-    return account
+    return emit(tx, "customer.source.updated", account)
 
 
 @route("POST /v1/customers/{customer}/balance_transactions")

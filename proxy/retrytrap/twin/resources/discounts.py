@@ -1,6 +1,7 @@
 """Coupons, promotion codes, and the discounts that come of redeeming them."""
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.twin.amounts import at_least, checked_currency
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
 from retrytrap.twin.events import emit
@@ -29,8 +30,7 @@ def create_coupon(tx: Transaction) -> Obj:
         raise Invalid("`percent_off` must be more than 0, and at most 100.", param="percent_off")
     if coupon["duration"] == "repeating":
         check_interval(_duration(tx.need("duration_in_months")), "duration_in_months", years=100)
-    emit(tx, "coupon.created", coupon)
-    return coupon
+    return emit(tx, "coupon.created", coupon)
 
 
 def _duration(months: int) -> Params:
@@ -40,7 +40,7 @@ def _duration(months: int) -> Params:
 @route("POST /v1/promotion_codes")
 def create_code(tx: Transaction) -> Obj:
     params = tx.params
-    if not (id := params.get("coupon") or (params.get("promotion") or {}).get("coupon")):
+    if not (id := params.get("coupon") or dig(params, "promotion.coupon")):
         raise missing("promotion[coupon]")
     coupon, code = tx.get("coupon", id, "coupon"), params.get("code") or tx.new_id("", 8).upper()
     tx.given("customer")
@@ -54,8 +54,7 @@ def create_code(tx: Transaction) -> Obj:
         coupon=snapshot(coupon),
         promotion={"coupon": id, "type": "coupon"},
     )
-    emit(tx, "promotion_code.created", promotion)
-    return promotion
+    return emit(tx, "promotion_code.created", promotion)
 
 
 def take(tx: Transaction, holder: Obj, given: Params, customer: str | None) -> None:
@@ -69,14 +68,14 @@ def take(tx: Transaction, holder: Obj, given: Params, customer: str | None) -> N
 
 def ids_of(holder: Obj) -> list[str]:
     """The ids of the holder's discounts. A customer has at most one."""
-    return (
-        [each["id"] for each in [holder["discount"]] if each] if _is_customer(holder) else holder["discounts"]
-    )
+    if holder["object"] == "customer":
+        return [holder["discount"]["id"]] if holder["discount"] else []
+    return list(holder["discounts"])
 
 
 def keep_only(tx: Transaction, holder: Obj, ids: list[str]) -> None:
     before = ids_of(holder)
-    if not _is_customer(holder):
+    if holder["object"] != "customer":
         holder["discounts"] = ids
     if "discount" in holder:
         holder["discount"] = snapshot(tx.linked(ids[0])) if len(ids) == 1 else None
@@ -99,10 +98,6 @@ def use(tx: Transaction, ids: list[str]) -> None:
     """Notes that an invoice has applied these discounts, which ends any that are good only once."""
     for discount in map(tx.linked, ids):
         discount["_used"] = discount["coupon"]["duration"] == "once"
-
-
-def _is_customer(holder: Obj) -> bool:
-    return bool(holder["object"] == "customer")
 
 
 def redeem(tx: Transaction, holder: Obj, given: Params, customer: str | None) -> Obj:
@@ -150,6 +145,7 @@ def _coupon_for(tx: Transaction, given: Params, customer: str | None) -> tuple[O
     return coupon, promotion
 
 
+@route("DELETE /v1/customers/{customer}/discount")
 def drop(tx: Transaction, holder: Obj) -> Obj:
     if not (ids := ids_of(holder)):
         raise Invalid(f"No active discount for {holder['id']}", code="resource_missing", status=404)

@@ -82,7 +82,7 @@ def _close(tx: Transaction, dispute: Obj, outcome: str) -> Obj:
     dispute["status"] = "warning_closed" if inquiry else outcome
     if outcome == "won" and not inquiry:
         dispute["is_charge_refundable"] = True
+        # The answer to the request shares this list, and must not show the new entry.
         dispute["balance_transactions"] = list(dispute["balance_transactions"])
         _move_funds(tx, dispute, 1, "reinstated")
-    emit(tx, "charge.dispute.closed", dispute)
-    return dispute
+    return emit(tx, "charge.dispute.closed", dispute)

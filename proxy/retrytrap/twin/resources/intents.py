@@ -4,6 +4,7 @@ Both go through the same states, and share the choice of a way to pay and the ch
 """
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin import cards, ways_to_pay
 from retrytrap.twin.amounts import check_chargeable, checked_currency
@@ -19,8 +20,6 @@ from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import Obj, Transaction, assign, scrambled
 
 _FIXED_ONCE_CONFIRMED = "amount currency payment_method capture_method application_fee_amount"
-
-
 _UNCONFIRMED = ("requires_payment_method", "requires_confirmation", "requires_action")
 
 
@@ -43,15 +42,14 @@ def open_payment(tx: Transaction, params: Params) -> Obj:
     intent["confirmation_method"] = intent["confirmation_method"] or "automatic"
     _check_terms(tx, intent)
     take_method(tx, intent, params)
-    emit(tx, "payment_intent.created", intent)
-    return intent
+    return emit(tx, "payment_intent.created", intent)
 
 
 def _check_terms(tx: Transaction, intent: Obj) -> None:
     intent["currency"] = checked_currency(intent["currency"] or "")
     check_chargeable(intent["amount"], intent["currency"])
     charges.check_connect(tx, intent)
-    options = (intent["payment_method_options"] or {}).get("card") or {}
+    options = dig(intent, "payment_method_options.card") or {}
     refuse_unmodelled(options, "installments")
     for name in ("request_multicapture", "request_overcapture", "request_incremental_authorization"):
         if options.get(name) == "if_available":
@@ -115,8 +113,9 @@ def attempt_payment(tx: Transaction, intent: Obj, *, off_session: bool) -> ApiEr
         return charges.declined(
             decline, charge=charge["id"], payment_intent=shown, payment_method=snapshot(method)
         )
-    options = (intent["payment_method_options"] or {}).get("card") or {}
-    manual = (options.get("capture_method") or intent["capture_method"]) == "manual"
+    manual = (
+        dig(intent, "payment_method_options.card.capture_method") or intent["capture_method"]
+    ) == "manual"
     charges.complete(tx, charge, capture_now=not manual)
     if charge["status"] == "pending":
         intent["status"] = "processing"
@@ -186,8 +185,7 @@ def cancel_payment(tx: Transaction, intent: Obj) -> Obj:
         "cancellation_reason": tx.params.get("cancellation_reason"),
         "next_action": None,
     }
-    emit(tx, "payment_intent.canceled", intent)
-    return intent
+    return emit(tx, "payment_intent.canceled", intent)
 
 
 @route("POST /v1/setup_intents")
@@ -200,8 +198,7 @@ def open_setup(tx: Transaction, params: Params) -> Obj:
     intent = _new_intent(tx, "setup_intent", params)
     intent["usage"] = intent["usage"] or "off_session"
     take_method(tx, intent, params)
-    emit(tx, "setup_intent.created", intent)
-    return intent
+    return emit(tx, "setup_intent.created", intent)
 
 
 @route("POST /v1/setup_intents/{intent}")
@@ -246,8 +243,7 @@ def attempt_setup(tx: Transaction, intent: Obj) -> Obj:
         payment_methods.link(tx, method, intent["customer"])
     intent |= {"status": "succeeded", "last_setup_error": None, "next_action": None}
     intent["latest_attempt"] = tx.new_id("setatt")
-    emit(tx, "setup_intent.succeeded", intent)
-    return intent
+    return emit(tx, "setup_intent.succeeded", intent)
 
 
 @route("POST /v1/setup_intents/{intent}/cancel")
@@ -256,8 +252,7 @@ def cancel_setup(tx: Transaction, intent: Obj) -> Obj:
         raise _unexpected_state(tx, intent, "cancel")
     reason = tx.params.get("cancellation_reason")
     intent |= {"status": "canceled", "cancellation_reason": reason, "next_action": None}
-    emit(tx, "setup_intent.canceled", intent)
-    return intent
+    return emit(tx, "setup_intent.canceled", intent)
 
 
 def _unexpected_state(tx: Transaction, intent: Obj, verb: str, param: str | None = None) -> ApiError:
@@ -347,20 +342,19 @@ def _must_authenticate(tx: Transaction, intent: Obj, method: Obj, *, off_session
         return not method.get("_is_verified")
     if tx.is_on_page:
         return False
-    options = (intent["payment_method_options"] or {}).get("card") or {}
     match cards.card_of(method["_number"]).authenticates:
         case "unless saved":
             return not (off_session and method.get("_authenticated"))
         case "on session":
             return not off_session
         case "if asked":
-            return options.get("request_three_d_secure") in ("any", "challenge")
+            return dig(intent, "payment_method_options.card.request_three_d_secure") in ("any", "challenge")
         case rule:
             return rule == "always"
 
 
 def _verify_microdeposits(tx: Transaction, intent: Obj) -> None:
-    if (intent["next_action"] or {}).get("type") != "verify_with_microdeposits":
+    if dig(intent, "next_action.type") != "verify_with_microdeposits":
         raise _unexpected_state(tx, intent, "verify")
     payment_methods.verify(tx, tx.linked(intent["payment_method"]))
 

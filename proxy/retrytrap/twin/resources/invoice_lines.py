@@ -71,7 +71,7 @@ def add_up(tx: Transaction, invoice: Obj, *, spends_credit: bool = False) -> Non
 
 @route("POST /v1/invoiceitems")
 def create_item(tx: Transaction) -> Obj:
-    customer, invoice = tx.get("customer", tx.need("customer"), "customer"), tx.given("invoice")
+    customer, invoice = tx.required("customer"), tx.given("invoice")
     tx.given("subscription")
     if invoice and invoice["customer"] != customer["id"]:
         raise ApiError(f"Invoice {invoice['id']} belongs to another customer.", param="invoice")
@@ -101,8 +101,7 @@ def publish_item(tx: Transaction, item: Obj, invoice: Obj | None = None) -> Obj:
         item["parent"] = {"type": "subscription_details", "subscription_details": details}
     if invoice:
         bill_item(tx, invoice, item)
-    emit(tx, "invoiceitem.created", item)
-    return item
+    return emit(tx, "invoiceitem.created", item)
 
 
 def _set_terms(tx: Transaction, item: Obj, given: Params, place: str) -> None:
@@ -138,8 +137,7 @@ def update_item(tx: Transaction, item: Obj) -> Obj:
 
 @route("DELETE /v1/invoiceitems/{invoiceitem}")
 def delete_item(tx: Transaction, item: Obj) -> Obj:
-    emit(tx, "invoiceitem.deleted", _rebill(tx, remove(item)))
-    return item
+    return emit(tx, "invoiceitem.deleted", _rebill(tx, remove(item)))
 
 
 def _rebill(tx: Transaction, item: Obj) -> Obj:
@@ -149,16 +147,6 @@ def _rebill(tx: Transaction, item: Obj) -> Obj:
         _describe(remove(line) if "_deleted" in item else line, _line_of(item))
         add_up(tx, invoice)
     return item
-
-
-def _line_named(tx: Transaction, invoice: Obj, id: str) -> tuple[Obj, Obj]:
-    """The line and its invoice item."""
-    line = tx.find("line_item", id)
-    if not line or line["invoice"] != invoice["id"]:
-        raise no_such("line_item", id, "lines")
-    if not line["invoice_item"]:
-        raise Unsupported("changes to a subscription's own line")
-    return line, tx.linked(line["invoice_item"])
 
 
 @route(*(f"POST /v1/invoices/{{invoice}}/{verb}_lines" for verb in ("add", "update", "remove")))
@@ -174,7 +162,11 @@ def edit_lines(tx: Transaction, invoice: Obj) -> Obj:
 
 def _edit_line(tx: Transaction, invoice: Obj, given: Params, place: str) -> None:
     if given.get("id"):
-        line, item = _line_named(tx, invoice, given["id"])
+        line = tx.find("line_item", given["id"])
+        if not line or line["invoice"] != invoice["id"]:
+            raise no_such("line_item", given["id"], "lines")
+        if not (item := tx.follow(line["invoice_item"])):
+            raise Unsupported("changes to a subscription's own line")
         if given.get("behavior") == "delete":
             delete_item(tx, item)
         elif given.get("behavior") == "unassign":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.twin.amounts import checked_currency, rounded, smallest_charge
 from retrytrap.twin.errors import ApiError, no_active_card
 from retrytrap.twin.events import emit, emitting, on
@@ -55,7 +56,7 @@ def draft(tx: Transaction, customer: Obj, given: Params, items: list[Obj], subsc
         omit(terms, "discounts") | {f"customer_{name}": customer[name] for name in _OF_A_CUSTOMER.split()},
         id=tx.new_id("upcoming_in") if tx.is_preview else None,
         account_country=account["country"],
-        account_name=(account["business_profile"] or {}).get("name"),
+        account_name=dig(account, "business_profile.name"),
         currency=checked_currency(currency),
         customer=customer["id"],
         period_end=tx.billing_time,
@@ -83,8 +84,7 @@ def draft(tx: Transaction, customer: Obj, given: Params, items: list[Obj], subsc
 
 def publish(tx: Transaction, invoice: Obj) -> Obj:
     invoice_lines.add_up(tx, invoice)
-    emit(tx, "invoice.created", invoice)
-    return invoice
+    return emit(tx, "invoice.created", invoice)
 
 
 def _set_due_date(tx: Transaction, invoice: Obj, terms: Params) -> None:
@@ -204,8 +204,7 @@ def _set_status(tx: Transaction, invoice: Obj, status: str, verb: str) -> Obj:
     invoice["status_transitions"][f"{verb}_at"] = tx.billing_time
     invoice["auto_advance"] = invoice["auto_advance"] and status == "open"
     _set_timer(tx, invoice)
-    emit(tx, f"invoice.{verb}", invoice)
-    return invoice
+    return emit(tx, f"invoice.{verb}", invoice)
 
 
 def mark_paid(tx: Transaction, invoice: Obj, charge: Obj | None) -> None:
@@ -246,17 +245,15 @@ def void(tx: Transaction, invoice: Obj) -> Obj:
 
 @route("POST /v1/invoices/{invoice}/mark_uncollectible")
 def write_off(tx: Transaction, invoice: Obj) -> Obj:
-    return _set_status(
-        tx, require_status(invoice, "open", "write off"), "uncollectible", "marked_uncollectible"
-    )
+    require_status(invoice, "open", "write off")
+    return _set_status(tx, invoice, "uncollectible", "marked_uncollectible")
 
 
 @route("POST /v1/invoices/{invoice}/send")
 def send(tx: Transaction, invoice: Obj) -> Obj:
     if invoice["collection_method"] != "send_invoice":
         raise ApiError("You can only manually send an invoice if its collection method is 'send_invoice'.")
-    emit(tx, "invoice.sent", finalize(tx, invoice) if invoice["status"] == "draft" else invoice)
-    return invoice
+    return emit(tx, "invoice.sent", finalize(tx, invoice) if invoice["status"] == "draft" else invoice)
 
 
 @on("customer.deleted")

@@ -175,7 +175,7 @@ def link(tx: Transaction, method: Obj, customer: str) -> None:
 
 @route("POST /v1/payment_methods/{payment_method}/attach")
 def attach(tx: Transaction, method: Obj) -> Obj:
-    save(tx, method, tx.get("customer", tx.need("customer"), "customer"))
+    save(tx, method, tx.required("customer"))
     return as_payment_method(method)
 
 
@@ -196,8 +196,7 @@ def detach(tx: Transaction, method: Obj) -> Obj:
         customer["default_source"] = None
     method |= {"customer": None, "_spent": True}
     shown = as_payment_method(method)
-    emit(tx, "payment_method.detached", shown)
-    return shown
+    return emit(tx, "payment_method.detached", shown)
 
 
 @route("POST /v1/payment_methods/{payment_method}")
@@ -207,8 +206,7 @@ def update_method(tx: Transaction, method: Obj) -> Obj:
     if method["object"] != "payment_method":
         raise Unsupported("updating an older kind of source as a PaymentMethod")
     assign(method, tx.params)
-    emit(tx, "payment_method.updated", method)
-    return method
+    return emit(tx, "payment_method.updated", method)
 
 
 @route("GET /v1/payment_methods", "GET /v1/customers/{customer}/payment_methods")

@@ -78,9 +78,9 @@ def _next_invoice(
         schedule = tx.follow(subscription["schedule"])
         if not tx.created("invoice"):
             waiting = [each for each in (schedule, subscription) if each]
-            pass_time(tx, subscription["current_period_end"], lambda tx: waiting)
+            pass_time(tx, subscription["current_period_end"], only=waiting)
     elif schedule:
-        pass_time(tx, max(schedule["phases"][0]["start_date"], tx.billing_time), lambda tx: [schedule])
+        pass_time(tx, max(schedule["phases"][0]["start_date"], tx.billing_time), only=[schedule])
     elif details.get("items"):
         subscriptions.subscribe(tx, customer, present(details), "later")
     elif items := invoices.pending_items(tx, customer["id"]):

@@ -74,7 +74,7 @@ def refund_charge(tx: Transaction, charge: Obj, params: Params) -> Obj:
 
 
 def _whole(charge: Obj) -> int:
-    """What `amount_refunded` can come to. In older API versions it counts what a capture left behind."""
+    """The most that `amount_refunded` can reach. In older API versions this includes what was not captured."""
     return int(
         charge["amount_captured"] + charge.get("_released", 0) if charge["captured"] else charge["amount"]
     )
@@ -130,12 +130,8 @@ def _unwind_connect(tx: Transaction, charge: Obj, refund: Obj, params: Params) -
     """The transfer and the fee go back in proportion. The last refund takes what rounding has left."""
 
     def portion(whole: int, returned: int) -> int:
-        left = whole - returned
-        return (
-            left
-            if charge["refunded"]
-            else min(share(whole, refund["amount"], charge["amount_captured"]), left)
-        )
+        left, part = whole - returned, share(whole, refund["amount"], charge["amount_captured"])
+        return left if charge["refunded"] else min(part, left)
 
     if params.get("reverse_transfer"):
         if not charge["transfer"]:

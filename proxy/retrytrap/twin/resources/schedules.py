@@ -37,8 +37,7 @@ def create(tx: Transaction) -> Obj:
             _take_over(tx, schedule, subscription)
         else:
             _set_phases(tx, schedule, tx.need("phases"), _time(tx, params.get("start_date"), "start_date"))
-            if schedule["phases"][0]["start_date"] <= tx.billing_time:
-                _start(tx, schedule)
+            _start_if_due(tx, schedule)
     return schedule
 
 
@@ -79,7 +78,7 @@ def _take_over(tx: Transaction, schedule: Obj, subscription: Obj) -> None:
 
 
 def _set_phases(tx: Transaction, schedule: Obj, given: list[Params], start: int) -> None:
-    """`_phases` holds them as they were asked for, and `phases` as Stripe shows them."""
+    """Sets the phases. `_phases` holds them as they were asked for, and `phases` as Stripe shows them."""
     schedule |= {"phases": [], "_phases": []}
     for index, asked in enumerate(given):
         place = f"phases[{index}]"
@@ -124,14 +123,13 @@ def _end_of(tx: Transaction, phase: Params, recurring: Params, start: int, place
 
 
 def _current(tx: Transaction, schedule: Obj) -> Params:
-    phases = [
-        phase for phase in schedule["_phases"] if phase["start_date"] <= tx.billing_time < phase["end_date"]
-    ]
-    if not phases:
-        raise Invalid("One of the phases must hold the present time.", param="phases")
-    schedule["current_phase"] = pick(phases[0], "start_date end_date")
-    phase: Params = phases[0]
-    return phase
+    """Finds the phase that holds the present time, and makes it the schedule's `current_phase`."""
+    phases: list[Params] = schedule["_phases"]
+    for phase in phases:
+        if phase["start_date"] <= tx.billing_time < phase["end_date"]:
+            schedule["current_phase"] = pick(phase, "start_date end_date")
+            return phase
+    raise Invalid("One of the phases must hold the present time.", param="phases")
 
 
 def _terms(tx: Transaction, schedule: Obj, phase: Params) -> Params:
@@ -149,7 +147,9 @@ def _terms(tx: Transaction, schedule: Obj, phase: Params) -> Params:
     }
 
 
-def _start(tx: Transaction, schedule: Obj) -> None:
+def _start_if_due(tx: Transaction, schedule: Obj) -> None:
+    if schedule["phases"][0]["start_date"] > tx.billing_time:
+        return
     with emitting(tx, f"{KIND}.updated", schedule):
         phase = _current(tx, schedule)
         terms = _terms(tx, schedule, phase) | {"items": phase["items"], "schedule": schedule["id"]}
@@ -199,8 +199,7 @@ def update(tx: Transaction, schedule: Obj) -> Obj:
                 raise Invalid("The first phase needs a `start_date`.", param="phases[0][start_date]")
             _set_phases(tx, schedule, phases, _time(tx, start, "phases[0][start_date]"))
         if schedule["status"] == "not_started":
-            if schedule["phases"][0]["start_date"] <= tx.billing_time:
-                _start(tx, schedule)
+            _start_if_due(tx, schedule)
         elif phases or params.get("end_behavior"):
             extra = pick(params, "proration_behavior") | ({} if phases else {"add_invoice_items": None})
             _apply(tx, schedule, extra, "allow_incomplete")
@@ -251,7 +250,7 @@ def _on_customer_deleted(tx: Transaction, customer: Obj) -> None:
 @timers_of(KIND)
 def _timers(tx: Transaction, schedule: Obj) -> Iterator[Timer]:
     if schedule["status"] == "not_started":
-        yield schedule["phases"][0]["start_date"], _start
+        yield schedule["phases"][0]["start_date"], _start_if_due
     elif schedule["status"] == "active":
         end = schedule["current_phase"]["end_date"]
         if end < schedule["phases"][-1]["end_date"]:

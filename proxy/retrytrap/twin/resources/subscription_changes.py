@@ -130,10 +130,8 @@ def _check_usage_is_kept(tx: Transaction, subscription: Obj, old: list[Obj], new
     kept = {(item["id"], item["price"]["id"]) for item in new}
     gone = [item for item in old if (item["id"], item["price"]["id"]) not in kept]
     cleared = tx.params.get("clear_usage") or any(i.get("clear_usage") for i in tx.params.get("items") or ())
-    if (
-        any(line["quantity"] for line in billing_cycles.lines_in_arrears(tx, subscription, gone))
-        and not cleared
-    ):
+    unbilled = billing_cycles.lines_in_arrears(tx, subscription, gone)
+    if any(line["quantity"] for line in unbilled) and not cleared:
         raise Unsupported("a change of a metered price that has usage in this period")
 
 
@@ -165,8 +163,7 @@ def pause(tx: Transaction, subscription: Obj) -> Obj:
         subscription["status"] = "paused"
         if lines and tx.params.get("invoicing_behavior") == "invoice":
             billing_cycles.bill(tx, subscription, "subscription_update", [], "later")
-    emit(tx, "customer.subscription.paused", subscription)
-    return subscription
+    return emit(tx, "customer.subscription.paused", subscription)
 
 
 @route("POST /v1/subscriptions/{subscription}/resume")
@@ -182,8 +179,7 @@ def resume(tx: Transaction, subscription: Obj) -> Obj:
         lines = billing_cycles.lines_in_advance(tx, subscription)
         lines = [line for line in lines if prorates or not line.get("proration")]
         billing_cycles.bill(tx, subscription, "subscription_update", lines, "allow_incomplete")
-    emit(tx, "customer.subscription.resumed", subscription)
-    return subscription
+    return emit(tx, "customer.subscription.resumed", subscription)
 
 
 @route("DELETE /v1/subscriptions/{subscription_exposed_id}/discount")
@@ -199,7 +195,7 @@ def _change_item(tx: Transaction, subscription: Obj, item: Params) -> None:
 
 @route("POST /v1/subscription_items")
 def create_item(tx: Transaction) -> Obj:
-    subscription = tx.get("subscription", tx.params["subscription"], "subscription")
+    subscription = tx.required("subscription")
     _change_item(tx, subscription, {})
     return items_of(tx, subscription)[-1]
 
@@ -216,7 +212,7 @@ def _timers(tx: Transaction, subscription: Obj) -> Iterator[Timer]:
     if status == "incomplete":
         yield subscription["created"] + 23 * HOUR, subscriptions.end
     elif status not in subscriptions.ENDED:
-        yield (subscription["pause_collection"] or {}).get("resumes_at"), _resume_collection
+        yield dig(subscription, "pause_collection.resumes_at"), _resume_collection
         yield subscription["cancel_at"], _cancel_as_planned
         if status != "paused":
             yield subscription["_renews_at"], _renew
@@ -249,7 +245,7 @@ def _mark_past_due(tx: Transaction, subscription: Obj) -> None:
 def _renew(tx: Transaction, subscription: Obj) -> None:
     with emitting(tx, UPDATED, subscription):
         began = subscription["current_period_start"]
-        used = billing_cycles.lines_in_arrears(tx, subscription, billing_cycles.items_of(tx, subscription))
+        used = billing_cycles.lines_in_arrears(tx, subscription, items_of(tx, subscription))
         if subscription["status"] == "trialing":
             if _stops_unpaid(tx, subscription):
                 return
@@ -273,7 +269,7 @@ def _on_finalized(tx: Transaction, invoice: Obj) -> None:
     discounts.in_force(tx, tx.linked(invoice["customer"]))
     if subscription := tx.follow(invoice["subscription"]):
         with emitting(tx, UPDATED, subscription):
-            for holder in (subscription, *billing_cycles.items_of(tx, subscription)):
+            for holder in (subscription, *items_of(tx, subscription)):
                 discounts.in_force(tx, holder)
 
 

@@ -1,6 +1,7 @@
 """Subscriptions: their terms, their start and their end."""
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import at_least
 from retrytrap.twin.errors import ApiError, Invalid, exclusive, missing
@@ -32,7 +33,7 @@ _PLAIN = """application_fee_percent billing_mode cancellation_details collection
 
 @route("POST /v1/subscriptions", "POST /v1/customers/{customer}/subscriptions")
 def create(tx: Transaction, customer: Obj | None = None) -> Obj:
-    customer = customer or tx.get("customer", tx.need("customer"), "customer")
+    customer = customer or tx.required("customer")
     return subscribe(tx, customer, tx.params, billing_cycles.behavior_asked(tx))
 
 
@@ -87,15 +88,13 @@ def _set_anchor(tx: Transaction, subscription: Obj, given: Params) -> None:
     trial_end = given.get("trial_end") or now + days * DAY
     if trial_end not in ("now", now) and (trial_end > now or tx.seeded_ids is None):
         start_trial(tx, subscription, trial_end)
+    first, interval = subscription["billing_cycle_anchor"], interval_of(items)
     if anchor := given.get("billing_cycle_anchor"):
-        first = subscription["billing_cycle_anchor"]
-        last = after(first, interval_of(items))
+        last = after(first, interval)
         subscription["billing_cycle_anchor"] = time_within(tx, anchor, "billing_cycle_anchor", first, last)
     elif day := given.get("billing_cycle_anchor_config"):
         subscription["billing_cycle_anchor_config"] = day
-        subscription["billing_cycle_anchor"] = anchor_on(
-            day, subscription["billing_cycle_anchor"], interval_of(items)
-        )
+        subscription["billing_cycle_anchor"] = anchor_on(day, first, interval)
 
 
 def start_trial(tx: Transaction, subscription: Obj, end: int) -> None:
@@ -111,7 +110,7 @@ def set_terms(tx: Transaction, subscription: Obj, given: Params) -> None:
     refuse_unmodelled(given, _UNMODELLED)
     assign(subscription, catalog.with_tax_rates(tx, pick_with_empty(given, _PLAIN)))
     discounts.take(tx, subscription, given, subscription["customer"])
-    if destination := (given.get("transfer_data") or {}).get("destination"):
+    if destination := dig(given, "transfer_data.destination"):
         tx.get("account", destination, "transfer_data[destination]")
     if "default_payment_method" in given:
         id, param = given["default_payment_method"], "default_payment_method"
@@ -163,7 +162,7 @@ def _set_item(tx: Transaction, subscription: Obj, item: Obj, given: Params, plac
         price = catalog.price_for(tx, given, place)
         if not price["recurring"]:
             raise ApiError("This field only accepts prices with `type=recurring`.", param=f"{place}[price]")
-        # A new price starts again from one, which surprises many.
+        # Stripe resets the quantity to one when the price changes.
         item |= pick(catalog.priced_by(tx, price), "price plan") | {"quantity": 1}
     if catalog.is_metered(item["price"]):
         if given.get("quantity") is not None:
@@ -229,17 +228,14 @@ def end(
     for invoice in tx.select("invoice", subscription=subscription["id"]):
         invoices.stop_collecting(tx, invoice)
     if prorates and not never_began:
-        billing_cycles.leave_pending(
-            tx, subscription, billing_cycles.prorations(tx, subscription, items, now, -1)
-        )
+        credits = billing_cycles.prorations(tx, subscription, items, now, -1)
+        billing_cycles.leave_pending(tx, subscription, credits)
     if invoices_now:
         lines = billing_cycles.lines_in_arrears(tx, subscription, items)
         if any(line["amount"] for line in lines) or billing_cycles.pending_for(tx, subscription):
             billing_cycles.bill(tx, subscription, "subscription_cycle", lines, "later")
     elif not prorates:
-        for item in list(
-            tx.select("invoiceitem", subscription=subscription["id"], invoice=None, proration=True)
-        ):
+        for item in tx.select("invoiceitem", subscription=subscription["id"], invoice=None, proration=True):
             invoice_lines.delete_item(tx, item)
     subscription |= {"status": ENDED[never_began], "ended_at": now, "_subscriber": None}
     subscription["canceled_at"] = subscription["canceled_at"] or now
@@ -265,10 +261,10 @@ def _on_card_saved(tx: Transaction, intent: Obj) -> None:
 
 @route("GET /v1/subscriptions", "GET /v1/customers/{customer}/subscriptions")
 def list_subscriptions(tx: Transaction, customer: Obj | None = None) -> Obj:
-    filters = {"status": tx.params.get("status") or "current"} | (
-        {"customer": customer["id"]} if customer else {}
-    )
-    return list_of(tx, "subscription", tx.params | filters)
+    tx.params["status"] = tx.params.get("status") or "current"
+    if customer:
+        tx.params["customer"] = customer["id"]
+    return list_of(tx, "subscription")
 
 
 @route("GET /v1/customers/{customer}/subscriptions/{subscription_exposed_id}")

@@ -3,6 +3,7 @@
 from collections import Counter
 from fractions import Fraction
 
+from retrytrap.formats.json import dig
 from retrytrap.model.errors import Unsupported
 from retrytrap.twin.amounts import rounded
 from retrytrap.twin.errors import ApiError
@@ -27,7 +28,7 @@ def apply_discounts(tx: Transaction, lines: list[Obj], shared: list[str]) -> Non
 
 def _spread(discount: Obj, lines: list[Obj]) -> None:
     coupon = discount["coupon"]
-    if products := (coupon["applies_to"] or {}).get("products"):
+    if products := dig(coupon, "applies_to.products"):
         lines = [line for line in lines if line["price"] and line["price"]["product"] in products]
     bases = [max(net(line), 0) for line in lines]
     if coupon["percent_off"]:

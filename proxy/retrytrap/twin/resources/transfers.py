@@ -16,7 +16,7 @@ _OF_A_PLATFORM = ("application_icon", "application_logo", "application_name", "a
 def create(tx: Transaction) -> Obj:
     terms = tx.params | {"currency": checked_currency(tx.params["currency"])}
     amount = at_least(1, tx.need("amount"))
-    if tx.get("account", terms["destination"], "destination")["id"] == tx.account:
+    if tx.required("account", "destination")["id"] == tx.account:
         raise ApiError("The destination cannot be your own account.", param="destination")
     source = tx.given("charge", "source_transaction")
     if not source:
@@ -62,8 +62,7 @@ def send(tx: Transaction, terms: Params, source: Obj | None, fee: int = 0) -> Ob
         tx, payment, "payment", amount, available_on=available_on, application_fee=fee
     )
     transfer["destination_payment"] = payment["id"]
-    emit(tx, "transfer.created", transfer)
-    return transfer
+    return emit(tx, "transfer.created", transfer)
 
 
 @route("POST /v1/transfers/{id}/reversals")
@@ -72,9 +71,8 @@ def create_reversal(tx: Transaction, transfer: Obj) -> Obj:
     payment = tx.linked(transfer["destination_payment"])
     if tx.params.get("refund_application_fee") and payment["application_fee"]:
         fee = tx.linked(payment["application_fee"])
-        if part := min(
-            share(fee["amount"], amount, transfer["amount"]), fee["amount"] - fee["amount_refunded"]
-        ):
+        left = fee["amount"] - fee["amount_refunded"]
+        if part := min(share(fee["amount"], amount, transfer["amount"]), left):
             return_fee(tx, fee, part, {})
     return reverse(tx, transfer, amount, pick(tx.params, "metadata"))
 

@@ -16,7 +16,6 @@ from retrytrap.twin.shapes import snapshot
 from retrytrap.twin.world import Obj, Transaction, scrambled
 
 METER, EVENT = "billing.meter", "billing.meter_event"
-
 GRANT, ENTRY = "billing.credit_grant", "billing.credit_balance_transaction"
 
 
@@ -30,8 +29,7 @@ def create_meter(tx: Transaction) -> Obj:
     for field, key in ("customer_mapping", "stripe_customer_id"), ("value_settings", "value"):
         meter[field]["event_payload_key"] = meter[field]["event_payload_key"] or key
     meter["customer_mapping"]["type"] = "by_id"
-    emit(tx, f"{METER}.created", meter)
-    return meter
+    return emit(tx, f"{METER}.created", meter)
 
 
 @route("POST /v1/billing/meters/{id}/deactivate", "POST /v1/billing/meters/{id}/reactivate")
@@ -39,8 +37,7 @@ def switch_meter(tx: Transaction, meter: Obj) -> Obj:
     is_on = tx.path.endswith("/reactivate")
     meter["status"] = "active" if is_on else "inactive"
     meter["status_transitions"] = {"deactivated_at": None if is_on else tx.now}
-    emit(tx, f"{METER}.{'reactivated' if is_on else 'deactivated'}", meter)
-    return meter
+    return emit(tx, f"{METER}.{'reactivated' if is_on else 'deactivated'}", meter)
 
 
 def _event_id(identifier: str) -> str:
@@ -72,7 +69,7 @@ def create_event(tx: Transaction) -> Obj:
 
 @route("POST /v1/billing/meter_event_adjustments")
 def cancel_event(tx: Transaction) -> Obj:
-    identifier = (tx.params.get("cancel") or {}).get("identifier") or ""
+    identifier = dig(tx.params, "cancel.identifier") or ""
     if event := tx.find(EVENT, _event_id(identifier)):
         event["_meter"] = None
     shown = {"object": "billing.meter_event_adjustment", "livemode": False, "status": "pending"}
@@ -152,10 +149,8 @@ def unbilled(tx: Transaction, subscription: Obj, item: Obj) -> tuple[int, list[O
         formula = tx.linked(recurring["meter"])["default_aggregation"]["formula"]
         reports = tx.select(EVENT, _meter=recurring["meter"], _customer=subscription["customer"])
     else:
-        formula, reports = (
-            recurring["aggregate_usage"],
-            tx.select("usage_record", subscription_item=item["id"]),
-        )
+        formula = recurring["aggregate_usage"]
+        reports = tx.select("usage_record", subscription_item=item["id"])
     if formula == "last_ever":
         return _aggregate(formula, list(reports)), []
     start, end = subscription["current_period_start"] - clock_lead(tx), subscription["current_period_end"]
@@ -167,7 +162,7 @@ def unbilled(tx: Transaction, subscription: Obj, item: Obj) -> tuple[int, list[O
 
 @route("POST /v1/billing/credit_grants")
 def create_grant(tx: Transaction) -> Obj:
-    tx.get("customer", tx.need("customer"), "customer")
+    tx.required("customer")
     if not (money := tx.params["amount"].get("monetary")):
         raise missing("amount[monetary]")
     money["currency"] = checked_currency(money["currency"], "amount[monetary][currency]")
@@ -175,8 +170,7 @@ def create_grant(tx: Transaction) -> Obj:
     defaults = {"category": "paid", "effective_at": tx.billing_time, "priority": 50}
     grant = tx.new(GRANT, defaults | present(tx.params), updated=tx.billing_time, _left=0)
     _move_credit(tx, grant, value, "credits_granted")
-    emit(tx, f"{GRANT}.created", grant)
-    return grant
+    return emit(tx, f"{GRANT}.created", grant)
 
 
 def _currency(grant: Obj) -> str:
@@ -195,8 +189,7 @@ def _move_credit(tx: Transaction, grant: Obj, value: int, why: str, line: Obj | 
         details[why] = {"invoice": line["invoice"], "invoice_line_item": line["id"]}
     fields = {"credit_grant": grant["id"], "effective_at": tx.billing_time, "type": side, side: details}
     entry = tx.new(ENTRY, fields, _customer=grant["customer"])
-    emit(tx, f"{ENTRY}.created", entry)
-    return entry
+    return emit(tx, f"{ENTRY}.created", entry)
 
 
 def _is_over(tx: Transaction, grant: Obj) -> bool:
@@ -213,8 +206,7 @@ def end_grant(tx: Transaction, grant: Obj) -> Obj:
     grant["voided_at" if voids else "expires_at"] = tx.billing_time
     if grant["_left"]:
         _move_credit(tx, grant, -grant["_left"], "credits_voided" if voids else "credits_expired")
-    emit(tx, f"{GRANT}.updated", grant)
-    return grant
+    return emit(tx, f"{GRANT}.updated", grant)
 
 
 def _usable_grants(tx: Transaction, customer: str) -> list[Obj]:
@@ -247,10 +239,7 @@ def _give_back(tx: Transaction, invoice: Obj) -> None:
 
 @route("GET /v1/billing/credit_balance_summary")
 def credit_summary(tx: Transaction) -> Obj:
-    customer, only = (
-        tx.get("customer", tx.need("customer"), "customer"),
-        tx.params["filter"].get("credit_grant"),
-    )
+    customer, only = tx.required("customer"), tx.params["filter"].get("credit_grant")
     left = Counter({_currency(grant): 0 for grant in tx.select(GRANT, customer=customer["id"])})
     for grant in _usable_grants(tx, customer["id"]):
         left[_currency(grant)] += grant["_left"] if only in (None, grant["id"]) else 0
