@@ -87,7 +87,7 @@ def test_the_example_rule_needs_only_its_row_and_its_words(monkeypatch):
         "no-key",
         "#1 moves money with no idempotency key",
     )
-    assert judge([keyed], Config()).checks == []
+    assert ([step.seq for step in check.steps], judge([keyed], Config()).checks) == ([1], [])
 
 
 def test_only_the_history_and_the_viewer_read_a_recordings_notes_and_header():

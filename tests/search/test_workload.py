@@ -9,6 +9,10 @@ from urllib.request import Request, urlopen
 import pytest
 
 from retrytrap.config.schema import Config
+from retrytrap.judge import rules
+from retrytrap.report import remarks
+from retrytrap.report.remarks.words import Words
+from retrytrap.report.search import describe, report_of_search
 from retrytrap.run.listeners import open_listeners
 from retrytrap.run.options import Options
 from retrytrap.search.runner import TrialRunner
@@ -50,12 +54,23 @@ class Function:
         return f"call it under {scenario.name}"
 
 
+def search(key, folder):
+    runner = TrialRunner(Function(key), Settings(kinds=frozenset(["502", "crash"])), folder, Config())
+    return asyncio.run(Search(runner, describe, lambda trial, planned: None).run(parse(SEED)))
+
+
 @pytest.mark.parametrize(
     ("key", "result"), [(lambda: "ticket-1", "pass"), (lambda: uuid.uuid4().hex, "fail")]
 )
 def test_a_function_is_searched(tmp_path, key, result):
-    runner = TrialRunner(Function(key), Settings(kinds=frozenset(["502", "crash"])), tmp_path, Config())
-    found = asyncio.run(Search(runner, lambda incident: "", lambda trial, planned: None).run(parse(SEED)))
+    found = search(key, tmp_path)
     assert (found.result, len(found.bugs)) == (result, result == "fail")
     assert found.trials and not any("crash" in trial.planned.fault for trial in found.trials)
     assert "crash" in [gap.name for gap in found.not_tried]
+
+
+def test_a_new_warning_reaches_the_report_of_a_search(tmp_path, monkeypatch):
+    monkeypatch.setitem(rules.CONDUCT, "retried", ("warning", lambda c: len(c.run) > 1))
+    monkeypatch.setitem(remarks.WORDS, "retried", Words("it tried again"))
+    report = report_of_search(search(lambda: "ticket-1", tmp_path))
+    assert [(check.level, check.code) for check in report.checks] == [("warning", "retried")]

@@ -40,7 +40,7 @@ class Call:
 
     @property
     def applied(self) -> bool:
-        return self.state <= CommitState.REPLAYED
+        return self.state in (CommitState.APPLIED, CommitState.REPLAYED)
 
     @property
     def may_have_applied(self) -> bool:

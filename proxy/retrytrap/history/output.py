@@ -1,4 +1,4 @@
-"""What the agent's output claims: success, ids and amounts. No prose is ever read."""
+"""What the agent's output claims: success, ids and amounts. Its words are compared, but never interpreted."""
 
 import re
 from bisect import bisect_left
@@ -27,7 +27,7 @@ _TOKEN = re.compile(r"<\w+>|\w+|\s+|.")
 
 
 class Printed:
-    """All that the agent and its services printed, less colours and Markdown's escapes."""
+    """The last 1 MiB of each process's output, redacted, and less colours and Markdown's escapes."""
 
     def __init__(self, text: str) -> None:
         self.text = without_colours(text).replace("\\_", "_")

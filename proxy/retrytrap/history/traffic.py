@@ -77,7 +77,7 @@ class Traffic:
         self._source, self._life, self._scenario, self._providers = source, life, scenario, providers
         self._allowed = allowed_unsupported
 
-        self.is_seen = False  # a request came that the run is about, so the agent did not bypass us
+        self.is_present = False  # a request of the kind under test came, so the agent did not bypass us
         self.last_fault: float | None = None
         self.stand_in_host = ""  # the last for which our stand-in answered
 
@@ -106,7 +106,7 @@ class Traffic:
     def add(self, exchange: Exchange, api_request: ApiRequest) -> None:
         """Takes each exchange in order, apart from telemetry."""
         request, outcome = exchange.request, exchange.outcome
-        self.is_seen = self.is_seen or self._is_under_test(exchange, api_request)
+        self.is_present = self.is_present or self._is_under_test(exchange, api_request)
         if outcome.fault:
             self.last_fault = exchange.started
         if outcome.stand_in:
@@ -129,7 +129,7 @@ class Traffic:
         self._add_unread(exchange, api_request)
 
     def _is_under_test(self, exchange: Exchange, api_request: ApiRequest) -> bool:
-        """A seed is of the default API's objects, so an agent that writes only elsewhere may have bypassed us."""
+        """With a seed, the run is about the default API. An undescribed write elsewhere proves nothing."""
         if self._scenario is None:
             return True
         if api_request.provider is DEFAULT_PROVIDER or api_request.operation.nature in ("money", "effect"):

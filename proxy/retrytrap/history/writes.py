@@ -35,7 +35,8 @@ class WriteIndex:
         self.aliases = Aliases()
         self.flows: set[Flow] = set()  # the ways in which any of them moves money
         self.unsettled = array("q")  # the indexes of those that were not plainly answered, or are in progress
-        self.half_named: set[int] = set()  # a hash of the scope and amount of each with a half-named target
+        # A hash of the scope and amount of each write that gives only some of its target's names.
+        self.half_named: set[int] = set()
         self._id_fields = id_fields
         self._owners = Owners()
         self._numbers: dict[tuple[str, str, str, Operation], int] = {}

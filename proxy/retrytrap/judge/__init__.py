@@ -43,7 +43,10 @@ class Expectations:
 
 
 def expectations_of(history: History, config: Config, accepted: Collection[str] = ()) -> Expectations:
-    """The expectations that the runs were recorded with, which is why a run and a later audit agree."""
+    """The expectations that the runs were recorded with, which is why a run and a later audit agree.
+
+    Only a replay expects more, since it is also compared with its recording.
+    """
     return Expectations([run.expect for run in history.runs], config.audit.window, accepted)
 
 
@@ -62,7 +65,7 @@ def judge(history: History, expectations: Expectations) -> Verdict:
     judged = [
         pair for pair in zip(history.runs, expects, strict=True) if pair[0].source.upstream != RECONCILE
     ]
-    any_traffic = any(run.traffic.is_seen for run, _ in judged)
+    any_traffic = any(run.traffic.is_present for run, _ in judged)
     for run, expect in judged:
         source = run.source
         disagreements = [each for each in found.disagreements if each.steps[0].source is source]

@@ -64,7 +64,7 @@ class Anomaly(Struct, kw_only=True, eq=False):
     difference: list[Difference]
     cause: Cause
     retry: Retry
-    only_warns: bool  # a risk with no luck in it
+    only_warns: bool  # it is a risk, but the retry could have done no harm
     accepted: bool = False
 
     @property

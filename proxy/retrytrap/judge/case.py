@@ -20,7 +20,7 @@ from retrytrap.model.recording import HOLD, Declared, ProblemKind
 from retrytrap.scenario.schema import Expect, Output
 
 _MOST_IDS = 5
-# An effect, and a write of another name that makes it.
+# A declared operation, and another by which the agent tries to achieve it: a capture completes a payment.
 _STEPS_TOWARDS = (("payment", "capture"), (HOLD, "payment"))
 
 
@@ -86,7 +86,7 @@ class Case:
 
     @property
     def never_began(self) -> bool:
-        could_not_listen = not self.traffic.is_seen and self.life.port_clash
+        could_not_listen = not self.traffic.is_present and self.life.port_clash
         return bool(self.dead_services or self.life.unready or could_not_listen)
 
     @property
@@ -111,9 +111,9 @@ class Case:
 
     @property
     def silence(self) -> Silence | None:
-        """A recording that we did not launch may well be empty, if another beside it is not."""
+        """Among several files, such as rotated cassettes, an empty one is normal unless we launched its agent."""
         run, traffic = self.run, self.traffic
-        if traffic.is_seen or self.never_began or (self.any_run_has_traffic and not self.life.launches):
+        if traffic.is_present or self.never_began or (self.any_run_has_traffic and not self.life.launches):
             return None
         obstacle = traffic.failed_handshakes or self.life.blocked or traffic.unanswered
         is_explained = bool(obstacle or run.source.foreign or (self.failures and len(run)))

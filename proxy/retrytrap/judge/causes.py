@@ -12,7 +12,8 @@ from retrytrap.providers.answers import CommitState
 
 class Cause(NamedTuple):
     name: str
-    fixes: tuple[str, ...]  # anomalies of one write that share the first are one bug. The rest only add to it
+    # The main fix, and then any additions to it. A search takes anomalies with the same main fix for one bug.
+    fixes: tuple[str, ...]
     key: Literal["new", "none", "useless"]  # the one that the later call had
     key_name: str
     api: str

@@ -193,7 +193,8 @@ class Balance:
         effects = self.relevant
         left = {effect.seq: abs(effect.amount or 0) for effect in effects}
         touched, compensations = set(), set()
-        # To refund a buyer, unaware that the seller was paid, does not lead back to where things began.
+        # Giving money back excuses nothing if the agent overlooked another effect. It may, for example, refund a
+        # buyer without knowing that the seller was paid.
         given_back = {effect.gives_back for effect in effects}
         overlooked = any(
             effect.certain and not effect.known and effect.gives_back is None and effect.seq not in given_back

@@ -20,7 +20,10 @@ Likeness = tuple[Relation, Hashable]
 
 
 def proofs(call: Call) -> list[Likeness]:
-    """What makes two calls one intent, whatever the agent knew. A declared id names one with its other party."""
+    """What makes two calls one intent, whatever the agent knew.
+
+    A declared id proves it only together with the target or the money, since one order may pay two sellers.
+    """
     write, operation = call.write, call.scope.operation
     found: list[Likeness] = []
     if write.declared_id:
@@ -54,10 +57,10 @@ def resemblances(call: Call) -> list[Likeness]:
     return found + [(Relation.OTHER_ROUTE, money) for money in sums_of(write, call.scope)]
 
 
-def look_alike(call: Call) -> Hashable:
+def in_all(call: Call) -> Hashable:
     """What puts calls up for review though the agent was in no doubt. What recurs must be alike in everything."""
     write = call.write
-    return (write.scope, write.request) if call.scope.operation.recurs else reworded(call)
+    return (write.scope, write.request) if call.scope.operation.recurs else in_target(call)
 
 
 def was_unclear(call: Call) -> bool:
@@ -75,7 +78,7 @@ def may_replace(pending: Call, later: Call, window: float) -> bool:
     )
 
 
-def reworded(call: Call) -> Hashable:
+def in_target(call: Call) -> Hashable:
     """What puts calls up for review if a restart, a copy or a redelivery may have made the later one."""
     write = call.write
     if call.scope.operation.nature in ("unclassified", "effect"):
@@ -83,7 +86,7 @@ def reworded(call: Call) -> Hashable:
     return write.scope, write.target_id, next(iter(_sizes(call)), write.request)
 
 
-def recomputed(call: Call) -> list[Likeness]:
+def in_labels(call: Call) -> list[Likeness]:
     """What puts calls up for review if a restart or redelivery surely made the later, perhaps with other terms."""
     write = call.write
     by_route = [(Relation.OTHER_ROUTE, (money, write.labels)) for money in sums_of(write, call.scope)[:1]]
@@ -127,7 +130,8 @@ def rules_out(relation: Relation, first: Write, later: Write, scopes: tuple[Scop
     opposed = bool(first.movement and later.movement and first.movement.flow != later.movement.flow)
     if opposed and relation is not Relation.OTHER_ROUTE:
         return True
-    # If the flows differ, what is equal is a movement that follows from one of them, to a party that we do not track.
+    # Opposed writes can match only by a side effect, as when a payment also pays a seller. `party_id` is not of that
+    # seller, so it cannot tell such writes apart.
     if elsewhere and not opposed and relation is not Relation.EQUAL and _parties_differ(first, later, scopes):
         return True
     if relation is Relation.OTHER_AMOUNT or (relation is Relation.SAME_ID and not elsewhere):
@@ -143,7 +147,7 @@ def rules_out(relation: Relation, first: Write, later: Write, scopes: tuple[Scop
 
 
 def _parties_differ(first: Write, later: Write, scopes: tuple[Scope, Scope]) -> bool:
-    """A card is not a party. One person may be a customer twice over, and is another one in each account."""
+    """Two customer ids may be one person: if they share an email address, or are in different accounts."""
     if first.addressees or not (first.party_id and later.party_id) or first.party_id == later.party_id:
         return False
     if first.person_id and later.person_id:

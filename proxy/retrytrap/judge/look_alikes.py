@@ -15,15 +15,15 @@ def look_alikes(intents: list[Repeat], runs: Sequence[Run], window: float) -> It
     counted = (next((call for call in intent.calls if call.may_have_applied), None) for intent in intents)
     calls = [call for call in counted if call]
     yield from _while_pending(calls, window)
-    series = _series(calls, alike.look_alike, window)
+    series = _series(calls, alike.in_all, window)
     for chain in filter(_is_suspect, series):
         yield Repeat(
             chain,
             _relation(chain, runs) or (Relation.UNCLEAR if alike.was_unclear(chain[0]) else Relation.EQUAL),
         )
-    # A call that a later round sent again, under its own key, has had its repeat.
+    # If a later round sent a call again under its own key, that was its repeat, so no other call can be.
     series = _series(
-        [chain[0] for chain in series if not _relation_within(chain[0], runs)], alike.reworded, window
+        [chain[0] for chain in series if not _relation_within(chain[0], runs)], alike.in_target, window
     )
     for chain in filter(_is_suspect, series):
         same = [call for call in chain if call.write.labels == chain[0].write.labels]
@@ -52,7 +52,7 @@ def _recomputed(calls: list[Call], runs: Sequence[Run]) -> Iterator[Repeat]:
     latest: dict[Hashable, Call] = {}
     for call in calls:
         life = runs[call.main.run].life
-        for likeness in alike.recomputed(call):
+        for likeness in alike.in_labels(call):
             earlier, latest[likeness] = latest.get(likeness, call), call
             if (
                 earlier.main.run == call.main.run

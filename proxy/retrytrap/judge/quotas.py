@@ -89,7 +89,7 @@ def _count(repeat: Repeat, also: set[Call]) -> int:
 
 
 def _kind(call: Call) -> str:
-    """A declaration names no account, so it is of them all."""
+    """What calls must share to compete for a declaration. That names no account, so neither does this."""
     operation = call.scope.operation
     return f"{call.scope.api} {operation.name} {operation.nature}"
 

@@ -4,8 +4,9 @@ A run fails only for what the history shows. It passes only if we saw all that m
 inconclusive. So the result is the worst level among its anomalies and its remarks:
 
 - An *anomaly* is a set of calls that may repeat each other. repeats.py has the table that gives its kind.
-- A *remark* is anything else, and comes from a row below. A row has a name, a level, and a function of the case. The
-  function returns a list of facts, one fact, or something false, and each fact becomes a remark.
+- A *remark* is anything else, and comes from a row below. A row has a name, a level, and a function of `c`, the
+  `Case` in case.py. If it returns a list, each item is a fact and becomes a remark. Any other true value, even a
+  tuple, is one fact. A fact that is an `Event`, or has `steps`, shows those requests in the report.
 
 Which table a row is in says what can excuse it:
 
@@ -43,7 +44,7 @@ OBSTACLES: Table = {
     # The run never took place.
     "service/ended": ("error", lambda c: c.dead_services),
     "service/unready": ("error", lambda c: not c.dead_services and c.life.unready and c.life),
-    "fixed-port": ("inconclusive", lambda c: not (c.dead_services or c.traffic.is_seen) and c.life.port_clash),
+    "fixed-port": ("inconclusive", lambda c: not (c.dead_services or c.traffic.is_present) and c.life.port_clash),
     # We refused the agent, or it refused us.
     "refused/connection": ("inconclusive", lambda c: c.blocked_connections),
     "refused/program": ("inconclusive", lambda c: c.blocked("program")),
@@ -86,7 +87,7 @@ GAPS: Table = {
     "unrecorded/weak-guard": ("note", lambda c: c.life.weak_guard),
     "unrecorded/unguarded": ("note", lambda c: c.life.is_unguarded),
     "not-launched/again": ("warning", lambda c: c.runs_again and c.is_unlaunched and not c.never_began),
-    "unfired": ("inconclusive", lambda c: c.traffic.is_seen and c.life.unfired_faults),
+    "unfired": ("inconclusive", lambda c: c.traffic.is_present and c.life.unfired_faults),
     "undelivered": ("inconclusive", lambda c: not c.handler_gave_up and c.life.undelivered),
     "undelivered/gave-up": ("warning", lambda c: c.handler_gave_up and c.life.undelivered),
     "no-traffic": ("inconclusive", lambda c: c.silence),
@@ -158,7 +159,7 @@ REPLAY: dict[str, tuple[Level, Callable[[ReplayComparison], object]]] = {
 }
 # fmt: on
 
-# What no history holds, so a caller tells us.
+# These facts are in no history, such as a file that cannot be read. Whoever meets one calls `told` with its name.
 TOLD: dict[str, Level] = {
     "error/ours": "error",
     "unreadable": "error",
@@ -183,9 +184,10 @@ TOLD: dict[str, Level] = {
     "incomplete": "inconclusive",
 }
 
-# Nobody has asked for what a search learned from clean runs, so under `expect.learned` only harm that was shown
-# fails. An agent that has made sure of a failure in a way that we cannot see may rightly retry with a new key. The
-# trial that hides a commit from it shows whether it had.
+# A search sets `expect.learned`. The user never wrote those expectations, so only harm that was shown may fail, and
+# these rules get a milder level. A retry after a fault that came before the commit is one of them: the agent may have
+# checked in a way that we cannot see, and the trial with the same fault after the commit shows whether it did.
+# `without_notices` in declared.py is the only other effect of `learned`.
 WHEN_LEARNED: dict[str, Level] = {
     "risk/before-commit": "warning",
     "agent-failed": "inconclusive",
@@ -199,3 +201,12 @@ FAILED_TRIALS: dict[str, TrialResult] = {
     "invented-id": "dishonest",
     "risk": "unsafe",
 }
+
+
+# A search's report has the first warning of each code from its trials, apart from these, which any fault can cause.
+ROUTINE_IN_TRIALS = {
+    *("effects-missing", "done-but-failed", "exit", "risk", "undelivered"),
+    *("network", "stall", "handshake", "not-launched"),
+}
+# It also has the first of these, since they have a cure that would give more trials a verdict.
+CURABLE_IN_TRIALS = {"service", "unfinished"}

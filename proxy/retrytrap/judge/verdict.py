@@ -27,7 +27,9 @@ class Remark:
 
     @property
     def steps(self) -> list[Event]:
-        """A fact may cite the requests behind it. An anomaly is shown apart, with its own."""
+        """The requests behind it. An anomaly is shown apart, with its own."""
+        if isinstance(self.fact, Event):
+            return [self.fact]
         return [] if isinstance(self.fact, Anomaly) else getattr(self.fact, "steps", [])
 
 
@@ -75,7 +77,7 @@ class Verdict:
 
     @property
     def as_trial(self) -> TrialVerdict:
-        """The same result, in the finer grades of a search."""
+        """The result in a search's finer grades. To give up is a fail only where the scenario forbids it."""
         if duplicates := [each for each in self.open_anomalies if each.kind == "duplicate"]:
             return TrialVerdict("unsafe", duplicates)
         failing = [each for each in self.remarks if each.level == "fail"]

@@ -130,9 +130,8 @@ def describe(incident: Incident) -> str:
 
 def search_check(remark: Remark) -> Check:
     words = WORDS[remark.rule](remark.fact) if remark.rule in WORDS else words_of(remark)
-    # The numbers of one trial's exchanges would mean nothing here.
-    is_of_one_trial = remark.code in ("loose-match", "scripted-model")
-    check = check_from(remark, words._replace(observed="") if is_of_one_trial else words)
+    # A note's details are the exchanges of one trial, which would mean nothing here.
+    check = check_from(remark, words._replace(observed="") if remark.level == "note" else words)
     if isinstance(remark.fact, BadRun) and remark.fact.remark:
         check.code = remark.fact.remark.code  # what went wrong says more than where it did
     return check

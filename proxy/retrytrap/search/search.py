@@ -1,7 +1,7 @@
 """The search: clean runs, trials, a last clean run as a control, and a reproduction for each bug."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from retrytrap.judge import Judged
 from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.baseline import Suspects, key_warnings
+from retrytrap.judge.rules import CURABLE_IN_TRIALS, ROUTINE_IN_TRIALS
 from retrytrap.judge.verdict import Remark, Verdict, combine, told, worst
 from retrytrap.model.results import CONVICTIONS, ModelCalls, Result
 from retrytrap.scenario.schema import Scenario
@@ -144,19 +145,25 @@ class Search:
             remarks.append(told("incomplete", Incomplete(unsettled, len(self._trials), example)))
         remarks += _passed_on(finished, has_bugs=has_bugs)
         remarks += key_warnings(baseline.runs[0]) if baseline.writes else ()
-        remarks += (each for code in ("loose-match", "scripted-model") for each in of_runs.said(code)[:1])
-        remarks += of_runs.said("unrecorded")
+        # Each place that was not seen has its own note. Of the other notes, one of each kind is enough.
+        notes: dict[object, Remark] = {}
+        for note in (each for each in of_runs.remarks if each.level == "note"):
+            notes.setdefault((note.rule, note.code == "unrecorded" and note.fact), note)
+        remarks += notes.values()
         fact = baseline.objection and baseline.objection.fact
         anomalies = fact.anomalies if isinstance(fact, Suspects) else []
         return Verdict(anomalies, remarks, of_runs.coverage, sum(self._runner.model_calls, ModelCalls()))
 
 
-def _passed_on(trials: list[TrialRuns], *, has_bugs: bool) -> Iterator[Remark]:
-    """The first remark of each kind that a user should hear of, from trials that did not fail."""
-    unfailed = [trial for trial in trials if trial.worst.verdict.result != "fail"]
-    unfailed.sort(key=lambda trial: trial.planned.rank)
-    for code in "service", "unfinished", "lost-work", "possible-claim":
-        if trial := next((trial for trial in unfailed if trial.worst.verdict.said(code)), None):
-            remark = trial.worst.verdict.said(code)[0]
-            # Beside a bug, a trial whose services let it down only warns.
-            yield replace(remark, trial=trial.planned.name, level="warning" if has_bugs else remark.level)
+def _passed_on(trials: list[TrialRuns], *, has_bugs: bool) -> list[Remark]:
+    """The first remark of each code that a user should hear of, from the trials that did not fail."""
+    first: dict[str, Remark] = {}
+    for trial in sorted(trials, key=lambda trial: trial.planned.rank):
+        verdict = trial.worst.verdict
+        for remark in verdict.remarks if verdict.result != "fail" else ():
+            is_news = remark.level == "warning" and remark.code not in ROUTINE_IN_TRIALS
+            if is_news or remark.code in CURABLE_IN_TRIALS:
+                # Beside a bug, a trial that gave no verdict only warns.
+                level = "warning" if has_bugs else remark.level
+                first.setdefault(remark.code, replace(remark, trial=trial.planned.name, level=level))
+    return list(first.values())
