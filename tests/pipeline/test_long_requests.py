@@ -188,3 +188,17 @@ def test_it_is_stored_in_short_records_and_is_whole_only_with_all_of_them(proxy,
     session.cassette.write_bytes(session.cassette.read_bytes().replace(b"the end", b"damaged"))
     salvaged = read_cassette(session.cassette, salvage=True).exchanges[0].request
     assert (bool(salvaged.unread), b"words" in salvaged.body) == (True, False)
+
+
+@pytest.mark.parametrize(("share", "warmed"), [(0.5, False), (0.9, True)])
+def test_only_a_replay_of_a_nearly_long_request_warms_a_worker(proxy, upstream, monkeypatch, share, warmed):
+    real, asked = Workers._ask, []
+    monkeypatch.setattr(Workers, "_ask", lambda *args: asked.append(args) or real(*args))
+    fields = FIELDS | {"text": "word " * int(LONG_BODY * share / 5)}
+    session = proxy(upstream=upstream().url)
+    session.client().post("/v1/files", json=fields)
+    recording = session.recording()
+    assert not asked
+    replay = proxy(replay=recording)
+    assert replay.client().post("/v1/files", json=fields).status_code == 200
+    assert (replay.report().result, bool(asked)) == ("pass", warmed)

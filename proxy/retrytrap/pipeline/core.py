@@ -117,7 +117,9 @@ class Pipeline:
         if api_request.write:
             self._notice_hang_ups()
         entry = await self.recorder.begin(raw)
-        stored = entry.exchange.request if self.responder.forwards else await self.recorder.redacted(entry)
+        stored = (
+            entry.exchange.request if self.responder.forwards else await self.recorder.redacted(entry, raw)
+        )
         if outline := entry.is_outline:
             is_packed = looks_inside and raw.header("content-encoding")
             stored = await asyncio.to_thread(decode, raw) if is_packed else raw

@@ -36,6 +36,8 @@ _LONG_REDACTION = "a long body had to be redacted"
 _MOST_WAIT_SECONDS = 0.08
 # Records that may wait in memory. Past this, everyone waits for the disk.
 _MOST_UNWRITTEN = 2000
+# A conversation of this many bytes will soon need a worker, and a cold one would keep the agent waiting too long.
+_NEARLY_LONG = LONG_BODY * 3 // 4
 
 
 class Recorder:
@@ -100,12 +102,14 @@ class Recorder:
             self._backlog.add(partial(self._complete, entry, raw, long=long), len(raw.body))
         return entry
 
-    async def redacted(self, entry: CassetteEntry) -> Request:
+    async def redacted(self, entry: CassetteEntry, raw: Request) -> Request:
         """The whole request as it is stored, for those who must match it with a recorded one."""
         if entry.is_outline:
             with self.stalls.waiting(_LONG_REDACTION):
                 await self._backlog.caught_up()
             self._check()
+        elif len(entry.exchange.request.body) > _NEARLY_LONG:
+            self._workers.warm_up(raw)
         return entry.exchange.request
 
     async def synced(self, cassette: OpenCassette) -> None:

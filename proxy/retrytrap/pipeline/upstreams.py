@@ -99,7 +99,8 @@ class Upstreams:
         return operation is MODEL or (operation is READ and is_model_api(exchange.raw))
 
     async def _ask_model(self, exchange: OpenExchange, model: RecordedModel) -> None:
-        stored = await self.recorder.redacted(exchange.entry)  # the model's recordings are redacted too
+        # The model's recordings are redacted too.
+        stored = await self.recorder.redacted(exchange.entry, exchange.raw)
         found = await asyncio.to_thread(model.answer, stored, disturbed=self.is_disturbed())
         if not isinstance(found, str):
             exchange.note_model(found.source, found.loose)

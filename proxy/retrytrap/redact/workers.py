@@ -41,6 +41,14 @@ class Workers:
         self._redactor = redactor
         self._threads = ThreadPoolExecutor(most, "retrytrap redaction")
         self._idle: list[subprocess.Popen[bytes]] = []
+        self._warming: asyncio.Future[Request] | None = None
+
+    def warm_up(self, request: Request) -> None:
+        """Has a worker start and cache the messages of this request, unless it is still busy with an earlier one."""
+        if not self._warming or self._warming.done():
+            self._warming = self.redact(request)
+            # Nobody needs the result, so a failure is ignored. The next job starts another worker.
+            self._warming.add_done_callback(asyncio.Future.exception)
 
     def redact(self, subject: T) -> asyncio.Future[T]:
         loop = asyncio.get_running_loop()
