@@ -8,8 +8,8 @@ import select
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class OutputWriter(io.RawIOBase):
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._waiting: deque[bytes] = deque()
+        self._waiting: SimpleQueue[bytes] = SimpleQueue()
         self._size = 0
         self.error: OSError | None = None
         self._changed = threading.Condition()
@@ -50,9 +50,9 @@ class OutputWriter(io.RawIOBase):
     def write(self, data: "ReadableBuffer") -> int:
         data = bytes(data)
         with self._changed:
-            self._waiting += (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
             self._size += len(data)
-            self._changed.notify_all()
+            for start in range(0, len(data), _PIECE):
+                self._waiting.put(data[start : start + _PIECE])
         return len(data)
 
     def finish(self, deadline: float) -> int:
@@ -63,12 +63,11 @@ class OutputWriter(io.RawIOBase):
         with self._changed:
             while self._size and (self._changed.wait(_READER_TIMEOUT_SECONDS) or time.monotonic() < deadline):
                 pass
-            self._waiting.append(b"")
-            self._changed.notify_all()
+            self._waiting.put(b"")  # ends the thread
             return self._size
 
     def _work(self) -> None:
-        while data := self._next():
+        while data := self._waiting.get():
             try:
                 write_all(self._descriptor, data)
             except OSError as error:
@@ -76,11 +75,6 @@ class OutputWriter(io.RawIOBase):
             with self._changed:
                 self._size -= len(data)
                 self._changed.notify_all()
-
-    def _next(self) -> bytes:
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting)
-            return self._waiting.popleft()
 
 
 def write_all(descriptor: int, data: bytes) -> None:

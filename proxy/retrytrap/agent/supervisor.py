@@ -86,11 +86,8 @@ class _SupervisedAgent:
     def _descendants(self) -> "list[Process]":
         import psutil  # only now, since most agents leave nothing behind and this is slow to import
 
-        return list(
-            dict.fromkeys(
-                psutil.Process().children(recursive=True) + ([] if _prctl else marked(self._marker))
-            )
-        )
+        found = psutil.Process().children(recursive=True)
+        return found if _prctl else list(dict.fromkeys(found + marked(self._marker)))
 
     def _prepare(self) -> None:
         if _prctl:

@@ -149,9 +149,8 @@ class Gate:
         if self.isolated:
             return False
         if dial.network == "unix":
-            leads_out = dial.address == os.environ.get("SSH_AUTH_SOCK") or _fits(
-                _OUTWARD_SOCKETS, dial.address
-            )
+            is_ssh_agent = dial.address == os.environ.get("SSH_AUTH_SOCK")
+            leads_out = is_ssh_agent or _fits(_OUTWARD_SOCKETS, dial.address)
             return (self.has_state or self.has_stack) and not leads_out
         if self.has_stack:
             return dial.is_local or dial.is_in_no_proxy or dial.is_in_lan

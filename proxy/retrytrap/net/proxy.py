@@ -40,8 +40,6 @@ from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.stripe import is_stripe
 
 _CLOSE_SECONDS = 1
-
-
 _NO_WEBSOCKET = (
     "a WebSocket to {place} was refused, because its messages cannot be judged and this run can make the agent repeat"
     " them. If that does no harm, add --allow-connect {place}."
@@ -201,6 +199,7 @@ class Addon:
             await _serve(agent, _request_of(agent, flow), FlowClient(flow, agent.connection), TOO_LARGE)
 
     def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
+        # The refusal is set first, so that it stands if the next line raises.
         data.server.error = "retrytrap does not let mitmproxy dial this host."
         if data.server.address in self._agent(data.client).may_dial:
             data.server.error = None
@@ -223,10 +222,8 @@ class Addon:
                 store.add_cert(crypto.load_certificate(crypto.FILETYPE_ASN1, root))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        agent, host = (
-            self._agent(data.context.client),
-            data.conn.sni or (data.context.server.address or ("",))[0],
-        )
+        agent = self._agent(data.context.client)
+        host = data.conn.sni or (data.context.server.address or ("",))[0]
         # Only a stated distrust counts as a refusal, since a client that merely hangs up may have been killed.
         if agent.tunnel and agent.tunnel.gate.is_contained() and "not trust" in (data.conn.error or "")[:60]:
             agent.tunnel.gate.refuse(replace(agent.tunnel.dial, name=normalise_host(host)), "tls")
@@ -259,9 +256,8 @@ _ADDON = Addon()
 async def _serve(
     agent: AgentConnection, request: Request, client: FlowClient, problem: Problem | None
 ) -> None:
-    serve = (
-        agent.listener.serve_direct if agent.listener.is_direct(request) else agent.listener.pipeline().handle
-    )
+    listener = agent.listener
+    serve = listener.serve_direct if listener.is_direct(request) else listener.pipeline().handle
     try:
         with agent.connection:
             await serve(request, client, problem)
@@ -283,16 +279,9 @@ async def _open(agent: AgentConnection, tunnel: Tunnel, opening: internals.Openi
     elif way == "tls":
         internals.serve_tls(opening)
     elif way in ("relay", "inside"):
-        assert context.server.address
         if way == "relay":
             gate.let_pass(dial, tunnel.protocol)
-        _let_dial(
-            agent,
-            context.server,
-            "https",
-            *context.server.address,
-            routed=bool(dial.guard) or way == "inside",
-        )
+        _let_dial(agent, context.server, "https", routed=bool(dial.guard) or way == "inside")
         internals.tunnel(opening)
     elif way == "mail":
         from retrytrap.net.mail import serve_mail  # imported late, since most agents send no mail
@@ -343,10 +332,8 @@ def _passes_through(agent: AgentConnection, flow: http.HTTPFlow, request: Reques
     listener, routes, gate = agent.listener, agent.listener.routes, agent.listener.gate()
     if not (gate.passed or _is_websocket(request)) or listener.is_direct(request):
         return False
-    dial, base = (
-        Dial(name=request.host, port=request.effective_port),
-        routes.base_for(request) if routes else "",
-    )
+    dial = Dial(name=request.host, port=request.effective_port)
+    base = routes.base_for(request) if routes else ""
     if gate.passes(dial) and not (routes and routes.is_ours(request.host, request.port)):
         gate.let_pass(dial)
         base = ""
@@ -358,19 +345,14 @@ def _passes_through(agent: AgentConnection, flow: http.HTTPFlow, request: Reques
         return False
     target = flow.request
     flow.server_conn = connection.Server(address=(target.host, target.port))
-    _let_dial(agent, flow.server_conn, target.scheme, target.host, target.port, routed=bool(base))
+    _let_dial(agent, flow.server_conn, target.scheme, routed=bool(base))
     return True
 
 
-def _let_dial(
-    agent: AgentConnection,
-    server: connection.Server,
-    scheme: str,
-    host: str,
-    port: int,
-    *,
-    routed: bool = False,
-) -> None:
+def _let_dial(agent: AgentConnection, server: connection.Server, scheme: str, *, routed: bool) -> None:
+    """Lets mitmproxy dial this server, or the upstream proxy that leads to it."""
+    assert server.address
+    host, port = server.address
     routes = agent.listener.routes
     proxy = routes.proxy_for(scheme, host, routed=routed) if routes else None
     if not proxy:

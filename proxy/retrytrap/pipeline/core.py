@@ -155,8 +155,6 @@ class Pipeline:
         self, raw: Request, stored: Request, api_request: ApiRequest
     ) -> Callable[[Response], None]:
         """Learns an MCP server's tools from its answer, under both its real path and its redacted one."""
-        if not api_request.mcp and raw.method != "GET":
-            return _ignore
         requests = {request.path: request for request in (stored, raw)}
         readers = [self._providers.tool_lists.reader(request, api_request) for request in requests.values()]
 
@@ -218,10 +216,6 @@ class Pipeline:
         if unrecorded and text not in self.errors:
             self.errors.append(text)
         return Problem("error", text)
-
-
-def _ignore(response: Response) -> None:
-    pass
 
 
 class _Closing(Exception):

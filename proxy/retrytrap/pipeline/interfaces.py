@@ -70,23 +70,17 @@ class Answer:
 Forward = Callable[[Request], Awaitable[Answer]]
 
 
-class LocalUpstream(Protocol):
-    """An upstream in this process, whose clock we can move."""
+class TwinUpstream(Protocol):
+    """The twin, which the pipeline may not import, since it knows Stripe."""
 
     def handle(self, request: Request) -> Response:
         """Answers the request, or raises Unsupported."""
 
     def advance(self, seconds: float) -> None: ...
 
-
-class TwinUpstream(LocalUpstream, Protocol):
     def take_books(self) -> list[Movement]: ...
 
     def fork(self) -> Self: ...
-
-
-class StandInUpstream(LocalUpstream, Protocol):
-    def serves(self, request: Request) -> bool: ...
 
 
 class RequestHandler(Protocol):

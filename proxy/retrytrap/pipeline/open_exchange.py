@@ -55,8 +55,9 @@ class OpenExchange:
     def note_books(self, moved: list[Movement]) -> None:
         self.outcome.books = moved
 
-    def note_stand_in(self) -> None:
+    def ask_stand_in(self, answer: Callable[[Request], Response]) -> None:
         self.outcome.stand_in = True
+        self.receive(answer(self.raw))
 
     def note_model(self, source: ModelSource, loose: tuple[str, ...]) -> None:
         self.outcome.model, self.outcome.loose = source, loose

@@ -16,13 +16,14 @@ from retrytrap.model.faults import AFTER, Fault, behaviour_of
 from retrytrap.model.http import Response
 from retrytrap.model.recording import Problem
 from retrytrap.pipeline.clock import Clock
-from retrytrap.pipeline.interfaces import NoClient, StandInUpstream, TwinUpstream
+from retrytrap.pipeline.interfaces import NoClient, TwinUpstream
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.streams import gather_body
 from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers.operations import MODEL, TELEMETRY
 from retrytrap.replay import Replayer
+from retrytrap.stand_in import StandIn
 
 _KeyScope = tuple[str, str, str]
 _SECOND_DELIVERY = Fault(kind="redeliver", when=AFTER, echo=True)
@@ -40,16 +41,12 @@ _ASK_EVERY_SECONDS = 0.1
 _UNLIKE_SECONDS = 3.0
 
 
-async def _unknown() -> bool:
-    return False
-
-
 class Barrier:
     """Holds one copy's write until another copy sends it too, so that both have looked before either writes."""
 
     def __init__(self, clock: Clock) -> None:
         # Whether no other copy can come, since it has ended or waits on a lock.
-        self.is_alone: Callable[[], Awaitable[bool]] = _unknown
+        self.is_alone: Callable[[], Awaitable[bool]] = lambda: asyncio.sleep(0, result=False)
         self._clock = clock
         self._waiting: dict[tuple[str, bytes], OpenExchange] = {}
         # Once one wait has run out, later writes do not wait, or a batch would take long.
@@ -91,9 +88,8 @@ class UpstreamResponder:
         self._barrier = barrier
         self._held: dict[OpenExchange, asyncio.Task[None]] = {}
         self._due: set[OpenExchange] = set()
-        self._echoes: dict[
-            _KeyScope, tuple[Fault, Response]
-        ] = {}  # the staged answer that each retry of a key gets
+        # The staged answer that each retry of a key gets.
+        self._echoes: dict[_KeyScope, tuple[Fault, Response]] = {}
         self._before_last_write: TwinUpstream | None = None
 
     async def answer(self, exchange: OpenExchange) -> None:
@@ -122,7 +118,7 @@ class UpstreamResponder:
         if isinstance(exchange.client, NoClient):
             exchange.set_fault(_SECOND_DELIVERY)
             return await self._ask(exchange, twin)
-        if self._echoes and exchange.api_request.write and (echo := self._echoes.get(_key_scope(exchange))):
+        if exchange.api_request.write and (echo := self._echoes.get(_key_scope(exchange))):
             exchange.set_fault(echo[0])
             return exchange.show(echo[1])
         overtaken = [held for held in self._held if _overtakes(exchange, held)]
@@ -130,8 +126,7 @@ class UpstreamResponder:
             await self._answer_with_fault(exchange, rule, twin)
         else:
             await self._ask(exchange, twin)
-        if overtaken:
-            await self._land(overtaken)
+        await self._land(overtaken)
 
     async def _ask(self, exchange: OpenExchange, twin: TwinUpstream | None) -> None:
         api_request = exchange.api_request
@@ -139,12 +134,9 @@ class UpstreamResponder:
         before = twin.fork() if twin and may_go_stale else None
         await self._upstreams.ask(exchange, twin)
         answer = exchange.outcome.answer
-        if (
-            api_request.write
-            and answer
-            and answer.status < 300
-            and not api_request.provider.keys.is_replayed(answer)
-        ):
+        if not (api_request.write and answer):
+            return
+        if answer.status < 300 and not api_request.provider.keys.is_replayed(answer):
             self._before_last_write = before or self._before_last_write
             self._plan.committed(exchange.raw, api_request, on_twin=twin is not None)
 
@@ -245,14 +237,13 @@ class ReplayResponder:
     races: FaultPlan  # races come from the scenario, since a recording cannot bring two copies together
     barrier: Barrier
     timed: bool = False
-    mail: StandInUpstream | None = None  # takes the mail, if the recorded run sent that unseen
+    mail: StandIn | None = None  # takes the mail, if the recorded run sent that unseen
     # The late writes that are still held, with the recorded time at which each landed.
     _held: dict[OpenExchange, float] = field(default_factory=dict, init=False)
 
     async def answer(self, exchange: OpenExchange) -> None:
         if self.mail and exchange.raw.scheme == "smtp":
-            exchange.note_stand_in()
-            exchange.receive(self.mail.handle(exchange.raw))
+            exchange.ask_stand_in(self.mail.handle)
             exchange.note_answered()
             return
         request = exchange.entry.exchange.request
@@ -260,8 +251,7 @@ class ReplayResponder:
             await self.barrier.wait(exchange, race.fault().seconds or 0)
         while not (played := self.replayer.try_to_play(request, exchange.stored_api_request, _SLICE_SECONDS)):
             await asyncio.sleep(0)
-        if self._held:
-            self._land(played.started)
+        self._land(played.started)
         exchange.replay(played.outcome)
         if not played.outcome.delivered:
             self._fail_again(exchange)

@@ -57,13 +57,9 @@ class Safety:
     def objection(self, exchange: OpenExchange) -> Problem | None:
         if not self.repeats:
             return None
-        # `stored_api_request` is read from the decompressed body, and is safe to quote.
-        request, api_request, stored_api_request = (
-            exchange.raw,
-            exchange.api_request,
-            exchange.stored_api_request,
-        )
-        for server in servers_in(stored_api_request.params):
+        request, api_request = exchange.raw, exchange.api_request
+        params = exchange.stored_api_request.params  # read from the decompressed body, and safe to quote
+        for server in servers_in(params):
             if problem := self._objection_to_server(server):
                 return problem
         if exchange.host_provider.has_test_mode:
@@ -77,7 +73,7 @@ class Safety:
             f" To have a stand-in answer it, describe it under `[[apis.effects]]`. Or send it to your own server"
             f" with --route {host}=URL, or allow it with --allow-writes {host}."
         )
-        if api_request.mcp and (tool := stored_api_request.params.get("name")):
+        if api_request.mcp and (tool := params.get("name")):
             text += f" If the tool {tool} only reads, name it in `read_only_tools`."
         return Problem("refused", text)
 

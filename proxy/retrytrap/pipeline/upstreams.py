@@ -12,7 +12,7 @@ from retrytrap.model.errors import Unsupported
 from retrytrap.model.faults import behaviour_of
 from retrytrap.model.http import Message, Request, names_host
 from retrytrap.model.recording import Problem
-from retrytrap.pipeline.interfaces import Forward, StandInUpstream, TwinUpstream, Unreachable
+from retrytrap.pipeline.interfaces import Forward, TwinUpstream, Unreachable
 from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.safety import Safety, SentOnce, Unanswerable
@@ -21,6 +21,7 @@ from retrytrap.providers.model_apis import is_model_api
 from retrytrap.providers.operations import MODEL, READ
 from retrytrap.providers.telemetry import telemetry_answer
 from retrytrap.replay.misses import miss
+from retrytrap.stand_in import StandIn
 
 _LONGEST_KEY = 255
 _TIMED_OUT = Problem(
@@ -39,7 +40,7 @@ class Upstreams:
     recorder: Recorder
     forward: Forward
     safety: Safety
-    stand_in: StandInUpstream
+    stand_in: StandIn
     twin: TwinUpstream | None = None
     key_prefix: str = ""  # makes a stable key new in a world that was seeded for this run
     after_twin: Callable[[], None] = lambda: None
@@ -49,8 +50,7 @@ class Upstreams:
     sent_once: SentOnce | None = None  # set if the agent will be started again
 
     def twin_for(self, request: Request) -> TwinUpstream | None:
-        routed = self.safety.routed
-        on_twin = DEFAULT_PROVIDER.owns(request.host) and not (routed and names_host(routed, request))
+        on_twin = DEFAULT_PROVIDER.owns(request.host) and not names_host(self.safety.routed, request)
         return self.twin if on_twin else None
 
     def stands_in_for(self, request: Request) -> bool:
@@ -59,8 +59,9 @@ class Upstreams:
         return self.safety.repeats and self.stand_in.serves(request) and not self.safety.allows(request)
 
     def advance(self, seconds: float) -> None:
-        for upstream in filter(None, (self.twin, self.stand_in)):
-            upstream.advance(seconds)
+        if self.twin:
+            self.twin.advance(seconds)
+        self.stand_in.advance(seconds)
 
     async def ask(self, exchange: OpenExchange, twin: TwinUpstream | None) -> None:
         try:
@@ -70,8 +71,7 @@ class Upstreams:
                     exchange.note_books(moved)
                 self.after_twin()
             elif self.stands_in_for(exchange.raw):
-                exchange.note_stand_in()
-                exchange.receive(self.stand_in.handle(exchange.raw))
+                exchange.ask_stand_in(self.stand_in.handle)
             elif self.model and self._asks_model(exchange):
                 await self._ask_model(exchange, self.model)
             else:
@@ -90,8 +90,7 @@ class Upstreams:
         """Traces of runs that we broke on purpose do not belong among the user's real ones."""
         if not self.safety.repeats:
             return await self.ask(exchange, None)
-        exchange.note_stand_in()
-        exchange.receive(telemetry_answer(exchange.raw))
+        exchange.ask_stand_in(telemetry_answer)
         exchange.note_answered()
 
     def _asks_model(self, exchange: OpenExchange) -> bool:

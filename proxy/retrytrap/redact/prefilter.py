@@ -76,7 +76,7 @@ class Prefilter:
         if STRUCTURE.search(joined):
             apart = set(filter(STRUCTURE.search, texts))
             joined = _BETWEEN.join(texts - apart)
-        apart = texts if scanner.has_patterns else apart
+        apart = texts if scanner.patterns else apart
         # `plain` goes first: an id that looks like a card must not be learned as one, for want of its name.
         if scanner.plain(joined) or any(scanner.field((), text, depth=1) for text in apart):
             return False

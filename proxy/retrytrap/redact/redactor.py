@@ -77,7 +77,7 @@ class Redactor:
 
     def request(self, request: Request) -> Request:
         request = self._with_second_pass(self._request, decode(request))
-        self.scanner.known.numbers.note_request(request)
+        self.known.numbers.note_request(request)
         return request
 
     def response(self, response: Response) -> Response:
@@ -92,9 +92,9 @@ class Redactor:
 
     def _with_second_pass(self, redact: Callable[[T], T], subject: T) -> T:
         """A secret that is learned late in a message may also stand earlier in it, so look again."""
-        known = self.scanner.known.additions
+        known = self.known.additions
         subject = redact(subject)
-        return subject if known == self.scanner.known.additions else redact(subject)
+        return subject if known == self.known.additions else redact(subject)
 
     def _request(self, request: Request) -> Request:
         edits = self.scanner.field((), request.path)
@@ -119,7 +119,7 @@ class Redactor:
 
     def _message(self, message: AnyMessage) -> AnyMessage:
         """Redacts the headers and body in place, which is safe since `decode` has made a copy."""
-        learned = self.scanner.known.additions
+        learned = self.known.additions
         message.headers = [(header[0], self._known_header(header, learned)) for header in message.headers]
         if message.body:
             body, edits = self._body(message.body, message.header("content-type"))
@@ -163,9 +163,13 @@ class Redactor:
             return self._gzip_file(body), []
         if binary.is_event_stream(body):
             return binary.redacted_event_stream(body, self.scanner.text)
+        return self._plain_body(body, content_type) or (body, [])
+
+    def _plain_body(self, body: bytes, content_type: str) -> tuple[bytes, list[Edit]] | None:
+        """As `_body`, for one that needs no unpacking. None if it holds no secret."""
         text, encoding = _text_of(body, content_type)
         if not (edits := self._body_edits(text, content_type)):
-            return body, []
+            return None
         edits = disjoint(edits)
         if binary.is_binary(text, content_type):
             edits = binary.keeping_length(text, edits)
@@ -193,13 +197,8 @@ class Redactor:
             [plain] = decompress([body], "gzip")
         except Undecodable:
             return body
-        text, encoding = _text_of(plain, "")
-        edits = self._body_edits(text, "")
-        if edits and binary.is_binary(text):  # an archive, say
-            edits = binary.keeping_length(text, edits)
-        return (
-            gzip.compress(apply(text, edits).encode(encoding, "surrogateescape"), mtime=0) if edits else body
-        )
+        redacted = self._plain_body(plain, "")
+        return gzip.compress(redacted[0], mtime=0) if redacted else body
 
 
 def _text_of(body: bytes, content_type: str) -> tuple[str, str]:

@@ -72,8 +72,7 @@ class Scanner:
         self.named, self._following = values.named, values.following
         self.options = CommandOptions(self.names, values)
         self._names_in_text = NamesInText(self.names, values)
-        self._patterns = [re.compile(pattern) for pattern in settings.patterns]
-        self.has_patterns = bool(self._patterns)
+        self.patterns = [re.compile(pattern) for pattern in settings.patterns]
         # Digests of the fields that needed no edit. Most names and many values come again, so this halves the time
         # for which a body that must be scanned holds up the event loop.
         self._clean: set[int] = set()
@@ -261,7 +260,7 @@ class Scanner:
 
     def _by_pattern(self, text: str) -> list[Edit]:
         edits = []
-        for pattern in self._patterns:
+        for pattern in self.patterns:
             group = min(pattern.groups, 1)
             # Only what lies between placeholders is searched, so redacting again changes nothing.
             spans = [0, *(edge for match in UNMISTAKABLE.finditer(text) for edge in match.span()), len(text)]

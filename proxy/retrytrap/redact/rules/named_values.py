@@ -59,7 +59,7 @@ class NamedValues:
         if kind is FieldKind.PRIVATE:
             return self._secret(value, mark=NO_DIGITS)
         if vendor_keys.is_key(value):
-            return self._secret(value)
+            return vendor_keys.key_edits(value)
         if kind is FieldKind.DOUBTFUL:
             return self._secret(value, learn=False) if heuristics.is_opaque(value) else []
         if scheme := _SCHEME.match(value):
@@ -105,9 +105,8 @@ class NamedValues:
     def _number(self, kind: FieldKind, value: str) -> list[Edit]:
         if kind is FieldKind.CVC:
             return [Edit(0, len(value), tagged(NO_CVC, value.strip()))] if _CVC.fullmatch(value) else []
-        if not (_CARD if kind is FieldKind.CARD else _OFFICIAL_NUMBER).fullmatch(value) or heuristics.is_uuid(
-            value
-        ):
+        shape = _CARD if kind is FieldKind.CARD else _OFFICIAL_NUMBER
+        if not shape.fullmatch(value) or heuristics.is_uuid(value):
             return []
         if len(bare(value)) < (4 if kind is FieldKind.PERSONAL else 5):
             return []  # so short a number is a row's, or only the last four digits
@@ -123,11 +122,9 @@ class NamedValues:
             heuristics.is_file_path(value) or _FOLDER_OR_COUNT.fullmatch(value)
         ):
             return []
-        return (
-            []
-            if heuristics.is_flag(value) or (value.isdigit() and is_placeholder(value))
-            else self._drop(value)
-        )
+        if heuristics.is_flag(value) or (value.isdigit() and is_placeholder(value)):
+            return []
+        return self._drop(value)
 
     def _drop(self, password: str) -> list[Edit]:
         if not password.strip() or is_marked(password):

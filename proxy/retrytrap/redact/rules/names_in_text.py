@@ -171,7 +171,8 @@ class NamesInText:
             content = node[node.lastgroup or 0].rstrip()
             if node["data"] is None and not text.startswith("</", node.end()):  # SGML, or a word in brackets
                 content = content.partition("\n")[0].rstrip()
-                content *= is_distinctive(content) and " " not in content
+                if " " in content or not is_distinctive(content):
+                    content = ""
             path = (*_TEXT, *opened[-2:])
             if tag not in _CAPTIONS and (attribute := _LABEL_ATTRIBUTE.search(node["attributes"])):
                 label, reach = self._names.secret_name(attribute[1]), node.end() + _REACH
@@ -197,9 +198,8 @@ def _is_value(kind: FieldKind, name: re.Match[str], word: str, after: str) -> bo
         return not re.fullmatch(r" [0-9]", after) or kind is FieldKind.CVC
     if is_distinctive(word) and not ("." in word and after.startswith("(")):
         return name[1] != "PASS" or name[2] == "="
-    is_variable = (name[2] == "=" and (name[1].isupper() or is_made_up(word))) or name[1].lower().endswith(
-        "value"
-    )
+    is_assigned = name[2] == "=" and (name[1].isupper() or is_made_up(word))
+    is_variable = is_assigned or name[1].lower().endswith("value")
     is_code = word.startswith(("$", "%", "!")) or after.startswith(("(", "["))
     return is_variable and kind is FieldKind.PASSWORD and not is_code
 
