@@ -46,20 +46,18 @@ class Wiring:
     webhooks: WebhookSender
 
 
+@dataclass
 class Answerer:
     """The base of the three. By default, requests go to an upstream, with faults in front of it."""
 
+    _scenario: Scenario
+    _options: Options
+    _forwarder: Forwarder
+    _providers: Providers
     twin: Twin | None = None
 
-    def __init__(
-        self, scenario: Scenario, options: Options, forwarder: Forwarder, providers: Providers
-    ) -> None:
-        self._scenario, self._options, self._forwarder, self._providers = (
-            scenario,
-            options,
-            forwarder,
-            providers,
-        )
+    def __post_init__(self) -> None:
+        """Makes whatever answers. A session is built on a thread, since this can take a while."""
 
     @property
     def rules(self) -> list[Rule]:
@@ -119,13 +117,10 @@ class _Outside(Answerer):
 class _OnTwin(Answerer):
     twin: Twin
 
-    def __init__(
-        self, scenario: Scenario, options: Options, forwarder: Forwarder, providers: Providers
-    ) -> None:
-        super().__init__(scenario, options, forwarder, providers)
+    def __post_init__(self) -> None:
         # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
-        now = scenario.clock or (time.time() // DAY + 1) * DAY - 1
-        self.twin = Twin(scenario.seed, clock=lambda: now)
+        now = self._scenario.clock or (time.time() // DAY + 1) * DAY - 1
+        self.twin = Twin(self._scenario.seed, clock=lambda: now)
 
     async def final_objects(self) -> list[str]:
         expect = self._scenario.expect
@@ -144,14 +139,12 @@ class _OnTwin(Answerer):
 
 
 class _Replay(Answerer):
-    def __init__(
-        self, scenario: Scenario, options: Options, forwarder: Forwarder, providers: Providers
-    ) -> None:
-        super().__init__(scenario, options, forwarder, providers)
-        assert options.replay
-        self._recording: Recording = options.replay
-        self._life = Lifecycle(self._recording.notes, scenario)
-        self._replayer = Replayer(self._recording, providers, options.config.replay)
+    def __post_init__(self) -> None:
+        recording = self._options.replay
+        assert recording
+        self._recording: Recording = recording
+        self._life = Lifecycle(recording.notes, self._scenario)
+        self._replayer = Replayer(recording, self._providers, self._options.config.replay)
 
     @property
     def rules(self) -> list[Rule]:
