@@ -63,7 +63,7 @@ def test_it_convicts_once_with_a_reproduction(command, options, shown, retried_b
     assert (report["status"], shown in report["said"]) == (1, True), report["said"]
     assert [finding["retried_by"] for finding in report["findings"]] == [retried_by] * bool(retried_by)
     assert cli(*shlex.split(failure["command"])[1:]).returncode == 1
-    assert cli("replay", failure["cassette"], "--", *command).returncode == int("lost" not in shown)
+    assert cli("replay", failure["cassette"], "--", *command).returncode == 1
 
 
 @pytest.mark.parametrize(
