@@ -76,6 +76,7 @@ class Traffic:
     ) -> None:
         self._source, self._life, self._scenario, self._providers = source, life, scenario, providers
         self._allowed = allowed_unsupported
+        self._problems: set[Problem] = set()
 
         self.is_present = False  # a request of the kind under test came, so the agent did not bypass us
         self.last_fault: float | None = None
@@ -141,12 +142,11 @@ class Traffic:
         allowed = self._allowed if problem.kind == "unsupported" and not api_request.write else ()
         if pattern := next((each for each in allowed if fnmatchcase(read, each)), ""):
             _keep_first(self.allowed_reads, Sighting(pattern, exchange.seq))
-        elif len(self.unanswered) < _MOST or problem.kind == "live-key":
+        elif problem not in self._problems and (len(self._problems) < _MOST or problem.kind == "live-key"):
+            self._problems.add(problem)
             event = event_of(exchange, api_request, self._source)
-            if all(each.problem != problem for each in self.unanswered):
-                self.unanswered.append(
-                    Unanswered(problem, event, is_model_api(request), DEFAULT_PROVIDER.owns(request.host))
-                )
+            is_default = DEFAULT_PROVIDER.owns(request.host)
+            self.unanswered.append(Unanswered(problem, event, is_model_api(request), is_default))
 
     def _add_unknown_parameter(self, exchange: Exchange) -> None:
         if name := DEFAULT_PROVIDER.unknown_parameter(exchange):
