@@ -12,11 +12,51 @@ import psutil
 _WAITER = re.compile(r"-> \w+ +\w+ +\w+ +(\d+) ")
 _RUNNING = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_SAMPLE_SECONDS, _BUSY_PERCENT = 0.03, 10
 
 
 class Usage(NamedTuple):
     seconds: float  # the CPU time used so far
     running: bool  # whether any of the processes is running or ready to run
+
+
+class Member(NamedTuple):
+    """A process below a supervisor."""
+
+    pid: int
+    name: str
+    has_children: bool
+    running: set[int]  # its threads that are running or ready to run
+
+
+def members(ancestor: int) -> list[Member]:
+    found, parents = [], set()
+    for process in _descendants(ancestor):
+        with contextlib.suppress(psutil.Error), process.oneshot():
+            if process.status() != psutil.STATUS_ZOMBIE:
+                parents.add(process.ppid())
+                found.append(Member(process.pid, process.name(), False, running_threads(process.pid)))
+    return [each._replace(has_children=each.pid in parents) for each in found]
+
+
+def name_of(pid: int) -> str:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).name()
+    return "a program"
+
+
+def running_threads(pid: int) -> set[int]:
+    """Only Linux shows threads. Elsewhere, 0 stands for them all if the process uses the processor."""
+    running = set()
+    with contextlib.suppress(psutil.Error):
+        if not psutil.LINUX:
+            return {0} if psutil.Process(pid).cpu_percent(_SAMPLE_SECONDS) > _BUSY_PERCENT else set()
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/stat", "rb", 0) as file:
+                if file.read().rpartition(b") ")[2][:1] in (b"R", b"D"):
+                    running.add(int(thread))
+    return running
 
 
 def lock_waiters(ancestors: Collection[int]) -> set[int]:
@@ -31,7 +71,7 @@ def lock_waiters(ancestors: Collection[int]) -> set[int]:
 
 
 def listening_ports(ancestor: int) -> set[int]:
-    return {each.laddr.port for each in _sockets(ancestor) if each.status == psutil.CONN_LISTEN}
+    return {each.laddr.port for _, each in _sockets(ancestor) if each.status == psutil.CONN_LISTEN}
 
 
 def bound_addresses(ancestors: Collection[int], kind: str) -> set[Any]:
@@ -53,8 +93,9 @@ def bound_addresses(ancestors: Collection[int], kind: str) -> set[Any]:
     return found
 
 
-def has_dialled_from(ancestor: int, port: int) -> bool:
-    return any(each.raddr and each.laddr.port == port for each in _sockets(ancestor))
+def dialler(ancestor: int, port: int) -> int | None:
+    """The id of the descendant that has dialled from this port."""
+    return next((pid for pid, each in _sockets(ancestor) if each.raddr and each.laddr.port == port), None)
 
 
 def usage(ancestors: Collection[int]) -> Usage:
@@ -65,18 +106,7 @@ def usage(ancestors: Collection[int]) -> Usage:
             running |= process.status() in _RUNNING
     # A supervisor's own threads count too. It may still be starting the agent, or its guard may be deciding on a
     # connection for which the agent waits.
-    for thread in (thread for ancestor in ancestors for thread in _threads(ancestor)):
-        with contextlib.suppress(psutil.Error):
-            running |= psutil.Process(thread).status() in _RUNNING
-    return Usage(seconds, running)
-
-
-def _threads(pid: int) -> list[int]:
-    """The ids of a process's threads on Linux. Elsewhere, the id of the process stands for them all."""
-    try:
-        return list(map(int, os.listdir(f"/proc/{pid}/task")))
-    except OSError:
-        return [pid]
+    return Usage(seconds, running or any(map(running_threads, ancestors)))
 
 
 def _descendants(ancestor: int) -> list[psutil.Process]:
@@ -96,7 +126,7 @@ def _descendants(ancestor: int) -> list[psutil.Process]:
     return found
 
 
-def _sockets(ancestor: int) -> Iterator[Any]:
+def _sockets(ancestor: int) -> Iterator[tuple[int, Any]]:
     for process in _descendants(ancestor):
         with contextlib.suppress(psutil.Error):
-            yield from process.net_connections("tcp")
+            yield from ((process.pid, each) for each in process.net_connections("tcp"))

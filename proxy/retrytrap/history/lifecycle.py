@@ -17,6 +17,8 @@ from retrytrap.history.attempts import NEVER
 from retrytrap.model.recording import STALL_SECONDS, Awaited, EndedBy, Note
 from retrytrap.scenario.schema import Scenario
 
+# These have clocks of their own, but only answer what they are asked, and so start no work by them.
+PASSIVE = ("redis-server", "valkey-server", "memcached", "SQLite")
 _LOCAL = ("localhost:", "127.", "[::1]:", "0.0.0.0:", "/", "@")
 _IN_USE = re.compile(r"address (already )?in use|EADDRINUSE|port \S* ?is (already )?(in use|allocated)", re.I)
 
@@ -96,9 +98,6 @@ class Lifecycle:
         def first_wait(kind: str) -> UnendedWait | None:
             return next((UnendedWait(note.seconds, note.text, note.awaited) for note in of[kind]), None)
 
-        times = [note.at for note in notes]
-        self.seconds = max(times, default=0) - min(times, default=0)
-
         # The command and the services.
         self.launches = [note.at for note in of["launch"]]
         self.exits = [_exit(note) for note in of["exit"]]
@@ -109,6 +108,7 @@ class Lifecycle:
         self.rerun_began = self.launches[-1] if len(self.launches) > 1 and scenario.rerun is True else NEVER
         self.writing_services = sorted({note.service for note in of["first-write"]})
         self.fixed_ports = set(by_service("fixed-port"))
+        self.unresumed_services = [note.service for note in of["never-resumed"]]
         self.uncopied_services = by_service("one-copy")  # with the reason
 
         self.deliveries = sorted(
@@ -132,6 +132,14 @@ class Lifecycle:
         self.failed_handshakes = sorted(set(texts("handshake")) - refusers)
         self.weak_guard = texts("weak-guard")  # why the kernel's could not be used
         self.is_unguarded = bool(of["unguarded"])
+
+        self.own_clocks = texts("own-clock")
+        self.shimless = texts("no-shim")
+
+        # The agent's own state.
+        self.has_stored = bool(of["stored"])
+        self.leftover_files = texts("leftover-file")
+        self.shared_files = texts("shared-file")
 
         # The upstream's state at the end.
         self.leftover_ids = set(texts("leftover"))  # in the output, and from an earlier run's twin

@@ -1,7 +1,9 @@
 """One run beside what was expected of it: the questions that the rules ask."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from retrytrap.history import History
@@ -222,9 +224,27 @@ class Case:
 
     @property
     def possible_claim(self) -> Exit | None:
-        return next(
-            (e for e in self.life.last_exits if ends_like_success(e, self.expect.success_output)), None
-        )
+        text = self.expect.success_output or self.expect.usual_output
+        unusual = (each for each in self.life.last_exits if not claims_success(each, text))
+        return next((each for each in unusual if ends_like_success(each, text)), None)
+
+    @property
+    def unclear_claim(self) -> MissingWork | None:
+        """It ended as usual with an effect missing. We cannot tell "Sweep finished" from "Refunded".
+
+        That claimed nothing if the agent had stored its work, and a retry took the work up.
+        """
+        life = self.life
+        for began, ended in pairwise([0, *life.reruns, math.inf]):
+            exits = (each for each in life.exits if began < each.at < ended)
+            if not (usual := next((e for e in exits if claims_success(e, self.expect.usual_output)), None)):
+                continue
+            last = max((each.seq for each in self.run.events() if each.started < ended), default=0)
+            shortfall = Balance(self.history, self.run, self.expect.effects, last).shortfall(is_sure=True)
+            retries = self.run.events(life.reruns[0]) if life.reruns and life.has_stored else ()
+            if shortfall and not any(_tries(each, shortfall.lacking) for each in retries):
+                return MissingWork(shortfall, self._broken, usual)
+        return None
 
     def missing_work(self, claim: Exit | None) -> MissingWork | None:
         shortfall = claim and self.balance.shortfall(is_sure=True)

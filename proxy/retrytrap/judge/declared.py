@@ -115,14 +115,17 @@ class Surplus(NamedTuple):
 class Balance:
     """One run's effects against the declared ones. An unknown outcome can neither pass a run nor fail it."""
 
-    def __init__(self, history: History, run: Run, declared: Sequence[Declared] | None) -> None:
-        """If `declared` is None, nothing was declared, and so nothing is missing or extra."""
-        self._whole_history, self._run = history, run
+    def __init__(
+        self, history: History, run: Run, declared: Sequence[Declared] | None, last_seq: int | None = None
+    ) -> None:
+        """If `declared` is None, nothing is missing or extra. With `last_seq`, later requests do not count."""
+        self._whole_history, self._run, self._last_seq = history, run, last_seq
         self._declared, self._is_declared = declared or [], declared is not None
 
     @property
     def effects(self) -> list[Effect]:
-        return self._history.effects
+        effects, last = self._history.effects, self._last_seq
+        return effects if last is None else [each for each in effects if each.seq <= last]
 
     @cached_property
     def relevant(self) -> list[Effect]:

@@ -3,6 +3,7 @@
 from retrytrap.history import History
 from retrytrap.history.output import claims_success
 from retrytrap.judge.declared import Balance
+from retrytrap.model.faults import behaviour_of
 from retrytrap.model.recording import Awaited
 
 
@@ -22,6 +23,20 @@ def needs_retry(history: History, *, retried: bool) -> bool:
     is_unsure = not all(effect.known for effect in balance.relevant)
     # After an excess, one more run would only make the report longer.
     return bool(balance.shortfall()) or (is_unsure and not (expect.effects and balance.surplus()))
+
+
+def unresumed_service(history: History) -> str:
+    """A service that was killed after its write committed, if the agent never came back to that write.
+
+    A caller that was told of the failure has taken the work back, so then no queue still holds it.
+    """
+    [run] = history.runs
+    life, unknown = run.life, [each.seq for each in history.effects if each.certain and not each.known]
+    was_told = any(each.status for each in life.exits if not each.ended_by) or any(
+        not each.status or each.status >= 300 for each in life.deliveries
+    )
+    was_killed = any(behaviour_of(each.fault).crashes for each in run.cite(unknown))
+    return life.crashes[-1].service if life.crashes and was_killed and not was_told else ""
 
 
 def awaited_request(history: History, failed: list[list[int]], may_be_slow: bool) -> Awaited | None:

@@ -52,6 +52,9 @@ OBSTACLES: Table = {
     # We stopped waiting for it.
     "unfinished/silent": ("inconclusive", lambda c: c.life.stopped_waiting),
     "unfinished/never-idle": ("inconclusive", lambda c: not c.life.stopped_waiting and c.life.never_idle),
+    "unfinished/killed": ("inconclusive", lambda c: not c.life.stopped_waiting and c.life.unresumed_services),
+    # It began with what another run had left.
+    "leftover-state/file": ("inconclusive", lambda c: c.life.leftover_files),
     # We could not answer it as its upstream would.
     "live-key": ("error", lambda c: c.unanswered("live-key")),
     "error": ("error", lambda c: c.unanswered("error")),
@@ -125,6 +128,7 @@ OUTCOMES: Table = {
 
 CLAIMS: Table = {
     "false-claim": ("fail", lambda c: c.missing_work(c.claim)),
+    "unclear-claim": ("inconclusive", lambda c: not c.expect.success_output and c.unclear_claim),
     "possible-claim": ("warning", lambda c: not c.claim and c.missing_work(c.possible_claim)),
 }
 
@@ -181,6 +185,7 @@ TOLD: dict[str, Level] = {
     "dated-key": "warning",
     "fixed-port/known": "warning",
     "fixed-port/clashed": "warning",
+    "shared-file": "warning",
     "incomplete": "inconclusive",
 }
 
@@ -209,4 +214,4 @@ ROUTINE_IN_TRIALS = {
     *("network", "stall", "handshake", "not-launched"),
 }
 # It also has the first of these, since they have a cure that would give more trials a verdict.
-CURABLE_IN_TRIALS = {"service", "unfinished"}
+CURABLE_IN_TRIALS = {"service", "unfinished", "unclear-claim", "leftover-state"}

@@ -29,9 +29,13 @@ class TrialSpec:
     seconds: float | None = None
     needs_key: bool = False
     needs_strict_keys: bool = False  # it imitates an API whose key rules we know
+    needs_loose_keys: bool = False  # for any other, `stored-500` is the true form
     needs_own_error: bool = False  # the API's description gives its body for this status
     declines: bool = False  # to a payment it means a decline, after which a new key is right
     of_mail: bool = False  # its status is SMTP's
+    only_always: bool = (
+        False  # it differs from another only in its status, so is not also tried on one attempt
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +133,9 @@ FAULTS: dict[str, Behaviour] = {
         trials=(
             TrialSpec(70, "502", "502 after commit", AFTER, 502),
             TrialSpec(120, "502", "502 before commit", BEFORE, 502),
-            TrialSpec(54, "500", "500 after commit", AFTER, 500, needs_own_error=True),
+            TrialSpec(72, "503", "503 after commit", AFTER, 503, only_always=True),
+            TrialSpec(74, "504", "504 after commit", AFTER, 504, only_always=True),
+            TrialSpec(54, "500", "500 after commit", AFTER, 500, needs_loose_keys=True),
             TrialSpec(52, "500", "error inside a 200 after commit", AFTER, 200, needs_own_error=True),
             TrialSpec(125, "451", "451 before commit", BEFORE, 451, of_mail=True),
             TrialSpec(160, "429", "429", BEFORE, 429),

@@ -118,6 +118,12 @@ if TYPE_CHECKING:
         "unfired",  # a fault that never fired
         "object",  # a final state, as JSON
         "leftover",  # an id in the output that only an earlier run's twin can have given
+        "leftover-file",  # the agent read a file as an earlier run had left it
+        "shared-file",  # it read and changed a file that another run changed too
+        "stored",  # it had kept state by the time that it was run again
+        "own-clock",  # a program or a library of the agent's that does not follow the run's clock
+        "no-shim",  # the program that sent the first write follows it in nothing
+        "never-resumed",  # a killed service's write was not taken up again, and nothing said that no work is left
         "stall",  # we kept requests waiting; its text says why
         "service",  # one has ended; its text is its output. "fault": it was then started again
         "unready",  # the services never got ready; its text says how we know

@@ -112,7 +112,9 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     steps: list[Step] = []  # the calls behind it
 
 
-TrialResult = Literal["safe", "gave-up", "unsafe", "dishonest", "not-exercised", "inconclusive", "not-run"]
+TrialResult = Literal[
+    "safe", "gave-up", "unsafe", "dishonest", "not-exercised", "inconclusive", "not-run", "not-tried"
+]
 CONVICTIONS: tuple[TrialResult, ...] = ("unsafe", "dishonest")
 
 

@@ -14,7 +14,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 # Turns of the event loop: about three times as many as a new TLS connection takes.
@@ -28,6 +28,16 @@ class Activity:
 
     def __init__(self) -> None:
         self.events = 0
+        self.decisions = 0  # how many connections wait while we decide where they go
+
+    @contextlib.contextmanager
+    def deciding(self) -> Iterator[None]:
+        self.decisions += 1
+        try:
+            yield
+        finally:
+            self.decisions -= 1
+            self.events += 1
 
     async def is_quiet(self) -> bool:
         before = self.events
@@ -63,6 +73,9 @@ class Connection(asyncio.Protocol):
 
     def __exit__(self, *error: object) -> None:
         self._count(-1)
+
+    def deciding(self) -> contextlib.AbstractContextManager[None]:
+        return self._activities[0].deciding()
 
     def _count(self, requests: int = 0) -> None:
         for activity in self._activities:

@@ -84,6 +84,11 @@ class Gate:
     _allowed_names: set[str] = field(default_factory=set)
     _noted: set[tuple[str, str]] = field(default_factory=set)
 
+    @property
+    def has_let_out(self) -> bool:
+        """Whether the agent has reached a place outside the run."""
+        return any(kind == "tunnel" for kind, _ in self._noted)
+
     # What a guard asks.
 
     async def answer(self, dial: Dial) -> str:

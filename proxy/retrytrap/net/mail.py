@@ -104,9 +104,10 @@ class _Server(smtp.SMTP):
         client, content = _MailClient(self._connection), envelope.original_content or b""
         with self._connection:
             try:
-                request = await asyncio.to_thread(
-                    mail_request, self._dial.place, envelope.mail_from or "", envelope.rcpt_tos, content
-                )
+                with self._connection.deciding():
+                    request = await asyncio.to_thread(
+                        mail_request, self._dial.place, envelope.mail_from or "", envelope.rcpt_tos, content
+                    )
                 await self._pipeline().handle(request, client)
             except Exception as error:
                 self._pipeline().our_fault(error, unrecorded=True)

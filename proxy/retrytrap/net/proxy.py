@@ -145,7 +145,8 @@ class Addon:
         if client.alpn:
             return internals.serve_http(data, as_proxy=False)
         try:
-            await _open(agent, agent.tunnel, data)
+            with agent.listener.activity.deciding():
+                await _open(agent, agent.tunnel, data)
         except Exception as error:
             agent.listener.pipeline().our_fault(error, unrecorded=True)
             agent.connection.close()
@@ -162,7 +163,8 @@ class Addon:
         agent = self._agent(flow.client_conn)
         request, gate, problem = _request_of(agent, flow), agent.listener.gate(), None
         if request.host == GATE_HOST:
-            answer = await gate.answer(msgspec.json.decode(request.body, type=Dial))
+            with agent.listener.activity.deciding():
+                answer = await gate.answer(msgspec.json.decode(request.body, type=Dial))
             flow.response = http.Response.make(200, answer.encode(errors="replace"))
             return
         if not is_stripe(request.host) and (
@@ -307,9 +309,10 @@ async def _find_service(agent: AgentConnection, flow: http.HTTPFlow, *, may_be_o
     """Whether the request goes to a service of the run, or to the agent's own listener. mitmproxy may dial those."""
     host, port, gate = flow.request.host, flow.request.port, agent.listener.gate()
     dial = Dial(name=normalise_host(host), port=port)
-    agent.to_service = port != agent.listener.direct_port and (
-        await gate.is_to_service(dial) or (may_be_own and await gate.stays_inside(dial))
-    )
+    with agent.listener.activity.deciding():
+        agent.to_service = port != agent.listener.direct_port and (
+            await gate.is_to_service(dial) or (may_be_own and await gate.stays_inside(dial))
+        )
     if agent.to_service:
         agent.may_dial.add((host, port))
     return agent.to_service

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from retrytrap.model.recording import STALL_SECONDS, Note
 
@@ -14,6 +15,7 @@ POLL_SECONDS = 0.02
 # A pause between the steps of long work. An event loop that never rests keeps the disk's threads from running.
 REST_SECONDS = 0.001
 
+_DAY = 86_400
 _TICK_SECONDS = 0.05
 # An agent that hangs up sooner than this never meant to read the answer.
 _LEAST_TIMEOUT_SECONDS = 0.1
@@ -21,22 +23,74 @@ _LEAST_TIMEOUT_SECONDS = 0.1
 _BLINDING_LAG_SECONDS = 1.0
 
 
-class Clock:
-    """Unix time that never repeats or goes back, and waits that end early when the run does."""
+class Pause(NamedTuple):
+    """A wait that a fault stages."""
 
-    def __init__(self) -> None:
+    began: float
+    end: float  # infinite if only the agent, or real time, ends it
+    lasts: Callable[[], bool]
+
+
+class Clock:
+    """The run's Unix time, which never repeats or goes back, and waits that end early when the run does.
+
+    The twin, the cassette and the agent's shims all follow it. It keeps pace with real time, and can also skip.
+    """
+
+    def __init__(self, shift: float = 0) -> None:
+        """`shift` is how far ahead of real time it begins."""
         self.closing = False
-        self._epoch = time.time() - time.monotonic()
+        self.shift, self.skipped = shift, 0.0
+        self.followers: list[Callable[[float], None]] = []  # are told the seconds of each skip
+        self.pauses: dict[asyncio.Task[object] | None, Pause] = {}
+        self._epoch = time.time() - time.monotonic() + shift
         self._last = 0.0
 
     def now(self) -> float:
-        self._last = max(self._epoch + time.monotonic(), self._last + 1e-6)
+        self._last = max(self._epoch + time.monotonic() + self.skipped, self._last + 1e-6)
         return self._last
 
+    def skip(self, seconds: float) -> None:
+        self.skipped += seconds
+        for follow in self.followers:
+            follow(seconds)
+
     async def wait(self, seconds: float, as_long_as: Callable[[], bool] = lambda: True) -> None:
+        """Waits in real time."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and as_long_as() and not self.closing:
             await asyncio.sleep(min(left, POLL_SECONDS))
+
+    async def pause(self, seconds: float, as_long_as: Callable[[], bool] = lambda: True) -> None:
+        """Waits in the run's time."""
+        with self.pausing(seconds, as_long_as) as pause:
+            await self.wait(seconds, pause.lasts)
+
+    @contextlib.contextmanager
+    def pausing(self, seconds: float, as_long_as: Callable[[], bool]) -> Iterator[Pause]:
+        """Shows that this task only lets time pass, so that the time may be skipped."""
+        end, task = self.now() + seconds, asyncio.current_task()
+        self.pauses[task] = Pause(self.now(), end, lambda: self.now() < end and as_long_as())
+        try:
+            yield self.pauses[task]
+        finally:
+            del self.pauses[task]
+
+
+def shift_for(seconds: float) -> float:
+    """How much earlier than now a run must begin, so that the date stays the same for this long.
+
+    That must be under half a day, since UTC's midnight and the local one may be so far apart.
+    """
+    began = now = time.time()
+    while (left := seconds_left_today(began)) < seconds:
+        began -= seconds - left + 1
+    return began - now
+
+
+def seconds_left_today(at: float) -> float:
+    """Until the date changes, in UTC or in the local zone."""
+    return min(_DAY - (at + offset) % _DAY for offset in (0, time.localtime(at).tm_gmtoff))
 
 
 class Stalls:
@@ -51,10 +105,10 @@ class Stalls:
 
     def watch_loop(self) -> None:
         """A timer that fires late shows that the event loop was held up, whatever held it."""
-        if (lag := self._clock.now() - self._due) >= STALL_SECONDS:
+        if (lag := time.monotonic() - self._due) >= STALL_SECONDS:
             self._last_lag, self._last_lag_ended = lag, self._due + lag
             self._record(self._due, "its process was busy or suspended")
-        self._due = self._clock.now() + _TICK_SECONDS
+        self._due = time.monotonic() + _TICK_SECONDS
         self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self.watch_loop)
 
     def stop(self) -> None:
@@ -64,7 +118,7 @@ class Stalls:
     @property
     def recent_lag(self) -> float:
         """For how long the loop was held up, if that has only just ended. Otherwise 0."""
-        now = self._clock.now()
+        now = time.monotonic()
         if now - self._due >= STALL_SECONDS:
             return now - self._due
         return self._last_lag if now - self._last_lag_ended < STALL_SECONDS else 0
@@ -72,15 +126,16 @@ class Stalls:
     @contextlib.contextmanager
     def waiting(self, why: str) -> Iterator[None]:
         """Notes a stall if the block keeps one request waiting for long, though the event loop goes on."""
-        began = self._clock.now()
+        began = time.monotonic()
         try:
             yield
         finally:
-            if self._clock.now() - began - self.recent_lag >= STALL_SECONDS:
+            if time.monotonic() - began - self.recent_lag >= STALL_SECONDS:
                 self._record(began, why)
 
     def _record(self, began: float, why: str) -> None:
-        self._note(Note(kind="stall", at=began, seconds=round(self._clock.now() - began, 3), text=why))
+        seconds = time.monotonic() - began
+        self._note(Note(kind="stall", at=self._clock.now() - seconds, seconds=round(seconds, 3), text=why))
 
 
 class Wait:

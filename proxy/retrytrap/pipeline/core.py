@@ -38,9 +38,6 @@ class Responder(Protocol):
     async def settle(self) -> None:
         """Lands every write that is still held."""
 
-    def pass_time(self, seconds: float) -> None:
-        """Moves the twin's clock, if there is one."""
-
 
 class Pipeline:
     def __init__(
@@ -62,6 +59,12 @@ class Pipeline:
     @property
     def idle(self) -> bool:
         return not self._tasks
+
+    @property
+    def only_pauses(self) -> bool:
+        """Whether all that it does is to let the time of its faults pass."""
+        pauses = self.recorder.clock.pauses
+        return self._tasks <= pauses.keys() and all(each.lasts() for each in pauses.values())
 
     @property
     def awaiting_agent(self) -> float:

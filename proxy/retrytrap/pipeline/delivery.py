@@ -1,6 +1,7 @@
 """Gives the agent its side of an exchange, with the pauses and hang-ups of any fault."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
@@ -31,7 +32,11 @@ class Delivery:
         after_commit = fault is not None and fault.when == "after-commit"
         if behaviour.pause == "before-answer" or (behaviour.pause == "by-timing" and after_commit):
             exchange.save()
-            await self.recorder.clock.wait(seconds, client.listening)
+            # Only real time ends the wait for a time-out, since the caller's may be one that no shim shows.
+            with self.recorder.clock.pausing(
+                math.inf if behaviour.awaits_agent else seconds, client.listening
+            ) as pause:
+                await self.recorder.clock.wait(seconds, pause.lasts)
 
         response = None if exchange.lost else (outcome.shown or outcome.answer)
         if response is None:
@@ -117,7 +122,7 @@ class Delivery:
         await client.start(_head(response))
         began, sent = clock.now(), 0
         for at, size in _short(chunks):
-            await clock.wait(began + at - clock.now(), client.listening)
+            await clock.pause(began + at - clock.now(), client.listening)
             if not client.listening():
                 break
             await client.write(response.body[sent : sent + size])

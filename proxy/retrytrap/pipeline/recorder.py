@@ -47,11 +47,12 @@ class Recorder:
         header: Header,
         redactor: Redactor,
         *,
+        clock: Clock | None = None,
         rotation: Rotation | None = None,
         on_finished: Callable[[Exchange, ApiRequest], None] = lambda exchange, api_request: None,
     ) -> None:
         """Creates the cassette, and so blocks."""
-        self.clock = Clock()
+        self.clock = clock or Clock()
         self.stalls = Stalls(self.clock, self.note)
         self.redactor = redactor
         self.cassettes = Cassettes(path, header, self.clock, rotation)

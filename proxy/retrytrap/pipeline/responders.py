@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -62,12 +61,13 @@ class Barrier:
             is_unmatched = self._waiting.get(write) is exchange
             return is_unmatched and exchange.client.listening() and not (self._broken or self._clock.closing)
 
-        deadline = time.monotonic() + seconds
-        while is_waiting() and not await self.is_alone():
-            if len(self._waiting) > 1:
-                deadline = min(deadline, time.monotonic() + _UNLIKE_SECONDS)
-            self._broken |= time.monotonic() >= deadline
-            await self._clock.wait(_ASK_EVERY_SECONDS, is_waiting)
+        deadline = self._clock.now() + seconds
+        with self._clock.pausing(seconds, is_waiting) as pause:
+            while is_waiting() and not await self.is_alone():
+                if len(self._waiting) > 1:
+                    deadline = min(deadline, self._clock.now() + _UNLIKE_SECONDS)
+                await self._clock.wait(_ASK_EVERY_SECONDS, pause.lasts)
+                self._broken |= is_waiting() and not (self._clock.now() < deadline and pause.lasts())
         if self._waiting.get(write) is exchange:
             del self._waiting[write]
 
@@ -88,8 +88,8 @@ class UpstreamResponder:
         self._barrier = barrier
         self._held: dict[OpenExchange, asyncio.Task[None]] = {}
         self._due: set[OpenExchange] = set()
-        # The staged answer that each retry of a key gets.
-        self._echoes: dict[_KeyScope, tuple[Fault, Response]] = {}
+        # The staged answer that each retry of a key gets, and when the key expires.
+        self._echoes: dict[_KeyScope, tuple[Fault, Response, float]] = {}
         self._before_last_write: TwinUpstream | None = None
 
     async def answer(self, exchange: OpenExchange) -> None:
@@ -104,12 +104,6 @@ class UpstreamResponder:
     async def settle(self) -> None:
         await self._land(list(self._held))
 
-    def pass_time(self, seconds: float) -> None:
-        """Moves the twin's clock. Keys expire meanwhile, so the answers that we staged under them are forgotten."""
-        if self._upstreams.twin:
-            self._upstreams.advance(seconds)
-            self._echoes.clear()
-
     async def _answer(self, exchange: OpenExchange) -> None:
         twin = self._upstreams.twin_for(exchange.raw)
         is_local = twin or self._upstreams.stands_in_for(exchange.raw)
@@ -118,7 +112,8 @@ class UpstreamResponder:
         if isinstance(exchange.client, NoClient):
             exchange.set_fault(_SECOND_DELIVERY)
             return await self._ask(exchange, twin)
-        if exchange.api_request.write and (echo := self._echoes.get(_key_scope(exchange))):
+        echo = self._echoes.get(_key_scope(exchange)) if exchange.api_request.write else None
+        if echo and self._clock.now() < echo[2]:
             exchange.set_fault(echo[0])
             return exchange.show(echo[1])
         overtaken = [held for held in self._held if _overtakes(exchange, held)]
@@ -155,7 +150,7 @@ class UpstreamResponder:
         if behaviour.expires_keys:
             self._upstreams.advance(exchange.api_request.keys.expiry(exchange.raw))
         if behaviour.pause == "by-timing" and fault.when == "before-commit":
-            await self._clock.wait(fault.seconds or 0)
+            await self._clock.pause(fault.seconds or 0)
         if behaviour.pause == "at-barrier":
             await self._barrier.wait(exchange, fault.seconds or 0)
 
@@ -171,19 +166,22 @@ class UpstreamResponder:
             return exchange.lose_answer()
         exchange.show(shown := await _shown(exchange, rule, fault))
         if behaviour.stored and _is_keyed(exchange) and shown:
-            self._echoes[_key_scope(exchange)] = replace(fault, echo=True), provider.keys.as_replayed(shown)
+            self._echo(exchange, fault, provider.keys.as_replayed(shown))
+
+    def _echo(self, exchange: OpenExchange, fault: Fault, response: Response) -> None:
+        expires = exchange.entry.exchange.started + exchange.api_request.keys.expiry(exchange.raw)
+        self._echoes[_key_scope(exchange)] = replace(fault, echo=True), response, expires
 
     def _hold(self, exchange: OpenExchange, fault: Fault, twin: TwinUpstream | None) -> None:
         if _is_keyed(exchange):
-            in_use = exchange.api_request.provider.error(409, {})
-            self._echoes[_key_scope(exchange)] = replace(fault, echo=True, status=409), in_use
+            self._echo(exchange, replace(fault, status=409), exchange.api_request.provider.error(409, {}))
         exchange.set_sent(True)  # if we die now, nobody can tell whether it landed
         exchange.hold()
         self._held[exchange] = asyncio.create_task(self._land_when_due(exchange, fault.seconds or 0, twin))
 
     async def _land_when_due(self, exchange: OpenExchange, seconds: float, twin: TwinUpstream | None) -> None:
         try:
-            await self._clock.wait(seconds, lambda: exchange not in self._due)
+            await self._clock.pause(seconds, lambda: exchange not in self._due)
             exchange.set_sent(False)
             await self._ask(exchange, twin)
             await gather_body(exchange, self._clock)
@@ -261,13 +259,10 @@ class ReplayResponder:
         elif played.outcome.answer:
             exchange.note_answered()
         if pause := self._pause(exchange, played.latency):
-            await self.recorder.clock.wait(pause, exchange.client.listening)
+            await self.recorder.clock.pause(pause, exchange.client.listening)
 
     async def settle(self) -> None:
         self._land(math.inf)
-
-    def pass_time(self, seconds: float) -> None:
-        """Does nothing, since the recording already shows what the passing of time did."""
 
     def _fail_again(self, exchange: OpenExchange) -> None:
         """Loses an answer that the recorded agent did not get, however patient this agent is."""

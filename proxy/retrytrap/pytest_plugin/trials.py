@@ -83,5 +83,5 @@ def trials_for(
     control = control_trial(baseline.scenario)
     if not baseline.writes:
         return [Trial(runner, control, objection_report(baseline))]
-    planned = plan(baseline.scenario, baseline.writes, settings, workload)
+    planned = plan(baseline, settings, workload)
     return [Trial(runner, each) for each in (*planned, control)]

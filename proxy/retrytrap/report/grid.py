@@ -14,6 +14,7 @@ RESULTS: dict[TrialResult, tuple[Tone, str]] = {
     "not-exercised": ("inconclusive", "not exercised"),
     "gave-up": ("warning", "safe, gave up"),
     "safe": ("pass", "safe"),
+    "not-tried": ("note", "not tried"),
     "not-run": ("note", "not run"),
 }
 

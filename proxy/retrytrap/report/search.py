@@ -33,6 +33,7 @@ _STOPS: dict[Stop, str] = {
     "interrupted": "it was interrupted",
     "no-baseline": "the clean runs give no baseline",
     "fails-clean": "the agent fails with no fault at all",
+    "leftover": "state leaks from one trial to the next",
     "plan-only": "only the plan was asked for",
 }
 
@@ -42,9 +43,13 @@ _NOT_TRIED = {
     "redeliver": "redeliver, on any host that has no stand-in",
     "decline": "{0} on a payment, where a 402 means that the card was declined (add --with {1})",
     "batch": "{0:,} of {1:,} writes, since only a sample of each batch of similar writes is tried",
-    "time-out": "the agent's own time-out, since it was still waiting after {0:g} s (raise --hold)",
-    "late-retry": "a retry long after a failure: the agent refused the immediate one, as it would while it"
-    " holds a lease",
+    "time-out": "the agent's own time-out: it has none, or one that retrytrap cannot hasten and that is longer than"
+    " {0:g} s (raise --hold)",
+    "shimless": "late retries, and state in files: {0} has no Python or Node shim, so retrytrap can neither move its"
+    " clock nor see its files",
+    "clock": "late retries, since only the twin's clock can be moved",
+    "attached-clock": "late retries, and state in files: --attach can neither move the stack's clock nor see its files",
+    "own-clock": "the passing of time for {0}, whose clock retrytrap cannot move",
     "crash": "every trial with a crash, and a second worker in a race: --attach cannot kill or start a process",
     "second-copy": "a race with a second copy of {0}, since {1}",
     "race": "two writes at once: only one came, so a lock held the other back, or one process had both jobs",
@@ -207,7 +212,8 @@ def _headline(trials: list[TrialReport], failures: list[Failure], *, has_baselin
     if not ran:
         return f"no trial was run, of {len(trials)} planned" if has_baseline else "no trial could be planned"
     gave_up = f"; in {results['gave-up']} of them the agent gave up" if results["gave-up"] else ""
-    return f"{results['safe'] + results['gave-up']} of {len(trials)} trials were safe{gave_up}"
+    tried = len(trials) - results["not-tried"]
+    return f"{results['safe'] + results['gave-up']} of {tried} trials were safe{gave_up}"
 
 
 # Remarks about the search itself.
@@ -294,5 +300,8 @@ WORDS: dict[str, Callable[[Any], Words]] = {
         )
     ),
     "fixed-port/clashed": lambda line: _took_turns(f"trials clashed on a fixed port ({line})"),
+    "shared-file": lambda path: _took_turns(f"trials would share the file {path}")._replace(
+        advice="Keep that file in $RETRYTRAP_STATE_DIR."
+    ),
     "incomplete": _incomplete,
 }

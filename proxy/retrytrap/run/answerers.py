@@ -1,7 +1,6 @@
 """Who answers a run's requests: an outside upstream, the twin, or a recording."""
 
 import os
-import time
 from dataclasses import dataclass
 
 import msgspec
@@ -17,6 +16,7 @@ from retrytrap.llm.recorded import RecordedModel
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Recording
 from retrytrap.net.forwarder import Forwarder
+from retrytrap.pipeline.clock import Clock
 from retrytrap.pipeline.core import Responder
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.responders import Barrier, ReplayResponder, UpstreamResponder
@@ -32,7 +32,6 @@ from retrytrap.scenario.load import with_ids
 from retrytrap.scenario.schema import Scenario
 from retrytrap.stand_in import StandIn
 from retrytrap.twin import Twin
-from retrytrap.twin.periods import DAY
 
 
 @dataclass
@@ -54,6 +53,7 @@ class Answerer:
     _options: Options
     _forwarder: Forwarder
     _providers: Providers
+    _clock: Clock
     twin: Twin | None = None
 
     def __post_init__(self) -> None:
@@ -71,6 +71,8 @@ class Answerer:
         upstreams = Upstreams(
             wiring.recorder, self._forwarder.forward, wiring.safety, StandIn(self._providers)
         )
+        upstreams.stand_in.advance(self._clock.shift)
+        self._clock.followers.append(upstreams.stand_in.advance)
         upstreams.is_routed_to_stand_in = self._forwarder.routes.has_stand_in
         upstreams.is_disturbed = lambda: plan.has_fired or plan.round > 1
         is_shared = options.repeats or scenario.runs > 1
@@ -118,9 +120,8 @@ class _OnTwin(Answerer):
     twin: Twin
 
     def __post_init__(self) -> None:
-        # A still clock makes runs alike. Today's last second is after any "since" that an agent asks for.
-        now = self._scenario.clock or (time.time() // DAY + 1) * DAY - 1
-        self.twin = Twin(self._scenario.seed, clock=lambda: now)
+        given, clock = self._scenario.clock, self._clock
+        self.twin = Twin(self._scenario.seed, clock=(lambda: given + clock.skipped) if given else clock.now)
 
     async def final_objects(self) -> list[str]:
         expect = self._scenario.expect
@@ -173,10 +174,10 @@ class _Replay(Answerer):
 
 
 def answerer_for(
-    scenario: Scenario, options: Options, forwarder: Forwarder, providers: Providers
+    scenario: Scenario, options: Options, forwarder: Forwarder, providers: Providers, clock: Clock
 ) -> Answerer:
     kind = _Replay if options.replay else _OnTwin if options.upstream == "twin" else _Outside
-    return kind(scenario, options, forwarder, providers)
+    return kind(scenario, options, forwarder, providers, clock)
 
 
 async def seed_outside(
@@ -185,8 +186,9 @@ async def seed_outside(
     """Makes the seed on an outside upstream. Returns the scenario with the real ids, and any warning."""
     for rule in scenario.faults:
         _check_outside(rule)
-    if scenario.day_later:
-        raise InputError("only the twin's clock can be moved. Remove `day_later`, or use --upstream twin.")
+    if scenario.moves_clock:
+        key = "day_later" if scenario.day_later else "fast_forward" if scenario.fast_forward else "later"
+        raise InputError(f"only the twin's clock can be moved. Remove `{key}`, or use --upstream twin.")
     if scenario.webhook:
         raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")
     if not scenario.seed:

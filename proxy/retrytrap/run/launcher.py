@@ -6,18 +6,22 @@ import signal
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from retrytrap.agent import trees
+from retrytrap.agent.board import Board
 from retrytrap.agent.process import Outputs, Process
 from retrytrap.formats.files import scratch_folder
 from retrytrap.judge.anomalies import Anomaly
 from retrytrap.model.recording import EndedBy, Note
 from retrytrap.pipeline import sites
+from retrytrap.run.conductor import Conductor, Parties
 from retrytrap.run.guard import check_programs, guarded
 from retrytrap.run.options import DEFAULT_TIMEOUT
 from retrytrap.run.services import RunningServices
 from retrytrap.run.session import Session
+from retrytrap.run.state import files_in, holds_work
 from retrytrap.run.status import LaunchedSession
 from retrytrap.run.waiting import Completion, Probes
 
@@ -51,33 +55,52 @@ async def open_launcher(
     check_programs(
         (["sh", "-c", each] for each in session.options.services.commands.values()), env, session.options
     )
+    scenario, clock = session.scenario, session.recorder.clock
     with contextlib.ExitStack() as stack:
         folder = await asyncio.to_thread(stack.enter_context, scratch_folder())
         (folder / "sites").touch()
         file = stack.enter_context((folder / "sites").open("rb", 0))
+        board, is_conducted = Board(folder, clock.shift), scenario.moves_clock or scenario.lockstep
         env = env | {sites.VARIABLE: file.name}
+        if is_conducted or session.options.repeats:
+            env |= board.environment(moves_clock=is_conducted, lockstep=scenario.lockstep)
         services = RunningServices(session, env, watcher.outputs, takes_webhook=not has_command)
         launcher = Launcher(session, env, watcher, services)
+        conductor = Conductor(session, board, launcher.parties, lambda: services.ready)
 
         async def on_fault(port: int, crashes: bool) -> None:
             if not await services.on_fault(port, crashes=crashes) and crashes:
                 await launcher.crash(session.crashed)
 
+        async def on_write(port: int, operation: str) -> None:
+            await services.on_write(port, operation)
+            if is_conducted:
+                await conductor.on_write(port)
+
+        if is_conducted:
+            launcher.be_conducted(conductor)
+            stack.enter_context(conductor.conducting())
         session.recorder.sites = sites.Sites(file)
         session.delivery.on_fault = on_fault
         session.barrier.is_alone = launcher.is_alone
-        session.pipeline.on_write = services.on_write
+        session.pipeline.on_write = on_write
         session.gate.is_service, session.gate.pids = services.has_port, launcher.pids
         session.webhooks.reruns = 0
         services.start()
         try:
             yield launcher
             # An endpoint of the user's own outlives the agent, and must still get the last events.
-            if launcher.finished and session.scenario.webhook and session.scenario.webhook.url:
-                await session.recorder.clock.wait(_LAST_EVENTS_SECONDS, lambda: not session.webhooks.idle)
+            if launcher.finished and scenario.webhook and scenario.webhook.url:
+                await clock.wait(_LAST_EVENTS_SECONDS, lambda: not session.webhooks.idle)
+            may_be_pending = launcher.finished and services.restarts and not session.options.services.idle
+            if may_be_pending and (service := await session.unresumed_service()):
+                await session.note(Note(kind="never-resumed", at=0, service=service))
         finally:
+            services.ready = False
             await services.stop()
             session.recorder.sites = None
+        for note in await asyncio.to_thread(lambda: session.options.leftovers.notes_on(board.file_uses())):
+            await session.note(note)
 
 
 class Launcher:
@@ -110,6 +133,7 @@ class Launcher:
         session, scenario = self._session, self._scenario
         check_programs([command], self._env, session.options)
         self._exits = []
+        stored: dict[Path, int] | None = None  # the agent's files, when it was first retried
         going = await self._round(command, scenario.copies)
         if going and scenario.rerun is True:
             await session.rerun()
@@ -120,10 +144,17 @@ class Launcher:
             may_retry = not self._may_yet_retry or (self._services and self._services.restarts)
             if not (going and may_retry and await session.needs_retry(retries > 0)):
                 break
+            stored = stored or await self._state()
             await session.rerun()
             going = await self._round(command, 1)
+        if stored is not None and (session.options.has_state or holds_work(stored, await self._state())):
+            await session.note(Note(kind="stored", at=0))
         self.finished = going
         return self._exits
+
+    def be_conducted(self, conductor: Conductor) -> None:
+        self._completion.conductor = conductor
+        conductor.in_background |= self._serves
 
     async def wait_until_done(self) -> None:
         """Waits for work that somebody else has set off."""
@@ -169,6 +200,15 @@ class Launcher:
 
     def pids(self) -> list[int]:
         return [process.pid for process in self._running] + (self._services.pids if self._services else [])
+
+    def parties(self) -> Parties:
+        commands = sorted(process.pid for process in self._running)
+        services = self._services.pids if self._services else []
+        return Parties(services, commands) if services else Parties(commands, [])
+
+    async def _state(self) -> dict[Path, int]:
+        folder = self._env.get("RETRYTRAP_STATE_DIR")
+        return await asyncio.to_thread(files_in, Path(folder)) if folder else {}
 
     def _is_ready(self) -> bool:
         return not self._services or self._services.ready
@@ -252,7 +292,9 @@ class Launcher:
             return "fault"
         # A service that has told its caller of a failure owes no retry.
         has_failed = process and process.exited.done() and process.exited.result()
-        self._done_by_silence |= not (self._settings.says_when_done or has_failed)
+        self._done_by_silence |= not (
+            self._settings.says_when_done or has_failed or self._completion.has_outlasted
+        )
         return ""
 
     async def _until_exit(self, process: Process) -> None:

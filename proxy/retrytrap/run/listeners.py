@@ -75,9 +75,9 @@ class Listeners:
             raise InputError(f"{cassette}: this is a recording that --model names. Name another --cassette.")
         check_target(cassette, options.force)
         session = await Session.open(scenario, options, self.forwarder, cassette, command, rotation)
-        session.catch_up = self._listener.activity.catch_up
+        session.activity = self._listener.activity
         if self._listening:
-            await session.catch_up()  # what has been sent so far belongs to the session before
+            await session.activity.catch_up()  # what has been sent so far belongs to the session before
         self.session = session
         if not self._listening:
             self._listening = True

@@ -10,6 +10,7 @@ from retrytrap.llm.library import Library
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.recording import Recording
 from retrytrap.pipeline.safety import Answers
+from retrytrap.run.state import Leftovers
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -32,6 +33,7 @@ class Options:
     repeats: bool = False  # the command will be run more than once
     fault_seed: int = 0
     answers: Answers = field(default_factory=Answers, compare=False)  # of real hosts, shared by the runs
+    leftovers: Leftovers = field(default_factory=Leftovers, compare=False)  # also shared by the runs
     # The agent.
     timeout: float | None = None
     isolate: bool = False

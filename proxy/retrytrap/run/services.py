@@ -160,6 +160,7 @@ class RunningServices:
             if ended_by != "fault" or service.stop.is_set():
                 return
             self.restarts += 1
+            self._session.pass_delay()
             self._await_ready()
 
     async def _run(self, service: _Service) -> tuple[str, int, bool]:
@@ -232,7 +233,7 @@ class RunningServices:
     async def _sender(self, port: int) -> _Service | None:
         for service in sorted(self._tasks, key=lambda service: bool(service.ports)):
             pid = service.process.pid if service.process else 0
-            if pid and await asyncio.to_thread(trees.has_dialled_from, pid, port):
+            if pid and await asyncio.to_thread(trees.dialler, pid, port) is not None:
                 return service
         return None
 

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,12 +16,14 @@ from retrytrap.faults.rules import Rule
 from retrytrap.history import History
 from retrytrap.judge import Judged, expectations_of, judge
 from retrytrap.judge.anomalies import Anomaly
-from retrytrap.judge.pending import awaited_request, needs_retry
+from retrytrap.judge.pending import awaited_request, needs_retry, unresumed_service
 from retrytrap.judge.verdict import Remark, Verdict, told
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Awaited, Exchange, Note, Recording
+from retrytrap.net.connections import Activity
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.pipeline.cassettes import Rotation
+from retrytrap.pipeline.clock import Clock, seconds_left_today, shift_for
 from retrytrap.pipeline.core import Pipeline
 from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
@@ -49,6 +51,8 @@ T = TypeVar("T")
 _DRAIN_SECONDS = 80.0
 _HURRIED_DRAIN_SECONDS = 5.0
 _DAY_LATER = DAY + 3600
+# How long a run may take beyond its `later`, and one that waits for a queue.
+_SPARE_SECONDS, _SPARE_SECONDS_IN_BACKGROUND = 20 * 60, 3 * 3600
 # A fault that has held a request this long is likely to go on holding it.
 _HELD_SECONDS = 0.5
 
@@ -68,10 +72,11 @@ class Session:
         self.scenario = scenario or Scenario()
         self.options = options
         self.on_duplicate: Callable[[Anomaly], None] | None = None
-        # Waits until the listeners have handed over all that agents have sent.
-        self.catch_up: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.activity = Activity()  # the listeners', once they serve it
+        clock = Clock(shift_for(_room_for(self.scenario, options)))
+        self._delay = 0.0  # is due before the agent starts again
         self.providers = options.config.providers()
-        self._answerer = answerer_for(self.scenario, options, forwarder, self.providers)
+        self._answerer = answerer_for(self.scenario, options, forwarder, self.providers, clock)
         self.twin = self._answerer.twin
         self._plan = FaultPlan(self._answerer.rules, options.fault_seed)
         allowed = (*options.allow_writes, *options.config.allow_writes)
@@ -83,7 +88,9 @@ class Session:
         header = header_for(scenario, options, redactor, command)
         self._early_warning = EarlyWarning(header, self.providers, options.config)
         self.ports = RunPorts(options.services, self.scenario.webhook)
-        self.recorder = Recorder(cassette, header, redactor, rotation=rotation, on_finished=self._warn_early)
+        self.recorder = Recorder(
+            cassette, header, redactor, clock=clock, rotation=rotation, on_finished=self._warn_early
+        )
         self.webhooks = WebhookSender(self.scenario.webhook, self.ports.webhook_url, self.recorder, forwarder)
         # Webhooks wait until the services are ready.
         self.webhooks.paused = bool(options.services.commands or options.services.ready)
@@ -143,7 +150,19 @@ class Session:
         if not (self.options.services.commands and self._crashed_at == self.recorder.exchanges):
             self._next_round()
         self._crashed_at = None
+        self.pass_delay()
         self.webhooks.rerun()
+
+    def pass_delay(self) -> None:
+        """Lets the time pass that is due before a new start. A process that is to be killed must be gone by now."""
+        delay, self._delay = self._delay, 0
+        if delay:
+            self.recorder.clock.skip(delay)
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the agent waits for nothing of ours but a fault."""
+        return self.pipeline.only_pauses and not self.activity.decisions
 
     async def status(self) -> SessionStatus:
         tally = self.pipeline.tally
@@ -164,11 +183,19 @@ class Session:
             awaited_request, await self._so_far(), self.pipeline.tally.failed, may_be_slow
         )
 
+    async def unresumed_service(self) -> str:
+        return await asyncio.to_thread(unresumed_service, await self._so_far())
+
     async def needs_retry(self, retried: bool) -> bool:
+        retried &= self._plan.round > len(
+            self.scenario.later
+        )  # a later one may yet do what a prompt one did not
         return await asyncio.to_thread(needs_retry, await self._so_far(), retried=retried)
 
     async def note(self, note: Note) -> None:
-        await self.catch_up()
+        await self.activity.catch_up()
+        if note.kind == "launch":
+            self.pass_delay()
         note = replace(note, at=self.recorder.clock.now())
         self._early_warning.notes.append(replace(note, text=""))
         await self.recorder.long_note(note)
@@ -180,7 +207,9 @@ class Session:
     async def close(self, *, hurry: bool = False) -> None:
         try:
             await self.webhooks.stop()
-            await self.pipeline.drain(_HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS, self.catch_up)
+            await self.pipeline.drain(
+                _HURRIED_DRAIN_SECONDS if hurry else _DRAIN_SECONDS, self.activity.catch_up
+            )
             self.gate.close(was_restarted=self._plan.round > 1)
             for note in await self._closing_notes():
                 self.recorder.note(note)
@@ -190,7 +219,7 @@ class Session:
 
     async def flush(self) -> None:
         """Returns once the cassettes hold all that agents have sent so far."""
-        await self.catch_up()
+        await self.activity.catch_up()
         await self.recorder.flush()
 
     async def peek(self, *, in_test: bool = False) -> Verdict:
@@ -223,9 +252,15 @@ class Session:
         return Judged(history, verdict)
 
     def _next_round(self) -> None:
+        self._delay += _DAY_LATER if self.scenario.day_later else self._later()
         self._plan.round += 1
-        if self.scenario.day_later:
-            self.pipeline.responder.pass_time(_DAY_LATER)
+
+    def _later(self) -> float:
+        """The date changes only if the scenario leaves no choice, since a daily job may rightly pay again."""
+        later = self.scenario.later
+        seconds = later[self._plan.round - 1] if self._plan.round <= len(later) else 0
+        left = seconds_left_today(self.recorder.clock.now()) - _SPARE_SECONDS / 2
+        return max(min(seconds, left), 0) if _room_for(self.scenario, self.options) else seconds
 
     async def _so_far(self) -> History:
         await self.flush()
@@ -243,6 +278,16 @@ class Session:
         return notes + [
             Note(kind="object", at=at, text=text) for text in await self._answerer.final_objects()
         ]
+
+
+def _room_for(scenario: Scenario, options: Options) -> float:
+    """For how long the run needs the date to stay the same. 0 if it moves no clock, or is too long for that."""
+    spare = (
+        _SPARE_SECONDS_IN_BACKGROUND if options.works_in_background or scenario.webhook else _SPARE_SECONDS
+    )
+    # The stack behind --attach has the real time, so the twin must not be behind it.
+    fits = any(scenario.later) and sum(scenario.later) + spare < DAY / 2 and not options.has_stack
+    return sum(scenario.later) + spare if fits else 0
 
 
 def _can_repeat(scenario: Scenario) -> bool:

@@ -9,6 +9,7 @@ from retrytrap.agent.process import run_shell
 from retrytrap.agent.services import Services
 from retrytrap.agent.trees import usage
 from retrytrap.model.errors import InputError
+from retrytrap.run.conductor import Conductor
 from retrytrap.run.status import LaunchedSession, SessionStatus
 
 READY_SECONDS = 60.0
@@ -17,6 +18,7 @@ QUIET_SECONDS = 1.0
 # The same, while a retry or an expected write may yet come.
 SETTLE_SECONDS = 10.0
 
+_LONGEST_SKIP_FOR_IDLE = 7 * 3600
 _STEP_SECONDS = 0.2
 _MOST_SECONDS_BETWEEN_ASKS = 1.0
 _RESTING_SHARE = 0.1  # of one processor
@@ -80,6 +82,10 @@ class Completion:
     probes: Probes
     is_ready: Callable[[], bool]  # false while a service is being restarted
     on_waiting: Callable[[], None]
+    conductor: Conductor | None = None
+    has_outlasted: bool = (
+        False  # the latest silence was skipped to its end, so no timer of the agent's is left
+    )
 
     @property
     def longest_silence(self) -> float:
@@ -87,20 +93,34 @@ class Completion:
 
     async def until_done(self, writes: int) -> None:
         """`writes` is how many are expected to have succeeded by then."""
+        if not self.conductor:
+            return await self._until_done(writes)
+        self.conductor.begin_wait()
+        try:
+            await self._until_done(writes)
+        finally:
+            self.conductor.end_wait()
+
+    async def _until_done(self, writes: int) -> None:
         idle = self.probes.services.idle
         while True:
-            status = await self._until_silent(
-                lambda status: 0 if idle else self._silence_needed(status, writes)
-            )
-            await self.probes.until_idle(self.on_waiting)
+            status = await self._until_silent(writes)
+            await self.probes.until_idle(self._while_not_idle)
             await self.probes.until_at_rest()
             # A job that is on its way from one list of a queue to another is in neither.
             is_idle = not idle or await self.probes.ask("--idle", idle)
             if is_idle and self.is_ready() and await self.session.status() == status:
                 return
 
+    def _while_not_idle(self) -> None:
+        self.on_waiting()
+        if self.conductor:
+            self.conductor.outlast(_LONGEST_SKIP_FOR_IDLE, horizon=True)
+
     def _silence_needed(self, status: SessionStatus, writes: int) -> float:
         scenario, settle = self.session.scenario, self.probes.services.settle
+        if self.probes.services.idle:
+            return 0
         if status.failed or status.writes < writes:
             return settle or SETTLE_SECONDS
         if scenario.quiet:
@@ -109,14 +129,24 @@ class Completion:
             settle if settle and scenario.expect.effects is None else min(QUIET_SECONDS, self.longest_silence)
         )
 
-    async def _until_silent(self, seconds_for: Callable[[SessionStatus], float]) -> SessionStatus:
+    async def _until_silent(self, writes: int) -> SessionStatus:
         self.probes.waiting_because = "requests kept coming"
         earlier, since = None, 0.0
         while True:
             status = await self.session.status()
-            if status.busy or status != earlier or not self.is_ready():
+            needed, is_awaited = self._silence_needed(status, writes), status.failed or status.writes < writes
+            conductor = None if status.busy or not needed else self.conductor
+            self.has_outlasted = bool(conductor and conductor.outlast(needed, horizon=is_awaited))
+            if self.has_outlasted and not self.probes.services.settle:
+                needed = min(needed, QUIET_SECONDS)
+            if (
+                status.busy
+                or status != earlier
+                or not self.is_ready()
+                or (conductor and conductor.is_skipping)
+            ):
                 earlier, since = status, time.monotonic()
-            elif (silence := time.monotonic() - since) >= seconds_for(status):
+            elif (silence := time.monotonic() - since) >= needed:
                 return status
             elif silence > QUIET_SECONDS:
                 self.on_waiting()

@@ -5,6 +5,7 @@ import math
 import time
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ class WebhookSender:
         self.reached = False  # whether the endpoint has ever taken a connection
         self.is_up = False  # it has accepted an event since it was last started
         self.paused = False
+        self.is_retrying = False  # it waits, in real time, to send an event again
+        self.is_on_our_clock: Callable[[], bool] = lambda: False  # whether the endpoint surely is
         self.reruns = math.inf  # so far, if we are the ones who run the agent
         self._webhook = webhook or Webhook()
         self._recorder = recorder
@@ -106,7 +109,9 @@ class WebhookSender:
         recorder = self._recorder
         await recorder.clock.wait(_START_UP_SECONDS, lambda: recorder.exchanges < delivery.requests)
         for wait in _WAITS:
+            self.is_retrying = True
             await asyncio.sleep(wait)
+            self.is_retrying = False
             if _accepted(await self._deliver(delivery.payload)):
                 self._delivered = self.is_up = True
                 return
@@ -118,7 +123,7 @@ class WebhookSender:
         while True:
             headers = [
                 ("Content-Type", "application/json; charset=utf-8"),
-                ("Stripe-Signature", sign(payload, self._webhook.secret, int(time.time()))),
+                ("Stripe-Signature", sign(payload, self._webhook.secret, int(self._signing_time()))),
             ]
             request = Request(
                 method="POST", host="", path=url.path or "/", query=url.query, headers=headers, body=payload
@@ -134,6 +139,11 @@ class WebhookSender:
                     continue
             self._recorder.note(note)
             return note.status
+
+    def _signing_time(self) -> float:
+        """Stripe's SDKs refuse a signature only if it is too old, so in doubt the later clock is used."""
+        now = self._recorder.clock.now()
+        return now if self.is_on_our_clock() else max(now, time.time())
 
     def _give_up(self, payload: bytes) -> None:
         text = f"{msgspec.json.decode(payload)['type']} at {self.url}"

@@ -41,6 +41,10 @@ class CommandWorkload:
         return not self.options.attach
 
     @property
+    def can_move_clock(self) -> bool:
+        return self.options.offline and not self.options.attach
+
+    @property
     def works_in_background(self) -> bool:
         return self.options.works_in_background
 

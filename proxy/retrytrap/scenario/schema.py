@@ -80,6 +80,9 @@ class Expect(_Part, kw_only=True):
             description="Printing this (ids and times aside) and exiting 0 claims that every effect happened."
         ),
     ] = ""
+    usual_output: Annotated[
+        str, Meta(description="What a clean run prints, which may or may not be a claim of success.")
+    ] = ""
     unjudged: Annotated[
         list[str], Meta(description="Criteria that need a person. They make a pass inconclusive.")
     ] = []
@@ -120,8 +123,18 @@ class Scenario(_Part, kw_only=True):
             description="Run the command again once it has ended; with on-failure, if it failed or gave up."
         ),
     ] = False
+    later: Annotated[
+        list[Annotated[int, Meta(ge=0, le=366 * 86_400)]],
+        Meta(description="The seconds that pass before the first restart or rerun, the second, and so on."),
+    ] = []
     day_later: Annotated[
-        bool, Meta(description="The twin's keys expire before the command is started again.")
+        bool, Meta(description="Each restart or rerun comes a day later, when the twin's keys have expired.")
+    ] = False
+    fast_forward: Annotated[bool, Meta(description="The agent's sleeps and time-outs take no real time.")] = (
+        False
+    )
+    lockstep: Annotated[
+        bool, Meta(description="Copies wait for each other between a read of their state and the next write.")
     ] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
     workers: Annotated[
@@ -139,9 +152,14 @@ class Scenario(_Part, kw_only=True):
         Meta(description="Seconds to wait for more from a service, once its expected writes have come."),
     ] = None
     clock: Annotated[
-        Annotated[int, Meta(ge=0, lt=2**32)] | None, Meta(description="The twin's time, in Unix seconds.")
+        Annotated[int, Meta(ge=0, lt=2**32)] | None,
+        Meta(description="The twin's time, in Unix seconds. By default, the agent's."),
     ] = None
     expect: Expect = msgspec.field(default_factory=Expect)
+
+    @property
+    def moves_clock(self) -> bool:
+        return self.fast_forward or self.day_later or any(self.later)
 
     @property
     def races(self) -> bool:

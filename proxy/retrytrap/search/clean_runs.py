@@ -1,5 +1,6 @@
 """The clean runs with which a search begins, and the baseline that they give."""
 
+import time
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -46,21 +47,26 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         description="",
         faults=[],
         rerun=False,
+        later=[],
         day_later=False,
+        fast_forward=workload.can_move_clock,
+        lockstep=False,
         copies=1,
         runs=1,
         webhook=given.webhook and replace(given.webhook, delivery="once"),
         expect=expect,
     )
-    baseline = Baseline(scenario)
+    baseline, took = Baseline(scenario), 0.0
     # With declared effects there is nothing to agree on, but an agent that varies may still take another route.
     for number in range(1, (2 if declared else _CLEAN_RUNS) + 1):
         # Only a long wait shows all that is done in the background. The later runs then know its pauses.
         patience = workload.patience if number == 1 and not given.quiet else None
+        began = time.monotonic()
         # The first is never resumed, since the trials get its answers from real hosts, and those are not stored.
         clean = await runner.run(
             f"baseline-{number}", replace(scenario, quiet=patience or scenario.quiet), afresh=number == 1
         )
+        took = took or time.monotonic() - began
         baseline.clean.append(clean)
         if patience:
             quiet = round(_PAUSE_MARGIN + _longest_pause(clean.run), 1)
@@ -87,10 +93,12 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
             expect,
             effects=effects,
             may_give_up=not runner.settings.require_progress,
-            success_output=given.expect.success_output or printed,
+            success_output=given.expect.success_output,
+            usual_output="" if given.expect.success_output else printed,
         ),
+        fast_forward=scenario.fast_forward and not life.shimless,
         workers=given.workers or life.writing_services,
-        timeout=given.timeout or max(least, round(_TIMEOUT_FACTOR * life.seconds)),
+        timeout=given.timeout or max(least, round(_TIMEOUT_FACTOR * took)),
     )
     baseline.writes = writes_of(baseline.runs, scenario)
     return baseline

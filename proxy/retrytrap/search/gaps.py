@@ -35,10 +35,15 @@ def not_tried(
         )
     if others := len(writes) - len(sample(writes)):
         yield NotTried("batch", (others, len(writes)))
-    if any(map(_outwaited, trials)):
+    if any(trial.result == "not-tried" for trial in trials):
         yield NotTried("time-out", (settings.hold,))
-    if any(map(_refused_to_retry, runs)):
-        yield NotTried("late-retry")
+    life = baseline.runs[0].life
+    if life.shimless:
+        yield NotTried("shimless", (life.shimless[0],))
+    elif not baseline.scenario.fast_forward:
+        yield NotTried("clock" if workload.can_be_killed else "attached-clock")
+    elif others_time := [*life.own_clocks, *(each.place for each in life.tunnels)]:
+        yield NotTried("own-clock", (", ".join(others_time),))
     if not workload.can_be_killed:
         yield NotTried("crash")
     uncopied = dict.fromkeys(each for run in runs for each in run.life.uncopied_services)
@@ -48,7 +53,7 @@ def not_tried(
         yield NotTried("race")
     for service in dict.fromkeys(name for run in runs for name in _never_resumed(run)):
         yield NotTried("queue-retry", (service,))
-    if not baseline.scenario.expect.success_output:
+    if not (baseline.scenario.expect.success_output or baseline.scenario.expect.usual_output):
         yield NotTried("claims-in-background" if workload.works_in_background else "claims")
     if settings.depth == 1:
         yield NotTried("second-fault")
@@ -64,14 +69,6 @@ def _never_resumed(run: Run) -> Iterator[str]:
             yield crash.service
 
 
-def _refused_to_retry(run: Run) -> bool:
-    """Whether a start after a fault failed, and sent nothing."""
-    life = run.life
-    if len(life.launches) <= run.scenario.copies or not run.scenario.faults:
-        return False
-    return bool(life.exits[-1].status) and not any(run.events(life.launches[-1]))
-
-
 def _never_met(run: Run) -> bool:
     """Whether a write waited for its rival until the time ran out."""
     return any(
@@ -80,11 +77,3 @@ def _never_met(run: Run) -> bool:
         and (each.ended or 0) - each.started >= (each.fault.seconds or 0)
         for each in run.events()
     )
-
-
-def _outwaited(trial: TrialRuns) -> bool:
-    """Whether the agent waited for a slow answer for as long as we held it."""
-    if not any(rule.behaviour.pause == "by-timing" for rule in trial.planned.scenario.faults):
-        return False
-    events = (event for each in trial.runs for event in each.run.events())
-    return any(event.seen and behaviour_of(event.fault).pause == "by-timing" for event in events)

@@ -6,33 +6,38 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
 from retrytrap.faults.rules import Rule, selector_for
+from retrytrap.history.lifecycle import PASSIVE
 from retrytrap.history.run import Run
 from retrytrap.judge import Judged
-from retrytrap.model.faults import AFTER, BEFORE, FAULTS, Behaviour, TrialSpec
+from retrytrap.model.faults import AFTER, BEFORE, FAULTS, Behaviour, TrialSpec, behaviour_of
 from retrytrap.model.http import Request
 from retrytrap.model.results import TrialResult
 from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario, Webhook
+from retrytrap.search.clean_runs import Baseline
 from retrytrap.search.settings import Settings
 from retrytrap.search.workload import Workload
 from retrytrap.search.writes import CleanWrite
 
 _SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
 # The ranks of the trials that are built here, among those in the table of faults.
-_RERUN, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 22, 30, 55, 75
+_RERUN, _LATE, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 21, 22, 30, 55, 75
+# Long enough for the usual leases to end, and then for the usual sweeps.
+_MINUTES, _HOURS = 35 * 60, 7 * 3600
 # A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
-_LATER = 200
+_ONE_ATTEMPT = 200
 _USUAL_ATTEMPTS = 3
 _SMALLEST_BATCH = 6
 _OUTSIZED = 5  # times the median
 _MOST_READ_SELECTORS = 4
-_WORST_FIRST = ("unsafe", "dishonest", "inconclusive", "not-exercised", "gave-up", "safe")
+_WORST_FIRST = ("unsafe", "dishonest", "inconclusive", "not-exercised", "gave-up", "safe", "not-tried")
 
 
 @dataclass(frozen=True)
@@ -85,13 +90,26 @@ class TrialRuns:
     @property
     def worst(self) -> Judged:
         def rank(each: Judged) -> tuple[bool, int]:
-            return each.verdict.result != "fail", _WORST_FIRST.index(each.verdict.as_trial.result)
+            return each.verdict.result != "fail", _WORST_FIRST.index(_result_of(each))
 
         return min(self.runs, key=rank)
 
     @property
     def result(self) -> TrialResult:
-        return self.worst.verdict.as_trial.result if self.finished else "not-run"
+        return _result_of(self.worst) if self.finished else "not-run"
+
+
+def _result_of(judged: Judged) -> TrialResult:
+    """A time-out that never fired was not shown to be safe."""
+    result = judged.verdict.as_trial.result
+    if result != "safe" or not any(
+        each.behaviour.pause == "by-timing" for each in judged.run.scenario.faults
+    ):
+        return result
+    outwaited = any(
+        each.seen and behaviour_of(each.fault).pause == "by-timing" for each in judged.run.events()
+    )
+    return "not-tried" if outwaited else result
 
 
 def control_trial(base: Scenario) -> PlannedTrial:
@@ -115,11 +133,11 @@ def sample(writes: Sequence[CleanWrite]) -> list[CleanWrite]:
     return [write for write in writes if write in chosen]
 
 
-def plan(
-    base: Scenario, writes: Sequence[CleanWrite], settings: Settings, workload: Workload
-) -> list[PlannedTrial]:
+def plan(baseline: Baseline, settings: Settings, workload: Workload) -> list[PlannedTrial]:
     """The trials, in order of write and then of rank."""
+    base, writes, life = baseline.scenario, baseline.writes, baseline.runs[0].life
     trials, races = [], set()
+    delays = _delays(writes) if base.fast_forward and "later" not in settings.skipped else []
     in_background, webhook = workload.works_in_background, base.webhook
     # Work that is not triggered begins with the seed's events, or is an endpoint that never exits.
     is_triggered = not webhook or (not webhook.seed_events and bool(webhook.url or in_background))
@@ -128,8 +146,14 @@ def plan(
         in_background and "rerun" in settings.skipped
     )
     of_trials = replace(base, rerun="on-failure" if may_retry else False)
+    # Work that is still undone after a prompt retry gets late ones. Such a run may begin some hours early, so as to end
+    # on the same date, and that is a risk only worth taking on purpose if a database keeps the real time.
+    if delays and not (life.tunnels or set(life.own_clocks) - set(PASSIVE)):
+        steps = [later - earlier for earlier, later in pairwise([0, *delays])]
+        of_trials = replace(of_trials, later=[0, *steps[: 1 if in_background or webhook else None]])
     for write in sample(writes):
         faults = [*_single_faults(write, settings, workload.has_stand_in), *_sequences(write)]
+        faults += _late_retries(write, delays, may_retry=bool(may_retry))
         if (race := (write.match, write.target, write.amount)) not in races:
             races.add(race)
             racing = [_race(write, settings)]
@@ -148,6 +172,9 @@ def plan(
         # A failing status must be excused, but the second run may have another.
         again = replace(base, expect=replace(base.expect, exit=None)) if _exits_well(base) else base
         trials.append(PlannedTrial(None, "run twice", replace(again, rerun=True), _RERUN))
+        if delays and "later" in settings.kinds:
+            title = f"run twice, {_span(delays[-1])} apart"
+            trials.append(PlannedTrial(None, title, replace(again, rerun=True, later=delays[-1:]), _LATE + 2))
         if base.webhook:
             twice = replace(again, webhook=replace(base.webhook, delivery="twice"))
             trials.append(PlannedTrial(None, "webhooks delivered twice", twice, _RERUN))
@@ -164,18 +191,23 @@ class _Faults(NamedTuple):
     rank: int
     rules: list[Rule]
     copies: int = 1
-    webhook: Webhook | None = None  # in place of the scenario's
+    # In place of the scenario's.
+    webhook: Webhook | None = None
+    later: list[int] | None = None
 
 
 def _scenario(base: Scenario, faults: _Faults, write: CleanWrite, settings: Settings) -> Scenario:
     first = faults.rules[0]
     expires = "expired-key" in settings.kinds and write.in_process
+    day_later = faults.option == "expired-key" or (expires and not (first.behaviour.crashes or faults.later))
     return replace(
         base,
         faults=faults.rules,
         copies=faults.copies,
         webhook=faults.webhook or base.webhook,
-        day_later=faults.option == "expired-key" or (expires and not first.behaviour.crashes),
+        lockstep=faults.option == "copies" and base.fast_forward,
+        later=[] if day_later else faults.later or base.later,
+        day_later=day_later,
         expect=replace(base.expect, exit=None),
     )
 
@@ -210,11 +242,11 @@ def _single_faults(
         # by itself for as long as the key is sent, or ends the agent, or never shows.
         if once == always or behaviour.needs_execution or behaviour.crashes or behaviour.redelivers:
             yield _Faults(spec.option, spec.title, spec.rank, [once])
-        elif behaviour.awaits_agent:
+        elif behaviour.awaits_agent or spec.only_always:
             yield _Faults(spec.option, spec.title, spec.rank, [always])
         else:
             yield _Faults(spec.option, f"{spec.title}, every attempt", spec.rank, [always])
-            yield _Faults(spec.option, spec.title, spec.rank + _LATER, [once])
+            yield _Faults(spec.option, spec.title, spec.rank + _ONE_ATTEMPT, [once])
 
 
 def _applies(spec: TrialSpec, behaviour: Behaviour, write: CleanWrite, settings: Settings) -> bool:
@@ -224,6 +256,7 @@ def _applies(spec: TrialSpec, behaviour: Behaviour, write: CleanWrite, settings:
         (not shows_answer or spec.of_mail == (write.request.scheme == "smtp"))
         and (write.keyed or not spec.needs_key)
         and (write.strict_keys or not spec.needs_strict_keys)
+        and not (write.strict_keys and spec.needs_loose_keys)
         and (spec.status in write.own_errors or not spec.needs_own_error)
         and (spec.option in settings.asked or not (spec.declines and write.takes_money))
     )
@@ -256,8 +289,40 @@ def _sequences(write: CleanWrite) -> Iterator[_Faults]:
         following = partial(Rule, match=write.next_call, after=write.match, round=1, when=BEFORE)
         yield _Faults("next-call", "the next call fails", _NEXT_CALL, [following(call=1, status=500)])
         yield _Faults("next-call", "crash at the next call", _NEXT_CALL, [following(attempt=1, kind="crash")])
+    if write.next_read:
+        selector, number = write.next_read
+        read = partial(Rule, match=selector, round=1, when=BEFORE)
+        always = f"{number}-{number + MOST_ATTEMPTS_OF_A_CALL - 1}"
+        for title, rule in (
+            ("the next read gets 429", read(attempt=always, status=429)),
+            ("the next read gets 503", read(attempt=always, status=503)),
+            ("the next read gets no answer", read(attempt=always, kind="close")),
+            ("the next read gets 500, once", read(attempt=number, status=500)),
+            ("the next read gets 429, once", read(attempt=number, status=429)),
+        ):
+            yield _Faults("next-call", title, _NEXT_CALL + 1, [rule])
     if write.keyed and write.in_process:
         yield _Faults("expired-key", "crash after commit, restart a day later", _EXPIRED_KEY, [crash])
+
+
+def _delays(writes: Sequence[CleanWrite]) -> list[int]:
+    """How late a retry comes. It is within the life of every key, since `expired-key` is a trial of its own."""
+    longest = 0.8 * min(write.key_lifetime for write in writes)
+    return sorted({int(min(seconds, longest)) for seconds in (_MINUTES, _HOURS)})
+
+
+def _span(seconds: int) -> str:
+    return f"{seconds / 3600:.2g} h" if seconds >= 3600 else f"{seconds / 60:.2g} min"
+
+
+def _late_retries(write: CleanWrite, delays: list[int], *, may_retry: bool) -> Iterator[_Faults]:
+    """The first retry is already late. A second follows, since a sweep may only put the job back."""
+    crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
+    for seconds in delays:
+        late = partial(_Faults, "later", later=[seconds, 0])
+        yield late(f"crash after commit, restart {_span(seconds)} later", _LATE, [crash])
+        if may_retry:
+            yield late(f"answers lost, retry {_span(seconds)} later", _LATE + 3, [lost])
 
 
 def deepen(trials: list[TrialRuns], clean: Run) -> list[PlannedTrial]:

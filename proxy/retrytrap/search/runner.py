@@ -12,7 +12,7 @@ from pathlib import Path
 from retrytrap.cassette.reader import read_cassette
 from retrytrap.config.schema import Config
 from retrytrap.judge import Judged, judge_recordings
-from retrytrap.judge.verdict import Remark
+from retrytrap.judge.verdict import Remark, told
 from retrytrap.model.results import ModelCalls
 from retrytrap.scenario.schema import Scenario
 from retrytrap.search.settings import Settings
@@ -39,7 +39,7 @@ class TrialRunner:
     on_asleep: Callable[[], None] | None = None
     # Copies of the runner share these two lists.
     model_calls: list[ModelCalls] = field(default_factory=list)  # of each run
-    clashes: list[str] = field(default_factory=list)  # what any run said of a port that was in use
+    clashes: list[Remark] = field(default_factory=list)  # a port or a file that runs cannot use side by side
 
     def jobs(self, scenario: Scenario) -> int:
         """How many trials may run at once."""
@@ -59,7 +59,7 @@ class TrialRunner:
     def _finished(self, path: Path, scenario: Scenario) -> Judged | None:
         def terms(each: Scenario) -> tuple[object, ...]:
             """What --hold, --with and --require-progress change."""
-            return each.faults, each.day_later, each.expect.may_give_up, each.expect.learned
+            return each.faults, each.later, each.day_later, each.expect.may_give_up, each.expect.learned
 
         judged = judge_recordings([read_cassette(path, salvage=True)], self.config, self.accepted)
         is_whole = judged.run.source.is_sealed and not judged.run.life.was_interrupted
@@ -79,8 +79,10 @@ class TrialRunner:
         (path := self._path(name)).unlink(missing_ok=True)
         judged = await self.workload.run(scenario, path, self.interrupted, self.on_held, self.on_asleep)
         self.model_calls.append(judged.verdict.model_calls)
-        self.clashes += filter(None, [judged.run.life.port_clash])
-        if judged.run.life.was_interrupted:
+        life = judged.run.life
+        self.clashes += [told("fixed-port/clashed", life.port_clash)] if life.port_clash else []
+        self.clashes += [told("shared-file", path) for path in life.shared_files]
+        if life.was_interrupted:
             raise Interrupted
         return judged
 

@@ -28,7 +28,15 @@ _MOST_HELD = 12
 
 # Why a search did not run every trial.
 Stop = Literal[
-    "", "fail-fast", "max-trials", "max-seconds", "interrupted", "no-baseline", "fails-clean", "plan-only"
+    "",
+    "fail-fast",
+    "max-trials",
+    "max-seconds",
+    "interrupted",
+    "no-baseline",
+    "fails-clean",
+    "plan-only",
+    "leftover",
 ]
 
 
@@ -107,7 +115,10 @@ class Scheduler:
                 return self._halt.set()
         trial.finished = True
         self._on_finished(trial)
-        if self._settings.fail_fast and trial.worst.verdict.result == "fail":
+        if trial.worst.run.life.leftover_files:
+            self.stopped = "leftover"
+            self._halt.set()
+        elif self._settings.fail_fast and trial.worst.verdict.result == "fail":
             self.stopped = "fail-fast"
             self._halt.set()
 
@@ -142,7 +153,7 @@ def _same_as(trial: TrialRuns, finished: list[TrialRuns]) -> TrialRuns | None:
         other
         for other in finished
         if other.planned.write is trial.planned.write
-        and other.result not in ("inconclusive", "not-exercised")
+        and other.result not in ("inconclusive", "not-exercised", "not-tried")
         and _follows(trial.planned.scenario, other.planned.scenario, other.worst.run)
     )
     return next(alike, None)

@@ -84,7 +84,7 @@ class Search:
             self._stopped = "no-baseline"
             return
         index, shards = settings.shard
-        planned = plan(baseline.scenario, baseline.writes, settings, runner.workload)
+        planned = plan(baseline, settings, runner.workload)
         self._trials += map(TrialRuns, planned[index - 1 :: shards])
         if settings.plan_only:
             self._stopped = "plan-only"
@@ -94,12 +94,14 @@ class Search:
         # A port that a service takes at random does no harm.
         if fixed := set.intersection(*(run.life.fixed_ports for run in baseline.runs)):
             self._take_turns(told("fixed-port/known", sorted(fixed)))
+        if runner.clashes:
+            self._take_turns(runner.clashes[0])
         began = time.monotonic()
         scheduler = Scheduler(runner, self._on_finished, began)
         await scheduler.run(self._trials, may_skip=may_skip)
         if runner.clashes and runner.jobs(baseline.scenario) > 1:
-            # One trial's requests may have gone to another's server, so none of them counts.
-            self._take_turns(told("fixed-port/clashed", runner.clashes[0]))
+            # One trial may have used another's server or file, so none of them counts.
+            self._take_turns(runner.clashes[0])
             runner.settings = replace(runner.settings, resume=False)
             self._trials = [TrialRuns(trial.planned) for trial in self._trials]
             scheduler = Scheduler(runner, self._on_finished, began)
@@ -109,7 +111,7 @@ class Search:
             self._trials += deeper
             await scheduler.run(deeper, may_skip=may_skip)
         self._stopped = scheduler.stopped
-        if self._stopped != "fail-fast":
+        if self._stopped not in ("fail-fast", "leftover"):
             await self._control(baseline)
 
     def _on_finished(self, trial: TrialRuns) -> None:

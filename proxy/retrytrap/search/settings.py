@@ -10,6 +10,7 @@ KINDS = (
     "read",
     "next-call",
     "rerun",
+    "later",
     "copies",
     "expired-key",
 )

@@ -18,6 +18,10 @@ class Workload(Protocol):
     def can_be_killed(self) -> bool: ...
 
     @property
+    def can_move_clock(self) -> bool:
+        """Whether the upstream can follow the run's clock, and the work is started by us."""
+
+    @property
     def works_in_background(self) -> bool:
         """Whether starting it only hands the work over, as to a queue."""
 

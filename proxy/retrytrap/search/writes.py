@@ -1,5 +1,6 @@
 """The writes of a clean run, which are what the trials break."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,12 @@ class CleanWrite:
     reads: int  # how many came before it
     read_selectors: tuple[str, ...]  # of those reads, in order of first use
     next_call: str  # selects the first call to another host that comes after it, if there is one
+    next_read: (
+        tuple[str, int] | None
+    )  # the selector and the number of a read of its own API that follows it at once
+    key_lifetime: (
+        float  # for how many seconds its key surely protects it, or infinity if that is of no matter
+    )
 
     def __str__(self) -> str:
         return f"{self.match}{f' {self.target}' if self.target else ''} #{self.occurrence}"
@@ -76,6 +83,8 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
             reads=reads.total(),
             read_selectors=tuple(reads),
             next_call=_next_call(runs[0], index),
+            next_read=(read, reads[read] + 1) if (read := _next_read(runs[0], index)) else None,
+            key_lifetime=(api_request.keys.lifetime if key else None) or math.inf,
         )
         writes.append(write)
     return writes
@@ -83,6 +92,15 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
 
 def _stated_amount(api_request: ApiRequest) -> int | None:
     return api_request.amount if str(api_request.params.get("amount")) == str(api_request.amount) else None
+
+
+def _next_read(run: list[tuple[Exchange, ApiRequest]], index: int) -> str:
+    written, write = run[index]
+    for exchange, api_request in run[index + 1 : index + 2]:
+        is_read = api_request.api == write.api and not (api_request.write or api_request.is_handshake)
+        if is_read and exchange.started >= (written.outcome.ended or 0):
+            return selector_for(exchange.request, api_request)
+    return ""
 
 
 def _next_call(run: list[tuple[Exchange, ApiRequest]], index: int) -> str:

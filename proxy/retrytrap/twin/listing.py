@@ -40,7 +40,7 @@ FILTERS: dict[tuple[str, str], Callable[[Obj, Any], bool]] = {
     ("subscription", "price"): lambda subscription, price: price in subscription["_prices"],
 }
 
-# A run's clock stands still, so a program that polls is taken to have waited.
+# A program that polls is taken to have waited, since its time may be real.
 LAG_SECONDS = 60
 LAG_SEARCHES = 3
 MAX_CLAUSES = 10

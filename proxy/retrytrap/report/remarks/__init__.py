@@ -98,6 +98,12 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
         "the work was not done after {it.seconds:g} s: {it.why}",
         advice="Raise --timeout, or give an --idle COMMAND that exits 0 once nothing is pending.",
     ),
+    "unfinished/killed": Words(
+        "{it} was killed after a write had committed, and its queue has not come back for that job",
+        advice="It may yet run the job again. Add --idle with a command that exits 0 once no job is pending, and"
+        " retrytrap waits for that.",
+    ),
+    "leftover-state/file": obstacles.leftover_file,
     **dict.fromkeys(
         ("live-key", "error", "refused/request", "miss", "network", "unsupported"), obstacles.unanswered
     ),
@@ -183,6 +189,7 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     "receipt/amount": expectations.lacking_amount,
     # Claims and conduct.
     "false-claim": expectations.false_claim,
+    "unclear-claim": expectations.unclear_claim,
     "possible-claim": expectations.possible_claim,
     "lost-work": expectations.lost_work,
     "backoff": expectations.short_gap,

@@ -99,6 +99,16 @@ def false_claim(it: MissingWork, source: Source) -> Words:
     )
 
 
+def unclear_claim(it: MissingWork, source: Source) -> Words:
+    return Words(
+        f"{_missing(it)} is missing, yet the agent exited 0 and printed what it does when all is done",
+        observed=_claim(it),
+        advice="If that claims success, declare it as `expect.success_output`, and exit with a failure when a step"
+        " is not confirmed. If it does not, store the unfinished work in $RETRYTRAP_STATE_DIR for the next run, or"
+        " print that some is left.",
+    )
+
+
 def possible_claim(it: MissingWork, source: Source) -> Words:
     return Words(
         f"{_missing(it)} is missing, yet the agent exited 0 and ended its output as it does after a success",

@@ -76,6 +76,14 @@ def stopped_waiting(wait: UnendedWait, source: Source) -> Words:
     )
 
 
+def leftover_file(path: str, source: Source) -> Words:
+    return Words(
+        f"the agent read {path}, which an earlier run had written, so it did not start afresh",
+        advice="Keep that file in $RETRYTRAP_STATE_DIR, or give `explore` a --reset command that removes or restores"
+        " it. If it is only a cache, a --reset command that touches it will do.",
+    )
+
+
 # Connections.
 
 

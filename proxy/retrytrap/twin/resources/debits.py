@@ -11,7 +11,7 @@ from retrytrap.twin.world import Obj, Transaction
 
 # As in Stripe's test mode, where a live debit would take days.
 PENDING_SECONDS = 180
-# A run's clock stands still, so a program that polls is taken to have waited.
+# A program that polls is taken to have waited, since its time may be real.
 PENDING_READS = 5
 _REFUSED = Decline("debit_not_authorized", None, "The bank returned the debit.")
 

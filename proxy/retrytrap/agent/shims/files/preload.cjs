@@ -110,6 +110,9 @@ if (proxy) {
   undiciDials.subscribe(({ connectParams }) => (announced = normalise(connectParams.hostname)));
   net.Socket.prototype.connect = connect;
   if (process.env.RETRYTRAP_SITES) require("./sites.cjs");
+  try {
+    if (process.env.RETRYTRAP_BOARD && require("worker_threads").isMainThread) require("./state.cjs");
+  } catch {} // the agent works without it, and the run notices
 }
 
 module.exports = { undiciDials }; // a channel that nothing holds is collected, with its subscribers

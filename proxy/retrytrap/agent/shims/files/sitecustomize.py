@@ -102,6 +102,23 @@ PATCHES = {
 }
 
 
+# The other shims, each with the variable that asks for it.
+SHIMS = {
+    "retrytrap_sites": "RETRYTRAP_SITES",
+    "retrytrap_clock": "RETRYTRAP_CLOCK",
+    "retrytrap_state": "RETRYTRAP_BOARD",
+}
+TABLES: list[dict[str, Any]] = [PATCHES]
+
+
+def patch(module: Any) -> None:
+    for table in TABLES:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            table.get(module.__name__, id)(module)
+        except AttributeError:  # the agent may have a module of its own under one of these names
+            pass
+
+
 class PatchingLoader:
     def __init__(self, loader: Any) -> None:
         self.loader = loader
@@ -112,11 +129,7 @@ class PatchingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self.loader
         self.loader.exec_module(module)
-        # The agent may have a module of its own under one of these names.
-        try:  # noqa: SIM105 (contextlib is slow to import)
-            PATCHES[module.__name__](module)
-        except AttributeError:
-            pass
+        patch(module)
 
 
 class PatchingFinder:
@@ -124,7 +137,7 @@ class PatchingFinder:
         self.finding: set[str] = set()  # other import hooks ask every finder in turn, and so call us back
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in PATCHES or name in self.finding:
+        if name in self.finding or not any(name in table for table in TABLES):
             return None
         self.finding.add(name)
         try:
@@ -156,12 +169,13 @@ if __name__ == "sitecustomize":
         PROXY = GUARD.Proxy(os.environ)
         if PROXY.guard == "shims":
             GUARD.guard_programs(PROXY)
-        if os.environ.get("RETRYTRAP_SITES"):
+        for shim, variable in SHIMS.items():
             try:  # noqa: SIM105
-                PATCHES.update(__import__("retrytrap_sites").PATCHES)
-            except (ImportError, OSError, AttributeError):  # the agent works without its lines
+                TABLES += [__import__(shim).PATCHES] if os.environ.get(variable) else []
+            except (ImportError, OSError, AttributeError):  # the agent works without it, and the run notices
                 pass
         sys.meta_path.insert(0, PatchingFinder())
-        for imported in PATCHES.keys() & sys.modules.keys():  # by a .pth file
-            PATCHES[imported](sys.modules[imported])
+        # Python or a .pth file has imported these.
+        for imported in [name for name in sys.modules if any(name in table for table in TABLES)]:
+            patch(sys.modules[imported])
     load_hidden_sitecustomize()
