@@ -5,31 +5,24 @@ from collections import Counter
 import pytest
 
 from tests.search.generated.choices import sample
-from tests.search.generated.model import LOCAL_RACE
 from tests.search.generated.runner import FAIL, INCONCLUSIVE, PASS, explore
 from tests.stress.sizes import scaled
 
-COUNT = scaled(0, 200)  # the quick slice is in tests/search/generated
-# The known misses, which docs/explore.md names. They are counted, and fail no test.
-LOCAL = "flawed only by a race between local steps"
+COUNT = scaled(0, 300)  # the quick slice is in tests/search/generated
 TABLE = {
-    **{
-        truth: {FAIL: "convicted", INCONCLUSIVE: "inconclusive", PASS: "passed"}
-        for truth in ("flawed", LOCAL)
-    },
+    "flawed": {FAIL: "convicted", INCONCLUSIVE: "inconclusive", PASS: "passed"},
     "sound": {PASS: "cleared", INCONCLUSIVE: "inconclusive", FAIL: "failed"},
 }
 
 
 @pytest.mark.skipif(not COUNT, reason="only with STRESS=full")
-def test_no_sound_program_fails_and_no_flawed_one_passes_but_for_local_races():
+def test_no_sound_program_fails_and_no_flawed_one_passes():
     counts, wrong = Counter(), []
     for index, choices in enumerate(sample(COUNT)):
         result = explore(choices)
         print(index, result, flush=True)
-        is_local = (result.witness or "").startswith(LOCAL_RACE)
-        counts[LOCAL if is_local else "flawed" if result.witness else "sound", result.status] += 1
-        if not (result.agrees or result.status == INCONCLUSIVE or is_local):
+        counts["flawed" if result.witness else "sound", result.status] += 1
+        if not (result.agrees or result.status == INCONCLUSIVE):
             wrong.append(f"{index} {result}")
     for truth, columns in TABLE.items():
         print(f"{truth}:", " / ".join(f"{counts[truth, status]} {name}" for status, name in columns.items()))

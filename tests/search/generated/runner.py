@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.search.generated.choices import Choices
+from tests.search.generated.logic import EXPIRING
 from tests.search.generated.model import flaw
 from tests.support.command import cli
 
 HERE = Path(__file__).parent
+SUCCESS = "The job is complete."
 PASS, FAIL, INCONCLUSIVE = 0, 1, 3
 
 
@@ -27,7 +29,11 @@ class Result:
 
     @property
     def agrees(self):
-        return self.status == (FAIL if self.witness else PASS)
+        if self.witness:
+            return self.status == FAIL
+        # Nobody can tell what a neutral line claims, unless unfinished work is kept for the next run.
+        is_unclear = self.choices.ending == "outbox" and self.choices.store not in EXPIRING
+        return self.status == PASS or (is_unclear and self.status == INCONCLUSIVE)
 
     def __str__(self):
         truth = f"flawed ({self.witness})" if self.witness else "sound"
@@ -37,10 +43,11 @@ class Result:
 
 def explore(choices):
     folder = Path(tempfile.mkdtemp(prefix="retrytrap-generated-"))
-    for name in ("seed.yaml", "program.py"):
-        shutil.copy(HERE / name, folder)
-    options = ["--fail-fast", "--hold", 2, "--json", "report.json"]
-    program = [sys.executable, "-I", "-S", "program.py", choices]
+    shutil.copy(HERE / "program.py", folder)
+    declared = "" if choices.ending == "outbox" else f"expect: {{success_output: {SUCCESS}}}\n"
+    (folder / "seed.yaml").write_text((HERE / "seed.yaml").read_text() + declared)
+    options = ["--fail-fast", "--json", "report.json"]
+    program = [sys.executable, "program.py", choices]
     began = time.monotonic()
     ended = cli("explore", "seed.yaml", *options, "--", *program, cwd=folder)
     seconds = time.monotonic() - began

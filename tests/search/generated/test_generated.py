@@ -2,13 +2,15 @@
 
 import random
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
-from tests.search.generated.choices import Choices, sample
+from tests.search.generated.choices import RARE, Choices, draw, flawed_only_by, sample
 from tests.search.generated.logic import job
-from tests.search.generated.model import LOCAL_RACE, flaw
-from tests.search.generated.runner import HERE, explore
+from tests.search.generated.model import HOUR_TURNS, LOCAL_RACE, SLOW_WRITE, flaw
+from tests.search.generated.runner import HERE, SUCCESS, explore
 from tests.search.generated.world import World
 
 
@@ -24,6 +26,13 @@ from tests.search.generated.world import World
         Choices(workflow="payment", retry="rekey-4xx"),  # to a payment, 402 is a decline
         Choices(workflow="saga", retry="every-error"),
         Choices(workflow="saga", store="done-after", look="strict"),
+        Choices(key="date", timeout=600, backoff=600),
+        Choices(key="stored", store="lease", expiry=120, timeout=600),
+        Choices(key="per-process", store="lease", look="strict"),
+        Choices(store="sweeper", ending="outbox"),
+        Choices(workflow="chain", store="done-before", ending="outbox"),  # it claims nothing
+        Choices(look="recent", readback="again"),
+        Choices(key="per-attempt", look="strict", lock="yes", backoff=600),  # a late write has landed by then
     ],
     ids=str,
 )
@@ -41,6 +50,23 @@ def test_the_model_clears(choices):
         (Choices(retry="rekey-500"), "500 after commit", "duplicate"),
         (Choices(retry="rekey-4xx"), "402 after commit", "duplicate"),
         (Choices(key="per-attempt", look="strict", lock="yes"), "late commit", "duplicate"),
+        (Choices(retry="rekey-503"), "503 after commit", "duplicate"),
+        (Choices(retry="rekey-504", look="strict"), "504 before a late commit", "duplicate"),
+        (Choices(retry="rekey-timeout", timeout=600), "timeout after commit", "duplicate"),
+        (Choices(key="per-process", store="lease"), "after commit", "20 minutes later"),
+        (Choices(store="sweeper-rekey", expiry=7200), "after commit", "3 hours later"),
+        (
+            Choices(key="per-process", store="lease", look="strict", expiry=120, timeout=600),
+            SLOW_WRITE,
+            "duplicate",
+        ),
+        (Choices(key="per-process", store="sweeper", look="strict"), LOCAL_RACE, "duplicate"),
+        (Choices(key="5-minutes"), "run twice", "20 minutes later"),
+        (Choices(key="hour"), "run twice", "3 hours later"),
+        (Choices(key="hour", store="started", lock="yes"), HOUR_TURNS, "in the first run"),
+        (Choices(key="per-process", look="recent", lock="yes"), "run twice", "20 minutes later"),
+        (Choices(retry="rekey-500", look="recent", backoff=600), "500 after commit", "in the first run"),
+        (Choices(readback="again-rekey"), "then a read fails", "duplicate"),
         (Choices(key="per-process", look="lenient", lock="yes"), "kill after commit", "in the restart"),
         (Choices(key="per-process", look="strict"), "two copies:", "duplicate"),
         (Choices(key="stored"), LOCAL_RACE, "duplicate"),
@@ -64,36 +90,52 @@ def test_a_sample_is_seeded_distinct_and_half_sound():
     assert sum(flaw(choices) is None for choices in programs) == 20
 
 
+@pytest.mark.slow
+def test_the_full_sample_has_each_rare_flaw_alone():
+    programs = sample(300)
+    assert [kind for kind in RARE if sum(flawed_only_by(kind, each) for each in programs) < 8] == []
+    assert {each.state for each in programs if flawed_only_by(LOCAL_RACE, each)} == {"files", "sqlite"}
+
+
 def test_the_model_decides_as_the_real_program_does(tmp_path_factory, monkeypatch, capsys):
-    """Given the same random answers for three runs, both make the same calls and end alike."""
+    """Given the same random answers for three runs, both make the same calls at the same times and end alike."""
     code = compile((HERE / "program.py").read_text(), "program.py", "exec")
     monkeypatch.setenv("RETRYTRAP_DIRECT", "")
+    answers = {
+        "list": ["empty"] * 4 + ["found", "503"],
+        "read": ["found", "503"],
+        "write": ["ok"] * 5 + ["4xx"] * 3 + ["unknown", "timeout", "500", "503", "504"],
+    }
 
-    def stripe(seed):
-        dice, keys, calls = random.Random(seed), [None], []
+    def calls_of(runs, choices, seed):
+        dice, world, keys, calls = random.Random(seed), World(), [None], []
 
-        def answer(kind, key=None):
-            keys.append(key)
-            calls.append((kind, keys.index(key)))  # only which keys are equal matters
-            if kind == "list":
-                return dice.choice(["empty"] * 4 + ["found", "503"])
-            return dice.choice(["ok"] * 3 + ["4xx"] * 2 + ["unknown", "timeout", "500"])
+        def answer(kind, detail=None):
+            keys.append(detail)
+            # Of a key, all that matters is which others it equals.
+            calls.append((kind, world.now, keys.index(detail) if kind == "write" else detail))
+            return dice.choice(answers[kind])
 
-        return answer, calls
+        for ending in runs(choices, world, answer):
+            calls.append(ending)
+            world.wait(dice.choice([0, 120, 900, 7200, 86400]))
+        return calls
 
-    def modelled(choices, answer):
-        world = World()
+    def modelled(choices, world, answer):
         for process in ("first", "second", "third"):
             steps, given = job(choices, process), None
             try:
                 while step := steps.send(given):
-                    given = answer(step[0], *step[2:]) if step[0] in ("list", "write") else world.answer(step)
+                    given = answer(step[0], *step[2:]) if step[0] in answers else world.answer(step)
             except StopIteration as end:
                 yield end.value
 
-    def real(choices, answer):
+    def real(choices, world, answer):
         def send(method, collection, fields, key=None):
-            given = answer("list" if method == "GET" else "write", key)
+            if method == "POST":
+                given = answer("write", key)
+            else:
+                given = answer("read") if "/" in collection else answer("list", fields.get("created[gte]", 0))
             if given not in ("ok", "found", "empty"):
                 raise names["Failure"](given)
             tickets = [
@@ -101,19 +143,19 @@ def test_the_model_decides_as_the_real_program_does(tmp_path_factory, monkeypatc
             ]
             return {"id": "id", "data": [{"id": "id", "metadata": {"ticket": each}} for each in tickets]}
 
+        clock = SimpleNamespace(**vars(time) | {"time": lambda: world.now, "sleep": world.wait})
         monkeypatch.setenv("RETRYTRAP_STATE_DIR", str(tmp_path_factory.mktemp("state")))
         # Runs share this process, so the lock would never be released.
         monkeypatch.setattr(sys, "argv", ["program.py", str(choices).replace("lock=yes", "lock=no")])
         for _ in range(3):
             exec(code, names := {"__name__": "program"})
-            names["send"] = send
+            names |= {"send": send, "time": clock}
             status = names["main"]()
-            yield "success" if names["SUCCESS"] in capsys.readouterr().out else f"exit-{status}"
+            yield "success" if capsys.readouterr().out == f"{SUCCESS}\n" else f"exit-{status}"
 
-    for seed, choices in enumerate(sample(200)):
-        (ours, our_calls), (its, its_calls) = stripe(seed), stripe(seed)
-        assert list(modelled(choices, ours)) == list(real(choices, its)), choices
-        assert our_calls == its_calls, choices
+    for seed in range(300):
+        choices = draw(random.Random(f"program {seed}"))
+        assert calls_of(modelled, choices, seed) == calls_of(real, choices, seed), choices
 
 
 @pytest.mark.slow

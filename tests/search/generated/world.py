@@ -1,6 +1,6 @@
-"""The model's Stripe, disk and lock, and what counts as a flaw in them."""
+"""The model's Stripe, disk, lock and clock, and what counts as a flaw in them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 
 class Flaw(Exception):
@@ -9,15 +9,20 @@ class Flaw(Exception):
 
 @dataclass
 class World:
+    now: int = 3600
+    clock_reads: int = 0
     effects: tuple = ()
     unseen: frozenset = frozenset()  # effects that no answer has shown
     late: tuple = ()  # a write and its key, on their way
+    lands_by: int = 0
     locked: bool = False
     answers: dict = field(default_factory=dict)  # what each key replays
+    created: dict = field(default_factory=dict)  # when each effect was made
     files: dict = field(default_factory=dict)
 
     def copy(self):
-        return replace(self, answers=dict(self.answers), files=dict(self.files))
+        own = {name: dict(getattr(self, name)) for name in ("answers", "created", "files")}
+        return World(**vars(self) | own)
 
     def frozen(self):
         return self.effects, self.locked, frozenset(self.answers.items()), frozenset(self.files.items())
@@ -27,16 +32,29 @@ class World:
         match step:
             case ("lock",):
                 self.locked = True
+            case ("now",):
+                self.clock_reads += 1
+                return self.now
+            case ("sleep", seconds):
+                self.wait(seconds)
             case ("get", name):
                 return self.files.get(name)
             case ("put", name, value):
                 self.files[name] = value
-            case ("list", write):
-                found = write in self.effects
-                # One list shows all of a kind, such as the three refunds of a batch.
-                self.unseen = frozenset(each for each in self.unseen if each.split()[0] != write.split()[0])
+            case ("swap", name, old, new):
+                if unchanged := self.files.get(name) == old:
+                    self.files[name] = new
+                return unchanged
+            case ("read", _):
                 self.land()
-                return "found" if found else "empty"
+                return "found"
+            case ("list", write, since):
+                kind = write.split()[0]
+                # One list shows all of a kind, such as the three refunds of a batch.
+                shown = {each for each, at in self.created.items() if each.startswith(kind) and at >= since}
+                self.unseen -= shown
+                self.land()
+                return "found" if write in shown else "empty"
             case ("write", write, key):
                 if key and self.late == (write, key):
                     return "unknown"  # 409
@@ -51,10 +69,18 @@ class World:
         if self.stands(write):
             raise Flaw(f"duplicate {write}")
         self.effects += (write,)
+        self.created[write] = self.now
         self.unseen |= {write}
         if key:
             self.answers[key] = "ok"
         return "ok"
+
+    def wait(self, seconds):
+        until = self.now + seconds
+        if self.late and self.lands_by <= until:
+            self.now = self.lands_by
+            self.land()
+        self.now = until
 
     def land(self):
         late, self.late = self.late, ()
