@@ -7,12 +7,12 @@ NODE_MODULES = tests/agent/clients/node_modules
 # The tests start Python thousands of times, and it would compile every module at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-integrations lint bench stress
+.PHONY: demo test test-slow test-integrations test-temporal lint bench stress
 
 demo: $(VENV)/has-product
 	$(BIN)/retrytrap demo
 
-# Between them, these three run every test once. The first two need only Python.
+# Between them, these three run every test once, but for Temporal's. The first two need only Python.
 test: $(VENV)/has-test
 	$(PYTEST) -m 'not integration and not slow' $(PYTEST_ARGS)
 
@@ -23,6 +23,11 @@ test-slow: $(VENV)/has-test
 test-integrations: $(VENV)/has-integrations $(VENV)/has-sdks $(VENV)/has-frameworks
 test-integrations: $(if $(shell command -v npm),$(NODE_MODULES))
 	$(PYTEST) -m integration $(PYTEST_ARGS)
+
+# It needs micromamba, and is no part of CI. The targets above skip these tests.
+test-temporal: $(VENV)/has-test $(VENV)/has-temporal $(VENV)/temporal-cli
+	TEMPORAL_PATH=$(abspath $(VENV))/temporal/bin:$(abspath $(VENV))/temporal-cli/bin \
+		$(BIN)/python -m pytest tests/search/engines -k temporal $(PYTEST_ARGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -48,9 +53,18 @@ $(NODE_MODULES): $(dir $(NODE_MODULES))package.json
 	npm install --silent --no-package-lock --prefix $(dir $@)
 	@touch $@
 
+$(VENV)/temporal-cli: | $(BIN)/python
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge temporalio-cli
+
+$(VENV)/has-temporal: | $(BIN)/python
+	$(BIN)/python -m venv $(VENV)/temporal
+	$(VENV)/temporal/bin/python -m pip install --quiet --disable-pip-version-check stripe temporalio
+	@touch $@
+
 # The vendors' SDKs and the agent frameworks each get a venv of their own.
 $(VENV)/has-sdks: tests/stand_in/sdks/requirements.txt
 $(VENV)/has-frameworks: tests/llm/frameworks/requirements.txt $(wildcard scenarios/agents/*/requirements.txt)
+$(VENV)/has-frameworks: tests/search/engines/requirements.txt
 $(VENV)/has-sdks $(VENV)/has-frameworks: $(VENV)/has-%: | $(BIN)/python
 	$(BIN)/python -m venv $(VENV)/$*
 	$(VENV)/$*/bin/python -m pip install --quiet --disable-pip-version-check $(addprefix --requirement ,$^)
