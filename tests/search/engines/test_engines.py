@@ -19,7 +19,7 @@ URL = "--url redis://127.0.0.1:$REDIS_PORT"
 RQ = [
     *REDIS,
     f"--service=worker=rq worker --with-scheduler {URL}",
-    *shlex.split(f"-- rq enqueue {URL} --retry-max 1 --retry-interval 300 jobs.refund ch_test_200"),
+    *shlex.split(f"-- rq enqueue {URL} --retry-max 3 --retry-interval 300 jobs.refund ch_test_200"),
 ]
 CELERY = [
     *REDIS,
