@@ -104,7 +104,11 @@ def test_the_usual_output_with_work_dropped_is_to_review_until_it_is_declared_a_
 def test_a_file_that_the_next_run_reads_stops_every_search_until_it_is_reset(here):
     for _ in range(2):  # the second search only reads what the first one left
         report = explore("keeps_a_key_here", "--only=crash")
-        assert (report["status"], codes(report), "key.json" in report["said"]) == (3, ["leftover-state"], True)
+        assert (report["status"], codes(report), "key.json" in report["said"]) == (
+            3,
+            ["leftover-state"],
+            True,
+        )
         assert (here / "key.json").exists()
     assert explore("keeps_a_key_here", "--only=crash --reset='rm -f key.json'")["status"] == 1
 

@@ -29,6 +29,7 @@ class TrialSpec:
     seconds: float | None = None
     needs_key: bool = False
     needs_strict_keys: bool = False  # it imitates an API whose key rules we know
+    needs_clock: bool = False  # it would take too long in real time
     needs_loose_keys: bool = False  # for any other, `stored-500` is the true form
     needs_own_error: bool = False  # the API's description gives its body for this status
     declines: bool = False  # to a payment it means a decline, after which a new key is right
@@ -93,6 +94,8 @@ class Behaviour:
 
 # How long we wait for the caller's own time-out, or for another copy, unless the user says.
 HOLD_SECONDS = 15
+# How late a write may still commit, in a search that need not wait for it. Stripe's SDKs give up after 80 s.
+LONGEST_FLIGHT_SECONDS = 120
 
 FAULTS: dict[str, Behaviour] = {
     "close": Behaviour(
@@ -163,7 +166,19 @@ FAULTS: dict[str, Behaviour] = {
         seconds=5,
         status=504,
         forwarded="held",
-        trials=(TrialSpec(60, "late-commit", "late commit"),),
+        trials=(
+            TrialSpec(60, "late-commit", "late commit"),
+            TrialSpec(62, "late-commit", "late commit behind a 503", status=503),
+            TrialSpec(64, "late-commit", "late commit behind a 502", status=502),
+        ),
+    ),
+    "late-hang": Behaviour(
+        timings=(BEFORE,),
+        seconds=LONGEST_FLIGHT_SECONDS,
+        forwarded="held",
+        pause="before-answer",
+        unanswered="close",
+        trials=(TrialSpec(42, "late-commit", "late commit behind a time-out", needs_clock=True),),
     ),
     "crash": Behaviour(
         timings=(AFTER, BEFORE),

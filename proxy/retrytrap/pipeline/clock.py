@@ -77,14 +77,16 @@ class Clock:
             del self.pauses[task]
 
 
-def shift_for(seconds: float) -> float:
+def shift_for(seconds: float, hour_turns: int | None = None) -> float:
     """How much earlier than now a run must begin, so that the date stays the same for this long.
 
-    That must be under half a day, since UTC's midnight and the local one may be so far apart.
+    That must be under half a day, since UTC's midnight and the local one may be so far apart. With
+    `hour_turns`, it also begins that many seconds before a full hour.
     """
     began = now = time.time()
+    began -= (now + hour_turns) % 3600 if hour_turns else 0
     while (left := seconds_left_today(began)) < seconds:
-        began -= seconds - left + 1
+        began -= 3600 if hour_turns else seconds - left + 1
     return began - now
 
 

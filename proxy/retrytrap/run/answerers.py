@@ -187,7 +187,9 @@ async def seed_outside(
     for rule in scenario.faults:
         _check_outside(rule)
     if scenario.moves_clock:
-        key = "day_later" if scenario.day_later else "fast_forward" if scenario.fast_forward else "later"
+        key = next(
+            key for key in ("day_later", "fast_forward", "hour_turns", "later") if getattr(scenario, key)
+        )
         raise InputError(f"only the twin's clock can be moved. Remove `{key}`, or use --upstream twin.")
     if scenario.webhook:
         raise InputError("only the twin sends webhooks. Remove `webhook`, or use --upstream twin.")

@@ -63,7 +63,7 @@ class Conductor:
         self._until = 0.0  # up to when somebody has asked us to skip
         self._survivors: set[float] = set()  # the ends of the waits that outlasted the latest skip
         # When the work last moved on, when the last request came, and when anything was last heard in real time.
-        self._progressed = self._asked = self._clock.now()
+        self._began = self._progressed = self._asked = self._clock.now()
         self._heard, self._skipped = time.monotonic(), 0.0
         self._marks: tuple[object, object, object] = (None, None, None)
 
@@ -106,6 +106,11 @@ class Conductor:
         self._follow()
         self._until = max(self._asked + seconds, self._progressed + HORIZON_SECONDS * horizon)
         return self._session.scenario.fast_forward and self.is_whole and self._clock.now() >= self._until
+
+    async def until_hour_has_turned(self) -> None:
+        await self._clock.pause(
+            self._began + (self._session.scenario.hour_turns or 0) + 1 - self._clock.now()
+        )
 
     def begin_wait(self) -> None:
         self._progressed = self._asked = self._clock.now()

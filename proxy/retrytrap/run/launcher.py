@@ -119,7 +119,7 @@ class Launcher:
         self._completion = Completion(session, self._probes, self._is_ready, watcher.on_held)
         self._on_asleep = watcher.on_asleep
         self._exits: list[Note] = []
-        self._launches = 0
+        self._launches = self._copies_to_come = 0
         self._running: set[Process] = set()
         self._crashed: set[Process] = set()
         self._lock_waiters: set[int] = set()
@@ -184,7 +184,7 @@ class Launcher:
 
     async def is_alone(self) -> bool:
         """A wait for a lock counts when it is seen twice, since another process may hold one for an instant."""
-        if len(self._running) < 2 and not (
+        if len(self._running) + self._copies_to_come < 2 and not (
             self._scenario.races and (self._settings.commands or self._serves)
         ):
             return True
@@ -237,7 +237,7 @@ class Launcher:
             return False
         self._writes = (await self._session.status()).writes + self._expected_writes(copies)
         self._done_by_silence = False
-        launches = [self._restart_after_crashes(command) for _ in range(copies)]
+        launches = [self._restart_after_crashes(command, is_copy=number > 0) for number in range(copies)]
         endings = await asyncio.gather(*launches, return_exceptions=True)
         for ending in endings:
             if isinstance(ending, BaseException):
@@ -248,7 +248,11 @@ class Launcher:
         await self._note_awaited_request()
         return True
 
-    async def _restart_after_crashes(self, command: Sequence[str]) -> _Stop:
+    async def _restart_after_crashes(self, command: Sequence[str], *, is_copy: bool) -> _Stop:
+        if is_copy and self._completion.conductor and self._scenario.hour_turns:
+            self._copies_to_come += 1
+            await self._completion.conductor.until_hour_has_turned()
+            self._copies_to_come -= 1
         for _ in range(_MOST_RESTARTS):
             stop = await self._launch(command)
             if stop != "fault":

@@ -73,7 +73,7 @@ class Session:
         self.options = options
         self.on_duplicate: Callable[[Anomaly], None] | None = None
         self.activity = Activity()  # the listeners', once they serve it
-        clock = Clock(shift_for(_room_for(self.scenario, options)))
+        clock = Clock(shift_for(_room_for(self.scenario, options), self.scenario.hour_turns))
         self._delay = 0.0  # is due before the agent starts again
         self.providers = options.config.providers()
         self._answerer = answerer_for(self.scenario, options, forwarder, self.providers, clock)
@@ -286,8 +286,8 @@ def _room_for(scenario: Scenario, options: Options) -> float:
         _SPARE_SECONDS_IN_BACKGROUND if options.works_in_background or scenario.webhook else _SPARE_SECONDS
     )
     # The stack behind --attach has the real time, so the twin must not be behind it.
-    fits = any(scenario.later) and sum(scenario.later) + spare < DAY / 2 and not options.has_stack
-    return sum(scenario.later) + spare if fits else 0
+    needed = sum(scenario.later) + (scenario.hour_turns or 0)
+    return needed + spare if 0 < needed < DAY / 2 - spare - 3600 and not options.has_stack else 0
 
 
 def _can_repeat(scenario: Scenario) -> bool:

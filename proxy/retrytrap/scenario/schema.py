@@ -130,6 +130,12 @@ class Scenario(_Part, kw_only=True):
     day_later: Annotated[
         bool, Meta(description="Each restart or rerun comes a day later, when the twin's keys have expired.")
     ] = False
+    hour_turns: Annotated[
+        Annotated[int, Meta(ge=1, le=3600)] | None,
+        Meta(
+            description="The run begins this many seconds before a full hour, and a second copy just after it."
+        ),
+    ] = None
     fast_forward: Annotated[bool, Meta(description="The agent's sleeps and time-outs take no real time.")] = (
         False
     )
@@ -159,7 +165,7 @@ class Scenario(_Part, kw_only=True):
 
     @property
     def moves_clock(self) -> bool:
-        return self.fast_forward or self.day_later or any(self.later)
+        return self.fast_forward or self.day_later or any(self.later) or bool(self.hour_turns)
 
     @property
     def races(self) -> bool:

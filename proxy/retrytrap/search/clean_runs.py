@@ -49,6 +49,7 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         rerun=False,
         later=[],
         day_later=False,
+        hour_turns=None,
         fast_forward=workload.can_move_clock,
         lockstep=False,
         copies=1,

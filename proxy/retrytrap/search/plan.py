@@ -1,6 +1,7 @@
 """The trials: each write, against each fault that can apply to it."""
 
 import hashlib
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,7 +17,15 @@ from retrytrap.faults.rules import Rule, selector_for
 from retrytrap.history.lifecycle import PASSIVE
 from retrytrap.history.run import Run
 from retrytrap.judge import Judged
-from retrytrap.model.faults import AFTER, BEFORE, FAULTS, Behaviour, TrialSpec, behaviour_of
+from retrytrap.model.faults import (
+    AFTER,
+    BEFORE,
+    FAULTS,
+    LONGEST_FLIGHT_SECONDS,
+    Behaviour,
+    TrialSpec,
+    behaviour_of,
+)
 from retrytrap.model.http import Request
 from retrytrap.model.results import TrialResult
 from retrytrap.providers.operations import MODEL
@@ -33,6 +42,7 @@ _RERUN, _LATE, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 21, 22, 30, 55, 75
 _MINUTES, _HOURS = 35 * 60, 7 * 3600
 # A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
 _ONE_ATTEMPT = 200
+_BEFORE_THE_HOUR = 8  # seconds, by which a busy machine may delay a write
 _USUAL_ATTEMPTS = 3
 _SMALLEST_BATCH = 6
 _OUTSIZED = 5  # times the median
@@ -148,17 +158,33 @@ def plan(baseline: Baseline, settings: Settings, workload: Workload) -> list[Pla
     of_trials = replace(base, rerun="on-failure" if may_retry else False)
     # Work that is still undone after a prompt retry gets late ones. Such a run may begin some hours early, so as to end
     # on the same date, and that is a risk only worth taking on purpose if a database keeps the real time.
-    if delays and not (life.tunnels or set(life.own_clocks) - set(PASSIVE)):
+    may_begin_early = delays and not (life.tunnels or set(life.own_clocks) - set(PASSIVE))
+    if may_begin_early:
         steps = [later - earlier for earlier, later in pairwise([0, *delays])]
         of_trials = replace(of_trials, later=[0, *steps[: 1 if in_background or webhook else None]])
     for write in sample(writes):
-        faults = [*_single_faults(write, settings, workload.has_stand_in), *_sequences(write)]
+        faults = [
+            *_single_faults(write, settings, workload.has_stand_in, base.fast_forward),
+            *_sequences(write),
+        ]
         faults += _late_retries(write, delays, may_retry=bool(may_retry))
+        # A key that is made from the time can change between two attempts, or two copies.
+        turn = min(math.ceil(write.sent_after) + _BEFORE_THE_HOUR, 3600)
+        may_turn = may_begin_early and write.keyed and write.steady_key
+        if may_turn:
+            late = replace(_rule(write), kind="late-hang", when=None)
+            faults.append(_Faults("later", "no answer as the hour turns", _LATE + 4, [late], hour_turns=turn))
         if (race := (write.match, write.target, write.amount)) not in races:
             races.add(race)
             racing = [_race(write, settings)]
             if is_triggered:
                 faults.append(_Faults("copies", "two copies at once", _RACE, racing, copies=2))
+            if is_triggered and may_turn and write.reads and not in_background:
+                title, longer = (
+                    "two copies as the hour turns",
+                    [replace(racing[0], seconds=settings.hold + _BEFORE_THE_HOUR)],
+                )
+                faults.append(_Faults("later", title, _RACE + 1, longer, copies=2, hour_turns=turn))
             if webhook:
                 title, at_once = "webhooks delivered twice at once", replace(webhook, delivery="at-once")
                 faults.append(_Faults("copies", title, _RACE, racing, webhook=at_once))
@@ -194,6 +220,7 @@ class _Faults(NamedTuple):
     # In place of the scenario's.
     webhook: Webhook | None = None
     later: list[int] | None = None
+    hour_turns: int | None = None
 
 
 def _scenario(base: Scenario, faults: _Faults, write: CleanWrite, settings: Settings) -> Scenario:
@@ -208,6 +235,7 @@ def _scenario(base: Scenario, faults: _Faults, write: CleanWrite, settings: Sett
         lockstep=faults.option == "copies" and base.fast_forward,
         later=[] if day_later else faults.later or base.later,
         day_later=day_later,
+        hour_turns=faults.hour_turns,
         expect=replace(base.expect, exit=None),
     )
 
@@ -219,7 +247,7 @@ def _rule(write: CleanWrite, *, every_attempt: bool = False) -> Rule:
 
 
 def _single_faults(
-    write: CleanWrite, settings: Settings, has_stand_in: Callable[[Request], bool]
+    write: CleanWrite, settings: Settings, has_stand_in: Callable[[Request], bool], skips_time: bool
 ) -> Iterator[_Faults]:
     for kind, spec in _SPECS:
         behaviour = FAULTS[kind]
@@ -227,7 +255,11 @@ def _single_faults(
             behaviour.redelivers and not (write.in_process or has_stand_in(write.request))
         ):
             continue
+        if spec.needs_clock and not skips_time:
+            continue
         seconds = spec.seconds or (settings.hold if behaviour.awaits_agent else None)
+        if spec.option == "late-commit" and skips_time:
+            seconds = LONGEST_FLIGHT_SECONDS
         once, always = (
             replace(
                 _rule(write, every_attempt=every),

@@ -28,6 +28,8 @@ class CleanWrite:
     likeness: Hashable  # equal for the items of a batch
     amount: int | None  # if the request states it, and every clean run alike
     keyed: bool
+    steady_key: bool  # every clean run sent the same
+    sent_after: float  # seconds from the start of the run
     strict_keys: bool  # we know how its API treats keys
     in_process: bool  # the twin or our stand-in answered it
     own_errors: tuple[int, ...]  # the statuses for which its API's description gives a body
@@ -76,6 +78,8 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
             likeness=(match, site and (site.line, site.callers), fields, bool(key), key in steady_keys),
             amount=amount if (amount := _stated_amount(api_request)) in amounts else None,
             keyed=bool(key) and not api_request.keys.ignored,
+            steady_key=bool(key) and key in steady_keys,
+            sent_after=exchange.started - clean[0].recording.header.created,
             strict_keys=clean[0].providers.at(exchange.request).keys.strict,
             in_process=exchange.outcome.books is not None or exchange.outcome.stand_in,
             own_errors=tuple(filter(api_request.provider.has_own_error, (200, 500))),

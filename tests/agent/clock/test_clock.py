@@ -64,8 +64,12 @@ def test_sleepers_wake_in_the_order_of_real_time(here, minutes):
 @pytest.mark.parametrize("given_clock", [None, 1_700_000_000])
 def test_the_twin_has_the_agents_time_unless_the_scenario_sets_one(proxy, given_clock):
     began = int(time.time())
-    session = proxy(f"{SEED}clock: {json.dumps(given_clock)}").session
-    created = session.twin.get("ch_test_200")["created"]
+    created = (
+        proxy(f"{SEED}clock: {json.dumps(given_clock)}")
+        .client()
+        .get("/v1/charges/ch_test_200")
+        .json()["created"]
+    )
     assert created == given_clock if given_clock else began <= created <= time.time()
 
 
@@ -84,7 +88,10 @@ def test_a_late_run_begins_early_enough_to_end_on_the_same_date(now, seconds, zo
 
     def stays(began):
         zones = UTC, ZoneInfo(zone)
-        return all(len({datetime.fromtimestamp(at, tz).date() for at in (began, began + seconds)}) == 1 for tz in zones)
+        return all(
+            len({datetime.fromtimestamp(at, tz).date() for at in (began, began + seconds)}) == 1
+            for tz in zones
+        )
 
     assert stays(now + shift) and -86_400 < shift <= 0
     assert (shift == 0) == stays(now)

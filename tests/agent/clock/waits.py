@@ -79,7 +79,9 @@ def clocks():
     (STATE / "before").touch()
     time.sleep(3 * 3600)
     (STATE / "after").touch()
-    logged = logging.Formatter(datefmt="%a, %d %b %Y %H:%M:%S %z").formatTime(logging.makeLogRecord({}), "%a, %d %b %Y %H:%M:%S %z")
+    logged = logging.Formatter(datefmt="%a, %d %b %Y %H:%M:%S %z").formatTime(
+        logging.makeLogRecord({}), "%a, %d %b %Y %H:%M:%S %z"
+    )
     return {
         "time": time.time(),
         "time_ns": time.time_ns() / 1e9,
