@@ -197,14 +197,13 @@ def github(api):
         "state=all&sort=created&direction=desc": "BA",
         "state=all&labels=bug,late": "A",
         "state=all&page=2": "",
+        "state=all&direction=asc": "AB",
         "since=2999-01-01T00:00:00Z": "",
         "state=all&per_page=1": "B",
     }.items():
         assert each(api.reads(f"GET {repo}/issues?{query}"), "title") == list(titles)
         assert ('page=2>; rel="last"' in api.answer.header("link")) == ("per_page" in query)
-    api.cannot(f"GET {repo}/issues?state=all&per_page=1&page=2", why="no later pages")
     api.cannot(f"GET {repo}/issues?sort=updated", why="only by creation")
-    api.cannot(f"GET {repo}/issues?direction=asc", why="newest first")
     api.makes(f"POST {repo}/issues/7/comments", {"body": "A"}, effect=("comment", "acme/shop#7"), status=201)
     api.updates(f"PATCH {repo}/issues/comments/{api.id}", {"body": "B"})
     assert api.reads(f"GET {repo}/issues/7/comments") == [api.reads(f"GET {repo}/issues/comments/{api.id}")]
@@ -259,6 +258,7 @@ def postmark(api):
     )
     for query, subjects in {
         "count=2&offset=0": "CB",
+        "count=2&offset=2": "A",
         "count=9&offset=9": "",
         f"recipient={BOB}": "C",
         "fromemail=shop@example.com&status=sent": "BA",
@@ -268,7 +268,6 @@ def postmark(api):
         "messagestream=broadcast": "",
     }.items():
         assert each(api.reads(f"GET /messages/outbound?{query}")["Messages"], "Subject") == list(subjects)
-    api.cannot("GET /messages/outbound?count=2&offset=2", why="no later pages")
     template = {"From": "shop@example.com", "To": ANN, "TemplateAlias": "refund"}
     api.makes("POST /email/withTemplate/", template, effect=("email", ANN), id="MessageID")
     api.makes(
@@ -292,7 +291,7 @@ def resend(api):
     api.cannot("POST /broadcasts", broadcast, why="has no answer")
     assert each(api.reads("GET /emails")["data"], "subject") == list("CBA")
     assert api.reads("GET /emails?limit=2")["has_more"]
-    api.cannot("GET /emails?after=x", why="`after`")
+    api.cannot("GET /emails?after=x", why="names nothing")
 
 
 def sendgrid(api):
@@ -367,7 +366,7 @@ def slack(api):
             api.reads(f"GET /api/conversations.history?channel=C1{query}")["messages"][2].get("metadata")
             == shown
         )
-    api.cannot(*call("conversations.history", cursor="more"), why="`cursor`")
+    api.cannot(*call("conversations.history", cursor="more"), why="names nothing")
     api.updates(*call("chat.update", ts=first, text="G"))
     assert texts() == "DBG"
     assert api.reads(*call("chat.getPermalink", message_ts="1.5"))["permalink"].endswith("/C1/p15")
@@ -428,7 +427,7 @@ def twilio(api):
         ({"PageSize": 1}, "B"),
     ]:
         assert each(api.reads(f"GET {MESSAGES}?{urlencode(query)}")["messages"], "body") == list(bodies)
-    api.cannot(f"GET {api.answer.json()['next_page_uri']}", why="`Page`")
+    api.cannot(f"GET {MESSAGES}?Page=1", why="needs its token")
     api.makes(f"POST {MESSAGES}", urlencode({"To": PHONE, "MessagingServiceSid": "MG1", "Body": "C"}), **sent)
     api.cannot(f"GET {MESSAGES}?From=%2B1", why="chose the sender")
 
@@ -456,7 +455,7 @@ def zendesk(api):
     api.refuses(f"PUT {ticket}", {"ticket": guard | {"status": "solved"}}, status=409, says="UpdateConflict")
     api.makes(f"PUT {ticket}", {"ticket": {"comment": {"html_body": "C"}, "tags": ["a"]}}, **said)
     assert (bodies(ticket), bodies(ticket, "sort_order=desc"), bodies(ticket, "page=2")) == ("BC", "CB", "")
-    api.cannot(f"GET {ticket}/comments?per_page=1", why="no later pages")
+    assert bodies(ticket, "sort_order=desc&per_page=1") == "C"
     assert api.updates(f"PUT {ticket}/tags.json", {"tags": ["b", "c"]}) == {"tags": ["a", "b", "c"]}
     assert api.updates(f"DELETE {ticket}/tags.json", {"tags": ["a"]}) == {"tags": ["b", "c"]}
     changes = {"status": "solved", "additional_tags": ["d"], "remove_tags": ["b"]}

@@ -70,7 +70,7 @@ class Evidence:
         self._objects: dict[tuple[str, str], SeenObject] = {}
         self._listed: defaultdict[ListKey, dict[str, SeenObject]] = defaultdict(dict)
         self._reads: defaultdict[tuple[Proof, ListKey], list[Read]] = defaultdict(list)
-        self._first_pages: dict[ListKey, float] = {}
+        self._begun: dict[ListKey, tuple[float, int]] = {}  # when a list was begun, and how far it was read
         self._wanted_ids: set[tuple[str, str]] = set()
         self._wanted_lists: set[ListKey] = set()
         # For each id, the topics of the write that made it.
@@ -154,17 +154,21 @@ class Evidence:
                 self._see(world, id, read)
 
     def _add_list(self, page: ShownList, key: ListKey, read: Read) -> None:
-        """A list proves an absence only if it was read from first page to last, and as of the first."""
+        """A list proves an absence only if it was read from first page to last with no gap, and as of the first."""
         if page.lags:
             return self._file(Proof.SEARCH, key, read)
         self._file(Proof.CHECK, key, read)
         if key not in self._wanted_lists or page.filtered:
             return
         if page.first_page:
-            self._first_pages[key] = read.started
-        if page.last_page and key in self._first_pages:
+            self._begun[key] = read.started, 0
+        began, reached = self._begun.get(key, (0, -1))
+        if page.span.start > reached:
+            return
+        self._begun[key] = began, max(reached, page.span.stop)
+        if page.last_page:
             proof = Proof.PARTIAL_LIST if page.partial else Proof.FULL_LIST
-            self._file(proof, key, read._replace(started=self._first_pages.pop(key)))
+            self._file(proof, key, read._replace(started=self._begun.pop(key)[0]))
 
     def _add_object(
         self, shown: ShownObject, world: str, key: ListKey | None, read: Read, dated: bool

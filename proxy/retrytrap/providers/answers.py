@@ -105,6 +105,7 @@ class ShownList(NamedTuple):
     first_page: bool = False
     last_page: bool = False
     partial: bool = False  # it holds only the effects that some routes made
+    span: range = range(0)  # the positions of its items in the whole list, if a reader could leave pages out
 
 
 class ShownTotal(NamedTuple):

@@ -1,5 +1,6 @@
 """The provider for an API that has a description. What the description leaves out is read as plain HTTP."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ import msgspec
 
 from retrytrap.formats.expressions import ExpressionError, evaluate, holds
 from retrytrap.formats.forms import Params, flatten
-from retrytrap.formats.json import dig, outline_of
+from retrytrap.formats.json import dig, integer, outline_of
 from retrytrap.formats.mail import is_reply_code
 from retrytrap.model.http import STATUS_PHRASES, Request, Response, json_response
 from retrytrap.model.money import Flow, Movement
@@ -146,7 +147,8 @@ class Described(PlainHttp):
         yield from (text._replace(collection=f"{api_request.api} {name}") for name in self._effects)
         if match and isinstance(read := match.route, ReadSpec) and (effect := self._effects.get(read.lists)):
             values = _values_of(api_request, answer, document)
-            yield from _shown_in_list(read, match, effect, values, f"{api_request.api} {read.lists}")
+            collection, arguments = f"{api_request.api} {read.lists}", _arguments_at(read.items, api_request)
+            yield from _shown_in_list(read, match, effect, values, collection, arguments)
 
     def collection_of(self, operation: Operation, api: str) -> str:
         return f"{api} {operation.name}" if operation.name in self._effects else api
@@ -240,8 +242,18 @@ def _values_of(api_request: ApiRequest, answer: Response, document: Any) -> Valu
     return values_in(_result(api_request, document), {name.lower(): value for name, value in answer.headers})
 
 
+def _arguments_at(place: str, api_request: ApiRequest) -> Params:
+    """In GraphQL, the arguments of the fields that lead from the main one to this place."""
+    fields, found = api_request.graphql.main.fields if api_request.graphql else [], Params()
+    for name in place.split("."):
+        on_the_way = [field for field in fields if field.alias == name]
+        found |= {key: value for field in on_the_way for key, value in field.arguments.items() if value}
+        fields = [inner for field in on_the_way for inner in field.fields]
+    return found
+
+
 def _shown_in_list(
-    read: ReadSpec, match: Match, effect: EffectSpec, answer: Values, collection: str
+    read: ReadSpec, match: Match, effect: EffectSpec, answer: Values, collection: str, arguments: Params
 ) -> Iterator[Observation]:
     """Each effect that a read lists, and then how complete the list is."""
     items = dig(answer.body, read.items) if read.items else answer.body
@@ -262,7 +274,27 @@ def _shown_in_list(
                 created=seconds_of(next(iter(item.all_at(places.created)), None)),
                 terms=item.content(places.content),
             )
-    # Without `more`, only a list that takes no limit is sure to be whole.
-    is_whole = not any(answer.all_at(read.more)) if read.more else not (items and read.limit)
-    filtered = bool(match.other_params(read)) or not is_readable
-    yield ShownList(collection, target, bool(read.lag_seconds), filtered, first_page=True, last_page=is_whole)
+    others = match.other_params(read) or match.values.text(read.before) or arguments.keys() - {"first"}
+    is_cut = len(items) >= (integer(arguments.get("first")) or math.inf)
+    skipped = match.skipped(read)
+    yield ShownList(
+        collection,
+        target,
+        lags=bool(read.lag_seconds),
+        filtered=bool(others) or not is_readable,
+        first_page=not (skipped or match.values.text(read.after)),
+        last_page=not is_cut and _is_last_page(read, match, answer, len(items)),
+        span=range(skipped, skipped + len(items)),
+    )
+
+
+def _is_last_page(read: ReadSpec, match: Match, answer: Values, count: int) -> bool:
+    if read.more:
+        return not any(answer.all_at(read.more))
+    # A short page is the last only if we know that the API would have filled it.
+    if read.largest_page and (read.page_size or match.values.text(read.limit)):
+        return count < (match.page_size(read) or 0)
+    return not (
+        count
+        and (read.limit or read.page_size or read.largest_page or read.page or read.offset or read.after)
+    )

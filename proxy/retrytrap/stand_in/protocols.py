@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from retrytrap.formats.json import dig
+from retrytrap.formats.forms import Params
+from retrytrap.formats.json import dig, integer
 from retrytrap.formats.jsonrpc import handshake_reply, reply, tool_result
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response
@@ -14,8 +15,7 @@ from retrytrap.providers.graphql import Field, Query
 from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.mcp import message_of
 
-_PAGE_SIZES = {"first", "last"}
-_ONE_PAGE = {"hasNextPage": False, "hasPreviousPage": False, "startCursor": None, "endCursor": None}
+_PAGING = {"first", "last", "after", "before"}
 
 
 def answer_graphql(query: Query, value: Any, *, is_refusal: bool) -> Any:
@@ -23,15 +23,35 @@ def answer_graphql(query: Query, value: Any, *, is_refusal: bool) -> Any:
     if is_refusal and isinstance(value, dict) and "errors" in value:
         return value
     root = {"__typename": query.kind.capitalize(), query.main.name: value}
-    return {"data": _selected(root, [field._replace(arguments={}) for field in query.fields])}
+    return {"data": _selected(root, [field._replace(arguments={}) for field in query.fields], {})}
 
 
-def _selected(value: Any, fields: list[Field]) -> Any:
+def _connection(items: list[Any], arguments: Params) -> Params:
+    """The part of a list that a field's arguments ask for. An item's cursor is its position."""
+    first, last, after, before = (
+        integer(arguments.get(name)) for name in ("first", "last", "after", "before")
+    )
+    if (arguments.get("after") and after is None) or (arguments.get("before") and before is None):
+        raise Unsupported("it did not give that cursor")
+    shown = range(len(items))[0 if after is None else after + 1 : before][:first]
+    shown = shown[-last:] if last else shown
+    return {
+        "nodes": [items[at] for at in shown],
+        "edges": [{"node": items[at], "cursor": str(at)} for at in shown],
+        "pageInfo": {
+            "hasNextPage": shown.stop < len(items),
+            "hasPreviousPage": shown.start > 0,
+            "startCursor": str(shown[0]) if shown else None,
+            "endCursor": str(shown[-1]) if shown else None,
+        },
+    }
+
+
+def _selected(value: Any, fields: list[Field], arguments: Params) -> Any:
     if isinstance(value, list):
+        value = _connection(value, arguments)
         if not any(field.name in ("nodes", "edges") for field in fields):
-            return [_selected(item, fields) for item in value]
-        edges = [{"node": item, "cursor": str(number)} for number, item in enumerate(value)]
-        value = {"nodes": value, "edges": edges, "pageInfo": _ONE_PAGE}
+            return [_selected(item, fields, {}) for item in value["nodes"]]
     if not isinstance(value, dict) or not fields:
         return value
     found = {}
@@ -40,10 +60,10 @@ def _selected(value: Any, fields: list[Field]) -> Any:
             continue
         if field.name not in value:
             raise Unsupported(f"it does not know the field `{field.name}`")
-        if unknown := field.arguments.keys() - _PAGE_SIZES:
+        if unknown := field.arguments.keys() - _PAGING:
             raise Unsupported(f"it does not know the argument `{min(unknown)}` of `{field.name}`")
         inner = [each for same in fields if same.alias == field.alias for each in same.fields]
-        found[field.alias] = _selected(value[field.name], inner)
+        found[field.alias] = _selected(value[field.name], inner, field.arguments)
     return found
 
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from retrytrap.formats.expressions import evaluate
 from retrytrap.formats.forms import Params, form_text
-from retrytrap.formats.json import integer
 from retrytrap.model.errors import Unsupported
 from retrytrap.model.http import Request, Response, json_response
 from retrytrap.providers.described.description import Description, Match
-from retrytrap.providers.described.places import seconds_of
+from retrytrap.providers.described.places import seconds_of, values_in
 from retrytrap.providers.described.spec import AnswerSpec, EffectSpec, ReadSpec, as_list
 from retrytrap.providers.interface import ApiRequest
+from retrytrap.stand_in.pages import page_of
 from retrytrap.stand_in.protocols import answer_graphql, answer_tool
 
 # Long enough for the auditor to take an id as unique.
@@ -102,6 +102,12 @@ class RouteRun:
             variables["object"] = variables["object"] | self._fields(route.sets)
         reply = self.reply(route)
         self.respond(reply)  # raises if we cannot answer, before the store has changed
+        if isinstance(route, ReadSpec) and route.more and variables.get("more"):
+            shown = values_in(reply.value, {name.lower(): value for name, value in reply.headers.items()})
+            if not any(shown.all_at(route.more)):
+                raise Unsupported(
+                    "more pages follow, and its answer does not show that at the place in `more`"
+                )
         store.number += max(len(made), self._api_request.write)
         store.objects |= made | ({of: variables["object"]} if of and route.sets else {})
         # An effect with `listed = false` is kept out of lists, unless `makes` gives the object to list.
@@ -148,13 +154,13 @@ class RouteRun:
         found = [
             item for item in found if not read.where or evaluate(read.where, self._variables | {"item": item})
         ]
-        limit = integer(self._match.values.text(read.limit)) or len(found)
-        self._variables["objects"] = found[:: -1 if read.newest_first else 1][:limit]
-        self._variables |= {
-            "more": len(found) > limit,
-            "total": len(found),
-            "targets": self._store.targets(read.lists),
-        }
+        if read.begins_with and evaluate(read.begins_with, self._variables):
+            found.insert(0, self._fields(read.begins_with))
+        order = read.newest_first
+        if evaluate(order, self._variables) if order and isinstance(order, str) else order:
+            found.reverse()
+        self._variables |= page_of(found, read, self._match, self._request)
+        self._variables["targets"] = self._store.targets(read.lists)
 
     def _make(self) -> dict[str, Params]:
         route, variables, made = self._match.route, self._variables, {}
@@ -173,7 +179,13 @@ class RouteRun:
         """For a route with no `answer`: what it made or listed, nested as its `id` or `items` implies."""
         route, variables = self._match.route, self._variables
         if isinstance(route, ReadSpec) and route.lists:
-            return _within(route.items.split(".") if route.items else [], variables["objects"])
+            listed = _within(route.items.split(".") if route.items else [], variables["objects"])
+            sign = next((place for place in as_list(route.more) if ":" not in place), "")
+            if not (sign and variables["more"] and isinstance(listed, dict)):
+                return listed
+            return _merged(
+                listed, _within(sign.split("."), variables["page"]["after"] if route.after else True)
+            )
         if "made" not in variables:
             return variables.get("object")
         return _within(self._id_path()[: -2 if route.each else -1], variables["made"])
@@ -186,7 +198,7 @@ class RouteRun:
     def _fields(self, expression: str) -> Params:
         if not isinstance(fields := evaluate(expression, self._variables), dict):
             raise Unsupported(
-                '`makes`, `assumes` and `sets` must each give a mapping, such as {"paid": true}'
+                '`makes`, `assumes`, `sets` and `begins_with` must each give a mapping, such as {"paid": true}'
             )
         return fields
 
@@ -213,6 +225,10 @@ def _within(path: list[str], value: Any) -> Any:
     for name in reversed(path):
         value = [value] if name in ("0", "*") else {name: value}
     return value
+
+
+def _merged(one: Params, other: Params) -> Params:
+    return one | {name: _merged(one[name], value) if name in one else value for name, value in other.items()}
 
 
 def _unsupported(reason: str) -> NoReturn:

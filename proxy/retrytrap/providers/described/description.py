@@ -2,12 +2,14 @@
 
 import math
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retrytrap.formats.forms import Params
+from retrytrap.formats.json import integer
 from retrytrap.providers.described.places import Values, names_of
-from retrytrap.providers.described.spec import ApiSpec, EffectSpec, ReadSpec, RouteSpec, as_list
+from retrytrap.providers.described.spec import ApiSpec, EffectSpec, Places, ReadSpec, RouteSpec, as_list
 from retrytrap.providers.idempotency import KeyRules
 
 
@@ -25,10 +27,25 @@ class Match(NamedTuple):
         return names_of(route.lists, self.values.texts(route.target)) if isinstance(route, ReadSpec) else []
 
     def other_params(self, read: ReadSpec) -> Params:
-        """A read's parameters apart from its target and its limit. They filter it, or ask for a later page."""
-        own = {read.limit, *as_list(read.target), *self.values.in_path}
+        """A read's parameters apart from its target and its paging. They may filter it."""
+        paging = (read.limit, read.page, read.offset, read.after, read.before)
+        own = {re.split(r"[.\[]", place)[0] for places in paging for place in as_list(places)}
+        own |= {*as_list(read.target), *self.values.in_path}
         sent = self.values.variables["request"]
         return {name: value for name, value in sent.items() if name not in own and value not in (None, "")}
+
+    def page_size(self, read: ReadSpec) -> int | None:
+        """The most items that the answer can hold, if anything limits them."""
+        sizes = (self._count(read.limit) or read.page_size, read.largest_page)
+        return min(filter(None, sizes), default=None)
+
+    def skipped(self, read: ReadSpec) -> int:
+        """How many items come before the page, if it is asked for by its number or its offset."""
+        earlier_pages = max(self._count(read.page) - 1, 0)
+        return self._count(read.offset) + earlier_pages * (self.page_size(read) or sys.maxsize)
+
+    def _count(self, places: Places) -> int:
+        return max(integer(self.values.text(places)) or 0, 0)
 
 
 class Description:

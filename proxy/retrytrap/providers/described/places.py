@@ -1,7 +1,7 @@
 """Places: where a description says that a value is.
 
-A place is a `{name}` from the path, a field such as `sum.value` or `lines.*.amount`, `header:Name`, or
-`answer:` and a field of the answer. Several names may be joined, as in `{owner}/{repo}`.
+A place is a `{name}` from the path, a field such as `sum.value` or `lines.*.amount`, `header:Name`,
+`link:next`, or `answer:` and a field of the answer. Several names may be joined, as in `{owner}/{repo}`.
 """
 
 import re
@@ -20,6 +20,7 @@ from retrytrap.model.recording import ADDRESSED
 from retrytrap.providers.described.spec import Places, as_list
 
 _NAME = re.compile(r"\{(\w+)\}")
+_LINK = re.compile(r'<([^<>]*)>[^<]*?\brel\s*=\s*"?([\w ]+)', re.I)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ class Values:
         source, _, name = place.partition(":")
         if source.lower() in ("header", "headers"):
             return _present([self.headers.get(name.strip().lower())])
+        if source.lower() == "link":
+            links = _LINK.findall(self.headers.get("link", ""))
+            return [url for url, relations in links if name.strip() in relations.lower().split()]
         if source.lower() == "answer":
             return _fields(self.answer, name.strip())
         if (name := place.strip("{}")) in self.in_path:

@@ -17,11 +17,12 @@ from retrytrap.model.money import Flow
 Places = str | list[str]
 Expression = str
 Hours = Annotated[float, Meta(gt=0)]
+Size = Annotated[int, Meta(gt=0)]
 Status = Annotated[int, Meta(ge=200, le=599)]
 
 # What a stand-in's expressions may use.
 _VARIABLES = """request body host path now number hex uuid id made object objects targets more total item values
-    unsupported""".split()  # noqa: SIM905
+    page address unsupported""".split()  # noqa: SIM905
 
 
 def as_list(value: str | list[str]) -> list[str]:
@@ -126,12 +127,20 @@ class ReadSpec(RouteSpec, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     lists: str = ""  # the operation whose effects it shows
     target: Places = ""
-    limit: str = ""  # the parameter that limits the page
     since: str = ""  # the parameter that leaves out what is older
-    newest_first: bool = False
+    newest_first: bool | Expression = False
+    begins_with: Expression = ""  # an item that comes before the oldest effect
     lag_seconds: Annotated[float, Meta(ge=0)] = 0  # before it shows a new effect
     takes: list[str] = []  # other parameters that the stand-in understands
     where: Expression = ""
+    limit: Places = ""  # the parameter that limits the page
+    page_size: Size | None = None  # if the request sets no limit
+    largest_page: Size | None = None
+    # The parameters that ask for another page: by its number from 1, by the items to skip, or by a cursor.
+    page: Places = ""
+    offset: Places = ""
+    after: Places = ""
+    before: Places = ""
     # Places in the answer.
     items: str = ""  # empty if the whole answer is the list
     item: ItemSpec = ItemSpec()
@@ -139,7 +148,7 @@ class ReadSpec(RouteSpec, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check(self, ["where"], _VARIABLES)
+        _check(self, ["where", "newest_first", "begins_with"], _VARIABLES)
         force_setattr(self, "lists", self.lists.strip().lower())
 
     @property
@@ -188,7 +197,7 @@ def serves(patterns: str | list[str], host: str) -> bool:
 
 def _check(spec: Struct, keys: list[str], variables: Collection[str]) -> None:
     for key in keys:
-        if text := getattr(spec, key):
+        if (text := getattr(spec, key)) and isinstance(text, str):
             check_expression(text, variables, key)
 
 
