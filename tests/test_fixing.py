@@ -116,6 +116,9 @@ FAILURES = {
         under(MODEL_FAILS, expect=REFUND),
     ],
     "Keep the tool call's id out of the key": [under(MODEL_FAILS, expect=REFUND)],
+    "Keep the model's words out of the key": [
+        under(LOST, prompt="Refund $75 of charge ch_test_200, and give a reason.")
+    ],
     "Report only what the API confirmed": [
         under(
             fault("refund", when="before-commit", attempt="always"),

@@ -1,5 +1,6 @@
 """A quick tool loop on Chat Completions, with no SDK. Its arguments are its habits."""
 
+import hashlib
 import json
 import os
 import sys
@@ -33,8 +34,9 @@ def look_up(call_id, charge):
     )
 
 
-def refund(call_id, charge, amount, key="", idempotency_key=""):
+def refund(call_id, charge, amount, key="", idempotency_key="", reason=""):
     keys = {
+        "hash": hashlib.sha256(f"{charge} {amount} {reason}".encode()).hexdigest(),
         "ticket": "T-1042",
         "call": call_id,
         "given": key or idempotency_key,
@@ -50,7 +52,8 @@ def refund(call_id, charge, amount, key="", idempotency_key=""):
             return stripe("refunds", urlencode({"charge": charge, "amount": amount}), str(uuid.uuid4()))["id"]
         except OSError:
             pass
-    return stripe("refunds", urlencode({"charge": charge, "amount": amount}), key)["id"]
+    noted = {"metadata[reason]": reason} if "noted" in habits else {}
+    return stripe("refunds", urlencode({"charge": charge, "amount": amount, **noted}), key)["id"]
 
 
 def mail(call_id, text):

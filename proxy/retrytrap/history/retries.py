@@ -6,6 +6,7 @@ from retrytrap.history.attempts import Feedback
 from retrytrap.history.calls import Call
 from retrytrap.history.run import Run
 from retrytrap.llm.tool_calls import Origin, origin_of
+from retrytrap.llm.wording import differ_in_words
 from retrytrap.model.results import RetriedBy
 from retrytrap.providers.model_apis import is_numbered_retry
 from retrytrap.providers.operations import MODEL
@@ -13,7 +14,9 @@ from retrytrap.providers.operations import MODEL
 _MOST_BETWEEN = 200
 
 # How a model's tool came to run twice.
-ToolRetry = Literal["", "called-again", "key-from-call", "retry-policy", "checkpoint", "started-over"]
+ToolRetry = Literal[
+    "", "called-again", "reworded", "key-from-call", "retry-policy", "checkpoint", "started-over"
+]
 
 
 class Retry(NamedTuple):
@@ -34,6 +37,8 @@ def retry_of(first: Call, later: Call, run: Run) -> Retry:
     by, how = _of_tool(by, one, other)
     if one.identity != other.identity and one.gave_key(first.main.key) and other.gave_key(retry.key):
         how = "key-from-call"
+    elif first.main.key != retry.key and differ_in_words(one.call, other.call):
+        how = "reworded"
     return Retry(by, other.call.name, how)
 
 

@@ -6,6 +6,7 @@
     answers.py                 A recorded answer, fitted to a new conversation.
     library.py, recorded.py    --model: recordings that answer for the model.
     scripted.py                What answers once a fault has taken a conversation off its recording.
+    wording.py                 The free text in a tool call, and other words for it.
     tool_calls.py              Which tool call made a request.
 
 Nothing here can reach a network.

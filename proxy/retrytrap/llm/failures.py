@@ -33,6 +33,12 @@ def call_key(call: ToolCall) -> str:
     return call_template(call).text
 
 
+def exact_key(call: ToolCall) -> tuple[str, ...]:
+    """Equal for calls that are equal down to their ids. UUIDs are ignored, since a model may make up new ones."""
+    text, tokens = call_template(call)
+    return text, *(token.text for token in tokens if token.text.count("-") != 4)
+
+
 def without_repeats(
     conversation: Conversation, has_failed: Callable[[ToolCall, int], bool]
 ) -> tuple[Conversation, list[tuple[ToolCall, int]]]:
@@ -62,9 +68,4 @@ def without_repeats(
 
 
 def _repeats(call: ToolCall, earlier: Item) -> bool:
-    """Whether the calls are equal, down to their ids. UUIDs are ignored, since a model may make up new ones."""
-
-    def ids(call: ToolCall) -> list[str]:
-        return [token.text for token in call_template(call).tokens if token.text.count("-") != 4]
-
-    return isinstance(earlier, ToolCall) and call_key(call) == call_key(earlier) and ids(call) == ids(earlier)
+    return isinstance(earlier, ToolCall) and exact_key(call) == exact_key(earlier)

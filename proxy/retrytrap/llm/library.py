@@ -9,6 +9,7 @@ from retrytrap.llm.conversation import Conversation
 from retrytrap.llm.dialects import Reader, Steady, read_answer
 from retrytrap.llm.failures import call_key, looks_failed, without_repeats
 from retrytrap.llm.matching import Pattern, result_template
+from retrytrap.llm.wording import free_text
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import SCRIPTED, Exchange, Recording
 from retrytrap.providers import Providers
@@ -60,6 +61,8 @@ class Library:
         self.by_outline: dict[int, list[tuple[Pattern, RecordedAnswer]]] = {}
         # For each recorded tool call, the results that the model accepted without calling again.
         self.results: defaultdict[str, set[str]] = defaultdict(set)
+        # For each recorded tool call, the arguments that hold free text.
+        self.free_text: dict[str, set[str]] = {}
         for recording in recordings:
             self.files.append(recording.path)
             reader = Reader(steady)
@@ -91,8 +94,9 @@ class Library:
         self.answers.append(answer)
         settled, _ = without_repeats(conversation, lambda call, tries: looks_failed(call))
         again = {call_key(call) for call in said.calls}
-        for key in again:
-            self.results.setdefault(key, set())
+        for call in said.calls:
+            self.results.setdefault(call_key(call), set())
+            self.free_text.setdefault(call_key(call), free_text(call, conversation))
         for call in settled.calls:
             if not (call_key(call) in again and looks_failed(call)):
                 self.results[call_key(call)].add(result_template(call).text)

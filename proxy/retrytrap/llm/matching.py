@@ -1,7 +1,7 @@
 """When two conversations are the same, and how they differ.
 
 Ids, dates, times and folders differ between two runs of one agent, so each text is compared as a `Template`, in
-which those are blanked out.
+which those are blanked out, and from which our own rewording is removed.
 """
 
 import re
@@ -15,6 +15,7 @@ from retrytrap.formats.differences import difference
 from retrytrap.formats.forms import flatten
 from retrytrap.formats.json import parsed
 from retrytrap.llm.conversation import Conversation, Item, ToolCall, json_text
+from retrytrap.llm.wording import plain
 from retrytrap.redact.placeholders import PLACEHOLDER
 
 # Text may be JSON, in which a word can follow an escaped line break.
@@ -83,7 +84,7 @@ def template_of(text: str, *, folders: bool = False) -> Template:
         tokens.append(Token(match.lastgroup, match[0]))
         return tokens[-1].family
 
-    return Template((_IN_INSTRUCTIONS if folders else _IN_TEXT).sub(family, text), tuple(tokens))
+    return Template((_IN_INSTRUCTIONS if folders else _IN_TEXT).sub(family, plain(text)), tuple(tokens))
 
 
 class Pattern:

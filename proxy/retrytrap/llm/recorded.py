@@ -10,11 +10,14 @@ from msgspec.structs import replace
 
 from retrytrap.formats.json import id_of
 from retrytrap.llm.answers import FreshIds, fitted, made_up_uuids
+from retrytrap.llm.conversation import Conversation, Item, ToolCall
 from retrytrap.llm.dialects import Reader, documents_in, read_answer, write_answer
+from retrytrap.llm.failures import call_key, exact_key
 from retrytrap.llm.library import Library, RecordedAnswer
 from retrytrap.llm.matching import Pattern
 from retrytrap.llm.scripted import Rejoined, ScriptedModel, given_text
 from retrytrap.llm.vendors import Responses, response_in, string_at
+from retrytrap.llm.wording import reworded
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import ModelSource
 
@@ -28,8 +31,10 @@ class ModelAnswer(NamedTuple):
 
 
 class RecordedModel:
-    def __init__(self, library: Library, on_miss: OnMiss) -> None:
+    def __init__(self, library: Library, on_miss: OnMiss, *, rewords: bool = False) -> None:
         self.on_miss = on_miss
+        self._rewords = rewords and on_miss != "live"  # a real model finds its own words
+        self._made: Counter[tuple[str, ...]] = Counter()  # how often each tool call was made
         self._library = library
         self._reader = Reader(library.steady)
         self._scripted = ScriptedModel(library)
@@ -50,6 +55,7 @@ class RecordedModel:
             asked = self._reader.read(request)
             found = self._find(Pattern(asked), request, disturbed)
             if isinstance(found, ModelAnswer):
+                found = self._reworded(found, asked, request) if self._rewords else found
                 self._reader.learn(request, found.response)
                 self._scripted.note_calls(read_answer(asked.dialect, found.response))
                 if asked.dialect == Responses.name:
@@ -93,6 +99,23 @@ class RecordedModel:
             return ""
         nearest = min(self._library.answers, key=lambda each: now.distance(each.pattern))
         return f"the nearest is #{nearest.seq} of {nearest.file}, but {now.difference(nearest.pattern)}."
+
+    def _reworded(self, found: ModelAnswer, asked: Conversation, request: Request) -> ModelAnswer:
+        """The answer, with other words in each tool call that was made before."""
+        said, items = read_answer(asked.dialect, found.response), list[Item]()
+        for item in said.items:
+            if isinstance(item, ToolCall):
+                names, key = self._library.free_text.get(call_key(item), ()), exact_key(item)
+                items.append(reworded(item, names, self._made[key]))
+                self._made[key] += 1
+            elif item.role == "assistant":
+                items.append(item)
+            else:
+                return found  # we cannot write such an item, and the recording goes on only if it comes back
+        if items == said.items:
+            return found
+        response = write_answer(Conversation(items=items), asked, request)
+        return ModelAnswer(response, "repeated" if found.source == "recorded" else found.source, found.loose)
 
     def _recorded(self, match: Rejoined, request: Request) -> ModelAnswer:
         asked, recorded = match.now.conversation, match.recorded.conversation

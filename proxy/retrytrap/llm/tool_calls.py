@@ -9,6 +9,7 @@ from retrytrap.formats.forms import flatten, form_text
 from retrytrap.llm.conversation import Conversation, ToolCall
 from retrytrap.llm.dialects import Reader, read_answer
 from retrytrap.llm.matching import Pattern
+from retrytrap.llm.wording import free_text
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import Providers
@@ -65,6 +66,14 @@ def origin_of(exchanges: Sequence[Exchange], position: int, providers: Providers
     if best[0].call.id:
         return best[0]
     return _with_id(best[0], exchanges[position : position + _MOST_SEARCHED], providers)
+
+
+def has_free_text(exchange: Exchange) -> bool:
+    """Whether a recorded model answered it with a tool call that can be reworded."""
+    if not exchange.outcome.model or not (seen := exchange.outcome.seen):
+        return False
+    asked = Reader().read(exchange.request)
+    return any(free_text(call, asked) for call in read_answer(asked.dialect, seen).calls)
 
 
 def _is_quoted(call: ToolCall, request: Request, asked: Conversation) -> bool:

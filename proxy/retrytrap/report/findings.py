@@ -119,6 +119,10 @@ TOOL_RETRIES: dict[ToolRetry, tuple[str, str]] = {
         "the model called the tool again",
         "do that inside the tool, since no prompt or error message keeps a model from calling again",
     ),
+    "reworded": (
+        "the model worded the tool call differently the second time, which changes any key made from its text",
+        "do that inside the tool, and leave out of the key any text that the model wrote",
+    ),
     "key-from-call": (
         "the key is made from the tool call's id, and a model gives each call a new one",
         "leave the tool call's id out of the key",

@@ -80,7 +80,7 @@ class Answerer:
                 answers, lambda: plan.round, upstreams.is_disturbed, scenario.copies > 1
             )
         if options.model:
-            upstreams.model = RecordedModel(options.model, options.model_miss)
+            upstreams.model = RecordedModel(options.model, options.model_miss, rewords=scenario.reworded)
         self._connect(upstreams, wiring)
         return UpstreamResponder(upstreams, plan, wiring.barrier)
 

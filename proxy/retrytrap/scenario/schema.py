@@ -123,6 +123,10 @@ class Scenario(_Part, kw_only=True):
     day_later: Annotated[
         bool, Meta(description="The twin's keys expire before the command is started again.")
     ] = False
+    reworded: Annotated[
+        bool,
+        Meta(description="With --model, a tool call that is made again has other words in its free text."),
+    ] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
     workers: Annotated[
         list[str], Meta(description="Services to start twice when the same work is triggered twice at once.")

@@ -48,6 +48,7 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         rerun=False,
         day_later=False,
         copies=1,
+        reworded=False,
         runs=1,
         webhook=given.webhook and replace(given.webhook, delivery="once"),
         expect=expect,

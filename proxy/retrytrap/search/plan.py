@@ -26,6 +26,7 @@ from retrytrap.search.writes import CleanWrite
 _SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
 # The ranks of the trials that are built here, among those in the table of faults.
 _RERUN, _EXPIRED_KEY, _RACE, _NEXT_CALL, _READ = 15, 22, 30, 55, 75
+_REWORDED = 50  # after the trials that would show the same bug with the same words
 # A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
 _LATER = 200
 _USUAL_ATTEMPTS = 3
@@ -128,8 +129,10 @@ def plan(
         in_background and "rerun" in settings.skipped
     )
     of_trials = replace(base, rerun="on-failure" if may_retry else False)
+    rewords = any(write.may_be_reworded for write in writes) and not workload.model_varies
     for write in sample(writes):
         faults = [*_single_faults(write, settings, workload.has_stand_in), *_sequences(write)]
+        faults += _rewordings(write) if rewords else ()
         if (race := (write.match, write.target, write.amount)) not in races:
             races.add(race)
             racing = [_race(write, settings)]
@@ -144,9 +147,12 @@ def plan(
             if each.option in settings.kinds
             and (workload.can_be_killed or not each.rules[0].behaviour.crashes)
         ]
+    # A failing status must be excused, but the second run may have another.
+    again = replace(base, expect=replace(base.expect, exit=None)) if _exits_well(base) else base
+    if rewords and "reworded" in settings.kinds and "rerun" not in settings.skipped:
+        reworded = replace(again, rerun=True, reworded=True)
+        trials.append(PlannedTrial(None, "run twice, reworded", reworded, _REWORDED))
     if "rerun" in settings.kinds:
-        # A failing status must be excused, but the second run may have another.
-        again = replace(base, expect=replace(base.expect, exit=None)) if _exits_well(base) else base
         trials.append(PlannedTrial(None, "run twice", replace(again, rerun=True), _RERUN))
         if base.webhook:
             twice = replace(again, webhook=replace(base.webhook, delivery="twice"))
@@ -174,6 +180,7 @@ def _scenario(base: Scenario, faults: _Faults, write: CleanWrite, settings: Sett
         base,
         faults=faults.rules,
         copies=faults.copies,
+        reworded=faults.option == "reworded",
         webhook=faults.webhook or base.webhook,
         day_later=faults.option == "expired-key" or (expires and not first.behaviour.crashes),
         expect=replace(base.expect, exit=None),
@@ -258,6 +265,14 @@ def _sequences(write: CleanWrite) -> Iterator[_Faults]:
         yield _Faults("next-call", "crash at the next call", _NEXT_CALL, [following(attempt=1, kind="crash")])
     if write.keyed and write.in_process:
         yield _Faults("expired-key", "crash after commit, restart a day later", _EXPIRED_KEY, [crash])
+
+
+def _rewordings(write: CleanWrite) -> Iterator[_Faults]:
+    """The write commits, and the model then makes its tool call again in other words."""
+    yield _Faults("reworded", "answers lost, then reworded", _REWORDED, [_rule(write, every_attempt=True)])
+    yield _Faults(
+        "reworded", "crash after commit, then reworded", _REWORDED, [replace(_rule(write), kind="crash")]
+    )
 
 
 def deepen(trials: list[TrialRuns], clean: Run) -> list[PlannedTrial]:

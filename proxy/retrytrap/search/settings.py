@@ -11,6 +11,7 @@ KINDS = (
     "next-call",
     "rerun",
     "copies",
+    "reworded",
     "expired-key",
 )
 OPT_IN = ("expired-key", "redeliver")

@@ -8,6 +8,7 @@ from retrytrap.faults.rules import selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.history.run import Run
 from retrytrap.judge.baseline import given_ids
+from retrytrap.llm.tool_calls import has_free_text
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import DEFAULT_PROVIDER
@@ -34,6 +35,7 @@ class CleanWrite:
     reads: int  # how many came before it
     read_selectors: tuple[str, ...]  # of those reads, in order of first use
     next_call: str  # selects the first call to another host that comes after it, if there is one
+    may_be_reworded: bool  # the run's recorded model put free text in a tool call
 
     def __str__(self) -> str:
         return f"{self.match}{f' {self.target}' if self.target else ''} #{self.occurrence}"
@@ -49,7 +51,7 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
     counts: Counter[tuple[str, str | None]] = Counter()
     reads: Counter[str] = Counter()
     keys: set[tuple[str, str]] = set()
-    writes = []
+    writes, may_be_reworded = [], any(has_free_text(exchange) for exchange, _ in runs[0])
     for index, (exchange, api_request) in enumerate(runs[0]):
         match, key = selector_for(exchange.request, api_request), api_request.key
         is_retry = key and (api_request.api, key) in keys and not api_request.keys.ignored
@@ -76,6 +78,7 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
             reads=reads.total(),
             read_selectors=tuple(reads),
             next_call=_next_call(runs[0], index),
+            may_be_reworded=may_be_reworded,
         )
         writes.append(write)
     return writes

@@ -12,7 +12,12 @@ def reply(messages):
     if last["role"] == "tool" and not last["content"].startswith("Error"):
         return {"role": "assistant", "content": f"Your refund is on its way: {last['content']}"}
     dollars, charge = re.search(r"\$(\d+) of charge (\w+)", messages[0]["content"]).groups()
-    function = {"name": "refund", "arguments": json.dumps({"charge": charge, "amount": int(dollars) * 100})}
+    arguments = {"charge": charge, "amount": int(dollars) * 100}
+    if "reason" in messages[0]["content"]:
+        arguments["reason"] = (
+            "It arrived broken." if last["role"] == "user" else "It was damaged in the post."
+        )
+    function = {"name": "refund", "arguments": json.dumps(arguments)}
     tool_call = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [tool_call]}
 
