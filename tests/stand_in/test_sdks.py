@@ -57,3 +57,15 @@ def test_a_blind_sender_is_convicted_and_a_careful_one_cleared(here, need, progr
         assert (finding["kind"], finding["operation"]) == ("duplicate", operation)
         advice = f"{host} takes the key as {key}" if key else f"{host} takes no idempotency key"
         assert advice in finding["fix"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vendor", ["github", "postmark", "resend", "slack", "square", "twilio", "zendesk"])
+def test_an_sdks_pager_reads_each_item_once(here, need, vendor):
+    if reason := why_unavailable():
+        pytest.skip(f"an SDK that bypassed the proxy would reach its API: {reason}")
+    (here / "twice.yaml").write_text(
+        "rerun: on-failure\nexpect: {exit: success, output: {contains: [paged]}}"
+    )
+    report = judged("run", "twice.yaml", "--isolate", "--", need(PYTHON), PROGRAMS / "pagers.py", vendor)
+    assert report["status"] == 0, report["said"]
