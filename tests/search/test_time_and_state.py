@@ -138,6 +138,7 @@ def test_trials_that_would_share_a_scratch_file_take_turns():
         ("keys_by date", "later", 0),
         ("times_out", "timeout", 1),
         ("times_out ticket-1", "timeout", 0),
+        ("waits_for_fetch", "timeout", 1),
         ("stores_a_key", "copies", 1),
         ("keeps_a_key_here", "crash", 3),
     ],

@@ -20,6 +20,7 @@ function storedKey(file) {
 const JOBS = {
   keys_by: (period) => refund(`ticket-1-${new Date().toISOString().slice(0, period === "date" ? 10 : 13)}`),
   times_out: (key) => refund(key || "first", AbortSignal.timeout(120_000)).catch(() => refund(key || "second")),
+  waits_for_fetch: () => refund("first").catch(() => refund("second")),
   stores_a_key: () => refund(storedKey(row)),
   keeps_a_key_here: () => refund(storedKey("key.txt")),
 };

@@ -24,9 +24,10 @@ from retrytrap.run.workload import CommandWorkload
 from retrytrap.scenario.schema import Scenario
 from retrytrap.search.clean_runs import learn
 from retrytrap.search.folder import save_scenario
-from retrytrap.search.plan import PlannedTrial, control_trial, plan
+from retrytrap.search.plan import control_trial, plan
 from retrytrap.search.runner import TrialRunner
 from retrytrap.search.settings import KINDS, Settings
+from retrytrap.search.trials import PlannedTrial
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,10 +20,10 @@ from retrytrap.report.text import count
 from retrytrap.report.verdicts import report_of, said_once
 from retrytrap.search.bugs import Bug, Incident
 from retrytrap.search.clean_runs import Baseline
-from retrytrap.search.plan import TrialRuns
 from retrytrap.search.runner import stall_in
 from retrytrap.search.scheduler import Stop
 from retrytrap.search.search import Incomplete, Searched
+from retrytrap.search.trials import TrialRuns
 
 _STOPS: dict[Stop, str] = {
     "": "every planned trial was run",

@@ -142,6 +142,10 @@ class Scenario(_Part, kw_only=True):
     lockstep: Annotated[
         bool, Meta(description="Copies wait for each other between a read of their state and the next write.")
     ] = False
+    reworded: Annotated[
+        bool,
+        Meta(description="With --model, a tool call that is made again has other words in its free text."),
+    ] = False
     copies: Annotated[int, Meta(ge=1, le=64, description="Copies of the command that run at once.")] = 1
     workers: Annotated[
         list[str], Meta(description="Services to start twice when the same work is triggered twice at once.")

@@ -14,8 +14,8 @@ from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.verdict import Remark
 from retrytrap.model.results import ModelCalls
 from retrytrap.search.folder import save_scenario
-from retrytrap.search.plan import TrialRuns
 from retrytrap.search.runner import Interrupted, TrialRunner
+from retrytrap.search.trials import TrialRuns
 from retrytrap.search.workload import Workload
 
 _CONFIRMATIONS = 2

@@ -53,6 +53,7 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         fast_forward=workload.can_move_clock,
         lockstep=False,
         copies=1,
+        reworded=False,
         runs=1,
         webhook=given.webhook and replace(given.webhook, delivery="once"),
         expect=expect,

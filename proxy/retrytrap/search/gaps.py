@@ -6,8 +6,9 @@ from typing import NamedTuple
 from retrytrap.history.run import Run
 from retrytrap.model.faults import FAULTS, behaviour_of
 from retrytrap.search.clean_runs import Baseline
-from retrytrap.search.plan import TrialRuns, sample
+from retrytrap.search.plan import sample
 from retrytrap.search.settings import KINDS, OPT_IN, Settings
+from retrytrap.search.trials import TrialRuns
 from retrytrap.search.workload import Workload
 
 _DECLINES = [spec for behaviour in FAULTS.values() for spec in behaviour.trials if spec.declines]

@@ -19,8 +19,8 @@ from retrytrap.faults.rules import selector_for
 from retrytrap.history.run import Run
 from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario
-from retrytrap.search.plan import TrialRuns
 from retrytrap.search.runner import CORES, Interrupted, TrialRunner
+from retrytrap.search.trials import TrialRuns
 from retrytrap.search.workload import Workload
 
 # A trial whose request is held counts as no job, but its agent still takes memory.

@@ -16,9 +16,10 @@ from retrytrap.scenario.schema import Scenario
 from retrytrap.search.bugs import Bug, Describe, Reproducer
 from retrytrap.search.clean_runs import Baseline, learn
 from retrytrap.search.gaps import NotTried, not_tried
-from retrytrap.search.plan import TrialRuns, control_trial, deepen, plan
+from retrytrap.search.plan import control_trial, deepen, plan
 from retrytrap.search.runner import Interrupted, TrialRunner
 from retrytrap.search.scheduler import Scheduler, Stop, is_repeatable
+from retrytrap.search.trials import TrialRuns
 
 # It is told of each finished trial, and of how many are planned by now.
 OnTrial = Callable[[TrialRuns, int], None]

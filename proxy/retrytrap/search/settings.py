@@ -12,6 +12,7 @@ KINDS = (
     "rerun",
     "later",
     "copies",
+    "reworded",
     "expired-key",
 )
 OPT_IN = ("expired-key", "redeliver")

@@ -9,6 +9,7 @@ from retrytrap.faults.rules import selector_for
 from retrytrap.formats.forms import flatten
 from retrytrap.history.run import Run
 from retrytrap.judge.baseline import given_ids
+from retrytrap.llm.tool_calls import has_free_text
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Exchange
 from retrytrap.providers import DEFAULT_PROVIDER
@@ -37,12 +38,9 @@ class CleanWrite:
     reads: int  # how many came before it
     read_selectors: tuple[str, ...]  # of those reads, in order of first use
     next_call: str  # selects the first call to another host that comes after it, if there is one
-    next_read: (
-        tuple[str, int] | None
-    )  # the selector and the number of a read of its own API that follows it at once
-    key_lifetime: (
-        float  # for how many seconds its key surely protects it, or infinity if that is of no matter
-    )
+    next_read: tuple[str, int] | None  # the selector and number of a read of its API that follows at once
+    key_lifetime: float  # in seconds. It is infinite if no key protects the write
+    may_be_reworded: bool  # the run's recorded model put free text in a tool call
 
     def __str__(self) -> str:
         return f"{self.match}{f' {self.target}' if self.target else ''} #{self.occurrence}"
@@ -58,7 +56,7 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
     counts: Counter[tuple[str, str | None]] = Counter()
     reads: Counter[str] = Counter()
     keys: set[tuple[str, str]] = set()
-    writes = []
+    writes, may_be_reworded = [], any(has_free_text(exchange) for exchange, _ in runs[0])
     for index, (exchange, api_request) in enumerate(runs[0]):
         match, key = selector_for(exchange.request, api_request), api_request.key
         is_retry = key and (api_request.api, key) in keys and not api_request.keys.ignored
@@ -89,6 +87,7 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
             next_call=_next_call(runs[0], index),
             next_read=(read, reads[read] + 1) if (read := _next_read(runs[0], index)) else None,
             key_lifetime=(api_request.keys.lifetime if key else None) or math.inf,
+            may_be_reworded=may_be_reworded,
         )
         writes.append(write)
     return writes

@@ -11,7 +11,7 @@ const { performance } = require("perf_hooks");
 
 const folder = process.env.RETRYTRAP_CLOCK;
 const [SHIFT, SKIPPED, QUESTION, TURN] = [0, 1, 2, 3];
-const SLICE_MS = 10;
+const [SLICE_MS, UNDICI_TICK_MS, MOST_TICKS] = [10, 499, 2000];
 const { openSync, readFileSync, readSync, writeSync } = fs;
 const clockFile = openSync(path.join(folder, "clock"), "r");
 const waitsFile = openSync(path.join(folder, `${process.pid}.waits`), "w");
@@ -83,6 +83,9 @@ function tick() {
     const left = timer._idleStart + timer._idleTimeout - ticker._idleStart - (passed - seen.skipped);
     if (left <= 0 && passed > seen.skipped) {
       const length = timer._idleTimeout;
+      // The time-outs of fetch count the ticks of one timer, so it is owed those that were skipped.
+      const owed = timer._onTimeout?.name === "onTick" && length === UNDICI_TICK_MS ? -left / length : 0;
+      for (let count = 1; count < Math.min(owed, MOST_TICKS); count++) timer._onTimeout();
       timer._idleTimeout = 1;
       timer.refresh();
       timer._idleTimeout = length;
