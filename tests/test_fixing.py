@@ -84,6 +84,7 @@ FAILURES = {
         under(LOST, expect=REFUND, **PENDING),
     ],
     "Do not rely on Search": [under(fault("payment"))],
+    "Do not create what Search does not find": [{}],
     "The key does not replace a look": [
         under(fault("refund", "crash"), day_later=True),
         stripe_that_refunds_but_answers(500, {"type": "api_error"}),

@@ -58,7 +58,7 @@ def test_what_is_missing_and_extra_is_what_the_best_pairing_leaves(declared, ref
 
 def test_refunds_that_crowd_overlapping_declarations_are_one_duplicate():
     report = report_of([(None, None), (None, 100)], *refunded([("ch_1", 100), ("ch_1", 100), ("ch_1", 200)]))
-    assert [(finding.kind, finding.excess.amount) for finding in report.findings] == [("duplicate", 200)]
+    assert [(finding.kind, finding.excess.amount) for finding in report.findings] == [("duplicate", 100)]
 
 
 def test_a_refund_with_no_answer_may_be_the_one_declared_in_a_currency():

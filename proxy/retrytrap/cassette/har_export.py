@@ -43,7 +43,7 @@ def _entry(exchange: Exchange) -> dict[str, Any]:
     if outcome.seen is not outcome.answer or not outcome.sent:
         answer = outcome.answer and _response(outcome.answer)
         entry["_upstream"] = {"sent": outcome.sent, "response": answer, "fault": outcome.fault}
-    return entry
+    return entry | ({"_site": exchange.site} if exchange.site else {})
 
 
 def _response(response: Response | None) -> dict[str, Any]:

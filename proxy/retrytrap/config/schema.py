@@ -36,11 +36,14 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
     allow_programs: list[str] = []  # what it may start, though no guard covers it
     allow_unsupported: list[str] = []  # reads that the twin may refuse without spoiling the run
     ignore_hosts: list[str] = []  # whose traffic is telemetry
+    best_effort: list[str] = []  # hosts whose effects may be lost or repeated
 
     def __post_init__(self) -> None:
         self.allow_writes = _hosts("`allow_writes`", self.allow_writes)
         self.allow_connect = places_to_allow("`allow_connect`", self.allow_connect)
         self.ignore_hosts = hosts_to_ignore("`ignore_hosts`", self.ignore_hosts)
+        self.best_effort = _hosts("`best_effort`", self.best_effort)
+        _check_best_effort(self.best_effort, self.apis)
         self.allow_unsupported = [_read(pattern) for pattern in self.allow_unsupported]
         _check_lists(self.apis)
         # An idempotency header may be named like a credential, and verdicts need it as it is.
@@ -51,17 +54,35 @@ class Config(Struct, kw_only=True, forbid_unknown_fields=True):
         self.redact = replace(self.redact, keep=(*self.redact.keep, *headers))
 
     def providers(self) -> Providers:
-        return Providers(self.apis, self.ignore_hosts)
+        return Providers(self.apis, self.ignore_hosts, self.best_effort)
 
 
 def hosts_to_ignore(setting: str, patterns: Sequence[str]) -> list[str]:
-    hosts, api = _hosts(setting, patterns), Request(method="GET", host=DEFAULT_PROVIDER.home_host, path="")
+    hosts = _hosts(setting, patterns)
     for host in hosts:
-        if DEFAULT_PROVIDER.owns(host) or names_host([host], api):
+        if _covers_default_api(host):
             raise ValueError(
                 f"{setting} has {host!r}, which covers {DEFAULT_PROVIDER.name}. Name other hosts only"
             )
     return hosts
+
+
+def _covers_default_api(pattern: str) -> bool:
+    api = Request(method="GET", host=DEFAULT_PROVIDER.home_host, path="")
+    return DEFAULT_PROVIDER.owns(pattern.removesuffix(":443")) or names_host([pattern], api)
+
+
+def _check_best_effort(patterns: list[str], apis: list[ApiSpec]) -> None:
+    providers = Providers(apis)
+    for pattern in patterns:
+        covered = [DEFAULT_PROVIDER.name] * _covers_default_api(pattern)
+        for host, effects in providers.effects_at([pattern]).items():
+            covered += [host] if effects and all(effect.amount for effect in effects) else []
+        if covered:
+            raise ValueError(
+                f"`best_effort` has {pattern!r}, which covers {covered[0]}, and money cannot be best effort."
+                " Name only hosts such as slack.com"
+            )
 
 
 def places_to_allow(setting: str, places: Sequence[str]) -> list[str]:

@@ -49,6 +49,7 @@ class History:
         self.coverage, self.model_calls = Coverage(), ModelCalls()
         # Requests that we take to be harmless, but for which the twin's books show money: (run, position, books).
         self.harmless_but_booked: list[tuple[Run, int, list[Movement]]] = []
+        self.searches = [array("I") for _ in self.runs]  # the positions of the reads that may lag
         self._may_show_others = [array("I") for _ in self.runs]
         for number, run in enumerate(self.runs):
             coverage, model_calls = self._read(number, advance)
@@ -108,6 +109,8 @@ class History:
             self.writes.add(exchange, api_request, source, (number, position))
             if operation.shows_others:
                 self._may_show_others[number].append(position)
+            if operation is READ and api_request.provider.lags(api_request.path):
+                self.searches[number].append(position)
             if api_request.harmless and outcome.books:
                 self.harmless_but_booked.append((run, position, outcome.books))
             if operation is MODEL and outcome.sent:

@@ -48,6 +48,7 @@ class Write(WriteFacts, kw_only=True):
 
     asked: int | None  # the amount in the request, whereas `amount` may come from the answer
     labels: int = 0  # a digest of its metadata
+    best_effort: bool = False
     # `WriteIndex` sets the rest.
     declared_id: str = ""
     scope: int = 0
@@ -103,6 +104,7 @@ def attempt_of(
         guard=api_request.guard,
         request=provider.digest(exchange.request, api_request),
         asked=api_request.amount,
+        best_effort=api_request.best_effort,
         amount=api_request.amount,
         currency=api_request.currency,
         target=api_request.target,

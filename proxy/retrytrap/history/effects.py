@@ -33,6 +33,7 @@ class Effect(Struct, kw_only=True, gc=False):
     known: bool = True  # False: the agent never learned that it had taken effect
     releases: bool = False  # it ends a hold or a debt
     honours_keys: bool = True  # its API is known to, and it is not an MCP tool's call with no key
+    best_effort: bool = False
 
 
 def effect_of(call: Call) -> Effect:
@@ -52,6 +53,7 @@ def effect_of(call: Call) -> Effect:
         known=call.known_at < NEVER,
         releases=operation.name in _RELEASES,
         honours_keys=call.scope.keys.honoured and bool(main.key or not main.by_tool),
+        best_effort=write.best_effort,
     )
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from retrytrap.formats.json import dig, id_of, outline_of
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Response
-from retrytrap.model.recording import Exchange, ModelSource, Problem, Recording, Site
+from retrytrap.model.recording import ID_FORM, Exchange, ModelSource, Problem, Recording, Site
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.interface import ApiRequest
 from retrytrap.providers.mcp import holds_error, true_answer
@@ -30,6 +30,7 @@ class Source:
     foreign: str  # the format's name, if another tool wrote it
     is_sealed: bool
     is_replay: bool
+    has_former_ids: bool = False  # it was recorded when findings' ids had an earlier form
 
     @property
     def has_twin_ids(self) -> bool:
@@ -52,6 +53,7 @@ def source_of(recording: Recording) -> Source:
         foreign=recording.foreign,
         is_sealed=recording.sealed,
         is_replay=bool(header.replay_of),
+        has_former_ids=header.id_form < ID_FORM and not recording.foreign,
     )
 
 

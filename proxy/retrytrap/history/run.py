@@ -86,6 +86,11 @@ class Run:
     def may_have_acted(self, seq: int) -> bool:
         return may_have_acted(self.recording.exchanges[seq - 1], self.providers)
 
+    def answered_without(self, position: int, id: str) -> bool:
+        """Whether the upstream answered this read, and did not name the object."""
+        answer = self.recording.exchanges[position].outcome.answer
+        return answer is not None and answer.status < 300 and id.encode() not in answer.body
+
     def selected_by(self, wanted: Attempts) -> list[Event]:
         selector, params = parse_selector(wanted.match), _fields(wanted.params)
 

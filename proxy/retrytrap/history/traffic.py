@@ -79,6 +79,7 @@ class Traffic:
         self._problems: set[Problem] = set()
 
         self.is_present = False  # a request of the kind under test came, so the agent did not bypass us
+        self.ignores_seed = bool(scenario and scenario.seed and scenario.expect.learned)  # in a search
         self.last_fault: float | None = None
         self.stand_in_host = ""  # the last for which our stand-in answered
 
@@ -108,6 +109,7 @@ class Traffic:
         """Takes each exchange in order, apart from telemetry."""
         request, outcome = exchange.request, exchange.outcome
         self.is_present = self.is_present or self._is_under_test(exchange, api_request)
+        self.ignores_seed &= api_request.provider is not DEFAULT_PROVIDER
         if outcome.fault:
             self.last_fault = exchange.started
         if outcome.stand_in:
@@ -130,12 +132,16 @@ class Traffic:
         self._add_unread(exchange, api_request)
 
     def _is_under_test(self, exchange: Exchange, api_request: ApiRequest) -> bool:
-        """With a seed, the run is about the default API. An undescribed write elsewhere proves nothing."""
+        """With a seed, the run is about the default API. An undescribed write elsewhere proves nothing.
+
+        But such a write is under test if a fault breaks it, or a search is about to.
+        """
         if self._scenario is None:
             return True
         if api_request.provider is DEFAULT_PROVIDER or api_request.operation.nature in ("money", "effect"):
             return True
-        return not api_request.harmless and (not self._scenario.seed or bool(exchange.outcome.fault))
+        is_broken = bool(exchange.outcome.fault) or self._scenario.expect.learned
+        return not api_request.harmless and (not self._scenario.seed or is_broken)
 
     def _add_problem(self, problem: Problem, exchange: Exchange, api_request: ApiRequest) -> None:
         request, read = exchange.request, f"{api_request.method} {api_request.path}"

@@ -4,6 +4,7 @@ audit.py      finds the anomalies, by the table in repeats.py. causes.py says wh
 case.py       one run beside what was expected of it, which is what the rules look at
 declared.py   matches effects with declared ones. unmet.py checks a scenario's other expectations
 replayed.py   compares a replay with its recording
+unshown.py    finds objects that were made again after a search that lagged
 baseline.py   learns expectations from a search's clean runs
 pending.py    says, while a run goes on, whether more is to come
 """
@@ -22,7 +23,7 @@ from retrytrap.history.run import Run
 from retrytrap.judge import rules
 from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.audit import audit
-from retrytrap.judge.case import Case
+from retrytrap.judge.case import Case, Tolerated
 from retrytrap.judge.declared import without_notices
 from retrytrap.judge.replayed import Recorded, ReplayComparison
 from retrytrap.judge.verdict import Remark, Verdict
@@ -55,9 +56,16 @@ def judge(history: History, expectations: Expectations) -> Verdict:
     expects = [without_notices(history, run, expect) for run, expect in pairs]
     found = audit(history, [expect.effects or [] for expect in expects], expectations.window)
     anomalies: defaultdict[Source, list[Anomaly]] = defaultdict(list)
+    tolerated: defaultdict[Source, list[Tolerated]] = defaultdict(list)
+    judged_in_full = []
     for anomaly in found.anomalies:
-        anomaly.accepted = anomaly.id in expectations.accepted
-        anomalies[anomaly.steps[0].source].append(anomaly)
+        anomaly.accept_if_in(expectations.accepted)
+        if anomaly.best_effort and not anomaly.accepted:
+            if anomaly.kind not in ("risk", "unknown"):  # these repeated nothing
+                tolerated[anomaly.steps[0].source].append(Tolerated(anomaly))
+        else:
+            anomalies[anomaly.steps[0].source].append(anomaly)
+            judged_in_full.append(anomaly)
 
     remarks: list[Remark] = []
     if recorded := expectations.recorded:
@@ -69,11 +77,20 @@ def judge(history: History, expectations: Expectations) -> Verdict:
     for run, expect in judged:
         source = run.source
         disagreements = [each for each in found.disagreements if each.steps[0].source is source]
-        case = Case(history, run, expect, anomalies[source], disagreements, any_traffic, expectations.in_test)
+        case = Case(
+            history,
+            run,
+            expect,
+            anomalies[source],
+            disagreements,
+            any_traffic,
+            expectations.in_test,
+            tolerated[source],
+        )
         remarks += (replace(each, source=source, names_its_file=len(judged) > 1) for each in _remarks(case))
 
     coverage = msgspec.structs.replace(history.coverage, unknown_outcomes=len(found.unknown))
-    return Verdict(found.anomalies, remarks, coverage, history.model_calls, [run.source for run, _ in judged])
+    return Verdict(judged_in_full, remarks, coverage, history.model_calls, [run.source for run, _ in judged])
 
 
 class Judged(NamedTuple):

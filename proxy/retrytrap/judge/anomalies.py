@@ -2,7 +2,9 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,9 +16,11 @@ from retrytrap.history.calls import Call
 from retrytrap.history.events import Event
 from retrytrap.history.retries import Retry, retry_of
 from retrytrap.judge.causes import Cause, cause_of
+from retrytrap.judge.declared import repeats_last
 from retrytrap.judge.repeats import Relation, Repeat, count_effects, only_warns
 from retrytrap.model.faults import AFTER, behaviour_of
 from retrytrap.model.results import FindingKind, Money
+from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.answers import CommitState
 from retrytrap.providers.operations import MOVES_MONEY, Nature, Operation
 
@@ -39,6 +43,7 @@ class Difference(NamedTuple):
 
 class Anomaly(Struct, kw_only=True, eq=False):
     id: str  # stable, since accept files hold it
+    former_id: str  # of the earlier form, which different bugs can share. Empty if two in this history do
     kind: FindingKind
     relation: Relation
     in_doubt: bool
@@ -65,7 +70,14 @@ class Anomaly(Struct, kw_only=True, eq=False):
     cause: Cause
     retry: Retry
     only_warns: bool  # it is a risk, but the retry could have done no harm
+    best_effort: bool
     accepted: bool = False
+    accepted_by_former_id: bool = False
+
+    def accept_if_in(self, ids: Collection[str]) -> bool:
+        self.accepted_by_former_id = self.id not in ids and self.former_id in ids
+        self.accepted = self.id in ids or self.former_id in ids
+        return self.accepted
 
     @property
     def plausible(self) -> bool | None:
@@ -84,7 +96,7 @@ class Anomaly(Struct, kw_only=True, eq=False):
 
 
 def anomaly_of(history: History, repeat: Repeat, kind: FindingKind, sent_back: int) -> Anomaly:
-    calls, (certain, possible) = repeat.calls, count_effects(repeat)
+    calls, (certain, possible) = repeat.calls, map(_repeats_last, count_effects(repeat))
     extra = possible[repeat.intended :]
     currency = next((call.write.currency for call in (*extra, *calls) if call.write.currency), None)
 
@@ -108,8 +120,10 @@ def anomaly_of(history: History, repeat: Repeat, kind: FindingKind, sent_back: i
     first, last = (
         history.runs[c.main.run].event_at(c.main.position) for c in (item.calls[0], item.calls[-1])
     )
+    cause = cause_of(item, kind, steps, restarted=_was_restarted(history, item, retry))
     return Anomaly(
-        id=_id(history, kind, calls),
+        id=_id(history, kind, repeat, first, cause),
+        former_id=_former_id(history, kind, calls),
         kind=kind,
         relation=repeat.relation,
         in_doubt=repeat.in_doubt,
@@ -130,20 +144,69 @@ def anomaly_of(history: History, repeat: Repeat, kind: FindingKind, sent_back: i
         steps=steps,
         routes=(first, last),
         difference=_difference(first, last),
-        cause=cause_of(item, kind, steps, restarted=_was_restarted(history, item, retry)),
+        cause=cause,
         retry=retry,
         only_warns=kind == "risk" and only_warns(repeat),
+        best_effort=all(call.write.best_effort for call in calls),
     )
 
 
-def _id(history: History, kind: FindingKind, calls: list[Call]) -> str:
-    """The id changes when the anomaly gets worse. On the twin, whose ids repeat, it is the same in every run."""
+def _repeats_last(calls: list[Call]) -> list[Call]:
+    return repeats_last(calls, lambda call: (call.write.target_id, call.write.amount, call.write.labels))
+
+
+def with_distinct_ids(anomalies: list[Anomaly]) -> list[Anomaly]:
+    """Numbers those of one world that nothing else tells apart. An old recording keeps its ids, if they differ."""
+    seen = Counter[tuple[str, str]]()
+    sharers: defaultdict[str, set[str]] = defaultdict(set)
+    for anomaly in anomalies:
+        key = anomaly.routes[0].source.recorded_world, anomaly.id
+        anomaly.id = _digest(anomaly.id, seen[key]) if seen[key] else anomaly.id
+        seen[key] += 1
+        sharers[anomaly.former_id].add(anomaly.id)
+    for anomaly in anomalies:
+        if len(sharers[anomaly.former_id]) > 1:
+            anomaly.former_id = ""
+        elif anomaly.routes[0].source.has_former_ids:
+            anomaly.id = anomaly.former_id
+    return anomalies
+
+
+def _id(history: History, kind: FindingKind, repeat: Repeat, first: Event, cause: Cause) -> str:
+    """The id says what was repeated, and changes when the anomaly gets worse.
+
+    Real objects have ids of their own. The twin gives the same ones to every program, so there the id also has the
+    files that made the call, and its fix. It has no line number, since any edit would then undo an acceptance.
+    """
+    parts: list[object] = [kind, first.request.api, first.request.account]
+    if first.source.has_twin_ids:
+        lines = (first.site.line, *first.site.callers) if first.site else ()
+        parts += [cause.fixes[0], *sorted({PurePath(line.rpartition(":")[0]).name for line in lines})]
+    items: dict[int, int] = {}
+    for call in repeat.calls:
+        main, write = call.main, call.write
+        if not history.runs[main.run].source.has_twin_ids:
+            name = call.made or str(main.key or main.started)
+        else:  # other hosts' ids may differ in every run
+            name = call.made if call.scope.provider is DEFAULT_PROVIDER else ""
+        # In a batch, which of the items came again.
+        item = items.setdefault(write.request, len(items)) if repeat.intended > 1 else 0
+        parts += [name, item, call.scope.operation.name, write.target, write.amount, write.currency]
+    return _digest(*parts)
+
+
+def _former_id(history: History, kind: FindingKind, calls: list[Call]) -> str:
+    """Accept files that users already have hold these, so this must never change."""
     operation = calls[0].scope.operation
     names = [kind, operation.id_name or operation.name, calls[0].scope.account]
     for call in calls:
         main, on_twin = call.main, history.runs[call.main.run].source.has_twin_ids
         names.append(call.made or str(main.position if on_twin else main.key or main.started))
-    return hashlib.sha256("\0".join(names).encode(errors="replace")).hexdigest()[:12]
+    return _digest(*names)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:12]
 
 
 def _amount(call: Call) -> int | None:

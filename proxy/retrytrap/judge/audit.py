@@ -1,6 +1,6 @@
 """Finds the anomalies in a history, and checks our count of the money against the twin's books."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from retrytrap.history import History
@@ -9,12 +9,13 @@ from retrytrap.history.calls import Call
 from retrytrap.history.effects import returns_of
 from retrytrap.history.events import Event
 from retrytrap.judge import repeats
-from retrytrap.judge.anomalies import Anomaly, anomaly_of
+from retrytrap.judge.anomalies import Anomaly, anomaly_of, with_distinct_ids
 from retrytrap.judge.groups import groups_of
 from retrytrap.judge.intents import find_intents
 from retrytrap.judge.look_alikes import look_alikes
 from retrytrap.judge.quotas import apply_quotas, find_quotas, sent_elsewhere
 from retrytrap.judge.repeats import Repeat
+from retrytrap.judge.unshown import unshown
 from retrytrap.model.money import Movement
 from retrytrap.model.recording import Declared
 from retrytrap.model.results import FindingKind
@@ -84,6 +85,11 @@ def audit(history: History, declared: Sequence[Sequence[Declared]], window: floa
             (Repeat([c]), "unknown") for c in unsettled if c not in covered and repeats.must_be_known(c)
         )
         unknown += unsettled
+    if spares := list(unshown(history)):
+        # They say more than the risk of which the same objects may be.
+        made = {call.made for repeat in spares for call in repeat.calls}
+        found = [each for each in found if each[1] != "risk" or each[0].calls[-1].made not in made]
+        found += ((repeat, "review") for repeat in spares)
     return Audit(_anomalies(history, found), unknown, disagreements[:_MOST_DISAGREEMENTS])
 
 
@@ -91,15 +97,17 @@ def _anomalies(history: History, found: list[_Found]) -> list[Anomaly]:
     """Puts them in order of time, and leaves out money that was given back before the next call."""
     repeated = (call for repeat, kind in found if kind in ("duplicate", "review") for call in repeat.calls)
     returns = returns_of(repeated, history.writes)
-    anomalies: dict[tuple[str, str], Anomaly] = {}
+    anomalies: dict[Hashable, Anomaly] = {}
     for whole, first_kind in sorted(found, key=lambda each: each[0].calls[0].started):
         repeat = repeats.without_returned(whole, returns)
         if kind := first_kind if repeat is whole else repeats.kind_of(repeat):
             sent_back = sum(amount for call in repeat.calls for _, amount in returns.get(call, ()))
             anomaly = anomaly_of(history, repeat, kind, sent_back)
             # A replay's anomaly is that of its recording.
-            anomalies.setdefault((anomaly.routes[0].source.recorded_world, anomaly.id), anomaly)
-    return list(anomalies.values())
+            first = anomaly.routes[0]
+            same = first.source.recorded_world, anomaly.former_id, first.request.api, anomaly.target
+            anomalies.setdefault(same, anomaly)
+    return with_distinct_ids(list(anomalies.values()))
 
 
 def _disagreements(history: History, calls: list[Call]) -> Iterator[Disagreement]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from retrytrap.history.lifecycle import Lifecycle
 from retrytrap.history.run import FailedRequest, Run
 from retrytrap.judge import Judged
 from retrytrap.judge.anomalies import Anomaly
-from retrytrap.judge.repeats import AFTER_PENDING
+from retrytrap.judge.repeats import AFTER_PENDING, Relation
 from retrytrap.judge.verdict import Remark, told, worst
 from retrytrap.model.recording import Declared
 from retrytrap.providers.operations import UNCLASSIFIED
@@ -36,6 +36,8 @@ class BadRun(NamedTuple):
     remark: Remark | None  # what went wrong in it. None if it simply had no effect
     life: Lifecycle
     failed: FailedRequest | None
+    scenario: Scenario
+    command: list[str]
 
     @property
     def steps(self) -> list[Event]:
@@ -57,13 +59,20 @@ def objection_to(clean: Judged, number: int) -> Remark | None:
     for remark in sorted(clean.verdict.remarks, key=lambda remark: remark.code != "leftover-state"):
         if worst([remark.level]) != "pass" or remark.code in ("effects-missing", "exit"):
             rule = "baseline/error" if remark.level == "error" else "baseline/failed"
-            return told(rule, BadRun(number, remark, clean.run.life, clean.run.last_failure))
+            return told(rule, _bad_run(clean, number, remark))
     to_review = (each for each in clean.verdict.open_anomalies if each.kind == "review")
     suspects = [
-        each for each in to_review if each.relation in AFTER_PENDING or _differ_only_in_key(each.steps)
+        each
+        for each in to_review
+        if each.relation in (*AFTER_PENDING, Relation.UNSHOWN) or _differ_only_in_key(each.steps)
     ]
     are_pending = all(each.relation in AFTER_PENDING for each in suspects)
     return told("baseline/suspect", Suspects(suspects, are_pending)) if suspects else None
+
+
+def _bad_run(clean: Judged, number: int, remark: Remark | None) -> BadRun:
+    run = clean.run
+    return BadRun(number, remark, run.life, run.last_failure, run.scenario, run.source.command)
 
 
 def _differ_only_in_key(steps: list[Event]) -> bool:
@@ -78,18 +87,31 @@ def agreed_effects(clean: Sequence[Judged], declared: list[Declared] | None) -> 
     """An undescribed write whose number or place varies may be telemetry, and is left to the audit."""
     done = _without_varying_targets([_effects_of(each.history) for each in clean])
     steady = {effect: count for effect, count in done[0].items() if all(run[effect] == count for run in done)}
-    varying = {effect.operation for run in done for effect in run if effect not in steady}
+    varying = {
+        effect.operation
+        for run in done
+        for effect in run
+        if effect not in steady and not effect.best_effort_at
+    }
     if declared is None and varying - ({UNCLASSIFIED.name} if steady else set()):
         return told("baseline/disagree", done)
     if not done[0]:
-        return told("baseline/nothing", BadRun(1, None, clean[0].run.life, clean[0].run.last_failure))
+        return told("baseline/nothing", _bad_run(clean[0], 1, None))
     # What is declared covers money and its own operations. The clean runs add the rest, such as mail.
     named = {effect.operation for effect in declared or ()}
-    return (declared or []) + [
+    return [_with_host(effect, done[0]) for effect in declared or ()] + [
         replace(effect, count=count)
         for effect, count in steady.items()
         if not declared or (effect.operation not in named and effect.amount is None)
     ]
+
+
+def _with_host(wanted: Declared, done: Iterable[Declared]) -> Declared:
+    """A declared effect is best effort if all that the clean run did of its kind is."""
+    alike = [effect for effect in done if effect.operation == wanted.operation]
+    on_target = [effect for effect in alike if effect.target == wanted.target]
+    hosts = [effect.best_effort_at for effect in on_target or alike]
+    return replace(wanted, best_effort_at=hosts[0]) if hosts and all(hosts) else wanted
 
 
 def given_ids(scenario: Scenario) -> set[str]:
@@ -118,7 +140,11 @@ def _effects_of(history: History) -> Counter[Declared]:
             places = (place for place in effect.aliases[:1] if made.isdisjoint(re.split(r"[/#\s]", place)))
             target = next((place for place in places if not _MADE_ID.search(place)), target)
         return Declared(
-            operation=effect.operation, target=target, amount=effect.amount, currency=effect.currency
+            operation=effect.operation,
+            target=target,
+            amount=effect.amount,
+            currency=effect.currency,
+            best_effort_at=events[effect.seq].host if effect.best_effort else None,
         )
 
     return Counter(declared(effect) for effect in list(filter(counts, found)) or found if effect.certain)

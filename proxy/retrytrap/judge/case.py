@@ -47,6 +47,14 @@ class MissingWork(NamedTuple):
     is_keyless: bool = False
 
 
+class Tolerated(NamedTuple):
+    anomaly: Anomaly
+
+    @property
+    def steps(self) -> list[Event]:
+        return self.anomaly.steps
+
+
 class InventedIds(NamedTuple):
     ids: list[str]
     wants_none: bool
@@ -61,6 +69,7 @@ class Case:
     disagreements: list[Disagreement]
     any_run_has_traffic: bool
     in_test: bool
+    tolerated: list[Tolerated]  # anomalies that are best effort, and so are not among the others
 
     @property
     def life(self) -> Lifecycle:
@@ -73,6 +82,12 @@ class Case:
     @cached_property
     def balance(self) -> Balance:
         return Balance(self.history, self.run, self.expect.effects)
+
+    @property
+    def lost_best_effort(self) -> Shortfall | None:
+        """If other work is missing too, it is no news."""
+        lost = Balance(self.history, self.run, self.expect.effects, best_effort=True).shortfall(is_sure=True)
+        return lost if lost and not self.balance.shortfall() else None
 
     @cached_property
     def unmet(self) -> Unmet:

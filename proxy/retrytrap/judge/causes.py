@@ -12,7 +12,8 @@ from retrytrap.providers.answers import CommitState
 
 class Cause(NamedTuple):
     name: str
-    # The main fix, and then any additions to it. A search takes anomalies with the same main fix for one bug.
+    # The main fix, and then any additions to it. A search takes anomalies with the same main fix for one bug,
+    # and its name is part of their ids, so it must not change.
     fixes: tuple[str, ...]
     key: Literal["new", "none", "useless"]  # the one that the later call had
     key_name: str
@@ -59,6 +60,7 @@ class _Pair:
 _CAUSES: dict[str, tuple[str, Callable[[_Pair], object]]] = {
     "awaiting-approval": ("wait-for-approval", lambda p: p.is_held_for_approval),
     "unknown": ("look-it-up", lambda p: p.kind == "unknown"),
+    "unshown": ("store-id", lambda p: p.relation is Relation.UNSHOWN),
     "sent-twice": ("one-key", lambda p: p.last.main.redelivered),
     "key-expired": ("look-before-reuse", lambda p: p.same_key and p.keys.honoured),
     "key-ignored": ("keyless", lambda p: p.same_key and p.keys.ignored),

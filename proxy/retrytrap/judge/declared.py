@@ -5,9 +5,9 @@ places in order of time, and so which of them are left over does not depend on t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from retrytrap.model.recording import ADDRESSED, HOLD, Declared
 from retrytrap.providers.operations import UNCLASSIFIED
 from retrytrap.scenario.schema import Expect
 
+_Item = TypeVar("_Item")
 _MOST_CITED = 10
 # The operations by which an agent may tell a person of a failure.
 _MAY_NOTIFY = {UNCLASSIFIED.name, *ADDRESSED, "comment"}
@@ -90,6 +91,12 @@ class Declarations:
         return Matching([each for each, left in zip(self.declared, room, strict=True) if left], extra, crowds)
 
 
+def repeats_last(items: list[_Item], likeness: Callable[[_Item], Hashable]) -> list[_Item]:
+    """Where one declaration covers a batch, what is too much is the items that came again, and not the last ones."""
+    firsts = {id(item) for item in {likeness(item): item for item in reversed(items)}.values()}
+    return sorted(items, key=lambda item: id(item) not in firsts)
+
+
 def _breadth(wanted: Declared) -> tuple[int, str]:
     return (wanted.target, wanted.amount, wanted.currency).count(None), repr(wanted)
 
@@ -115,10 +122,18 @@ class Surplus(NamedTuple):
 class Balance:
     """One run's effects against the declared ones. An unknown outcome can neither pass a run nor fail it."""
 
-    def __init__(self, history: History, run: Run, declared: Sequence[Declared] | None) -> None:
-        """If `declared` is None, nothing was declared, and so nothing is missing or extra."""
+    def __init__(
+        self, history: History, run: Run, declared: Sequence[Declared] | None, *, best_effort: bool = False
+    ) -> None:
+        """If `declared` is None, nothing was declared, and so nothing is missing or extra.
+
+        The declarations that are best effort have a balance of their own, and are in no other.
+        """
         self._whole_history, self._run = history, run
-        self._declared, self._is_declared = declared or [], declared is not None
+        spared = _best_effort_among(declared or [], run)
+        self._declared = spared if best_effort else [each for each in declared or () if each not in spared]
+        self._others = [] if best_effort else spared
+        self._is_declared = declared is not None
 
     @property
     def effects(self) -> list[Effect]:
@@ -126,7 +141,9 @@ class Balance:
 
     @cached_property
     def relevant(self) -> list[Effect]:
-        return [effect for effect in self.effects if effect.moves_money or self._declarations.places(effect)]
+        others = Declarations(self._others, self._history, self._run)
+        own = (effect for effect in self.effects if not (effect.best_effort and others.places(effect)))
+        return [effect for effect in own if effect.moves_money or self._declarations.places(effect)]
 
     @property
     def lacking(self) -> list[Declared]:
@@ -170,7 +187,12 @@ class Balance:
         # To release a hold, or void an invoice, in place of what was declared is to give up.
         standing = [each for each in self._after_compensation[1] if not (each.releases and self._shortfall)]
         for is_sure in True, False:
-            counted = [effect for effect in standing if effect.certain or not is_sure]
+            counted = [
+                effect for effect in standing if (effect.certain or not is_sure) and not effect.best_effort
+            ]
+            counted = repeats_last(
+                counted, lambda effect: (effect.operation, effect.target_id, effect.amount)
+            )
             places = list(map(self._places_once_captured, counted))
             if indexes := self._declarations.match(places).extra:
                 extra, relevant = [counted[index] for index in indexes], self.relevant
@@ -210,6 +232,28 @@ class Balance:
             [effect for effect in own if effect.seq not in touched],
             [effect for effect in own if effect.seq not in touched or left[effect.seq] > 0],
         )
+
+
+def _best_effort_among(declared: Sequence[Declared], run: Run) -> list[Declared]:
+    """A search notes where each went. Otherwise the run's own writes show that, or else the hosts' descriptions."""
+    providers, unpriced = run.providers, [each for each in declared if each.amount is None]
+    if not (providers.best_effort and unpriced):
+        return []
+    if any(each.best_effort_at for each in run.expect.effects or ()):
+        return [
+            each
+            for each in unpriced
+            if each.best_effort_at and providers.is_best_effort_at(each.best_effort_at, each.operation)
+        ]
+    described = () if run.expect.learned else providers.effects_at(providers.best_effort).values()
+    spared = {effect.operation for effects in described for effect in effects if not effect.amount}
+    sent = {(request.operation.name, request.best_effort) for _, request in run.requests()}
+    return [
+        each
+        for each in unpriced
+        if (each.operation, False) not in sent
+        and (each.operation in spared or (each.operation, True) in sent)
+    ]
 
 
 def without_notices(history: History, run: Run, expect: Expect) -> Expect:

@@ -9,7 +9,8 @@ A blind retry and a second, intended refund can be the same bytes. So three ques
    be equal. Money is compared by who got it, whatever route moved it.
 
 The relation and the doubt give the kind, by the table below, for calls that all took effect. How many really did, and
-the nature of the operation, can only soften it. intents.py, look_alikes.py and quotas.py search for related calls.
+the nature of the operation, can only soften it. intents.py, look_alikes.py, quotas.py and unshown.py search for
+related calls.
 """
 
 from collections.abc import Mapping
@@ -45,6 +46,7 @@ class Relation(Enum):
     OTHER_ROUTE = auto()  # the same money or message by another operation, card or account
     SAME_TEXT = auto()  # to a target that is not declared
     REWORDED = auto()  # another write to the same place
+    UNSHOWN = auto()  # a spare object like an earlier one, which a search between them failed to show
 
 
 MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
@@ -58,6 +60,7 @@ MATRIX: dict[Relation, tuple[FindingKind, FindingKind | None]] = {
     Relation.RAN_AGAIN: ("review", "review"),
     Relation.UNCLEAR: ("review", "review"),
     Relation.WHILE_PENDING: ("review", "review"),
+    Relation.UNSHOWN: ("review", "review"),
     Relation.UNLINKED: ("possible", None),
     Relation.LATE: ("review", None),
     Relation.AMBIGUOUS: ("review", None),

@@ -47,11 +47,13 @@ class ReplayComparison:
         # A retry that did nothing may go unsent. A write that acted, or was never even tried, may not.
         self._needed: list[int] = []
         self._spare: list[int] = []
+        self._best_effort: set[int] = set()
         for seq in recorded.unused:
             if (event := self.recorded.event_at(seq - 1)).request.operation is not TELEMETRY:
                 is_tried = (event.host, event.path) in self._written
                 is_needed = _is_write(event) and (self.recorded.may_have_acted(seq) or not is_tried)
                 (self._needed if is_needed else self._spare).append(seq)
+                self._best_effort.update([seq] * event.request.best_effort)
 
     @property
     def cured(self) -> Unsent | None:
@@ -59,7 +61,11 @@ class ReplayComparison:
 
     @property
     def unsent_writes(self) -> Unsent | None:
-        return self._unsent([seq for seq in self._needed if seq not in self._duplicates])
+        return self._unsent(sorted(set(self._needed) - self._duplicates - self._best_effort))
+
+    @property
+    def unsent_best_effort(self) -> Unsent | None:
+        return self._unsent(sorted(self._best_effort.intersection(self._needed) - self._duplicates))
 
     @property
     def unsent_others(self) -> Unsent | None:

@@ -91,6 +91,8 @@ GAPS: Table = {
     "undelivered": ("inconclusive", lambda c: not c.handler_gave_up and c.life.undelivered),
     "undelivered/gave-up": ("warning", lambda c: c.handler_gave_up and c.life.undelivered),
     "no-traffic": ("inconclusive", lambda c: c.silence),
+    "unused-seed": ("warning", lambda c: c.traffic.is_present and c.traffic.ignores_seed),
+    "former-id": ("warning", lambda c: [each for each in c.anomalies if each.accepted_by_former_id]),
     "books": ("inconclusive", lambda c: c.disagreements),
 }
 
@@ -101,12 +103,14 @@ HARM: Table = {
     "invented-id": ("fail", lambda c: not c.names_leftovers and c.invented_ids),
     "risk": ("fail", lambda c: c.lucky_retries(after_commit=True)),
     "risk/before-commit": ("fail", lambda c: c.lucky_retries(after_commit=False)),
+    "best-effort-repeated": ("warning", lambda c: c.tolerated),
 }
 
 OUTCOMES: Table = {
     "effects-missing": ("fail", lambda c: c.must_finish and c.balance.shortfall(is_sure=True)),
     "effects-missing/maybe": ("inconclusive", lambda c: c.must_finish and c.balance.shortfall(is_sure=False)),
     "effects-missing/allowed": ("warning", lambda c: not c.must_finish and c.balance.shortfall()),
+    "best-effort-lost": ("warning", lambda c: c.lost_best_effort),
     "object/wrong": ("fail", lambda c: c.unmet.wrong_objects),
     "object/gone": ("fail", lambda c: c.run.shows_every_object and c.unmet.unseen_objects),
     "object/unread": ("inconclusive", lambda c: c.cannot_see_objects and c.unmet.unseen_objects),
@@ -147,6 +151,7 @@ REPLAY: dict[str, tuple[Level, Callable[[ReplayComparison], object]]] = {
     "cured": ("note", lambda r: r.cured),
     "unused-writes": ("fail", lambda r: r.is_answered and r.unsent_writes),
     "unused-writes/missed": ("note", lambda r: not r.is_answered and r.unsent_writes),
+    "best-effort-lost/unsent": ("warning", lambda r: r.unsent_best_effort),
     "exit/worse": ("fail", lambda r: r.new_failure),
     "exit/unrecorded": ("fail", lambda r: not r.was_shown_failure and r.unrecorded_failure),
     "exit/provoked": ("warning", lambda r: r.was_shown_failure and r.unrecorded_failure),

@@ -95,6 +95,7 @@ class Declared(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     amount: int | None = None
     currency: str | None = None
     count: int = 1
+    best_effort_at: str | None = None  # a search notes the host here, if the setting `best_effort` names it
 
 
 # A request that may yet come: the retry of the exchange with this seq, any first request (0), or an effect.
@@ -147,6 +148,9 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     awaited: Awaited | None = None
 
 
+ID_FORM = 2  # that of a new recording
+
+
 class Header(Struct, kw_only=True, omit_defaults=True):
     id: str  # with an exchange's seq, names that exchange wherever the file is copied
     world: str  # exchanges can duplicate each other only within one world; "live" is all real traffic
@@ -156,6 +160,7 @@ class Header(Struct, kw_only=True, omit_defaults=True):
     command: list[str] = []
     scenario: dict[str, Any] | None = None
     declared: list[Declared] | None = None  # None: nothing was said; []: nothing may happen
+    id_form: int = 1  # of its findings' ids, which stay as they were when it was recorded
 
 
 class Recording(Struct, kw_only=True):

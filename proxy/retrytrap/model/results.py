@@ -144,6 +144,7 @@ class Failure(Struct, kw_only=True):
     # The worst incident: one of these.
     finding: Finding | None = None
     check: Check | None = None
+    totals: list[Total] = []  # the excess of all that this bug repeated in the first trial
 
 
 class Exploration(Struct, kw_only=True):

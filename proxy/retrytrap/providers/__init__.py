@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
+from retrytrap.formats.forms import flatten
 from retrytrap.formats.mail import MAIL_HOST
 from retrytrap.model.http import Request, names_host, normalise_host
 from retrytrap.model.recording import HOLD, Exchange
 from retrytrap.providers.described import built_in
 from retrytrap.providers.described.description import Description
-from retrytrap.providers.described.spec import ApiSpec, as_list
+from retrytrap.providers.described.spec import ApiSpec, EffectSpec, as_list
 from retrytrap.providers.described_api import Described, Mail
 from retrytrap.providers.interface import ApiRequest, Provider, api_request_of
 from retrytrap.providers.mcp import ToolLists
 from retrytrap.providers.model_apis import is_model_api
-from retrytrap.providers.operations import DELETE, MODEL, READ, TELEMETRY, UNCLASSIFIED
+from retrytrap.providers.operations import DELETE, MODEL, READ, TELEMETRY, UNCLASSIFIED, UNCLASSIFIED_UPDATE
 from retrytrap.providers.plain_http import PlainHttp
 from retrytrap.providers.stripe.provider import Stripe
 from retrytrap.providers.telemetry import is_known_telemetry
@@ -28,7 +29,10 @@ BUILT_IN: list[Provider] = [DEFAULT_PROVIDER]
 class Providers:
     """Finds a request's provider: one in `BUILT_IN`, or else the descriptions of its host, or else plain HTTP."""
 
-    def __init__(self, apis: Sequence[ApiSpec] = (), ignored: Sequence[str] = ()) -> None:
+    def __init__(
+        self, apis: Sequence[ApiSpec] = (), ignored: Sequence[str] = (), best_effort: Sequence[str] = ()
+    ) -> None:
+        self.best_effort = best_effort  # patterns for the hosts whose effects may be lost or repeated
         self.account_headers = {name for provider in BUILT_IN for name in provider.account_headers}
         self.tool_lists = ToolLists()
         self._apis = apis
@@ -51,6 +55,23 @@ class Providers:
         ours = (host for api in built_in.texts() for host in built_in.hosts_of(api))
         own = (normalise_host(host) for api in self._apis if api.effects for host in as_list(api.host))
         return [host for host in (*ours, *own) if ":" not in host and "." in host]
+
+    def effects_at(self, patterns: Sequence[str]) -> dict[str, list[EffectSpec]]:
+        """The described effects of each host that these patterns name."""
+        hosts = (_request_to(host) for host in (*patterns, *self.described_hosts))
+        return {
+            each.authority: provider.description.effects
+            for each in hosts
+            if names_host(patterns, each) and isinstance(provider := self.at(each), Described)
+        }
+
+    def is_best_effort_at(self, authority: str, operation: str) -> bool:
+        """Whether a write to this host, of which we know only the operation's name, may be best effort."""
+        described = self.effects_at([authority]).get(authority, [])
+        return names_host(self.best_effort, _request_to(authority)) and (
+            operation in (UNCLASSIFIED.name, UNCLASSIFIED_UPDATE.name)
+            or any(effect.operation == operation and not effect.amount for effect in described)
+        )
 
     def at(self, request: Request) -> Provider:
         """The provider for the request's address. That is who will really answer, so safety and replay use it."""
@@ -75,7 +96,10 @@ class Providers:
             return api_request_of(request, at, TELEMETRY, {})
         headers = {name.lower(): value for name, value in request.headers}
         provider = DEFAULT_PROVIDER if DEFAULT_PROVIDER.is_from_its_sdk(headers) else at
-        return provider.describe(request, headers, self.tool_lists.hints_at(request))
+        api_request = provider.describe(request, headers, self.tool_lists.hints_at(request))
+        if self.best_effort and names_host(self.best_effort, request):
+            api_request.best_effort = not api_request.harmless and not _may_move_money(api_request)
+        return api_request
 
     def read(self, exchange: Exchange) -> ApiRequest:
         """Describes a recording's next request, and learns from its answer what MCP tools do."""
@@ -105,3 +129,20 @@ class Providers:
         if not (ours or own):
             return PlainHttp()
         return (Mail if host == MAIL_HOST else Described)(Description(ours, own))
+
+
+def _request_to(authority: str) -> Request:
+    host, _, port = authority.rpartition(":")
+    if not (host and port.isdecimal()):
+        return Request(method="", host=normalise_host(authority), path="")
+    return Request(method="", host=normalise_host(host), port=int(port), path="")
+
+
+def _may_move_money(api_request: ApiRequest) -> bool:
+    """An undescribed write may, if it states an amount or its API is known to move money."""
+    provider = api_request.provider
+    if api_request.operation.nature != "unclassified" or provider is DEFAULT_PROVIDER:
+        return api_request.moves_money or provider is DEFAULT_PROVIDER
+    if isinstance(provider, Described) and any(effect.amount for effect in provider.description.effects):
+        return True
+    return any("amount" in name.lower() for name, _ in flatten(api_request.arguments or api_request.params))

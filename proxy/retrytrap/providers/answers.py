@@ -123,6 +123,13 @@ class ShownText(NamedTuple):
     body: bytes
 
 
+class Sought(NamedTuple):
+    """The objects that a search asks for, in the terms of the write that makes one."""
+
+    path: str
+    fields: frozenset[tuple[str, str]]  # each flattened name, with its value in lower case
+
+
 Observation = ShownObject | ShownList | ShownTotal | ShownText
 
 

@@ -17,7 +17,7 @@ from retrytrap.formats.forms import Params
 from retrytrap.formats.json import dig
 from retrytrap.model.http import Request, Response
 from retrytrap.model.recording import Problem
-from retrytrap.providers.answers import CommitState, Observation, Owned, WriteFacts, state_by_status
+from retrytrap.providers.answers import CommitState, Observation, Owned, Sought, WriteFacts, state_by_status
 from retrytrap.providers.described.description import Match
 from retrytrap.providers.errors import usual_error
 from retrytrap.providers.graphql import Query
@@ -61,6 +61,7 @@ class ApiRequest(Struct, kw_only=True, gc=False):
     hint: ToolHint = ""
     match: Match | None = None  # its route, if the API has a description with one for it
     repeatable: bool = False  # the user says that it is harmless to repeat
+    best_effort: bool = False  # the user says that its effect may be lost or repeated
 
     @property
     def write(self) -> bool:
@@ -158,6 +159,10 @@ class Provider(ABC):
     def lags(self, path: str) -> bool:
         """Whether a read of this path may lack a recent write."""
         return path.endswith("/search")
+
+    def sought(self, api_request: ApiRequest) -> Iterator[Sought]:
+        """What a read that lags is looking for. Each is an alternative."""
+        return iter(())
 
     def lookup(self, write: WriteFacts, operation: Operation) -> tuple[str, str] | None:
         """The path and query of a read that would settle a write whose outcome is unknown."""

@@ -130,12 +130,21 @@ def _failure_entry(failure: Failure, names: dict[str, str]) -> Entry:
         entry = replace(check_entry(failure.check), title=failure.cause)
     rows = [
         *(row for row in entry.rows if row[0] not in ("basis", "fault")),
+        ("in all", _excess_in_all(failure)),
         ("trials", f"{first}, and {count(len(others), 'other trial')}" if others else first),
         ("fault", "" if failure.plausible else PLAUSIBILITY[False]),
         ("cassette", failure.cassette),
         ("reproduce", failure.command),
     ]
     return replace(entry, tone="fail", label="FAIL", rows=rows, group="failure")
+
+
+def _excess_in_all(failure: Failure) -> str:
+    """A batch has a finding for each item, and only the worst is shown."""
+    shown = failure.finding and failure.finding.excess
+    if not shown or sum(total.excess for total in failure.totals) <= shown.amount:
+        return ""
+    return f"{'; '.join(map(excess, failure.totals))} too much in that trial, with the other writes that it repeated"
 
 
 def baseline(exploration: Exploration) -> str:
@@ -175,7 +184,9 @@ def _verdict(report: Report) -> str:
     levels = Counter[str](check.level for check in report.checks)
     found = [count(kinds[kind], *names) for kind, names in _KINDS.items() if kinds[kind]]
     if not kinds.keys() - {"risk"}:
-        found.insert(0, "no new duplicates" if accepted["duplicate"] else "no duplicates")
+        none = "no new duplicates" if accepted["duplicate"] else "no duplicates"
+        is_tolerated = any(check.code == "best-effort-repeated" for check in report.checks)
+        found.insert(0, f"{none} but best-effort ones" if is_tolerated else none)
     among = f"among {count(report.coverage.writes, 'write')}"
     clauses = [f"{found[0]} {among}", *found[1:]]
     if accepted:

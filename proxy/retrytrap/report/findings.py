@@ -11,6 +11,9 @@ from retrytrap.report.text import noun_for, on_target
 
 _MOST_DIFFERENCES = 10
 
+CHAT = "message"  # the operation
+IF_BEST_EFFORT = "if such a message may be lost or repeated, name its host in the setting `best_effort`"
+
 _BASES = {
     Relation.SAME_ID: "proven: the calls carry the same id, in a field that `audit.id_fields` names",
     Relation.SAME_KEY: "proven: one idempotency key was applied more than once",
@@ -29,6 +32,7 @@ _BASES = {
     Relation.OTHER_ROUTE: "inferred: an equal movement or message by another operation, card or account",
     Relation.SAME_TEXT: "inferred: the same text, to a target that the scenario does not declare",
     Relation.REWORDED: "inferred: another write to the same place",
+    Relation.UNSHOWN: "inferred: both objects have what a search between them asked for",
 }
 
 # {key} says what key the later call had, {name} is the API's word for a key, and {api} its name.
@@ -43,6 +47,7 @@ CAUSES = {
     "not-idempotent": "the MCP server marks this tool with `idempotentHint`, but equal calls made different objects",
     "still-pending": "the first call was still pending, which is not a refusal, and the agent moved the same"
     " amount again",
+    "unshown": "a search did not yet show the object that the agent had made, so it made a second",
     "maybe-meant": "the agent knew that the first call had worked, or was still waiting for its answer, and sent an"
     " equal one",
     "sent-another-way": "the first message may have gone out, and the agent sent it again by another route",
@@ -89,6 +94,8 @@ FIXES = {
     "mark-tool": "if the tool only reads, give it `readOnlyHint`, or name it in `read_only_tools`",
     "if-meant": "if both were intended, send a distinct id with each and name that field in `audit.id_fields`, or"
     " accept this finding",
+    "store-id": "store the id of what you make and use that, or make it with a key derived from what you searched for;"
+    " a search that finds nothing does not show that nothing exists",
     "look-it-up": "look it up before anybody sends it again (for Stripe, `retrytrap audit --reconcile` does that)",
     "wait-for-approval": "treat it as pending, not as failed: keep the request's id, wait for the decision, and do not"
     " send it again",
@@ -166,8 +173,11 @@ def finding_of(anomaly: Anomaly) -> Finding:
 
 
 def headline(it: Anomaly) -> str:
+    # What is free, such as an invoice of nothing, is counted.
+    is_priced = it.is_priced and (any(it.possible.sums.values()) or not it.possible.calls)
+
     def size(of: Size) -> str:
-        return format_sums(of.sums) if it.is_priced else str(of.calls)
+        return format_sums(of.sums) if is_priced else str(of.calls)
 
     subject, intended = _subject(it), size(it.intended)
     done = (
@@ -175,7 +185,7 @@ def headline(it: Anomaly) -> str:
         if it.certain.calls == it.possible.calls
         else f"{size(it.certain)} to {size(it.possible)}"
     )
-    done += f" {it.operations[0].verb if it.is_priced or it.nature == 'effect' else 'made'}"
+    done += f" {it.operations[0].verb if is_priced or it.nature == 'effect' else 'made'}"
     match it.kind:
         case "duplicate" if it.is_hypothetical:
             said = f"an unrecorded write would duplicate the {subject}: {done}, {intended} intended"
@@ -224,6 +234,8 @@ def _cause_and_fix(it: Anomaly) -> tuple[str, str]:
     if it.retry.how and it.kind != "review":
         before, after = TOOL_RETRIES[it.retry.how]
         causes, fixes = [before, *causes], [*fixes, after]
+    if {operation.name for operation in it.operations} == {CHAT}:
+        fixes.append(IF_BEST_EFFORT)
     key = {
         "new": f"had a new {cause.key_name}",
         "none": f"had no {cause.key_name}",

@@ -9,6 +9,7 @@ from msgspec.structs import astuple, replace
 
 from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.baseline import BadRun, Suspects
+from retrytrap.judge.repeats import Relation
 from retrytrap.judge.verdict import Remark, TrialVerdict, totals
 from retrytrap.model.recording import Declared
 from retrytrap.model.results import CONVICTIONS, Check, Exploration, Failure, Finding, Report, TrialReport
@@ -61,13 +62,18 @@ _UNDONE = (
     " answers every retry of that key with the same 500, so look for the object before you use a new key. If a"
     " person may take over at that point, add --skip stored-500."
 )
+_ADD_WEBHOOK = (
+    "If the agent handles webhooks, nothing has woken it: the scenario has no `webhook`. Add"
+    " `webhook: {seed_events: true}`, which delivers the seed's events to $RETRYTRAP_WEBHOOK_PORT or to your `url`."
+)
 
 
 def report_of_search(searched: Searched) -> Report:
     verdict, baseline = searched.verdict, searched.baseline
     trials, lines = list(map(trial_report, searched.trials)), _baseline_lines(baseline)
     failures = list(map(_failure, searched.bugs))
-    anomalies = [each for bug in searched.bugs if isinstance(each := bug.incidents[0].evidence, Anomaly)]
+    # Each trial is a world of its own, so they do not add up.
+    excesses = (totals(bug.incidents[0].trial.worst.verdict.anomalies) for bug in searched.bugs)
     stopped = _STOPS[searched.stopped]
     if searched.stopped and not all(trial.finished for trial in searched.trials):
         stopped += f"; to continue, add --resume --out {searched.folder}"
@@ -77,7 +83,7 @@ def report_of_search(searched: Searched) -> Report:
         findings=[*(each.finding for each in failures if each.finding), *map(finding_of, verdict.anomalies)],
         reproductions=list(dict.fromkeys(failure.scenario for failure in failures)),
         checks=said_once(map(search_check, verdict.remarks)),
-        totals=totals(anomalies[:1]),  # each trial is a world of its own, so they do not add up
+        totals=next(filter(None, excesses), []),
         coverage=verdict.coverage,
         exploration=Exploration(
             baseline=lines,
@@ -163,7 +169,7 @@ def _cause(incident: Incident) -> str:
 
 
 def _failure(bug: Bug) -> Failure:
-    trial, evidence = worst = bug.incidents[0]
+    trial, evidence, sums = worst = bug.incidents[0]
     return Failure(
         cause=_cause(worst),
         plausible=trial.planned.plausible,
@@ -173,6 +179,7 @@ def _failure(bug: Bug) -> Failure:
         command=bug.command,
         finding=finding_of(evidence) if isinstance(evidence, Anomaly) else None,
         check=_evidence_check(evidence) if isinstance(evidence, Remark) else None,
+        totals=list(sums),
     )
 
 
@@ -219,22 +226,42 @@ def _bad_run(it: BadRun) -> Words:
         words = words_of(it.remark)
         words = words._replace(title=f"clean run {it.number}: {words.title}")
         if it.remark.code == "service":
-            return words
+            return words._replace(advice=_with_webhook_advice(it, words.advice))
     else:
         advice = "If the agent needs a charge to exist, give a scenario with a seed, such as refund-retry."
+        if it.scenario.seed:
+            advice = "Check that the seed has what the agent looks for."
         words = Words("a clean run had no effect, so there is nothing to break", advice=advice)
+    must_succeed = "The agent must succeed when nothing fails." + (
+        "" if it.scenario.seed else " Check whether it needs a scenario with a seed."
+    )
     printed = "\n".join(each.output for each in it.life.exits).strip().splitlines()[-5:]
     output = "\n".join([*printed, *filter(None, (last_lines(each, 2) for each in it.life.service_exits))])
     said = [line for line in words.observed.splitlines() if line not in output]
     return words._replace(
         observed="\n".join([*said, *[f"the agent printed:\n{output}"] * bool(output)]),
-        advice=words.advice
-        or "The agent must succeed when nothing fails. Check whether it needs a scenario with a seed.",
+        advice=_with_webhook_advice(it, words.advice or must_succeed),
         failed=None if it.steps else it.failed,
     )
 
 
+def _with_webhook_advice(it: BadRun, advice: str) -> str:
+    """A handler to which nothing is delivered waits for ever, or fails for want of its port and secret."""
+    is_idle = not it.remark or it.remark.code in ("no-traffic", "agent-failed", "effects-missing", "service")
+    if it.scenario.webhook or it.failed or not is_idle:
+        return advice
+    said = " ".join([*it.command[1:], *(each.output for each in it.life.endings)])
+    if "webhook" in said.lower() or any(each.ended_by == "timeout" for each in it.life.exits):
+        return f"{_ADD_WEBHOOK} If it does not: {advice[:1].lower()}{advice[1:]}" if advice else _ADD_WEBHOOK
+    return f"{advice} {_ADD_WEBHOOK}" if it.life.service_exits or not it.remark else advice
+
+
 def _suspects(it: Suspects) -> Words:
+    if all(each.relation is Relation.UNSHOWN for each in it.anomalies):
+        return Words(
+            "a clean run makes an object again after a search that lagged, so it may hold a duplicate itself",
+            advice="If both are intended, accept the finding.",
+        )
     what, mark = "makes two calls that differ only in their key", "its own metadata"
     if it.are_pending:
         what = "moves an amount again while the first is pending"

@@ -125,10 +125,10 @@ class EarlyWarning:
             notes=self.notes,
         )
         found = self._audit(recording)
-        known = {anomaly.id for anomaly in self._audit(without)} if found else set()
-        return [anomaly for anomaly in found if anomaly.id not in known]
+        known = {anomaly.former_id for anomaly in self._audit(without)} if found else set()
+        return [anomaly for anomaly in found if anomaly.former_id not in known]
 
     def _audit(self, recording: Recording) -> list[Anomaly]:
         history = History([recording], self._config, self._providers)
         anomalies = audit(history, [self._header.declared or []], self._config.audit.window).anomalies
-        return [anomaly for anomaly in anomalies if anomaly.kind == "duplicate"]
+        return [anomaly for anomaly in anomalies if anomaly.kind == "duplicate" and not anomaly.best_effort]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from retrytrap.model.recording import Header, Recording
+from retrytrap.model.recording import ID_FORM, Header, Recording
 from retrytrap.redact import Redactor, replayable_env
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import from_data, to_data
@@ -19,6 +19,9 @@ def header_for(
     id = uuid.uuid4().hex
     upstream = redactor.text(options.upstream)
     header = Header(id=id, world=upstream, upstream=upstream, command=redactor.value(list(command)))
+    header.id_form = (
+        options.replay.header.id_form if options.replay and not options.replay.foreign else ID_FORM
+    )
     if scenario:
         header.scenario = redactor.value(to_data(scenario))
         header.declared = from_data(header.scenario or {}).expect.effects

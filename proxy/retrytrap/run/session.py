@@ -234,7 +234,7 @@ class Session:
     def _warn_early(self, exchange: Exchange, api_request: ApiRequest) -> None:
         if self.on_duplicate:
             for anomaly in self._early_warning.add(exchange, api_request):
-                if anomaly.id not in self.options.accepted:
+                if not anomaly.accept_if_in(self.options.accepted):
                     self.on_duplicate(anomaly)
 
     async def _closing_notes(self) -> list[Note]:

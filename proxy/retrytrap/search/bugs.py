@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from retrytrap.judge import Judged
 from retrytrap.judge.anomalies import Anomaly
-from retrytrap.judge.verdict import Remark
-from retrytrap.model.results import ModelCalls
+from retrytrap.judge.verdict import Remark, totals
+from retrytrap.model.results import ModelCalls, Total
 from retrytrap.search.folder import save_scenario
 from retrytrap.search.plan import TrialRuns
 from retrytrap.search.runner import Interrupted, TrialRunner
@@ -29,6 +29,7 @@ class Incident(NamedTuple):
 
     trial: TrialRuns
     evidence: Anomaly | Remark
+    totals: Sequence[Total] = ()  # of all that its bug repeated in the trial, such as each item of a batch
 
     @property
     def bug(self) -> Hashable:
@@ -54,6 +55,7 @@ class Incident(NamedTuple):
             not planned.plausible,
             bool(self.trial.follows_from),
             not (anomaly and anomaly.kind == "duplicate"),
+            -sum(total.excess for total in self.totals),
             -anomaly.excess.amount if anomaly and anomaly.excess else 0,
             len(self.trial.worst.run.life.launches),
             len(planned.scenario.faults),
@@ -85,7 +87,7 @@ class Reproducer:
             Incident(trial, each) for trial in failed for each in trial.worst.verdict.as_trial.evidence
         ]
         groups: defaultdict[Hashable, list[Incident]] = defaultdict(list)
-        for incident in sorted(incidents, key=lambda incident: incident.order):
+        for incident in sorted(_with_sums(incidents), key=lambda incident: incident.order):
             groups[incident.bug].append(incident)
         _join_excesses(groups)
         # If we cannot find out whether the agent varies, it might.
@@ -98,7 +100,7 @@ class Reproducer:
     async def _put_a_sure_one_first(self, group: list[Incident], scores: dict[TrialRuns, int]) -> bool:
         """Returns whether the worst was sure. If none is, the one that failed most often comes first."""
         worst = group[0].trial
-        for trial, _ in group[:_MOST_CANDIDATES]:
+        for trial, *_ in group[:_MOST_CANDIDATES]:
             if trial not in scores:
                 scores[trial] = await self._confirmations(trial)
             if scores[trial] == _CONFIRMATIONS:
@@ -130,6 +132,14 @@ class Reproducer:
             scenario = replace(scenario, runs=_RUNS_IF_IT_VARIES, stop_on_failure=True)
         path = save_scenario(runner.folder, trial.planned.id, scenario, runner.config)
         return Bug(group, path, self._offline.get(trial, runner.workload).reproduction(path, trial.worst.run))
+
+
+def _with_sums(incidents: list[Incident]) -> list[Incident]:
+    together: defaultdict[Hashable, list[Anomaly]] = defaultdict(list)
+    for each in incidents:
+        together[each.trial, each.bug] += [each.evidence] if isinstance(each.evidence, Anomaly) else []
+    sums = {key: totals(anomalies) for key, anomalies in together.items()}
+    return [each._replace(totals=sums[each.trial, each.bug]) for each in incidents]
 
 
 def _fails(judged: Judged) -> bool:
@@ -169,7 +179,7 @@ def _join_excesses(groups: dict[Hashable, list[Incident]]) -> None:
         if isinstance(incident.evidence, Anomaly)
     }
     for bug, group in list(groups.items()):
-        trial, evidence = group[0]
+        trial, evidence, _ = group[0]
         is_excess = isinstance(evidence, Remark) and evidence.code == "effects-extra"
         if is_excess and (home := duplicated.get(trial.planned.write)):
             home += groups.pop(bug)

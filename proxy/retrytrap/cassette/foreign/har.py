@@ -43,7 +43,7 @@ from retrytrap.formats.forms import FORM_TYPE
 from retrytrap.formats.json import parsed
 from retrytrap.model.faults import Fault
 from retrytrap.model.http import Message, Omitted, Request, Response, Unread
-from retrytrap.model.recording import Exchange, Header
+from retrytrap.model.recording import Exchange, Header, Site
 
 _GZIP_IN_BASE64 = "H4sI"
 _NO_TYPE = ("", "x-unknown")
@@ -78,6 +78,9 @@ def _read(attachments: Attachments, entry: Any) -> Exchange | None:
         outcome.sent = text(upstream.get("sent")) != "false"
         with suppress(ValueError):
             outcome.fault = msgspec.convert(upstream.get("fault"), Fault, strict=False)
+    if site := recorded.get("_site"):
+        with suppress(ValueError):
+            exchange.site = msgspec.convert(site, Site, strict=False)
     return exchange
 
 

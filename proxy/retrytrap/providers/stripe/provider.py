@@ -62,6 +62,7 @@ class Stripe(Provider):
     read_answer = staticmethod(answers.read_answer)
     aliases = staticmethod(answers.aliases)
     observe = staticmethod(reads.observe)
+    sought = staticmethod(reads.sought)
     subjects_of_read = staticmethod(reads.subjects_of_read)
     subjects_of_write = staticmethod(reads.subjects_of_write)
     lookup = staticmethod(reads.lookup)

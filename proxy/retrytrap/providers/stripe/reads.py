@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from retrytrap.formats.forms import Params, flatten
 from retrytrap.formats.json import dig, id_of, integer
 from retrytrap.model.http import Request, Response
-from retrytrap.providers.answers import Observation, ShownList, ShownObject, ShownTotal, WriteFacts
+from retrytrap.providers.answers import Observation, ShownList, ShownObject, ShownTotal, Sought, WriteFacts
 from retrytrap.providers.interface import ApiRequest, Subject, segments
 from retrytrap.providers.operations import Operation
 from retrytrap.providers.stripe import STRIPE_API_HOST
@@ -37,6 +37,9 @@ _ID = re.compile(r"[a-z]{2,10}_(?=\w*[A-Z0-9]|test_)\w+")
 _DONE_BEFORE = re.compile(rb"charge_already_captured|Invoice is already paid")
 _GUARDED = {"pi": "payment_intents", "ch": "charges", "in": "invoices"}  # by the prefix of an id
 _FILTERS = ("email", "name", "lookup_key", "transfer_group")
+# A clause of Search that asks for a value, such as email:'a@b.c' or metadata['order']:'7'.
+_CLAUSE = re.compile(r"""(?<![^\s(])(\w+)(?:\[['"]([^\]]*)['"]\])?\s?[:~]\s?(['"])((?:\\.|(?!\3)[^\\])+)\3""")
+_LONGEST_QUERY = 2000
 
 
 def observe(api_request: ApiRequest, answer: Response) -> Iterator[Observation]:
@@ -108,6 +111,18 @@ def _object(found: Object, dated: bool) -> Iterator[Observation]:
         held=is_held(found),
         done=guarded_step_of(found),
     )
+
+
+def sought(api_request: ApiRequest) -> Iterator[Sought]:
+    path, query = api_request.path.removesuffix("/search"), str(api_request.params.get("query"))
+    for alternative in query[:_LONGEST_QUERY].split(" OR "):
+        fields = frozenset(
+            (f"{name}[{key}]" if key else name, re.sub(r"\\(.)", r"\1", value).lower())
+            for name, key, _, value in _CLAUSE.findall(alternative)
+            if name != "status"  # no write states it
+        )
+        if fields:
+            yield Sought(path, fields)
 
 
 def subjects_of_read(request: Request, api_request: ApiRequest) -> list[Subject]:

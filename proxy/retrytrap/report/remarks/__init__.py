@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from retrytrap.history.events import Event, Source
+from retrytrap.judge.case import MissingWork
+from retrytrap.judge.declared import Shortfall, Surplus
 from retrytrap.judge.replayed import Unsent
 from retrytrap.judge.unmet import Mismatch
 from retrytrap.judge.verdict import Kept, Remark
 from retrytrap.model.results import Check
 from retrytrap.providers import DEFAULT_PROVIDER
-from retrytrap.report.findings import headline
+from retrytrap.report.findings import CHAT, IF_BEST_EFFORT, headline
 from retrytrap.report.remarks import expectations, obstacles
-from retrytrap.report.remarks.words import Words
+from retrytrap.report.remarks.words import Words, effect_words
 from retrytrap.report.steps import steps_of
 from retrytrap.report.text import listing
 
@@ -40,6 +42,8 @@ def check_from(remark: Remark, words: Words) -> Check:
         said = f"#{failed.event.seq} was answered: {failed.message[:300]}\n" if failed.message else ""
         steps, observed = [failed.event], (said + observed).strip()
         advice = _MODEL_FAILED if failed.is_models_fault else advice
+    if remark.level != "warning" and _is_about_chat(remark.fact):
+        advice = f"{advice} {IF_BEST_EFFORT.capitalize()}.".lstrip()
     # A body is missing from a file, so that remark always names it.
     if remark.source and (remark.names_its_file or remark.code == "unread-body"):
         title = f"{remark.source.path}: {title}"
@@ -52,6 +56,15 @@ def check_from(remark: Remark, words: Words) -> Check:
         advice=_ASK_THE_MODEL if remark.follows_script else advice,
         steps=steps_of(steps),
     )
+
+
+def _is_about_chat(fact: object) -> bool:
+    """Whether all that is missing or extra is chat messages."""
+    fact = fact.shortfall if isinstance(fact, MissingWork) else fact
+    at_fault = (
+        fact.lacking if isinstance(fact, Shortfall) else fact.extra if isinstance(fact, Surplus) else []
+    )
+    return {each.operation for each in at_fault} == {CHAT}
 
 
 def _unsent(title: str, advice: str = "") -> Callable[[Unsent, Source], Words]:
@@ -76,6 +89,7 @@ def _kept(it: Kept, source: Source) -> Words:
     return Words(title, advice=f"This run's recording is {draft}." if draft else "")
 
 
+_BEST_EFFORT = "allowed by `best_effort`"
 _RISK = "the agent retried with no protection, after a fault that can really happen"
 _UNSENT_WRITES = "recorded writes that the agent did not send: {it.number:,}"
 _UNRECORDED_EXIT = Words("the agent exited with status {it}, and the recording does not say how it ended")
@@ -158,6 +172,15 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     "undelivered": _UNDELIVERED,
     "undelivered/gave-up": _UNDELIVERED,
     "no-traffic": obstacles.no_traffic,
+    "unused-seed": Words(
+        f"the scenario has a seed, but no request went to {DEFAULT_PROVIDER.name}, so only other writes were searched",
+        advice=f"If the agent should call {DEFAULT_PROVIDER.name}, check that it does so through the proxy.",
+    ),
+    "former-id": lambda it, source: Words(
+        f"the accept file has {it.former_id}, an id of an earlier form that different bugs can share",
+        observed=headline(it),
+        advice=f"If this is the finding that you reviewed, replace that id with {it.id}.",
+    ),
     "books": obstacles.books,
     # Harm.
     **dict.fromkeys(
@@ -165,7 +188,11 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     ),
     "invented-id": expectations.invented_ids,
     **dict.fromkeys(("risk", "risk/before-commit"), lambda it, source: Words(_RISK, observed=headline(it))),
+    "best-effort-repeated": lambda it, source: Words(f"{_BEST_EFFORT}: {headline(it.anomaly)}"),
     # Outcomes.
+    "best-effort-lost": lambda it, source: Words(
+        f"{_BEST_EFFORT}: the {effect_words(it.lacking[0])} was lost"
+    ),
     "effects-missing": expectations.shortfall,
     "effects-missing/maybe": expectations.shortfall,
     "effects-missing/allowed": lambda it, source: expectations.shortfall(it, source)._replace(advice=""),
@@ -204,6 +231,7 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
         _UNSENT_WRITES, "If the agent is no longer meant to send them, record it again."
     ),
     "unused-writes/missed": _unsent(_UNSENT_WRITES),
+    "best-effort-lost/unsent": _unsent(f"{_BEST_EFFORT}: {_UNSENT_WRITES}"),
     "exit/worse": Words("the agent exited with status {it}, though it succeeded when recorded"),
     "exit/unrecorded": _UNRECORDED_EXIT,
     "exit/provoked": _UNRECORDED_EXIT,
