@@ -23,7 +23,7 @@ from tests.support.proxy import SEED
 
 
 class Function:
-    can_be_killed = works_in_background = is_exclusive = is_heavy = model_varies = False
+    can_be_killed = can_move_clock = works_in_background = is_exclusive = is_heavy = model_varies = False
     patience = None
 
     def __init__(self, key):

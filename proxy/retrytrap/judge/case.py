@@ -49,6 +49,14 @@ class MissingWork(NamedTuple):
     is_keyless: bool = False
 
 
+class Tolerated(NamedTuple):
+    anomaly: Anomaly
+
+    @property
+    def steps(self) -> list[Event]:
+        return self.anomaly.steps
+
+
 class InventedIds(NamedTuple):
     ids: list[str]
     wants_none: bool
@@ -63,6 +71,7 @@ class Case:
     disagreements: list[Disagreement]
     any_run_has_traffic: bool
     in_test: bool
+    tolerated: list[Tolerated]  # anomalies that are best effort, and so are not among the others
 
     @property
     def life(self) -> Lifecycle:
@@ -75,6 +84,12 @@ class Case:
     @cached_property
     def balance(self) -> Balance:
         return Balance(self.history, self.run, self.expect.effects)
+
+    @property
+    def lost_best_effort(self) -> Shortfall | None:
+        """If other work is missing too, it is no news."""
+        lost = Balance(self.history, self.run, self.expect.effects, best_effort=True).shortfall(is_sure=True)
+        return lost if lost and not self.balance.shortfall() else None
 
     @cached_property
     def unmet(self) -> Unmet:
@@ -240,7 +255,9 @@ class Case:
             if not (usual := next((e for e in exits if claims_success(e, self.expect.usual_output)), None)):
                 continue
             last = max((each.seq for each in self.run.events() if each.started < ended), default=0)
-            shortfall = Balance(self.history, self.run, self.expect.effects, last).shortfall(is_sure=True)
+            shortfall = Balance(self.history, self.run, self.expect.effects, last_seq=last).shortfall(
+                is_sure=True
+            )
             retries = self.run.events(life.reruns[0]) if life.reruns and life.has_stored else ()
             if shortfall and not any(_tries(each, shortfall.lacking) for each in retries):
                 return MissingWork(shortfall, self._broken, usual)
