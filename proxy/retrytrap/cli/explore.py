@@ -62,8 +62,8 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     "--hold",
     type=click.FloatRange(0, 3600, min_open=True),
     metavar="SECONDS",
-    help="How long to hold a request while waiting for the agent to time out, or for a second copy of the agent to"
-    f" send the same write. By default, {HOLD_SECONDS}.",
+    help="How long to hold a request for a time-out that retrytrap cannot hasten, or for a second copy of the agent"
+    f" to send the same write. By default, {HOLD_SECONDS}.",
 )
 @click.option("--fail-fast", is_flag=True, help="Stop at the first trial that fails.")
 @click.option("--verbose", is_flag=True, help="Show every trial's result, and every finding.")

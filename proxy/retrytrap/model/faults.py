@@ -219,3 +219,8 @@ class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def behaviour_of(fault: Fault | None) -> Behaviour:
     return FAULTS[fault.kind] if fault else NO_FAULT
+
+
+def format_seconds(seconds: float) -> str:
+    """A long time, roughly."""
+    return f"{round(seconds / 3600, 1):g} h" if seconds >= 3600 else f"{seconds / 60:.0f} min"

@@ -51,6 +51,7 @@ class Finding(Struct, kw_only=True):
     returned: Money | None = None  # how much of the excess the program then sent back
     only_warns: bool = False  # a risk with no luck in it, which fails no run
     retried_by: RetriedBy = ""
+    minutes_later: int = 0  # from the first call to the last
     tool: str = ""  # the model's tool whose call made the request
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from retrytrap.judge.rules import ANOMALIES
+from retrytrap.model.faults import format_seconds
 from retrytrap.model.money import format_money
 from retrytrap.model.results import (
     Check,
@@ -80,10 +81,11 @@ def finding_entry(finding: Finding) -> Entry:
     label = "FAIL" if tone == "fail" else finding.kind.upper()
     if finding.accepted:
         tone, label = "note", "ACCEPTED"
+    later = f", {format_seconds(60 * finding.minutes_later)} later" * (finding.minutes_later > 0)
     rows = [
         ("line", _sites(finding.steps)),
         ("tool", finding.tool),
-        ("retry", f"by {_RETRIED_BY[finding.retried_by]}" if finding.retried_by else ""),
+        ("retry", f"by {_RETRIED_BY[finding.retried_by]}{later}" if finding.retried_by else ""),
         ("cause", finding.cause),
         ("fix", finding.fix),
         ("diff", "\n".join(finding.difference)),

@@ -172,6 +172,7 @@ def finding_of(anomaly: Anomaly) -> Finding:
         returned=anomaly.returned,
         only_warns=anomaly.only_warns,
         retried_by=anomaly.retry.by,
+        minutes_later=int(anomaly.routes[1].started - anomaly.routes[0].started) // 60,
         tool=anomaly.retry.tool,
     )
 

@@ -13,7 +13,15 @@ from retrytrap.faults.plan import MOST_ATTEMPTS_OF_A_CALL
 from retrytrap.faults.rules import Rule, selector_for
 from retrytrap.history.lifecycle import PASSIVE
 from retrytrap.history.run import Run
-from retrytrap.model.faults import AFTER, BEFORE, FAULTS, LONGEST_FLIGHT_SECONDS, Behaviour, TrialSpec
+from retrytrap.model.faults import (
+    AFTER,
+    BEFORE,
+    FAULTS,
+    LONGEST_FLIGHT_SECONDS,
+    Behaviour,
+    TrialSpec,
+    format_seconds,
+)
 from retrytrap.providers.operations import MODEL
 from retrytrap.scenario.schema import Scenario
 from retrytrap.search.clean_runs import Baseline
@@ -114,7 +122,12 @@ class _Planner:
             trials.append(("rerun", "webhooks delivered twice", twice, _RERUN))
         for seconds in self._delays[-1:]:
             trials.append(
-                ("later", f"run twice, {_span(seconds)} apart", replace(again, later=[seconds]), _LATE + 2)
+                (
+                    "later",
+                    f"run twice, {format_seconds(seconds)} apart",
+                    replace(again, later=[seconds]),
+                    _LATE + 2,
+                )
             )
         if self._rewords:
             trials.append(("reworded", "run twice, reworded", replace(again, reworded=True), _REWORDED))
@@ -179,7 +192,7 @@ class _Planner:
         crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
         for seconds in self._delays:
             # A second retry follows, since a sweep may only put the job back.
-            late, span = {"later": [seconds, 0]}, _span(seconds)
+            late, span = {"later": [seconds, 0]}, format_seconds(seconds)
             yield _Faults("later", f"crash after commit, restart {span} later", _LATE, [crash], late)
             if self._may_retry:
                 yield _Faults("later", f"answers lost, retry {span} later", _LATE + 3, [lost], late)
@@ -218,10 +231,6 @@ class _Planner:
         """A key that every clean run shares may yet be made from the time, and change between two attempts."""
         is_tried = self._may_begin_early and write.keyed and write.steady_key
         return {"hour_turns": min(math.ceil(write.sent_after) + _BEFORE_THE_HOUR, 3600)} if is_tried else {}
-
-
-def _span(seconds: int) -> str:
-    return f"{seconds / 3600:.2g} h" if seconds >= 3600 else f"{seconds / 60:.2g} min"
 
 
 def _rule(write: CleanWrite, *, every_attempt: bool = False) -> Rule:
