@@ -219,10 +219,10 @@ def _amount(call: Call) -> int | None:
 
 
 def _repeated_item(repeat: Repeat) -> Repeat:
-    """Of a batch whose items differ only in their metadata, the first item that was sent twice."""
-    items: defaultdict[int, list[Call]] = defaultdict(list)
+    """Of a batch whose items differ only in their metadata or their words, the first item that was sent twice."""
+    items: defaultdict[tuple[int, ...], list[Call]] = defaultdict(list)
     for call in repeat.calls if repeat.intended > 1 else ():
-        items[call.write.labels].append(call)
+        items[call.write.labels, *call.write.contents].append(call)
     twice = next(
         (calls for calls in items.values() if sum(call.may_have_applied for call in calls) > 1), None
     )

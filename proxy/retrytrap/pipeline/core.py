@@ -21,7 +21,7 @@ from retrytrap.pipeline.open_exchange import OpenExchange
 from retrytrap.pipeline.safety import Safety
 from retrytrap.providers import DEFAULT_PROVIDER, Providers
 from retrytrap.providers.interface import ApiRequest
-from retrytrap.providers.operations import TELEMETRY
+from retrytrap.providers.operations import READ, TELEMETRY
 
 _MOST_REMEMBERED = 2000
 _TRY_AGAIN = (409, 429)
@@ -232,6 +232,7 @@ class Tally:
         self.requests = 0
         self.writes = 0  # those that succeeded
         self.refused = False  # whether the upstream itself plainly refused the latest write
+        self.awaits_real_server = False  # the latest request was a read of one, or it refused that request
         # The numbers of the exchanges that failed and have not been made good, by what they asked for.
         self._writes: dict[Hashable, list[int]] = {}
         self._reads: dict[Hashable, list[int]] = {}
@@ -251,6 +252,8 @@ class Tally:
         self.requests += 1
         asked = api_request.operation.name, api_request.target, api_request.amount, exchange.raw.host
         failed, seen = self._reads if api_request.harmless else self._writes, outcome.seen
+        is_awaited = api_request.operation is READ or not seen or seen.status >= 400
+        self.awaits_real_server = exchange.went_outside and not outcome.fault and is_awaited
         if not seen or outcome.shown or seen.status >= 500 or seen.status in _TRY_AGAIN:
             if len(failed) < _MOST_REMEMBERED and len(failed.setdefault(asked, [])) < _MOST_REMEMBERED:
                 failed[asked].append(exchange.entry.exchange.seq)

@@ -39,6 +39,7 @@ class OpenExchange:
     outcome: Outcome = field(default_factory=lambda: Outcome(sent=False), init=False)  # not yet redacted
     pieces: Pieces | None = field(default=None, init=False)  # of an answer that is still arriving
     lost: bool = field(default=False, init=False)  # the agent is to get no response
+    went_outside: bool = field(default=False, init=False)  # it was meant for a real server, or a routed one
     _replayed: bool = field(default=False, init=False)
     _held: bool = field(default=False, init=False)
     _served: bool = field(default=False, init=False)

@@ -175,18 +175,20 @@ class Conductor:
         if not (first.is_still and (ticket or target)):
             return False
 
-        def lasting(waits: dict[int, list[Wait]]) -> dict[tuple[int, float], float]:
-            return {w[:2]: w.answered for each in waits.values() for w in each if not 0 < w.end < brief}
+        def lasting(waits: dict[int, list[Wait]]) -> set[tuple[int, float]]:
+            return {wait[:2] for each in waits.values() for wait in each if not 0 < wait.end < brief}
 
-        question, before = self._board.ask(), lasting(first.waits).keys()
+        def have_answered(waits: dict[int, list[Wait]]) -> bool:
+            return all(wait.answered == question for each in waits.values() for wait in each)
+
+        question, before = self._board.ask(), lasting(first.waits)
         for _ in range(_MOST_POLLS):
             await asyncio.sleep(_POLL_SECONDS)
-            answers = lasting({pid: self._board.waits_of(pid) or [] for pid in first.waits})
-            if answers.keys() != before or set(answers.values()) <= {question}:
+            waits = {pid: self._board.waits_of(pid) or [] for pid in first.waits}
+            if lasting(waits) != before or have_answered(waits):
                 break
         second = await asyncio.to_thread(self._look, parties)
-        answers = lasting(second.waits)
-        has_rested = second.is_still and answers.keys() == before and set(answers.values()) <= {question}
+        has_rested = second.is_still and lasting(second.waits) == before and have_answered(second.waits)
         is_quiet = await self._session.activity.is_quiet() and self._session.activity.events == events
         if not (has_rested and is_quiet and self._session.is_at_rest and parties == self._parties()):
             return False
@@ -204,7 +206,9 @@ class Conductor:
         in_haste = bool(pauses) or self.in_background
         has_heartbeat = self._tally.has_failed and silence > _HEARTBEAT_AFTER
         brief = now + _BRIEF_SECONDS if in_haste or has_heartbeat else 0
-        if now >= limit or not look.waits or silence < self._grace:
+        # A real server may have asked the agent to wait, or be at work on what it polls for.
+        grace = _PROGRAM_GRACE if self._tally.awaits_real_server and not pauses else self._grace
+        if now >= limit or not look.waits or silence < grace:
             return brief, 0
         ends = [wait.end for waits in look.waits.values() for wait in waits if wait.end > 0]
         exact = [end for end in ends if end >= brief and (end in self._survivors or not in_haste)]

@@ -109,7 +109,7 @@ hooks
   .enable();
 show(Infinity, -1);
 
-// Waits until the other copies can go no further. One that never rests is not waited for.
+// Waits until the other copies can go no further. Returns false if they never came to rest.
 function takeTurn() {
   const [ticket, patience, never] = [-realNow() / 1000 - process.pid / 1e10, realNow() + 10000, new SharedArrayBuffer(4)];
   while (clock()[TURN] !== ticket && realNow() < patience) {
@@ -117,6 +117,7 @@ function takeTurn() {
     Atomics.wait(new Int32Array(never), 0, 0, SLICE_MS / 2);
   }
   show(Infinity, -1);
+  return realNow() < patience;
 }
 
 module.exports = { takeTurn, withRunTimes };

@@ -26,8 +26,8 @@ THREAD, END, ANSWER = range(3)
 ROW, MOST_WAITS = 3, 256
 SLICE_SECONDS = 0.01
 NEVER = float("inf")
-# These have timers or clocks of their own, in C.
-UNMOVED = ("uvloop", "gevent", "eventlet", "pycurl", "curl_cffi", "time_machine")
+# These have timers of their own, in C.
+UNMOVED = ("uvloop", "gevent", "eventlet", "curl_cffi")
 
 real_time, real_monotonic, real_sleep = time.time, time.monotonic, time.sleep
 ORIGINALS = dict(vars(time))
@@ -217,10 +217,25 @@ def with_run_times(status: Any) -> Any:
     return os.stat_result((*whole[:8], int(exact["st_mtime"]), int(exact["st_ctime"])), exact)
 
 
-def give_up_on(module: Any) -> None:
+def name_as_unmoved(module: Any) -> None:
     tell("own-clock", module.__name__)
-    if module.__name__ == "time_machine":  # it writes into the built-in functions
-        vars(time).update(ORIGINALS)
+
+
+def patch_pycurl(pycurl: Any) -> None:
+    """Stripe's SDK imports it wherever it is installed, so only its use counts."""
+    init = pycurl.Curl.__init__
+
+    def init_and_tell(self: Any) -> None:
+        init(self)
+        name_as_unmoved(pycurl)
+
+    pycurl.Curl.__init__ = init_and_tell
+
+
+def leave_the_clock(module: Any) -> None:
+    """time-machine writes into the built-in functions, so it must have them back."""
+    vars(time).update(ORIGINALS)
+    os.remove(os.path.join(FOLDER, f"{os.getpid()}.waits"))
 
 
 # Waits.
@@ -364,13 +379,14 @@ def patch_ssl(ssl: Any) -> None:
     ssl.SSLSocket.read = timed(ssl.SSLSocket.read, (ssl.SSLWantReadError,))
 
 
-def take_turn() -> None:
-    """Waits until the other copies can go no further. One that never rests is not waited for."""
+def take_turn() -> bool:
+    """Waits until the other copies can go no further. Returns False if they never came to rest."""
     ticket, patience = -real_time(), real_monotonic() + 10
     with Row(ticket) as row:
         while CLOCK[TURN] != ticket and real_monotonic() < patience:
             row[ANSWER] = CLOCK[QUESTION]
             real_sleep(SLICE_SECONDS / 2)
+    return real_monotonic() < patience
 
 
 PATCHES: dict[str, Callable[[Any], None]] = {
@@ -381,5 +397,7 @@ PATCHES: dict[str, Callable[[Any], None]] = {
     "select": patch_select,
     "socket": patch_socket,
     "ssl": patch_ssl,
-    **dict.fromkeys(UNMOVED, give_up_on),
+    "pycurl": patch_pycurl,
+    "time_machine": leave_the_clock,
+    **dict.fromkeys(UNMOVED, name_as_unmoved),
 }

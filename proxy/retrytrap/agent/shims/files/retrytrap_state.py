@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 FOLDER = os.environ["RETRYTRAP_BOARD"]
 IN_LOCKSTEP = bool(os.environ.get("RETRYTRAP_LOCKSTEP"))
 STATE = os.path.join(os.environ.get("RETRYTRAP_STATE_DIR", FOLDER), "")
-# Code, caches and the system hold no state of the agent's.
+# Code and the system hold no state of the agent's.
 NOT_STATE = (
     FOLDER,
     os.path.dirname(__file__),
@@ -28,7 +28,8 @@ NOT_STATE = (
     "/sys/",
     "/etc/",
 )
-NOT_STATE_IF_IN_PATH = ("-packages/", "/__pycache__", "/.cache/", "/Library/Caches/", "/.pytest_cache/")
+NOT_STATE_IF_IN_PATH = ("-packages/", "/__pycache__")
+PROJECT = os.path.abspath(os.curdir)
 CHANGES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "os.remove": 0, "os.mkdir": 0, "os.utime": 0}
 MOST_FILES, MOST_TURNS = 5000, 200
 
@@ -71,7 +72,20 @@ def version_of(path: str) -> str:
 def use(how: str, path: str, version: str = "") -> None:
     if path and not path.startswith(STATE) and (how, path) not in told and len(told) < MOST_FILES:
         told.add((how, path))
-        tell(how, version or version_of(path), path)
+        if not is_librarys_cache(path):
+            tell(how, version or version_of(path), path)
+
+
+def is_librarys_cache(path: str) -> bool:
+    """Whether an installed package uses this file, in a folder outside the project that is named as a cache."""
+    if "cache" not in os.path.dirname(path).lower() or path.startswith(PROJECT + os.sep):
+        return False
+    frame: Any = sys._getframe()
+    while frame and "-packages" not in frame.f_code.co_filename:
+        if not frame.f_code.co_filename.startswith(("<", *NOT_STATE)):
+            return False
+        frame = frame.f_back
+    return True
 
 
 def on_read(how: str = "", path: str = "", version: str = "") -> None:
@@ -82,8 +96,7 @@ def on_read(how: str = "", path: str = "", version: str = "") -> None:
 def before_write(path: str = "") -> None:
     if IN_LOCKSTEP and _thread.get_ident() in have_read and len(turns) < MOST_TURNS:
         have_read.discard(_thread.get_ident())
-        turns.append(None)
-        sys.modules["retrytrap_clock"].take_turn()
+        turns.extend([None] * (1 if sys.modules["retrytrap_clock"].take_turn() else MOST_TURNS))
     use("write", path)
 
 

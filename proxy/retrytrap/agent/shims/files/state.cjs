@@ -9,7 +9,7 @@ const { fileURLToPath } = require("url");
 const { RETRYTRAP_BOARD, RETRYTRAP_CLOCK, RETRYTRAP_LOCKSTEP, RETRYTRAP_STATE_DIR } = process.env;
 const clock = RETRYTRAP_CLOCK && require("./clock.cjs");
 // Code, caches and the system hold no state of the agent's.
-const NOT_STATE = /^\/(dev|proc|sys|etc)\/|\/(node_modules|\.cache|\.npm|Library\/Caches)\/|\.([cm]?[jt]sx?|map)$/;
+const NOT_STATE = /^\/(dev|proc|sys|etc)\/|\/(node_modules|\.cache|\.npm|Library\/Caches|tsx-\w+)\/|\.([cm]?[jt]sx?|map)$/;
 const [MOST_FILES, MOST_TURNS] = [5000, 200];
 const { statSync, writeSync } = fs;
 const toldFile = fs.openSync(path.join(RETRYTRAP_BOARD, "told"), "a");
@@ -25,7 +25,7 @@ function stateAt(name) {
 function use(how, name) {
   const full = stateAt(name);
   if (!full) return;
-  if (how === "write" && hasRead && RETRYTRAP_LOCKSTEP && turns++ < MOST_TURNS) clock.takeTurn();
+  if (how === "write" && hasRead && RETRYTRAP_LOCKSTEP && turns < MOST_TURNS) turns += clock.takeTurn() ? 1 : MOST_TURNS;
   hasRead = how !== "write";
   if (full.startsWith(RETRYTRAP_STATE_DIR) || told.has(how + full) || told.size >= MOST_FILES) return;
   told.add(how + full);
