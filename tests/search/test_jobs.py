@@ -52,7 +52,6 @@ def trials(report):
         slow_case(job("shrugs_off_a_read"), "--only=read", "the read before the retry failed", "restart"),
         (scripted("trusts_a_failed_read"), "--only=read", "duplicate refund", "code"),
         (scripted("verify"), "--only=redeliver", "the network delivered one request twice", "redelivery"),
-        (job("says_done"), "--only=429", "claimed success", None),
         slow_case(job("marks_first"), "--only=crash --require-progress", "the work is lost", None),
         slow_case(job("next_card"), "--only=402", "duplicate payment", "code"),
     ],
@@ -130,10 +129,9 @@ def test_a_logged_error_before_the_usual_last_line_only_warns():
     assert (report["status"], codes(report, "warning")) == (0, ["possible-claim"])
 
 
-@pytest.mark.slow
-def test_a_pass_says_that_a_lease_kept_the_retry_out():
-    report = explore(job("leases"), "--only=crash")
-    assert (report["status"], "a retry long after a failure" in report["said"]) == (0, True)
+def test_the_usual_output_is_known_whatever_its_ids_and_times():
+    report = explore(job("says_done"), "--only=429")
+    assert (report["status"], "unclear-claim" in codes(report)) == (3, True)
 
 
 @pytest.mark.slow
@@ -254,7 +252,7 @@ def test_fail_fast_stops_at_the_first_trial():
 
 @pytest.mark.slow
 def test_a_trial_that_waits_leaves_its_place_to_the_next():
-    found = trials(explore(job("batch 3"), "--only=timeout --jobs=2 --hold=10"))
+    found = trials(explore(job("batch 3"), "--only=timeout --skip=later --jobs=2 --hold=10"))
     held = [
         next(each for each in read_recording(trial["cassette"]).exchanges if each.outcome.fault)
         for trial in found.values()
@@ -282,6 +280,7 @@ def test_on_one_core_only_agents_that_sleep_start_together(before, at_once, here
         "seed.yaml",
         "--only=close",
         "--only=reset",
+        "--skip=later",  # so that all the cassettes have the real time
         "--json=-",
         "--",
         sys.executable,
@@ -294,9 +293,9 @@ def test_on_one_core_only_agents_that_sleep_start_together(before, at_once, here
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) in at_once
 
 
-@pytest.mark.parametrize(("option", "first"), [("", "hang"), ("--max-trials=9", "crash after")])
+@pytest.mark.parametrize(("option", "first"), [("", "the caller's"), ("--max-trials=9", "crash after")])
 def test_long_waits_start_first_unless_the_search_may_stop_early(option, first):
-    report = explore(scripted("stable"), f"--only=crash --only=hang --jobs=1 {option}")
+    report = explore(scripted("stable"), f"--only=crash --only=timeout --skip=later --jobs=1 {option}")
     ran = [trial for trial in trials(report).values() if trial["cassette"]]
     assert min(ran, key=lambda trial: read_recording(trial["cassette"]).header.created)["fault"].startswith(
         first

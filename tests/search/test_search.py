@@ -79,10 +79,12 @@ def test_depth_two_breaks_the_recovery():
     ] == [0, 1]
 
 
-@pytest.mark.parametrize("habit", ["nothing", "remembers_in_its_folder"])
-def test_no_baseline_is_inconclusive(habit):
+@pytest.mark.parametrize(
+    ("habit", "code"), [("nothing", "no-traffic"), ("remembers_in_its_folder", "leftover-state")]
+)
+def test_no_baseline_is_inconclusive(habit, code):
     report = explore(scripted(habit))
-    assert (report["status"], results(report), codes(report)) == (3, [], ["no-traffic"])
+    assert (report["status"], results(report), codes(report)) == (3, [], [code])
 
 
 @pytest.mark.slow

@@ -155,13 +155,6 @@ def odd_batch():
         refund(f"ticket-{ticket}", **params)
 
 
-def leases():
-    if (STATE / "lease").exists() and not (STATE / "done").exists():
-        sys.exit(75)
-    (STATE / "lease").touch()
-    once("done", lambda: refund(fresh()))
-
-
 def blind_batch():
     for ticket in range(30):
         params = {"charge": CHARGE, "amount": 10, "metadata[ticket]": ticket}

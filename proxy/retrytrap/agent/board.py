@@ -22,7 +22,7 @@ from typing import NamedTuple
 _TICK_SECONDS = 0.01
 
 
-class Wait(NamedTuple):
+class TimedWait(NamedTuple):
     thread: int
     end: float
     answered: float
@@ -65,12 +65,12 @@ class Board:
     def give_turn(self, ticket: float) -> None:
         self._set(3, ticket)
 
-    def waits_of(self, pid: int) -> list[Wait] | None:
+    def waits_of(self, pid: int) -> list[TimedWait] | None:
         """None if the process has no shim."""
         with contextlib.suppress(OSError):
             numbers = array.array("d", (self.folder / f"{pid}.waits").read_bytes())
-            rows = zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
-            return [Wait(int(thread), end, answered) for thread, end, answered in rows if thread]
+            rows = zip(numbers[::3], numbers[1::3], numbers[2::3], strict=False)  # it may be half made
+            return [TimedWait(int(thread), end, answered) for thread, end, answered in rows if thread]
         return None
 
     def own_clocks(self) -> set[str]:

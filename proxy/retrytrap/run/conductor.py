@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from retrytrap.agent import trees
-from retrytrap.agent.board import Board, Wait
+from retrytrap.agent.board import Board, TimedWait
 from retrytrap.history.lifecycle import PASSIVE
 from retrytrap.model.recording import Note
 from retrytrap.pipeline.clock import seconds_left_today
@@ -45,7 +45,7 @@ class Parties(NamedTuple):
 
 class _Look(NamedTuple):
     is_still: bool
-    waits: dict[int, list[Wait]]  # by process, of those that have a shim
+    waits: dict[int, list[TimedWait]]  # by process, of those that have a shim
     strangers: dict[int, str]  # the names of the workers that have none
 
 
@@ -175,10 +175,10 @@ class Conductor:
         if not (first.is_still and (ticket or target)):
             return False
 
-        def lasting(waits: dict[int, list[Wait]]) -> set[tuple[int, float]]:
+        def lasting(waits: dict[int, list[TimedWait]]) -> set[tuple[int, float]]:
             return {wait[:2] for each in waits.values() for wait in each if not 0 < wait.end < brief}
 
-        def have_answered(waits: dict[int, list[Wait]]) -> bool:
+        def have_answered(waits: dict[int, list[TimedWait]]) -> bool:
             return all(wait.answered == question for each in waits.values() for wait in each)
 
         question, before = self._board.ask(), lasting(first.waits)

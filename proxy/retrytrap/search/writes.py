@@ -77,7 +77,7 @@ def writes_of(clean: Sequence[Run], scenario: Scenario) -> list[CleanWrite]:
             amount=amount if (amount := _stated_amount(api_request)) in amounts else None,
             keyed=bool(key) and not api_request.keys.ignored,
             steady_key=bool(key) and key in steady_keys,
-            sent_after=exchange.started - clean[0].recording.header.created,
+            sent_after=exchange.started - min([exchange.started, *clean[0].life.launches]),
             strict_keys=clean[0].providers.at(exchange.request).keys.strict,
             in_process=exchange.outcome.books is not None or exchange.outcome.stand_in,
             own_errors=tuple(filter(api_request.provider.has_own_error, (200, 500))),

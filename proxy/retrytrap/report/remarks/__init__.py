@@ -42,7 +42,7 @@ def check_from(remark: Remark, words: Words) -> Check:
         said = f"#{failed.event.seq} was answered: {failed.message[:300]}\n" if failed.message else ""
         steps, observed = [failed.event], (said + observed).strip()
         advice = _MODEL_FAILED if failed.is_models_fault else advice
-    if remark.level != "warning" and _is_about_chat(remark.fact):
+    if (remark.level != "warning" or remark.code == "lost-work") and _is_about_chat(remark.fact):
         advice = f"{advice} {IF_BEST_EFFORT.capitalize()}.".lstrip()
     # A body is missing from a file, so that remark always names it.
     if remark.source and (remark.names_its_file or remark.code == "unread-body"):
