@@ -108,6 +108,23 @@ def backs_off():
     sys.exit("A person must check.")
 
 
+def polls_for(seconds):
+    """After a failure it looks for the refund for a while, and then takes it not to have happened."""
+    (STATE / "taken").touch(exist_ok=False)
+    with contextlib.suppress(Failed):
+        return refund(fresh())
+    for _ in range(int(seconds) // 15):
+        time.sleep(15)
+        if call(f"/v1/refunds?charge={CHARGE}")["data"]:
+            return None
+    return refund(fresh())
+
+
+def keys_each_attempt():
+    (STATE / "taken").touch(exist_ok=False)
+    persist(*[lambda: refund(f"ticket-1-{int(time.time() // 300)}")] * 2)
+
+
 def rekeys_on(status):
     try:
         refund("ticket-1")

@@ -34,6 +34,9 @@ _NEVER_TWICE = Problem(
 # To index a long recording takes seconds, so other requests are served in between.
 _SLICE_SECONDS = 0.003
 
+# Where waiting costs nothing, a late write outlasts an agent that polls for it, unless that never sleeps.
+_MOST_EARLY_READS = 50
+
 _ASK_EVERY_SECONDS = 0.1
 # Two writes that differ may come from two copies that make their own ids, or from two threads of one copy. A request
 # does not say which copy sent it, so at a barrier they wait this long for a match, and then go together.
@@ -81,13 +84,16 @@ class UpstreamResponder:
 
     forwards: ClassVar[bool] = True
 
-    def __init__(self, upstreams: Upstreams, plan: FaultPlan, barrier: Barrier) -> None:
+    def __init__(
+        self, upstreams: Upstreams, plan: FaultPlan, barrier: Barrier, *, fast_forward: bool
+    ) -> None:
         self._upstreams = upstreams
         self._clock = upstreams.recorder.clock
         self._plan = plan
         self._barrier = barrier
         self._held: dict[OpenExchange, asyncio.Task[None]] = {}
         self._due: set[OpenExchange] = set()
+        self._reads_to_outlast = _MOST_EARLY_READS * fast_forward
         # The staged answer that each retry of a key gets, and when the key expires.
         self._echoes: dict[_KeyScope, tuple[Fault, Response, float]] = {}
         self._before_last_write: TwinUpstream | None = None
@@ -117,6 +123,8 @@ class UpstreamResponder:
             exchange.set_fault(echo[0])
             return exchange.show(echo[1])
         overtaken = [held for held in self._held if _overtakes(exchange, held)]
+        if overtaken and self._reads_to_outlast and not exchange.api_request.write:
+            overtaken, self._reads_to_outlast = [], self._reads_to_outlast - 1
         if rule := self._plan.pick(exchange.raw, exchange.api_request):
             await self._answer_with_fault(exchange, rule, twin)
         else:

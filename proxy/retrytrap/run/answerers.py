@@ -84,7 +84,7 @@ class Answerer:
         if options.model:
             upstreams.model = RecordedModel(options.model, options.model_miss, rewords=scenario.reworded)
         self._connect(upstreams, wiring)
-        return UpstreamResponder(upstreams, plan, wiring.barrier)
+        return UpstreamResponder(upstreams, plan, wiring.barrier, fast_forward=scenario.fast_forward)
 
     async def final_objects(self) -> list[str]:
         """The final state, as JSON, of each object that the scenario has expectations of."""
