@@ -24,9 +24,10 @@ from retrytrap.model.recording import Note
 from retrytrap.pipeline.clock import seconds_left_today
 from retrytrap.run.session import Session
 
-# How long a queue is given to come back for its work. It covers a visibility time-out or a sweep of one hour.
+# How long each wait for a queue lasts, and each hold of a request. It covers a time-out or a sweep of one hour.
 HORIZON_SECONDS = 65 * 60
 _LONGEST_SKIP = 12 * 3600  # a longer wait is meant to last for ever
+_BEFORE_MIDNIGHT = 60  # seconds
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.004, 0.05
 _MOST_POLLS = 100
 _STRIDE = 0.2  # of the silence so far
@@ -102,15 +103,14 @@ class Conductor:
             idle = 0 if may_act and self._session.is_at_rest and await self._step() else idle + 1
 
     def outlast(self, seconds: float, *, horizon: bool) -> bool:
-        """Lets this long pass after the last request, or the horizon after the last progress. Says whether it has."""
+        """Lets this long pass after the last request, or all until the horizon. Says whether it has."""
         self._follow()
-        self._until = max(self._asked + seconds, self._progressed + HORIZON_SECONDS * horizon)
+        self._until = max(self._asked + seconds, self._horizon * horizon)
         return self._session.scenario.fast_forward and self.is_whole and self._clock.now() >= self._until
 
     async def until_hour_has_turned(self) -> None:
-        await self._clock.pause(
-            self._began + (self._session.scenario.hour_turns or 0) + 1 - self._clock.now()
-        )
+        turned = self._began + (self._session.scenario.hour_turns or 0) + 1
+        await self._clock.pause(turned - self._clock.now())
 
     def begin_wait(self) -> None:
         self._progressed = self._asked = self._clock.now()
@@ -143,6 +143,12 @@ class Conductor:
         self._heard, self._marks = time.monotonic() if heard else self._heard, marks
 
     @property
+    def _horizon(self) -> float:
+        """Until when a queue may come back for its work. Only the first wait is long, or the date would change."""
+        seconds = self._session.scenario.horizon or HORIZON_SECONDS
+        return max(self._began + seconds, self._progressed + min(seconds, HORIZON_SECONDS))
+
+    @property
     def _grace(self) -> float:
         if any(name not in PASSIVE for name in (*self._strangers.values(), *self._own_clocks)):
             return _PROGRAM_GRACE
@@ -151,28 +157,24 @@ class Conductor:
     def _limit(self) -> float:
         """The time after which no skip begins."""
         now, pauses = self._clock.now(), self._clock.pauses.values()
-        if (
-            not (self._session.scenario.fast_forward and self._is_ready())
-            or self._session.webhooks.is_retrying
-        ):
+        is_allowed = self._session.scenario.fast_forward and self._is_ready()
+        if not is_allowed or self._session.webhooks.is_retrying:
             return 0
         if pauses:
             return max(each.began for each in pauses) + HORIZON_SECONDS
         if not self.in_background:
             return math.inf
-        until = max(self._until, self._progressed + HORIZON_SECONDS * self._tally.has_failed)
-        return min(until, now + seconds_left_today(now) - _PROGRAM_GRACE * 6)
+        until = max(self._until, self._horizon * self._tally.has_failed)
+        return min(until, now + seconds_left_today(now) - _BEFORE_MIDNIGHT)
 
     async def _step(self) -> bool:
         """Gives a turn or skips, if the run is at rest. Returns whether it did."""
         events, parties = self._session.activity.events, self._parties()
         first = await asyncio.to_thread(self._look, parties)
         self._follow()
-        ticket = max(
-            (wait.end for waits in first.waits.values() for wait in waits if wait.end < 0), default=0
-        )
+        tickets = [wait.end for waits in first.waits.values() for wait in waits if wait.end < 0]
         brief, target = self._target(first)
-        if not (first.is_still and (ticket or target)):
+        if not (first.is_still and (tickets or target)):
             return False
 
         def lasting(waits: dict[int, list[TimedWait]]) -> set[tuple[int, float]]:
@@ -192,8 +194,8 @@ class Conductor:
         is_quiet = await self._session.activity.is_quiet() and self._session.activity.events == events
         if not (has_rested and is_quiet and self._session.is_at_rest and parties == self._parties()):
             return False
-        if ticket:
-            self._board.give_turn(ticket)
+        if tickets:
+            self._board.give_turn(max(tickets))
         elif (target := min(target, self._target(second)[1])) > self._clock.now():
             self._survivors, self._skipped = {end for _, end in before}, time.monotonic()
             self._clock.skip(target - self._clock.now())
@@ -227,11 +229,11 @@ class Conductor:
         waits, strangers = {}, {}
         is_still = not any(map(trees.running_threads, everyone))
         for ancestor, member in ((pid, each) for pid, members in everyone.items() for each in members):
+            # A parent is taken for a wrapper, and one that runs may have yet to load its shim.
+            is_excused = member.has_children or (only_asleep and member.running)
             if (found := self._board.waits_of(member.pid)) is not None:
                 waits[member.pid] = found
-            elif ancestor in parties.workers and not (
-                member.has_children or (only_asleep and member.running)
-            ):
+            elif ancestor in parties.workers and not is_excused:
                 strangers[member.pid] = member.name
             is_still &= member.running <= {wait.thread for wait in found or ()}
         self._strangers, self._own_clocks, self._has_shims = strangers, self._board.own_clocks(), bool(waits)

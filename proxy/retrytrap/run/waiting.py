@@ -83,9 +83,7 @@ class Completion:
     is_ready: Callable[[], bool]  # false while a service is being restarted
     on_waiting: Callable[[], None]
     conductor: Conductor | None = None
-    has_outlasted: bool = (
-        False  # the latest silence was skipped to its end, so no timer of the agent's is left
-    )
+    has_outlasted: bool = False  # the latest silence was skipped to its end
 
     @property
     def longest_silence(self) -> float:
@@ -139,12 +137,8 @@ class Completion:
             self.has_outlasted = bool(conductor and conductor.outlast(needed, horizon=is_awaited))
             if self.has_outlasted and not self.probes.services.settle:
                 needed = min(needed, QUIET_SECONDS)
-            if (
-                status.busy
-                or status != earlier
-                or not self.is_ready()
-                or (conductor and conductor.is_skipping)
-            ):
+            is_skipping = conductor and conductor.is_skipping
+            if status.busy or status != earlier or not self.is_ready() or is_skipping:
                 earlier, since = status, time.monotonic()
             elif (silence := time.monotonic() - since) >= needed:
                 return status

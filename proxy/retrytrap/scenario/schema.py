@@ -139,6 +139,10 @@ class Scenario(_Part, kw_only=True):
     fast_forward: Annotated[bool, Meta(description="The agent's sleeps and time-outs take no real time.")] = (
         False
     )
+    horizon: Annotated[
+        Annotated[int, Meta(ge=1, le=8 * 3600)] | None,
+        Meta(description="With fast_forward, the seconds for which services may come back to failed work."),
+    ] = None
     lockstep: Annotated[
         bool, Meta(description="Copies wait for each other between a read of their state and the next write.")
     ] = False

@@ -50,6 +50,7 @@ async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
         later=[],
         day_later=False,
         hour_turns=None,
+        horizon=None,
         fast_forward=workload.can_move_clock,
         lockstep=False,
         copies=1,

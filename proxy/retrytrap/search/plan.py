@@ -98,9 +98,14 @@ class _Planner:
         # A late run may begin hours early, so as to end on the same date. If a database keeps the real time, only the
         # trials that are about lateness take that risk.
         self._may_begin_early = self._delays and not (life.tunnels or set(life.own_clocks) - set(PASSIVE))
-        # Work that a prompt retry leaves undone gets late ones. A queue has its own, so there one is enough.
-        steps = [later - earlier for earlier, later in pairwise([0, *self._delays])]
-        self._later = [0, *steps[: 1 if in_background or webhook else None]] if self._may_begin_early else []
+        # Work that a prompt retry leaves undone gets late ones: those of its own queue, or else ours.
+        self._patience: dict[str, Any] = {}
+        if self._may_begin_early and (in_background or webhook):
+            self._patience = {"horizon": self._delays[-1]}
+        elif self._may_begin_early:
+            self._patience = {
+                "later": [0, *(later - earlier for earlier, later in pairwise([0, *self._delays]))]
+            }
 
     def of(self, write: CleanWrite) -> Iterator[PlannedTrial]:
         every = (*self._single_faults(write), *_sequences(write), *self._repeats(write), *self._copies(write))
@@ -136,7 +141,8 @@ class _Planner:
                 yield PlannedTrial(None, title, scenario, rank)
 
     def _scenario(self, faults: _Faults, write: CleanWrite) -> Scenario:
-        base, world = self._base, {"later": self._later, **(faults.world or {})}
+        base, world = self._base, dict(faults.world or {})
+        world |= {} if "later" in world else self._patience
         expires = "expired-key" in self._settings.kinds and write.in_process and faults.option != "later"
         if faults.option == "expired-key" or (expires and not faults.rules[0].behaviour.crashes):
             world |= {"later": [], "day_later": True}
