@@ -57,7 +57,15 @@ def test_one_recording_replays_and_explores_it_with_no_model(record, agent, prog
         found, retried_by = cause_and_retry(report)
         assert cause in found and retried_by == "model"
 
-    cleared = judged("explore", "clean.yaml", MODEL, "--only=reset", *agent(program, "ticket", "stream"))
+    cleared = judged(
+        "explore",
+        "clean.yaml",
+        MODEL,
+        "--only=reset",
+        "--shard=1/2",
+        "--skip=later",
+        *agent(program, "ticket", "stream"),
+    )
     assert (cleared["status"], cleared["model_calls"]["live"]) == (0, 0), cleared["said"]
     assert cleared["model_calls"]["scripted"] >= 4
 

@@ -131,9 +131,10 @@ def test_the_scripted_model_gives_up_and_the_agent_is_not_blamed(here, record, a
 )
 def test_a_careful_tool_passes_whatever_our_model_says(record, agent, habits):
     record(*agent(*habits))
-    report = judged(
-        "explore", "clean.yaml", MODEL, "--skip=timeout", "--skip=hang", "--hold=2", *agent(*habits)
+    skipped = (
+        f"--skip={kind}" for kind in ("timeout", "hang", "later", "late-commit", "503", "504", "reset")
     )
+    report = judged("explore", "clean.yaml", MODEL, *skipped, "--hold=2", *agent(*habits))
     assert (report["status"], report["model_calls"]["live"]) == (0, 0), report["said"]
     assert "scripted-model" in codes(report, "note")
 

@@ -223,11 +223,13 @@ def test_a_batchs_finding_shows_the_item_that_was_repeated():
 
 @pytest.mark.slow
 def test_a_longer_hold_is_tried_again_and_is_not_the_agents_time():
+    """With -E these agents have no shim, so their time-outs take real time."""
     options = "--only=timeout --out=out --timeout=5"
-    short = explore(job("impatient"), f"{options} --hold=0.1")
-    assert (short["status"], "still waiting after 0.1 s" in short["said"]) == (0, True)
-    assert explore(job("impatient"), f"{options} --resume")["status"] == 1
-    assert explore(scripted("stable"), "--only=timeout --timeout=5 --hold=7")["status"] == 0
+    impatient, patient = ([python, "-E", *rest] for python, *rest in (job("impatient"), scripted("stable")))
+    short = explore(impatient, f"{options} --hold=0.1")
+    assert (short["status"], "longer than 0.1 s" in short["said"]) == (0, True)
+    assert explore(impatient, f"{options} --resume")["status"] == 1
+    assert explore(patient, "--only=timeout --timeout=5 --hold=7")["status"] == 0
 
 
 @pytest.mark.slow

@@ -96,9 +96,24 @@ def test_a_write_that_comes_late_in_a_clean_run_is_seen(explore):
 
 @pytest.mark.slow
 def test_a_trial_that_may_owe_a_retry_names_both_options(explore):
-    report = explore("--only=close", "--shard=1/2", *with_trigger("backoff=60"))
+    unmoved = "--service=timers=sleep 600"  # it may hold a timer that we cannot see
+    report = explore("--only=close", "--shard=1/2", unmoved, *with_trigger("backoff=7200"))
     [advice] = (check["advice"] for check in report["checks"] if check["code"] == "unfinished")
     assert (report["status"], "--idle" in advice, "--settle" in advice) == (3, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("habits", "status"), [("backoff=7200", 1), ("backoff=7200 keyed", 0)])
+def test_a_retry_hours_later_needs_no_option(explore, habits, status):
+    report = explore("--only=close", "--shard=1/4", "--skip=rerun", *with_trigger(habits))
+    assert report["status"] == status, report["said"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("option", "status"), [("--settle=1", 3), (f"--idle={IDLE}", 0)])
+def test_a_killed_workers_write_is_pending_until_idle_says_otherwise(explore, option, status):
+    report = explore("--only=crash", "--shard=1/2", "--skip=rerun", option, *with_trigger("forgets"))
+    assert (report["status"], "has not come back" in report["said"]) == (status, bool(status)), report["said"]
 
 
 def test_a_dead_service_ends_the_search_with_its_last_lines(explore):

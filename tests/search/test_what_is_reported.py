@@ -118,7 +118,7 @@ def test_a_seeded_search_breaks_its_only_write_though_nothing_describes_it(progr
     [
         ("os.environ['STRIPE_WEBHOOK_SECRET']", True),
         ("call(f'/v1/charges/{CHARGE}'); os.environ['RETRYTRAP_WEBHOOK_PORT']", True),
-        slow_case("time.sleep(60)", True),
+        slow_case("time.sleep(10**6)", True),
         ("call(f'/v1/charges/{CHARGE}')", False),
     ],
 )

@@ -43,9 +43,10 @@ def refund(call_id, charge, amount, key="", idempotency_key="", reason=""):
         "memory": refunded.setdefault("key", str(uuid.uuid4())),
     }
     if "once" in habits:
-        if (state / "tried").exists():
+        try:
+            (state / "tried").touch(exist_ok=False)
+        except FileExistsError:
             return "That is in a person's hands now."
-        (state / "tried").touch()
     key = next((keys[habit] for habit in habits & keys.keys()), str(uuid.uuid4()))
     if "loop" in habits:
         try:

@@ -44,9 +44,9 @@ def retry_of(first: Call, later: Call, run: Run) -> Retry:
 
 def _of_tool(by: RetriedBy, one: Origin, other: Origin) -> tuple[RetriedBy, ToolRetry]:
     if one.identity == other.identity:
-        return (
-            (by, "checkpoint") if by == "restart" else (by, "") if by == "sdk" else ("code", "retry-policy")
-        )
+        if by == "restart":
+            return by, "checkpoint"
+        return (by, "") if by in ("sdk", "copy") else ("code", "retry-policy")
     if by in ("restart", "copy", "redelivery", ""):
         return by, ""
     # The shim sees one call into a library where a framework runs the whole loop, so "sdk" may be the model.

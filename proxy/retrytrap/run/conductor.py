@@ -30,7 +30,8 @@ _LONGEST_SKIP = 12 * 3600  # a longer wait is meant to last for ever
 _BEFORE_MIDNIGHT = 60  # seconds
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.004, 0.05
 _MOST_POLLS = 100
-_STRIDE = 0.2  # of the silence so far
+# A step is this share of the silence so far. It has a limit, since some workers act only at every tenth poll.
+_STRIDE, _LONGEST_STRIDE = 0.2, 600
 # A loop of shorter waits runs as fast in real time. After a failure, and some real silence, we take it for a heartbeat.
 _BRIEF_SECONDS, _HEARTBEAT_AFTER = 0.25, 5.0
 # What is not on our clock gets this many real seconds to act first: a program, or a server outside the run.
@@ -214,7 +215,8 @@ class Conductor:
             return brief, 0
         ends = [wait.end for waits in look.waits.values() for wait in waits if wait.end > 0]
         exact = [end for end in ends if end >= brief and (end in self._survivors or not in_haste)]
-        stride = max(_STRIDE * (now - max([self._asked, *(each.began for each in pauses)])), _BRIEF_SECONDS)
+        waited = now - max([self._asked, *(each.began for each in pauses)])
+        stride = min(max(_STRIDE * waited, _BRIEF_SECONDS), _LONGEST_STRIDE)
         target = min(
             max(min(ends, default=math.inf), now + stride * bool(brief)),
             *exact,

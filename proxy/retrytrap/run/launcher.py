@@ -138,7 +138,9 @@ class Launcher:
         if going and scenario.rerun is True:
             await session.rerun()
             going = await self._round(command, scenario.copies)
-        for retries in range(_MOST_RETRIES if scenario.rerun == "on-failure" else 0):
+        for retries in range(
+            max(_MOST_RETRIES, len(scenario.later) + 1) if scenario.rerun == "on-failure" else 0
+        ):
             # We do not retry while the agent may be about to retry by itself. After a crash we do, since a queue
             # can take an hour to notice one.
             may_retry = not self._may_yet_retry or (self._services and self._services.restarts)

@@ -286,7 +286,7 @@ def _room_for(scenario: Scenario, options: Options) -> float:
         _SPARE_SECONDS_IN_BACKGROUND if options.works_in_background or scenario.webhook else _SPARE_SECONDS
     )
     # The stack behind --attach has the real time, so the twin must not be behind it.
-    needed = sum(scenario.later) + (scenario.hour_turns or 0) + (scenario.horizon or 0)
+    needed = max(sum(scenario.later), scenario.horizon or 0) + (scenario.hour_turns or 0)
     return needed + spare if 0 < needed < DAY / 2 - spare - 3600 and not options.has_stack else 0
 
 

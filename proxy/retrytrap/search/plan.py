@@ -108,7 +108,12 @@ class _Planner:
             }
 
     def of(self, write: CleanWrite) -> Iterator[PlannedTrial]:
-        every = (*self._single_faults(write), *_sequences(write), *self._repeats(write), *self._copies(write))
+        every = (
+            *self._single_faults(write),
+            *_sequences(write, 1 + len(self._patience.get("later", [0]))),
+            *self._repeats(write),
+            *self._copies(write),
+        )
         for faults in sorted(every, key=lambda each: each.rank):
             may_be_staged = self._workload.can_be_killed or not faults.rules[0].behaviour.crashes
             if faults.option in self._settings.kinds and may_be_staged:
@@ -141,8 +146,7 @@ class _Planner:
                 yield PlannedTrial(None, title, scenario, rank)
 
     def _scenario(self, faults: _Faults, write: CleanWrite) -> Scenario:
-        base, world = self._base, dict(faults.world or {})
-        world |= {} if "later" in world else self._patience
+        base, world = self._base, self._patience | (faults.world or {})
         expires = "expired-key" in self._settings.kinds and write.in_process and faults.option != "later"
         if faults.option == "expired-key" or (expires and not faults.rules[0].behaviour.crashes):
             world |= {"later": [], "day_later": True}
@@ -245,31 +249,35 @@ def _rule(write: CleanWrite, *, every_attempt: bool = False) -> Rule:
     return replace(rule, **{"call" if every_attempt and write.keyed else "attempt": write.occurrence})
 
 
-def _sequences(write: CleanWrite) -> Iterator[_Faults]:
-    """The write commits, and then something else goes wrong."""
+def _sequences(write: CleanWrite, rounds: int) -> Iterator[_Faults]:
+    """The write commits, and then something else goes wrong.
+
+    Reads fail up to this round, since a lease may keep the prompt retry from making any.
+    """
     crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
-    failing = Rule(match="read", round=2, attempt=f"1-{MOST_ATTEMPTS_OF_A_CALL}", status=503, optional=True)
-    yield _Faults("read", "crash after commit, then reads fail", _READ, [crash, failing])
+    read = Rule(match="read", attempt=f"1-{MOST_ATTEMPTS_OF_A_CALL}", status=503, optional=True)
+    failing = [replace(read, round=number) for number in range(2, rounds + 1)]
+    yield _Faults("read", "crash after commit, then reads fail", _READ, [crash, *failing])
     # A read that the agent cannot do without may come before the one whose failure it shrugs off.
     for selector in write.read_selectors[-_MOST_READ_SELECTORS:] if len(write.read_selectors) > 1 else ():
         title = f"crash after commit, then {selector} fails"
-        yield _Faults("read", title, _READ + 1, [crash, replace(failing, match=selector)])
-    at_once = replace(failing, round=1, attempt=f"{write.reads + 1}-{write.reads + MOST_ATTEMPTS_OF_A_CALL}")
-    yield _Faults("read", "answers lost, then reads fail", _READ + 2, [lost, at_once, failing])
+        yield _Faults("read", title, _READ + 1, [crash, *(replace(each, match=selector) for each in failing)])
+    at_once = replace(read, round=1, attempt=f"{write.reads + 1}-{write.reads + MOST_ATTEMPTS_OF_A_CALL}")
+    yield _Faults("read", "answers lost, then reads fail", _READ + 2, [lost, at_once, *failing])
     if write.next_call:
         following = partial(Rule, match=write.next_call, after=write.match, round=1, when=BEFORE)
         yield _Faults("next-call", "the next call fails", _NEXT_CALL, [following(call=1, status=500)])
         yield _Faults("next-call", "crash at the next call", _NEXT_CALL, [following(attempt=1, kind="crash")])
     if write.next_read:
         selector, number = write.next_read
-        read = partial(Rule, match=selector, round=1, when=BEFORE)
+        following = partial(Rule, match=selector, round=1, when=BEFORE)
         always = f"{number}-{number + MOST_ATTEMPTS_OF_A_CALL - 1}"
         for title, rule in (
-            ("the next read gets 429", read(attempt=always, status=429)),
-            ("the next read gets 503", read(attempt=always, status=503)),
-            ("the next read gets no answer", read(attempt=always, kind="close")),
-            ("the next read gets 500, once", read(attempt=number, status=500)),
-            ("the next read gets 429, once", read(attempt=number, status=429)),
+            ("the next read gets 429", following(attempt=always, status=429)),
+            ("the next read gets 503", following(attempt=always, status=503)),
+            ("the next read gets no answer", following(attempt=always, kind="close")),
+            ("the next read gets 500, once", following(attempt=number, status=500)),
+            ("the next read gets 429, once", following(attempt=number, status=429)),
         ):
             yield _Faults("next-call", title, _NEXT_CALL + 1, [rule])
 
