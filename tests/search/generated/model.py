@@ -7,9 +7,9 @@ The bound. A history has one failing call, at any write of the first run:
   write with no key has one attempt. Every later read of that run may get a 503;
 - any of those with a late commit: 409 under the same key until the write lands, just after the next read or the
   next write with another key, at exit, or at the latest two minutes after it was sent;
-- a 429, on one attempt;
+- a 429, on one attempt or on all that share its key;
 - a 500, before or after the commit, which its key replays for ever;
-- a 402 after the commit, on one attempt of a write that is not a payment;
+- a 402 after the commit, likewise, on a write that is not a payment;
 - a kill before or after the commit, and then a restart. If it follows the commit, every read of the restart may
   get a 503;
 - a write that works, after which the next read, or every later read of that run, gets a 503.
@@ -107,9 +107,10 @@ def _faults(workflow):
         yield Fault(write, "kill", failing_reads=inf)
         yield Fault(write, "ok", failing_reads=1)
         yield Fault(write, "ok", failing_reads=inf)
-        yield Fault(write, "429", "before")
-        if write != "payment":
-            yield Fault(write, "402")
+        for every_attempt in False, True:
+            yield Fault(write, "429", "before", every_attempt)
+            if write != "payment":
+                yield Fault(write, "402", "after", every_attempt)
 
 
 def _twice(choices, world, _):
