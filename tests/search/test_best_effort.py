@@ -34,8 +34,8 @@ def settings(here):
     [
         ("blind", "seed.yaml --only=rerun", REPEATED),
         ("swallows", "seed.yaml --only=429 --require-progress", LOST),
-        slow_case("swallows", "declared.yaml --only=crash --require-progress", LOST),
-        slow_case("blind", "declared.yaml --only=close", REPEATED),
+        slow_case("swallows", "declared.yaml --only=crash --shard=2/2 --require-progress", LOST),
+        slow_case("blind", "declared.yaml --only=503", REPEATED),
         slow_case("twice", "seed.yaml --only=rerun", REPEATED),
     ],
 )

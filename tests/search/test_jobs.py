@@ -75,7 +75,9 @@ def test_it_convicts_once_with_a_reproduction(command, options, shown, retried_b
         slow_case(job("next_card"), "--skip=timeout"),
         (scripted("memory_key"), "--only=redeliver"),
         slow_case(scripted("stable"), "--only=crash --only=502 --only=read --require-progress"),
-        slow_case(agent("careful_refund"), "--with=redeliver --with=expired-key --hold=1"),
+        slow_case(
+            agent("careful_refund"), "--with=redeliver --with=expired-key --skip=later --skip=503 --skip=504"
+        ),
     ],
 )
 def test_it_clears(command, options):

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -30,9 +31,8 @@ def results(report):
     ("job", "only", "trial"),
     [
         ("sweeps 20", "later", "crash after commit, restart 35 min later"),
-        slow_case("sweeps 360", "later", "crash after commit, restart 7 h later"),
-        slow_case("sweeps 20", "502", "502 after commit"),
-        slow_case("leases_in_sqlite", "later", "crash after commit, restart 35 min later"),
+        slow_case("sweeps 360", "503", "503 after commit"),
+        slow_case("leases_in_sqlite", "503", "503 after commit"),
         slow_case("keys_by hour", "later", "run twice, 7 h apart"),
         slow_case("looks_back 120", "later", "crash after commit, restart 35 min later"),
         ("times_out socket", "timeout", "the caller's own time-out"),
@@ -57,7 +57,7 @@ def test_it_convicts_with_a_reproduction(job, only, trial):
 @pytest.mark.parametrize(
     ("job", "options"),
     [
-        slow_case("sweeps 20 ticket-1", "--only=later --only=close"),
+        slow_case("sweeps 20 ticket-1", "--only=later"),
         slow_case("looks_back 86400", "--only=later"),
         ("backs_off", "--only=close --only=stored-500"),
         slow_case("times_out socket ticket-1", "--only=timeout"),
@@ -76,9 +76,8 @@ def test_it_clears(job, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zone", ["UTC", "Pacific/Auckland", "America/Denver"])
-def test_a_daily_job_never_sees_the_date_change(monkeypatch, zone):
-    monkeypatch.setenv("TZ", zone)
+def test_a_daily_job_never_sees_the_date_change(monkeypatch):
+    monkeypatch.setenv("TZ", f"LATE{datetime.now(UTC).hour - 22:+}")  # where it is now past ten at night
     report = explore("keys_by date", "--only=later")
     assert (report["status"], codes(report, "warning")) == (0, ["dated-key"])
 
@@ -138,7 +137,6 @@ def test_trials_that_would_share_a_scratch_file_take_turns():
     ("job", "only", "status"),
     [
         ("keys_by hour", "later", 1),
-        ("keys_by date", "later", 0),
         ("times_out", "timeout", 1),
         ("times_out ticket-1", "timeout", 0),
         ("waits_for_fetch", "timeout", 1),

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.search.generated.choices import sample
+from tests.search.generated.choices import RARE, flawed_only_by, sample
+from tests.search.generated.model import LOCAL_RACE
 from tests.search.generated.runner import FAIL, INCONCLUSIVE, PASS, explore
 from tests.stress.sizes import scaled
 
@@ -13,6 +14,13 @@ TABLE = {
     "flawed": {FAIL: "convicted", INCONCLUSIVE: "inconclusive", PASS: "passed"},
     "sound": {PASS: "cleared", INCONCLUSIVE: "inconclusive", FAIL: "failed"},
 }
+
+
+@pytest.mark.skipif(not COUNT, reason="only with STRESS=full")
+def test_the_full_sample_has_each_rare_flaw_alone():
+    programs = sample(COUNT)
+    assert [kind for kind in RARE if sum(flawed_only_by(kind, each) for each in programs) < 8] == []
+    assert {each.state for each in programs if flawed_only_by(LOCAL_RACE, each)} == {"files", "sqlite"}
 
 
 @pytest.mark.skipif(not COUNT, reason="only with STRESS=full")

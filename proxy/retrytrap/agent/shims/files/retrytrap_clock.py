@@ -166,7 +166,7 @@ def patch_datetime(module: Any) -> None:
         """AWS refuses a request that was signed at another time than its own."""
         caller = sys._getframe(1).f_back
         is_signing = caller and str(caller.f_globals.get("__name__")).startswith("botocore.")
-        return real_time() if is_signing else time.time()
+        return real_time() + (0 if is_signing else ahead())
 
     def now(cls: Any, tz: Any = None) -> Any:
         return from_timestamp.__get__(None, cls)(callers_time(), tz)
