@@ -1,6 +1,7 @@
 """A search's sums, ids and advice."""
 
 import sys
+import textwrap
 
 import pytest
 
@@ -53,13 +54,14 @@ def test_the_excess_is_the_item_that_came_again_and_not_the_last(here, program):
 
 
 def test_different_bugs_have_different_ids_and_one_bug_keeps_its_own(here, program):
-    def id_of(code, name="agent.py"):
-        [id] = ids(judged("run", "loses.yaml", *program(code, name)))
+    def id_of(code):
+        [id] = ids(judged("run", "loses.yaml", *program(code)))
         return id
 
     first = id_of(BLIND.format(100))
     assert first == id_of("\n# An edit moves the line.\n" + BLIND.format(100))
-    assert len({first, id_of(BLIND.format(200)), id_of(BLIND.format(100), "other.py")}) == 3
+    from_elsewhere = f"def job():\n{textwrap.indent(BLIND.format(100), '    ')}\njob()"
+    assert len({first, id_of(BLIND.format(200)), id_of(from_elsewhere)}) == 3
 
 
 def test_accepting_one_bug_of_a_search_leaves_the_other(here, program):

@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import PurePath
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -176,12 +175,11 @@ def _id(history: History, kind: FindingKind, repeat: Repeat, first: Event, cause
     """The id says what was repeated, and changes when the anomaly gets worse.
 
     Real objects have ids of their own. The twin gives the same ones to every program, so there the id also has the
-    files that made the call, and its fix. It has no line number, since any edit would then undo an acceptance.
+    code that made the call, and its fix. It has no line number, since any edit would then undo an acceptance.
     """
     parts: list[object] = [kind, first.request.api, first.request.account]
     if first.source.has_twin_ids:
-        lines = (first.site.line, *first.site.callers) if first.site else ()
-        parts += [cause.fixes[0], *sorted({PurePath(line.rpartition(":")[0]).name for line in lines})]
+        parts += [cause.fixes[0], first.site and first.site.code]
     items: dict[int, int] = {}
     for call in repeat.calls:
         main, write = call.main, call.write

@@ -72,6 +72,7 @@ class Site(Struct, frozen=True, omit_defaults=True, gc=False):
     line: str  # "agent.py:12"
     invocation: int = 0  # from 1; equal for requests that a library made before it returned to that line
     callers: tuple[str, ...] = ()  # the user's lines that led to it, innermost first
+    code: str = ""  # a digest of the text of all these lines
 
 
 class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):

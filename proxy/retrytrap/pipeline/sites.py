@@ -1,8 +1,8 @@
 """Which line of the user's code made a request.
 
 Before a request leaves the agent, a shim appends a line to a file that we name: a digest of the request, a name
-for this call into the library, and `agent.py:12` with its callers, after tabs. The request itself is not touched, so
-none of this can reach an upstream, spoil a signature or affect a match.
+for this call into the library, a digest of the user's code, and `agent.py:12` with its callers, after tabs. The request
+itself is not touched, so none of this can reach an upstream, spoil a signature or affect a match.
 """
 
 import hashlib
@@ -52,10 +52,11 @@ class Sites:
         )
         for text in lines:
             digest, _, rest = text.decode(errors="replace").partition(" ")
-            name, _, stack = rest.partition(" ")
+            name, _, rest = rest.partition(" ")
+            code, _, stack = rest.partition(" ")
             line, *callers = (each[-_LONGEST_LINE:] for each in stack.split("\t")[:_MOST_LINES])
             invocation = self._invocations.setdefault(name, len(self._invocations) + 1)
-            site = Site(line, invocation, tuple(callers)) if line else None
+            site = Site(line, invocation, tuple(callers), code) if line else None
             self._awaited.setdefault(digest, deque(maxlen=_MOST_AWAITED)).append(site)
             if len(self._awaited) > _MOST_AWAITED:
                 del self._awaited[next(iter(self._awaited))]

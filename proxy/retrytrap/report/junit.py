@@ -58,7 +58,7 @@ def _trial_cases(exploration: Exploration) -> Iterator[ElementTree.Element]:
         word = grid.word_for(trial)
         entry = Entry(grid.tone_of(trial), word.upper(), trial.why or word, rows)
         case = _case("retrytrap.explore", grid.name_of(trial), entry)
-        if trial.result == "not-run":
+        if trial.result in ("not-run", "not-tried"):
             case[0].tag = "skipped"
         yield case
 

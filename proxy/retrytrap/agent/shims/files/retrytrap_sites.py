@@ -19,6 +19,7 @@ LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in (os.__file
 # Where pip puts the script that starts a worker or a server.
 SCRIPTS = os.path.join(sys.prefix, "bin", "")
 MOST_LINES = 6
+SOURCES: dict[str, list[bytes]] = {}
 PACKAGES = ("site-packages", "dist-packages")
 # Above a frame that runs the event loop is only the line that started it.
 LOOP_FILES = ("asyncio/base_events.py", "asyncio/runners.py")
@@ -27,8 +28,9 @@ LOOP_FILES = ("asyncio/base_events.py", "asyncio/runners.py")
 class CallSite:
     """One call from a line of the user's into a library."""
 
-    def __init__(self, line: str) -> None:
+    def __init__(self, line: str, code: bytes = b"") -> None:
         self.line = line  # the line and its callers, separated by tabs
+        self.code = code  # their text
         self.name = os.urandom(6).hex()
 
     def __call__(self, *event: Any) -> None:
@@ -61,17 +63,29 @@ def site_at(frame: Any, callee: Any) -> CallSite:
     if callee and isinstance(callee.f_trace, CallSite):
         return callee.f_trace
     lines: list[str] = []
+    code = b""
     while frame and len(lines) < MOST_LINES:
         if is_users(frame) and not (lines and frame.f_code.co_filename.startswith(SCRIPTS)):
             path = os.path.abspath(frame.f_code.co_filename)
             lines.append(
                 f"{path[len(START) :] if path.startswith(START) else os.path.basename(path)}:{frame.f_lineno}"
             )
+            code += text_of(path, frame.f_lineno or 0)
         frame = frame.f_back
-    site = CallSite("\t".join(lines))
+    site = CallSite("\t".join(lines), code)
     if callee and callee.f_trace is None:
         callee.f_trace = site
     return site
+
+
+def text_of(path: str, number: int) -> bytes:
+    if path not in SOURCES:
+        try:
+            with open(path, "rb") as file:
+                SOURCES[path] = file.read().splitlines()
+        except OSError:
+            SOURCES[path] = []
+    return b"".join(SOURCES[path][number - 1 : number]).strip()
 
 
 def handed_on() -> CallSite | None:
@@ -80,7 +94,7 @@ def handed_on() -> CallSite | None:
         site = current_site()
     except Exception:
         return None
-    return site and CallSite(site.line)
+    return site and CallSite(site.line, site.code)
 
 
 def run_for(site: CallSite | None, work: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -96,7 +110,7 @@ def report(describe: Callable[[], tuple[str, str, str]]) -> None:
         method, target, key = describe()
         name, site = f"{method} {target.partition('?')[0].rpartition('/')[2]}", current_site() or CallSite("")
         digest = hashlib.sha256(f"{name} {key}".encode()).hexdigest()[:16]
-        line = f"{digest} {site.name} {' '.join(site.line.splitlines())}\n"
+        line = f"{digest} {site.name} {hashlib.sha256(site.code).hexdigest()[:8]} {' '.join(site.line.splitlines())}\n"
         file = os.open(SITES, os.O_WRONLY | os.O_APPEND)
         try:
             os.write(file, line.encode(errors="replace"))

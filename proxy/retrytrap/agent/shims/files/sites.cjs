@@ -31,7 +31,18 @@ function mayReadStack() {
   return allowance >= 1 && allowance-- > 0;
 }
 
-// The innermost line of the user's, with its callers.
+const { readFileSync } = fs;
+const sources = new Map();
+
+function textOf(source, number) {
+  if (!sources.has(source)) {
+    sources.set(source, []);
+    safely(() => sources.set(source, readFileSync(source, "utf8").split("\n")))();
+  }
+  return (sources.get(source)[number - 1] || "").trim();
+}
+
+// The innermost line of the user's with its callers, and their text.
 function usersLine() {
   const { prepareStackTrace, stackTraceLimit } = Error;
   const holder = {};
@@ -39,6 +50,7 @@ function usersLine() {
     Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 200 });
     Error.captureStackTrace(holder);
     const lines = [];
+    let code = "";
     for (const frame of holder.stack) {
       // What only awaits this work did not start it.
       if (lines.length === MOST_LINES || (frame.isAsync() && !lines.length)) break;
@@ -47,9 +59,10 @@ function usersLine() {
       if (path.isAbsolute(source) && !source.includes("node_modules") && path.dirname(source) !== __dirname) {
         const shown = source.startsWith(start) ? source.slice(start.length) : path.basename(source);
         lines.push(`${shown}:${frame.getLineNumber()}`);
+        code += textOf(source, frame.getLineNumber()).slice(0, 1000);
       }
     }
-    return lines.join("\t");
+    return [lines.join("\t"), code];
   } finally {
     Object.assign(Error, { prepareStackTrace, stackTraceLimit });
   }
@@ -58,18 +71,18 @@ function usersLine() {
 // One call from a line of the user's into a library.
 function currentSite() {
   if (!mayReadStack()) return undefined;
-  const [line, tick] = [usersLine(), hooks.executionAsyncId()];
+  const [[line, code], tick] = [usersLine(), hooks.executionAsyncId()];
   if (!line) return sites.get(hooks.executionAsyncResource());
-  if (latest.line !== line || latest.tick !== tick) latest = { line, tick, number: latest.number + 1 };
+  if (latest.line !== line || latest.tick !== tick) latest = { line, code, tick, number: latest.number + 1 };
   return latest;
 }
 
 function report(site, method, target, head) {
   const name = `${method} ${target.split("?")[0].split("/").pop()}`;
   const key = (/^idempotency-key: *(.*?) *\r?$/im.exec(head) || [])[1] || "";
-  const digest = crypto.createHash("sha256").update(`${name} ${key}`).digest("hex").slice(0, 16);
-  const { line, number } = site || { line: "", number: 0 };
-  const text = `${digest} ${process.pid}-${number} ${line.replace(/\n/g, " ")}\n`;
+  const digest = (text, length) => crypto.createHash("sha256").update(text).digest("hex").slice(0, length);
+  const { line, code, number } = site || { line: "", code: "", number: 0 };
+  const text = `${digest(`${name} ${key}`, 16)} ${process.pid}-${number} ${digest(code, 8)} ${line.replace(/\n/g, " ")}\n`;
   fs.writeFileSync(file, text, { flag: fs.constants.O_WRONLY | fs.constants.O_APPEND });
 }
 
