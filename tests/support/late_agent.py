@@ -101,10 +101,11 @@ def times_out(way, key=""):
 
 
 def backs_off():
-    for _ in range(4):
+    """Its key lasts only for the day."""
+    for _ in range(3):
         with contextlib.suppress(Failed):
-            return refund("ticket-1")
-        time.sleep(1800)
+            return refund(f"ticket-1-{date.today().toordinal()}")
+        time.sleep(900)
     sys.exit("A person must check.")
 
 

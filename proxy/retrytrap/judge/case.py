@@ -247,7 +247,7 @@ class Case:
     def unclear_claim(self) -> MissingWork | None:
         """It ended as usual with an effect missing. We cannot tell "Sweep finished" from "Refunded".
 
-        That claimed nothing if the agent had stored its work, and a retry took the work up.
+        That claimed nothing if the agent had stored its work, and a retry took the work up or met a fault on the way.
         """
         life = self.life
         for began, ended in pairwise([0, *life.reruns, math.inf]):
@@ -259,7 +259,7 @@ class Case:
                 is_sure=True
             )
             retries = self.run.events(life.reruns[0]) if life.reruns and life.has_stored else ()
-            if shortfall and not any(_tries(each, shortfall.lacking) for each in retries):
+            if shortfall and not any(each.fault or _tries(each, shortfall.lacking) for each in retries):
                 return MissingWork(shortfall, self._broken, usual)
         return None
 
@@ -274,7 +274,9 @@ class Case:
         if not (ran_again and (shortfall := self.balance.shortfall(is_sure=True)) and shortfall.lacking):
             return None
         lacking = shortfall.lacking
-        if any(each.fault or _tries(each, lacking) for each in self.run.events(self.life.last_round_began)):
+        began = self.life.last_round_began
+        retried = self.run.events(min([began, *self.life.reruns]))
+        if any(each.fault or (each.started > began and _tries(each, lacking)) for each in retried):
             return None
         is_keyless = any(_tries(each, lacking) and not each.request.keys.honoured for each in self._broken)
         return MissingWork(shortfall, self._broken, is_keyless=is_keyless)

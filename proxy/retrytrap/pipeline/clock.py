@@ -15,6 +15,9 @@ POLL_SECONDS = 0.02
 # A pause between the steps of long work. An event loop that never rests keeps the disk's threads from running.
 REST_SECONDS = 0.001
 
+# UTC's midnight and the local one may be 12 hours apart, and a run may have to begin at a given minute.
+LONGEST_DAY = 11 * 3600
+
 _DAY = 86_400
 _TICK_SECONDS = 0.05
 # An agent that hangs up sooner than this never meant to read the answer.
@@ -80,8 +83,7 @@ class Clock:
 def shift_for(seconds: float, hour_turns: int | None = None) -> float:
     """How much earlier than now a run must begin, so that the date stays the same for this long.
 
-    That must be under half a day, since UTC's midnight and the local one may be so far apart. With
-    `hour_turns`, it also begins that many seconds before a full hour.
+    That is at most `LONGEST_DAY`. With `hour_turns`, it also begins that many seconds before a full hour.
     """
     began = now = time.time()
     began -= (now + hour_turns) % 3600 if hour_turns else 0

@@ -53,6 +53,9 @@ class OpenExchange:
         """Takes the upstream's answer, as far as it has come."""
         self.outcome.sent, self.outcome.answer, self.pieces = True, answer, pieces
 
+    def note_went_outside(self) -> None:
+        self.went_outside = True
+
     def note_books(self, moved: list[Movement]) -> None:
         self.outcome.books = moved
 

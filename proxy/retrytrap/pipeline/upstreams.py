@@ -126,7 +126,7 @@ class Upstreams:
         if key:
             request = replace(request, headers=_with_key(request, self._prefixed(key)))
         exchange.set_sent(True)
-        exchange.went_outside = True
+        exchange.note_went_outside()
         if self.sent_once and self.safety.goes_out_once(exchange):
             answer = await self.sent_once.forward(request, exchange.api_request, self.forward)
         else:

@@ -23,7 +23,7 @@ from retrytrap.model.recording import Awaited, Exchange, Note, Recording
 from retrytrap.net.connections import Activity
 from retrytrap.net.forwarder import Forwarder
 from retrytrap.pipeline.cassettes import Rotation
-from retrytrap.pipeline.clock import Clock, seconds_left_today, shift_for
+from retrytrap.pipeline.clock import LONGEST_DAY, Clock, seconds_left_today, shift_for
 from retrytrap.pipeline.core import Pipeline
 from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
@@ -51,8 +51,8 @@ T = TypeVar("T")
 _DRAIN_SECONDS = 80.0
 _HURRIED_DRAIN_SECONDS = 5.0
 _DAY_LATER = DAY + 3600
-# How long a run may take beyond its `later`, and one that waits for a queue.
-_SPARE_SECONDS, _SPARE_SECONDS_IN_BACKGROUND = 20 * 60, 3 * 3600
+_SPARE_SECONDS = 4 * 3600  # for the agent's own waits
+_LEAST_SPARE_SECONDS = 600
 # A fault that has held a request this long is likely to go on holding it.
 _HELD_SECONDS = 0.5
 
@@ -259,7 +259,9 @@ class Session:
         """The date changes only if the scenario leaves no choice, since a daily job may rightly pay again."""
         later = self.scenario.later
         seconds = later[self._plan.round - 1] if self._plan.round <= len(later) else 0
-        left = seconds_left_today(self.recorder.clock.now()) - _SPARE_SECONDS / 2
+        # The rounds to come may wait as long as the earlier ones did.
+        clock, so_far = self.recorder.clock, sum(later[: self._plan.round - 1])
+        left = seconds_left_today(clock.now()) - max(clock.skipped - so_far, 0) - _LEAST_SPARE_SECONDS
         return max(min(seconds, left), 0) if _room_for(self.scenario, self.options) else seconds
 
     async def _so_far(self) -> History:
@@ -282,12 +284,11 @@ class Session:
 
 def _room_for(scenario: Scenario, options: Options) -> float:
     """For how long the run needs the date to stay the same. 0 if it moves no clock, or is too long for that."""
-    spare = (
-        _SPARE_SECONDS_IN_BACKGROUND if options.works_in_background or scenario.webhook else _SPARE_SECONDS
-    )
-    # The stack behind --attach has the real time, so the twin must not be behind it.
     needed = max(sum(scenario.later), scenario.horizon or 0) + (scenario.hour_turns or 0)
-    return needed + spare if 0 < needed < DAY / 2 - spare - 3600 and not options.has_stack else 0
+    # The stack behind --attach has the real time, so the twin must not be behind it.
+    return (
+        min(needed + _SPARE_SECONDS, LONGEST_DAY) if 0 < needed < LONGEST_DAY and not options.has_stack else 0
+    )
 
 
 def _can_repeat(scenario: Scenario) -> bool:

@@ -24,7 +24,6 @@ from tests.search.generated.world import World
         Choices(key="none", retry="never", store="started", lock="yes"),
         Choices(store="done-before"),  # it only loses work
         Choices(workflow="payment", retry="rekey-4xx"),  # to a payment, 402 is a decline
-        Choices(workflow="saga", retry="every-error"),
         Choices(workflow="saga", store="done-after", look="strict"),
         Choices(key="date", timeout=600, backoff=600),
         Choices(key="stored", store="lease", expiry=120, timeout=600),
@@ -73,6 +72,7 @@ def test_the_model_clears(choices):
         (Choices(ending="swallow"), "before commit", "false claim"),
         (Choices(workflow="chain", store="done-before"), "before commit at payment", "false claim"),
         (Choices(workflow="saga", store="done-after"), "402 after commit at transfer", "excess"),
+        (Choices(workflow="saga", retry="every-error"), "429 before commit at transfer, on every", "excess"),
         (Choices(workflow="saga", look="strict"), "429", "excess"),  # the next run pays the seller
     ],
     ids=str,
