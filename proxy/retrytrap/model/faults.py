@@ -50,6 +50,7 @@ class Behaviour:
     # The upstream's side, staged in pipeline/responders.py.
     # held: it lands late, and meanwhile its key is in use. twice: never to an outside upstream.
     forwarded: Literal["if-after-commit", "always", "held", "twice"] = "if-after-commit"
+    lands_after: float | None = None  # how long it is held, if `seconds` is only how long the agent waits
     stored: bool = False  # the key keeps our answer, and gives it to every retry
     stale: bool = False  # the twin answers as it stood before the last write
     expires_keys: bool = False
@@ -175,6 +176,7 @@ FAULTS: dict[str, Behaviour] = {
     "late-hang": Behaviour(
         timings=(BEFORE,),
         seconds=LONGEST_FLIGHT_SECONDS,
+        lands_after=LONGEST_FLIGHT_SECONDS,
         forwarded="held",
         pause="before-answer",
         unanswered="close",

@@ -185,7 +185,8 @@ class UpstreamResponder:
             self._echo(exchange, replace(fault, status=409), exchange.api_request.provider.error(409, {}))
         exchange.set_sent(True)  # if we die now, nobody can tell whether it landed
         exchange.hold()
-        self._held[exchange] = asyncio.create_task(self._land_when_due(exchange, fault.seconds or 0, twin))
+        seconds = behaviour_of(fault).lands_after or fault.seconds or 0
+        self._held[exchange] = asyncio.create_task(self._land_when_due(exchange, seconds, twin))
 
     async def _land_when_due(self, exchange: OpenExchange, seconds: float, twin: TwinUpstream | None) -> None:
         try:

@@ -66,6 +66,7 @@ class Conductor:
         self._survivors: set[float] = set()  # the ends of the waits that outlasted the latest skip
         # When the work last moved on, when the last request came, and when anything was last heard in real time.
         self._began = self._progressed = self._asked = self._clock.now()
+        self._turned = self._began + hour + 1 if (hour := session.scenario.hour_turns) else 0
         self._heard, self._skipped = time.monotonic(), 0.0
         self._marks: tuple[object, object, object] = (None, None, None)
 
@@ -110,8 +111,7 @@ class Conductor:
         return self._session.scenario.fast_forward and self.is_whole and self._clock.now() >= self._until
 
     async def until_hour_has_turned(self) -> None:
-        turned = self._began + (self._session.scenario.hour_turns or 0) + 1
-        await self._clock.pause(turned - self._clock.now())
+        await self._clock.pause(self._turned - self._clock.now())
 
     def begin_wait(self) -> None:
         self._progressed = self._asked = self._clock.now()
@@ -223,6 +223,8 @@ class Conductor:
             *(each.end for each in pauses),
             math.inf if pauses else limit,
         )
+        if pauses and self._session.scenario.copies == 1:
+            target = max(target, self._turned)  # however short its time-out, the retry comes in the next hour
         return brief, target if now + 4 * _POLL_SECONDS < target < now + _LONGEST_SKIP else 0
 
     def _look(self, parties: Parties, *, only_asleep: bool = False) -> _Look:

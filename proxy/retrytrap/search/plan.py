@@ -207,7 +207,7 @@ class _Planner:
             if self._may_retry:
                 yield _Faults("later", f"answers lost, retry {span} later", _LATE + 3, [lost], late)
         if turning := self._hour_turning(write):
-            silence = replace(_rule(write), kind="late-hang", when=None)
+            silence = replace(_rule(write), kind="late-hang", when=None, seconds=_BEFORE_THE_HOUR + 2)
             yield _Faults("later", "no answer as the hour turns", _LATE + 4, [silence], turning)
         if write.keyed and write.in_process:
             yield _Faults("expired-key", "crash after commit, restart a day later", _EXPIRED_KEY, [crash])
