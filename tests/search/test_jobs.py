@@ -288,6 +288,7 @@ def test_on_one_core_only_agents_that_sleep_start_together(before, at_once, here
         "--json=-",
         "--",
         sys.executable,
+        "-E",  # no shim, or the sleep would take no time
         "agent.py",
     ]
     ended = subprocess.run(
