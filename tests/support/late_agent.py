@@ -133,6 +133,20 @@ def rekeys_on(status):
         refund("ticket-1-again" if error.args == (int(status),) else "ticket-1")
 
 
+def checks_after(failure, if_unsure):
+    """After one kind of failure it waits, and sends a new refund unless it sees the first."""
+    try:
+        return send("ticket-1", 900)
+    except OSError as error:
+        if failure not in str(error):
+            raise
+    time.sleep(600)
+    with contextlib.suppress(Failed) if if_unsure == "sends" else contextlib.nullcontext():
+        if call(f"/v1/refunds?charge={CHARGE}")["data"]:
+            return None
+    return send("ticket-1-again")
+
+
 def reads_back(then):
     for attempt in range(2):
         made = call("/v1/refunds", {"charge": CHARGE, "amount": 7500}, f"ticket-1-{attempt}")

@@ -34,9 +34,8 @@ class TrialSpec:
     needs_own_error: bool = False  # the API's description gives its body for this status
     declines: bool = False  # to a payment it means a decline, after which a new key is right
     of_mail: bool = False  # its status is SMTP's
-    only_always: bool = (
-        False  # it differs from another only in its status, so is not also tried on one attempt
-    )
+    only_always: bool = False  # only its status is new, so it is not also tried on one attempt
+    prompts_check: bool = False  # an agent may check after it, so it is also tried with failing reads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +118,7 @@ FAULTS: dict[str, Behaviour] = {
         seconds=HOLD_SECONDS,
         pause="by-timing",
         awaits_agent=True,
-        trials=(TrialSpec(40, "timeout", "the caller's own time-out"),),
+        trials=(TrialSpec(40, "timeout", "the caller's own time-out", prompts_check=True),),
     ),
     "race": Behaviour(
         timings=(BEFORE,), seconds=HOLD_SECONDS, forwarded="always", pause="at-barrier", awaits_agent=True
@@ -135,11 +134,11 @@ FAULTS: dict[str, Behaviour] = {
     "status": Behaviour(
         needs_status=True,
         trials=(
-            TrialSpec(70, "502", "502 after commit", AFTER, 502),
+            TrialSpec(70, "502", "502 after commit", AFTER, 502, prompts_check=True),
             TrialSpec(120, "502", "502 before commit", BEFORE, 502),
-            TrialSpec(72, "503", "503 after commit", AFTER, 503, only_always=True),
-            TrialSpec(74, "504", "504 after commit", AFTER, 504, only_always=True),
-            TrialSpec(54, "500", "500 after commit", AFTER, 500, needs_loose_keys=True),
+            TrialSpec(72, "503", "503 after commit", AFTER, 503, only_always=True, prompts_check=True),
+            TrialSpec(74, "504", "504 after commit", AFTER, 504, only_always=True, prompts_check=True),
+            TrialSpec(54, "500", "500 after commit", AFTER, 500, needs_loose_keys=True, prompts_check=True),
             TrialSpec(52, "500", "error inside a 200 after commit", AFTER, 200, needs_own_error=True),
             TrialSpec(125, "451", "451 before commit", BEFORE, 451, of_mail=True),
             TrialSpec(160, "429", "429", BEFORE, 429),
@@ -151,7 +150,9 @@ FAULTS: dict[str, Behaviour] = {
         status=500,
         stored=True,
         trials=(
-            TrialSpec(50, "stored-500", "stored 500 after commit", AFTER, needs_strict_keys=True),
+            TrialSpec(
+                50, "stored-500", "stored 500 after commit", AFTER, needs_strict_keys=True, prompts_check=True
+            ),
             TrialSpec(140, "stored-500", "stored 500 before commit", BEFORE, needs_strict_keys=True),
         ),
     ),

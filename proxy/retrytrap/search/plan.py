@@ -32,7 +32,7 @@ from retrytrap.search.writes import CleanWrite
 
 _SPECS = [(kind, spec) for kind, each in FAULTS.items() for spec in each.trials]
 # The ranks of the trials that are built here, among those in the table of faults.
-_RERUN, _LATE, _EXPIRED_KEY, _RACE, _REWORDED, _NEXT_CALL, _READ = 15, 21, 22, 30, 50, 55, 75
+_RERUN, _LATE, _EXPIRED_KEY, _RACE, _REWORDED, _NEXT_CALL, _READ, _CHECK = 15, 21, 22, 30, 50, 55, 75, 135
 # A fault on one attempt shows little once it has been tried on every attempt, and may follow from that.
 _ONE_ATTEMPT = 200
 # Long enough for the usual leases to end, and then for the usual sweeps.
@@ -175,13 +175,17 @@ class _Planner:
             )
             # A fault is tried on every attempt, so that an SDK's own retries run out. That adds nothing if it lasts
             # by itself for as long as the key is sent, or ends the agent, or never shows.
-            if once == always or behaviour.needs_execution or behaviour.crashes or behaviour.redelivers:
-                yield _Faults(spec.option, spec.title, spec.rank, [once])
-            elif behaviour.awaits_agent or spec.only_always:
+            if behaviour.needs_execution or behaviour.crashes or behaviour.redelivers:
+                always = once
+            if once == always or behaviour.awaits_agent or spec.only_always:
                 yield _Faults(spec.option, spec.title, spec.rank, [always])
             else:
                 yield _Faults(spec.option, f"{spec.title}, every attempt", spec.rank, [always])
                 yield _Faults(spec.option, spec.title, spec.rank + _ONE_ATTEMPT, [once])
+            is_quick = self._base.fast_forward or not behaviour.awaits_agent
+            if spec.prompts_check and is_quick and spec.option not in self._settings.skipped:
+                checks = _failing_reads(1, after=write.reads)
+                yield _Faults("read", f"{spec.title}, then reads fail", _CHECK, [always, checks])
 
     def _applies(self, spec: TrialSpec, behaviour: Behaviour, write: CleanWrite) -> bool:
         # A mail server's reply is one line, and never an error for a message that it has taken.
@@ -249,20 +253,24 @@ def _rule(write: CleanWrite, *, every_attempt: bool = False) -> Rule:
     return replace(rule, **{"call" if every_attempt and write.keyed else "attempt": write.occurrence})
 
 
+def _failing_reads(round: int, *, after: int = 0) -> Rule:
+    attempts = f"{after + 1}-{after + MOST_ATTEMPTS_OF_A_CALL}"
+    return Rule(match="read", round=round, attempt=attempts, status=503, optional=True)
+
+
 def _sequences(write: CleanWrite, rounds: int) -> Iterator[_Faults]:
     """The write commits, and then something else goes wrong.
 
     Reads fail up to this round, since a lease may keep the prompt retry from making any.
     """
     crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
-    read = Rule(match="read", attempt=f"1-{MOST_ATTEMPTS_OF_A_CALL}", status=503, optional=True)
-    failing = [replace(read, round=number) for number in range(2, rounds + 1)]
+    failing = [_failing_reads(number) for number in range(2, rounds + 1)]
     yield _Faults("read", "crash after commit, then reads fail", _READ, [crash, *failing])
     # A read that the agent cannot do without may come before the one whose failure it shrugs off.
     for selector in write.read_selectors[-_MOST_READ_SELECTORS:] if len(write.read_selectors) > 1 else ():
         title = f"crash after commit, then {selector} fails"
         yield _Faults("read", title, _READ + 1, [crash, *(replace(each, match=selector) for each in failing)])
-    at_once = replace(read, round=1, attempt=f"{write.reads + 1}-{write.reads + MOST_ATTEMPTS_OF_A_CALL}")
+    at_once = _failing_reads(1, after=write.reads)
     yield _Faults("read", "answers lost, then reads fail", _READ + 2, [lost, at_once, *failing])
     if write.next_call:
         following = partial(Rule, match=write.next_call, after=write.match, round=1, when=BEFORE)

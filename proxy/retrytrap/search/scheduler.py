@@ -88,7 +88,7 @@ class Scheduler:
         planned, faults = trial.planned, trial.planned.scenario.faults
         if self._settings.may_stop_early:
             return (planned.rank,)
-        return -planned.wait, len(faults) > 1, planned.rank
+        return len(faults) > 1, -planned.wait, planned.rank
 
     async def _halt_on(self, event: asyncio.Event) -> None:
         await event.wait()

@@ -8,7 +8,8 @@ The bound. A history has one failing call, at any write of the first run:
 - any of those with a late commit: 409 under the same key until the write lands, just after the next read or the
   next write with another key, at exit, or at the latest two minutes after it was sent;
 - a 429, on one attempt or on all that share its key;
-- a 500, before or after the commit, which its key replays for ever;
+- a 500, before or after the commit, which its key replays for ever. If it follows the commit, every later read of
+  that run may get a 503;
 - a 402 after the commit, likewise, on a write that is not a payment;
 - a kill before or after the commit, and then a restart. If it follows the commit, every read of the restart may
   get a 503;
@@ -104,7 +105,8 @@ def _faults(workflow):
             yield Fault(write, kind, "before a late")
         for kind, when in product(("kill", "500"), ("after", "before")):
             yield Fault(write, kind, when)
-        yield Fault(write, "kill", failing_reads=inf)
+        for kind in "kill", "500":
+            yield Fault(write, kind, failing_reads=inf)
         yield Fault(write, "ok", failing_reads=1)
         yield Fault(write, "ok", failing_reads=inf)
         for every_attempt in False, True:
