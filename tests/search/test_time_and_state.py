@@ -67,7 +67,7 @@ def test_it_convicts_with_a_reproduction(job, only, trial):
         slow_case("checks_after 503 stops", "--only=read"),
         slow_case("reads_back goes_on", "--only=next-call"),
         ("outbox", "--only=429 --only=stored-500"),
-        slow_case("outbox 90", "--only=429 --only=crash"),
+        slow_case("outbox 90 2", "--only=429 --only=later"),
         ("stores_a_key locked", "--only=copies"),
         slow_case("claims_in_sqlite immediate", "--only=copies"),
     ],

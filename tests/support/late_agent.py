@@ -160,14 +160,15 @@ def reads_back(then):
 # Claims.
 
 
-def outbox(minutes="0"):
+def outbox(minutes="0", steps="1"):
     """What is left over goes out with a later sweep."""
     with flock():
         row = load() or {"key": fresh(), "due": 0}
         if row["due"] is not None and time.time() >= row["due"]:
             save(key=row["key"], due=time.time() + 60 * int(minutes))
             with contextlib.suppress(Failed):
-                call("/v1/refunds", {"charge": CHARGE, "amount": 7500}, row["key"])
+                for step in range(int(steps)):
+                    call("/v1/refunds", {"charge": CHARGE, "amount": 7500 + step}, f"{row['key']}-{step}")
                 save(due=None)
     print("Sweep finished.")
 

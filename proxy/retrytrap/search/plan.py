@@ -205,8 +205,9 @@ class _Planner:
         """The write commits unheard, and is made again at another time or in other words."""
         crash, lost = replace(_rule(write), kind="crash"), _rule(write, every_attempt=True)
         for seconds in self._delays:
-            # A second retry follows, since a sweep may only put the job back.
-            late, span = {"later": [seconds, 0]}, format_seconds(seconds)
+            # A second retry follows, since a sweep may only put the job back. A longer lease needs a third.
+            rest = sum(self._patience.get("later", ())) - seconds
+            late, span = {"later": [seconds, 0] + [rest] * (rest > 0)}, format_seconds(seconds)
             yield _Faults("later", f"crash after commit, restart {span} later", _LATE, [crash], late)
             if self._may_retry:
                 yield _Faults("later", f"answers lost, retry {span} later", _LATE + 3, [lost], late)

@@ -31,8 +31,10 @@ class Result:
     def agrees(self):
         if self.witness:
             return self.status == FAIL
-        # Nobody can tell what a neutral line claims, unless unfinished work is kept for the next run.
-        is_unclear = self.choices.ending == "outbox" and self.choices.store not in EXPIRING
+        # Nobody can tell what a neutral line claims, unless unfinished work is kept for the next run. A saga
+        # that has cancelled its sale keeps none.
+        keeps_work = self.choices.store in EXPIRING and self.choices.workflow != "saga"
+        is_unclear = self.choices.ending == "outbox" and not keeps_work
         return self.status == PASS or (is_unclear and self.status == INCONCLUSIVE)
 
     def __str__(self):
