@@ -54,6 +54,10 @@ def test_no_watchdog_is_woken_ahead_of_work_that_would_end_first(here):
     assert run(*PYTHON, "watched") == []
 
 
+def test_no_time_is_skipped_while_the_kernel_holds_half_a_message(program):
+    assert run(*program, "in_pieces") < SLACK
+
+
 @settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.lists(st.integers(1, 40), min_size=1, max_size=4), min_size=2, max_size=5))
 def test_sleepers_wake_in_the_order_of_real_time(here, minutes):

@@ -1,4 +1,5 @@
 // Waits in each way that Node has, and reads each of its clocks: node waits.mjs NAME. It prints JSON.
+import { once } from "node:events";
 import { statSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -35,6 +36,20 @@ const PROGRAMS = {
     }
     await refund();
     return took;
+  },
+  async in_pieces() {
+    const server = createServer().listen(0, "127.0.0.1");
+    await once(server, "listening");
+    const ends = [connect(server.address().port, "127.0.0.1"), ...(await once(server, "connection"))];
+    const began = performance.now();
+    setTimeout(() => {}, LONG);
+    for (let turn = 0; turn < 80; turn++) {
+      const [sender, receiver] = ends.reverse();
+      sender.write("h", () => sender.write("b"));
+      await new Promise((done) => receiver.removeAllListeners("data").on("data", (data) => data.includes("b") && done()));
+    }
+    await refund();
+    return (performance.now() - began) / 1000;
   },
   async clocks() {
     const began = [Date.now(), process.hrtime()];

@@ -9,6 +9,7 @@ import os
 import queue
 import select
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -118,6 +119,20 @@ def watched():
         work()
         watchdog.cancel()
     return woken
+
+
+def in_pieces():
+    """The seconds that messages take if each has a head and a body, as those of requests do."""
+    server = socket.create_server(("127.0.0.1", 0))
+    ends = socket.create_connection(server.getsockname()), server.accept()[0]
+    began = time.monotonic()
+    for sender, receiver in (ends, ends[::-1]) * 20:
+        sender.send(b"h"), sender.send(b"b")
+        for _ in range(2):
+            select.select([receiver], [], [], LONG)
+            receiver.recv(1)
+    refund()
+    return time.monotonic() - began
 
 
 def in_order():

@@ -6,6 +6,7 @@
 
 const hooks = require("async_hooks");
 const fs = require("fs");
+const { Socket } = require("net");
 const path = require("path");
 const { performance } = require("perf_hooks");
 
@@ -108,6 +109,13 @@ hooks
   })
   .enable();
 show(Infinity, -1);
+
+// Nagle's algorithm can hold a request in the kernel while the event loop is idle, and the clock would skip.
+const write = Socket.prototype.write;
+Socket.prototype.write = function (...args) {
+  this.setNoDelay();
+  return write.apply(this, args);
+};
 
 // Waits until the other copies can go no further. Returns false if they never came to rest.
 function takeTurn() {

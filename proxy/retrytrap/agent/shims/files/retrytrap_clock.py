@@ -365,13 +365,21 @@ def is_to_retrytrap(sock: Any) -> bool:
 
 
 def patch_socket(socket: Any) -> None:
-    resolve = socket.getaddrinfo
+    resolve, init = socket.getaddrinfo, socket.socket.__init__
+
+    def init_without_delay(self: Any, *args: Any, **kwargs: Any) -> None:
+        """Nagle's algorithm can hold a request in the kernel while every thread waits, and the clock would skip."""
+        init(self, *args, **kwargs)
+        try:  # noqa: SIM105
+            self.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError:  # it is not TCP
+            pass
 
     def getaddrinfo(*args: Any, **kwargs: Any) -> Any:
         with Row(NEVER):  # the resolver answers in real time
             return resolve(*args, **kwargs)
 
-    socket.getaddrinfo = getaddrinfo
+    socket.getaddrinfo, socket.socket.__init__ = getaddrinfo, init_without_delay
     socket.socket.recv, socket.socket.recv_into = timed(socket.socket.recv), timed(socket.socket.recv_into)
 
 
