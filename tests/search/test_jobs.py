@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -313,10 +314,11 @@ def test_the_readmes_agent_has_one_short_finding(here):
     _, *words = (sys.executable if word == "python" else word for word in readme.SEARCHES[0])
     words = ["--hold=1", "--out=cassettes/runs/out", *words]
     short = judged("explore", *words)
-    said = short["said"].replace(sys.executable, "python")
+    # A long search also prints its progress now and then.
+    said = re.sub(r"(?m)^\[\d+/.*\n", "", short["said"]).replace(sys.executable, "python")
     assert readme.is_quoted_from(readme.REPORTS[0], said), said
     [finding] = short["findings"]
     assert (len({step["site"] for step in finding["steps"]}), finding["plausible"]) == (1, True)
-    assert len(short["said"].splitlines()) <= 40
+    assert len(said.splitlines()) <= 40
     verbose = cli("explore", "--resume", "--verbose", *words).stderr
-    assert all(text in verbose and text not in short["said"] for text in ("UNSAFE", "started again"))
+    assert all(text in verbose and text not in said for text in ("UNSAFE", "started again"))
