@@ -214,6 +214,7 @@ def test_a_message_in_other_words_is_the_one_that_was_expected(here, record, age
     assert judged("replay", crashed, *agent("ticket"))["status"] == 0
 
 
+@pytest.mark.slow
 def test_no_trial_is_planned_without_free_text_or_with_a_live_model(record, live, agent):
     def planned(report):
         return [each["fault"] for each in report["exploration"]["trials"] if "reworded" in each["fault"]]

@@ -277,6 +277,7 @@ def starts_and_first_requests(report):
     [("while time.process_time() < 0.3: pass", {1, 2}), ("time.sleep(1.5)", {4, 5, 6})],
     ids=["computes", "sleeps"],
 )
+@pytest.mark.slow
 def test_on_one_core_only_agents_that_sleep_start_together(before, at_once, here):
     (here / "agent.py").write_text(f"import os, sys, time\n{before}\nos.execv(sys.argv[1], sys.argv[1:])")
     on_one_core = partial(os.sched_setaffinity, 0, [min(os.sched_getaffinity(0))])

@@ -67,6 +67,7 @@ def test_an_incident_of_mail_can_be_derived_and_its_fix_tried(here, upstream):
     assert (kinds(blind), once["status"], len(server.seen)) == (["duplicate"], 0, 2), once["said"]
 
 
+@pytest.mark.slow
 def test_two_refunds_that_share_a_key_are_warned_of():
     code = """import httpx
 for capture in "AB":

@@ -73,6 +73,7 @@ def test_key_expiry_is_opt_in():
     assert results(explore(scripted("stable"), "--only=rerun", "--with=expired-key")) == ["unsafe", "safe"]
 
 
+@pytest.mark.slow
 def test_depth_two_breaks_the_recovery():
     assert [
         explore(scripted("trusts_a_failed_read"), "--only=close", f"--depth={n}")["status"] for n in (1, 2)

@@ -98,6 +98,7 @@ def test_a_pass_names_the_program_whose_clock_cannot_be_moved():
     assert any("neither move its clock" in line for line in report["exploration"]["not_tried"])
 
 
+@pytest.mark.slow
 def test_the_usual_output_with_work_dropped_is_to_review_until_it_is_declared_a_claim(here):
     report = explore("drops_its_work", "--only=429")
     assert (report["status"], "unclear-claim" in codes(report)) == (3, True)

@@ -64,6 +64,7 @@ def test_different_bugs_have_different_ids_and_one_bug_keeps_its_own(here, progr
     assert len({first, id_of(BLIND.format(200)), id_of(from_elsewhere)}) == 3
 
 
+@pytest.mark.slow
 def test_accepting_one_bug_of_a_search_leaves_the_other(here, program):
     """Either item's duplicate is the same three refunds of the twin, with the same amount."""
     command = program("""
@@ -104,6 +105,7 @@ def test_a_clean_run_that_creates_what_search_missed_is_to_review(program):
     assert (search["status"], kinds(search)) == (3, ["review"]) and "search that lagged" in search["said"]
 
 
+@pytest.mark.slow
 def test_a_seeded_search_breaks_its_only_write_though_nothing_describes_it(program, upstream):
     server = upstream(lambda asked: asked.send({"id": f"m{len(asked.server.seen)}"}))
     command = program("urlopen('https://mail.example/send', b'to=ann')")

@@ -43,7 +43,7 @@ const PROGRAMS = {
     const ends = [connect(server.address().port, "127.0.0.1"), ...(await once(server, "connection"))];
     const began = performance.now();
     setTimeout(() => {}, LONG);
-    for (let turn = 0; turn < 80; turn++) {
+    for (let turn = 0; turn < 2000; turn++) {
       const [sender, receiver] = ends.reverse();
       sender.write("h", () => sender.write("b"));
       await new Promise((done) => receiver.removeAllListeners("data").on("data", (data) => data.includes("b") && done()));

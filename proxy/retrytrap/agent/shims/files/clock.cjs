@@ -68,6 +68,7 @@ function withRunTimes(status) {
 
 const timers = new Map(); // each with when it was last started, and how much had been skipped by then
 let shown = { end: NaN, answer: NaN };
+let hasWorked = false; // whether input, output or `setImmediate` has run a callback since the last tick
 
 function tick() {
   const [passed, question] = [skipped(), numbers[QUESTION]];
@@ -96,9 +97,9 @@ function tick() {
   // The end is shown again only if a timer has changed, since retrytrap takes a new one for a sign of work.
   const state = `${passed} ${starts}`;
   const end = state === shown.state ? shown.end : (now() + soonest) / 1000;
-  // The event loop has looked for input between two ticks. A look-up or a file's read ends in real time.
-  const isIdle = question === shown.question && !process._getActiveRequests().length;
-  shown = { state, end, question };
+  // The event loop has found no input between two ticks. A look-up or a file's read ends in real time.
+  const isIdle = question === shown.question && !hasWorked && !process._getActiveRequests().length;
+  [shown, hasWorked] = [{ state, end, question }, false];
   show(end, isIdle ? question : -1);
 }
 
@@ -106,6 +107,10 @@ const ticker = setInterval(tick, SLICE_MS).unref();
 hooks
   .createHook({
     init: (id, type, trigger, timer) => type === "Timeout" && timers.set(timer, { skipped: skipped() }),
+    before() {
+      const resource = hooks.executionAsyncResource();
+      if (resource.getAsyncId || resource._onImmediate) hasWorked = true;
+    },
   })
   .enable();
 show(Infinity, -1);
