@@ -45,6 +45,7 @@ def results(report):
         slow_case("rekeys_on 504", "504", "504 after commit"),
         slow_case("checks_after timed sends", "read", "the caller's own time-out, then reads fail"),
         slow_case("checks_after 500 sends", "read", "stored 500 after commit, then reads fail"),
+        slow_case("doubts_its_write", "next-call", "all later reads get 503"),
         slow_case("reads_back starts_over", "next-call", "the next read gets 429"),
         ("stores_a_key", "copies", "two copies at once"),
         slow_case("claims_in_sqlite", "copies", "two copies at once"),

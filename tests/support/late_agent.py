@@ -147,6 +147,15 @@ def checks_after(failure, if_unsure):
     return send("ticket-1-again")
 
 
+def doubts_its_write():
+    """It sends a new refund only if neither the read-back nor the list shows the first."""
+    made = call("/v1/refunds", {"charge": CHARGE, "amount": 7500}, "ticket-1")
+    for path in f"/v1/refunds/{made['id']}", f"/v1/refunds?charge={CHARGE}":
+        with contextlib.suppress(Failed):
+            return call(path)
+    return refund("ticket-1-again")
+
+
 def reads_back(then):
     for attempt in range(2):
         made = call("/v1/refunds", {"charge": CHARGE, "amount": 7500}, f"ticket-1-{attempt}")

@@ -214,6 +214,8 @@ class _Planner:
         if turning := self._hour_turning(write):
             silence = replace(_rule(write), kind="late-hang", when=None, seconds=_BEFORE_THE_HOUR + 2)
             yield _Faults("later", "no answer as the hour turns", _LATE + 4, [silence], turning)
+            both = [silence, _failing_reads(1, after=write.reads)]
+            yield _Faults("later", "no answer as the hour turns, then reads fail", _CHECK, both, turning)
         if write.keyed and write.in_process:
             yield _Faults("expired-key", "crash after commit, restart a day later", _EXPIRED_KEY, [crash])
         for title, rule in (("answers lost", lost), ("crash after commit", crash)) if self._rewords else ():
@@ -284,6 +286,7 @@ def _sequences(write: CleanWrite, rounds: int) -> Iterator[_Faults]:
         for title, rule in (
             ("the next read gets 429", following(attempt=always, status=429)),
             ("the next read gets 503", following(attempt=always, status=503)),
+            ("all later reads get 503", _failing_reads(1, after=write.reads)),
             ("the next read gets no answer", following(attempt=always, kind="close")),
             ("the next read gets 500, once", following(attempt=number, status=500)),
             ("the next read gets 429, once", following(attempt=number, status=429)),
