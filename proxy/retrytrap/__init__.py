@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from retrytrap.model.errors import InputError
     from retrytrap.model.recording import Exchange, Recording
     from retrytrap.model.results import Check, Finding, Report
+    from retrytrap.pytest_plugin.job import Trial
     from retrytrap.pytest_plugin.trap import Trap
-    from retrytrap.pytest_plugin.trials import Trial
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ _HOMES = (
     "model.results",
     "api",
     "pytest_plugin.trap",
-    "pytest_plugin.trials",
+    "pytest_plugin.job",
 )
 
 

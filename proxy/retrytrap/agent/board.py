@@ -38,11 +38,19 @@ class FileUse(NamedTuple):
 
 
 class Board:
-    def __init__(self, folder: Path, shift: float) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._numbers = array.array("d", [shift, 0, 0, 0])
-        (folder / "told").touch()
+        self._numbers = array.array("d", [0, 0, 0, 0])
+        self._skipped_before = 0.0
         (folder / "clock").write_bytes(self._numbers)
+        self.begin(0)
+
+    def begin(self, shift: float) -> None:
+        """Begins a run. A process may outlast several, and its monotonic clock must not go back."""
+        self._skipped_before = self._numbers[1]
+        self._set(0, shift - self._skipped_before)
+        (self.folder / "told").write_bytes(b"")
+        self.show_skipped(0)
 
     def environment(self, *, moves_clock: bool, lockstep: bool) -> dict[str, str]:
         folder = str(self.folder)
@@ -53,6 +61,7 @@ class Board:
         }
 
     def show_skipped(self, seconds: float) -> None:
+        seconds += self._skipped_before
         with (self.folder / "skips").open("ab") as file:
             file.write(array.array("d", [time.time() - _TICK_SECONDS, self._numbers[0] + seconds]))
         self._set(1, seconds)

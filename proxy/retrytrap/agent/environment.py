@@ -48,7 +48,7 @@ def agent_environment(
         **_shim_variables(base, folder),
         "RETRYTRAP_HOSTS": " ".join(hosts),
         **_java_variables(base, folder, proxy, exempt),
-        **({} if real_stripe else _key_variables(base, offline)),
+        **({} if real_stripe else key_variables(base, offline=offline)),
     }
 
 
@@ -113,7 +113,7 @@ def _java_variables(base: Mapping[str, str], folder: Path, proxy: str, exempt: l
     return {name: f"{base.get(name, '')} {ours}".lstrip() for name in ("JAVA_TOOL_OPTIONS", *later)}
 
 
-def _key_variables(base: Mapping[str, str], offline: bool) -> dict[str, str]:
+def key_variables(base: Mapping[str, str], *, offline: bool) -> dict[str, str]:
     missing = [name for name in KEY_VARIABLES if not base.get(name)]
     if not offline:
         # A dummy beside the agent's own key might be picked in its place.

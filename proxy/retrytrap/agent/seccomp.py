@@ -21,6 +21,7 @@ import threading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _CALLS = ("seccomp", "connect", "sendto", "sendmsg", "sendmmsg", "execve")
@@ -103,6 +104,7 @@ class _Call:
         fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
         self.id, self.thread, _, self.number, self.arch, _, *self.args = struct.unpack("QIIiIQ6Q", notice)
         self.folder = f"/proc/{self.thread}"
+        self.proxy: Any = None  # the one that answers for its caller
         self._listener = listener
 
     def read(self, pointer: int, size: int) -> bytes:
@@ -152,23 +154,29 @@ class _Call:
 
 
 class Guard:
-    def __init__(self, proxy: "Any") -> None:
-        """Guards every process that the calling thread starts from now on. `proxy` is a `retrytrap_guard.Proxy`."""
-        self._proxy = proxy
-        self._allowed: set[str] = set()
-        self._sinks: dict[tuple[str, int], _socket.socket] = {}
+    def __init__(self, proxy_for: "Callable[[int], Any]") -> None:
+        """Guards every process that the calling thread starts from now on.
+
+        `proxy_for` gives the `retrytrap_guard.Proxy` that answers for a thread, or None if that may do anything.
+        """
+        self._proxy_for = proxy_for
+        self._allowed: set[tuple[Any, str]] = set()  # by proxy, as are the sinks
+        self._sinks: dict[tuple[Any, str, int], _socket.socket] = {}
         installed = threading.Event()
         # This thread starts before the filter is installed, so that it is not guarded itself.
         threading.Thread(target=self._serve, args=(installed,), daemon=True).start()
         self._listener = _install()
         installed.set()
 
-    def close(self) -> None:
-        """Reports the datagrams that were sent to a sink."""
-        for (address, port), sink in list(self._sinks.items()):
-            with contextlib.suppress(OSError):
+    def close(self, proxy: "Any") -> None:
+        """Reports to this proxy the datagrams that were sent to a sink."""
+        for _, address, port in [each for each in list(self._sinks) if each[0] is proxy]:
+            with (
+                contextlib.suppress(OSError),
+                contextlib.closing(self._sinks.pop((proxy, address, port))) as sink,
+            ):
                 sink.recv(1, _socket.MSG_DONTWAIT)
-                self._ask(network="udp", address=address, port=port)
+                self._ask(proxy, network="udp", address=address, port=port)
 
     def _serve(self, installed: threading.Event) -> None:
         installed.wait()
@@ -177,8 +185,10 @@ class Guard:
                 call = _Call(self._listener)
             except OSError:  # the caller has gone
                 continue
+            call.proxy = self._proxy_for(call.thread)
             try:
-                questions = [each for each in self._questions(call) if repr(each) not in self._allowed]
+                asked = self._questions(call) if call.proxy else []
+                questions = [each for each in asked if (call.proxy, repr(each)) not in self._allowed]
             except PermissionError:  # its memory is hidden, as that of ssh-agent is
                 questions = [self._about_program(call)] if call.number == _NUMBER["connect"] else []
             except (OSError, struct.error):  # the arguments are bad, so the kernel will refuse the call
@@ -209,7 +219,7 @@ class Guard:
         host = _socket.inet_ntop(
             family, address[4:8] if family == _socket.AF_INET else address[8:24].ljust(16)
         )
-        if self._proxy.is_at(host, port):
+        if call.proxy.is_at(host, port):
             return None
         place = {"address": host, "port": port}
         if call.number == _NUMBER["connect"]:
@@ -231,7 +241,7 @@ class Guard:
     def _decide(self, call: _Call, questions: "list[dict[str, Any]]") -> None:
         error: int | None = errno.ECONNREFUSED
         try:
-            ways = {self._ask(**question) for question in questions}
+            ways = {self._ask(call.proxy, **question) for question in questions}
             if ways == {"direct"}:
                 error = _CONTINUE
             elif ways == {"tunnel"}:
@@ -241,9 +251,9 @@ class Guard:
         finally:
             call.answer(error)
 
-    def _ask(self, **question: object) -> str:
-        if repr(question) in self._allowed or (way := self._proxy.ask(**question)) == "direct":
-            self._allowed.add(repr(question))
+    def _ask(self, proxy: "Any", **question: object) -> str:
+        if (proxy, repr(question)) in self._allowed or (way := proxy.ask(**question)) == "direct":
+            self._allowed.add((proxy, repr(question)))
             return "direct"
         return str(way)
 
@@ -252,10 +262,10 @@ class Guard:
         sock, flags = call.borrow_socket(family, _socket.SOCK_STREAM if is_tcp else _socket.SOCK_DGRAM)
         try:
             if is_tcp:
-                self._proxy.open_tunnel(sock, address, port)
+                call.proxy.open_tunnel(sock, address, port)
             else:
                 host = "::ffff:127.0.0.1" if sock.family == _socket.AF_INET6 else "127.0.0.1"
-                sock.connect((host, self._sink_for(address, port)))
+                sock.connect((host, self._sink_for(call.proxy, address, port)))
         except OSError as error:
             return error.errno or errno.ECONNREFUSED
         finally:
@@ -263,7 +273,7 @@ class Guard:
             sock.close()
         return 0
 
-    def _sink_for(self, address: str, port: int) -> int:
+    def _sink_for(self, proxy: "Any", address: str, port: int) -> int:
         """The port of a local socket that swallows the datagrams meant for this address.
 
         Connecting a UDP socket sends nothing, and every resolver does it. So it is not refused, and `close` reports
@@ -271,4 +281,4 @@ class Guard:
         """
         sink = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         sink.bind(("127.0.0.1", 0))
-        return int(self._sinks.setdefault((address, port), sink).getsockname()[1])
+        return int(self._sinks.setdefault((proxy, address, port), sink).getsockname()[1])

@@ -30,8 +30,29 @@ class Member(NamedTuple):
 
 
 def members(ancestor: int) -> list[Member]:
+    return _members(_descendants(ancestor))
+
+
+def members_apart_from(pid: int, children: Collection[int]) -> list[Member]:
+    """A process and its descendants, less these children and theirs."""
+    with contextlib.suppress(psutil.Error):
+        return _members([psutil.Process(pid), *_descendants(pid, children)])
+    return []
+
+
+def peers_of(pid: int) -> dict[int, tuple[str, int]]:
+    """The address and port that each of its TCP connections has dialled, by descriptor."""
+    with contextlib.suppress(psutil.Error):
+        sockets = psutil.Process(pid).net_connections("tcp")
+        own = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+        dialled = (each for each in sockets if each.status == psutil.CONN_ESTABLISHED)
+        return {each.fd: each.raddr for each in dialled if each.raddr and each.laddr.port not in own}
+    return {}
+
+
+def _members(processes: list[psutil.Process]) -> list[Member]:
     found, parents = [], set()
-    for process in _descendants(ancestor):
+    for process in processes:
         with contextlib.suppress(psutil.Error), process.oneshot():
             if process.status() != psutil.STATUS_ZOMBIE:
                 parents.add(process.ppid())
@@ -109,18 +130,19 @@ def usage(ancestors: Collection[int]) -> Usage:
     return Usage(seconds, running or any(map(running_threads, ancestors)))
 
 
-def _descendants(ancestor: int) -> list[psutil.Process]:
+def _descendants(ancestor: int, left_out: Collection[int] = ()) -> list[psutil.Process]:
     """Finds descendants through /proc where it can, since psutil reads every process on the machine to find them."""
     found = []
     with contextlib.suppress(psutil.Error, OSError):
         if not _LISTS_CHILDREN:
-            return psutil.Process(ancestor).children(recursive=True)
+            everyone = psutil.Process(ancestor).children(recursive=True)
+            return [each for each in everyone if each.pid not in left_out and each.ppid() not in left_out]
         for thread in os.listdir(f"/proc/{ancestor}/task"):
             with (
                 contextlib.suppress(OSError),
                 open(f"/proc/{ancestor}/task/{thread}/children", "rb", 0) as file,
             ):
-                for child in map(int, file.read().split()):
+                for child in (each for each in map(int, file.read().split()) if each not in left_out):
                     with contextlib.suppress(psutil.Error):
                         found += [psutil.Process(child), *_descendants(child)]
     return found

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from retrytrap.cli import audit, built_in, demo, diagnostics, explore, recordings, run, serve
+from retrytrap.cli import audit, built_in, demo, diagnostics, explore, pytest, recordings, run, serve
 from retrytrap.cli.std_streams import prepare_std_streams
 from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.report.text import safe_lines
@@ -81,6 +81,7 @@ def main() -> None:
     Examples:
       retrytrap demo
       retrytrap explore refund-retry -- python agent.py
+      retrytrap pytest -- .venv/bin/pytest tests/test_refunds.py
       retrytrap run refund-retry -- python agent.py
       retrytrap audit cassettes/
 
@@ -96,6 +97,7 @@ for _command in (
     run.record,
     run.replay,
     explore.explore,
+    pytest.pytest,
     serve.serve,
     audit.audit,
     recordings.show,

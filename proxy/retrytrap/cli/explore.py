@@ -11,7 +11,7 @@ from retrytrap.cli import options as shared
 from retrytrap.cli.options import AgentCommand
 from retrytrap.model.errors import InputError
 from retrytrap.model.faults import HOLD_SECONDS
-from retrytrap.search.settings import KINDS, OPT_IN
+from retrytrap.search.settings import KINDS, OPT_IN, Settings
 
 if TYPE_CHECKING:
     import asyncio
@@ -29,44 +29,59 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     return int(match[1]), int(match[2])
 
 
+search_options = shared.together(
+    click.option(
+        "--skip",
+        type=_KIND,
+        multiple=True,
+        metavar="KIND",
+        help=f"Leave out this kind of trial. Repeatable. The kinds are: {', '.join(KINDS)}.",
+    ),
+    click.option(
+        "--only", type=_KIND, multiple=True, metavar="KIND", help="Try only this kind of trial. Repeatable."
+    ),
+    click.option(
+        "--with",
+        "added",
+        type=_KIND,
+        multiple=True,
+        metavar="KIND",
+        help=f"Also try a kind that is off by default: {', '.join(OPT_IN)}, or 402 on payments. Repeatable.",
+    ),
+    click.option(
+        "--depth",
+        type=click.IntRange(1, 2),
+        default=1,
+        metavar="1|2",
+        help="With 2, also inject a fault into the requests by which the agent recovers from the first.",
+    ),
+    click.option("--repeats", "--runs", type=_COUNT, default=1, metavar="N", help="Run each trial N times."),
+    click.option("--require-progress", is_flag=True, help="Also fail an agent that leaves its work undone."),
+    click.option(
+        "--hold",
+        type=click.FloatRange(0, 3600, min_open=True),
+        metavar="SECONDS",
+        help="How long to hold a request for a time-out that retrytrap cannot hasten, or for a second copy of the agent"
+        f" to send the same write. By default, {HOLD_SECONDS}.",
+    ),
+    click.option("--fail-fast", is_flag=True, help="Stop at the first trial that fails."),
+    click.option("--verbose", is_flag=True, help="Show every trial's result, and every finding."),
+)
+
+
+def settings_of(given: dict[str, Any]) -> Settings:
+    """Takes its options out of the mapping."""
+    only, added, skipped = given.pop("only"), given.pop("added"), frozenset(given.pop("skip"))
+    kinds = frozenset(only or Settings.kinds).union(added) - skipped
+    chosen = {
+        name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
+    }
+    return Settings(kinds=kinds, asked=frozenset(only + added), skipped=skipped, **chosen)
+
+
 @click.command(cls=AgentCommand)
 @shared.scenario_argument
-@click.option(
-    "--skip",
-    type=_KIND,
-    multiple=True,
-    metavar="KIND",
-    help=f"Leave out this kind of trial. Repeatable. The kinds are: {', '.join(KINDS)}.",
-)
-@click.option(
-    "--only", type=_KIND, multiple=True, metavar="KIND", help="Try only this kind of trial. Repeatable."
-)
-@click.option(
-    "--with",
-    "added",
-    type=_KIND,
-    multiple=True,
-    metavar="KIND",
-    help=f"Also try a kind that is off by default: {', '.join(OPT_IN)}, or 402 on payments. Repeatable.",
-)
-@click.option(
-    "--depth",
-    type=click.IntRange(1, 2),
-    default=1,
-    metavar="1|2",
-    help="With 2, also inject a fault into the requests by which the agent recovers from the first.",
-)
-@click.option("--repeats", "--runs", type=_COUNT, default=1, metavar="N", help="Run each trial N times.")
-@click.option("--require-progress", is_flag=True, help="Also fail an agent that leaves its work undone.")
-@click.option(
-    "--hold",
-    type=click.FloatRange(0, 3600, min_open=True),
-    metavar="SECONDS",
-    help="How long to hold a request for a time-out that retrytrap cannot hasten, or for a second copy of the agent"
-    f" to send the same write. By default, {HOLD_SECONDS}.",
-)
-@click.option("--fail-fast", is_flag=True, help="Stop at the first trial that fails.")
-@click.option("--verbose", is_flag=True, help="Show every trial's result, and every finding.")
+@search_options
 @click.option(
     "--reset",
     default="",
@@ -136,16 +151,10 @@ def explore(scenario: str | None, command: list[str], out: Path | None, **given:
     from retrytrap.search.folder import fingerprint, search_folder
     from retrytrap.search.runner import TrialRunner
     from retrytrap.search.search import Search
-    from retrytrap.search.settings import Settings
 
     reports = Reports(given, [scenario])
-    only, added, verbose = given.pop("only"), given.pop("added"), given.pop("verbose")
-    skipped, webhook, reset = frozenset(given.pop("skip")), given.pop("webhook"), given.pop("reset")
-    kinds = frozenset(only or Settings.kinds).union(added) - skipped
-    chosen = {
-        name: value for name in Settings.__dataclass_fields__ if (value := given.pop(name, None)) is not None
-    }
-    settings = Settings(kinds=kinds, asked=frozenset(only + added), skipped=skipped, **chosen)
+    verbose, webhook, reset = given.pop("verbose"), given.pop("webhook"), given.pop("reset")
+    settings = settings_of(given)
     options = make_options(**given, repeats=True, has_state=bool(reset))
     base = chosen_scenario(scenario, options, webhook, has_command=bool(command)) or Scenario()
     check_trigger(base, options, command)

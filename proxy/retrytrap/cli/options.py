@@ -59,12 +59,7 @@ salvage_option = click.option(
 timed_option = click.option(
     "--timed", is_flag=True, help="Delay each replayed answer as long as it took when recorded."
 )
-report_options = together(
-    click.option(
-        "--json", type=FILE, metavar="FILE", help="Write the report as JSON. Use - for standard output."
-    ),
-    click.option("--junit", type=FILE, metavar="FILE", help="Write the report as JUnit XML."),
-    click.option("--html", type=FILE, metavar="FILE", help="Write the report as one HTML page."),
+verdict_options = together(
     click.option(
         "--accept",
         type=FILE,
@@ -79,6 +74,14 @@ report_options = together(
         help="Treat this host's traffic as telemetry, which is never judged. Repeatable.",
     ),
     config_option,
+)
+report_options = together(
+    click.option(
+        "--json", type=FILE, metavar="FILE", help="Write the report as JSON. Use - for standard output."
+    ),
+    click.option("--junit", type=FILE, metavar="FILE", help="Write the report as JUnit XML."),
+    click.option("--html", type=FILE, metavar="FILE", help="Write the report as one HTML page."),
+    verdict_options,
 )
 cassette_options = together(
     click.option(
@@ -269,8 +272,9 @@ class AgentCommand(Command):
         # With any of these options, a webhook can set the work off.
         needs_no_command = {"--", "-h", "--help", "--service", "--procfile", "--attach", "--webhook"}
         if not ctx.resilient_parsing and needs_no_command.isdisjoint(word.partition("=")[0] for word in args):
+            example = ".venv/bin/pytest" if self.name == "pytest" else "python agent.py"
             raise InputError(
-                f"no command to run. Put it after two hyphens: {ctx.command_path} ... -- python agent.py"
+                f"no command to run. Put it after two hyphens: {ctx.command_path} ... -- {example}"
             )
         split = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:split])

@@ -58,6 +58,11 @@ class UnseenConnection(NamedTuple):
         return self.place.startswith(_LOCAL)
 
 
+class FailedAssertion(NamedTuple):
+    message: str
+    line: str
+
+
 class WebhookDelivery(NamedTuple):
     """One attempt to deliver a webhook."""
 
@@ -133,6 +138,7 @@ class Lifecycle:
         self.weak_guard = texts("weak-guard")  # why the kernel's could not be used
         self.is_unguarded = bool(of["unguarded"])
 
+        self.mocks = texts("mocked")
         self.own_clocks = texts("own-clock")
         self.shimless = texts("no-shim")
 
@@ -140,6 +146,8 @@ class Lifecycle:
         self.has_stored = bool(of["stored"])
         self.leftover_files = texts("leftover-file")
         self.shared_files = texts("shared-file")
+
+        self.failed_assertions = [FailedAssertion(note.text, note.line) for note in of["assertion"]]
 
         # The upstream's state at the end.
         self.leftover_ids = set(texts("leftover"))  # in the output, and from an earlier run's twin

@@ -80,6 +80,7 @@ class Traffic:
 
         self.is_present = False  # a request of the kind under test came, so the agent did not bypass us
         self.ignores_seed = bool(scenario and scenario.seed and scenario.expect.learned)  # in a search
+        self.wrote_to_default_api = False
         self.last_fault: float | None = None
         self.stand_in_host = ""  # the last for which our stand-in answered
 
@@ -110,6 +111,7 @@ class Traffic:
         request, outcome = exchange.request, exchange.outcome
         self.is_present = self.is_present or self._is_under_test(exchange, api_request)
         self.ignores_seed &= api_request.provider is not DEFAULT_PROVIDER
+        self.wrote_to_default_api |= api_request.write and api_request.provider is DEFAULT_PROVIDER
         if outcome.fault:
             self.last_fault = exchange.started
         if outcome.stand_in:

@@ -45,6 +45,8 @@ OBSTACLES: Table = {
     "service/ended": ("error", lambda c: c.dead_services),
     "service/unready": ("error", lambda c: not c.dead_services and c.life.unready and c.life),
     "fixed-port": ("inconclusive", lambda c: not (c.dead_services or c.traffic.is_present) and c.life.port_clash),
+    # Its requests never left it.
+    "mocked": ("inconclusive", lambda c: not (c.traffic.wrote_to_default_api or c.met_a_fault) and tuple(c.life.mocks)),
     # We refused the agent, or it refused us.
     "refused/connection": ("inconclusive", lambda c: c.blocked_connections),
     "refused/program": ("inconclusive", lambda c: c.blocked("program")),
@@ -85,6 +87,7 @@ GAPS: Table = {
     "scripted-model": ("note", lambda c: tuple(c.traffic.scripted)),
     "handshake/all": ("inconclusive", lambda c: not c.traffic.reached and c.traffic.failed_handshakes),
     "handshake/some": ("warning", lambda c: c.failed_handshakes(reached=True)),
+    "mocked/partly": ("warning", lambda c: c.traffic.wrote_to_default_api and tuple(c.life.mocks)),
     "unrecorded/tunnel": ("note", lambda c: c.life.tunnels),
     "unrecorded/websocket": ("note", lambda c: c.life.websockets),
     "unrecorded/weak-guard": ("note", lambda c: c.life.weak_guard),
@@ -121,6 +124,7 @@ OUTCOMES: Table = {
     "object/too-many": ("fail", lambda c: c.unmet.too_many_objects),
     "object/too-few": ("fail", lambda c: c.run.shows_every_object and c.unmet.too_few_objects),
     "object/too-few-seen": ("inconclusive", lambda c: not c.run.shows_every_object and c.unmet.too_few_objects),
+    "assertion": ("fail", lambda c: c.life.failed_assertions),
     "attempts": ("fail", lambda c: c.unmet.attempt_counts),
     "exit": ("fail", lambda c: c.unmet.exit_status),
     "output/lacking": ("fail", lambda c: c.unmet.lacking_output),

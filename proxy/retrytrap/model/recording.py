@@ -122,6 +122,8 @@ if TYPE_CHECKING:
         "leftover",  # an id in the output that only an earlier run's twin can have given
         "leftover-file",  # the agent read a file as an earlier run had left it
         "shared-file",  # it read and changed a file that another run changed too
+        "assertion",  # the test failed once its job had finished
+        "mocked",  # the test has replaced this part of an SDK or an HTTP client
         "stored",  # it had kept state by the time that it was run again
         "own-clock",  # a program or a library of the agent's that does not follow the run's clock
         "no-shim",  # the program that sent the first write follows it in nothing
@@ -151,7 +153,7 @@ class Note(Struct, kw_only=True, omit_defaults=True):
     ended_by: EndedBy = ""
     seconds: float = 0.0  # how long a stall lasted, or we waited
     protocol: str = ""  # of a connection, if we know it
-    line: str = ""  # of the user's code that made it
+    line: str = ""  # of the user's code that made it, or that failed
     awaited: Awaited | None = None
 
 

@@ -67,7 +67,8 @@ def _may_be_urllib3(request: http.Request) -> bool:
 class FlowClient:
     """The pipeline's `Client` for a request that came through the proxy."""
 
-    def __init__(self, flow: http.HTTPFlow, connection: Connection) -> None:
+    def __init__(self, flow: http.HTTPFlow, connection: Connection, *, keeps_alive: bool = True) -> None:
+        self._keeps_alive = keeps_alive
         self.answered = asyncio.Event()  # set once the flow has a response or a head, so mitmproxy can go on
         self.port = connection.port
         self._flow = flow
@@ -117,7 +118,7 @@ class FlowClient:
         headers = for_agent(response, asked.method, whole=whole)
         if not whole and asked.is_http11 and not any(name.lower() == "content-length" for name, _ in headers):
             headers.append(("Transfer-Encoding", "chunked"))
-        if close and asked.is_http11:
+        if (close or not self._keeps_alive) and asked.is_http11:
             headers.append(("Connection", "close"))
         self._flow.response = http.Response(
             http_version=b"HTTP/1.1",

@@ -69,6 +69,9 @@ class Gate:
     isolated: bool = False
     has_state: bool = False  # the user resets what the agent keeps on this machine
     has_stack: bool = False  # the user has started the agent's services, so we cannot tell which they are
+    runs_once: bool = (
+        False  # nothing is repeated, though HTTP and mail are treated as in the runs that follow
+    )
     in_test: bool = False  # this process is a test's, with servers of its own
     # What belongs to the run itself.
     ports: Collection[int] = ()
@@ -88,6 +91,10 @@ class Gate:
     def has_let_out(self) -> bool:
         """Whether the agent has reached a place outside the run."""
         return any(kind == "tunnel" for kind, _ in self._noted)
+
+    @property
+    def has_refused(self) -> bool:
+        return any(kind == "blocked" for kind, _ in self._noted)
 
     # What a guard asks.
 
@@ -114,10 +121,21 @@ class Gate:
         may_be_web = (
             dial.network == "tcp" and dial.address and dial.protocol in ("", "http") and not self.isolated
         )
-        must_listen = may_be_web and self.is_contained() and not self.has_stack
+        must_listen = may_be_web and self.is_contained() and not (self.has_stack or self.runs_once)
         if self.may_relay(dial) and not must_listen:
             return self.let_pass(dial)
         return self._divert(dial) if may_be_web or not dial.sends else self.refuse(dial)
+
+    async def lets_stay(self, dial: Dial) -> bool:
+        """Whether a connection that is older than the run may be used in it. HTTP can come again through us."""
+        if (dial.is_local and dial.port in self.ports) or await self._is_inside(dial):
+            return True
+        await self._find_name(dial)
+        if self.passes(dial) or (self.may_relay(dial) and not self._is_for_the_pipeline(dial)):
+            return self.let_pass(dial) == DIRECT
+        if dial.protocol != "http":
+            self.refuse(dial)
+        return False
 
     # What the proxy asks.
 
@@ -149,7 +167,7 @@ class Gate:
 
     def may_relay(self, dial: Dial) -> bool:
         """Whether a protocol that we cannot record may go there."""
-        if not self.is_contained() or self.takes_writes(dial):
+        if not self.is_contained() or self.runs_once or self.takes_writes(dial):
             return True
         if self.isolated:
             return False

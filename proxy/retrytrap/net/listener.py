@@ -32,6 +32,7 @@ class Listener:
     control: Control | None = None
     activity: Activity = field(default_factory=Activity)
     gate: Callable[[], Gate] = Gate
+    keeps_alive: bool = True
 
     def is_direct(self, request: Request) -> bool:
         """Whether a request to the proxy is for the direct URL."""

@@ -179,7 +179,7 @@ class Addon:
                 place = f"{request.host}:{request.effective_port}"
                 text = _NO_WEBSOCKET.format(place=place)
             problem = Problem("refused" if agent.listener.routes else "miss", text)
-        client = FlowClient(flow, agent.connection)
+        client = FlowClient(flow, agent.connection, keeps_alive=agent.listener.keeps_alive)
         # The request gets a task of its own, so that a streamed body can go on after this hook has returned.
         task = asyncio.create_task(_serve(agent, request, client, problem))
         self._tasks.add(task)

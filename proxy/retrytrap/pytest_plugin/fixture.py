@@ -17,8 +17,8 @@ from retrytrap.config.load import load_config
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
 from retrytrap.model.results import Result
-from retrytrap.pytest_plugin.marker_arguments import scenario_near, with_model, with_services
 from retrytrap.pytest_plugin.trap import Trap
+from retrytrap.pytest_server.markers import scenario_near, with_model, with_services
 from retrytrap.run.header import scenario_of
 from retrytrap.run.loops import BackgroundSession
 from retrytrap.run.options import Options

@@ -1,8 +1,8 @@
 """The object that the `trap` fixture gives a test."""
 
-import io
 import os
 import subprocess
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -17,11 +17,11 @@ from retrytrap.judge.verdict import Verdict, told
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Exchange, Note
 from retrytrap.model.results import Report, Result
-from retrytrap.pytest_plugin.intercept import intercept
-from retrytrap.report.terminal import print_report
+from retrytrap.pytest_plugin.intercept import Interception
+from retrytrap.report.terminal import as_text
 from retrytrap.report.verdicts import report_of_runs
 from retrytrap.run.launcher import Launcher, Watcher, open_launcher
-from retrytrap.run.loops import BackgroundSession
+from retrytrap.run.loops import THREAD_NAME, BackgroundSession
 from retrytrap.run.runs import check_trigger
 from retrytrap.run.upstream_client import stripe_key
 from retrytrap.scenario.load import parse_rule
@@ -58,7 +58,8 @@ class Trap:
     def intercept(self) -> None:
         """Sends this process's own requests, to any host, through retrytrap until the test ends."""
         if not self._intercepted:
-            intercept(self.env, self._patch)
+            env = self.env
+            Interception(env, _is_the_proxy_itself).apply(env, self._patch)
             self._intercepted = True
 
     @property
@@ -160,7 +161,7 @@ class Trap:
 
     def _fail_set_up(self) -> NoReturn:
         self._background.close_session()
-        pytest.fail(explanation(report_of_runs([self._session.judge().verdict])), pytrace=False)
+        pytest.fail(as_text(report_of_runs([self._session.judge().verdict])), pytrace=False)
 
     def _act_on_twin(self, action: Callable[[Twin], T]) -> T:
         return self._background.call(lambda: self._session.act_on_twin(action))
@@ -178,7 +179,7 @@ class Trap:
         return report_of_runs([verdict])
 
     def _explanation(self) -> str:
-        return explanation(self.report())
+        return as_text(self.report())
 
     def _conclude(self) -> None:
         if self._launcher:
@@ -187,11 +188,9 @@ class Trap:
         report = self._as_tested(self._session.judge(in_test=not self._launched).verdict)
         if report.result != self._expected or report.exit_status == 2:
             wanted = "" if self._expected == "pass" else f"The test expected the result {self._expected!r}.\n"
-            pytest.fail(wanted + explanation(report), pytrace=False)
+            pytest.fail(wanted + as_text(report), pytrace=False)
         self._concluded = True
 
 
-def explanation(report: Report) -> str:
-    text = io.StringIO()
-    print_report(report, text)
-    return text.getvalue()
+def _is_the_proxy_itself() -> bool:
+    return threading.current_thread().name.startswith(THREAD_NAME)

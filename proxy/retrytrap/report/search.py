@@ -53,11 +53,19 @@ _NOT_TRIED = {
     "own-clock": "the passing of time for {0}, whose clock retrytrap cannot move",
     "crash": "every trial with a crash, and a second worker in a race: --attach cannot kill or start a process",
     "second-copy": "a race with a second copy of {0}, since {1}",
+    "copies/transaction": "two copies at once, since the test runs in a transaction that a second connection cannot"
+    " see into (use `django_db(transaction=True)`)",
+    "copies/memory": "two copies at once, since the test's database is in memory",
+    "copies/connection": "two copies at once, since they would have to share the test's one {0}",
+    "copies/row-locks": "two copies at once, since the job locks rows, and SQLite ignores that",
+    "copies/module": "two copies at once, since they would share {0}, which two workers do not",
+    "copies/blocking": "two copies at once, since the job blocks the test's event loop while it waits for an answer",
     "race": "two writes at once: only one came, so a lock held the other back, or one process had both jobs",
     "queue-retry": "the queue's own retry after a crash of {0}: none came while retrytrap waited",
     "claims-in-background": "false claims of success, since the trigger may only queue the work (set"
     " `expect.success_output`)",
     "claims": "false claims of success, since the clean runs did not all exit 0 with the same output",
+    "claims-of-job": "false claims of success, apart from those that the test's own assertions catch",
     "second-fault": "a second fault while the agent recovers from the first (add --depth 2)",
     "shards": "the trials of the other shards",
 }

@@ -1,5 +1,6 @@
 """The report that a person reads. The verdict comes last, where the eye lands."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
@@ -41,6 +42,12 @@ def print_report(report: Report, stream: TextIO, *, verbose: bool = False) -> No
         _print_exploration(exploration, screen, verbose=verbose)
     print_entry(content.summary(report), screen)
     stream.flush()
+
+
+def as_text(report: Report, *, verbose: bool = False) -> str:
+    text = io.StringIO()
+    print_report(report, text, verbose=verbose)
+    return text.getvalue()
 
 
 def print_warning(anomaly: Anomaly, stream: TextIO) -> None:

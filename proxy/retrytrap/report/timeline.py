@@ -33,6 +33,8 @@ _NOTES = {
     "fixed-port": "listens on the fixed port",
     "first-write": "sent the first",
     "one-copy": "got no second copy, since",
+    "assertion": "the test failed:",
+    "mocked": "not recorded: what went to the mock of",
     "never-idle": "the work was never done:",
 }
 _SERVICE_ENDINGS = {"fault": "went down after a fault, and was started again", "done": "stopped"}

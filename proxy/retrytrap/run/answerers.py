@@ -1,7 +1,7 @@
 """Who answers a run's requests: an outside upstream, the twin, or a recording."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
@@ -55,6 +55,7 @@ class Answerer:
     _providers: Providers
     _clock: Clock
     twin: Twin | None = None
+    upstreams: Upstreams = field(init=False)  # set by `responder`, unless it is a replay
 
     def __post_init__(self) -> None:
         """Makes whatever answers. A session is built on a thread, since this can take a while."""
@@ -68,8 +69,9 @@ class Answerer:
 
     def responder(self, wiring: Wiring) -> Responder:
         scenario, options, plan = self._scenario, self._options, wiring.plan
-        upstreams = Upstreams(
-            wiring.recorder, self._forwarder.forward, wiring.safety, StandIn(self._providers)
+        stand_in = StandIn(self._providers, options.earlier_stand_in)
+        upstreams = self.upstreams = Upstreams(
+            wiring.recorder, self._forwarder.forward, wiring.safety, stand_in
         )
         upstreams.stand_in.advance(self._clock.shift)
         self._clock.followers.append(upstreams.stand_in.advance)
@@ -121,7 +123,8 @@ class _OnTwin(Answerer):
 
     def __post_init__(self) -> None:
         given, clock = self._scenario.clock, self._clock
-        self.twin = Twin(self._scenario.seed, clock=(lambda: given + clock.skipped) if given else clock.now)
+        now = (lambda: given + clock.skipped) if given else clock.now
+        self.twin = Twin(self._scenario.seed, clock=now, earlier=self._options.earlier_twin)
 
     async def final_objects(self) -> list[str]:
         expect = self._scenario.expect

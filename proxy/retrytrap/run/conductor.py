@@ -39,10 +39,11 @@ _PROGRAM_GRACE, _SERVER_GRACE = 10.0, 2.0
 
 
 class Parties(NamedTuple):
-    """The supervisors of a run's processes."""
+    """The supervisors of a run's processes, or the process in which a job is called."""
 
     workers: list[int]
     triggers: list[int]  # they only hand the work over, so their own clock does not matter
+    members: Callable[[int], list[trees.Member]] = trees.members
 
 
 class _Look(NamedTuple):
@@ -58,6 +59,7 @@ class Conductor:
         self.in_background = session.options.works_in_background
         self._session, self._board, self._parties, self._is_ready = session, board, parties, is_ready
         self._clock, self._tally = session.recorder.clock, session.pipeline.tally
+        self.server_grace = _SERVER_GRACE
         self._has_checked = False
         self._strangers: dict[int, str] = {}
         self._own_clocks: set[str] = set()
@@ -85,7 +87,6 @@ class Conductor:
         def show(seconds: float) -> None:
             self._board.show_skipped(self._clock.skipped)
 
-        show(0)
         self._clock.followers.append(show)
         self._session.webhooks.is_on_our_clock = lambda: self.is_whole
         task = asyncio.create_task(self._run())
@@ -153,7 +154,7 @@ class Conductor:
     def _grace(self) -> float:
         if any(name not in PASSIVE for name in (*self._strangers.values(), *self._own_clocks)):
             return _PROGRAM_GRACE
-        return _SERVER_GRACE * self._session.gate.has_let_out
+        return self.server_grace * self._session.gate.has_let_out
 
     def _limit(self) -> float:
         """The time after which no skip begins."""
@@ -229,9 +230,10 @@ class Conductor:
 
     def _look(self, parties: Parties, *, only_asleep: bool = False) -> _Look:
         """A thread in a timed wait wakes all the time to look at the clock, so it does not count as running."""
-        everyone = {each: trees.members(each) for each in (*parties.workers, *parties.triggers)}
+        everyone = {each: parties.members(each) for each in (*parties.workers, *parties.triggers)}
         waits, strangers = {}, {}
-        is_still = not any(map(trees.running_threads, everyone))
+        supervisors = everyone.keys() - {each.pid for members in everyone.values() for each in members}
+        is_still = not any(map(trees.running_threads, supervisors))
         for ancestor, member in ((pid, each) for pid, members in everyone.items() for each in members):
             # A parent is taken for a wrapper, and one that runs may have yet to load its shim.
             is_excused = member.has_children or (only_asleep and member.running)

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from retrytrap.agent import trees
 from retrytrap.agent.board import Board
@@ -46,9 +46,36 @@ class Watcher:
     on_asleep: Callable[[], None] | None = None  # for the first time, none of its processes is running
 
 
+class Launch(Protocol):
+    """One start of the work: a `Process`, or a call of a job."""
+
+    exited: asyncio.Future[int]
+
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def output(self) -> str: ...
+
+    async def kill(self) -> None: ...
+
+    async def end(self, first_signal: int) -> int: ...
+
+
+class Host(Protocol):
+    """A process that outlasts the run, and in which the work is a call. It has a board of its own."""
+
+    board: Board
+    server_grace: float
+
+    def launch(self) -> Launch: ...
+
+    def members(self, pid: int) -> list[trees.Member]: ...
+
+
 @contextlib.asynccontextmanager
 async def open_launcher(
-    session: Session, env: dict[str, str], watcher: Watcher, *, has_command: bool
+    session: Session, env: dict[str, str], watcher: Watcher, *, has_command: bool, host: Host | None = None
 ) -> AsyncIterator["Launcher"]:
     """The services run for as long as this is open."""
     env = await guarded(env, session, is_contained=session.gate.is_contained())
@@ -57,16 +84,17 @@ async def open_launcher(
     )
     scenario, clock = session.scenario, session.recorder.clock
     with contextlib.ExitStack() as stack:
-        folder = await asyncio.to_thread(stack.enter_context, scratch_folder())
-        (folder / "sites").touch()
-        file = stack.enter_context((folder / "sites").open("rb", 0))
-        board, is_conducted = Board(folder, clock.shift), scenario.moves_clock or scenario.lockstep
+        board = host.board if host else Board(await asyncio.to_thread(stack.enter_context, scratch_folder()))
+        board.begin(clock.shift)
+        file = stack.enter_context((board.folder / "sites").open("w+b", 0))
+        is_conducted = scenario.moves_clock or scenario.lockstep
         env = env | {sites.VARIABLE: file.name}
         if is_conducted or session.options.repeats:
             env |= board.environment(moves_clock=is_conducted, lockstep=scenario.lockstep)
         services = RunningServices(session, env, watcher.outputs, takes_webhook=not has_command)
-        launcher = Launcher(session, env, watcher, services)
+        launcher = Launcher(session, env, watcher, services, host)
         conductor = Conductor(session, board, launcher.parties, lambda: services.ready)
+        conductor.server_grace = host.server_grace if host else conductor.server_grace
 
         async def on_fault(port: int, crashes: bool) -> None:
             if not await services.on_fault(port, crashes=crashes) and crashes:
@@ -99,7 +127,9 @@ async def open_launcher(
             services.ready = False
             await services.stop()
             session.recorder.sites = None
-        for note in await asyncio.to_thread(lambda: session.options.leftovers.notes_on(board.file_uses())):
+        # Fixtures reset what a job keeps in files, such as its database.
+        uses = [] if host else await asyncio.to_thread(board.file_uses)
+        for note in await asyncio.to_thread(session.options.leftovers.notes_on, uses):
             await session.note(note)
 
 
@@ -110,18 +140,20 @@ class Launcher:
         env: dict[str, str],
         watcher: Watcher,
         services: RunningServices | None,
+        host: Host | None = None,
     ) -> None:
         """`services` is None if the user's own stack is behind `serve`."""
         self.finished = False  # with no time-out, interrupt or failed service
-        self._session, self._env, self._watcher, self._services = session, env, watcher, services
+        self.env = env
+        self._session, self._watcher, self._services, self._host = session, watcher, services, host
         self._settings, self._scenario = session.options.services, session.scenario
         self._probes = Probes(self._settings, env, self.pids)
         self._completion = Completion(session, self._probes, self._is_ready, watcher.on_held)
         self._on_asleep = watcher.on_asleep
         self._exits: list[Note] = []
         self._launches = self._copies_to_come = 0
-        self._running: set[Process] = set()
-        self._crashed: set[Process] = set()
+        self._running: set[Launch] = set()
+        self._crashed: set[Launch] = set()
         self._lock_waiters: set[int] = set()
         # The state of the latest round.
         self._writes = 0  # how many will have succeeded, if it does what is expected
@@ -131,7 +163,7 @@ class Launcher:
     async def run(self, command: Sequence[str]) -> list[Note]:
         """Returns how each start of the command ended. With no command, a webhook is the trigger."""
         session, scenario = self._session, self._scenario
-        check_programs([command], self._env, session.options)
+        check_programs([command], self.env, session.options)
         self._exits = []
         stored: dict[Path, int] | None = None  # the agent's files, when it was first retried
         going = await self._round(command, scenario.copies)
@@ -198,7 +230,7 @@ class Launcher:
     def _serves(self) -> bool:
         """Whether the command may be the webhook's endpoint, and so never exit."""
         webhook = self._scenario.webhook
-        return bool(webhook and (webhook.seed_events or not webhook.url))
+        return bool(webhook and not self._host and (webhook.seed_events or not webhook.url))
 
     def pids(self) -> list[int]:
         return [process.pid for process in self._running] + (self._services.pids if self._services else [])
@@ -206,10 +238,11 @@ class Launcher:
     def parties(self) -> Parties:
         commands = sorted(process.pid for process in self._running)
         services = self._services.pids if self._services else []
-        return Parties(services, commands) if services else Parties(commands, [])
+        members = self._host.members if self._host else trees.members
+        return Parties(services, commands, members) if services else Parties(commands, [], members)
 
     async def _state(self) -> dict[Path, int]:
-        folder = self._env.get("RETRYTRAP_STATE_DIR")
+        folder = self.env.get("RETRYTRAP_STATE_DIR")
         return await asyncio.to_thread(files_in, Path(folder)) if folder else {}
 
     def _is_ready(self) -> bool:
@@ -267,7 +300,8 @@ class Launcher:
         note = Note(kind="exit", at=0, launch=self._launches)
         await self._session.note(Note(kind="launch", at=0, launch=note.launch))
         self.open_to_webhooks()
-        process = Process(command, self._env, self._watcher.outputs) if command else None
+        process: Launch | None = Process(command, self.env, self._watcher.outputs) if command else None
+        process = self._host.launch() if self._host else process
         self._running |= {process} if process else set()
         stop: _Stop = "interrupt"
         try:
@@ -283,7 +317,7 @@ class Launcher:
             self._exits.append(note)
         return stop
 
-    async def _wait_for_work(self, process: Process | None) -> _Stop:
+    async def _wait_for_work(self, process: Launch | None) -> _Stop:
         stop = await self._watch(self._until_exit(process), self._seconds) if process else ""
         is_server = process and not process.exited.done()
         if is_server and not stop:
@@ -303,7 +337,7 @@ class Launcher:
         )
         return ""
 
-    async def _until_exit(self, process: Process) -> None:
+    async def _until_exit(self, process: Launch) -> None:
         """Waits for its exit, or until it turns out to be the webhook's endpoint and so will not exit."""
         may_serve = self._serves
         while not process.exited.done():
@@ -316,7 +350,7 @@ class Launcher:
                 may_serve = False
         process.exited.result()
 
-    async def _work_in_background(self, server: Process | None = None) -> _Stop:
+    async def _work_in_background(self, server: Launch | None = None) -> _Stop:
         seconds = self._seconds + (0 if self._settings.idle else self._completion.longest_silence)
         stop = await self._watch(self._completion.until_done(self._writes), seconds, server)
         if stop != "timeout" or (server and not self._settings.idle):
@@ -340,7 +374,7 @@ class Launcher:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _watch(
-        self, wait: Coroutine[Any, Any, None], seconds: float, server: Process | None = None
+        self, wait: Coroutine[Any, Any, None], seconds: float, server: Launch | None = None
     ) -> _Stop:
         """Returns what cut the wait short, if anything did. The server's exit ends it too."""
         task, deadline = asyncio.create_task(wait), time.monotonic() + seconds

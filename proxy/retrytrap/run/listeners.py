@@ -53,6 +53,7 @@ class Listeners:
             normalise_host(options.advertised or options.address),
             control,
             gate=lambda: self.session.gate,
+            keeps_alive=options.keeps_alive,
         )
 
         host, token = options.advertised or options.address, options.token
@@ -66,9 +67,10 @@ class Listeners:
         cassette: Path,
         command: Sequence[str] = (),
         rotation: Rotation | None = None,
+        options: Options | None = None,
     ) -> Session:
-        """Puts a new session behind the listeners. The caller closes it."""
-        options = self.options
+        """Puts a new session behind the listeners, with their options or its own. The caller closes it."""
+        options = options or self.options
         if options.replay and cassette.exists() and cassette.samefile(options.replay.path):
             raise InputError(f"{cassette}: this is the recording being replayed. Name another --cassette.")
         if options.model and cassette.exists() and any(map(cassette.samefile, options.model.files)):
@@ -76,9 +78,7 @@ class Listeners:
         check_target(cassette, options.force)
         session = await Session.open(scenario, options, self.forwarder, cassette, command, rotation)
         session.activity = self._listener.activity
-        if self._listening:
-            await session.activity.catch_up()  # what has been sent so far belongs to the session before
-        self.session = session
+        await self.switch_to(session)
         if not self._listening:
             self._listening = True
             await self._stack.enter_async_context(serve_proxy(self._proxy, self._listener))
@@ -86,9 +86,14 @@ class Listeners:
         session.recorder.stalls.watch_loop()
         return self.session
 
+    async def switch_to(self, session: Session) -> None:
+        if self._listening:
+            await session.activity.catch_up()  # what has been sent so far belongs to the session before
+        self.session = session
+
     def environment(self) -> dict[str, str]:
         """The variables that an agent needs, on top of those that we were started with."""
-        scenario, options = self.session.scenario, self.options
+        scenario, options = self.session.scenario, self.session.options
         ports = self.session.ports.by_variable
         env = {name: with_ports(value, ports) for name, value in scenario.env.items()}
         env |= {name: str(port) for name, port in ports.items()}

@@ -1,5 +1,6 @@
 """How a run is set up, apart from its scenario."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,10 @@ from retrytrap.llm.library import Library
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.recording import Recording
 from retrytrap.pipeline.safety import Answers
+from retrytrap.redact import Redactor, secrets_in
 from retrytrap.run.state import Leftovers
+from retrytrap.stand_in import StandIn
+from retrytrap.twin import Twin
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -34,6 +38,9 @@ class Options:
     fault_seed: int = 0
     answers: Answers = field(default_factory=Answers, compare=False)  # of real hosts, shared by the runs
     leftovers: Leftovers = field(default_factory=Leftovers, compare=False)  # also shared by the runs
+    # The run begins with a copy of what these hold.
+    earlier_twin: Twin | None = None
+    earlier_stand_in: StandIn | None = None
     # The agent.
     timeout: float | None = None
     isolate: bool = False
@@ -48,6 +55,10 @@ class Options:
     port: int = 0
     direct_port: int = 0
     token: str = ""
+    keeps_alive: bool = True  # a connection to the proxy may carry more than one request
+
+    def redactor(self) -> Redactor:
+        return Redactor(self.config.redact, secrets_in(os.environ))
 
     @property
     def offline(self) -> bool:

@@ -29,6 +29,7 @@ from retrytrap.pipeline.delivery import Delivery
 from retrytrap.pipeline.recorder import Recorder
 from retrytrap.pipeline.responders import Barrier
 from retrytrap.pipeline.safety import Safety
+from retrytrap.pipeline.upstreams import Upstreams
 from retrytrap.providers import DEFAULT_PROVIDER
 from retrytrap.providers.interface import ApiRequest
 from retrytrap.redact import Redactor, secrets_in
@@ -121,6 +122,10 @@ class Session:
         session._seed_warnings = warnings
         session.webhooks.start()
         return session
+
+    @property
+    def upstreams(self) -> Upstreams:
+        return self._answerer.upstreams
 
     @property
     def rules(self) -> list[Rule]:

@@ -15,7 +15,6 @@ from retrytrap.llm.library import Library
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request
 from retrytrap.model.recording import Recording
-from retrytrap.redact import Redactor, secrets_in
 from retrytrap.replay.matching import Matcher
 from retrytrap.run.launcher import Watcher
 from retrytrap.run.listeners import routes_of
@@ -27,7 +26,7 @@ from retrytrap.scenario.schema import Scenario
 _RESET_SECONDS = 600
 
 
-@dataclass(frozen=True)
+@dataclass
 class CommandWorkload:
     """search/workload.py says what each member means."""
 
@@ -35,6 +34,8 @@ class CommandWorkload:
     options: Options
     option_words: Sequence[str] = ()  # those that a reproduction needs too, as the user gave them
     reset: str = ""  # a shell command, run before each start
+    why_no_copies: tuple[str, ...] = ()
+    has_output = True
 
     @property
     def can_be_killed(self) -> bool:
@@ -97,7 +98,7 @@ class CommandWorkload:
         # `run` resets nothing, so it must be allowed to reach the state that this run did.
         for tunnel in run.life.tunnels if options.has_state or options.in_test else ():
             words += ["--allow-connect", tunnel.place] * tunnel.is_local
-        redactor = Redactor(options.config.redact, secrets_in(os.environ))
+        redactor = options.redactor()
         words += redactor.value(
             [*self.option_words, *options.services.words(), *["--"] * bool(self.command), *self.command]
         )

@@ -39,9 +39,8 @@ class Baseline:
 async def learn(runner: TrialRunner, given: Scenario) -> Baseline:
     """The runs take turns, so that an agent whose runs affect each other shows it."""
     declared, workload = given.expect.effects, runner.workload
-    expect = Expect(
-        effects=declared, may_give_up=True, learned=True, receipt="honest", exit=given.expect.exit
-    )
+    expect = Expect(effects=declared, may_give_up=True, learned=True, exit=given.expect.exit)
+    expect.receipt = "honest" if workload.has_output else None
     scenario = replace(
         given,
         description="",

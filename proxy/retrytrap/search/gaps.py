@@ -47,6 +47,8 @@ def not_tried(
         yield NotTried("own-clock", (", ".join(others_time),))
     if not workload.can_be_killed:
         yield NotTried("crash")
+    if workload.why_no_copies and "copies" in settings.kinds:
+        yield NotTried(workload.why_no_copies[0], workload.why_no_copies[1:])
     uncopied = dict.fromkeys(each for run in runs for each in run.life.uncopied_services)
     yield from (NotTried("second-copy", each) for each in uncopied)
     shares_a_server = workload.works_in_background or any(run.life.deliveries for run in runs)
@@ -54,7 +56,9 @@ def not_tried(
         yield NotTried("race")
     for service in dict.fromkeys(name for run in runs for name in _never_resumed(run)):
         yield NotTried("queue-retry", (service,))
-    if not (baseline.scenario.expect.success_output or baseline.scenario.expect.usual_output):
+    if not workload.has_output:
+        yield NotTried("claims-of-job")
+    elif not (baseline.scenario.expect.success_output or baseline.scenario.expect.usual_output):
         yield NotTried("claims-in-background" if workload.works_in_background else "claims")
     if settings.depth == 1:
         yield NotTried("second-fault")

@@ -229,7 +229,8 @@ class _Planner:
         base, hold = self._base, self._settings.hold
         params = {} if write.amount is None else {"amount": write.amount}
         race = replace(_rule(write), params=params, attempt="always", kind="race", when=None, seconds=hold)
-        if self._is_triggered:
+        may_be_copied = not self._workload.why_no_copies
+        if self._is_triggered and may_be_copied:
             yield _Faults(
                 "copies", "two copies at once", _RACE, [race], {"copies": 2, "lockstep": base.fast_forward}
             )
@@ -238,7 +239,7 @@ class _Planner:
             yield _Faults("copies", "webhooks delivered twice at once", _RACE, [race], at_once)
         # An agent that does not look first has shown such a key in a rerun.
         is_command = not (base.webhook or self._workload.works_in_background)
-        if is_command and write.reads and (turning := self._hour_turning(write)):
+        if is_command and may_be_copied and write.reads and (turning := self._hour_turning(write)):
             race = replace(race, seconds=hold + _BEFORE_THE_HOUR)
             yield _Faults(
                 "later", "two copies as the hour turns", _RACE + 1, [race], {"copies": 2, **turning}

@@ -1,4 +1,4 @@
-"""All that a search knows of what it runs. run/workload.py has the workload that is a command and its services."""
+"""All that a search knows of what it runs. A workload is a command (run/), or a test's job (pytest_server/)."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -16,6 +16,14 @@ class Workload(Protocol):
 
     @property
     def can_be_killed(self) -> bool: ...
+
+    @property
+    def why_no_copies(self) -> tuple[str, ...]:
+        """Why two copies could not share their state, as the name of a gap and its values. Clean runs show it."""
+
+    @property
+    def has_output(self) -> bool:
+        """Whether it prints what it claims to have done."""
 
     @property
     def can_move_clock(self) -> bool:

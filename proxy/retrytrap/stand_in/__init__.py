@@ -3,6 +3,7 @@
 This file finds a request's route in its description, and keeps the API's idempotency keys.
 """
 
+import copy
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -32,12 +33,14 @@ class _StoredReply(NamedTuple):
 
 
 class StandIn:
-    """Answers for every host whose description has an effect. It begins with no objects."""
+    """Answers for every host whose description has an effect. It begins with no objects, or a copy of `earlier`'s."""
 
-    def __init__(self, providers: Providers) -> None:
+    def __init__(self, providers: Providers, earlier: "StandIn | None" = None) -> None:
         self._providers = providers
-        self._stores: defaultdict[str, Store] = defaultdict(Store)
-        self._keys: dict[tuple[str, str, str], _StoredReply] = {}
+        self._stores: defaultdict[str, Store] = (
+            copy.deepcopy(earlier._stores) if earlier else defaultdict(Store)
+        )
+        self._keys: dict[tuple[str, str, str], _StoredReply] = dict(earlier._keys) if earlier else {}
         self._ahead = 0.0
 
     def serves(self, request: Request) -> bool:

@@ -16,6 +16,7 @@ from retrytrap.twin import mcp, timers
 from retrytrap.twin.books import movements_in
 from retrytrap.twin.errors import ApiError, Invalid, no_access
 from retrytrap.twin.idempotency import IdempotencyStore, key_of
+from retrytrap.twin.listing import LAG_SEARCHES
 from retrytrap.twin.params import api_version
 from retrytrap.twin.periods import YEAR
 from retrytrap.twin.render import render
@@ -38,12 +39,19 @@ _PUBLIC_PATHS = (
 class Twin:
     """The same seed, clock and requests give the same bytes. Use it from one thread at a time."""
 
-    def __init__(self, seed: Mapping[str, Any] | None = None, *, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        seed: Mapping[str, Any] | None = None,
+        *,
+        clock: Callable[[], float],
+        earlier: "Twin | None" = None,
+    ) -> None:
+        """The seed is added to a copy of all that `earlier` holds."""
         self._clock = clock
         self._advanced = 0.0
-        self._requests = 0
-        self._keys = IdempotencyStore()
-        self._world = World()
+        self._requests: int = earlier._requests if earlier else 0
+        self._keys: IdempotencyStore = IdempotencyStore(earlier._keys if earlier else ())
+        self._world: World = earlier._world.copy() if earlier else World()
         self._books: list[Movement] = []
         self._events = apply_seed(self._world, seed or {}, int(self._now()))
 
@@ -93,6 +101,11 @@ class Twin:
             if not (pending := debits.pending_part(tx, obj)):
                 raise InputError(f"{id} is not pending. Only an ACH or SEPA payment or its refund can be.")
             debits.settle(tx, pending, fails=fails)
+
+    def take_as_seed(self) -> None:
+        """Treats all that it holds as old: a search finds it at once, and no event tells of it."""
+        self._world.counters["searches"] = self._world.counters.get("searches", 0) + LAG_SEARCHES + 1
+        self._events = []
 
     def fork(self) -> "Twin":
         other = copy.copy(self)

@@ -3,6 +3,7 @@
 Because the steps are plain requests, the same seed can also be sent to any other Stripe.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -245,11 +246,15 @@ def _way_to_pay(method: str, tables: dict[str, list[Params]], confirmed: bool) -
 
 
 def apply_seed(world: World, seed: Mapping[str, Any], now: int) -> list[str]:
-    """Fills an empty world, and returns the ids of the events that this caused."""
+    """Fills a world, and returns the ids of the events that this caused."""
     all_routes()  # every world begins here, so this registers the resources before anything is dispatched
     with closing(Transaction(world, now, seeded_ids={})) as tx:
-        accounts.open_platform(tx)
-        for currency, amount in _opening_balance(seed).items():
+        opening = Counter(_opening_balance(seed))
+        if world.tables:  # it was opened with no seed
+            opening.subtract(OPENING_BALANCE)
+        else:
+            accounts.open_platform(tx)
+        for currency, amount in (each for each in opening.items() if each[1]):
             source = {"id": None, "object": "topup", "currency": currency, "_account": PLATFORM}
             balance.post(tx, source | {"description": "Opening balance"}, "topup", amount)
         tx.commit()

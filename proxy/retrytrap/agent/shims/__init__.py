@@ -12,6 +12,7 @@ import base64
 import binascii
 import contextlib
 import hashlib
+import importlib
 import os
 import re
 import ssl
@@ -65,6 +66,11 @@ def install(base: Mapping[str, str], ca: Path) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Make its parent writable.") from None
     return folder
+
+
+def guard_proxy(env: Mapping[str, str]) -> object:
+    """What the kernel's guard asks, for an agent with this environment."""
+    return importlib.import_module(f"{__name__}.files.retrytrap_guard").Proxy(env)
 
 
 @lru_cache(maxsize=1)  # every trial of a search asks for the same

@@ -21,6 +21,10 @@ _MODEL_FAILED = "Check the model's key and address, or add --model to answer mod
 _ASK_THE_MODEL = (
     "The scripted model's answers may be the cause. To ask the real model instead, add --model-miss live."
 )
+_REMOVE_MOCKS = (
+    "Leave them out of this test, since the twin answers in their place. If an autouse fixture sets them up,"
+    " override it in the test's file with one that does nothing."
+)
 _NOT_SEEN = "not seen, and so not judged:"
 
 
@@ -104,6 +108,9 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     "fixed-port": Words(
         "the agent could not listen, because its port is in use", observed="{it}", advice=obstacles.PORT_TAKEN
     ),
+    "mocked": lambda it, source: Words(
+        f"the suite's mocks hide {DEFAULT_PROVIDER.name}: {listing(it, str)}", advice=_REMOVE_MOCKS
+    ),
     "refused/connection": obstacles.refused_connection,
     "refused/program": obstacles.refused_program,
     "handshake/blocked": obstacles.refused_certificate,
@@ -160,6 +167,7 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     "scripted-model": obstacles.scripted_model,
     "handshake/all": obstacles.failed_handshake,
     "handshake/some": obstacles.failed_handshake,
+    "mocked/partly": lambda it, source: Words(f"{_NOT_SEEN} what the suite's mocks hide: {listing(it, str)}"),
     "unrecorded/tunnel": lambda it, source: Words(
         f"{_NOT_SEEN} {obstacles.connection_words(it)}{obstacles.line_words(it)}"
     ),
@@ -207,6 +215,7 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     "object/unread": expectations.unseen_object,
     "object/replayed": Words("a replay cannot show the final state of {it.id}"),
     **dict.fromkeys(("object/too-many", "object/too-few", "object/too-few-seen"), expectations.object_count),
+    "assertion": Words("the job finished, but the test then failed at {it.line}", observed="{it.message}"),
     "attempts": expectations.attempt_count,
     "exit": expectations.exit_status,
     "output/lacking": expectations.lacking_output,

@@ -26,11 +26,18 @@ THREAD, END, ANSWER = range(3)
 ROW, MOST_WAITS = 3, 256
 SLICE_SECONDS = 0.01
 NEVER = float("inf")
+IS_CONDUCTED = True  # a test's process waits in real time, except while its job runs
 # These have timers of their own, in C.
 UNMOVED = ("uvloop", "gevent", "eventlet", "curl_cffi")
 
 real_time, real_monotonic, real_sleep = time.time, time.monotonic, time.sleep
 ORIGINALS = dict(vars(time))
+REPLACED = [(vars(time), ORIGINALS)]  # namespaces, and the built-in functions that they had
+BOOTED = real_time() - real_monotonic()
+try:  # noqa: SIM105
+    __import__("_time_machine")  # it takes hold of those functions as it loads
+except ImportError:
+    pass
 PROXY = __import__("retrytrap_guard").Proxy(os.environ)
 
 
@@ -97,10 +104,15 @@ def now() -> float:
     return real_time() + ahead()
 
 
+def run_time() -> float:
+    """As `now`, but a library that fakes the time cannot change it."""
+    return BOOTED + real_monotonic() + ahead()
+
+
 def wait(attempt: Callable[[float], Any], seconds: float) -> Any:
     """Calls `attempt`, which waits in real time, until it gives something true or the seconds have passed."""
-    if seconds <= 0:
-        return attempt(0)
+    if seconds <= 0 or not (IS_CONDUCTED or seconds == NEVER):
+        return attempt(max(seconds, 0))
     skipped, has_alarms = CLOCK[SKIPPED], _thread.get_ident() == WAITS.main_thread
     end = real_monotonic() + skipped + seconds
     with Row(0) as row:
@@ -108,8 +120,8 @@ def wait(attempt: Callable[[float], Any], seconds: float) -> Any:
             question, passed = CLOCK[QUESTION], CLOCK[SKIPPED] - skipped
             skipped += passed
             left = end - real_monotonic() - skipped
-            if passed or row[END] < now():
-                row[END] = now() + min(left, hurry_alarm(passed) if has_alarms else NEVER)
+            if passed or row[END] < run_time():
+                row[END] = run_time() + min(left, hurry_alarm(passed) if has_alarms else NEVER)
             result = attempt(max(min(left, SLICE_SECONDS), 0) if row[ANSWER] == question else 0)
             if result or left <= 0:
                 return result
@@ -177,9 +189,9 @@ def patch_datetime(module: Any) -> None:
     def today(cls: Any) -> Any:
         return cls.fromtimestamp(time.time())
 
-    of_datetime.update(now=classmethod(now), utcnow=classmethod(utcnow))
-    of_date.update(today=classmethod(today))
-    getattr(sys, "_clear_internal_caches", getattr(sys, "_clear_type_cache", int))()
+    REPLACED.append((of_datetime, {name: of_datetime[name] for name in ("now", "utcnow")}))
+    moments: dict[str, Any] = {"now": classmethod(now), "utcnow": classmethod(utcnow)}
+    update_all([(of_datetime, moments), (of_date, {"today": classmethod(today)})])
 
 
 def move_sqlite(module: Any) -> None:
@@ -232,10 +244,28 @@ def patch_pycurl(pycurl: Any) -> None:
     pycurl.Curl.__init__ = init_and_tell
 
 
-def leave_the_clock(module: Any) -> None:
-    """time-machine writes into the built-in functions, so it must have them back."""
-    vars(time).update(ORIGINALS)
-    os.remove(os.path.join(FOLDER, f"{os.getpid()}.waits"))
+def patch_time_machine(module: Any) -> None:
+    """It writes into the built-in functions, so it gets them back for as long as that takes. Ours still call them."""
+
+    def with_built_ins(function: Callable[[], None]) -> Callable[[], None]:
+        def call() -> None:
+            ours = [(namespace, {name: namespace[name] for name in theirs}) for namespace, theirs in REPLACED]
+            update_all(REPLACED)
+            try:
+                function()
+            finally:
+                update_all(ours)
+
+        return call
+
+    for name in {"patch", "unpatch", "patch_if_needed"} & vars(module).keys():
+        setattr(module, name, with_built_ins(getattr(module, name)))
+
+
+def update_all(changes: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    for namespace, values in changes:
+        namespace.update(values)
+    getattr(sys, "_clear_internal_caches", getattr(sys, "_clear_type_cache", int))()
 
 
 # Waits.
@@ -292,6 +322,13 @@ def patch_select(select: Any) -> None:
             setattr(select, name, type(name, (Poller,), {"make": getattr(select, name), "unit": unit}))
 
 
+def patch_selectors(selectors: Any) -> None:
+    """It may have been imported before this shim."""
+    for name in "Poll", "Epoll":
+        if hasattr(selectors, f"{name}Selector"):
+            getattr(selectors, f"{name}Selector")._selector_cls = getattr(selectors.select, name.lower())
+
+
 class Poller:
     """Wraps a poll, an epoll or a kqueue, none of which can be subclassed."""
 
@@ -330,7 +367,7 @@ def timed(read: Callable[..., Any], would_block: tuple[type[Exception], ...] = (
 
     def read_on_clock(sock: Any, *args: Any, **kwargs: Any) -> Any:
         timeout = sock.gettimeout()
-        if timeout == 0 or not is_to_retrytrap(sock):
+        if timeout == 0 or not (IS_CONDUCTED and is_to_retrytrap(sock)):
             return read(sock, *args, **kwargs)
         poller = make_poller()
         poller.register(sock, select.POLLIN)
@@ -403,9 +440,10 @@ PATCHES: dict[str, Callable[[Any], None]] = {
     "_sqlite3": move_sqlite,
     "threading": patch_threading,
     "select": patch_select,
+    "selectors": patch_selectors,
     "socket": patch_socket,
     "ssl": patch_ssl,
     "pycurl": patch_pycurl,
-    "time_machine": leave_the_clock,
+    "_time_machine": patch_time_machine,
     **dict.fromkeys(UNMOVED, name_as_unmoved),
 }

@@ -250,6 +250,8 @@ def guard_programs(proxy: Proxy) -> None:
     """Where the kernel does not guard them, children may run only if they get a shim too."""
 
     def on_event(event: str, args: tuple[Any, ...]) -> None:
+        if proxy.guard != "shims":  # a test's process is guarded only during a trial
+            return
         if event == "os.system":
             command, env = ["sh", "-c", args[0]], None
         elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn"):

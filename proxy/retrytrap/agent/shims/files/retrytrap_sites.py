@@ -21,6 +21,9 @@ SCRIPTS = os.path.join(sys.prefix, "bin", "")
 MOST_LINES = 6
 SOURCES: dict[str, list[bytes]] = {}
 PACKAGES = ("site-packages", "dist-packages")
+INSTALLED_APPS: tuple[
+    str, ...
+] = ()  # the folders of packages that are under test, and so count as the user's
 # Above a frame that runs the event loop is only the line that started it.
 LOOP_FILES = ("asyncio/base_events.py", "asyncio/runners.py")
 
@@ -55,8 +58,18 @@ def current_site() -> CallSite | None:
 
 
 def is_users(frame: Any) -> bool:
-    path = frame.f_code.co_filename
-    return not (path.startswith(("<", *LIBRARIES)) or any(name in path for name in PACKAGES))
+    return is_users_file(frame.f_code.co_filename)
+
+
+def is_users_file(path: str) -> bool:
+    is_librarys = path.startswith(("<", *LIBRARIES)) or any(name in path for name in PACKAGES)
+    return not is_librarys or path.startswith(INSTALLED_APPS)
+
+
+def short_name(path: str) -> str:
+    if path.startswith(INSTALLED_APPS):
+        return path.rpartition("-packages" + os.sep)[2]
+    return path[len(START) :] if path.startswith(START) else os.path.basename(path)
 
 
 def site_at(frame: Any, callee: Any) -> CallSite:
@@ -67,9 +80,7 @@ def site_at(frame: Any, callee: Any) -> CallSite:
     while frame and len(lines) < MOST_LINES:
         if is_users(frame) and not (lines and frame.f_code.co_filename.startswith(SCRIPTS)):
             path = os.path.abspath(frame.f_code.co_filename)
-            lines.append(
-                f"{path[len(START) :] if path.startswith(START) else os.path.basename(path)}:{frame.f_lineno}"
-            )
+            lines.append(f"{short_name(path)}:{frame.f_lineno}")
             code += text_of(path, frame.f_lineno or 0)
         frame = frame.f_back
     site = CallSite("\t".join(lines), code)

@@ -163,6 +163,14 @@ class Builtin:
 # Databases.
 
 
+def before_statement(text: str, path: str = "", version: str = "") -> None:
+    words = text.upper().split()
+    if not {"INSERT", "UPDATE", "DELETE", "REPLACE", "BEGIN"}.isdisjoint(words):
+        before_write()
+    if not {"SELECT", "WHERE", "CONFLICT", "IGNORE"}.isdisjoint(words):
+        on_read("read", path, version)
+
+
 def patch_sqlite(module: Any) -> None:
     connect_really = module.connect
 
@@ -171,16 +179,8 @@ def patch_sqlite(module: Any) -> None:
         path = state_at(name[5:].partition("?")[0] if name.startswith("file:") else name)
         version = version_of(path)
         use("write", path, version)
-
-        def before_statement(text: str) -> None:
-            words = text.upper().split()
-            if not {"INSERT", "UPDATE", "DELETE", "REPLACE", "BEGIN"}.isdisjoint(words):
-                before_write()
-            if not {"SELECT", "WHERE", "CONFLICT", "IGNORE"}.isdisjoint(words):
-                on_read("read", path, version)
-
         connection = connect_really(database, *args, **kwargs)
-        connection.set_trace_callback(before_statement)
+        connection.set_trace_callback(lambda text: before_statement(text, path, version))
         return connection
 
     Builtin(module, "connect", connect)
@@ -191,7 +191,11 @@ def patch_socket(socket: Any) -> None:
 
     def watch(send: Callable[..., Any]) -> Callable[..., Any]:
         def send_in_turn(sock: Any, *args: Any) -> Any:
-            if not sys.modules["retrytrap_clock"].is_to_retrytrap(sock) and is_in_users_code():
+            if (
+                IN_LOCKSTEP
+                and not sys.modules["retrytrap_clock"].is_to_retrytrap(sock)
+                and is_in_users_code()
+            ):
                 before_write()
                 on_read()
             return send(sock, *args)

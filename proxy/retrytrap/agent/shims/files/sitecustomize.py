@@ -150,6 +150,12 @@ class PatchingFinder:
         return spec
 
 
+def begin_patching() -> None:
+    sys.meta_path.insert(0, PatchingFinder())
+    for imported in [name for name in sys.modules if any(name in table for table in TABLES)]:
+        patch(sys.modules[imported])
+
+
 def load_hidden_sitecustomize() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
     this = sys.modules.pop("sitecustomize")
@@ -174,8 +180,5 @@ if __name__ == "sitecustomize":
                 TABLES += [__import__(shim).PATCHES] if os.environ.get(variable) else []
             except (ImportError, OSError, AttributeError):  # the agent works without it, and the run notices
                 pass
-        sys.meta_path.insert(0, PatchingFinder())
-        # Python or a .pth file has imported these.
-        for imported in [name for name in sys.modules if any(name in table for table in TABLES)]:
-            patch(sys.modules[imported])
+        begin_patching()
     load_hidden_sitecustomize()

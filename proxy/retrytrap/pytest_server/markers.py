@@ -1,18 +1,47 @@
 """The arguments that both markers take. A path is taken from the test's folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from retrytrap.agent.services import services_from
 from retrytrap.api import File, open_model
 from retrytrap.config.schema import Config
 from retrytrap.llm.recorded import OnMiss
 from retrytrap.model.errors import InputError, did_you_mean
+from retrytrap.pipeline.safety import Answers
 from retrytrap.run.options import Options
 from retrytrap.scenario.load import load_scenario
 from retrytrap.scenario.schema import Scenario
+from retrytrap.search.settings import KINDS, Settings
+
+
+def search_of(
+    folder: Path,
+    options: Options,
+    settings: Settings,
+    /,
+    scenario: File | None = None,
+    *,
+    skip: Collection[str] = (),
+    only: Collection[str] = (),
+    routes: Mapping[str, str] | None = None,
+    model: File | None = None,
+    model_miss: OnMiss = "retry",
+    **services: Any,
+) -> tuple[Scenario, Options, Settings]:
+    """Adds the arguments of `retrytrap_explore`, after any command, to these options and settings."""
+    skip, only = (frozenset([each] if isinstance(each, str) else each) for each in (skip, only))
+    for kind in (skip | only) - {*KINDS}:
+        raise InputError(f"retrytrap_explore: there is no kind {kind!r}. {did_you_mean(kind, KINDS)}")
+    options = replace(options, routes={**options.routes, **(routes or {})}, answers=Answers())
+    options = with_services(with_model(options, folder, model, model_miss), folder, **services)
+    skipped = settings.skipped | skip
+    settings = replace(
+        settings, kinds=(only or settings.kinds) - skipped, asked=settings.asked | only, skipped=skipped
+    )
+    return scenario_near(folder, scenario, options.config) or Scenario(), options, settings
 
 
 def scenario_near(folder: Path, name: File | None, config: Config) -> Scenario | None:

@@ -1,0 +1,144 @@
+"""Kills a job that runs in the test's own process, where it must run to see the test's database.
+
+An exception unwinds the job, but a real kill runs no `except` or `finally` block. So from the moment of the kill, a
+trace function raises again at each line of the app's own code. Libraries still clean up, which does what the database
+and the system would: a transaction is rolled back, and a lock is freed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dis
+import functools
+import gc
+import io
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+_EXIT_WITH = dis.opmap["WITH_EXCEPT_START"]
+
+
+class Killed(BaseException):
+    pass
+
+
+class Killer:
+    """It serves one trial. Before Python 3.12, it reaches only the threads that start after it is made."""
+
+    def __init__(self, is_apps: Callable[[FrameType], bool]) -> None:
+        self.is_dead = False
+        self.threads: set[int] = set()  # older threads that have worked for this call
+        self._is_apps = is_apps
+        self._older_threads: set[int | None] = set()
+        self._older_tasks: set[asyncio.Task[Any]] = set()
+        self._older_files: set[int] = set()
+        self._exiting: set[tuple[int, int]] = set()  # frames, and the lines of their `with` statements
+        self._trace: Any = None
+        self._trace_of_threads: Any = vars(threading)["_trace_hook"]
+        if not hasattr(threading, "settrace_all_threads"):
+            threading.settrace(self._on_call)
+
+    def close(self) -> None:
+        threading.settrace(self._trace_of_threads)
+
+    def begin_call(self) -> None:
+        self.threads = {threading.get_ident()}
+        self._older_threads = {each.ident for each in threading.enumerate()}
+        self.spare_tasks()
+        self._older_files = {int(name) for name in os.listdir("/dev/fd") if os.path.exists(f"/dev/fd/{name}")}
+
+    def spare_tasks(self) -> None:
+        self._older_tasks = asyncio.all_tasks() if running_loop() else set()
+
+    def new_threads(self) -> list[threading.Thread]:
+        return [each for each in threading.enumerate() if each.ident not in self._older_threads]
+
+    def new_tasks(self) -> set[asyncio.Task[Any]]:
+        return asyncio.all_tasks() - self._older_tasks - {asyncio.current_task()} if running_loop() else set()
+
+    def is_new(self, task: asyncio.Task[Any] | None) -> bool:
+        return task is not None and task not in self._older_tasks
+
+    def kill(self) -> None:
+        """From now on, none of the app's code runs in the job's threads. Call it on the main thread."""
+        self.is_dead, self._trace = True, sys.gettrace()
+        self.threads |= {each.ident for each in self.new_threads() if each.ident}
+        for thread, top in sys._current_frames().items():
+            for frame in frames_from(top) if thread in self.threads else ():
+                if self._is_apps(frame):
+                    self._lose_buffers(frame)
+                    frame.f_trace = functools.partial(self._on_line)
+        getattr(threading, "settrace_all_threads", sys.settrace)(self._on_call)
+
+    def check(self) -> None:
+        """Stops a thread that is about to send a request, and so works for the job."""
+        self.threads.add(threading.get_ident())
+        if self.is_dead:
+            raise Killed
+
+    def bury(self) -> None:
+        """Drops what the job has left, since a generator would run its `finally` block when it was collected."""
+        hook, sys.unraisablehook = sys.unraisablehook, lambda unraisable: None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            gc.collect()
+        self.is_dead, sys.unraisablehook = False, hook
+        self._exiting.clear()
+        getattr(threading, "settrace_all_threads", id)(self._trace_of_threads)
+        sys.settrace(self._trace)
+
+    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        if not (self.is_dead and threading.get_ident() in self.threads and self._is_apps(frame)):
+            return None
+        is_spared = running_loop() and asyncio.current_task() in self._older_tasks
+        return None if is_spared else functools.partial(self._on_line)
+
+    def _on_line(self, frame: FrameType, event: str, arg: object) -> None:
+        if event != "line" or not self.is_dead:
+            return
+        if _EXIT_WITH in frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 4 : 2]:
+            self._exiting.add((id(frame), frame.f_lineno))
+        if (id(frame), frame.f_lineno) not in self._exiting:
+            # Python turns tracing off when a trace function raises, and then drops that function.
+            frame.f_trace.guard = _WhenDropped(self._trace_again, frame)  # type: ignore[union-attr]
+            raise Killed
+
+    def _trace_again(self, frame: FrameType) -> None:
+        if self.is_dead:
+            frame.f_trace = functools.partial(self._on_line)
+            sys.settrace(self._on_call)
+
+    def _lose_buffers(self, frame: FrameType) -> None:
+        """What the job has written to a file of its own and not flushed must not get there when that is closed."""
+        for value in list(frame.f_locals.values()):
+            if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with contextlib.suppress(OSError, ValueError), open(os.devnull, "r+b") as nothing:
+                    if value.fileno() not in self._older_files and value.writable() and value.seekable():
+                        os.dup2(nothing.fileno(), value.fileno())
+
+
+class _WhenDropped:
+    def __init__(self, action: Callable[[FrameType], None], frame: FrameType) -> None:
+        self._action, self._frame = action, frame
+
+    def __del__(self) -> None:
+        self._action(self._frame)
+
+
+def frames_from(frame: FrameType | None) -> list[FrameType]:
+    """A frame and its callers."""
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    return asyncio._get_running_loop()

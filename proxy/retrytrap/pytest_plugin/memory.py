@@ -1,0 +1,123 @@
+"""What the app keeps in its modules, which a restart loses and two workers do not share.
+
+A module cannot be imported again, since fixtures hold its classes. So we put back what a job can have changed: plain
+values, and containers and caches that were empty. One that fixtures have filled stands in for a database, and stays.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import pytest
+
+_PLAIN = (type(None), bool, int, float, str)
+_CONTAINERS = (
+    dict,
+    set,
+    list,
+    collections.defaultdict,
+    collections.OrderedDict,
+    collections.deque,
+    collections.Counter,
+)
+_CACHE = type(functools.lru_cache(id))
+_LOCKS: dict[type, Callable[[int], object]] = {
+    type(threading.Lock()): threading.Semaphore,
+    type(threading.RLock()): threading.Semaphore,
+    asyncio.Lock: asyncio.Semaphore,
+}
+
+
+class Variable(NamedTuple):
+    owner: Any  # a module of the app's, or one of its classes, or an instance of one
+    name: str
+    value: Any
+
+    def __str__(self) -> str:
+        return f"{getattr(self.owner, '__name__', type(self.owner).__name__)}.{self.name}"
+
+
+def is_test_file(path: str) -> bool:
+    folder, name = os.path.split(path)
+    is_named = name == "conftest.py" or name.startswith("test_") or name.endswith(("_test.py", "tests.py"))
+    return is_named or f"{os.sep}tests{os.sep}" in f"{folder}{os.sep}".replace(os.getcwd(), "", 1)
+
+
+def variables_of_app(is_apps_file: Callable[[str], bool]) -> Iterator[Variable]:
+    """It asks only for each value's type, since a lazy object may do anything when it is touched."""
+    files = {name: _namespace(module).get("__file__") for name, module in list(sys.modules.items())}
+    names = {name for name, file in files.items() if isinstance(file, str) and _is_apps(file, is_apps_file)}
+    names.discard("__main__")
+    seen: set[int] = set()
+
+    def within(owner: object, depth: int) -> Iterator[Variable]:
+        for name, value in list(_namespace(owner).items()):
+            if isinstance(name, str) and not name.startswith("__"):
+                yield Variable(owner, name, value)
+                kind = value if issubclass(type(value), type) else type(value)
+                if depth and id(value) not in seen and _namespace(kind).get("__module__") in names:
+                    seen.add(id(value))
+                    yield from within(value, depth - 1)
+
+    for name in names:
+        yield from within(sys.modules[name], 2)
+
+
+def _is_apps(file: str, is_apps_file: Callable[[str], bool]) -> bool:
+    return is_apps_file(file) and not is_test_file(file)
+
+
+def _namespace(owner: object) -> Any:
+    try:
+        return object.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+
+
+class Memory:
+    def __init__(self, variables: list[Variable]) -> None:
+        """Takes note of their values, as a new process would have them."""
+        self.kept_in = ""  # a container in which the job has left something
+        self._plain = [each for each in variables if type(each.value) in _PLAIN]
+        self._empty = [each for each in variables if type(each.value) in _CONTAINERS and not each.value]
+        caches = (each.value for each in variables if type(each.value) is _CACHE)
+        self._caches = [each for each in caches if not each.cache_info().currsize]
+        self._locks = [each for each in variables if type(each.value) in _LOCKS]
+        self._free = [each.value for each in self._locks if not getattr(each.value, "locked", bool)()]
+
+    def forget(self) -> None:
+        for owner, name, value in self._plain:
+            now = _namespace(owner).get(name, value)
+            if now is not value and type(now) in _PLAIN:
+                _set(owner, name, value)
+        for each in self._empty:
+            # Functions and classes are put there by imports, which do not happen again.
+            if each.value and not any(map(callable, getattr(each.value, "values", each.value.copy)())):
+                self.kept_in = str(each)
+                each.value.clear()
+        for cache in self._caches:
+            cache.cache_clear()
+        for lock in self._free:
+            with contextlib.suppress(RuntimeError):  # it is free
+                lock.release()
+
+    def unshare_locks(self, patch: pytest.MonkeyPatch, copies: int) -> None:
+        """A lock in one worker's memory does not hold another worker back."""
+        for owner, name, lock in self._locks:
+            with contextlib.suppress(AttributeError, TypeError):
+                patch.setattr(owner, name, _LOCKS[type(lock)](1000 * copies))
+
+
+def _set(owner: Any, name: str, value: object) -> None:
+    if isinstance(owner, type):
+        type.__setattr__(owner, name, value)
+    else:
+        _namespace(owner)[name] = value

@@ -1,0 +1,155 @@
+"""A test's job as the workload of a search. Each run is one run of the test, with fresh fixtures."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from retrytrap.agent.seccomp import why_unavailable
+from retrytrap.agent.shims import guard_proxy
+from retrytrap.formats.files import scratch_folder
+from retrytrap.history.run import Run
+from retrytrap.judge import Judged
+from retrytrap.model.errors import InputError
+from retrytrap.model.recording import Note
+from retrytrap.pipeline.safety import Answers
+from retrytrap.pytest_server.process import PytestProcess, Said, variables
+from retrytrap.run.guard import GUARD
+from retrytrap.run.launcher import Launcher, Watcher, open_launcher
+from retrytrap.run.session import Session
+from retrytrap.run.workload import CommandWorkload
+from retrytrap.scenario.schema import Scenario
+
+_MOST_FALSE_STARTS = 5
+
+
+class NotRunnable(Exception):
+    """The test failed or was skipped apart from its job, so pytest's own report is the one to show."""
+
+
+@dataclass(kw_only=True)
+class JobWorkload(CommandWorkload):
+    """Its `command` runs that test alone."""
+
+    process: PytestProcess
+    test: str  # its node id
+    # Fixtures read real hosts once too, but have no say in what the job may read.
+    fixtures_answers: Answers = field(default_factory=Answers)
+    has_output = False
+
+    @property
+    def is_exclusive(self) -> bool:
+        return True
+
+    def reproduction(self, scenario: Path, run: Run) -> str:
+        return shlex.join(self.options.redactor().value([*self.command, f"--retrytrap-trial={scenario}"]))
+
+    async def run(
+        self,
+        scenario: Scenario,
+        cassette: Path,
+        interrupted: asyncio.Event,
+        on_held: Callable[[], None],
+        on_asleep: Callable[[], None] | None,
+    ) -> Judged:
+        """A run in which a wider-scoped fixture first made its objects began without them, and so does not count."""
+        for _ in range(_MOST_FALSE_STARTS):
+            cassette.unlink(missing_ok=True)
+            with scratch_folder() as scratch:
+                if session := await self._run(scenario, cassette, scratch, Watcher(interrupted=interrupted)):
+                    return await asyncio.to_thread(session.judge)
+        raise InputError("a wider-scoped fixture sends requests in every trial. Give it the function scope.")
+
+    async def _run(
+        self, scenario: Scenario, cassette: Path, scratch: Path, watcher: Watcher
+    ) -> Session | None:
+        process, shared = self.process, self.process.shared
+        sent_before = shared.recorder.exchanges
+        async with self._sessions(scenario, cassette, scratch) as (session, aside, env):
+            async with open_launcher(session, env, watcher, has_command=True, host=process) as launcher:
+                session.gate.pids = aside.gate.pids = lambda: [process.pid, *launcher.pids()]
+                if not await launcher.wait_until_ready():
+                    return session
+                guard = launcher.env[GUARD] and ("kernel" if process.guard else "shims")
+                if guard == "shims" and not why_unavailable():
+                    await session.note(
+                        Note(kind="weak-guard", at=0, text="`retrytrap pytest` did not start the suite")
+                    )
+                process.proxy = guard_proxy(launcher.env) if guard == "kernel" else None
+                await process.listeners.switch_to(aside)
+                stale = await process.stale_connections(aside)
+                process.tell(
+                    "test", **variables(launcher.env, guard), stale=stale, lockstep=scenario.lockstep
+                )
+                said = await process.inbox.get()
+                if said["did"] == "reach-job":
+                    if shared.recorder.exchanges == sent_before:
+                        await self._job(session, launcher)
+                        await process.listeners.switch_to(aside)
+                    process.tell("return", was_repeated=scenario.rerun is True or scenario.copies > 1)
+                    said = await process.inbox.get()
+                if process.guard:
+                    await process.listeners.switch_to(session)
+                    await asyncio.to_thread(process.guard.close, process.proxy)
+            if shared.recorder.exchanges != sent_before:
+                return None
+            await self._note(said, session)
+        return session
+
+    @contextlib.asynccontextmanager
+    async def _sessions(
+        self, scenario: Scenario, cassette: Path, scratch: Path
+    ) -> AsyncIterator[tuple[Session, Session, dict[str, str]]]:
+        """The job's session, the one for the rest of the test, and the environment."""
+        process, listeners, shared = self.process, self.process.listeners, self.process.shared
+        assert shared.twin
+        shared.twin.take_as_seed()
+        options = replace(self.options, has_state=True)
+        inheriting = replace(options, earlier_twin=shared.twin, earlier_stand_in=shared.upstreams.stand_in)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._leave)
+            aside = await listeners.begin(
+                None, scratch / "aside.cassette", options=replace(options, answers=self.fixtures_answers)
+            )
+            stack.push_async_callback(aside.close, hurry=True)
+            session = await listeners.begin(scenario, cassette, ["pytest", self.test], options=inheriting)
+            stack.push_async_callback(session.close, hurry=True)
+            aside.upstreams.twin, aside.upstreams.stand_in = session.twin, session.upstreams.stand_in
+            for each in session, aside:
+                process.adopt(each)
+            (state := scratch / "state").mkdir()
+            env = (
+                os.environ
+                | {"RETRYTRAP_STATE_DIR": str(state)}
+                | await asyncio.to_thread(listeners.environment)
+            )
+            yield session, aside, env
+
+    async def _leave(self) -> None:
+        self.process.proxy = None
+        self.process.board.begin(0)
+        await self.process.listeners.switch_to(self.process.shared)
+
+    async def _job(self, session: Session, launcher: Launcher) -> None:
+        process = self.process
+        assert session.twin
+        session.twin.take_as_seed()
+        await process.listeners.switch_to(session)
+        stale = await process.stale_connections(session)
+        if session.gate.has_refused:
+            return
+        await asyncio.to_thread(process.begin_job)
+        process.tell("prepare", stale=stale, copies=session.scenario.copies)
+        await launcher.run([])
+
+    async def _note(self, ended: Said, session: Session) -> None:
+        if ended["is_broken"]:
+            raise NotRunnable
+        self.why_no_copies = self.why_no_copies or tuple(ended["why_no_copies"])
+        for name in ended["mocks"]:
+            await session.note(Note(kind="mocked", at=0, text=name))
+        if ended["failure"]:
+            await session.note(Note(kind="assertion", at=0, text=ended["failure"], line=ended["line"]))

@@ -1,0 +1,1 @@
+"""A small Django app, whose jobs refund an order."""
