@@ -5,8 +5,11 @@ calls below to a thread of the supervisor, which reads the address from the call
 would. A connection that is to be diverted is made by us, on the caller's own socket.
 
 The caller could change the address after we have read it. So this guards against accidents, and not against an agent
-that means to escape. The supervisor imports this file by itself, with only the standard library.
+that means to escape. The supervisor imports this file by itself, with only the standard library. A test's process
+does so too, in Python 3.9 or later, to install the filter on itself.
 """
+
+from __future__ import annotations
 
 import _socket
 import contextlib
@@ -15,13 +18,13 @@ import errno
 import fcntl
 import functools
 import os
+import select
 import struct
 import sys
 import threading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 _CALLS = ("seccomp", "connect", "sendto", "sendmsg", "sendmmsg", "execve")
@@ -31,11 +34,11 @@ _MACHINES = {
     "aarch64": (0xC00000B7, (277, 203, 206, 211, 269, 221)),
 }
 _ARCH, _NUMBERS = _MACHINES.get(os.uname().machine, (0, ()))
-_NUMBER = dict(zip(_CALLS, _NUMBERS, strict=False))
+_NUMBER = {_CALLS[at]: number for at, number in enumerate(_NUMBERS)}
 _IO_URING_SETUP, _PIDFD_GETFD = 425, 438
 _RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103
 _NEW_LISTENER, _SPEC_ALLOW, _WAIT_KILLABLE = 8, 4, 32
-_PR_SET_NO_NEW_PRIVS, _MSG_FASTOPEN = 38, 0x20000000
+_PR_SET_NO_NEW_PRIVS, _PR_SET_PTRACER, _MSG_FASTOPEN = 38, 0x59616D61, 0x20000000
 # These leave mail in a spool, from which a daemon outside the run sends it.
 _MAIL_PROGRAMS = (b"sendmail", b"postdrop", b"exim", b"exim4", b"qmail-inject")
 _CONTINUE = None  # the kernel carries the call out
@@ -54,20 +57,20 @@ def why_unavailable() -> str:
             return "kernel.yama.ptrace_scope is above 1"
     reasons = []
 
-    def install() -> None:
+    def try_it() -> None:
         try:
-            os.close(_install())
+            os.close(install())
         except OSError as error:
             reasons.append(f"a seccomp filter cannot be installed ({error.strerror})")
 
     # A filter binds only the thread that installs it.
-    (thread := threading.Thread(target=install)).start()
+    (thread := threading.Thread(target=try_it)).start()
     thread.join()
     return "".join(reasons)
 
 
-def _install() -> int:
-    """Returns the descriptor on which the calls arrive."""
+def install() -> int:
+    """Binds this thread, and all that it starts from now on. Returns the descriptor on which their calls arrive."""
     load, equals, result = 0x20, 0x15, 0x06
     allow, notify, missing = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
     # Each row is a BPF instruction: its code, where to jump if true and if false (0 for the next row), and its
@@ -97,6 +100,11 @@ def _install() -> int:
     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+def let_read_memory(pid: int) -> None:
+    """By default, some systems let only an ancestor read the addresses that a process dials."""
+    _libc.prctl(_PR_SET_PTRACER, pid, 0, 0, 0)
+
+
 class _Call:
     """A system call that the filter has suspended until we answer."""
 
@@ -104,7 +112,7 @@ class _Call:
         fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
         self.id, self.thread, _, self.number, self.arch, _, *self.args = struct.unpack("QIIiIQ6Q", notice)
         self.folder = f"/proc/{self.thread}"
-        self.proxy: Any = None  # the one that answers for its caller
+        self.proxy: Any = None  # the guard's, when the call came
         self._listener = listener
 
     def read(self, pointer: int, size: int) -> bytes:
@@ -153,30 +161,30 @@ class _Call:
             return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))
 
 
-class Guard:
-    def __init__(self, proxy_for: "Callable[[int], Any]") -> None:
-        """Guards every process that the calling thread starts from now on.
+def _has_no_callers(listener: int) -> bool:
+    (poller := select.poll()).register(listener, select.POLLHUP)
+    return bool(poller.poll(0))
 
-        `proxy_for` gives the `retrytrap_guard.Proxy` that answers for a thread, or None if that may do anything.
-        """
-        self._proxy_for = proxy_for
-        self._allowed: set[tuple[Any, str]] = set()  # by proxy, as are the sinks
-        self._sinks: dict[tuple[Any, str, int], _socket.socket] = {}
+
+class Guard:
+    def __init__(self, proxy: Any, listener: int | None = None) -> None:
+        """Answers the calls on this listener, or else those of every process that this thread starts from now on."""
+        self.proxy = proxy  # a `retrytrap_guard.Proxy`. While it is None, every call goes ahead
+        self._allowed: set[tuple[Any, str]] = set()  # by proxy
+        self._sinks: dict[tuple[str, int], _socket.socket] = {}
         installed = threading.Event()
         # This thread starts before the filter is installed, so that it is not guarded itself.
         threading.Thread(target=self._serve, args=(installed,), daemon=True).start()
-        self._listener = _install()
+        self._listener = install() if listener is None else listener
         installed.set()
 
-    def close(self, proxy: "Any") -> None:
-        """Reports to this proxy the datagrams that were sent to a sink."""
-        for _, address, port in [each for each in list(self._sinks) if each[0] is proxy]:
-            with (
-                contextlib.suppress(OSError),
-                contextlib.closing(self._sinks.pop((proxy, address, port))) as sink,
-            ):
+    def close(self) -> None:
+        """Reports the datagrams that were sent to a sink."""
+        while self._sinks:
+            (address, port), sink = self._sinks.popitem()
+            with contextlib.suppress(OSError), contextlib.closing(sink):
                 sink.recv(1, _socket.MSG_DONTWAIT)
-                self._ask(proxy, network="udp", address=address, port=port)
+                self._ask(self.proxy, network="udp", address=address, port=port)
 
     def _serve(self, installed: threading.Event) -> None:
         installed.wait()
@@ -184,8 +192,10 @@ class Guard:
             try:
                 call = _Call(self._listener)
             except OSError:  # the caller has gone
+                if _has_no_callers(self._listener):
+                    return
                 continue
-            call.proxy = self._proxy_for(call.thread)
+            call.proxy = self.proxy
             try:
                 asked = self._questions(call) if call.proxy else []
                 questions = [each for each in asked if (call.proxy, repr(each)) not in self._allowed]
@@ -198,7 +208,7 @@ class Guard:
             else:
                 call.answer(_CONTINUE)
 
-    def _questions(self, call: _Call) -> "list[dict[str, Any]]":
+    def _questions(self, call: _Call) -> list[dict[str, Any]]:
         if call.arch != _ARCH:
             return [self._about_program(call)]
         if call.number == _NUMBER["execve"]:
@@ -207,7 +217,7 @@ class Guard:
             return [{"network": "program", "address": os.fsdecode(path)}] if sends_mail else []
         return [question for address in call.addresses() if (question := self._about(call, address))]
 
-    def _about(self, call: _Call, address: bytes) -> "dict[str, Any] | None":
+    def _about(self, call: _Call, address: bytes) -> dict[str, Any] | None:
         family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
         if family == _socket.AF_UNIX:
             if address[2:3] == b"\0":
@@ -229,7 +239,7 @@ class Guard:
         # TCP Fast Open sends before it connects, so like a datagram it cannot be diverted.
         return {"network": "tcp", "protocol": "fast-open", **place} if call.opens_fast else None
 
-    def _about_program(self, call: _Call) -> "dict[str, Any]":
+    def _about_program(self, call: _Call) -> dict[str, Any]:
         """The question to ask about a program whose connections we cannot read."""
         with contextlib.suppress(OSError), open(f"{call.folder}/comm", errors="replace") as name:
             return {"network": "program", "address": name.read().strip()}
@@ -238,7 +248,7 @@ class Guard:
     def _path(self, call: _Call, path: bytes) -> str:
         return os.path.normpath(os.path.join(os.readlink(f"{call.folder}/cwd"), os.fsdecode(path)))
 
-    def _decide(self, call: _Call, questions: "list[dict[str, Any]]") -> None:
+    def _decide(self, call: _Call, questions: list[dict[str, Any]]) -> None:
         error: int | None = errno.ECONNREFUSED
         try:
             ways = {self._ask(call.proxy, **question) for question in questions}
@@ -251,7 +261,7 @@ class Guard:
         finally:
             call.answer(error)
 
-    def _ask(self, proxy: "Any", **question: object) -> str:
+    def _ask(self, proxy: Any, **question: object) -> str:
         if (proxy, repr(question)) in self._allowed or (way := proxy.ask(**question)) == "direct":
             self._allowed.add((proxy, repr(question)))
             return "direct"
@@ -265,7 +275,7 @@ class Guard:
                 call.proxy.open_tunnel(sock, address, port)
             else:
                 host = "::ffff:127.0.0.1" if sock.family == _socket.AF_INET6 else "127.0.0.1"
-                sock.connect((host, self._sink_for(call.proxy, address, port)))
+                sock.connect((host, self._sink_for(address, port)))
         except OSError as error:
             return error.errno or errno.ECONNREFUSED
         finally:
@@ -273,7 +283,7 @@ class Guard:
             sock.close()
         return 0
 
-    def _sink_for(self, proxy: "Any", address: str, port: int) -> int:
+    def _sink_for(self, address: str, port: int) -> int:
         """The port of a local socket that swallows the datagrams meant for this address.
 
         Connecting a UDP socket sends nothing, and every resolver does it. So it is not refused, and `close` reports
@@ -281,4 +291,4 @@ class Guard:
         """
         sink = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         sink.bind(("127.0.0.1", 0))
-        return int(self._sinks.setdefault((proxy, address, port), sink).getsockname()[1])
+        return int(self._sinks.setdefault((address, port), sink).getsockname()[1])

@@ -18,8 +18,7 @@ import time
 
 TYPE_CHECKING = False  # every start of the agent would wait for `typing` to load
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import BinaryIO
+    from typing import Any, BinaryIO
 
     from psutil import Process
 
@@ -113,16 +112,13 @@ def _reply(replies: "BinaryIO", result: object) -> None:
         replies.write(f"{result}\n".encode())
 
 
-def _start_guard(env: dict[bytes, bytes]) -> "Callable[[], None]":
-    """Returns what closes it."""
+def _start_guard(env: dict[bytes, bytes]) -> "Any":
     if env.get(b"RETRYTRAP_GUARD") != b"kernel":
-        return lambda: None
+        return None
     here = os.path.dirname(__file__)
     sys.path += [here, os.path.join(here, "shims", "files")]
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
-    proxy = __import__("retrytrap_guard").Proxy(variables)
-    guard = __import__("seccomp").Guard(lambda thread: proxy)
-    return lambda: guard.close(proxy)
+    return __import__("seccomp").Guard(__import__("retrytrap_guard").Proxy(variables))
 
 
 def main(descriptor: int) -> None:
@@ -132,7 +128,7 @@ def main(descriptor: int) -> None:
         if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
             signal.signal(signal.SIGTERM, lambda *_: None)  # retrytrap decides when the agent stops
         try:
-            close_guard = _start_guard(env)
+            guard = _start_guard(env)
             agent = _SupervisedAgent(replies, command, env, group)
         except (OSError, ValueError) as error:
             return _reply(replies, getattr(error, "strerror", error))
@@ -142,7 +138,8 @@ def main(descriptor: int) -> None:
                 agent.signal(byte[0])
         finally:
             agent.end()
-            close_guard()
+            if guard:
+                guard.close()
             os._exit(0)
 
 

@@ -87,9 +87,24 @@ def _check_installed(what: str) -> None:
         )
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A process can have only one guard. So tests that start agents come before the first search of a job."""
+    starts_agents = any(
+        not _is_search(each) and {"trap", "trial"} & {*getattr(each, "fixturenames", ())} for each in items
+    )
+    if starts_agents:
+        items.sort(key=_is_search)
+
+
+def _is_search(item: pytest.Item) -> bool:
+    marker = item.get_closest_marker("retrytrap_explore")
+    return bool(marker and is_of_job(marker))
+
+
 def pytest_collection_finish(session: pytest.Session) -> None:
     for item in () if session.config.option.collectonly else session.items:
-        if (marker := item.get_closest_marker("retrytrap_explore")) and is_of_job(marker):
+        if _is_search(item):
             _searches(session.config.pluginmanager).fixtures.update(getattr(item, "fixturenames", ()))
 
 

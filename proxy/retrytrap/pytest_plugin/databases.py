@@ -15,15 +15,17 @@ from typing import Any, cast
 
 import pytest
 
+from .kill import Killer
+
 _SAVEPOINT = "retrytrap_call"
 
 
 class Databases:
     """It serves one trial's job. `values` are those that the job can reach: its arguments, and the app's variables."""
 
-    def __init__(self, values: list[Any], before_statement: Callable[[str], None]) -> None:
+    def __init__(self, values: list[Any], state: Any, killer: Killer) -> None:
         self.why_not_shared: tuple[str, ...] = ()
-        self._before_statement = before_statement
+        self._state, self._killer = state, killer  # `state` is the shim of that name
         self._django: Any = sys.modules.get("django.db") if _has_django() else None
         self._connections = [each for each in values if _is_connection(cast(Any, type(each)))]
         self._sessions = _live_sessions()
@@ -32,33 +34,28 @@ class Databases:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        self._state.HAS_USED_MEMORY = False
         if self._connections:
             self.why_not_shared = "copies/connection", "database connection"
         with contextlib.ExitStack() as stack:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             if self._django:
-                self._watch_django(patch)
+                self._watch_django(stack, patch)
             if "sqlalchemy.orm" in sys.modules:
                 self._watch_sqlalchemy(stack, patch)
             yield
-            for each in self._django.connections.all() if self._django else ():
-                if each.in_atomic_block:
-                    self.why_not_shared = ("copies/transaction",)
-                if each.connection and each.vendor == "sqlite" and each.is_in_memory_db():
-                    self.why_not_shared = ("copies/memory",)
+        if self._django and any(each.in_atomic_block for each in self._django.connections.all()):
+            self.why_not_shared = ("copies/transaction",)
+        if self._state.HAS_USED_MEMORY:
+            self.why_not_shared = ("copies/memory",)
 
     @contextlib.contextmanager
     def in_own_thread(self) -> Iterator[None]:
         """For a copy of the job. Django gives each thread connections of its own."""
-
-        def in_turn(execute: Any, sql: Any, *args: Any) -> Any:
-            self._before_statement(str(sql))
-            return execute(sql, *args)
-
         with contextlib.ExitStack() as stack:
             for each in self._django.connections.all() if self._django else ():
                 stack.callback(each.close)
-                stack.enter_context(each.execute_wrapper(in_turn))
+                stack.enter_context(each.execute_wrapper(self._execute_for_django))
             yield
 
     async def begin_call(self) -> None:
@@ -92,7 +89,18 @@ class Databases:
     def _mark(self, session: Any) -> None:
         self._marks[session] = session.begin_nested()
 
-    def _watch_django(self, patch: pytest.MonkeyPatch) -> None:
+    def _before_statement(self, text: str) -> None:
+        if text.lstrip()[:6].upper() in ("INSERT", "UPDATE", "DELETE"):
+            self._killer.check()
+        self._state.before_statement(text)
+
+    def _execute_for_django(self, execute: Any, statement: object, *args: Any) -> Any:
+        self._before_statement(str(statement))
+        return execute(statement, *args)
+
+    def _watch_django(self, stack: contextlib.ExitStack[Any], patch: pytest.MonkeyPatch) -> None:
+        for each in self._django.connections.all():
+            stack.enter_context(each.execute_wrapper(self._execute_for_django))
         owner = sys.modules["django.db.models"].QuerySet
         lock_rows = owner.select_for_update
 
@@ -115,18 +123,11 @@ class Databases:
                 self.why_not_shared = "copies/connection", "SQLAlchemy session"
 
         def on_execute(connection: Any, clause: Any, *args: Any) -> None:
-            url, is_sqlite = connection.engine.url, connection.dialect.name == "sqlite"
-            if is_sqlite and getattr(clause, "_for_update_arg", None) is not None:
+            if connection.dialect.name == "sqlite" and getattr(clause, "_for_update_arg", None) is not None:
                 self.why_not_shared = ("copies/row-locks",)
-            if (
-                id(connection) not in self._new_connections
-                or type(connection.engine.pool).__name__ == "StaticPool"
-            ):
+            has_one = isinstance(connection.engine.pool, sqlalchemy.pool.StaticPool)
+            if has_one or id(connection) not in self._new_connections:
                 self.why_not_shared = "copies/connection", "database connection"
-            if is_sqlite and (
-                not url.database or ":memory:" in url.database or url.query.get("mode") == "memory"
-            ):
-                self.why_not_shared = ("copies/memory",)
 
         for target, name, listener in (
             (sqlalchemy.engine.Engine, "engine_connect", on_connect),

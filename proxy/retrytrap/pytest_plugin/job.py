@@ -71,6 +71,7 @@ class JobTrial(Trial):
     _learned: Learned
     _is_in_lockstep: bool = False
     has_begun: bool = False
+    is_mid_job: bool = False
     has_ended: bool = False
     _returns: list[_Return] = field(default_factory=list)
     _writers: set[object] = field(default_factory=set)  # the threads and tasks that have sent a write
@@ -106,6 +107,7 @@ class JobTrial(Trial):
         link, learned = self._link, self._learned
         if is_async_test and (learned.needs_loop or inspect.iscoroutinefunction(job)):
             await asyncio.sleep(0)  # so that nothing begins unless the test awaits it
+        self.is_mid_job = True
         told = link.ask("reach-job")
         if told["do"] == "prepare":
             hang_up(told["stale"])
@@ -113,17 +115,17 @@ class JobTrial(Trial):
             memory = self._memory = Memory(variables)
             mocks = Mocks(variables) if learned.mocks is None else None
             databases = Databases(
-                [*_reach_of(job), *(each.value for each in variables)], link.state.before_statement
+                [*_reach_of(job), *(each.value for each in variables)], link.state, self._killer
             )
-            with self._as_a_job(is_async_test), databases.watching(), pytest.MonkeyPatch.context() as patch:
+            with self._as_a_job(), databases.watching():
                 if told["copies"] > 1:
-                    memory.unshare_locks(patch, told["copies"])
-                    told = await self._serve_copies(job, databases)
-                else:
-                    told = await self._serve_in_turn(job, databases, memory, is_async_test)
+                    with pytest.MonkeyPatch.context() as patch:
+                        memory.unshare_locks(patch)
+                        await self._serve_copies(job, databases, told["copies"])
+                told = await self._serve_in_turn(job, databases, memory, is_async_test)
             learned.mocks = mocks.in_the_way() if mocks else learned.mocks
             learned.why_no_copies = learned.why_no_copies or databases.why_not_shared
-        self.has_ended = True
+        self.is_mid_job, self.has_ended = False, True
         if not self._returns:
             pytest.skip("the job did not finish in this trial")
         # Of two runs that both succeed, the one that did the work has the result that the test expects.
@@ -176,7 +178,8 @@ class JobTrial(Trial):
             if self._killer.is_dead:
                 return -signal.SIGKILL, ""
             if not (isinstance(error, SystemExit) and not error.code):
-                output = traceback.format_exc()[-_LONGEST_OUTPUT:]
+                frames = error.__traceback__ and error.__traceback__.tb_next
+                output = "".join(traceback.format_exception(type(error), error, frames))[-_LONGEST_OUTPUT:]
                 self._learned.error = self._learned.error or output * (self._learned.mocks is None)
                 return 1, output
             value = None
@@ -225,9 +228,9 @@ class JobTrial(Trial):
         killer.bury()
         clock.IS_CONDUCTED = True
 
-    async def _serve_copies(self, job: functools.partial[Any], databases: Databases) -> dict[str, Any]:
+    async def _serve_copies(self, job: functools.partial[Any], databases: Databases, copies: int) -> None:
         """Each copy is a task if the job needs the test's event loop, and otherwise a thread."""
-        link, needs_loop, tasks = self._link, self._learned.needs_loop, []
+        link, needs_loop = self._link, self._learned.needs_loop
 
         async def call(number: int, identity: Callable[[], object]) -> None:
             status, output = await self._call(_with_own_rows(job) if number else job, needs_loop, identity())
@@ -240,23 +243,30 @@ class JobTrial(Trial):
         self._killer.begin_call()
         link.state.IN_LOCKSTEP = self._is_in_lockstep and not needs_loop
         link.state.turns.clear()
-        threads = []
-        while (told := await asyncio.to_thread(link.hear) if needs_loop else link.hear())["do"] == "call":
-            if needs_loop:
-                tasks.append(asyncio.ensure_future(call(told["call"], asyncio.current_task)))
-            else:
-                run = contextvars.copy_context().run
-                threads.append(threading.Thread(target=run, args=(call_in_thread, told["call"]), daemon=True))
+        if needs_loop:
+            tasks = []
+            for _ in range(copies):
+                number = (await asyncio.to_thread(link.hear))["call"]
+                tasks.append(asyncio.ensure_future(call(number, asyncio.current_task)))
+            await asyncio.wait(tasks)
+        else:
+            threads = []
+            for _ in range(copies):
+                args = call_in_thread, link.hear()["call"]
+                threads.append(
+                    threading.Thread(target=contextvars.copy_context().run, args=args, daemon=True)
+                )
                 threads[-1].start()
+            for thread in threads:
+                thread.join()
         link.state.IN_LOCKSTEP = False
-        for thread in threads:
-            thread.join()
         if self._killer.is_dead:
             await self._bury()
-        return told
+        elif not self._writers:
+            self._learned.why_no_copies = ("copies/thread",)
 
     @contextlib.contextmanager
-    def _as_a_job(self, is_async_test: bool) -> Iterator[None]:
+    def _as_a_job(self) -> Iterator[None]:
         """Lets retrytrap kill it, and skip its waits. An alarm of the test's, such as its time limit, stands still."""
         link, report = self._link, self._link.sites.report
 
@@ -264,8 +274,12 @@ class JobTrial(Trial):
             self._killer.check()
             caller = sys._getframe(2)
             _adopt_installed_app(link.sites, frames_from(caller))
-            if is_async_test and running_loop() and not caller.f_code.co_flags & inspect.CO_COROUTINE:
-                self._learned.why_no_copies = ("copies/blocking",) * self._learned.needs_loop
+            if (
+                self._learned.needs_loop
+                and running_loop()
+                and not caller.f_code.co_flags & inspect.CO_COROUTINE
+            ):
+                self._learned.why_no_copies = ("copies/blocking",)
             with contextlib.suppress(Exception):
                 if describe()[0] not in ("GET", "CONNECT"):
                     self._writers |= {threading.current_thread(), running_loop() and asyncio.current_task()}
@@ -349,9 +363,14 @@ def _with_own_rows(job: functools.partial[Any]) -> functools.partial[Any]:
 def _adopt_installed_app(sites: Any, frames: list[types.FrameType]) -> None:
     """If only tests and libraries lead to a request, the package that calls Stripe's SDK is the app under test."""
     modules = [str(each.f_globals.get("__name__")).partition(".")[0] for each in frames]
-    own = (each for each in frames if sites.is_users(each) and each.f_globals.get("__name__") != "__main__")
-    if "stripe" in modules and all(is_test_file(each.f_code.co_filename) for each in own):
-        for caller in frames[len(modules) - modules[::-1].index("stripe") :][:1]:
-            packages, found, name = caller.f_code.co_filename.partition(f"-packages{os.sep}")
-            if found and not sites.is_users(caller):
-                sites.INSTALLED_APPS += (f"{packages}{found}{name.partition(os.sep)[0]}{os.sep}",)
+    if "stripe" not in modules or modules[-1] == "stripe":
+        return
+    code = frames[len(modules) - modules[::-1].index("stripe")].f_code
+    own = [each for each, module in zip(frames, modules) if sites.is_users(each) and module != "__main__"]
+    # With no line of the user's at all, the caller may be only a library that lends the SDK a thread.
+    is_called_by_tests = bool(own or code.co_flags & inspect.CO_COROUTINE)
+    packages, found, name = code.co_filename.partition(f"-packages{os.sep}")
+    folder = f"{packages}{found}{name.partition(os.sep)[0]}{os.sep}"
+    is_new = found and not folder.startswith((*sites.INSTALLED_APPS, *sites.LIBRARIES))
+    if is_new and is_called_by_tests and all(is_test_file(each.f_code.co_filename) for each in own):
+        sites.INSTALLED_APPS += (folder,)

@@ -2,7 +2,7 @@
 
 An exception unwinds the job, but a real kill runs no `except` or `finally` block. So from the moment of the kill, a
 trace function raises again at each line of the app's own code. Libraries still clean up, which does what the database
-and the system would: a transaction is rolled back, and a lock is freed.
+and the system would: a transaction is rolled back, and a lock is freed. They can send no request, and write no row.
 """
 
 from __future__ import annotations
@@ -16,16 +16,24 @@ import io
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import pytest
+
+_PATIENCE_SECONDS = 0.4  # on the run's clock, so that any back-off outlasts it
 _EXIT_WITH = dis.opmap["WITH_EXCEPT_START"]
 
 
-class Killed(BaseException):
-    pass
+class Killed(Exception):
+    """It is an ordinary exception, since some libraries put their own state in order only after those."""
+
+
+class _KilledForGood(BaseException):
+    """It ends a library's loop that retries whatever fails."""
 
 
 class Killer:
@@ -40,6 +48,8 @@ class Killer:
         self._older_files: set[int] = set()
         self._exiting: set[tuple[int, int]] = set()  # frames, and the lines of their `with` statements
         self._trace: Any = None
+        self._killed_at = 0.0
+        self._patch = pytest.MonkeyPatch()
         self._trace_of_threads: Any = vars(threading)["_trace_hook"]
         if not hasattr(threading, "settrace_all_threads"):
             threading.settrace(self._on_call)
@@ -67,7 +77,9 @@ class Killer:
 
     def kill(self) -> None:
         """From now on, none of the app's code runs in the job's threads. Call it on the main thread."""
-        self.is_dead, self._trace = True, sys.gettrace()
+        self.is_dead, self._trace, self._killed_at = True, sys.gettrace(), time.monotonic()
+        for module, hook in (sys, "unraisablehook"), (threading, "excepthook"):
+            self._patch.setattr(module, hook, lambda error: None)
         self.threads |= {each.ident for each in self.new_threads() if each.ident}
         for thread, top in sys._current_frames().items():
             for frame in frames_from(top) if thread in self.threads else ():
@@ -77,18 +89,21 @@ class Killer:
         getattr(threading, "settrace_all_threads", sys.settrace)(self._on_call)
 
     def check(self) -> None:
-        """Stops a thread that is about to send a request, and so works for the job."""
+        """Stops a thread that is about to send a request or write a row, and so works for the job."""
         self.threads.add(threading.get_ident())
         if self.is_dead:
-            raise Killed
+            raise self._error()
+
+    def _error(self) -> BaseException:
+        return Killed() if time.monotonic() - self._killed_at < _PATIENCE_SECONDS else _KilledForGood()
 
     def bury(self) -> None:
         """Drops what the job has left, since a generator would run its `finally` block when it was collected."""
-        hook, sys.unraisablehook = sys.unraisablehook, lambda unraisable: None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             gc.collect()
-        self.is_dead, sys.unraisablehook = False, hook
+        self.is_dead = False
+        self._patch.undo()
         self._exiting.clear()
         getattr(threading, "settrace_all_threads", id)(self._trace_of_threads)
         sys.settrace(self._trace)
@@ -107,7 +122,7 @@ class Killer:
         if (id(frame), frame.f_lineno) not in self._exiting:
             # Python turns tracing off when a trace function raises, and then drops that function.
             frame.f_trace.guard = _WhenDropped(self._trace_again, frame)  # type: ignore[union-attr]
-            raise Killed
+            raise self._error()
 
     def _trace_again(self, frame: FrameType) -> None:
         if self.is_dead:

@@ -2,16 +2,20 @@
 
 Each message is a line of JSON. We say what we `did`, and retrytrap answers with what to `do`:
 
-    begin-test, begin-wide, end-wide   go-on
+    start, begin-test                  go-on
+    begin-wide, end-wide               go-on
     ask, for a search                  test, once for each trial, and then report
     reach-job                          prepare, then call for each call of the job, and then return
     end-call, end-test                 whatever comes next
+    stop, the search                   stop
     die                                nothing. It answers SIGUSR2, by which retrytrap kills the job
 """
 
 from __future__ import annotations
 
+import _socket
 import contextlib
+import functools
 import json
 import os
 import select
@@ -21,6 +25,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
@@ -33,7 +38,7 @@ Told = dict[str, Any]
 class Link:
     def __init__(self, path: str) -> None:
         """With no path to a socket, retrytrap is installed beside pytest, and is started here."""
-        self._server: subprocess.Popen[bytes] | None = None
+        self._why_unguarded: str | None = None
         self._lock = threading.RLock()
         if path:
             self._socket = socket.socket(socket.AF_UNIX)
@@ -42,19 +47,17 @@ class Link:
             self._socket, far_end = socket.socketpair()
             with far_end:
                 command = [sys.executable, "-P", "-m", "retrytrap.pytest_server", str(far_end.fileno())]
-                self._server = subprocess.Popen(command, pass_fds=[far_end.fileno()], start_new_session=True)
+                # It ends when this process does, and must not keep that one's output open.
+                quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+                self._server = subprocess.Popen(
+                    command, pass_fds=[far_end.fileno()], start_new_session=True, **quiet
+                )
         self._socket.settimeout(None)
         self._lines = self._socket.makefile("rb")
         self.shared = self.ask("start", pid=os.getpid())  # what wider-scoped fixtures run with
         self.sites, self.clock, self.state = _install_shims(self.shared["env"], self.shared["board"])
         self._interception = Interception(self.shared["env"])
         self._guards_programs = False
-
-    def close(self) -> None:
-        self._lines.close()
-        self._socket.close()
-        if self._server:
-            self._server.wait()
 
     def say(self, did: str, **values: object) -> None:
         line = json.dumps({"did": did, **values}, default=_as_json).encode() + b"\n"
@@ -63,20 +66,43 @@ class Link:
 
     def hear(self) -> Told:
         line = b""
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             line = self._lines.readline()
-        if not line:
-            pytest.exit("retrytrap has ended, so no search can go on.", pytest.ExitCode.USAGE_ERROR)
-        return dict(json.loads(line))
+        told: Told = json.loads(
+            line or '{"do": "exit", "text": "retrytrap has ended, so no search can go on."}'
+        )
+        if told["do"] == "exit":
+            pytest.exit(told["text"], pytest.ExitCode.USAGE_ERROR)
+        return told
 
     def ask(self, did: str, **values: object) -> Told:
         self.say(did, **values)
         return self.hear()
 
-    def announce(self, did: str) -> None:
-        """Fixtures are torn down even after an interrupt has closed the link."""
-        if not self._lines.closed:
-            self.ask(did)
+    def stop_search(self) -> None:
+        self.say("stop")
+        while self.hear()["do"] != "stop":
+            pass
+
+    def submit_to_guard(self) -> str:
+        """Has the kernel hand each connection of this thread to retrytrap, for good. Returns why not, if it cannot."""
+        if self._why_unguarded is None:
+            seccomp = load_shim("../../seccomp")
+            self._why_unguarded = seccomp.why_unavailable()
+            if not self._why_unguarded:
+                self._install_filter(seccomp)
+        return self._why_unguarded
+
+    def _install_filter(self, seccomp: Any) -> None:
+        """A thread that is bound by it could not send its descriptor, since nobody would yet let that call pass."""
+        with ThreadPoolExecutor(1) as unbound, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            unbound.submit(
+                _socket.socket.connect, sender, os.path.join(self.shared["board"], "mailbox")
+            ).result()
+            seccomp.let_read_memory(self.shared["pid"])
+            listener = seccomp.install()
+            unbound.submit(socket.send_fds, sender, [b"."], [listener]).result()
+            os.close(listener)
 
     def divert_stripe(self) -> None:
         """For good. Call it again after another plugin may have put the socket's own methods back."""
@@ -97,6 +123,10 @@ class Link:
             yield
         finally:
             patch.undo()
+
+
+# A process has one link, even if it runs pytest twice.
+the_link = functools.cache(Link)
 
 
 def hang_up(descriptors: list[int]) -> None:

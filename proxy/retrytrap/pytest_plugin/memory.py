@@ -109,11 +109,11 @@ class Memory:
             with contextlib.suppress(RuntimeError):  # it is free
                 lock.release()
 
-    def unshare_locks(self, patch: pytest.MonkeyPatch, copies: int) -> None:
+    def unshare_locks(self, patch: pytest.MonkeyPatch) -> None:
         """A lock in one worker's memory does not hold another worker back."""
         for owner, name, lock in self._locks:
             with contextlib.suppress(AttributeError, TypeError):
-                patch.setattr(owner, name, _LOCKS[type(lock)](1000 * copies))
+                patch.setattr(owner, name, _LOCKS[type(lock)](sys.maxsize))
 
 
 def _set(owner: Any, name: str, value: object) -> None:

@@ -13,7 +13,7 @@ from _pytest.runner import runtestprotocol
 
 from . import is_of_job
 from .job import JobTrial, Learned, Trial
-from .link import Link, Told, hang_up
+from .link import Told, hang_up, the_link
 
 _LONGEST_MESSAGE = 2000
 _NO_CALL = (
@@ -28,14 +28,11 @@ class Searches:
         """`socket` is that of `retrytrap pytest`, or "" for a plain pytest, whose other tests are left alone."""
         self.trial: Trial | None = None
         self.fixtures: set[str] = set()  # those that the selected searches use
-        self._link, self._is_for_all = Link(socket), bool(socket)
+        self._link, self._is_for_all = the_link(socket), bool(socket)
         self._wide: list[contextlib.ExitStack[Any]] = []
         self._calls: dict[str, pytest.CallInfo[None]] = {}
         if socket:
             self._link.divert_stripe()
-
-    def pytest_unconfigure(self) -> None:
-        self._link.close()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
@@ -54,8 +51,8 @@ class Searches:
     def _begin_wide(self) -> None:
         stack: contextlib.ExitStack[Any] = contextlib.ExitStack()
         if not self._wide:
-            self._link.announce("begin-wide")
-            stack.callback(self._link.announce, "end-wide")
+            self._link.ask("begin-wide")
+            stack.callback(self._link.ask, "end-wide")
             stack.enter_context(self._link.intercepting(self._link.shared))
         self._wide.append(stack)
 
@@ -71,7 +68,7 @@ class Searches:
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         if self._is_for_all:
             self._link.divert_stripe()
-            self._link.announce("begin-test")
+            self._link.ask("begin-test")
         marker = item.get_closest_marker("retrytrap_explore")
         if not marker or not is_of_job(marker) or item.config.getoption("setuponly", False):
             return None
@@ -84,20 +81,21 @@ class Searches:
     def _search(
         self, item: Any, marker: pytest.Mark, nextitem: pytest.Item | None
     ) -> list[pytest.TestReport]:
-        learned, properties = Learned(), list(item.user_properties)
-        reports: list[pytest.TestReport] = []  # of the latest trial
+        broken: list[pytest.TestReport] = []  # of a trial that failed, or was skipped, apart from its job
 
         def search() -> None:
-            told = self._link.ask("ask", args=marker.args, kwargs=marker.kwargs, **_about(item))
-            while told["do"] == "test":
-                item._report_sections, item.user_properties = [], list(properties)
-                told = self._link.ask("end-test", **self._run_trial(item, told, learned, reports))
-            item.funcargs = item.funcargs or {}
+            try:
+                told = self._run_trials(item, marker, broken)
+            except BaseException:
+                self._link.stop_search()
+                raise
+            finally:
+                item.funcargs = item.funcargs or {}
             if told["result"] == "not-runnable":
+                for report in broken if told["text"] else ():
+                    report.sections.append(("what retrytrap did not let through", told["text"]))
                 return
-            reports.clear()
-            if not item.config.getoption("--retrytrap-trial"):
-                item._report_sections = [("call", "error of the job", learned.error)] * bool(learned.error)
+            broken.clear()
             if told["result"] != "pass":
                 pytest.fail(told["text"], pytrace=False)
             item.user_properties.append(("retrytrap search", told["text"]))
@@ -108,44 +106,67 @@ class Searches:
 
         try:
             verdict = phase(search, "call")
-        except BaseException:
-            self._link.close()  # which ends the search
+        except KeyboardInterrupt:
+            self._begin_wide()  # so that its fixtures are torn down on the twin too
             raise
         teardown = phase(lambda: item.session._setupstate.teardown_exact(nextitem), "teardown")
-        if reports:
-            return [*reports[:-1], reports[-1] if reports[-1].failed else teardown]
+        if broken:
+            return [*broken[:-1], broken[-1] if broken[-1].failed else teardown]
         return [phase(lambda: None, "setup"), verdict, teardown]
 
-    def _run_trial(
-        self, item: Any, told: Told, learned: Learned, reports: list[pytest.TestReport]
-    ) -> dict[str, Any]:
-        trial = self.trial = JobTrial(self._link, learned, told["lockstep"])
-        hang_up(told["stale"])
-        try:
-            with self._link.intercepting(told):
-                # With its parent as the next item, only its function-scoped fixtures are torn down.
-                reports[:] = runtestprotocol(item, log=False, nextitem=item.parent)
-        finally:
-            self.trial = None
-            trial.end_test()
-        calls, self._calls = self._calls, {}
-        body = next((each for each in reports if each.when == "call"), None)
-        if body and body.passed and not trial.has_ended:
-            body.outcome, body.longrepr = "failed", _NO_CALL
-        error = calls["call"].excinfo if body else None
-        has_failed = (
-            trial.has_finished and body and (body.failed or hasattr(body, "wasxfail")) and not body.passed
-        )
-        lines = [each.lineno + 1 for each in (error.traceback if error else ()) if each.path == item.path]
-        return {
-            "is_broken": not trial.has_ended or reports[-1].failed,
-            "failure": (error.exconly() if error else str(body.longrepr))[:_LONGEST_MESSAGE]
-            if body and has_failed
-            else "",
-            "line": f"{os.path.relpath(item.path)}:{lines[-1] if lines else item.location[1] + 1}",
-            "mocks": learned.mocks or [],
-            "why_no_copies": trial.why_no_copies(),
+    def _run_trials(self, item: Any, marker: pytest.Mark, broken: list[pytest.TestReport]) -> Told:
+        """Returns the report."""
+        link, learned, properties = self._link, Learned(), list(item.user_properties)
+        about = {
+            "args": marker.args,
+            "kwargs": marker.kwargs,
+            "unguarded": link.submit_to_guard(),
+            **_about(item),
         }
+        told = link.ask("ask", **about)
+        while told["do"] == "test":
+            item._report_sections, item.user_properties = [], list(properties)
+            trial = self.trial = JobTrial(link, learned, told["lockstep"])
+            hang_up(told["stale"])
+            try:
+                with link.intercepting(told):
+                    # With its parent as the next item, only its function-scoped fixtures are torn down.
+                    reports = runtestprotocol(item, log=False, nextitem=item.parent)
+            finally:
+                self.trial = None
+                trial.end_test()
+            ending = _ending(item, trial, reports, self._calls.pop("call", None))
+            broken[:] = reports if ending["is_broken"] else []
+            if trial.is_mid_job:
+                link.stop_search()
+                return {"result": "not-runnable", "text": ""}
+            told = link.ask(
+                "end-test", **ending, mocks=learned.mocks or [], why_no_copies=trial.why_no_copies()
+            )
+        if not about["trial"]:
+            item._report_sections = [("call", "error of the job", learned.error)] * bool(learned.error)
+        return told
+
+
+def _ending(
+    item: Any, trial: JobTrial, reports: list[pytest.TestReport], call: pytest.CallInfo[None] | None
+) -> Told:
+    """How the test ended in one trial."""
+    body = next((each for each in reports if each.when == "call"), None)
+    if body and body.passed and not trial.has_ended:
+        body.outcome, body.longrepr = "failed", _NO_CALL
+    failure, lines = "", [item.location[1] + 1]
+    # A test that is marked `xfail` is reported as skipped when it fails, and if it is strict, as failed when it passes.
+    if trial.has_finished and body and call and call.excinfo and (body.failed or hasattr(body, "wasxfail")):
+        failure = call.excinfo.exconly().partition("\n\n")[0].partition("\n  \n")[0]
+        lines += [each.lineno + 1 for each in call.excinfo.traceback if each.path == item.path]
+    elif trial.has_finished and body and body.failed and not item.get_closest_marker("xfail"):
+        failure = body.longreprtext  # a plugin for soft assertions has failed it
+    return {
+        "is_broken": not trial.has_ended or reports[-1].failed,
+        "failure": failure[:_LONGEST_MESSAGE],
+        "line": f"{os.path.relpath(item.path)}:{lines[-1]}",
+    }
 
 
 def _about(item: Any) -> dict[str, Any]:

@@ -4,18 +4,11 @@ import asyncio
 import socket
 import sys
 
-from retrytrap.config.load import load_config
-from retrytrap.model.errors import InputError
-from retrytrap.pytest_server.searches import Defaults, serve
-from retrytrap.run.options import Options
+from retrytrap.pytest_server.searches import LONGEST_MESSAGE, serve
 
 
 async def _main(descriptor: int) -> None:
-    defaults = Defaults(Options(config=load_config(None), repeats=True, in_test=True))
-    await serve(*await asyncio.open_connection(sock=socket.socket(fileno=descriptor)), defaults, {})
+    await serve(*await asyncio.open_connection(sock=socket.socket(fileno=descriptor), limit=LONGEST_MESSAGE))
 
 
-try:
-    asyncio.run(_main(int(sys.argv[1])))
-except InputError as error:
-    sys.exit(f"retrytrap: {error}")
+asyncio.run(_main(int(sys.argv[1])))

@@ -12,6 +12,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
@@ -45,13 +46,21 @@ class PytestProcess:
     server_grace = 0.05
 
     def __init__(
-        self, pid: int, writer: asyncio.StreamWriter, listeners: Listeners, folder: Path, guard: Guard | None
+        self,
+        pid: int,
+        writer: asyncio.StreamWriter,
+        listeners: Listeners,
+        folder: Path,
+        mailbox: socket.socket,
     ) -> None:
-        self.pid, self.listeners, self.guard = pid, listeners, guard
+        """The process sends to `mailbox` the descriptor on which the kernel's guard hears of its calls."""
+        self.pid, self.listeners, self._mailbox = pid, listeners, mailbox
+        self.guard: Guard | None = None
+        self.why_unguarded = ""
         self.board = Board(folder)
         self.shared = listeners.session
         self.shared.gate.runs_once = True
-        self.proxy: Any = None  # whom the kernel's guard asks, during a trial
+        self.wide_fixtures = 0  # how many have been set up or torn down
         self.inbox: asyncio.Queue[Said] = asyncio.Queue()
         self._writer = writer
         self._calls: list[JobCall] = []
@@ -60,7 +69,19 @@ class PytestProcess:
         self.adopt(self.shared)
 
     def tell(self, do: str, **values: object) -> None:
-        self._writer.write(json.dumps({"do": do, **values}).encode() + b"\n")
+        self._writer.write(encoded(do, **values))
+
+    def take_guard(self, why_not: str) -> None:
+        self.why_unguarded = why_not
+        if not (self.guard or why_not):
+            self.guard = Guard(None, socket.recv_fds(self._mailbox, 1, 1)[1][0])
+
+    def guard_with(self, proxy: object) -> object:
+        """Has the kernel's guard ask this proxy, or with None let everything pass. Returns the one that it asked."""
+        if not self.guard:
+            return None
+        before, self.guard.proxy = self.guard.proxy, proxy
+        return before
 
     def adopt(self, session: Session) -> None:
         """Has its gate take this process's own servers for part of the run."""
@@ -75,12 +96,14 @@ class PytestProcess:
                 shared.upstreams.twin = shared.twin.fork()
                 self.tell("go-on")
             case "begin-wide":
-                self._suspended, self.proxy = (self.listeners.session, self.proxy), None
+                self.wide_fixtures += 1
+                self._suspended = self.listeners.session, self.guard_with(None)
                 shared.upstreams.twin = shared.twin
                 await self.listeners.switch_to(shared)
                 self.tell("go-on")
             case "end-wide":
-                session, self.proxy = self._suspended
+                session, proxy = self._suspended
+                self.guard_with(proxy)
                 await self.listeners.switch_to(session)
                 shared.upstreams.twin = shared.twin.fork()
                 self.tell("go-on")
@@ -92,7 +115,9 @@ class PytestProcess:
             case _:
                 self.inbox.put_nowait(said)
 
-    def on_gone(self) -> None:
+    def forget_job(self) -> None:
+        """The test has been interrupted, or its process has ended."""
+        self.inbox = asyncio.Queue()
         for call in self._calls:
             call.on_end(-signal.SIGKILL, "")
 
@@ -154,17 +179,30 @@ class JobCall:
 
 @contextlib.asynccontextmanager
 async def open_process(
-    pid: int, writer: asyncio.StreamWriter, options: Options, guard: Guard | None
+    pid: int, writer: asyncio.StreamWriter, options: Options
 ) -> AsyncIterator[PytestProcess]:
     # A client would try to reuse a connection on the event loop of an earlier trial, which has been closed.
     options = replace(options, keeps_alive=False, has_state=True, answers=Answers())
-    with scratch_folder() as folder:
+    with scratch_folder() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as mailbox:
+        mailbox.bind(str(folder / "mailbox"))
+        mailbox.setblocking(False)
         async with open_listeners(options) as listeners:
             shared = await listeners.begin(Scenario(), folder / "shared.cassette")
             try:
-                yield PytestProcess(pid, writer, listeners, folder, guard)
+                process = PytestProcess(pid, writer, listeners, folder, mailbox)
+                process.tell(
+                    "go-on",
+                    **variables(await asyncio.to_thread(listeners.environment)),
+                    board=str(folder),
+                    pid=os.getpid(),
+                )
+                yield process
             finally:
                 await shared.close(hurry=True)
+
+
+def encoded(do: str, **values: object) -> bytes:
+    return json.dumps({"do": do, **values}).encode() + b"\n"
 
 
 def variables(env: dict[str, str], guard: str = "watch") -> dict[str, dict[str, str]]:

@@ -1,6 +1,7 @@
 """Serves one pytest process: runs each search that a test asks for, and gives it the report."""
 
 import asyncio
+import contextlib
 import json
 import shutil
 import traceback
@@ -8,15 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from retrytrap.agent.seccomp import Guard
 from retrytrap.cassette.names import new_name
+from retrytrap.config.load import load_config
 from retrytrap.model.errors import InputError
 from retrytrap.model.results import Report
 from retrytrap.pytest_server.markers import search_of
-from retrytrap.pytest_server.process import PytestProcess, Said, open_process, variables
+from retrytrap.pytest_server.process import PytestProcess, Said, encoded, open_process
 from retrytrap.pytest_server.workload import JobWorkload, NotRunnable
+from retrytrap.report.remarks import check_of
 from retrytrap.report.search import describe, report_of_search
-from retrytrap.report.terminal import as_text
+from retrytrap.report.terminal import as_text, checks_as_text
 from retrytrap.report.text import safe_lines
 from retrytrap.report.verdicts import report_of_runs
 from retrytrap.run.listeners import routes_of
@@ -26,6 +28,8 @@ from retrytrap.search.folder import search_folder
 from retrytrap.search.runner import TrialRunner
 from retrytrap.search.search import Search
 from retrytrap.search.settings import Settings
+
+LONGEST_MESSAGE = 2**24
 
 
 @dataclass(frozen=True)
@@ -39,51 +43,61 @@ class Defaults:
 
 
 async def serve(
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-    defaults: Defaults,
-    processes: dict[int, PytestProcess],
-    guard: Guard | None = None,
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, given: Defaults | None = None
 ) -> None:
-    """Returns when the process has ended. Until then, it is in `processes`."""
-    pid = json.loads(await reader.readline())["pid"]
-    async with open_process(pid, writer, defaults.options, guard) as process:
-        processes[pid] = process
-        env = await asyncio.to_thread(process.listeners.environment)
-        process.tell("go-on", **variables(env), board=str(process.board.folder))
-        searches = asyncio.create_task(_answer_searches(process, defaults))
-        try:
+    """Returns when the process has ended."""
+    try:
+        pid = json.loads(await reader.readline())["pid"]
+        defaults = given or Defaults(Options(config=load_config(None), repeats=True, in_test=True))
+        async with open_process(pid, writer, defaults.options) as process:
+            await _listen(reader, process, defaults)
+    except Exception as error:
+        writer.write(encoded("exit", text=_words_of(error, Options())))
+    finally:
+        writer.close()
+
+
+async def _listen(reader: asyncio.StreamReader, process: PytestProcess, defaults: Defaults) -> None:
+    searches: list[asyncio.Task[None]] = []
+
+    async def stop() -> None:
+        process.forget_job()
+        if running := [each for each in searches if each.cancel()]:
+            await asyncio.wait(running)
+
+    try:
+        with contextlib.suppress(ConnectionError):
             while line := await reader.readline():
-                await process.hear(json.loads(line))
-        except ConnectionError:
-            pass
-        finally:
-            del processes[pid]
-            process.on_gone()
-            searches.cancel()
-            await asyncio.wait([searches])
-            writer.close()
+                if (said := json.loads(line))["did"] == "ask":
+                    searches[:] = [asyncio.create_task(_answer(said, process, defaults))]
+                elif said["did"] == "stop":
+                    await stop()
+                    process.tell("stop")
+                else:
+                    await process.hear(said)
+    finally:
+        await stop()
 
 
-async def _answer_searches(process: PytestProcess, defaults: Defaults) -> None:
-    while True:
-        asked = await process.inbox.get()
-        result, text = "error", ""
-        try:
-            report = await _report(asked, process, defaults)
-            result, text = report.result, as_text(report, verbose=defaults.verbose)
-        except NotRunnable:
-            result = "not-runnable"
-        except (InputError, OSError) as error:
-            text = "retrytrap: " + "\n  ".join(safe_lines(defaults.options.redactor().text(str(error))))
-        except Exception:
-            text = (
-                f"internal error. This is a bug in retrytrap, so please report it.\n{traceback.format_exc()}"
-            )
-        process.tell("report", result=result, text=text)
+async def _answer(asked: Said, process: PytestProcess, defaults: Defaults) -> None:
+    try:
+        report = await _report(asked, process, defaults)
+        process.tell("report", result=report.result, text=as_text(report, verbose=defaults.verbose))
+    except NotRunnable as error:
+        process.tell("report", result="not-runnable", text=checks_as_text(map(check_of, error.obstacles)))
+    except Exception as error:
+        process.tell("report", result="error", text=_words_of(error, defaults.options))
+
+
+def _words_of(error: Exception, options: Options) -> str:
+    text = str(error)
+    if not isinstance(error, InputError | OSError):
+        text = f"internal error. This is a bug in retrytrap, so please report it.\n{traceback.format_exc()}"
+    return "retrytrap: " + "\n  ".join(safe_lines(options.redactor().text(text)))
 
 
 async def _report(asked: Said, process: PytestProcess, defaults: Defaults) -> Report:
+    process.take_guard(asked["unguarded"])
     scenario, options, settings = search_of(
         Path(asked["folder"]), defaults.options, defaults.settings, *asked["args"], **asked["kwargs"]
     )
@@ -98,10 +112,10 @@ async def _report(asked: Said, process: PytestProcess, defaults: Defaults) -> Re
             if asked["trial"]:
                 return await _reproduce(runner, asked["trial"])
             report = report_of_search(await Search(runner, describe, lambda *_: None).run(scenario))
-        except (NotRunnable, InputError):
+        except (NotRunnable, InputError, asyncio.CancelledError):
             shutil.rmtree(folder)
             raise
-        if report.result == "pass":
+        if report.result == "pass" and not any(check.steps for check in report.checks):
             shutil.rmtree(folder)
         return report
 

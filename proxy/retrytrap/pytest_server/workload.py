@@ -13,6 +13,7 @@ from retrytrap.agent.shims import guard_proxy
 from retrytrap.formats.files import scratch_folder
 from retrytrap.history.run import Run
 from retrytrap.judge import Judged
+from retrytrap.judge.verdict import Remark
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Note
 from retrytrap.pipeline.safety import Answers
@@ -24,10 +25,14 @@ from retrytrap.run.workload import CommandWorkload
 from retrytrap.scenario.schema import Scenario
 
 _MOST_FALSE_STARTS = 5
+_OUR_DOING = ("refused", "unsupported", "handshake/blocked")
 
 
+@dataclass
 class NotRunnable(Exception):
     """The test failed or was skipped apart from its job, so pytest's own report is the one to show."""
+
+    obstacles: list[Remark]  # what we refused its fixtures, or could not answer
 
 
 @dataclass(kw_only=True)
@@ -55,19 +60,18 @@ class JobWorkload(CommandWorkload):
         on_held: Callable[[], None],
         on_asleep: Callable[[], None] | None,
     ) -> Judged:
-        """A run in which a wider-scoped fixture first made its objects began without them, and so does not count."""
+        """A run in which a wider-scoped fixture was set up began without its objects, and so does not count."""
         for _ in range(_MOST_FALSE_STARTS):
             cassette.unlink(missing_ok=True)
             with scratch_folder() as scratch:
                 if session := await self._run(scenario, cassette, scratch, Watcher(interrupted=interrupted)):
                     return await asyncio.to_thread(session.judge)
-        raise InputError("a wider-scoped fixture sends requests in every trial. Give it the function scope.")
+        raise InputError("a wider-scoped fixture is set up again in every trial. Give it the function scope.")
 
     async def _run(
         self, scenario: Scenario, cassette: Path, scratch: Path, watcher: Watcher
     ) -> Session | None:
-        process, shared = self.process, self.process.shared
-        sent_before = shared.recorder.exchanges
+        process, wide_fixtures = self.process, self.process.wide_fixtures
         async with self._sessions(scenario, cassette, scratch) as (session, aside, env):
             async with open_launcher(session, env, watcher, has_command=True, host=process) as launcher:
                 session.gate.pids = aside.gate.pids = lambda: [process.pid, *launcher.pids()]
@@ -75,10 +79,8 @@ class JobWorkload(CommandWorkload):
                     return session
                 guard = launcher.env[GUARD] and ("kernel" if process.guard else "shims")
                 if guard == "shims" and not why_unavailable():
-                    await session.note(
-                        Note(kind="weak-guard", at=0, text="`retrytrap pytest` did not start the suite")
-                    )
-                process.proxy = guard_proxy(launcher.env) if guard == "kernel" else None
+                    await session.note(Note(kind="weak-guard", at=0, text=process.why_unguarded))
+                process.guard_with(guard and guard_proxy(launcher.env))
                 await process.listeners.switch_to(aside)
                 stale = await process.stale_connections(aside)
                 process.tell(
@@ -86,16 +88,19 @@ class JobWorkload(CommandWorkload):
                 )
                 said = await process.inbox.get()
                 if said["did"] == "reach-job":
-                    if shared.recorder.exchanges == sent_before:
+                    if process.wide_fixtures == wide_fixtures:
                         await self._job(session, launcher)
                         await process.listeners.switch_to(aside)
                     process.tell("return", was_repeated=scenario.rerun is True or scenario.copies > 1)
                     said = await process.inbox.get()
                 if process.guard:
                     await process.listeners.switch_to(session)
-                    await asyncio.to_thread(process.guard.close, process.proxy)
-            if shared.recorder.exchanges != sent_before:
+                    await asyncio.to_thread(process.guard.close)
+            if process.wide_fixtures != wide_fixtures:
                 return None
+            if said["is_broken"]:
+                verdicts = [await each.peek() for each in (process.shared, aside)]
+                raise NotRunnable([remark for each in verdicts for remark in each.said(*_OUR_DOING)])
             await self._note(said, session)
         return session
 
@@ -129,7 +134,7 @@ class JobWorkload(CommandWorkload):
             yield session, aside, env
 
     async def _leave(self) -> None:
-        self.process.proxy = None
+        self.process.guard_with(None)
         self.process.board.begin(0)
         await self.process.listeners.switch_to(self.process.shared)
 
@@ -146,8 +151,6 @@ class JobWorkload(CommandWorkload):
         await launcher.run([])
 
     async def _note(self, ended: Said, session: Session) -> None:
-        if ended["is_broken"]:
-            raise NotRunnable
         self.why_no_copies = self.why_no_copies or tuple(ended["why_no_copies"])
         for name in ended["mocks"]:
             await session.note(Note(kind="mocked", at=0, text=name))

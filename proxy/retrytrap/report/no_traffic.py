@@ -49,8 +49,8 @@ _OWN_ROOTS = (
 _OWN_ROUTE = (
     _Hint(
         r"pytest",
-        "A mock may hide the API, or the job may leave its work to a queue or to an on-commit hook that the test"
-        " never runs.",
+        "Either the code under test stopped before it called the API, or a mock hides the API, or the call is left"
+        " to a queue or an on-commit hook that the test never runs.",
     ),
     _Hint(r"curl .*--(noproxy|proxy)", "curl was told which proxy to use. Leave that option out."),
     _Hint(

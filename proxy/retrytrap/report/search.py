@@ -59,6 +59,7 @@ _NOT_TRIED = {
     "copies/connection": "two copies at once, since they would have to share the test's one {0}",
     "copies/row-locks": "two copies at once, since the job locks rows, and SQLite ignores that",
     "copies/module": "two copies at once, since they would share {0}, which two workers do not",
+    "copies/thread": "two copies at once, since the job sent no write when it was called from another thread",
     "copies/blocking": "two copies at once, since the job blocks the test's event loop while it waits for an answer",
     "race": "two writes at once: only one came, so a lock held the other back, or one process had both jobs",
     "queue-retry": "the queue's own retry after a crash of {0}: none came while retrytrap waited",

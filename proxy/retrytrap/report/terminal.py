@@ -8,7 +8,7 @@ from typing import TextIO
 from rich.cells import cell_len, set_cell_size
 
 from retrytrap.judge.anomalies import Anomaly
-from retrytrap.model.results import Exploration, Report, Step, TrialReport
+from retrytrap.model.results import Check, Exploration, Report, Step, TrialReport
 from retrytrap.report import content, grid
 from retrytrap.report.content import Entry
 from retrytrap.report.findings import headline
@@ -47,6 +47,12 @@ def print_report(report: Report, stream: TextIO, *, verbose: bool = False) -> No
 def as_text(report: Report, *, verbose: bool = False) -> str:
     text = io.StringIO()
     print_report(report, text, verbose=verbose)
+    return text.getvalue()
+
+
+def checks_as_text(checks: Iterable[Check]) -> str:
+    text = io.StringIO()
+    _print_entries(list(map(content.check_entry, checks)), Screen(text))
     return text.getvalue()
 
 

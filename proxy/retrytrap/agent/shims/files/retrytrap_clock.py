@@ -235,13 +235,13 @@ def name_as_unmoved(module: Any) -> None:
 
 def patch_pycurl(pycurl: Any) -> None:
     """Stripe's SDK imports it wherever it is installed, so only its use counts."""
-    init = pycurl.Curl.__init__
+    plain = pycurl.Curl
 
     def init_and_tell(self: Any) -> None:
-        init(self)
+        plain.__init__(self)
         name_as_unmoved(pycurl)
 
-    pycurl.Curl.__init__ = init_and_tell
+    pycurl.Curl = type("Curl", (plain,), {"__init__": init_and_tell})
 
 
 def patch_time_machine(module: Any) -> None:

@@ -47,7 +47,7 @@ def current_site() -> CallSite | None:
         path = frame.f_code.co_filename
         if frame.f_code is run_for.__code__:
             return frame.f_locals["site"]  # type: ignore[no-any-return]
-        if is_users(frame):
+        if is_users(frame) and not is_beneath_sdk(frame):
             return site_at(frame, callee)
         if path.endswith(LOOP_FILES) and frame.f_code.co_name in ("_run_once", "run"):
             break
@@ -55,6 +55,13 @@ def current_site() -> CallSite | None:
     asyncio = sys.modules.get("asyncio")
     task = asyncio and asyncio._get_running_loop() and asyncio.current_task()
     return getattr(task, "retrytrap_site", None)
+
+
+def is_beneath_sdk(frame: Any) -> bool:
+    """An app may wrap its HTTP client, but the line to fix is the one that called Stripe's SDK."""
+    while frame and not str(frame.f_globals.get("__name__")).startswith("stripe."):
+        frame = frame.f_back
+    return bool(frame)
 
 
 def is_users(frame: Any) -> bool:

@@ -33,6 +33,7 @@ PROJECT = os.path.abspath(os.curdir)
 CHANGES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "os.remove": 0, "os.mkdir": 0, "os.utime": 0}
 MOST_FILES, MOST_TURNS = 5000, 200
 
+HAS_USED_MEMORY = False  # a statement has gone to a SQLite database that no other process could open
 real_stat = os.stat
 told: set[tuple[str, str]] = set()
 have_read: set[int] = set()  # the threads that have read since they last took a turn
@@ -179,8 +180,14 @@ def patch_sqlite(module: Any) -> None:
         path = state_at(name[5:].partition("?")[0] if name.startswith("file:") else name)
         version = version_of(path)
         use("write", path, version)
+
+        def on_statement(text: str) -> None:
+            global HAS_USED_MEMORY
+            HAS_USED_MEMORY |= not name or ":memory:" in name or "mode=memory" in name
+            before_statement(text, path, version)
+
         connection = connect_really(database, *args, **kwargs)
-        connection.set_trace_callback(lambda text: before_statement(text, path, version))
+        connection.set_trace_callback(on_statement)
         return connection
 
     Builtin(module, "connect", connect)
