@@ -7,12 +7,12 @@ NODE_MODULES = tests/agent/clients/node_modules
 # The tests start Python thousands of times, and it would compile every module at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-integrations test-temporal lint bench stress
+.PHONY: demo test test-slow test-integrations test-temporal test-apps lint bench stress
 
 demo: $(VENV)/has-product
 	$(BIN)/retrytrap demo
 
-# Between them, these three run every test once, but for Temporal's. The first two need only Python.
+# Between them, these three run every test once, but for Temporal's and the apps'. The first two need only Python.
 test: $(VENV)/has-test
 	$(PYTEST) -m 'not integration and not slow' $(PYTEST_ARGS)
 
@@ -28,6 +28,10 @@ test-integrations: $(if $(shell command -v npm),$(NODE_MODULES))
 test-temporal: $(VENV)/has-test $(VENV)/has-temporal $(VENV)/temporal-cli
 	TEMPORAL_PATH=$(abspath $(VENV))/temporal/bin:$(abspath $(VENV))/temporal-cli/bin \
 		$(BIN)/python -m pytest tests/search/engines -k temporal $(PYTEST_ARGS)
+
+# Searches the public apps of docs/apps.md, each in a venv of its own. It is no part of CI. APPS=pretix picks one.
+test-apps: $(VENV)/has-product
+	$(BIN)/python tests/apps/search.py $(VENV)/apps $(APPS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -62,7 +66,7 @@ $(VENV)/has-temporal: | $(BIN)/python
 	@touch $@
 
 # The vendors' SDKs and the agent frameworks each get a venv of their own.
-$(VENV)/has-sdks: tests/stand_in/sdks/requirements.txt
+$(VENV)/has-sdks: tests/stand_in/sdks/requirements.txt tests/pytest_server/suites/requirements.txt
 $(VENV)/has-frameworks: tests/llm/frameworks/requirements.txt $(wildcard scenarios/agents/*/requirements.txt)
 $(VENV)/has-frameworks: tests/search/engines/requirements.txt
 $(VENV)/has-sdks $(VENV)/has-frameworks: $(VENV)/has-%: | $(BIN)/python

@@ -15,6 +15,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 pytest_plugins = ["pytester"]
+collect_ignore = ["apps", "pytest_server/suites"]  # each of these has a pytest of its own
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

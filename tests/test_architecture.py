@@ -125,6 +125,7 @@ def test_the_tests_have_the_folders_of_the_package():
         return {path.relative_to(root).parts[0] for path in root.glob("*/**/*.py")}
 
     assert folders(ROOT / "tests") ^ folders(PACKAGE) == {
+        "apps",
         "benchmarks",
         "containment",
         "released",

@@ -1,7 +1,7 @@
 """The databases that a job shares with its test: what a failed call loses, and whether two copies can share them.
 
-Django needs no rollback of ours, since `atomic` does that as the job unwinds. A SQLAlchemy session or a plain
-connection may hold rows that the fixtures have not committed, so it goes back only to a savepoint.
+Django's `atomic` rolls back as the job unwinds, unless the app's own code was to leave it. A SQLAlchemy session or a
+plain connection may hold rows that the fixtures have not committed, so it goes back only to a savepoint.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, cast
 
 import pytest
 
-from .kill import Killer
+from .kill import Killed, Killer
 
 _SAVEPOINT = "retrytrap_call"
 
@@ -30,6 +30,7 @@ class Databases:
         self._connections = [each for each in values if _is_connection(cast(Any, type(each)))]
         self._sessions = _live_sessions()
         self._marks: dict[Any, Any] = {}  # each session's savepoint
+        self._depths: dict[Any, int] = {}  # how many `atomic` blocks each of Django's connections was in
         self._new_connections: set[int] = set()
 
     @contextlib.contextmanager
@@ -59,6 +60,7 @@ class Databases:
             yield
 
     async def begin_call(self) -> None:
+        self._depths = {each: _depth(each) for each in self._django.connections.all()} if self._django else {}
         for connection in self._connections:
             if _is_in_transaction(connection):
                 _execute(connection, f"SAVEPOINT {_SAVEPOINT}")
@@ -68,6 +70,11 @@ class Databases:
 
     async def roll_back(self, *, was_killed: bool) -> None:
         """A killed job's own sessions are closed too, since its `finally` blocks have not run."""
+        for each, depth in self._depths.items() if was_killed else ():
+            for _ in range(_depth(each) - depth):
+                sys.modules["django.db.transaction"].atomic(each.alias).__exit__(Killed, None, None)
+            if each.needs_rollback:  # a write that the kill stopped has not harmed the test's transaction
+                each.needs_rollback = False
         for connection in self._connections:
             if _is_in_transaction(connection) and not _execute(connection, f"ROLLBACK TO {_SAVEPOINT}"):
                 connection.rollback()  # the job has committed since
@@ -166,6 +173,10 @@ def _roll_back(session: Any) -> None:
         if expired := sys.modules["sqlalchemy"].inspect(row).expired_attributes:
             with contextlib.suppress(sys.modules["sqlalchemy"].exc.InvalidRequestError):  # it is gone
                 session.refresh(row, list(expired))
+
+
+def _depth(connection: Any) -> int:
+    return int(connection.in_atomic_block) + len(connection.savepoint_ids)
 
 
 def _has_django() -> bool:

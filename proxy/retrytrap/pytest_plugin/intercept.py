@@ -61,6 +61,10 @@ class Interception:
 
     def apply_to_stripe(self, patch: pytest.MonkeyPatch) -> None:
         self._patch_sockets(patch, "", takes_all=False)
+        proxies = urllib.request.getproxies_environment()
+        if proxies.keys() - {"no"} and "stripe.com" not in proxies.get("no", ""):
+            for name in "no_proxy", "NO_PROXY":
+                patch.setenv(name, ",".join(filter(None, (proxies.get("no"), "stripe.com"))))
 
     def _patch_sockets(self, patch: pytest.MonkeyPatch, guard: str, *, takes_all: bool) -> None:
         patch.setattr(self.proxy, "guard", guard)

@@ -9,6 +9,7 @@ import copy
 import functools
 import inspect
 import os
+import re
 import signal
 import sys
 import threading
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 _LONGEST_OUTPUT = 20_000
 _POLL_SECONDS = 0.01
-_BURIAL_SECONDS = 2.0
+_BURIAL_SECONDS = 5.0
 
 
 class Trial:
@@ -57,6 +58,7 @@ class Learned:
     mocks: list[str] | None = None
     why_no_copies: tuple[str, ...] = ()
     needs_loop: bool = False  # the job is a coroutine, on the test's own event loop
+    has_pid_in_key: bool = False
     error: str = ""  # the traceback of the first call, if that failed
 
 
@@ -141,7 +143,9 @@ class JobTrial(Trial):
         link, killer = self._link, self._killer
         while (told := link.hear())["do"] == "call":
             if told["call"]:
-                memory.forget()
+                memory.restart()
+                if self._learned.has_pid_in_key:
+                    memory.change_pid(link.sites.is_users)
                 databases.reload(_reach_of(job))
             await databases.begin_call()
             killer.begin_call()
@@ -211,22 +215,17 @@ class JobTrial(Trial):
     async def _bury(self) -> None:
         """Gives the job's other tasks and threads a moment to unwind."""
         killer, clock = self._killer, self._link.clock
-        clock.IS_CONDUCTED, deadline = False, clock.real_monotonic() + _BURIAL_SECONDS
         if tasks := killer.new_tasks():
+            clock.IS_CONDUCTED = False
             await asyncio.wait(tasks, timeout=_BURIAL_SECONDS)
+            clock.IS_CONDUCTED = True
             for task in (each for each in tasks if each.done() and not each.cancelled()):
                 task.exception()  # or asyncio would log it
         del tasks
-        others = killer.threads - {threading.get_ident()}
-        while clock.real_monotonic() < deadline and any(
-            self._link.sites.is_users(frame)
-            for thread, top in sys._current_frames().items()
-            if thread in others
-            for frame in frames_from(top)
-        ):
+        deadline = clock.real_monotonic() + _BURIAL_SECONDS
+        while clock.real_monotonic() < deadline and killer.is_still_unwinding():
             clock.real_sleep(_POLL_SECONDS)
         killer.bury()
-        clock.IS_CONDUCTED = True
 
     async def _serve_copies(self, job: functools.partial[Any], databases: Databases, copies: int) -> None:
         """Each copy is a task if the job needs the test's event loop, and otherwise a thread."""
@@ -281,12 +280,14 @@ class JobTrial(Trial):
             ):
                 self._learned.why_no_copies = ("copies/blocking",)
             with contextlib.suppress(Exception):
-                if describe()[0] not in ("GET", "CONNECT"):
+                method, _, key = describe()
+                self._learned.has_pid_in_key |= str(os.getpid()) in re.split(r"[\W_]", key)
+                if method not in ("GET", "CONNECT"):
                     self._writers |= {threading.current_thread(), running_loop() and asyncio.current_task()}
             report(describe)
 
         if abs(time.time() - link.clock.run_time()) > 1:
-            link.state.tell("own-clock", "the library that has frozen the time")
+            link.state.tell("own-clock", "a test that fakes the time")
         handler, alarm = signal.signal(signal.SIGUSR2, self._on_kill), signal.setitimer(signal.ITIMER_REAL, 0)
         link.sites.report, link.clock.IS_CONDUCTED = before_request, True
         try:

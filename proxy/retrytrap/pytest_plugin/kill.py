@@ -16,7 +16,6 @@ import io
 import os
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable
 from types import FrameType
@@ -24,7 +23,7 @@ from typing import Any
 
 import pytest
 
-_PATIENCE_SECONDS = 0.4  # on the run's clock, so that any back-off outlasts it
+_MOST_RETRIES = 100
 _EXIT_WITH = dis.opmap["WITH_EXCEPT_START"]
 
 
@@ -42,13 +41,14 @@ class Killer:
     def __init__(self, is_apps: Callable[[FrameType], bool]) -> None:
         self.is_dead = False
         self.threads: set[int] = set()  # older threads that have worked for this call
+        self._tasks: set[asyncio.Task[Any] | None] = set()  # likewise
         self._is_apps = is_apps
         self._older_threads: set[int | None] = set()
         self._older_tasks: set[asyncio.Task[Any]] = set()
         self._older_files: set[int] = set()
         self._exiting: set[tuple[int, int]] = set()  # frames, and the lines of their `with` statements
         self._trace: Any = None
-        self._killed_at = 0.0
+        self._raised = 0
         self._patch = pytest.MonkeyPatch()
         self._trace_of_threads: Any = vars(threading)["_trace_hook"]
         if not hasattr(threading, "settrace_all_threads"):
@@ -58,7 +58,7 @@ class Killer:
         threading.settrace(self._trace_of_threads)
 
     def begin_call(self) -> None:
-        self.threads = {threading.get_ident()}
+        self.threads, self._tasks = {threading.get_ident()}, set()
         self._older_threads = {each.ident for each in threading.enumerate()}
         self.spare_tasks()
         self._older_files = {int(name) for name in os.listdir("/dev/fd") if os.path.exists(f"/dev/fd/{name}")}
@@ -77,7 +77,7 @@ class Killer:
 
     def kill(self) -> None:
         """From now on, none of the app's code runs in the job's threads. Call it on the main thread."""
-        self.is_dead, self._trace, self._killed_at = True, sys.gettrace(), time.monotonic()
+        self.is_dead, self._trace, self._raised = True, sys.gettrace(), 0
         for module, hook in (sys, "unraisablehook"), (threading, "excepthook"):
             self._patch.setattr(module, hook, lambda error: None)
         self.threads |= {each.ident for each in self.new_threads() if each.ident}
@@ -91,11 +91,24 @@ class Killer:
     def check(self) -> None:
         """Stops a thread that is about to send a request or write a row, and so works for the job."""
         self.threads.add(threading.get_ident())
+        self._tasks.add(running_loop() and asyncio.current_task())  # type: ignore[arg-type]
         if self.is_dead:
             raise self._error()
 
     def _error(self) -> BaseException:
-        return Killed() if time.monotonic() - self._killed_at < _PATIENCE_SECONDS else _KilledForGood()
+        self._raised += 1
+        return Killed() if self._raised < _MOST_RETRIES else _KilledForGood()
+
+    def is_still_unwinding(self) -> bool:
+        """Whether another thread, or a task on another thread's loop, has yet to leave the job."""
+        others = (
+            top
+            for thread, top in sys._current_frames().items()
+            if thread in self.threads - {threading.get_ident()}
+        )
+        tasks = (each for each in list(self._tasks) if each and each.get_loop() is not running_loop())
+        is_running = any(each.get_loop().is_running() and not each.done() for each in tasks)
+        return is_running or any(self._is_apps(frame) for top in others for frame in frames_from(top))
 
     def bury(self) -> None:
         """Drops what the job has left, since a generator would run its `finally` block when it was collected."""

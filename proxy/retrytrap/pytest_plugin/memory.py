@@ -2,15 +2,18 @@
 
 A module cannot be imported again, since fixtures hold its classes. So we put back what a job can have changed: plain
 values, and containers and caches that were empty. One that fixtures have filled stands in for a database, and stays.
+What a new process would make anew, such as a random id at the top of a module, is made anew too.
 """
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import collections
 import contextlib
 import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -28,6 +31,9 @@ _CONTAINERS = (
     collections.deque,
     collections.Counter,
 )
+_DIFFERS = r"\b(?:uuid[147]|token_\w+|urandom|random\w*|randint|randrange|getrandbits|time|time_ns|now|utcnow|getpid)\("
+_HIGHEST_PID = 2**22
+_VALUES = ("uuid", "datetime")
 _CACHE = type(functools.lru_cache(id))
 _LOCKS: dict[type, Callable[[int], object]] = {
     type(threading.Lock()): threading.Semaphore,
@@ -86,6 +92,7 @@ class Memory:
     def __init__(self, variables: list[Variable]) -> None:
         """Takes note of their values, as a new process would have them."""
         self.kept_in = ""  # a container in which the job has left something
+        self._variables, self._patch, self._restarts = variables, pytest.MonkeyPatch(), 0
         self._plain = [each for each in variables if type(each.value) in _PLAIN]
         self._empty = [each for each in variables if type(each.value) in _CONTAINERS and not each.value]
         caches = (each.value for each in variables if type(each.value) is _CACHE)
@@ -93,7 +100,37 @@ class Memory:
         self._locks = [each for each in variables if type(each.value) in _LOCKS]
         self._free = [each.value for each in self._locks if not getattr(each.value, "locked", bool)()]
 
+    def restart(self) -> None:
+        self.forget()
+        self._restarts += 1
+        modules = {id(each.owner): each.owner for each in self._variables if type(each.owner) is type(sys)}
+        for module in modules.values():
+            source = _source_of(vars(module).get("__file__", ""))
+            for name, expression in source.per_process:
+                old = vars(module).get(name)
+                if type(old) in (int, float, str, bytes) or type(old).__module__ in _VALUES:
+                    self._replace(module, name, eval(expression, vars(module)))
+            if (
+                source.hashes
+                and "hash" not in vars(module)
+                and not os.environ.get("PYTHONHASHSEED", "").isdigit()
+            ):
+                self._patch.setitem(vars(module), "hash", functools.partial(_salted_hash, self._restarts))
+
+    def _replace(self, module: Any, name: str, new: object) -> None:
+        """Other modules may have imported it."""
+        old = vars(module)[name]
+        for each in self._variables:
+            if each.value is old and each.name == name and type(each.owner) is type(sys):
+                self._patch.setitem(vars(each.owner), name, new)
+
+    def change_pid(self, is_apps: Callable[[Any], bool]) -> None:
+        """Until the next restart, the app is told of an id that no process can have."""
+        real, other = os.getpid, _HIGHEST_PID + self._restarts
+        self._patch.setattr(os, "getpid", lambda: other if is_apps(sys._getframe(1)) else real())
+
     def forget(self) -> None:
+        self._patch.undo()
         for owner, name, value in self._plain:
             now = _namespace(owner).get(name, value)
             if now is not value and type(now) in _PLAIN:
@@ -114,6 +151,41 @@ class Memory:
         for owner, name, lock in self._locks:
             with contextlib.suppress(AttributeError, TypeError):
                 patch.setattr(owner, name, _LOCKS[type(lock)](sys.maxsize))
+
+
+class _Source(NamedTuple):
+    per_process: list[tuple[str, Any]]  # names, and the compiled expressions that give them their values
+    hashes: bool
+
+
+@functools.cache
+def _source_of(path: str) -> _Source:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            text = file.read()
+        may_differ = re.search(rf"(?m)^\w[^\n=(]*=[^\n]*{_DIFFERS}", text)
+        statements = ast.parse(text).body if may_differ else []
+    except (OSError, SyntaxError, ValueError):
+        return _Source([], False)
+    found = []
+    for each in statements:
+        if (
+            isinstance(each, (ast.Assign, ast.AnnAssign))
+            and each.value
+            and re.search(_DIFFERS, ast.unparse(each.value))
+        ):
+            target = each.targets[0] if isinstance(each, ast.Assign) else each.target
+            if isinstance(target, ast.Name):
+                found.append((target.id, compile(ast.Expression(each.value), path, "eval")))
+    return _Source(found, bool(re.search(r"(?<![\w.])hash\(", text)))
+
+
+def _salted_hash(salt: int, value: object) -> int:
+    """Python hashes text differently in each process. An object's own hash must stay, or sets would lose it."""
+    has_text = any(
+        isinstance(each, (str, bytes)) for each in (value if isinstance(value, tuple) else [value])
+    )
+    return hash((salt, value) if has_text and sys._getframe(1).f_code.co_name != "__hash__" else value)
 
 
 def _set(owner: Any, name: str, value: object) -> None:

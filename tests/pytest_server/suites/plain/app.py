@@ -11,6 +11,7 @@ import stripe
 
 SEEN = set()
 LOCK = threading.Lock()
+WORKER = uuid.uuid4()
 
 
 def refund(charge, key=None):
@@ -96,6 +97,14 @@ def remember(charge):
     if charge not in SEEN:
         SEEN.add(charge)
         refund(charge)
+
+
+def key_of_worker(charge):
+    refund(charge, key=f"{WORKER}-{charge}")
+
+
+def key_of_hash(charge):
+    refund(charge, key=str(hash(charge)))
 
 
 def lease(db, charge):

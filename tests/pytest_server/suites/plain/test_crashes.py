@@ -23,5 +23,6 @@ def test_flawed_file(job, tmp_path, charge, trial):
     trial.call(getattr(app, job), tmp_path / "claims", charge)
 
 
-def test_flawed_memory(charge, trial):
-    trial.call(app.remember, charge)
+@pytest.mark.parametrize("job", ["remember", "key_of_worker", "key_of_hash"])
+def test_flawed_memory(job, charge, trial):
+    trial.call(getattr(app, job), charge)
