@@ -29,7 +29,7 @@ test-temporal: $(VENV)/has-test $(VENV)/has-temporal $(VENV)/temporal-cli
 	TEMPORAL_PATH=$(abspath $(VENV))/temporal/bin:$(abspath $(VENV))/temporal-cli/bin \
 		$(BIN)/python -m pytest tests/search/engines -k temporal $(PYTEST_ARGS)
 
-# Searches the public apps of docs/apps.md, each in a venv of its own. It is no part of CI. APPS=pretix picks one.
+# Searches the public apps of docs/public-apps.md, each in a venv of its own. It is no part of CI. APPS=pretix picks one.
 test-apps: $(VENV)/has-product
 	$(BIN)/python tests/apps/search.py $(VENV)/apps $(APPS)
 

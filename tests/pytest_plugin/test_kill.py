@@ -56,7 +56,5 @@ def test_a_killed_job_acts_no_more_and_leaves_every_librarys_block(program, kill
         with contextlib.suppress(Killed):
             names["job"]()
     finally:
-        if killer.is_dead:
-            killer.bury()
         killer.close()
     assert (any(acts), len(acts) <= killed_at, open_blocks) == (False, True, [])

@@ -6,16 +6,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.command import COMMAND
+from tests.support.command import COMMAND, ROOT
 
 SUITES = Path(__file__).with_name("suites")
 
 
 class Suite:
-    """A copy of an app and its tests, in the current folder."""
+    """A copy of an app and its tests, in the current folder. An example app of that name is beneath it."""
 
     def __init__(self, name, python):
-        shutil.copytree(SUITES / name, ".", dirs_exist_ok=True)
+        for folder in filter(Path.exists, (ROOT / "scenarios" / "agents" / name, SUITES / name)):
+            shutil.copytree(folder, ".", dirs_exist_ok=True)
         self.pytest = [str(python), "-m", "pytest", "--junitxml=results.xml"]
 
     def search(self, *words, options=(), **env):

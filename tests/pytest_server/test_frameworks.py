@@ -1,6 +1,5 @@
 """Searches of Django and SQLAlchemy apps, in an environment that has nothing of retrytrap."""
 
-import json
 import re
 import shlex
 
@@ -24,7 +23,7 @@ def test_a_flawed_django_job_is_convicted_at_its_line_and_the_fixed_one_passes(s
 
 def test_django_copies_race_only_where_they_can_share_the_database(suite, apps_python):
     shop = suite("shop", apps_python)
-    results = shop.search("test_careful.py", SHOP_DATABASE=json.dumps({"TEST": {"NAME": "test.db"}}))
+    results = shop.search("--ds=shop.on_disk", "test_careful.py")
     shop.check_names(results)
     assert len(results) == 7 and '"two copies at once"' in results["test_flawed_race"]
     assert "since the job locks rows, and SQLite ignores that" in shop.said

@@ -30,7 +30,8 @@ class Databases:
         self._connections = [each for each in values if _is_connection(cast(Any, type(each)))]
         self._sessions = _live_sessions()
         self._marks: dict[Any, Any] = {}  # each session's savepoint
-        self._depths: dict[Any, int] = {}  # how many `atomic` blocks each of Django's connections was in
+        # For each of Django's connections: how many `atomic` blocks it was in, and whether it needed a rollback.
+        self._atomics: dict[Any, tuple[int, bool]] = {}
         self._new_connections: set[int] = set()
 
     @contextlib.contextmanager
@@ -60,7 +61,8 @@ class Databases:
             yield
 
     async def begin_call(self) -> None:
-        self._depths = {each: _depth(each) for each in self._django.connections.all()} if self._django else {}
+        for each in self._django.connections.all() if self._django else ():
+            self._atomics[each] = _depth(each), each.needs_rollback
         for connection in self._connections:
             if _is_in_transaction(connection):
                 _execute(connection, f"SAVEPOINT {_SAVEPOINT}")
@@ -70,10 +72,11 @@ class Databases:
 
     async def roll_back(self, *, was_killed: bool) -> None:
         """A killed job's own sessions are closed too, since its `finally` blocks have not run."""
-        for each, depth in self._depths.items() if was_killed else ():
+        for each, (depth, was_broken) in self._atomics.items() if was_killed else ():
             for _ in range(_depth(each) - depth):
                 sys.modules["django.db.transaction"].atomic(each.alias).__exit__(Killed, None, None)
-            if each.needs_rollback:  # a write that the kill stopped has not harmed the test's transaction
+            # A write that the kill has stopped did no harm to the test's transaction.
+            if each.needs_rollback and not was_broken:
                 each.needs_rollback = False
         for connection in self._connections:
             if _is_in_transaction(connection) and not _execute(connection, f"ROLLBACK TO {_SAVEPOINT}"):

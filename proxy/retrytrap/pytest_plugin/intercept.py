@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-SHIMS = Path(__file__).resolve().parents[1] / "agent" / "shims" / "files"
+SHIMS = Path(__file__).parents[1] / "agent" / "shims" / "files"
 
 _WEB_PORTS = ("80", "443", "http", "https")
 # Proxies that a client may have kept: the user's own, and those of earlier tests.

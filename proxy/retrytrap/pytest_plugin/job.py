@@ -26,7 +26,7 @@ import pytest
 from .databases import Databases
 from .kill import Killed, Killer, frames_from, running_loop
 from .link import Link, hang_up
-from .memory import Memory, is_test_file, variables_of_app
+from .memory import Memory, is_test_file
 from .mocks import Mocks
 
 if TYPE_CHECKING:
@@ -113,8 +113,8 @@ class JobTrial(Trial):
         told = link.ask("reach-job")
         if told["do"] == "prepare":
             hang_up(told["stale"])
-            variables = list(variables_of_app(link.sites.is_users_file))
-            memory = self._memory = Memory(variables)
+            memory = self._memory = Memory(link.sites)
+            variables = memory.variables
             mocks = Mocks(variables) if learned.mocks is None else None
             databases = Databases(
                 [*_reach_of(job), *(each.value for each in variables)], link.state, self._killer
@@ -293,6 +293,7 @@ class JobTrial(Trial):
         try:
             yield
         finally:
+            self._killer.close()
             link.sites.report, link.clock.IS_CONDUCTED = report, False
             signal.setitimer(signal.ITIMER_REAL, *alarm)
             # A kill may be on its way, and by default the signal would end the process.

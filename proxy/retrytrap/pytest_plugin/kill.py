@@ -55,6 +55,8 @@ class Killer:
             threading.settrace(self._on_call)
 
     def close(self) -> None:
+        if self.is_dead:
+            self.bury()
         threading.settrace(self._trace_of_threads)
 
     def begin_call(self) -> None:

@@ -151,8 +151,7 @@ def _install_shims(env: dict[str, str], board: str) -> tuple[Any, Any, Any]:
             patch.setenv(name, board)
         shims: list[Any] = [__import__(f"retrytrap_{name}") for name in ("sites", "clock", "state")]
     sites, clock, state = shims
-    ours = os.path.dirname(__file__), SHIMS.parents[2]
-    sites.LIBRARIES += tuple(os.path.join(folder, "") for folder in ours)
+    sites.LIBRARIES += (os.path.join(SHIMS.parents[2], ""),)
     clock.IS_CONDUCTED, state.MOST_FILES = False, 0
     patcher = load_shim("sitecustomize")
     patcher.TABLES[:] = [sites.PATCHES, clock.PATCHES, state.PATCHES]

@@ -16,7 +16,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pytest
@@ -34,6 +35,7 @@ _CONTAINERS = (
 _DIFFERS = r"\b(?:uuid[147]|token_\w+|urandom|random\w*|randint|randrange|getrandbits|time|time_ns|now|utcnow|getpid)\("
 _HIGHEST_PID = 2**22
 _VALUES = ("uuid", "datetime")
+_CODE = (type, types.FunctionType, types.ModuleType, property, classmethod, staticmethod)
 _CACHE = type(functools.lru_cache(id))
 _LOCKS: dict[type, Callable[[int], object]] = {
     type(threading.Lock()): threading.Semaphore,
@@ -57,28 +59,25 @@ def is_test_file(path: str) -> bool:
     return is_named or f"{os.sep}tests{os.sep}" in f"{folder}{os.sep}".replace(os.getcwd(), "", 1)
 
 
-def variables_of_app(is_apps_file: Callable[[str], bool]) -> Iterator[Variable]:
-    """It asks only for each value's type, since a lazy object may do anything when it is touched."""
-    files = {name: _namespace(module).get("__file__") for name, module in list(sys.modules.items())}
-    names = {name for name, file in files.items() if isinstance(file, str) and _is_apps(file, is_apps_file)}
-    names.discard("__main__")
-    seen: set[int] = set()
-
-    def within(owner: object, depth: int) -> Iterator[Variable]:
-        for name, value in list(_namespace(owner).items()):
-            if isinstance(name, str) and not name.startswith("__"):
-                yield Variable(owner, name, value)
-                kind = value if issubclass(type(value), type) else type(value)
-                if depth and id(value) not in seen and _namespace(kind).get("__module__") in names:
-                    seen.add(id(value))
-                    yield from within(value, depth - 1)
-
-    for name in names:
-        yield from within(sys.modules[name], 2)
+@functools.lru_cache(maxsize=1)
+def _owners(is_apps_file: Callable[[str], bool], *versions: object) -> list[object]:
+    """The app's modules, its classes, and the instances of them that those hold. `versions` say when to look again."""
+    files = {
+        name: str(_namespace(module).get("__file__") or "<") for name, module in list(sys.modules.items())
+    }
+    names = {name for name, file in files.items() if is_apps_file(file) and not is_test_file(file)} - {
+        "__main__"
+    }
+    owners = level = {id(sys.modules[name]): sys.modules[name] for name in names}
+    for _ in range(2):
+        values = (value for owner in level.values() for value in list(_namespace(owner).values()))
+        level = {id(each): each for each in values if id(each) not in owners and _module_of(each) in names}
+        owners = {**owners, **level}
+    return list(owners.values())
 
 
-def _is_apps(file: str, is_apps_file: Callable[[str], bool]) -> bool:
-    return is_apps_file(file) and not is_test_file(file)
+def _module_of(value: object) -> str:
+    return str(_namespace(value if issubclass(type(value), type) else type(value)).get("__module__"))
 
 
 def _namespace(owner: object) -> Any:
@@ -89,10 +88,19 @@ def _namespace(owner: object) -> Any:
 
 
 class Memory:
-    def __init__(self, variables: list[Variable]) -> None:
-        """Takes note of their values, as a new process would have them."""
+    def __init__(self, sites: Any) -> None:
+        """Takes note of the app's variables, as a new process would have them. `sites` is the shim of that name."""
+        owners = _owners(sites.is_users_file, len(sys.modules), sites.INSTALLED_APPS)
+        self._modules = [each for each in owners if type(each) is types.ModuleType]
+        # Only each value's type is asked for, since a lazy object may do anything when it is touched.
+        variables = self.variables = [
+            Variable(owner, name, value)
+            for owner in owners
+            for name, value in list(_namespace(owner).items())
+            if not issubclass(type(value), _CODE) and not str(name).startswith("__")
+        ]
         self.kept_in = ""  # a container in which the job has left something
-        self._variables, self._patch, self._restarts = variables, pytest.MonkeyPatch(), 0
+        self._patch, self._restarts = pytest.MonkeyPatch(), 0
         self._plain = [each for each in variables if type(each.value) in _PLAIN]
         self._empty = [each for each in variables if type(each.value) in _CONTAINERS and not each.value]
         caches = (each.value for each in variables if type(each.value) is _CACHE)
@@ -103,8 +111,7 @@ class Memory:
     def restart(self) -> None:
         self.forget()
         self._restarts += 1
-        modules = {id(each.owner): each.owner for each in self._variables if type(each.owner) is type(sys)}
-        for module in modules.values():
+        for module in self._modules:
             source = _source_of(vars(module).get("__file__", ""))
             for name, expression in source.per_process:
                 old = vars(module).get(name)
@@ -120,8 +127,8 @@ class Memory:
     def _replace(self, module: Any, name: str, new: object) -> None:
         """Other modules may have imported it."""
         old = vars(module)[name]
-        for each in self._variables:
-            if each.value is old and each.name == name and type(each.owner) is type(sys):
+        for each in self.variables:
+            if each.value is old and each.name == name and type(each.owner) is types.ModuleType:
                 self._patch.setitem(vars(each.owner), name, new)
 
     def change_pid(self, is_apps: Callable[[Any], bool]) -> None:

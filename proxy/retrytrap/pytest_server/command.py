@@ -15,6 +15,12 @@ from retrytrap.model.errors import InputError
 from retrytrap.pytest_server.searches import LONGEST_MESSAGE, Defaults, serve
 
 _PLUGIN = "retrytrap_pytest"
+# A symbolic link would not do, since pytest caches compiled files with the path by which it first found them.
+_ALIAS = """__path__ = [{!a}]
+__file__ = __path__[0] + "/__init__.py"
+with open(__file__, "rb") as _file:
+    exec(compile(_file.read(), __file__, "exec"))
+"""
 _LAST_WORDS_SECONDS = 5
 
 
@@ -28,7 +34,7 @@ async def run_pytest(command: Sequence[str], defaults: Defaults) -> int:
         served.append(loop.create_task(serve(reader, writer, defaults)))
 
     with scratch_folder() as folder:
-        (folder / _PLUGIN).symlink_to(Path(__file__).parents[1] / "pytest_plugin")
+        (folder / f"{_PLUGIN}.py").write_text(_ALIAS.format(str(Path(__file__).parents[1] / "pytest_plugin")))
         server = await asyncio.start_unix_server(on_connection, folder / "socket", limit=LONGEST_MESSAGE)
         with contextlib.closing(server):
             pytest = subprocess.Popen(command, env=_environment(folder))

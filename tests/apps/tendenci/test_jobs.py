@@ -10,22 +10,24 @@ from tendenci.apps.invoices.models import Invoice
 from tendenci.apps.site_settings.models import Setting
 
 
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup, django_db_blocker):
+    with django_db_blocker.unblock():
+        call_command("update_settings")
+        call_command("loaddata", Path(accountings.__file__).with_name("fixtures") / "initial_data.json")
+        Setting.objects.filter(name="merchantaccount").update(value="stripe")
+        Setting.objects.filter(name="allow_refunds").update(value="Yes")
+
+
 @pytest.mark.retrytrap_explore(skip=["rerun"])
 def test_partial_refund(admin_user, settings, trial):
     """The refund form calls this method, and is shown again if that fails."""
-    call_command("loaddata", Path(accountings.__file__).with_name("fixtures") / "initial_data.json")
-    Setting.objects.create(scope="site", scope_category="global", name="merchantaccount", value="stripe")
     charge = stripe.Charge.create(
         amount=20000, currency="usd", source="tok_visa", api_key=settings.STRIPE_SECRET_KEY
     )
+    money = {"total": 200, "subtotal": 200, "payments_credits": 200}
     invoice = Invoice.objects.create(
-        owner=admin_user,
-        total=200,
-        subtotal=200,
-        payments_credits=200,
-        status_detail="tendered",
-        due_date=now(),
-        ship_date=now(),
+        owner=admin_user, title="Dues", status_detail="tendered", due_date=now(), ship_date=now(), **money
     )
     invoice.payment_set.create(
         amount=200, refundable_amount=200, trans_id=charge.id, status_detail="approved"
