@@ -25,7 +25,7 @@ def test_django_copies_race_only_where_they_can_share_the_database(suite, apps_p
     shop = suite("shop", apps_python)
     results = shop.search("--ds=shop.on_disk", "test_careful.py")
     shop.check_names(results)
-    assert len(results) == 7 and '"two copies at once"' in results["test_flawed_race"]
+    assert len(results) == 9 and '"two copies at once"' in results["test_flawed_race"]
     assert "since the job locks rows, and SQLite ignores that" in shop.said
     assert "since the test runs in a transaction" in shop.said
 

@@ -26,7 +26,7 @@ def test_a_search_is_one_test_with_fixtures_of_every_scope(suite):
     plain = suite("plain")
     results = plain.search("test_search.py")
     plain.check_names(results)
-    assert (len(results), results["test_before"]) == (6, "passed")
+    assert (len(results), results["test_before"], results["test_after"]) == (8, "passed", "passed")
     assert Path("set-ups.txt").read_text() == "customer\n"
     assert "FAIL  the job finished, but the test then failed at test_search.py:36" in results["test_ledger"]
     assert "assert (2,) == (1,)" in results["test_ledger"]

@@ -1,7 +1,7 @@
 """The databases that a job shares with its test: what a failed call loses, and whether two copies can share them.
 
-Django's `atomic` rolls back as the job unwinds, unless the app's own code was to leave it. A SQLAlchemy session or a
-plain connection may hold rows that the fixtures have not committed, so it goes back only to a savepoint.
+A SQLAlchemy session or a plain connection may hold rows that the fixtures have not committed, so it goes back only to a
+savepoint. django_rows.py has Django's part.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from typing import Any, cast
 
 import pytest
 
-from .kill import Killed, Killer
+from . import django_rows
+from .kill import Killer
 
 _SAVEPOINT = "retrytrap_call"
 
@@ -26,12 +27,10 @@ class Databases:
     def __init__(self, values: list[Any], state: Any, killer: Killer) -> None:
         self.why_not_shared: tuple[str, ...] = ()
         self._state, self._killer = state, killer  # `state` is the shim of that name
-        self._django: Any = sys.modules.get("django.db") if _has_django() else None
+        self.django = django_rows.DjangoRows(self._before_statement) if django_rows.is_in_use() else None
         self._connections = [each for each in values if _is_connection(cast(Any, type(each)))]
         self._sessions = _live_sessions()
         self._marks: dict[Any, Any] = {}  # each session's savepoint
-        # For each of Django's connections: how many `atomic` blocks it was in, and whether it needed a rollback.
-        self._atomics: dict[Any, tuple[int, bool]] = {}
         self._new_connections: set[int] = set()
 
     @contextlib.contextmanager
@@ -41,28 +40,16 @@ class Databases:
             self.why_not_shared = "copies/connection", "database connection"
         with contextlib.ExitStack() as stack:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
-            if self._django:
-                self._watch_django(stack, patch)
+            if self.django:
+                stack.enter_context(self.django.watching())
             if "sqlalchemy.orm" in sys.modules:
                 self._watch_sqlalchemy(stack, patch)
             yield
-        if self._django and any(each.in_atomic_block for each in self._django.connections.all()):
-            self.why_not_shared = ("copies/transaction",)
+        self.why_not_shared = self.why_not_shared or (self.django.why_not_shared if self.django else ())
         if self._state.HAS_USED_MEMORY:
             self.why_not_shared = ("copies/memory",)
 
-    @contextlib.contextmanager
-    def in_own_thread(self) -> Iterator[None]:
-        """For a copy of the job. Django gives each thread connections of its own."""
-        with contextlib.ExitStack() as stack:
-            for each in self._django.connections.all() if self._django else ():
-                stack.callback(each.close)
-                stack.enter_context(each.execute_wrapper(self._execute_for_django))
-            yield
-
     async def begin_call(self) -> None:
-        for each in self._django.connections.all() if self._django else ():
-            self._atomics[each] = _depth(each), each.needs_rollback
         for connection in self._connections:
             if _is_in_transaction(connection):
                 _execute(connection, f"SAVEPOINT {_SAVEPOINT}")
@@ -72,12 +59,8 @@ class Databases:
 
     async def roll_back(self, *, was_killed: bool) -> None:
         """A killed job's own sessions are closed too, since its `finally` blocks have not run."""
-        for each, (depth, was_broken) in self._atomics.items() if was_killed else ():
-            for _ in range(_depth(each) - depth):
-                sys.modules["django.db.transaction"].atomic(each.alias).__exit__(Killed, None, None)
-            # A write that the kill has stopped did no harm to the test's transaction.
-            if each.needs_rollback and not was_broken:
-                each.needs_rollback = False
+        if self.django and was_killed:
+            self.django.after_kill()
         for connection in self._connections:
             if _is_in_transaction(connection) and not _execute(connection, f"ROLLBACK TO {_SAVEPOINT}"):
                 connection.rollback()  # the job has committed since
@@ -87,15 +70,6 @@ class Databases:
             elif was_killed and session.in_transaction():
                 await _with(session, session.close)
 
-    def reload(self, values: list[Any]) -> None:
-        """A queue would fetch a row again, and not hand over the instance that the last call has changed."""
-        for value in values:
-            if self._django and issubclass(type(value), self._django.models.Model) and value.pk is not None:
-                with contextlib.suppress(
-                    value.DoesNotExist, sys.modules["django.core.exceptions"].SynchronousOnlyOperation
-                ):
-                    value.refresh_from_db()
-
     def _mark(self, session: Any) -> None:
         self._marks[session] = session.begin_nested()
 
@@ -103,24 +77,6 @@ class Databases:
         if text.lstrip()[:6].upper() in ("INSERT", "UPDATE", "DELETE"):
             self._killer.check()
         self._state.before_statement(text)
-
-    def _execute_for_django(self, execute: Any, statement: object, *args: Any) -> Any:
-        self._before_statement(str(statement))
-        return execute(statement, *args)
-
-    def _watch_django(self, stack: contextlib.ExitStack[Any], patch: pytest.MonkeyPatch) -> None:
-        for each in self._django.connections.all():
-            stack.enter_context(each.execute_wrapper(self._execute_for_django))
-        owner = sys.modules["django.db.models"].QuerySet
-        lock_rows = owner.select_for_update
-
-        @functools.wraps(lock_rows)
-        def select_for_update(rows: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._django.connections[rows.db].vendor == "sqlite":
-                self.why_not_shared = ("copies/row-locks",)
-            return lock_rows(rows, *args, **kwargs)
-
-        patch.setattr(owner, "select_for_update", select_for_update)
 
     def _watch_sqlalchemy(self, stack: contextlib.ExitStack[Any], patch: pytest.MonkeyPatch) -> None:
         sqlalchemy = sys.modules["sqlalchemy"]
@@ -176,14 +132,6 @@ def _roll_back(session: Any) -> None:
         if expired := sys.modules["sqlalchemy"].inspect(row).expired_attributes:
             with contextlib.suppress(sys.modules["sqlalchemy"].exc.InvalidRequestError):  # it is gone
                 session.refresh(row, list(expired))
-
-
-def _depth(connection: Any) -> int:
-    return int(connection.in_atomic_block) + len(connection.savepoint_ids)
-
-
-def _has_django() -> bool:
-    return "django.db.models" in sys.modules and bool(sys.modules["django.conf"].settings.configured)
 
 
 def _live_sessions() -> list[Any]:

@@ -100,10 +100,9 @@ class JobTrial(Trial):
         return _drive(self._serve(functools.partial(function, *args, **kwargs), running_loop() is not None))
 
     def end_test(self) -> None:
-        """The next trial must not begin with what this one has left in memory."""
         self._killer.close()
         if self._memory:
-            self._memory.forget()
+            self._memory.end_test()
 
     async def _serve(self, job: functools.partial[Any], is_async_test: bool) -> Any:
         link, learned = self._link, self._learned
@@ -125,6 +124,7 @@ class JobTrial(Trial):
                         memory.unshare_locks(patch)
                         await self._serve_copies(job, databases, told["copies"])
                 told = await self._serve_in_turn(job, databases, memory, is_async_test)
+            memory.end_job()
             learned.mocks = mocks.in_the_way() if mocks else learned.mocks
             learned.why_no_copies = learned.why_no_copies or databases.why_not_shared
         self.is_mid_job, self.has_ended = False, True
@@ -146,7 +146,8 @@ class JobTrial(Trial):
                 memory.restart()
                 if self._learned.has_pid_in_key:
                     memory.change_pid(link.sites.is_users)
-                databases.reload(_reach_of(job))
+                if databases.django:
+                    databases.django.reload(_reach_of(job))
             await databases.begin_call()
             killer.begin_call()
             self._writers.clear()
@@ -236,7 +237,7 @@ class JobTrial(Trial):
             link.say("end-call", call=number, status=status, output=output)
 
         def call_in_thread(number: int) -> None:
-            with databases.in_own_thread():
+            with databases.django.in_own_thread() if databases.django else contextlib.nullcontext():
                 _drive(call(number, threading.current_thread))
 
         self._killer.begin_call()

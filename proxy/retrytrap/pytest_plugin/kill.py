@@ -12,6 +12,7 @@ import contextlib
 import dis
 import functools
 import gc
+import inspect
 import io
 import os
 import sys
@@ -126,7 +127,8 @@ class Killer:
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         if not (self.is_dead and threading.get_ident() in self.threads and self._is_apps(frame)):
             return None
-        is_spared = running_loop() and asyncio.current_task() in self._older_tasks
+        is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
+        is_spared = is_coroutine and running_loop() and asyncio.current_task() in self._older_tasks
         return None if is_spared else functools.partial(self._on_line)
 
     def _on_line(self, frame: FrameType, event: str, arg: object) -> None:

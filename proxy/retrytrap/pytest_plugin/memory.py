@@ -11,6 +11,7 @@ import ast
 import asyncio
 import collections
 import contextlib
+import copy
 import functools
 import os
 import re
@@ -49,6 +50,10 @@ class Variable(NamedTuple):
     name: str
     value: Any
 
+    @property
+    def now(self) -> Any:
+        return _namespace(self.owner).get(self.name, self.value)
+
     def __str__(self) -> str:
         return f"{getattr(self.owner, '__name__', type(self.owner).__name__)}.{self.name}"
 
@@ -56,7 +61,8 @@ class Variable(NamedTuple):
 def is_test_file(path: str) -> bool:
     folder, name = os.path.split(path)
     is_named = name == "conftest.py" or name.startswith("test_") or name.endswith(("_test.py", "tests.py"))
-    return is_named or f"{os.sep}tests{os.sep}" in f"{folder}{os.sep}".replace(os.getcwd(), "", 1)
+    is_in_tests = "tests" in folder.removeprefix(os.getcwd()).split(os.sep)
+    return (is_named or is_in_tests) and "-packages" not in folder
 
 
 @functools.lru_cache(maxsize=1)
@@ -101,6 +107,8 @@ class Memory:
         ]
         self.kept_in = ""  # a container in which the job has left something
         self._patch, self._restarts = pytest.MonkeyPatch(), 0
+        self._lost: list[tuple[Variable, Any]] = []  # what restarts have taken from each variable, in order
+        self._left: list[tuple[Variable, Any]] = []  # what the job has left in each
         self._plain = [each for each in variables if type(each.value) in _PLAIN]
         self._empty = [each for each in variables if type(each.value) in _CONTAINERS and not each.value]
         caches = (each.value for each in variables if type(each.value) is _CACHE)
@@ -109,8 +117,13 @@ class Memory:
         self._free = [each.value for each in self._locks if not getattr(each.value, "locked", bool)()]
 
     def restart(self) -> None:
-        self.forget()
+        self._patch.undo()
         self._restarts += 1
+        for each in self._changed():
+            if not _is_only_a_log(each):
+                self._lost.append((each, copy.copy(each.now)))
+                self._put_back(each)
+        self._clear_caches_and_locks()
         for module in self._modules:
             source = _source_of(vars(module).get("__file__", ""))
             for name, expression in source.per_process:
@@ -136,17 +149,50 @@ class Memory:
         real, other = os.getpid, _HIGHEST_PID + self._restarts
         self._patch.setattr(os, "getpid", lambda: other if is_apps(sys._getframe(1)) else real())
 
-    def forget(self) -> None:
+    def end_job(self) -> None:
+        """The test gets to see what any of the calls has left, since it may check a ledger there."""
         self._patch.undo()
-        for owner, name, value in self._plain:
-            now = _namespace(owner).get(name, value)
-            if now is not value and type(now) in _PLAIN:
-                _set(owner, name, value)
-        for each in self._empty:
-            # Functions and classes are put there by imports, which do not happen again.
-            if each.value and not any(map(callable, getattr(each.value, "values", each.value.copy)())):
-                self.kept_in = str(each)
+        for each, lost in reversed(self._lost):
+            if type(lost) in _PLAIN:
+                _set(each.owner, each.name, lost if each.now is each.value else each.now)
+            elif isinstance(lost, (dict, set)):
+                each.value.update(
+                    {k: v for k, v in lost.items() if k not in each.value} if isinstance(lost, dict) else lost
+                )
+            else:
+                merged = [*lost, *(item for item in each.value if item not in lost)]
                 each.value.clear()
+                each.value.extend(merged)
+        self._left = [(each, each.now) for each in self._changed()]
+        kept = (each for each, now in self._left if type(now) not in _PLAIN and not _is_only_a_log(each))
+        self.kept_in = str(next(kept, ""))
+
+    def end_test(self) -> None:
+        """The next trial must not begin with what this job has left, unless a fixture has replaced that."""
+        for each, left in self._left:
+            if each.now is left:
+                self._put_back(each)
+        self._clear_caches_and_locks()
+
+    def _changed(self) -> list[Variable]:
+        """Functions and classes are put in a container by imports, which do not happen again."""
+        filled = (each for each in self._empty if each.value and each.now is each.value)
+        return [
+            *(each for each in self._plain if each.now is not each.value and type(each.now) in _PLAIN),
+            *(
+                each
+                for each in filled
+                if not any(map(callable, getattr(each.value, "values", each.value.copy)()))
+            ),
+        ]
+
+    def _put_back(self, variable: Variable) -> None:
+        if type(variable.value) in _PLAIN:
+            _set(*variable)
+        else:
+            variable.value.clear()
+
+    def _clear_caches_and_locks(self) -> None:
         for cache in self._caches:
             cache.cache_clear()
         for lock in self._free:
@@ -160,6 +206,22 @@ class Memory:
                 patch.setattr(owner, name, _LOCKS[type(lock)](sys.maxsize))
 
 
+def _is_only_a_log(variable: Variable) -> bool:
+    """A list that its module only appends to cannot change what the job does."""
+    if type(variable.value) is not list or type(variable.owner) is not types.ModuleType:
+        return False
+    use = rf"\b{re.escape(variable.name)}\b(?!\.(?:append|extend|clear)\(|(?::[^=\n]*)? =)"
+    return not re.search(use, _text_of(vars(variable.owner)["__file__"]))
+
+
+def _text_of(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
 class _Source(NamedTuple):
     per_process: list[tuple[str, Any]]  # names, and the compiled expressions that give them their values
     hashes: bool
@@ -167,12 +229,11 @@ class _Source(NamedTuple):
 
 @functools.cache
 def _source_of(path: str) -> _Source:
+    text = _text_of(path)
     try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            text = file.read()
         may_differ = re.search(rf"(?m)^\w[^\n=(]*=[^\n]*{_DIFFERS}", text)
         statements = ast.parse(text).body if may_differ else []
-    except (OSError, SyntaxError, ValueError):
+    except (SyntaxError, ValueError):
         return _Source([], False)
     found = []
     for each in statements:

@@ -50,7 +50,7 @@ _OWN_ROUTE = (
     _Hint(
         r"pytest",
         "Either the code under test stopped before it called the API, or a mock hides the API, or the call is left"
-        " to a queue or an on-commit hook that the test never runs.",
+        " to a queue that the test never runs.",
     ),
     _Hint(r"curl .*--(noproxy|proxy)", "curl was told which proxy to use. Leave that option out."),
     _Hint(

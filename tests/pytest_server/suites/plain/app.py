@@ -10,6 +10,9 @@ from time import sleep, time
 import stripe
 
 SEEN = set()
+BOOKED = {}
+LOG = []
+MODE = "live"
 LOCK = threading.Lock()
 WORKER = uuid.uuid4()
 
@@ -154,6 +157,14 @@ async def in_coroutine(db, charge):
 
 async def keyed_coroutine(charge):
     return await stripe.Refund.create_async(charge=charge, amount=7500, idempotency_key=charge)
+
+
+def book_in_memory(db, charge):
+    if not is_claimed(db, charge):
+        LOG.append(MODE)
+        BOOKED[charge] = refund(charge, key=charge).amount
+        claim(db, charge)
+        db.commit()
 
 
 def book_twice(db, charge):

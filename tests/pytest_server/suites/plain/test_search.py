@@ -34,3 +34,14 @@ def test_sound_coroutine(customer, trial):
 def test_ledger(db, charge, trial):
     trial.call(app.book_twice, db, charge)
     assert db.execute("select count(*) from claims").fetchone() == (1,)
+
+
+@pytest.mark.retrytrap_explore(only=["rerun"])
+def test_sound_books_in_memory(db, charge, trial, monkeypatch):
+    monkeypatch.setattr(app, "MODE", "test")
+    trial.call(app.book_in_memory, db, charge)
+    assert ({charge: 7500}, ["test"]) == (app.BOOKED, app.LOG)
+
+
+def test_after():
+    assert (app.BOOKED, app.LOG, app.MODE) == ({}, [], "live")

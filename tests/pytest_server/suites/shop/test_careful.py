@@ -11,6 +11,17 @@ def test_sound_claim(paid_order, trial):
 
 
 @crash
+def test_sound_unique_row(paid_order, trial):
+    trial.call(careful.claim_by_unique_row, paid_order.id)
+    assert careful.Order.objects.count() == 2
+
+
+@crash
+def test_flawed_hook(paid_order, trial):
+    trial.call(careful.refund_on_commit, paid_order.id)
+
+
+@crash
 def test_flawed_transaction(paid_order, trial):
     trial.call(careful.claim_in_a_transaction, paid_order.id)
 

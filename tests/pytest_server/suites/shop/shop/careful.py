@@ -1,8 +1,7 @@
 """Jobs that send no stable key, and rely on the order's row instead."""
 
 import stripe
-from django.db import transaction
-
+from django.db import IntegrityError, transaction
 from shop.jobs import Order
 
 
@@ -35,6 +34,19 @@ def lock_then_claim(order_id):
 @transaction.atomic
 def claim_in_a_transaction(order_id):
     claim_first(order_id)
+
+
+def claim_by_unique_row(order_id):
+    try:
+        Order.objects.create(pk=-order_id, payment="claim")
+    except IntegrityError:
+        return
+    _refund(Order.objects.get(pk=order_id))
+
+
+@transaction.atomic
+def refund_on_commit(order_id):
+    transaction.on_commit(lambda: _refund(Order.objects.get(pk=order_id)))
 
 
 def mark_in_finally(order_id):
