@@ -49,11 +49,8 @@ def test_one_recording_replays_and_explores_it_with_no_model(record, agent, prog
     assert replayed["coverage"]["telemetry_hosts"] and not replayed["coverage"]["unclassified"]
     assert "Traceback" not in replayed["said"]
 
-    for words, key, cause in (
-        (["explore", "clean.yaml", *FIRST_TRIAL], "none", "the model called the tool again"),
-        (["run", "refund-lost-answer"], "call", "made from the tool call's id"),
-    ):
-        report = judged(*words, MODEL, *agent(program, key))
+    for key, cause in (("none", "the model called the tool again"), ("call", "made from the tool call's id")):
+        report = judged("run", "refund-lost-answer", MODEL, *agent(program, key))
         found, retried_by = cause_and_retry(report)
         assert cause in found and retried_by == "model"
 
