@@ -5,11 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from retrytrap.account.documents import listed_in
+from retrytrap.account.files import is_export, read_exports
 from retrytrap.cassette.load import NotARecording, find_recordings, load
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
-from retrytrap.judge import judge_recordings
+from retrytrap.judge import judge_account, judge_recordings
 from retrytrap.judge.verdict import Remark, told
+from retrytrap.model.account import Account
 from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report
@@ -31,8 +34,9 @@ def read_recording(path: File, *, config: File | None = None) -> Recording:
 def audit_files(*paths: File, config: File | None = None, accepted: Collection[str] = ()) -> Report:
     """What `retrytrap audit` reports of these files and folders. Raises InputError."""
     settings = _config(config)
-    recordings, complaints = open_all(map(Path, paths), settings)
+    recordings, complaints, account = open_for_audit(list(map(Path, paths)), settings)
     verdict = judge_recordings(recordings, settings, accepted).verdict
+    judge_account(account, settings, verdict, accepted)
     verdict.remarks[:0] = complaints
     return report_of(verdict)
 
@@ -88,8 +92,43 @@ def open_all(
 ) -> tuple[list[Recording], list[Remark]]:
     """A file that cannot be read becomes a remark, so that it hides no other file's findings."""
     named = list(paths)
+    recordings, remarks = _open_each(find_recordings(named), named, config, salvage, advance)
+    if not recordings:
+        raise _nothing_in(named, remarks)
+    return recordings, remarks
+
+
+def open_for_audit(
+    named: Sequence[Path],
+    config: Config,
+    *,
+    salvage: bool = False,
+    advance: Callable[[int], None] = lambda files: None,
+) -> tuple[list[Recording], list[Remark], Account]:
+    """Opens the recordings, and reads the other files, and the recordings' lists, as one account."""
+    paths = {path: is_export(path) for path in find_recordings(named)}
+    recordings, remarks = _open_each((p for p in paths if not paths[p]), named, config, salvage, advance)
+    bodies, account = {file for each in recordings for file in each.body_files}, listed_in(recordings)
+    read_exports((path for path in paths if paths[path] and os.path.realpath(path) not in bodies), account)
+    if named and not (recordings or account.files):
+        raise _nothing_in(named, [*remarks, *(told(*gap) for gap in account.gaps)])
+    return recordings, remarks, account
+
+
+def _nothing_in(named: Sequence[Path], remarks: list[Remark]) -> InputError:
+    errors = [each.fact for each in remarks if each.level == "error"]
+    return InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording was found there.")
+
+
+def _open_each(
+    paths: Iterable[Path],
+    named: Sequence[Path],
+    config: Config,
+    salvage: bool,
+    advance: Callable[[int], None],
+) -> tuple[list[Recording], list[Remark]]:
     recordings, complaints = [], {}
-    for path in find_recordings(named):
+    for path in paths:
         try:
             recordings.append(open_recording(path, config, salvage=salvage))
         except InputError as error:
@@ -104,9 +143,6 @@ def open_all(
     # An empty body passes for a cassette that was cut short.
     recordings = [each for each in recordings if each.exchanges or os.path.realpath(each.path) not in bodies]
     remarks = [remark for path, remark in complaints.items() if os.path.realpath(path) not in bodies]
-    if not recordings:
-        errors = [each.fact for each in remarks if each.level == "error"]
-        raise InputError("\n".join(errors) or f"{', '.join(map(str, named))}: no recording was found there.")
     return recordings, remarks
 
 

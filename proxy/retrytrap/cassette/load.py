@@ -32,6 +32,7 @@ from retrytrap.redact import Redactor
 
 _SUFFIXES = {
     ".cassette",
+    ".csv",
     ".har",
     ".mitm",
     ".flow",
@@ -109,7 +110,8 @@ class NotARecording(InputError):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path}: is not a recording. Give a retrytrap cassette, a HAR file or its zip, mitmproxy flows, Pome's"
-            " events.jsonl, or a cassette of Ruby VCR, vcrpy, go-vcr, php-vcr or exvcr."
+            " events.jsonl, or a cassette of Ruby VCR, vcrpy, go-vcr, php-vcr or exvcr. `audit` also takes Stripe's"
+            " objects as JSON, and its Dashboard's exports as CSV."
         )
 
 
@@ -153,6 +155,8 @@ def _recognised(data: bytes, path: Path, attachments: Attachments) -> ForeignFil
     text = decode_text(data, str(path))
     if file := pome.recognise(text, str(path)):
         return file
+    if path.suffix.lower() == ".csv":
+        raise NotARecording(path)
     document = _document(text, str(path))
     if is_text_cassette(document):
         return read_text_cassette(document, str(path))

@@ -16,11 +16,12 @@ from retrytrap.formats.files import atomic_write
 from retrytrap.model.errors import InputError
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report
+from retrytrap.report.account import write_csv
 from retrytrap.report.terminal import print_report
 
 STDOUT = Path("-")
 
-_Format = Literal["json", "junit", "html"]
+_Format = Literal["json", "junit", "html", "csv"]
 
 
 class Reports:
@@ -29,7 +30,7 @@ class Reports:
     def __init__(self, options: dict[str, Any], protected: Iterable[Path | str | None] = ()) -> None:
         """Takes its options out of the mapping. `protected` are files that no report may replace."""
         self._paths: dict[_Format, Path] = {
-            name: path for name in get_args(_Format) if (path := options.pop(name))
+            name: path for name in get_args(_Format) if (path := options.pop(name, None))
         }
         taken = {
             os.path.realpath(path)
@@ -52,6 +53,7 @@ class Reports:
             "json": lambda out: out.write(json.dumps(msgspec.to_builtins(report), indent=2) + "\n"),
             "junit": lambda out: _write_junit(report, out),
             "html": lambda out: _write_html(report, config, recordings, out),
+            "csv": lambda out: write_csv(report, out),
         }
         for name, path in self._paths.items():
             with opened(path) as out:

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import json
 import os
 import secrets
@@ -39,6 +40,16 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int) -> str:
     return decode_text(read_bytes(path, limit), str(path))
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Opens a file too large to read at once. Bytes of another encoding are spelled out, so they stay distinct."""
+    try:
+        with path.open("rb") as file:
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "backslashreplace")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
 def decode_text(data: bytes, name: str) -> str:

@@ -1,10 +1,12 @@
 """Parses JSON, and reads the ids, numbers and dates in it, however the sender chose to write them."""
 
 import json
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
@@ -13,6 +15,8 @@ from retrytrap.model.http import MAX_DEPTH, Response
 
 LONGEST_PARSED = 2**22
 _LEVELS = 2  # the answer, and an envelope such as {"data": {"id": 7}}
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
+_BETWEEN_PIECES = re.compile(r'[\s,]*(?:"(\w+)"\s*:\s*)?')
 
 
 def outline_of(answer: Response | None) -> Any:
@@ -110,3 +114,37 @@ def parse_date(text: str) -> float | None:
             moment = parse(text)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
+
+
+def values_in(file: TextIO, name: str) -> Iterator[Any]:
+    """The JSON values that follow each other in a file of any size, as in JSON Lines.
+
+    A very long one comes in pieces: an array as its items, and an object as `{name: value}` for each member.
+    """
+    decode, text, at, line, depth, ended = json.JSONDecoder(strict=False).raw_decode, "", 0, 1, 0, False
+    while True:
+        if not ended and len(text) - at < LONGEST_PARSED:
+            line, more = line + text.count("\n", 0, at), file.read(LONGEST_PARSED)
+            text, at, ended = text[at:] + more, 0, not more
+            continue
+        between = (_BETWEEN_PIECES if depth else _BETWEEN_VALUES).match(text, at)
+        assert between
+        if (at := between.end()) == len(text):
+            if ended and depth:
+                raise InputError(f"{name}: ends in the middle of its JSON. Export it again.")
+            if ended:
+                return
+        elif depth and text[at] in "]}":
+            at, depth = at + 1, depth - 1
+        else:
+            try:
+                value, at = decode(text, at)
+            except json.JSONDecodeError as error:
+                if ended or text[at] not in "[{" or error.pos - at < LONGEST_PARSED // 2:
+                    place = f"{name}:{line + error.lineno - 1}"
+                    raise InputError(f"{place}: is not valid JSON: {error.msg}.") from None
+                at, depth = at + 1, depth + 1
+            except (ValueError, RecursionError):
+                raise InputError(f"{name}: holds a value too long or too deep to read. Remove it.") from None
+            else:
+                yield {between[1]: value} if between.lastindex else value

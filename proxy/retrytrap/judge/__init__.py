@@ -6,6 +6,7 @@ declared.py   matches effects with declared ones. unmet.py checks a scenario's o
 replayed.py   compares a replay with its recording
 unshown.py    finds objects that were made again after a search that lagged
 baseline.py   learns expectations from a search's clean runs
+objects.py    finds duplicates among an account's objects. labels.py reads their metadata
 pending.py    says, while a run goes on, whether more is to come
 """
 
@@ -25,8 +26,10 @@ from retrytrap.judge.anomalies import Anomaly
 from retrytrap.judge.audit import audit
 from retrytrap.judge.case import Case, Tolerated
 from retrytrap.judge.declared import without_notices
+from retrytrap.judge.objects import audit_objects
 from retrytrap.judge.replayed import Recorded, ReplayComparison
-from retrytrap.judge.verdict import Remark, Verdict
+from retrytrap.judge.verdict import Remark, Verdict, told
+from retrytrap.model.account import Account
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Level
 from retrytrap.scenario.schema import Expect
@@ -112,6 +115,19 @@ def judge_recordings(
 ) -> Judged:
     history = History(recordings, config, advance=advance)
     return Judged(history, judge(history, expectations_of(history, config, accepted)))
+
+
+def judge_account(
+    account: Account, config: Config, verdict: Verdict, accepted: Collection[str] = (), since: float = 0
+) -> None:
+    """Adds what the account's objects show to the verdict on any recordings."""
+    found = audit_objects(account, config.audit, accepted, since)
+    verdict.in_account = found.repeats
+    verdict.remarks += (told(*gap) for gap in account.gaps)
+    verdict.remarks += (told("unlisted/party", each) for each in found.uncompared.items())
+    verdict.remarks += [told("id-field", found.settling_field)] if found.settling_field else []
+    verdict.coverage.objects = len(account.objects)
+    verdict.coverage.files += len(account.files)
 
 
 def _remarks(case: Case) -> list[Remark]:

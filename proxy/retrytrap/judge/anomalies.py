@@ -160,7 +160,7 @@ def with_distinct_ids(anomalies: list[Anomaly]) -> list[Anomaly]:
     sharers: defaultdict[str, set[str]] = defaultdict(set)
     for anomaly in anomalies:
         key = anomaly.routes[0].source.recorded_world, anomaly.id
-        anomaly.id = _digest(anomaly.id, seen[key]) if seen[key] else anomaly.id
+        anomaly.id = digest(anomaly.id, seen[key]) if seen[key] else anomaly.id
         seen[key] += 1
         sharers[anomaly.former_id].add(anomaly.id)
     for anomaly in anomalies:
@@ -190,7 +190,7 @@ def _id(history: History, kind: FindingKind, repeat: Repeat, first: Event, cause
         # In a batch, which of the items came again.
         item = items.setdefault(write.request, len(items)) if repeat.intended > 1 else 0
         parts += [name, item, call.scope.operation.name, write.target, write.amount, write.currency]
-    return _digest(*parts)
+    return digest(*parts)
 
 
 def _former_id(history: History, kind: FindingKind, calls: list[Call]) -> str:
@@ -200,10 +200,10 @@ def _former_id(history: History, kind: FindingKind, calls: list[Call]) -> str:
     for call in calls:
         main, on_twin = call.main, history.runs[call.main.run].source.has_twin_ids
         names.append(call.made or str(main.position if on_twin else main.key or main.started))
-    return _digest(*names)
+    return digest(*names)
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:12]
 
 

@@ -183,6 +183,11 @@ TOLD: dict[str, Level] = {
     "seed": "warning",
     "kept": "warning",
     "reconcile": "warning",
+    # About an account.
+    **dict.fromkeys(("unlisted/permission", "unlisted/failed", "unlisted/pages"), "inconclusive"),
+    **dict.fromkeys(("unlisted/all", "unlisted/refunds", "unlisted/party"), "inconclusive"),
+    "unlisted/no-refunds": "note",
+    "id-field": "note",
     # About a search. baseline.py finds those of its clean runs.
     "baseline/error": "error",
     "baseline/failed": "inconclusive",

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 from retrytrap.history.events import Event, Source
 from retrytrap.judge import rules
 from retrytrap.judge.anomalies import Anomaly
-from retrytrap.model.results import Coverage, Level, ModelCalls, Result, Total, TrialResult, exit_status
+from retrytrap.judge.objects import ObjectRepeat
+from retrytrap.model.results import (
+    Coverage,
+    FindingKind,
+    Level,
+    ModelCalls,
+    Result,
+    Total,
+    TrialResult,
+    exit_status,
+)
 
 
 @dataclass(frozen=True)
@@ -57,20 +67,26 @@ class Verdict:
     coverage: Coverage = field(default_factory=Coverage)
     model_calls: ModelCalls = field(default_factory=ModelCalls)
     sources: list[Source] = field(default_factory=list)
+    in_account: list[ObjectRepeat] = field(default_factory=list)
 
     @property
     def open_anomalies(self) -> list[Anomaly]:
         return [anomaly for anomaly in self.anomalies if not anomaly.accepted]
 
     @property
+    def open_kinds(self) -> list[FindingKind]:
+        return [
+            each.kind for found in (self.anomalies, self.in_account) for each in found if not each.accepted
+        ]
+
+    @property
     def result(self) -> Result:
-        of_anomalies = (rules.ANOMALIES[anomaly.kind] for anomaly in self.open_anomalies)
+        of_anomalies = (rules.ANOMALIES[kind] for kind in self.open_kinds)
         return worst([*of_anomalies, *(remark.level for remark in self.remarks)])
 
     @property
     def exit_status(self) -> int:
-        kinds, levels = (each.kind for each in self.open_anomalies), (each.level for each in self.remarks)
-        return exit_status(self.result, kinds, levels)
+        return exit_status(self.result, self.open_kinds, (each.level for each in self.remarks))
 
     def said(self, *rules_or_codes: str) -> list[Remark]:
         return [each for each in self.remarks if each.rule in rules_or_codes or each.code in rules_or_codes]
@@ -121,7 +137,7 @@ def combine(verdicts: Iterable[Verdict]) -> Verdict:
     return combined
 
 
-def totals(anomalies: Iterable[Anomaly]) -> list[Total]:
+def totals(anomalies: Iterable[Anomaly], in_account: Iterable[ObjectRepeat] = ()) -> list[Total]:
     sums: dict[str, Total] = {}
     for each in anomalies:
         if each.excess and each.excess_at_most and each.excess_at_most.amount and not each.accepted:
@@ -129,4 +145,11 @@ def totals(anomalies: Iterable[Anomaly]) -> list[Total]:
             total = sums.setdefault(currency, Total(currency=currency, excess=0, excess_at_most=0))
             total.excess += each.excess.amount
             total.excess_at_most += each.excess_at_most.amount
+    for repeat in in_account:
+        if not repeat.accepted:
+            currency, owed = repeat.objects[0].currency, repeat.excess - repeat.returned
+            total = sums.setdefault(currency, Total(currency=currency, excess=0, excess_at_most=0))
+            total.excess += owed if repeat.kind == "duplicate" else 0
+            total.excess_at_most += owed
+            total.returned += repeat.returned
     return [sums[currency] for currency in sorted(sums)]

@@ -30,6 +30,16 @@ class Step(Struct, kw_only=True):
     callers: list[str] = []  # the user's lines that led to it
 
 
+class FoundObject(Struct, kw_only=True):
+    """One of an account's objects, as evidence."""
+
+    id: str
+    created: str  # in ISO 8601
+    amount: Money
+    key: str  # "A", "B", ... within the finding; "none"; or "" if no event showed it
+    link: str  # to Stripe's Dashboard
+
+
 class Finding(Struct, kw_only=True):
     id: str  # stable, for the accept file
     kind: FindingKind
@@ -53,18 +63,21 @@ class Finding(Struct, kw_only=True):
     retried_by: RetriedBy = ""
     minutes_later: int = 0  # from the first call to the last
     tool: str = ""  # the model's tool whose call made the request
+    objects: list[FoundObject] = []  # in place of steps, if it was found in an account
 
 
 class Total(Struct, kw_only=True):
     currency: str
     excess: int
     excess_at_most: int
+    returned: int = 0  # what an account has got back, which is left out of the other two
 
 
 class Coverage(Struct, kw_only=True):
     files: int = 0
     exchanges: int = 0
     writes: int = 0
+    objects: int = 0  # an account's refunds, payments, transfers and payouts
     unclassified: int = 0  # writes to APIs that nothing describes
     unclassified_hosts: list[str] = []
     stand_in_hosts: list[str] = []  # which our own stand-in answered for

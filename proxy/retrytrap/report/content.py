@@ -15,6 +15,7 @@ from retrytrap.model.results import (
     Failure,
     Finding,
     FindingKind,
+    FoundObject,
     ModelCalls,
     Report,
     RetriedBy,
@@ -83,6 +84,11 @@ def finding_entry(finding: Finding) -> Entry:
         tone, label = "note", "ACCEPTED"
     later = f", {format_seconds(60 * finding.minutes_later)} later" * (finding.minutes_later > 0)
     rows = [
+        ("objects", "\n".join(map(_object_line, finding.objects))),
+        *(
+            ("dashboard", link)
+            for link in list(dict.fromkeys(each.link for each in finding.objects))[:_MOST_SITES]
+        ),
         ("line", _sites(finding.steps)),
         ("tool", finding.tool),
         ("retry", f"by {_RETRIED_BY[finding.retried_by]}{later}" if finding.retried_by else ""),
@@ -94,6 +100,28 @@ def finding_entry(finding: Finding) -> Entry:
         ("id", finding.id),
     ]
     return Entry(tone, label, finding.headline, rows, finding.steps, group=finding.kind, id=finding.id)
+
+
+def _object_line(it: FoundObject) -> str:
+    key = {"": "", "none": "  no key"}.get(it.key, f"  key {it.key}")
+    when = it.created.replace("T", " ").replace("Z", " UTC")
+    return f"{it.id}  {when}  {format_money(it.amount.amount, it.amount.currency)}{key}"
+
+
+def money_owed(report: Report) -> Entry | None:
+    """The report on an account opens with this."""
+    if not (report.totals and any(finding.objects for finding in report.findings)):
+        return None
+    rows = [(total.currency.upper(), _owed(total)) for total in report.totals]
+    return Entry(report.result, "EXCESS", "money that moved more than once, less what came back", rows)
+
+
+def _owed(total: Total) -> str:
+    certain, possible, returned = (
+        format_money(amount, total.currency)
+        for amount in (total.excess, total.excess_at_most - total.excess, total.returned)
+    )
+    return f"{certain} certain, {possible} possible" + f" ({returned} came back)" * bool(total.returned)
 
 
 def _sites(steps: list[Step]) -> str:
@@ -189,7 +217,7 @@ def _verdict(report: Report) -> str:
         none = "no new duplicates" if accepted["duplicate"] else "no duplicates"
         is_tolerated = any(check.code == "best-effort-repeated" for check in report.checks)
         found.insert(0, f"{none} but best-effort ones" if is_tolerated else none)
-    among = f"among {count(report.coverage.writes, 'write')}"
+    among = f"among {_subjects(report, report.coverage.writes, 'write')}"
     clauses = [f"{found[0]} {among}", *found[1:]]
     if accepted:
         clauses.append(f"{accepted.total():,} accepted")
@@ -202,11 +230,19 @@ def _verdict(report: Report) -> str:
     ]
     if levels["error"]:
         reasons.insert(0, count(levels["error"], "set-up error"))
-    if not report.exchanges and reasons:
+    if not (report.exchanges or report.coverage.objects) and reasons:
         return "; ".join(reasons)
     return "; ".join(
         clauses + reasons if report.result == "pass" or kinds["duplicate"] else reasons + clauses
     )
+
+
+def _subjects(report: Report, number: int, noun: str) -> str:
+    """What the recordings hold, and what the account does."""
+    objects = count(report.coverage.objects, "object")
+    if report.coverage.objects and not report.exchanges:
+        return objects
+    return count(number, noun) + f" and {objects}" * bool(report.coverage.objects)
 
 
 def _runs(report: Report) -> str:
@@ -241,7 +277,7 @@ def _model_calls(report: Report) -> str:
 
 def _coverage(report: Report) -> str:
     coverage = report.coverage
-    clauses = [count(report.exchanges, "exchange")]
+    clauses = [_subjects(report, report.exchanges, "exchange")]
     if coverage.files > 1:
         clauses[0] += f" in {count(coverage.files, 'file')}"
     if coverage.unknown_outcomes:

@@ -25,11 +25,14 @@ _LONGEST_LINE = 2000
 _GRID_COLUMNS = 120
 _INDENT = "  "
 # Paths and commands get copied, so they stay whole.
-_VERBATIM = ("cassette", "reproduce")
+_VERBATIM = ("cassette", "reproduce", "objects", "dashboard")
 
 
 def print_report(report: Report, stream: TextIO, *, verbose: bool = False) -> None:
     screen, exploration = Screen(stream), report.exploration
+    if owed := content.money_owed(report):
+        print_entry(owed, screen)
+        screen.line()
     if exploration:
         failures = content.failure_entries(exploration)
         _print_entries(failures, screen, in_full=len(failures) if verbose else _FAILURES_IN_FULL)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from retrytrap.judge.verdict import Verdict, combine, totals
 from retrytrap.model.results import Check, Report
+from retrytrap.report.account import finding_among_objects
 from retrytrap.report.findings import finding_of
 from retrytrap.report.remarks import check_of
 
@@ -12,9 +13,9 @@ def report_of(verdict: Verdict) -> Report:
     return Report(
         result=verdict.result,
         exchanges=verdict.coverage.exchanges,
-        findings=list(map(finding_of, verdict.anomalies)),
+        findings=[*map(finding_of, verdict.anomalies), *map(finding_among_objects, verdict.in_account)],
         checks=list(map(check_of, verdict.remarks)),
-        totals=totals(verdict.anomalies),
+        totals=totals(verdict.anomalies, verdict.in_account),
         coverage=verdict.coverage,
         model_calls=verdict.model_calls,
     )

@@ -13,6 +13,7 @@ from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report
 from retrytrap.providers import Providers
 from retrytrap.report import content, grid
+from retrytrap.report.account import excess_over_time
 from retrytrap.report.page.view import View
 from retrytrap.report.text import count, safe_lines
 
@@ -40,6 +41,7 @@ def write_html(report: Report, recordings: Sequence[Recording], providers: Provi
         entries=entries[:_MOST_CARDS],
         more_entries=len(entries) - _MOST_CARDS,
         view=View(recordings, report, providers),
+        charts=excess_over_time(report.findings),
         grid=grid,
         content=content,
         money=format_money,

@@ -15,7 +15,7 @@ from retrytrap.report.findings import CHAT, IF_BEST_EFFORT, headline
 from retrytrap.report.remarks import expectations, obstacles
 from retrytrap.report.remarks.words import Words, effect_words
 from retrytrap.report.steps import steps_of
-from retrytrap.report.text import listing
+from retrytrap.report.text import count, listing
 
 _MODEL_FAILED = "Check the model's key and address, or add --model to answer model calls from a recording."
 _ASK_THE_MODEL = (
@@ -24,6 +24,10 @@ _ASK_THE_MODEL = (
 _REMOVE_MOCKS = (
     "Leave them out of this test, since the twin answers in their place. If an autouse fixture sets them up,"
     " override it in the test's file with one that does nothing."
+)
+_ITEMIZED = (
+    'Add the report "Itemized balance change from activity" with all its columns, from Reports in the Dashboard.'
+    " Or use --account."
 )
 _NOT_SEEN = "not seen, and so not judged:"
 
@@ -282,4 +286,32 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     ),
     "kept": _kept,
     "reconcile": Words("--reconcile could not read {it[0]}: {it[1]}"),
+    # About an account.
+    "unlisted/permission": Words(
+        "the key may not read the {it[0]}",
+        advice="In the Dashboard, give the key the Read permission for {it[1]}.",
+    ),
+    "unlisted/failed": Words("could not read all the {it[0]}", observed="{it[1]:.500}"),
+    "unlisted/pages": Words(
+        "{it}: the list goes on (`has_more` is true), and no file has its last page",
+        advice="Give every page, or use --account.",
+    ),
+    "unlisted/all": lambda it, source: Words(
+        f"no refund, payment, transfer or payout is in {listing(it, str)}"
+    ),
+    "unlisted/refunds": Words(
+        "a list of payments cannot show double refunds, and refunded payments are in this one: {it:,}",
+        advice=_ITEMIZED,
+    ),
+    "unlisted/no-refunds": Words("a list of payments cannot show double refunds", advice=_ITEMIZED),
+    "unlisted/party": lambda it, source: Words(
+        f"{count(len(it[1]), it[0])} followed an equal one, and nothing says whether they had the same party",
+        observed=listing(it[1], str),
+        advice=_ITEMIZED,
+    ),
+    "id-field": Words(
+        "the metadata field `{it[0]}` would settle {it[1]:,} of these doubts",
+        advice='If each of its values should move money once, add id_fields = ["{it[0]}"] under [audit] in the'
+        " settings.",
+    ),
 }

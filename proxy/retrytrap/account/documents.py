@@ -1,0 +1,256 @@
+"""The API's objects, lists and events, as JSON."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from sys import intern
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from retrytrap.formats.files import open_text
+from retrytrap.formats.json import dig, id_of, objects_of, parse_date, values_in
+from retrytrap.model.account import (
+    BILL,
+    DESCRIPTION,
+    IN_EVENT,
+    IN_LIST,
+    IN_PARENT,
+    LAST_TIME,
+    MOVED,
+    NO_KEY,
+    UNDONE,
+    WAITING,
+    Account,
+    MoneyObject,
+)
+from retrytrap.model.errors import InputError
+from retrytrap.model.recording import Recording
+from retrytrap.providers.stripe import is_stripe
+
+OPERATIONS = {
+    "refund": "refund",
+    "charge": "payment",
+    "payment_intent": "payment",
+    "transfer": "transfer",
+    "payout": "payout",
+}
+# Any other status has moved money, or will unless it fails.
+STATES = {
+    **dict.fromkeys(("failed", "canceled", "cancelled", "blocked", "expired"), UNDONE),
+    **dict.fromkeys(("incomplete", "uncaptured", "requires_action", "requires_capture"), WAITING),
+    **dict.fromkeys(("requires_confirmation", "requires_payment_method"), WAITING),
+}
+# Only these events name the request that made their object.
+BIRTHS = (
+    *("refund.created", "transfer.created", "payout.created"),
+    *("charge.succeeded", "charge.pending", "payment_intent.succeeded"),
+)
+_LISTS = ("list", "search_result")
+_KINDS = (*OPERATIONS, *_LISTS, "event", "balance_transaction")
+_MENTION = re.compile(rf'"object"\s*:\s*"(?:{"|".join(_KINDS)})"')
+_CLOCK_SKEW = 60
+
+
+class _Fields(Struct, gc=False):
+    id: str
+    amount: Annotated[int, Meta(ge=0, le=2**62)]
+    currency: Annotated[str, Meta(min_length=3, max_length=3)]
+    created: Annotated[int, Meta(ge=0, le=LAST_TIME)]
+    status: str | None = None
+    metadata: dict[str, Any] | list[None] | None = None  # PHP writes an empty one as a list
+    description: str | None = None
+    amount_captured: int | None = None
+    amount_received: int | None = None
+    amount_refunded: int | None = None
+    amount_reversed: int | None = None
+
+
+def is_document(path: Path, head: str) -> bool:
+    """Whether the file's first value is Stripe's, as opposed to a recording that has such a value somewhere."""
+    if not (head.lstrip().startswith(("{", "[")) and _MENTION.search(head)):
+        return False
+    with open_text(path) as file:
+        first = next(iter(objects_of(next(values_in(file, str(path)), None))), {})
+    # A very long list begins with only one of its members.
+    return "object" in first or bool(dig(first, "data.0.object")) or list(first) in (["has_more"], ["url"])
+
+
+class Documents:
+    """Adds what it is given to an account."""
+
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._ended: set[str] = set()
+        self._unended: dict[str, str] = {}
+
+    @property
+    def cut_short(self) -> list[str]:
+        """The files that have a page of a list whose last page no file has."""
+        return list(dict.fromkeys(file for kind, file in self._unended.items() if kind not in self._ended))
+
+    def read(self, path: Path) -> None:
+        name, kind, has_more = str(path), None, None
+        with open_text(path) as file:
+            for value in values_in(file, name):
+                for document in value if type(value) is list else (value,):
+                    if type(document) is not dict:
+                        continue
+                    self.take(document, name)
+                    if "has_more" in document and "data" in document:
+                        self._note_page(dig(document, "data.0.object"), document["has_more"], name)
+                    else:  # a very long list comes in pieces
+                        kind, has_more = document.get("object", kind), document.get("has_more", has_more)
+        self._note_page(kind, has_more, name)
+
+    def _note_page(self, kind: object, has_more: object, name: str) -> None:
+        if has_more:
+            self._unended.setdefault(str(kind), name)
+        elif has_more is not None:
+            self._ended.add(str(kind))
+
+    def take(self, found: dict[str, Any], name: str, connected: str = "", witness: int = IN_LIST) -> None:
+        kind = found.get("object")
+        if type(kind) is str and kind in OPERATIONS:
+            self._add(found, name, connected, witness)
+        elif kind == "event":
+            for subject in objects_of(dig(found, "data.object")):
+                self.take(subject, name, id_of(found.get("account")) or connected, IN_EVENT)
+                made = self._account.objects.get(_id(subject))
+                if made and found.get("type") in BIRTHS and dig(found, "request.id"):
+                    key = dig(found, "request.idempotency_key")
+                    made.key = hash(str(key)) if key else NO_KEY
+        elif kind == "balance_transaction":
+            if type(source := found.get("source")) is dict:
+                self.take(source, name, connected, IN_PARENT)
+        elif kind in _LISTS or kind is None:
+            if kind is None and str(found.get("id")).startswith(("re_", "ch_", "tr_", "po_")):
+                raise InputError(f"{name}: {found['id']:.80} has no field `object`. Export whole objects.")
+            for item in objects_of(found.get("data")):
+                self.take(item, name, connected, witness)
+
+    def _add(self, found: dict[str, Any], name: str, connected: str, witness: int) -> None:
+        get, kind = found.get, found["object"]
+        try:
+            fields = msgspec.convert(found, _Fields, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"{name}: the {kind} {id_of(get('id')) or 'with no id':.80} is not as Stripe writes it: {error}."
+                " Export it again, unchanged."
+            ) from None
+        # Stripe makes these by itself, or as the other side of an object that is already counted.
+        if get("automatic") or get("source_transfer") or get("source_transfer_reversal"):
+            return
+        labels = dict(fields.metadata) if isinstance(fields.metadata, dict) else {}
+        if fields.description:
+            labels[DESCRIPTION] = fields.description
+        state, returned = STATES.get((fields.status or "").lower(), MOVED), 0
+        if kind == "refund":
+            party = id_of(get("charge")) or id_of(get("payment_intent"))
+            state = UNDONE if get("reason") == "expired_uncaptured_charge" else state
+        else:
+            is_payment = OPERATIONS[kind] == "payment"
+            party = _payer(found) if is_payment else id_of(get("destination")) or "(the bank)"
+            returned = fields.amount_refunded or fields.amount_reversed or 0
+            returned = fields.amount if get("reversed_by") else returned
+            state = WAITING if state == MOVED and get("captured") is False else state
+            if group := get("transfer_group"):
+                labels["[transfer_group]"] = group
+            if bill := id_of(get("invoice")) or id_of(get("source_transaction")):
+                labels[BILL] = bill
+            for field in ("refunds", "charges", "latest_charge"):
+                if type(inner := get(field)) is dict:
+                    self.take(inner, name, connected, IN_PARENT)
+            if kind == "payment_intent":
+                if state != MOVED:
+                    return  # the state of its last attempt is the charge's to say
+                witness = IN_PARENT
+        if "livemode" in found:
+            self._account.modes.add(bool(found["livemode"]))
+        self._account.add(
+            MoneyObject(
+                id=_id(found),
+                operation=OPERATIONS[kind],
+                created=fields.created,
+                amount=fields.amount_captured or fields.amount_received or fields.amount,
+                currency=intern(fields.currency.lower()),
+                party=party or "",
+                labels=encode_labels(labels),
+                state=state,
+                witness=witness,
+                returned=returned,
+                account=connected,
+                entry=hash(id_of(get("balance_transaction")) or 0),
+            )
+        )
+
+
+def encode_labels(labels: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(labels) if labels else b""
+    except UnicodeEncodeError:  # half of an emoji
+        return encode_labels({ascii(name): ascii(value) for name, value in labels.items()})
+
+
+def _id(found: dict[str, Any]) -> str:
+    """A PaymentIntent is known by its charge, so that the two count once."""
+    is_intent = found.get("object") == "payment_intent"
+    charge = is_intent and (id_of(found.get("latest_charge")) or id_of(dig(found, "charges.data.0")))
+    return charge or str(found.get("id"))
+
+
+def _payer(found: dict[str, Any]) -> str | None:
+    """A guest's retry may make a new payment method, but the card keeps its fingerprint."""
+    if customer := id_of(found.get("customer")):
+        return customer
+    method = dig(found, "payment_method_details.type") or "card"
+    mark = dig(found, f"payment_method_details.{method}.fingerprint") or dig(found, "source.fingerprint")
+    return guest(mark) or id_of(found.get("payment_method")) or id_of(found.get("source"))
+
+
+def guest(mark: object) -> str:
+    """Stands for a card's fingerprint or an email address, neither of which is kept."""
+    return f"(guest {hash(str(mark).lower())})" if mark else ""
+
+
+def listed_in(recordings: Iterable[Recording]) -> Account:
+    """What real Stripe listed, but for what may be the work of the recordings' own writes, which are judged as such."""
+    account, spans = Account(), []
+    documents = Documents(account)
+    for recording in recordings:
+        if recording.header.upstream in ("twin", "replay"):
+            continue
+        times = []
+        for time, page, connected in _writes_and_pages(recording):
+            if page is None:
+                times.append(time)
+            else:
+                try:
+                    documents.take(page, recording.path, connected)
+                except InputError:
+                    continue  # a stand-in's objects, or scrubbed ones, are not an account's
+        spans += (
+            [(min(times) - _CLOCK_SKEW, max(times) + _CLOCK_SKEW) if min(times) else (0, LAST_TIME)]
+            if times
+            else []
+        )
+    account.objects = {
+        id: each
+        for id, each in account.objects.items()
+        if not any(start <= each.created <= end for start, end in spans)
+    }
+    return account
+
+
+def _writes_and_pages(recording: Recording) -> Iterator[tuple[float, dict[str, Any] | None, str]]:
+    for exchange in recording.exchanges:
+        request, answer = exchange.request, exchange.outcome.answer
+        if not is_stripe(request.host):
+            continue
+        if request.method != "GET":
+            # A recording with no clock has times near zero, which could be any time.
+            time = (answer and parse_date(answer.header("date"))) or exchange.started
+            yield (time if time > _CLOCK_SKEW else 0), None, ""
+        elif answer and b'"has_more"' in answer.body and type(page := answer.json()) is dict:
+            yield 0, page, request.header("stripe-account")
