@@ -25,7 +25,9 @@ class Shop:
             {"id": id, "product": "prod_1", "unit_amount": amount, "recurring": {"interval": interval}}
             for id, (interval, amount) in PLANS.items()
         ]
-        self.twin = Twin({"products": [{"id": "prod_1", "name": "Box"}], "prices": plans}, clock=lambda: start)
+        self.twin = Twin(
+            {"products": [{"id": "prod_1", "name": "Box"}], "prices": plans}, clock=lambda: start
+        )
         self._sellers = [self._seller() for _ in range(2)]
         self._customers = [self._customer() for _ in range(orders // 6)]
         for _ in range(orders):
@@ -36,7 +38,9 @@ class Shop:
             self._later(week * 7 * DAY, self._pay_out)
         while self._due:
             time, _, work, arguments = heapq.heappop(self._due)
-            self.twin.pass_time(time - self._now)
+            # Subscriptions renew only as time passes, which is slow.
+            is_new_week = time // (7 * DAY) > self._now // (7 * DAY)
+            (self.twin.pass_time if is_new_week else self.twin.advance)(time - self._now)
             self._now = time
             work(*arguments)
         self.twin.pass_time(end - self._now)
@@ -72,10 +76,14 @@ class Shop:
         return self._post("accounts", {"type": "custom", "capabilities[transfers][requested]": "true"})
 
     def _customer(self):
-        return self._post("customers", {"name": "Ada Buyer", "email": "ada@example.com", "source": "tok_bypassPending"})
+        return self._post(
+            "customers", {"name": "Ada Buyer", "email": "ada@example.com", "source": "tok_bypassPending"}
+        )
 
     def _subscribe(self, customer):
-        self._post("subscriptions", {"customer": customer, "items[0][price]": self._random.choice(list(PLANS))})
+        self._post(
+            "subscriptions", {"customer": customer, "items[0][price]": self._random.choice(list(PLANS))}
+        )
 
     def _order(self, customer, currency=None, amount=None):
         roll, number = self._random.random, next(self._numbers)
@@ -94,10 +102,14 @@ class Shop:
                 self._later(3 * DAY, self._move, "transfers", share | {"destination": seller})
 
     def _refund(self, charge, amount):
-        self._move("refunds", {"charge": charge, "amount": amount, "metadata[ticket_id]": f"T-{next(self._numbers)}"})
+        self._move(
+            "refunds", {"charge": charge, "amount": amount, "metadata[ticket_id]": f"T-{next(self._numbers)}"}
+        )
 
     def _pay_out(self):
         self._move("payouts", {"amount": 100, "currency": "usd", "metadata[order_id]": next(self._numbers)})
 
     def objects(self):
-        return [each for kind in ("charge", "refund", "transfer", "payout") for each in self.twin.objects(kind)]
+        return [
+            each for kind in ("charge", "refund", "transfer", "payout") for each in self.twin.objects(kind)
+        ]

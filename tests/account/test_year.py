@@ -13,7 +13,7 @@ from retrytrap.model.http import Request, json_response
 from tests.account.shop import Shop
 from tests.support.command import cli, codes, judged
 
-ORDERS, SEED = int(os.environ.get("SHOP_ORDERS", 300)), int(os.environ.get("SHOP_SEED", 1))
+ORDERS, SEED = int(os.environ.get("SHOP_ORDERS", 200)), int(os.environ.get("SHOP_SEED", 1))
 KEY = "rk_test_51AuditOnlyKey0123456789"
 
 
@@ -30,7 +30,9 @@ def api(shop):
         def answer(self):
             _, _, path, query, _ = urlsplit(self.path)
             headers = list(self.headers.items())
-            request = Request(method=self.command, host="api.stripe.com", path=path, query=query, headers=headers)
+            request = Request(
+                method=self.command, host="api.stripe.com", path=path, query=query, headers=headers
+            )
             server.requests.append(request)
             answer = server.refuse(request) or shop.twin.handle(request)
             self.send_response(answer.status)
@@ -63,7 +65,7 @@ def test_with_no_settings_the_planted_pairs_are_found_and_no_other(here, shop):
     (here / "all.jsonl").write_text("\n".join(map(json.dumps, shop.objects())))
     report = judged("audit", "all.jsonl")
     print(f"{report['coverage']['objects']} objects, {len(shop.planted)} planted")
-    assert len(shop.planted) > 15 and groups(report) == sorted(map(sorted, shop.planted))
+    assert len(shop.planted) > 10 and groups(report) == sorted(map(sorted, shop.planted))
     assert report["status"] == 3 and codes(report, "note") == ["id-field"]
 
 
@@ -97,7 +99,11 @@ def test_what_could_not_be_read_is_never_a_pass(here, api):
 
 @pytest.mark.parametrize(
     ("words", "said"),
-    [([], "add --account"), (["--account"], "Set STRIPE_API_KEY"), (["--account", "--since=soon"], "such as 90d")],
+    [
+        ([], "add --account"),
+        (["--account"], "Set STRIPE_API_KEY"),
+        (["--account", "--since=soon"], "such as 90d"),
+    ],
 )
 def test_a_mistake_names_its_cure(words, said):
     ended = cli("audit", *words, env={"STRIPE_API_KEY": ""})

@@ -19,7 +19,7 @@ def test_a_crash_loses_what_a_real_one_would(suite):
     plain = suite("plain")
     results = plain.search("test_crashes.py", options=["--fail-fast"])
     plain.check_names(results)
-    assert (len(results), plain.ended.returncode) == (11, 1)
+    assert (len(results), plain.ended.returncode) == (14, 1)
 
 
 def test_a_search_is_one_test_with_fixtures_of_every_scope(suite):

@@ -94,7 +94,8 @@ class JobTrial(Trial):
         __tracebackhide__ = True
         if self.has_begun or not callable(function):
             pytest.fail(
-                "give `trial.call` one function in each test, and its arguments after it.", pytrace=False
+                "use `trial.call` once in each test, and write `trial.call(job, order)`, not `trial.call(job(order))`.",
+                pytrace=False,
             )
         self.has_begun = True
         return _drive(self._serve(functools.partial(function, *args, **kwargs), running_loop() is not None))
@@ -145,17 +146,19 @@ class JobTrial(Trial):
             if told["call"]:
                 memory.restart()
                 if self._learned.has_pid_in_key:
-                    memory.change_pid(link.sites.is_users)
+                    memory.fresh.change_pid(link.sites.is_users)
                 if databases.django:
                     databases.django.reload(_reach_of(job))
             await databases.begin_call()
             killer.begin_call()
+            memory.begin_call()
             self._writers.clear()
             status, output = await self._call(job, is_async_test)
             if not killer.is_dead:
                 await self._until_its_work_has_ended()
             if was_killed := killer.is_dead:
                 await self._bury()
+                memory.release_what_it_held()
             if status:
                 await databases.roll_back(was_killed=was_killed)
             link.say("end-call", call=told["call"], status=status, output=output)

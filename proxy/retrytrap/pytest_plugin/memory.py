@@ -2,18 +2,17 @@
 
 A module cannot be imported again, since fixtures hold its classes. So we put back what a job can have changed: plain
 values, and containers and caches that were empty. One that fixtures have filled stands in for a database, and stays.
-What a new process would make anew, such as a random id at the top of a module, is made anew too.
 """
 
 from __future__ import annotations
 
-import ast
 import asyncio
 import collections
 import contextlib
 import copy
 import functools
 import os
+import queue
 import re
 import sys
 import threading
@@ -22,6 +21,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pytest
+
+from .fresh import FreshValues, text_of
 
 _PLAIN = (type(None), bool, int, float, str)
 _CONTAINERS = (
@@ -33,15 +34,19 @@ _CONTAINERS = (
     collections.deque,
     collections.Counter,
 )
-_DIFFERS = r"\b(?:uuid[147]|token_\w+|urandom|random\w*|randint|randrange|getrandbits|time|time_ns|now|utcnow|getpid)\("
-_HIGHEST_PID = 2**22
-_VALUES = ("uuid", "datetime")
 _CODE = (type, types.FunctionType, types.ModuleType, property, classmethod, staticmethod)
 _CACHE = type(functools.lru_cache(id))
 _LOCKS: dict[type, Callable[[int], object]] = {
     type(threading.Lock()): threading.Semaphore,
     type(threading.RLock()): threading.Semaphore,
     asyncio.Lock: asyncio.Semaphore,
+}
+# Each, and the attribute that has what is free.
+_POOLS = {
+    threading.Semaphore: "_value",
+    asyncio.Semaphore: "_value",
+    queue.Queue: "queue",
+    asyncio.Queue: "_queue",
 }
 
 
@@ -106,7 +111,8 @@ class Memory:
             if not issubclass(type(value), _CODE) and not str(name).startswith("__")
         ]
         self.kept_in = ""  # a container in which the job has left something
-        self._patch, self._restarts = pytest.MonkeyPatch(), 0
+        self.fresh = FreshValues()
+        self._held: list[tuple[object, str, object]] = []
         self._lost: list[tuple[Variable, Any]] = []  # what restarts have taken from each variable, in order
         self._left: list[tuple[Variable, Any]] = []  # what the job has left in each
         self._plain = [each for each in variables if type(each.value) in _PLAIN]
@@ -117,41 +123,30 @@ class Memory:
         self._free = [each.value for each in self._locks if not getattr(each.value, "locked", bool)()]
 
     def restart(self) -> None:
-        self._patch.undo()
-        self._restarts += 1
+        self.fresh.undo()
         for each in self._changed():
             if not _is_only_a_log(each):
                 self._lost.append((each, copy.copy(each.now)))
                 self._put_back(each)
         self._clear_caches_and_locks()
-        for module in self._modules:
-            source = _source_of(vars(module).get("__file__", ""))
-            for name, expression in source.per_process:
-                old = vars(module).get(name)
-                if type(old) in (int, float, str, bytes) or type(old).__module__ in _VALUES:
-                    self._replace(module, name, eval(expression, vars(module)))
-            if (
-                source.hashes
-                and "hash" not in vars(module)
-                and not os.environ.get("PYTHONHASHSEED", "").isdigit()
-            ):
-                self._patch.setitem(vars(module), "hash", functools.partial(_salted_hash, self._restarts))
+        self.fresh.renew(self._modules)
 
-    def _replace(self, module: Any, name: str, new: object) -> None:
-        """Other modules may have imported it."""
-        old = vars(module)[name]
-        for each in self.variables:
-            if each.value is old and each.name == name and type(each.owner) is types.ModuleType:
-                self._patch.setitem(vars(each.owner), name, new)
+    def begin_call(self) -> None:
+        self._held = [
+            (each.value, name, copy.copy(vars(each.value)[name]))
+            for each in self.variables
+            for kind, name in _POOLS.items()
+            if issubclass(type(each.value), kind)
+        ]
 
-    def change_pid(self, is_apps: Callable[[Any], bool]) -> None:
-        """Until the next restart, the app is told of an id that no process can have."""
-        real, other = os.getpid, _HIGHEST_PID + self._restarts
-        self._patch.setattr(os, "getpid", lambda: other if is_apps(sys._getframe(1)) else real())
+    def release_what_it_held(self) -> None:
+        """A killed call has not given back what it took from a semaphore or a pool, so the next would hang."""
+        for pool, name, before in self._held:
+            setattr(pool, name, before)
 
     def end_job(self) -> None:
         """The test gets to see what any of the calls has left, since it may check a ledger there."""
-        self._patch.undo()
+        self.fresh.undo()
         for each, lost in reversed(self._lost):
             if type(lost) in _PLAIN:
                 _set(each.owner, each.name, lost if each.now is each.value else each.now)
@@ -211,49 +206,7 @@ def _is_only_a_log(variable: Variable) -> bool:
     if type(variable.value) is not list or type(variable.owner) is not types.ModuleType:
         return False
     use = rf"\b{re.escape(variable.name)}\b(?!\.(?:append|extend|clear)\(|(?::[^=\n]*)? =)"
-    return not re.search(use, _text_of(vars(variable.owner)["__file__"]))
-
-
-def _text_of(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
-
-
-class _Source(NamedTuple):
-    per_process: list[tuple[str, Any]]  # names, and the compiled expressions that give them their values
-    hashes: bool
-
-
-@functools.cache
-def _source_of(path: str) -> _Source:
-    text = _text_of(path)
-    try:
-        may_differ = re.search(rf"(?m)^\w[^\n=(]*=[^\n]*{_DIFFERS}", text)
-        statements = ast.parse(text).body if may_differ else []
-    except (SyntaxError, ValueError):
-        return _Source([], False)
-    found = []
-    for each in statements:
-        if (
-            isinstance(each, (ast.Assign, ast.AnnAssign))
-            and each.value
-            and re.search(_DIFFERS, ast.unparse(each.value))
-        ):
-            target = each.targets[0] if isinstance(each, ast.Assign) else each.target
-            if isinstance(target, ast.Name):
-                found.append((target.id, compile(ast.Expression(each.value), path, "eval")))
-    return _Source(found, bool(re.search(r"(?<![\w.])hash\(", text)))
-
-
-def _salted_hash(salt: int, value: object) -> int:
-    """Python hashes text differently in each process. An object's own hash must stay, or sets would lose it."""
-    has_text = any(
-        isinstance(each, (str, bytes)) for each in (value if isinstance(value, tuple) else [value])
-    )
-    return hash((salt, value) if has_text and sys._getframe(1).f_code.co_name != "__hash__" else value)
+    return not re.search(use, text_of(vars(variable.owner)["__file__"]))
 
 
 def _set(owner: Any, name: str, value: object) -> None:

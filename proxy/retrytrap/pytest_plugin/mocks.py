@@ -37,12 +37,17 @@ class Mocks:
         self._found = [
             (name, value, _calls(value)) for name, value in (*_in_sdk(), *((str(e), e.value) for e in of_app))
         ]
-        self._libraries = list(_libraries())
+        self._libraries, self._mails = list(_libraries()), _mails_kept()
 
     def in_the_way(self) -> list[str]:
         """Those that have been called since we looked, and those that do not count their calls."""
         used = (name for name, value, calls in self._found if calls is None or _calls(value) != calls)
-        return list(dict.fromkeys((*used, *self._libraries)))
+        mail = ["Django's mail outbox"] * (_mails_kept() > self._mails)
+        return list(dict.fromkeys((*used, *self._libraries, *mail)))
+
+
+def _mails_kept() -> int:
+    return len(getattr(sys.modules.get("django.core.mail"), "outbox", ()))
 
 
 def _in_sdk() -> Iterator[tuple[str, object]]:
@@ -71,7 +76,13 @@ def _libraries() -> Iterator[str]:
 def _is_mock(value: Any) -> bool:
     """With `autospec`, a function holds the mock."""
     held = vars(value).get("mock") if type(value) is type(_is_mock) else value
-    return type(held).__module__ in ("unittest.mock", "mock.mock")
+    is_mock = type(held).__module__ in ("unittest.mock", "mock.mock")
+    # A spy passes each call on.
+    return (
+        is_mock
+        and "spy_return" not in getattr(value, "__dict__", ())
+        and getattr(held, "__dict__", {}).get("_mock_wraps") is None
+    )
 
 
 def _calls(value: Any) -> int | None:

@@ -39,7 +39,10 @@ def search_of(
     options = with_services(with_model(options, folder, model, model_miss), folder, **services)
     skipped = settings.skipped | skip
     settings = replace(
-        settings, kinds=(only or settings.kinds) - skipped, asked=settings.asked | only, skipped=skipped
+        settings,
+        kinds=(only | settings.asked if only else settings.kinds) - skipped,
+        asked=settings.asked | only,
+        skipped=skipped,
     )
     return scenario_near(folder, scenario, options.config) or Scenario(), options, settings
 

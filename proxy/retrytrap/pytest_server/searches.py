@@ -111,7 +111,8 @@ async def _report(asked: Said, process: PytestProcess, defaults: Defaults) -> Re
         try:
             if asked["trial"]:
                 return await _reproduce(runner, asked["trial"])
-            report = report_of_search(await Search(runner, describe, lambda *_: None).run(scenario))
+            searched = await Search(runner, describe, lambda *_: None).run(scenario)
+            report = report_of_search(searched, can_resume=False)
         except (NotRunnable, InputError, asyncio.CancelledError):
             shutil.rmtree(folder)
             raise

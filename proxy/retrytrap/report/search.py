@@ -82,14 +82,14 @@ _ADD_WEBHOOK = (
 )
 
 
-def report_of_search(searched: Searched) -> Report:
+def report_of_search(searched: Searched, *, can_resume: bool = True) -> Report:
     verdict, baseline = searched.verdict, searched.baseline
     trials, lines = list(map(trial_report, searched.trials)), _baseline_lines(baseline)
     failures = list(map(_failure, searched.bugs))
     # Each trial is a world of its own, so they do not add up.
     excesses = (totals(bug.incidents[0].trial.worst.verdict.anomalies) for bug in searched.bugs)
     stopped = _STOPS[searched.stopped]
-    if searched.stopped and not all(trial.finished for trial in searched.trials):
+    if can_resume and searched.stopped and not all(trial.finished for trial in searched.trials):
         stopped += f"; to continue, add --resume --out {searched.folder}"
     return Report(
         result=searched.result,
@@ -243,12 +243,15 @@ def _bad_run(it: BadRun) -> Words:
         if it.remark.code == "service":
             return words._replace(advice=_with_webhook_advice(it, words.advice))
     else:
-        advice = "If the agent needs a charge to exist, give a scenario with a seed, such as refund-retry."
+        advice = (
+            "If the agent needs a charge to exist, give a scenario with a seed, such as refund-retry,"
+            " or make it in the test's fixtures."
+        )
         if it.scenario.seed:
             advice = "Check that the seed has what the agent looks for."
         words = Words("a clean run had no effect, so there is nothing to break", advice=advice)
     must_succeed = "The agent must succeed when nothing fails." + (
-        "" if it.scenario.seed else " Check whether it needs a scenario with a seed."
+        "" if it.scenario.seed else " Check whether it needs a scenario with a seed, or a test's fixture."
     )
     printed = "\n".join(each.output for each in it.life.exits).strip().splitlines()[-5:]
     output = "\n".join([*printed, *filter(None, (last_lines(each, 2) for each in it.life.service_exits))])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import queue
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,9 @@ LOG = []
 MODE = "live"
 LOCK = threading.Lock()
 WORKER = uuid.uuid4()
+SLOTS = threading.BoundedSemaphore(1)
+POOL = queue.Queue()
+POOL.put("connection")
 
 
 def refund(charge, key=None):
@@ -104,6 +108,31 @@ def remember(charge):
 
 def key_of_worker(charge):
     refund(charge, key=f"{WORKER}-{charge}")
+
+
+def key_of_default(charge, worker=uuid.uuid4().hex):  # noqa: B008
+    refund(charge, key=f"{worker}-{charge}")
+
+
+class Service:
+    def __init__(self):
+        self.worker = uuid.uuid4().hex
+
+    def __call__(self, charge):
+        refund(charge, key=f"{self.worker}-{charge}")
+
+
+key_of_instance = Service()
+
+
+def pooled(charge):
+    SLOTS.acquire()
+    connection = POOL.get()
+    try:
+        refund(charge, key=charge)
+    finally:
+        POOL.put(connection)
+        SLOTS.release()
 
 
 def key_of_hash(charge):
