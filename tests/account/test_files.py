@@ -132,6 +132,12 @@ def test_totals_keep_certain_and_possible_apart_and_leave_out_what_came_back(aud
     )
 
 
+@pytest.mark.parametrize("change", [{"object": "Refund"}, {"amount": 74.95}, {"created": NOON * 1000}])
+def test_an_object_that_was_changed_is_not_passed_over(audit, change):
+    with pytest.raises(InputError, match="re_2"):
+        audit([thing("re_1"), thing("re_2", 4, change)])
+
+
 def test_a_list_that_goes_on_needs_its_last_page(audit):
     first, last = page(thing("re_1", **A), has_more=True), page(thing("re_2", **B))
     assert [audit(*files).result for files in ([first], [first, last])] == ["inconclusive", "pass"]
@@ -178,6 +184,7 @@ def test_a_table_that_was_saved_again_gives_the_same(audit, name):
         (" 12:00:04", "", ":4: '2026-12-01' is not a date with a time"),
         ("-1074.95", "n/a", ":3: 'n/a' is not an amount"),
         (",re_2,ch_1,T-1", ",re_", ":4: has 6 cells where the header has 8"),
+        ("-1074.95", "#DIV/0!", ":3: '#DIV/0!' is not an amount"),
         ("gross", "sum", ":1: has no column `amount`"),
     ],
 )

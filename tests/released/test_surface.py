@@ -1,6 +1,7 @@
 """What docs/python.md calls stable, against the snapshot that the release wrote of itself."""
 
 import json
+import re
 
 import pytest
 
@@ -17,7 +18,10 @@ def test_all_that_was_released_is_still_there(part):
     def holds(fact):
         # A str may become a Literal, and a Literal a str.
         path, _, value = fact.partition(" takes ")
-        return fact in today or value == ANY_TEXT or f"{path} takes {ANY_TEXT}" in today
+        # What was required may become optional.
+        looser = re.sub(r"requires \d+", "requires 0", re.sub(r"requires \[.*", "requires []", fact))
+        looser = re.sub(r"\((\w+)\) is", r"(\1 = None) is", looser)
+        return value == ANY_TEXT or not today.isdisjoint({fact, looser, f"{path} takes {ANY_TEXT}"})
 
     assert [fact for fact in RELEASED[part.__name__] if not holds(fact)] == []
 

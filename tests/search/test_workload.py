@@ -24,7 +24,7 @@ from tests.support.proxy import SEED
 
 class Function:
     can_be_killed = can_move_clock = works_in_background = is_exclusive = is_heavy = model_varies = False
-    patience = None
+    patience, has_output, why_no_copies = None, True, ()
 
     def __init__(self, key):
         self.key = key

@@ -1,6 +1,7 @@
 """Dates and amounts as a spreadsheet spells them. Where one cell could be read in two ways, its column decides."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -25,7 +26,8 @@ _DAYS = (
 )
 _SERIAL = re.compile(r"\d{5}[.,]\d+")
 _SERIAL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
-_AMOUNT = re.compile(r"[^\d.,]{0,6}(\d[\d.,'\u2019\s]{0,24}?)[^\d.,]{0,6}")
+# A sign, brackets or a currency may stand beside the digits, but not a spreadsheet's error such as #DIV/0!.
+_AMOUNT = re.compile(r"[^\d.,#]{0,6}(\d[\d.,'\u2019\s]{0,24}?)[^\d.,%]{0,6}")
 _GROUPED = re.compile(r"\d{1,3}(?:([.,])\d{2,3})?(?:\1\d{2,3})*")
 _UNCLEAR = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -107,7 +109,7 @@ class Amounts:
 
 
 def _digits(text: str) -> str:
-    match = _AMOUNT.fullmatch(text)
+    match = _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
     return re.sub(r"['\u2019\s]", "", match[1]) if match else ""
 
 

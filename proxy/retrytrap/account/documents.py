@@ -74,7 +74,8 @@ def is_document(path: Path, head: str) -> bool:
     with open_text(path) as file:
         first = next(iter(objects_of(next(values_in(file, str(path)), None))), {})
     # A very long list begins with only one of its members.
-    return "object" in first or bool(dig(first, "data.0.object")) or list(first) in (["has_more"], ["url"])
+    is_list = bool(dig(first, "data.0.object")) or list(first) in (["has_more"], ["url"])
+    return is_list or "object" in first or _moves_money(first)
 
 
 class Documents:
@@ -124,9 +125,11 @@ class Documents:
         elif kind == "balance_transaction":
             if type(source := found.get("source")) is dict:
                 self.take(source, name, connected, IN_PARENT)
+        elif _moves_money(found):
+            raise InputError(
+                f"{name}: {found['id']:.80} lacks Stripe's own value for `object`. Export it unchanged."
+            )
         elif kind in _LISTS or kind is None:
-            if kind is None and str(found.get("id")).startswith(("re_", "ch_", "tr_", "po_")):
-                raise InputError(f"{name}: {found['id']:.80} has no field `object`. Export whole objects.")
             for item in objects_of(found.get("data")):
                 self.take(item, name, connected, witness)
 
@@ -142,7 +145,7 @@ class Documents:
         # Stripe makes these by itself, or as the other side of an object that is already counted.
         if get("automatic") or get("source_transfer") or get("source_transfer_reversal"):
             return
-        labels = dict(fields.metadata) if isinstance(fields.metadata, dict) else {}
+        labels = fields.metadata if isinstance(fields.metadata, dict) else {}
         if fields.description:
             labels[DESCRIPTION] = fields.description
         state, returned = STATES.get((fields.status or "").lower(), MOVED), 0
@@ -157,8 +160,8 @@ class Documents:
             state = WAITING if state == MOVED and get("captured") is False else state
             if group := get("transfer_group"):
                 labels["[transfer_group]"] = group
-            if bill := id_of(get("invoice")) or id_of(get("source_transaction")):
-                labels[BILL] = bill
+            if bill := get("invoice") or get("source_transaction"):
+                labels[BILL] = id_of(bill)
             for field in ("refunds", "charges", "latest_charge"):
                 if type(inner := get(field)) is dict:
                     self.take(inner, name, connected, IN_PARENT)
@@ -170,20 +173,24 @@ class Documents:
             self._account.modes.add(bool(found["livemode"]))
         self._account.add(
             MoneyObject(
-                id=_id(found),
+                id=_id(found) if kind == "payment_intent" else fields.id,
                 operation=OPERATIONS[kind],
                 created=fields.created,
                 amount=fields.amount_captured or fields.amount_received or fields.amount,
                 currency=intern(fields.currency.lower()),
-                party=party or "",
+                party=intern(party or ""),
                 labels=encode_labels(labels),
                 state=state,
                 witness=witness,
                 returned=returned,
                 account=connected,
-                entry=hash(id_of(get("balance_transaction")) or 0),
-            )
+            ),
+            id_of(get("balance_transaction")),
         )
+
+
+def _moves_money(found: dict[str, Any]) -> bool:
+    return "amount" in found and str(found.get("id")).startswith(("re_", "ch_", "tr_", "po_"))
 
 
 def encode_labels(labels: dict[str, Any]) -> bytes:

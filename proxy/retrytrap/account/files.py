@@ -56,8 +56,8 @@ def read_exports(paths: Iterable[Path], account: Account) -> None:
 def _drop_entries_of_known_objects(account: Account) -> None:
     """A balance report may know an object only by its balance transaction."""
     if entries := {hash(id): id for id in account.objects if id.startswith("txn_")}:
-        for known in [entries[each.entry] for each in account.objects.values() if each.entry in entries]:
-            account.objects.pop(known, None)
+        for known in entries.keys() & account.entries:
+            del account.objects[entries[known]]
 
 
 def _take_back(takebacks: list[MoneyObject], account: Account) -> None:

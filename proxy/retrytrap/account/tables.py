@@ -83,9 +83,8 @@ def layout_of(head: str) -> TableLayout | None:
         for separator in ",;\t|":
             if _NEEDED[-1] not in text.lower() or text.lstrip().startswith(("{", "[")):
                 continue
-            names = [
-                name.strip() for name in next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-            ]
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+            names = [unicodedata.normalize("NFKC", cell).strip() for cell in cells]
             words = {_word(name): place for place, name in enumerate(names) if not _METADATA.fullmatch(name)}
             found = {field: [words[w] for w in ws.split() if w in words] for field, ws in _COLUMNS.items()}
             places = {field: each[0] for field, each in found.items() if each}
@@ -145,7 +144,7 @@ class ExportFile:
             if found and found.state == UNDONE and found.id.startswith("txn_"):
                 takebacks.append(found)
             elif found:
-                account.add(found)
+                account.add(found, row[places["id"]].strip())
         return takebacks
 
     def _object(
@@ -185,11 +184,10 @@ class ExportFile:
                 created=self._times.read(cell := created),
                 amount=self._amounts.read(cell := amount, currency),
                 currency=currency,
-                party=party,
+                party=intern(party),
                 labels=encode_labels(labels),
                 state=WAITING if state == MOVED and _word(captured) == "false" else state,
                 returned=self._amounts.read(cell := returned, currency) if returned else 0,
-                entry=hash(id) if is_own_source else 0,
             )
         except BadCell as error:
             raise BadCell(f"{cell!r:.40} {error}") from None

@@ -1,5 +1,6 @@
 """`retrytrap audit`: finds duplicates in recordings, and in a Stripe account."""
 
+import gc
 import os
 import re
 import sys
@@ -34,7 +35,7 @@ def _time_of(text: str) -> float:
 
 
 @click.command()
-@click.argument("paths", metavar="[FILE_OR_FOLDER]...", nargs=-1, type=shared.FILE)
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, type=shared.FILE)
 @click.option(
     "--account", "asks", is_flag=True, help="Read the Stripe account of $STRIPE_API_KEY. Only reads."
 )
@@ -93,6 +94,7 @@ def audit(
 
         with progress(sys.stderr, "reading the account") as advance:
             list_account(account, start, options, os.environ, advance)
+    gc.freeze()  # or each collection would walk through millions of objects
     if reconcile:
         answers, failures = _reconcile(recordings, options)
         recordings, remarks = recordings + answers, remarks + failures

@@ -18,7 +18,7 @@ from retrytrap.model.recording import STALL_SECONDS, Awaited, EndedBy, Note
 from retrytrap.scenario.schema import Scenario
 
 # These have clocks of their own, but only answer what they are asked, and so start no work by them.
-PASSIVE = ("redis-server", "valkey-server", "memcached", "SQLite", "a test that fakes the time")
+PASSIVE = ("redis-server", "valkey-server", "memcached", "SQLite", "the test's fake clock")
 _LOCAL = ("localhost:", "127.", "[::1]:", "0.0.0.0:", "/", "@")
 _IN_USE = re.compile(r"address (already )?in use|EADDRINUSE|port \S* ?is (already )?(in use|allocated)", re.I)
 

@@ -1,5 +1,6 @@
 """An account's history: the objects that moved its money, with no record of the requests that made them."""
 
+from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,7 +31,6 @@ class MoneyObject(Struct, kw_only=True, gc=False):
     returned: int = 0
     account: str = ""  # a connected account
     key: int | None = None  # a hash of its idempotency key, which may hold a name. None if unknown
-    entry: int = 0  # a hash of the id of its balance transaction
 
 
 class Gap(NamedTuple):
@@ -46,15 +46,20 @@ class Account:
     files: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     modes: set[bool] = field(default_factory=set)  # whether its objects are live
+    entries: "array[int]" = field(
+        default_factory=lambda: array("q")
+    )  # hashes of known objects' balance transactions
 
-    def add(self, new: MoneyObject) -> None:
-        """An object counts once, with all that any sighting of it showed."""
+    def add(self, new: MoneyObject, entry: str | None) -> None:
+        """An object counts once, with all that any sighting of it showed. `entry` is its balance transaction."""
+        if entry and entry != new.id:
+            self.entries.append(hash(entry))
         old = self.objects.setdefault(new.id, new)
         if old is new:
             return
         best, other = (new, old) if new.witness > old.witness else (old, new)
         best.state, best.returned = max(old.state, new.state), max(old.returned, new.returned)
         best.party, best.labels = best.party or other.party, best.labels or other.labels
-        best.account, best.entry = best.account or other.account, best.entry or other.entry
+        best.account = best.account or other.account
         best.key = other.key if best.key is None else best.key
         self.objects[best.id] = best

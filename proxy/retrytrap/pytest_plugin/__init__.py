@@ -6,6 +6,7 @@ So these files use only relative imports, the standard library of Python 3.9, an
     search.py      runs the test once for each trial. job.py calls the job within it
     link.py        the socket to retrytrap, and the shims. intercept.py sends requests to the proxy
     kill.py        a crash. databases.py, django_rows.py and memory.py lose what a crash would
+    fresh.py       makes anew what a new process would
     mocks.py       finds what hides Stripe
 
 fixture.py, trap.py and trials.py need retrytrap to be installed beside pytest.

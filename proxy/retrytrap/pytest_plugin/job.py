@@ -40,6 +40,8 @@ _BURIAL_SECONDS = 5.0
 class Trial:
     """One run of a test in a search."""
 
+    id: str = ""  # the trial's name, if the marker names a command
+
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls the job, as often as this trial has it called, and gives its result. Await it in an async test."""
         __tracebackhide__ = True
@@ -291,7 +293,7 @@ class JobTrial(Trial):
             report(describe)
 
         if abs(time.time() - link.clock.run_time()) > 1:
-            link.state.tell("own-clock", "a test that fakes the time")
+            link.state.tell("own-clock", "the test's fake clock")
         handler, alarm = signal.signal(signal.SIGUSR2, self._on_kill), signal.setitimer(signal.ITIMER_REAL, 0)
         link.sites.report, link.clock.IS_CONDUCTED = before_request, True
         try:
