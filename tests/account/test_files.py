@@ -77,6 +77,13 @@ GRADES = {
     ),
     "seen twice": ([thing("re_1", **A), event(thing("re_1", **A), "k")], "", ""),
     "two items": ([thing("re_1", item="hat", **A), thing("re_2", 4, item="cap", **A)], "", "duplicate"),
+    "unknown noise": ([thing(f"re_{n}", n, confidence=n / 7, **A) for n in (1, 2)], "review", "duplicate"),
+    "unknown labels": ([thing(f"re_{n}", n, colour=why) for n, why in enumerate(["red", "blue"])], "", ""),
+    "one card": (
+        [thing(f"ch_{n}", n, {"customer": f"cus_{n}", "source": {"fingerprint": "f"}}) for n in (1, 2)],
+        "review",
+        "review",
+    ),
     "noise": (
         [
             thing(f"re_{n}", n, requestId=f"r{n}", attempt=n, reason=why)
@@ -166,7 +173,7 @@ SAVED = {
     + ITEMIZED.replace("reporting_category", "Reporting Category ")
     + ",,,,,,,\nTotal,3\n",
     "Unicode text": ITEMIZED.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "Windows": ITEMIZED.replace("T-1", "Tö-1").encode("cp1252"),
+    "Windows": ITEMIZED.replace("T-1", "Tö-1").replace("1074.95", "1\xa0074.95 €").encode("cp1252"),
 }
 
 

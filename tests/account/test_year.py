@@ -86,12 +86,14 @@ def test_the_api_is_only_read_and_declared_ids_prove_each_pair(here, shop, api):
 
 
 def test_what_could_not_be_read_is_never_a_pass(here, api):
+    refusals = {"/v1/accounts": error(403, "Only Stripe Connect platforms can work with other accounts.")}
+    api.refuse = lambda request: refusals.get(request.path)
     assert api.audit("--since=1h")["status"] == 0
-    api.refuse = lambda request: error(403, f"{KEY} may not") if request.path == "/v1/transfers" else None
+    refusals["/v1/transfers"] = error(403, f"{KEY} may not")
     report = api.audit("--since=1h")
     assert report["status"] == 3 and "Read permission for Transfers" in report["said"]
 
-    api.refuse = lambda request: error(400, f"Odd, {KEY}") if request.path == "/v1/refunds" else None
+    refusals["/v1/refunds"] = error(400, f"Odd, {KEY}")
     report = api.audit("--since=1h")
     assert report["status"] == 3 and "could not read all the refunds" in report["said"]
     assert KEY not in report["said"]

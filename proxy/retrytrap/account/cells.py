@@ -28,6 +28,7 @@ _SERIAL = re.compile(r"\d{5}[.,]\d+")
 _SERIAL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 # A sign, brackets or a currency may stand beside the digits, but not a spreadsheet's error such as #DIV/0!.
 _AMOUNT = re.compile(r"[^\d.,#]{0,6}(\d[\d.,'\u2019\s]{0,24}?)[^\d.,%]{0,6}")
+_UNDECODED = re.compile(r"\\x\w\w")  # a space or a currency's sign in another encoding
 _GROUPED = re.compile(r"\d{1,3}(?:([.,])\d{2,3})?(?:\1\d{2,3})*")
 _UNCLEAR = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -94,6 +95,8 @@ class Amounts:
         if _UNCLEAR.fullmatch(digits):
             if len(self._marks) == 1:
                 [mark] = self._marks
+            elif places == len("000") and "." in digits:
+                mark = "."
             elif places:
                 raise BadCell("may have a decimal mark or a thousands mark. Save amounts like 1234.50")
         whole, _, fraction = digits.partition(mark) if mark else (digits, "", "")
@@ -109,7 +112,7 @@ class Amounts:
 
 
 def _digits(text: str) -> str:
-    match = _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
+    match = _AMOUNT.fullmatch(_UNDECODED.sub(" ", unicodedata.normalize("NFKC", text)))
     return re.sub(r"['\u2019\s]", "", match[1]) if match else ""
 
 

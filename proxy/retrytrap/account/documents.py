@@ -142,19 +142,19 @@ class Documents:
                 f"{name}: the {kind} {id_of(get('id')) or 'with no id':.80} is not as Stripe writes it: {error}."
                 " Export it again, unchanged."
             ) from None
-        # Stripe makes these by itself, or as the other side of an object that is already counted.
-        if get("automatic") or get("source_transfer") or get("source_transfer_reversal"):
-            return
         labels = fields.metadata if isinstance(fields.metadata, dict) else {}
         if fields.description:
             labels[DESCRIPTION] = fields.description
-        state, returned = STATES.get((fields.status or "").lower(), MOVED), 0
+        state, returned, card = STATES.get((fields.status or "").lower(), MOVED), 0, ""
         if kind == "refund":
             party = id_of(get("charge")) or id_of(get("payment_intent"))
             state = UNDONE if get("reason") == "expired_uncaptured_charge" else state
         else:
-            is_payment = OPERATIONS[kind] == "payment"
-            party = _payer(found) if is_payment else id_of(get("destination")) or "(the bank)"
+            if OPERATIONS[kind] == "payment":
+                card = _card(found)
+                party = id_of(get("customer")) or card or id_of(get("payment_method") or get("source"))
+            else:
+                party = id_of(get("destination")) or "(the bank)"
             returned = fields.amount_refunded or fields.amount_reversed or 0
             returned = fields.amount if get("reversed_by") else returned
             state = WAITING if state == MOVED and get("captured") is False else state
@@ -169,6 +169,9 @@ class Documents:
                 if state != MOVED:
                     return  # the state of its last attempt is the charge's to say
                 witness = IN_PARENT
+        # Stripe makes these by itself, or as the other side of an object that is already counted.
+        if get("automatic") or get("source_transfer") or get("source_transfer_reversal"):
+            state = UNDONE
         if "livemode" in found:
             self._account.modes.add(bool(found["livemode"]))
         self._account.add(
@@ -179,6 +182,7 @@ class Documents:
                 amount=fields.amount_captured or fields.amount_received or fields.amount,
                 currency=intern(fields.currency.lower()),
                 party=intern(party or ""),
+                card=card,
                 labels=encode_labels(labels),
                 state=state,
                 witness=witness,
@@ -207,18 +211,16 @@ def _id(found: dict[str, Any]) -> str:
     return charge or str(found.get("id"))
 
 
-def _payer(found: dict[str, Any]) -> str | None:
-    """A guest's retry may make a new payment method, but the card keeps its fingerprint."""
-    if customer := id_of(found.get("customer")):
-        return customer
-    method = dig(found, "payment_method_details.type") or "card"
-    mark = dig(found, f"payment_method_details.{method}.fingerprint") or dig(found, "source.fingerprint")
-    return guest(mark) or id_of(found.get("payment_method")) or id_of(found.get("source"))
+def _card(found: dict[str, Any]) -> str:
+    """A retry may make a new customer or payment method, but the card keeps its fingerprint."""
+    details = found.get("payment_method_details")
+    means = details.get(str(details.get("type", "card"))) if type(details) is dict else found.get("source")
+    return guest((type(means) is dict and means.get("fingerprint")) or found.get("receipt_email"))
 
 
 def guest(mark: object) -> str:
     """Stands for a card's fingerprint or an email address, neither of which is kept."""
-    return f"(guest {hash(str(mark).lower())})" if mark else ""
+    return intern(f"({hash(str(mark).lower()):x})") if mark else ""
 
 
 def listed_in(recordings: Iterable[Recording]) -> Account:

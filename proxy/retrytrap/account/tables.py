@@ -160,11 +160,12 @@ class ExportFile:
             return None
         if "_" not in id:
             raise BadCell(f"{id!r:.40} is not an id. Export it again")
+        payer = guest(fingerprint or email) if operation == "payment" else ""
         is_own_source = _BY_PREFIX.get(source.partition("_")[0]) == operation
         if operation == "refund":
             party = charge or ("" if is_own_source else source)
         elif operation == "payment":
-            party = customer or guest(fingerprint or email) or card
+            party = customer or payer or card
         else:
             party = destination or ("(the bank)" if operation == "payout" else "")
         if foreign_amount and foreign_currency:
@@ -185,6 +186,7 @@ class ExportFile:
                 amount=self._amounts.read(cell := amount, currency),
                 currency=currency,
                 party=intern(party),
+                card=payer,
                 labels=encode_labels(labels),
                 state=WAITING if state == MOVED and _word(captured) == "false" else state,
                 returned=self._amounts.read(cell := returned, currency) if returned else 0,

@@ -11,9 +11,11 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from retrytrap.config.schema import AuditSettings
 from retrytrap.judge.anomalies import digest
-from retrytrap.judge.labels import Labels, labels_of, role_of
+from retrytrap.judge.labels import Labels, conflict, labels_of, role_of
 from retrytrap.judge.repeats import Relation
 from retrytrap.model.account import MOVED, Account, MoneyObject
 from retrytrap.model.results import FindingKind
@@ -25,6 +27,7 @@ KINDS: dict[Relation, FindingKind] = {
     Relation.EQUAL: "possible",
     Relation.UNLINKED: "possible",
     Relation.OTHER_ROUTE: "review",
+    Relation.REWORDED: "review",
     Relation.LATE: "review",
 }
 _STRENGTH = {relation: -place for place, relation in enumerate(KINDS)}
@@ -45,7 +48,7 @@ class ObjectRepeat:
 
     objects: list[MoneyObject]
     relation: Relation
-    shared: dict[str, str]  # the labels that name their work
+    shared: list[str]  # the labels that name their work
     returned: int = 0
     accepted: bool = False
     is_test: bool = False
@@ -69,7 +72,7 @@ class ObjectAudit(NamedTuple):
     settling_field: tuple[str, int] | None  # and how many doubts it would settle
 
 
-class _Seen(NamedTuple):
+class _Seen(Struct, gc=False):
     object: MoneyObject
     labels: Labels
 
@@ -129,7 +132,7 @@ class _Search:
             seen = _Seen(each, labels_of(each, self._id_fields))
             if seen.labels.declared:
                 name = frozenset(seen.labels.declared.items())
-                if (earlier := last.get(name)) and not seen.labels.differ_from(earlier.labels):
+                if (earlier := last.get(name)) and not seen.labels.name_other_work_than(earlier.labels):
                     self._join(earlier, seen, Relation.SAME_ID)
                 last[name] = seen
 
@@ -142,62 +145,73 @@ class _Search:
         last: dict[Hashable, _Seen] = {}
         sharers: defaultdict[Hashable, list[_Seen]] = defaultdict(list)
         for each in group:
-            party = each.party
-            if parties[party] == 1 and not (across and each.labels):
+            party, is_alone = each.party, parties[each.party] == 1
+            if is_alone and not across:
                 continue
             seen = _Seen(each, labels := labels_of(each, self._id_fields))
-            if across:
-                for reference in {*labels.references, *labels.declared.items()}:
-                    sharers[reference].append(seen)
-            if parties[party] > 1:
-                names = (party, *sorted(labels.telling.items())), (party, each.key or each.id)
-                candidates = [*recent[party][-_LOOK_BACK:], *filter(None, map(last.get, names))]
-                self._relate(seen, candidates, same_party=True)
+            for reference in (labels.references | labels.declared).items() if across else ():
+                sharers[reference].append(seen)
+            names: list[Hashable] = [each.card] if each.card else []
+            candidates = []
+            if not is_alone:
+                candidates = recent[party][-_LOOK_BACK:]
                 recent[party].append(seen)
-                last[names[0]] = last[names[1]] = seen
+                names += [(party, each.key or each.id), (party, *sorted(labels.marks().items()))]
+            for name in names:
+                candidates += [last[name]] if name in last else []
+                last[name] = seen
+            if candidates:
+                self._relate(seen, candidates)
         for sharing in sharers.values():
-            if 1 < len(sharing) <= _MOST_SHARERS or sharing[0].labels.declared:
+            if len(sharing) > 1 and (len(sharing) <= _MOST_SHARERS or sharing[0].labels.declared):
                 for earlier, seen in pairwise(sharing):
-                    self._relate(seen, [earlier], same_party=False)
+                    self._relate(seen, [earlier])
 
-    def _relate(self, seen: _Seen, candidates: list[_Seen], *, same_party: bool) -> None:
+    def _relate(self, seen: _Seen, candidates: list[_Seen]) -> None:
         later = seen.object
         if later.id in self._proven or later.id in self._suspected:
             return
-        candidates = [each for each in candidates if not seen.labels.differ_from(each.labels)]
+        candidates = [each for each in candidates if not seen.labels.name_other_work_than(each.labels)]
         related = [(relation, each) for each in candidates if (relation := self._relation(each, seen))]
         if related:
             relation, earlier = max(related, key=lambda pair: (_STRENGTH[pair[0]], pair[1].object.created))
             self._join(earlier, seen, relation)
         elif not later.party and any(
-            later.created - each.object.created <= self._window for each in candidates
+            later.created - each.object.created <= self._window
+            and not conflict(each.labels.marks(), seen.labels.marks())
+            for each in candidates
         ):
             self.uncompared[later.operation].append(later.id)
 
     def _relation(self, earlier: _Seen, seen: _Seen) -> Relation | None:
-        """Their amounts are equal, and no label tells them apart."""
-        first, later = earlier.object, seen.object
-        gap, is_declared = (
-            later.created - first.created,
-            bool(seen.labels.declared.keys() & earlier.labels.declared),
-        )
-        same_work = is_declared or not set(earlier.labels.references).isdisjoint(seen.labels.references)
+        """Their amounts are equal, and neither names other work."""
+        first, later, ours, theirs = earlier.object, seen.object, earlier.labels, seen.labels
+        gap, is_declared = later.created - first.created, bool(ours.declared.keys() & theirs.declared)
+        same_work = is_declared or bool(ours.references.keys() & theirs.references)
+        same_party, is_near = bool(first.party) and first.party == later.party, gap <= self._window
         in_one_cycle = gap < _SHORTEST_CYCLE or later.operation == "refund"
         if later.key and later.key == first.key:
             return Relation.SAME_KEY
-        if first.party and first.party == later.party:
+        if not is_declared and conflict(ours.marks(), theirs.marks()):
+            return Relation.REWORDED if same_work and same_party and is_near else None
+        if same_party:
             if is_declared:
                 return Relation.SAME_ID
-            if gap <= _PROMPT or (same_work and gap <= self._window):
+            if gap <= _PROMPT or (same_work and is_near):
                 return Relation.EQUAL
-            is_odd = gap <= self._window or later.operation == "refund" or (same_work and in_one_cycle)
-            return Relation.LATE if is_odd else None
+            return (
+                Relation.LATE
+                if is_near or later.operation == "refund" or (same_work and in_one_cycle)
+                else None
+            )
         if not same_work or first.account != later.account:
-            return None
+            return (
+                Relation.OTHER_ROUTE if later.card and later.card == first.card and gap <= _PROMPT else None
+            )
         if not (first.party and later.party):
-            is_proven = is_declared and later.operation != "transfer"
-            unlinked = Relation.UNLINKED if gap <= self._window else Relation.LATE if in_one_cycle else None
-            return Relation.SAME_ID if is_proven else unlinked
+            if is_declared and later.operation != "transfer":
+                return Relation.SAME_ID
+            return Relation.UNLINKED if is_near else Relation.LATE if in_one_cycle else None
         return Relation.OTHER_ROUTE if later.operation == "payment" and in_one_cycle else None
 
     def _join(self, earlier: _Seen, seen: _Seen, relation: Relation) -> None:
@@ -205,12 +219,10 @@ class _Search:
         repeats = self._proven if KINDS[relation] == "duplicate" else self._suspected
         if not (repeat := repeats.get(earlier.object.id)):
             ours, theirs = seen.labels, earlier.labels
-            shared = dict(set(ours.references) & set(theirs.references)) or {
-                name: value
-                for name, value in ours.telling.items() & theirs.telling.items()
-                if role_of(name) == "id"
-            }
-            repeat = ObjectRepeat([earlier.object], relation, ours.declared or shared)
+            equal = (name for name, _ in ours.given.items() & theirs.given.items())
+            shared: Collection[str] = ours.declared or ours.references.keys() & theirs.references
+            shared = shared or [name for name in equal if role_of(name) == "id"]
+            repeat = ObjectRepeat([earlier.object], relation, sorted(shared))
         repeat.relation = max(repeat.relation, relation, key=_STRENGTH.__getitem__)
         repeat.objects.append(seen.object)
         repeats[earlier.object.id] = repeats[seen.object.id] = repeat

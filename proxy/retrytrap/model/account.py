@@ -26,6 +26,7 @@ class MoneyObject(Struct, kw_only=True, gc=False):
     currency: str
     party: str  # a refund's payment, or who paid or was paid. "" if unknown
     labels: bytes  # its metadata and description, as a JSON object
+    card: str = ""  # stands for a payer whom a retry may have made a new customer
     state: int = MOVED
     witness: int = IN_TABLE
     returned: int = 0
@@ -60,6 +61,6 @@ class Account:
         best, other = (new, old) if new.witness > old.witness else (old, new)
         best.state, best.returned = max(old.state, new.state), max(old.returned, new.returned)
         best.party, best.labels = best.party or other.party, best.labels or other.labels
-        best.account = best.account or other.account
+        best.account, best.card = best.account or other.account, best.card or other.card
         best.key = other.key if best.key is None else best.key
         self.objects[best.id] = best

@@ -40,7 +40,10 @@ _BURIAL_SECONDS = 5.0
 class Trial:
     """One run of a test in a search."""
 
-    id: str = ""  # the trial's name, if the marker names a command
+    @property
+    def id(self) -> str:
+        """Its name, if the marker names a command."""
+        return ""
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls the job, as often as this trial has it called, and gives its result. Await it in an async test."""

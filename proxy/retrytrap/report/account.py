@@ -25,11 +25,12 @@ _BASES = {
     Relation.SAME_KEY: "proven: one idempotency key made more than one of them",
     Relation.EQUAL: "inferred: the same party and amount, close in time, and no metadata tells them apart",
     Relation.UNLINKED: "inferred: the same amount and reference, close in time, but the files do not name the party",
-    Relation.OTHER_ROUTE: "inferred: the same amount and reference, from different customers or cards",
+    Relation.OTHER_ROUTE: "inferred: the same amount, and reference or card, from different payers",
+    Relation.REWORDED: "inferred: the same party, amount and reference, close in time, though other metadata differs",
     Relation.LATE: "inferred: the same amount, some time apart, and no metadata tells them apart",
 }
 _CURES = {
-    "refund": "a refund cannot be taken back once it has succeeded, so ask the customer",
+    "refund": "ask the customer to pay it back",
     "payment": "refund the later payment",
     "transfer": "reverse the later transfer",
     "payout": "cancel the later payout if it is pending, or else reverse it",
@@ -53,6 +54,7 @@ def finding_among_objects(repeat: ObjectRepeat) -> Finding:
     done = f"{money(first.amount + repeat.excess)} {_VERBS[first.operation]}"
     ending = f"{money(first.amount)} intended" if is_certain else f"perhaps {money(repeat.excess)} too much"
     came_back = f"; {money(repeat.returned)} was then sent back" if repeat.returned else ""
+    shared = [name.strip("[]").replace("]", " ") for name in repeat.shared]
     keys = list(dict.fromkeys(each.key for each in objects if each.key))
     letters = dict(zip(keys, ascii_uppercase, strict=False)) | {NO_KEY: "none"}
     cure = _CURES[first.operation] if is_certain else f"if only one was meant, {_CURES[first.operation]}"
@@ -67,8 +69,8 @@ def finding_among_objects(repeat: ObjectRepeat) -> Finding:
         applied=len(objects),
         applied_at_most=len(objects),
         headline=f"{_ADJECTIVES[kind]} {subject}: {done}, {ending}{came_back}",
-        basis=_BASES[repeat.relation]
-        + "".join(f"; {_label(*each)}" for each in sorted(repeat.shared.items())),
+        # Only their names are shown, since even an id may hold a customer's name.
+        basis=_BASES[repeat.relation] + (f"; they share {', '.join(shared)}" if shared else ""),
         steps=[],
         objects=[
             FoundObject(
@@ -87,12 +89,6 @@ def finding_among_objects(repeat: ObjectRepeat) -> Finding:
         returned=Money(repeat.returned, first.currency) if repeat.returned else None,
         minutes_later=(objects[-1].created - first.created) // 60,
     )
-
-
-def _label(name: str, value: str) -> str:
-    """Only what looks like an id is shown, since other text may hold a customer's name or address."""
-    is_id = any(map(str.isdigit, value)) and value.replace("-", "").replace("_", "").lstrip("#").isalnum()
-    return f"the same {name.strip('[]').replace(']', ' ')}" + (f", {value:.80}" if is_id else "")
 
 
 def _cause(first: MoneyObject, second: MoneyObject) -> str:

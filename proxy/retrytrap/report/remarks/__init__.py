@@ -311,7 +311,7 @@ WORDS: dict[str, Words | Callable[[Any, Any], Words]] = {
     ),
     "id-field": Words(
         "the metadata field `{it[0]}` would settle {it[1]:,} of these doubts",
-        advice='If each of its values should move money once, add id_fields = ["{it[0]}"] under [audit] in the'
-        " settings.",
+        advice="If no value of it should be paid or refunded twice, even in parts, add"
+        ' id_fields = ["{it[0]}"] under [audit] in the settings.',
     ),
 }
