@@ -12,7 +12,7 @@ from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config
 from retrytrap.judge import judge_account, judge_recordings
 from retrytrap.judge.verdict import Remark, told
-from retrytrap.model.account import Account
+from retrytrap.model.account import AccountHistory
 from retrytrap.model.errors import InputError, is_out_of_memory
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Report
@@ -104,7 +104,7 @@ def open_for_audit(
     *,
     salvage: bool = False,
     advance: Callable[[int], None] = lambda files: None,
-) -> tuple[list[Recording], list[Remark], Account]:
+) -> tuple[list[Recording], list[Remark], AccountHistory]:
     """Opens the recordings, and reads the other files, and the recordings' lists, as one account."""
     paths = {path: is_export(path) for path in find_recordings(named)}
     recordings, remarks = _open_each((p for p in paths if not paths[p]), named, config, salvage, advance)

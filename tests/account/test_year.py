@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -14,12 +13,13 @@ from tests.account.shop import Shop
 from tests.support.command import cli, codes, judged
 
 ORDERS, SEED = int(os.environ.get("SHOP_ORDERS", 200)), int(os.environ.get("SHOP_SEED", 1))
+END = 1_796_126_400  # 1 December 2026
 KEY = "rk_test_51AuditOnlyKey0123456789"
 
 
 @pytest.fixture(scope="module")
 def shop():
-    return Shop(SEED, ORDERS, int(time.time()))
+    return Shop(SEED, ORDERS, END)
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_the_api_is_only_read_and_declared_ids_prove_each_pair(here, shop, api):
     (here / "ids.toml").write_text('[audit]\nid_fields = ["order_id", "ticket_id"]\n')
     refusals = [error(429, "Too many requests"), None, error(500, "Try again")]
     api.refuse = lambda request: refusals.pop() if refusals else None
-    report = api.audit("--since=1y", "--config=ids.toml", "--html=a.html", "--csv=a.csv")
+    report = api.audit("--since=2025-12-01", "--config=ids.toml", "--html=a.html", "--csv=a.csv")
 
     assert (report["status"], codes(report)) == (1, []), report["said"]
     assert groups(report) == sorted(map(sorted, shop.planted))

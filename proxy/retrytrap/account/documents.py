@@ -22,7 +22,7 @@ from retrytrap.model.account import (
     NO_KEY,
     UNDONE,
     WAITING,
-    Account,
+    AccountHistory,
     MoneyObject,
 )
 from retrytrap.model.errors import InputError
@@ -81,7 +81,7 @@ def is_document(path: Path, head: str) -> bool:
 class Documents:
     """Adds what it is given to an account."""
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: AccountHistory) -> None:
         self._account = account
         self._ended: set[str] = set()
         self._unended: dict[str, str] = {}
@@ -223,9 +223,9 @@ def guest(mark: object) -> str:
     return intern(f"({hash(str(mark).lower()):x})") if mark else ""
 
 
-def listed_in(recordings: Iterable[Recording]) -> Account:
+def listed_in(recordings: Iterable[Recording]) -> AccountHistory:
     """What real Stripe listed, but for what may be the work of the recordings' own writes, which are judged as such."""
-    account, spans = Account(), []
+    account, spans = AccountHistory(), []
     documents = Documents(account)
     for recording in recordings:
         if recording.header.upstream in ("twin", "replay"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from retrytrap.account.documents import Documents, is_document
 from retrytrap.account.tables import ExportFile, layout_of
 from retrytrap.formats.files import open_text
-from retrytrap.model.account import MOVED, UNDONE, Account, Gap, MoneyObject
+from retrytrap.model.account import MOVED, UNDONE, AccountHistory, Gap, MoneyObject
 from retrytrap.model.errors import InputError
 
 _HEAD = 2**16
@@ -26,7 +26,7 @@ def is_export(path: Path) -> bool:
         return False  # the reader of recordings says what is wrong with it
 
 
-def read_exports(paths: Iterable[Path], account: Account) -> None:
+def read_exports(paths: Iterable[Path], account: AccountHistory) -> None:
     """A file that cannot be read becomes a gap, so that it hides no other file's findings."""
     documents, takebacks, names = Documents(account), [], []
     for path in paths:
@@ -53,14 +53,14 @@ def read_exports(paths: Iterable[Path], account: Account) -> None:
             account.gaps.append(Gap("unlisted/refunds" if refunded else "unlisted/no-refunds", refunded))
 
 
-def _drop_entries_of_known_objects(account: Account) -> None:
+def _drop_entries_of_known_objects(account: AccountHistory) -> None:
     """A balance report may know an object only by its balance transaction."""
     if entries := {hash(id): id for id in account.objects if id.startswith("txn_")}:
         for known in entries.keys() & account.entries:
             del account.objects[entries[known]]
 
 
-def _take_back(takebacks: list[MoneyObject], account: Account) -> None:
+def _take_back(takebacks: list[MoneyObject], account: AccountHistory) -> None:
     """Each undoes the last equal object before it that is known only by its balance transaction."""
     equal: defaultdict[object, list[MoneyObject]] = defaultdict(list)
     nameless = [each for each in account.objects.values() if each.id.startswith("txn_")] if takebacks else []

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from retrytrap.account.cells import Amounts, BadCell, Times
 from retrytrap.account.documents import STATES, encode_labels, guest
 from retrytrap.formats.files import open_text
-from retrytrap.model.account import BILL, DESCRIPTION, MOVED, UNDONE, WAITING, Account, MoneyObject
+from retrytrap.model.account import BILL, DESCRIPTION, MOVED, UNDONE, WAITING, AccountHistory, MoneyObject
 from retrytrap.model.errors import InputError
 
 # Each field comes from the first of its columns that the file has. Names are in lower case, with letters only.
@@ -132,7 +132,7 @@ class ExportFile:
         places = [self._layout.places.get(field, -1) for field in fields]
         return (row[place].strip() for _, row in self._rows() for place in places)
 
-    def read_into(self, account: Account) -> list[MoneyObject]:
+    def read_into(self, account: AccountHistory) -> list[MoneyObject]:
         """Returns the rows that take back an object without naming it."""
         places, takebacks = self._layout.places, []
         fields = itemgetter(*(places.get(field, -1) for field in _COLUMNS))

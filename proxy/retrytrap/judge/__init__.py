@@ -29,7 +29,7 @@ from retrytrap.judge.declared import without_notices
 from retrytrap.judge.objects import audit_objects
 from retrytrap.judge.replayed import Recorded, ReplayComparison
 from retrytrap.judge.verdict import Remark, Verdict, told
-from retrytrap.model.account import Account
+from retrytrap.model.account import AccountHistory
 from retrytrap.model.recording import Recording
 from retrytrap.model.results import Level
 from retrytrap.scenario.schema import Expect
@@ -118,7 +118,11 @@ def judge_recordings(
 
 
 def judge_account(
-    account: Account, config: Config, verdict: Verdict, accepted: Collection[str] = (), since: float = 0
+    account: AccountHistory,
+    config: Config,
+    verdict: Verdict,
+    accepted: Collection[str] = (),
+    since: float = 0,
 ) -> None:
     """Adds what the account's objects show to the verdict on any recordings."""
     found = audit_objects(account, config.audit, accepted, since)

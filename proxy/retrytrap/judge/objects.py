@@ -17,7 +17,7 @@ from retrytrap.config.schema import AuditSettings
 from retrytrap.judge.anomalies import digest
 from retrytrap.judge.labels import Labels, conflict, labels_of, role_of
 from retrytrap.judge.repeats import Relation
-from retrytrap.model.account import MOVED, Account, MoneyObject
+from retrytrap.model.account import MOVED, AccountHistory, MoneyObject
 from retrytrap.model.results import FindingKind
 
 # The strongest comes first.
@@ -78,7 +78,7 @@ class _Seen(Struct, gc=False):
 
 
 def audit_objects(
-    account: Account, settings: AuditSettings, accepted: Collection[str], since: float
+    account: AccountHistory, settings: AuditSettings, accepted: Collection[str], since: float
 ) -> ObjectAudit:
     standing = [each for each in account.objects.values() if each.state == MOVED and each.amount]
     standing.sort(key=attrgetter("created"))
@@ -205,9 +205,10 @@ class _Search:
                 else None
             )
         if not same_work or first.account != later.account:
-            return (
-                Relation.OTHER_ROUTE if later.card and later.card == first.card and gap <= _PROMPT else None
+            is_retry = (
+                later.card and later.card == first.card and gap <= _PROMPT and ours.marks() == theirs.marks()
             )
+            return Relation.OTHER_ROUTE if is_retry else None
         if not (first.party and later.party):
             if is_declared and later.operation != "transfer":
                 return Relation.SAME_ID

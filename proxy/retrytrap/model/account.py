@@ -42,7 +42,7 @@ class Gap(NamedTuple):
 
 
 @dataclass
-class Account:
+class AccountHistory:
     objects: dict[str, MoneyObject] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

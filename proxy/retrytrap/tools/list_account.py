@@ -10,7 +10,7 @@ import stripe
 
 from retrytrap.account.documents import BIRTHS, Documents
 from retrytrap.formats.json import dig, id_of, objects_of, parsed
-from retrytrap.model.account import Account, Gap
+from retrytrap.model.account import AccountHistory, Gap
 from retrytrap.model.errors import InputError
 from retrytrap.model.http import Request, Response
 from retrytrap.net.forwarder import Forwarder
@@ -65,7 +65,7 @@ class _OnlyReads(stripe.HTTPClient):
 
 
 def list_account(
-    account: Account,
+    account: AccountHistory,
     since: float,
     options: Options,
     env: Mapping[str, str],
@@ -95,7 +95,7 @@ class _Lister:
     def __init__(
         self,
         client: stripe.StripeClient,
-        account: Account,
+        account: AccountHistory,
         redactor: Redactor,
         advance: Callable[[int, str], None],
     ) -> None:
