@@ -25,6 +25,7 @@ _DAYS = (
     ),
 )
 _SERIAL = re.compile(r"\d{5}[.,]\d+")
+_EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 # A sign, brackets or a currency may stand beside the digits, but not a spreadsheet's error such as #DIV/0!.
 _AMOUNT = re.compile(r"[^\d.,#]{0,6}(\d[\d.,'\u2019\s]{0,24}?)[^\d.,%]{0,6}")
@@ -47,7 +48,7 @@ class Times:
         if len(text) > len("2026-01-31T0"):
             try:
                 moment = datetime.fromisoformat(text)
-                return int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+                return int(moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds())
             except ValueError:
                 pass
         if match := _TIME.fullmatch(text):

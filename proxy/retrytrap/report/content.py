@@ -240,7 +240,9 @@ def _verdict(report: Report) -> str:
 def _subjects(report: Report, number: int, noun: str) -> str:
     """What the recordings hold, and what the account does."""
     objects = count(report.coverage.objects, "object")
-    if report.coverage.objects and not report.exchanges:
+    if not report.exchanges and (
+        report.coverage.objects or not (report.coverage.files or report.exploration)
+    ):
         return objects
     return count(number, noun) + f" and {objects}" * bool(report.coverage.objects)
 
