@@ -65,6 +65,29 @@ class _Fields(Struct, gc=False):
     amount_received: int | None = None
     amount_refunded: int | None = None
     amount_reversed: int | None = None
+    # Most of these are an id, or the whole object if it was expanded.
+    charge: Any = None
+    payment_intent: Any = None
+    reason: Any = None
+    customer: Any = None
+    payment_method: Any = None
+    source: Any = None
+    destination: Any = None
+    reversed_by: Any = None
+    captured: Any = None
+    transfer_group: Any = None
+    invoice: Any = None
+    source_transaction: Any = None
+    automatic: Any = None
+    source_transfer: Any = None
+    source_transfer_reversal: Any = None
+    balance_transaction: Any = None
+    refunds: Any = None
+    charges: Any = None
+    latest_charge: Any = None
+    livemode: Any = None
+    payment_method_details: Any = None
+    receipt_email: Any = None
 
 
 def is_document(path: Path, head: str) -> bool:
@@ -134,12 +157,12 @@ class Documents:
                 self.take(item, name, connected, witness)
 
     def _add(self, found: dict[str, Any], name: str, connected: str, witness: int) -> None:
-        get, kind = found.get, found["object"]
+        kind = found["object"]
         try:
             fields = msgspec.convert(found, _Fields, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(
-                f"{name}: the {kind} {id_of(get('id')) or 'with no id':.80} is not as Stripe writes it: {error}."
+                f"{name}: the {kind} {id_of(found.get('id')) or 'with no id':.80} is not as Stripe writes it: {error}."
                 " Export it again, unchanged."
             ) from None
         labels = fields.metadata if isinstance(fields.metadata, dict) else {}
@@ -147,33 +170,33 @@ class Documents:
             labels[DESCRIPTION] = fields.description
         state, returned, card = STATES.get((fields.status or "").lower(), MOVED), 0, ""
         if kind == "refund":
-            party = id_of(get("charge")) or id_of(get("payment_intent"))
-            state = UNDONE if get("reason") == "expired_uncaptured_charge" else state
+            party = id_of(fields.charge) or id_of(fields.payment_intent)
+            state = UNDONE if fields.reason == "expired_uncaptured_charge" else state
         else:
             if OPERATIONS[kind] == "payment":
-                card = _card(found)
-                party = id_of(get("customer")) or card or id_of(get("payment_method") or get("source"))
+                card = _card(fields)
+                party = id_of(fields.customer) or card or id_of(fields.payment_method or fields.source)
             else:
-                party = id_of(get("destination")) or "(the bank)"
+                party = id_of(fields.destination) or "(the bank)"
             returned = fields.amount_refunded or fields.amount_reversed or 0
-            returned = fields.amount if get("reversed_by") else returned
-            state = WAITING if state == MOVED and get("captured") is False else state
-            if group := get("transfer_group"):
+            returned = fields.amount if fields.reversed_by else returned
+            state = WAITING if state == MOVED and fields.captured is False else state
+            if group := fields.transfer_group:
                 labels["[transfer_group]"] = group
-            if bill := get("invoice") or get("source_transaction"):
+            if bill := fields.invoice or fields.source_transaction:
                 labels[BILL] = id_of(bill)
-            for field in ("refunds", "charges", "latest_charge"):
-                if type(inner := get(field)) is dict:
+            for inner in fields.refunds, fields.charges, fields.latest_charge:
+                if type(inner) is dict:
                     self.take(inner, name, connected, IN_PARENT)
             if kind == "payment_intent":
                 if state != MOVED:
                     return  # the state of its last attempt is the charge's to say
                 witness = IN_PARENT
         # Stripe makes these by itself, or as the other side of an object that is already counted.
-        if get("automatic") or get("source_transfer") or get("source_transfer_reversal"):
+        if fields.automatic or fields.source_transfer or fields.source_transfer_reversal:
             state = UNDONE
-        if "livemode" in found:
-            self._account.modes.add(bool(found["livemode"]))
+        if fields.livemode is not None:
+            self._account.modes.add(bool(fields.livemode))
         self._account.add(
             MoneyObject(
                 id=_id(found) if kind == "payment_intent" else fields.id,
@@ -189,7 +212,7 @@ class Documents:
                 returned=returned,
                 account=connected,
             ),
-            id_of(get("balance_transaction")),
+            id_of(fields.balance_transaction),
         )
 
 
@@ -211,11 +234,11 @@ def _id(found: dict[str, Any]) -> str:
     return charge or str(found.get("id"))
 
 
-def _card(found: dict[str, Any]) -> str:
+def _card(fields: _Fields) -> str:
     """A retry may make a new customer or payment method, but the card keeps its fingerprint."""
-    details = found.get("payment_method_details")
-    means = details.get(str(details.get("type", "card"))) if type(details) is dict else found.get("source")
-    return guest((type(means) is dict and means.get("fingerprint")) or found.get("receipt_email"))
+    details = fields.payment_method_details
+    means = details.get(str(details.get("type", "card"))) if type(details) is dict else fields.source
+    return guest((type(means) is dict and means.get("fingerprint")) or fields.receipt_email)
 
 
 def guest(mark: object) -> str:

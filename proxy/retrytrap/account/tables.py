@@ -170,12 +170,12 @@ class ExportFile:
             party = destination or ("(the bank)" if operation == "payout" else "")
         if foreign_amount and foreign_currency:
             amount, currency = foreign_amount, foreign_currency
-        labels = {name: text for name, place in self._metadata[operation] if (text := row[place].strip())}
+        labels = {name: row[place] for name, place in self._metadata[operation] if row[place]}
         if description:
             labels[DESCRIPTION] = description
         if invoice and operation == "payment":
             labels[BILL] = invoice
-        currency = intern(_word(cell := currency))
+        currency = _word(cell := currency)
         try:
             if len(currency) != len("usd"):
                 raise BadCell("is not a currency. Write its code, such as usd")
@@ -188,7 +188,7 @@ class ExportFile:
                 party=intern(party),
                 card=payer,
                 labels=encode_labels(labels),
-                state=WAITING if state == MOVED and _word(captured) == "false" else state,
+                state=WAITING if captured and state == MOVED and _word(captured) == "false" else state,
                 returned=self._amounts.read(cell := returned, currency) if returned else 0,
             )
         except BadCell as error:

@@ -143,14 +143,18 @@ class _Search:
         across = group[0].operation == "payment" or "" in parties
         recent: defaultdict[str, list[_Seen]] = defaultdict(list)
         last: dict[Hashable, _Seen] = {}
-        sharers: defaultdict[Hashable, list[_Seen]] = defaultdict(list)
+        firsts: dict[Hashable, _Seen] = {}
+        sharers: dict[Hashable, list[_Seen]] = {}
         for each in group:
             party, is_alone = each.party, parties[each.party] == 1
             if is_alone and not across:
                 continue
             seen = _Seen(each, labels := labels_of(each, self._id_fields))
             for reference in (labels.references | labels.declared).items() if across else ():
-                sharers[reference].append(seen)
+                if (first := firsts.setdefault(reference, seen)) is not seen:
+                    sharers.setdefault(reference, [first]).append(seen)
+            if is_alone and not each.card:
+                continue
             names: list[Hashable] = [each.card] if each.card else []
             candidates = []
             if not is_alone:
@@ -163,7 +167,7 @@ class _Search:
             if candidates:
                 self._relate(seen, candidates)
         for sharing in sharers.values():
-            if len(sharing) > 1 and (len(sharing) <= _MOST_SHARERS or sharing[0].labels.declared):
+            if len(sharing) <= _MOST_SHARERS or sharing[0].labels.declared:
                 for earlier, seen in pairwise(sharing):
                     self._relate(seen, [earlier])
 
