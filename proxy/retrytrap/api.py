@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from retrytrap.account.documents import listed_in
 from retrytrap.account.files import is_export, read_exports
+from retrytrap.account.recordings import listed_in
 from retrytrap.cassette.load import NotARecording, find_recordings, load
 from retrytrap.config.load import load_config
 from retrytrap.config.schema import Config

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import textwrap
 from datetime import UTC, datetime
 
 import pytest
@@ -241,6 +242,15 @@ def test_a_list_in_a_recording_is_audited(audit):
         },
     }
     assert audit({"log": {"entries": [entry]}}, id_fields=["ticket_id"]).result == "fail"
+
+
+def test_a_recording_that_holds_a_table_is_still_a_recording(audit):
+    request = (
+        "- request:\n    method: GET\n    uri: https://files.example/a.csv\n    body: null\n    headers: {}\n"
+    )
+    answer = "  response:\n    status: {code: 200}\n    headers: {}\n    body:\n      string: |\n"
+    report = audit(f"interactions:\n{request}{answer}{textwrap.indent(ITEMIZED, ' ' * 8)}version: 1\n")
+    assert (report.exchanges, report.coverage.objects) == (1, 0)
 
 
 def test_text_stays_text_in_every_report(here):

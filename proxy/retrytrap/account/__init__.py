@@ -1,6 +1,6 @@
 """Reads a Stripe account's objects, from wherever they are, into one history.
 
-    documents   the API's objects, lists and events, in JSON files and in recordings
+    documents   the API's objects, lists and events, as JSON. `recordings` finds them in recorded answers
     tables      the Dashboard's exports. `cells` reads their dates and amounts
     files       tells those files from recordings, and joins them
 

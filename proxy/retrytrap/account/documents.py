@@ -1,7 +1,6 @@
 """The API's objects, lists and events, as JSON."""
 
 import re
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from sys import intern
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from retrytrap.formats.files import open_text
-from retrytrap.formats.json import dig, id_of, objects_of, parse_date, values_in
+from retrytrap.formats.json import dig, id_of, objects_of, values_in
 from retrytrap.model.account import (
     BILL,
     DESCRIPTION,
@@ -26,8 +25,6 @@ from retrytrap.model.account import (
     MoneyObject,
 )
 from retrytrap.model.errors import InputError
-from retrytrap.model.recording import Recording
-from retrytrap.providers.stripe import is_stripe
 
 OPERATIONS = {
     "refund": "refund",
@@ -50,7 +47,6 @@ BIRTHS = (
 _LISTS = ("list", "search_result")
 _KINDS = (*OPERATIONS, *_LISTS, "event", "balance_transaction")
 _MENTION = re.compile(rf'"object"\s*:\s*"(?:{"|".join(_KINDS)})"')
-_CLOCK_SKEW = 60
 
 
 class _Fields(Struct, gc=False):
@@ -244,45 +240,3 @@ def _card(fields: _Fields) -> str:
 def guest(mark: object) -> str:
     """Stands for a card's fingerprint or an email address, neither of which is kept."""
     return intern(f"({hash(str(mark).lower()):x})") if mark else ""
-
-
-def listed_in(recordings: Iterable[Recording]) -> AccountHistory:
-    """What real Stripe listed, but for what may be the work of the recordings' own writes, which are judged as such."""
-    account, spans = AccountHistory(), []
-    documents = Documents(account)
-    for recording in recordings:
-        if recording.header.upstream in ("twin", "replay"):
-            continue
-        times = []
-        for time, page, connected in _writes_and_pages(recording):
-            if page is None:
-                times.append(time)
-            else:
-                try:
-                    documents.take(page, recording.path, connected)
-                except InputError:
-                    continue  # a stand-in's objects, or scrubbed ones, are not an account's
-        spans += (
-            [(min(times) - _CLOCK_SKEW, max(times) + _CLOCK_SKEW) if min(times) else (0, LAST_TIME)]
-            if times
-            else []
-        )
-    account.objects = {
-        id: each
-        for id, each in account.objects.items()
-        if not any(start <= each.created <= end for start, end in spans)
-    }
-    return account
-
-
-def _writes_and_pages(recording: Recording) -> Iterator[tuple[float, dict[str, Any] | None, str]]:
-    for exchange in recording.exchanges:
-        request, answer = exchange.request, exchange.outcome.answer
-        if not is_stripe(request.host):
-            continue
-        if request.method != "GET":
-            # A recording with no clock has times near zero, which could be any time.
-            time = (answer and parse_date(answer.header("date"))) or exchange.started
-            yield (time if time > _CLOCK_SKEW else 0), None, ""
-        elif answer and b'"has_more"' in answer.body and type(page := answer.json()) is dict:
-            yield 0, page, request.header("stripe-account")

@@ -46,6 +46,8 @@ _COLUMNS = {
 _NEEDED = ("id", "created", "amount", "currency")
 _METADATA = re.compile(r"(?i)(?:(payment|refund|transfer)[_ ]?)?metadata\s*\[(.+)\]|(.+?)\s*\(metadata\)")
 _MOST_TITLE_LINES = 30
+# A recording may have a line that looks like a header. But that line, or one above it, is binary, JSON or YAML.
+_NO_TITLE = re.compile(r'[\x00-\x08{]|^\d+:\d+:|^(?:- |  +)[\w"]+:|^\[\s*$')
 
 _BY_PREFIX = {"re": "refund", "pyr": "refund", "tr": "transfer", "po": "payout"}
 _BY_PREFIX |= dict.fromkeys(("ch", "py", "pi"), "payment")
@@ -80,9 +82,9 @@ _STATES = {_word(status): state for status, state in STATES.items()}
 def layout_of(head: str) -> TableLayout | None:
     """The first line that names most of the columns which every export has."""
     for line, text in enumerate(head.split("\n")[:_MOST_TITLE_LINES]):
+        if _NO_TITLE.search(text):
+            return None
         for separator in ",;\t|":
-            if _NEEDED[-1] not in text.lower() or text.lstrip().startswith(("{", "[")):
-                continue
             cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
             names = [unicodedata.normalize("NFKC", cell).strip() for cell in cells]
             words = {_word(name): place for place, name in enumerate(names) if not _METADATA.fullmatch(name)}
