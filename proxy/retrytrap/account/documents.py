@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from retrytrap.formats.files import open_text
 from retrytrap.formats.json import dig, id_of, objects_of, values_in
 from retrytrap.model.account import (
+    BANK,
     BILL,
     DESCRIPTION,
     IN_EVENT,
@@ -173,7 +174,7 @@ class Documents:
                 card = _card(fields)
                 party = id_of(fields.customer) or card or id_of(fields.payment_method or fields.source)
             else:
-                party = id_of(fields.destination) or "(the bank)"
+                party = id_of(fields.destination) or BANK
             returned = fields.amount_refunded or fields.amount_reversed or 0
             returned = fields.amount if fields.reversed_by else returned
             state = WAITING if state == MOVED and fields.captured is False else state

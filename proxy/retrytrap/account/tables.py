@@ -17,7 +17,16 @@ from typing import NamedTuple
 from retrytrap.account.cells import Amounts, BadCell, Times
 from retrytrap.account.documents import STATES, encode_labels, guest
 from retrytrap.formats.files import open_text
-from retrytrap.model.account import BILL, DESCRIPTION, MOVED, UNDONE, WAITING, AccountHistory, MoneyObject
+from retrytrap.model.account import (
+    BANK,
+    BILL,
+    DESCRIPTION,
+    MOVED,
+    UNDONE,
+    WAITING,
+    AccountHistory,
+    MoneyObject,
+)
 from retrytrap.model.errors import InputError
 
 # Each field comes from the first of its columns that the file has. Names are in lower case, with letters only.
@@ -169,7 +178,7 @@ class ExportFile:
         elif operation == "payment":
             party = customer or payer or card
         else:
-            party = destination or ("(the bank)" if operation == "payout" else "")
+            party = destination or (BANK if operation == "payout" else "")
         if foreign_amount and foreign_currency:
             amount, currency = foreign_amount, foreign_currency
         labels = {name: row[place] for name, place in self._metadata[operation] if row[place]}

@@ -134,10 +134,14 @@ def attempt_of(
     )
 
 
+def metadata_name(field: str) -> str:
+    """A field of `audit.id_fields` may be spelled `ticket_id`, `metadata.ticket_id` or `metadata[ticket_id]`."""
+    return field.removeprefix("metadata.").removeprefix("metadata[").removesuffix("]")
+
+
 def declared_id(api_request: ApiRequest, fields: list[str], inherited: Params | None) -> str:
     values = []
-    for field in fields:
-        name = field.removeprefix("metadata.").removeprefix("metadata[").removesuffix("]")
+    for name in map(metadata_name, fields):
         if text := id_of(
             api_request.provider.declared_value(api_request, name) or (inherited or {}).get(name)
         ):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from retrytrap.config.schema import AuditSettings
+from retrytrap.history.attempts import metadata_name
 from retrytrap.judge.anomalies import digest
 from retrytrap.judge.labels import Labels, conflict, labels_of, role_of
 from retrytrap.judge.repeats import Relation
@@ -106,10 +107,7 @@ def audit_objects(
 class _Search:
     def __init__(self, settings: AuditSettings) -> None:
         self._window = settings.window
-        self._id_fields = {
-            field.removeprefix("metadata.").removeprefix("metadata[").removesuffix("]")
-            for field in settings.id_fields
-        }
+        self._id_fields = set(map(metadata_name, settings.id_fields))
         self._proven: dict[str, ObjectRepeat] = {}  # by the id of each object
         self._suspected: dict[str, ObjectRepeat] = {}
         self.uncompared: defaultdict[str, list[str]] = defaultdict(list)

@@ -11,6 +11,7 @@ WAITING, MOVED, UNDONE = range(3)
 # Where it was seen. The larger is the better witness.
 IN_TABLE, IN_PARENT, IN_EVENT, IN_LIST = range(4)
 NO_KEY = 0
+BANK = "(the bank)"  # the party of a payout that names none
 LAST_TIME = 2**33  # a later one is in milliseconds
 # Labels of our own. Metadata cannot have brackets in its names.
 DESCRIPTION, BILL = "[description]", "[invoice]"
